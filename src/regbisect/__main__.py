@@ -1,0 +1,3 @@
+from regbisect.cli import main
+
+main()

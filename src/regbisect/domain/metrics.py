@@ -1,0 +1,47 @@
+"""What can be measured, and how each figure is judged."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Phase = Literal["ready", "load", "request"]
+GPU_ONSET = "first_gpu_activity"
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    title: str
+    higher_is_better: bool = False
+    per_request: bool = False
+    absolute_margin: float | None = None  # set where values can be near zero
+    timeouts: tuple[Phase, ...] = ()  # a timeout in these phases counts as its worst value
+
+
+def _speed(name: str, unit: str, title: str, margin: float | None = None) -> Metric:
+    return Metric(name, unit, title, unit != "ms", True, margin, ("request",))
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        _speed(GPU_ONSET, "ms", "time to first GPU activity", margin=5),
+        _speed("ttft", "ms", "time to first token"),
+        _speed("decode_tps", "tokens/s", "generation speed"),
+        _speed("latency", "ms", "time to the complete reply"),
+        Metric("throughput", "tokens/s", "throughput", True, timeouts=("request",)),
+        Metric("prefill_tps", "tokens/s", "prompt speed, as the server reports it", True, True),
+        Metric("ready", "ms", "start-up time", timeouts=("ready",)),
+        Metric("load", "ms", "model load time", timeouts=("ready", "load")),
+        Metric("rss", "MB", "peak resident memory"),
+        Metric("vram", "MB", "peak GPU memory"),
+        Metric("rss_growth", "MB/request", "growth of resident memory", absolute_margin=0.1),
+        Metric("vram_growth", "MB/request", "growth of GPU memory", absolute_margin=0.1),
+        Metric("latency_drift", "ms/request", "growth of latency", absolute_margin=0.05),
+    )
+}
+DEFAULT_PRIMARY = (GPU_ONSET, "ttft", "decode_tps")
+
+
+def command_metric(name: str, higher_is_better: bool) -> Metric:
+    return Metric(name, "", name, higher_is_better, timeouts=("request",))

@@ -1,0 +1,42 @@
+"""Errors that name their cause and the next step."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RegbisectError(Exception):
+    exit_code = 4
+
+    def __init__(self, cause: str, next_step: str = "") -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.next_step = next_step
+
+
+class InputError(RegbisectError):
+    """The options or files that the user gave cannot work."""
+
+    exit_code = 2
+
+
+class MachineError(RegbisectError):
+    """The disk, the network or a tool failed. It says nothing about any target."""
+
+
+class Untestable(RegbisectError):
+    """This target cannot be measured, however often we try."""
+
+
+class LaunchFailed(RegbisectError):
+    """This launch yields no sample, though the next one may."""
+
+
+class TimedOut(LaunchFailed):
+    """We gave up waiting, which is evidence of slowness."""
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    options = sorted(choices)
+    if close := difflib.get_close_matches(word, options, n=1):
+        return f"Did you mean {close[0]}?"
+    return f"Choose from: {', '.join(options)}."

@@ -1,0 +1,1 @@
+"""Pure, seeded statistics: launches in, a verdict or the next launch out."""

@@ -1,0 +1,137 @@
+"""An anytime-valid test and interval for the centre of paired differences.
+
+The evidence is an e-value: while the centre is not above zero, the chance that it *ever* reaches
+1/α is at most α, so we may look after every round. It averages two e-values. A mixture t-test
+decides large effects in four or five rounds. A bet on each difference's sign needs nothing but
+symmetry, which the random launch order supplies, so outliers and two-peaked noise cannot stall it.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtr
+
+Floats = NDArray[np.float64]
+Verdict = Literal["worse", "better", "same", "inconclusive"]
+
+# Precisions of the normal priors on effect ÷ noise: one for faint effects, one for stark ones.
+_PRECISIONS = np.array([0.5, 0.04])
+# Each bet: the stake, how steeply it rises with the difference's size, and the size beyond which
+# it fades again because the difference is probably an outlier. Sizes are in typical differences.
+_STAKE, _STEEPNESS, _REACH = np.array(
+    [
+        (0.99, 4.0, np.inf),
+        (0.95, 2.0, np.inf),
+        (0.95, 3.0, 2.5),
+        (0.75, 1.5, 5.0),
+        (0.45, 1.2, 5.0),
+        (0.20, 1.0, 5.0),
+    ]
+).T[:, :, None]
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Positive means worse. A bound is infinite while the rounds are too few to give one."""
+
+    estimate: float
+    low: float
+    high: float
+    verdict: Verdict
+    rounds: int
+
+
+def evidence(differences: Floats) -> Floats:
+    """The log e-value for a centre above zero. The last axis holds the rounds, in order."""
+    both = np.logaddexp(_t_test(differences), _sign_bets(differences))
+    return np.asarray(both - math.log(2))
+
+
+def exceeds(differences: Floats, centre: float, alpha: float) -> bool:
+    return len(differences) > 0 and bool(evidence(differences - centre) >= -math.log(alpha))
+
+
+def centre_of(values: Floats) -> float:
+    """Hodges–Lehmann: nearly as sharp as the mean, nearly as robust as the median."""
+    first, second = np.triu_indices(len(values))
+    return float(np.median(values[first] + values[second])) / 2
+
+
+def verdict(differences: Floats, alpha: float, margin: float) -> Verdict:
+    """`alpha` bounds the chance of a false claim in each direction."""
+    if len(differences) == 0:
+        return "inconclusive"
+    cases = np.stack([differences, -differences, differences + margin, margin - differences])
+    above, below, within_low, within_high = evidence(cases) >= -math.log(alpha)
+    if above and centre_of(differences) > margin:
+        return "worse"
+    if below and centre_of(differences) < -margin:
+        return "better"
+    return "same" if (within_low or above) and (within_high or below) else "inconclusive"
+
+
+def judge(differences: Floats, alpha: float, margin: float) -> Judgement:
+    estimate = centre_of(differences)
+    return Judgement(
+        estimate,
+        _lower_bound(differences, estimate, alpha, margin),
+        -_lower_bound(-differences, -estimate, alpha, margin),
+        verdict(differences, alpha, margin),
+        len(differences),
+    )
+
+
+def rounds_to_decide(judgement: Judgement, margin: float) -> int | None:
+    """About how many more rounds a verdict needs, if the estimate holds."""
+    width = (judgement.high - judgement.low) / 2
+    size = abs(judgement.estimate)
+    room = size if size > margin else max(margin - size, margin / 4)
+    if judgement.verdict != "inconclusive" or not math.isfinite(width) or room == 0:
+        return None
+    more = judgement.rounds * ((width / room) ** 2 - 1)
+    return max(1, int(float(f"{more:.1g}")))
+
+
+def _lower_bound(differences: Floats, estimate: float, alpha: float, margin: float) -> float:
+    # Start from the points that `verdict` tests, so that the two always agree.
+    far = min(estimate, -margin) - 100 * (float(np.ptp(differences)) + _TINY)
+    kept = estimate
+    for rejected in (point for point in (0.0, -margin, far) if point < estimate):
+        if exceeds(differences, rejected, alpha):
+            break
+        kept = rejected
+    else:
+        return -math.inf
+    for _ in range(4):
+        grid = np.linspace(rejected, kept, 17)
+        is_rejected = evidence(differences - grid[1:-1, None]) >= -math.log(alpha)
+        last = int(np.argmin(np.append(is_rejected, False)))
+        rejected, kept = float(grid[last]), float(grid[last + 1])
+    return (rejected + kept) / 2
+
+
+def _t_test(differences: Floats) -> Floats:
+    n = differences.shape[-1]
+    total = differences.sum(-1)[..., None]
+    spread = (n + _PRECISIONS) * ((differences**2).sum(-1)[..., None] + _TINY**2)
+    unexplained = spread - total**2
+    two_sided = np.log(_PRECISIONS / (n + _PRECISIONS)) / 2 + n / 2 * np.log(spread / unexplained)
+    upward = np.maximum(2 * stdtr(n, total * np.sqrt(n / unexplained)), 1e-300)
+    return _log_mean(two_sided + np.log(upward))
+
+
+def _sign_bets(differences: Floats) -> Floats:
+    # Sizes say nothing about signs under symmetry, so a bet may depend on the sizes so far.
+    sizes = np.sqrt(np.abs(differences))
+    usual = (np.cumsum(sizes, -1) / np.arange(1, differences.shape[-1] + 1)) ** 2
+    scaled = (differences / (usual + _TINY))[..., None, :]
+    bets = _STAKE * np.tanh(_STEEPNESS * scaled) / (1 + (scaled / _REACH) ** 4)
+    return _log_mean(np.log1p(bets).sum(-1))
+
+
+def _log_mean(logs: Floats) -> Floats:
+    return np.asarray(np.logaddexp.reduce(logs, axis=-1) - math.log(logs.shape[-1]))
