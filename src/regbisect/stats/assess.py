@@ -11,7 +11,8 @@ import numpy as np
 
 from regbisect.domain.launch import Arm, Launch
 from regbisect.domain.metrics import GPU_ONSET, Metric
-from regbisect.stats.evidence import Floats, Judgement, Verdict, centre_of, evidence, judge, verdict
+from regbisect.domain.result import Verdict
+from regbisect.stats.evidence import Floats, Judgement, centre_of, evidence, judge, verdict
 from regbisect.stats.gauge import Gauge
 
 ALPHA = 0.01  # the chance that a job calls anything worse that is not

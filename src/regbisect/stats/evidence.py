@@ -8,14 +8,16 @@ symmetry, which the random launch order supplies, so outliers and two-peaked noi
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr
 
+from regbisect.domain.result import Verdict
+
 Floats = NDArray[np.float64]
-Verdict = Literal["worse", "better", "same", "inconclusive"]
+
 
 # Precisions of the normal priors on effect ÷ noise: one for faint effects, one for stark ones.
 _PRECISIONS = np.array([0.5, 0.04])

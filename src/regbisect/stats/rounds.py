@@ -27,7 +27,8 @@ class Lab(Protocol):
 
 
 @dataclass(frozen=True)
-class Progress:
+class Standing:
+    stage: str
     rounds: int
     seconds: float
     budget: Budget
@@ -39,7 +40,7 @@ class Referee:
     lab: Lab
     budget: Budget
     seed: int
-    watch: Callable[[Progress], None] = lambda progress: None
+    watch: Callable[[Standing], None] = lambda standing: None
 
     def compare(
         self,
@@ -59,7 +60,7 @@ class Referee:
             launches += self.round(stage, number, [arm for group in active for arm in group])
             latest |= {group: Assessment(group, launches, groups[group]) for group in active}
             seconds = sum(launch.seconds for launch in launches)
-            self.watch(Progress(number + 1, seconds, self.budget, list(latest.values())))
+            self.watch(Standing(stage, number + 1, seconds, self.budget, list(latest.values())))
             active = [group for group in active if not _over(latest[group], settled)]
             if seconds >= self.budget.seconds:
                 break

@@ -1,0 +1,171 @@
+"""Downloads, builds and models that outlive a job. Several jobs can share them at once."""
+
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+import psutil
+from filelock import FileLock, Timeout
+
+from regbisect.errors import InputError
+from regbisect.files import remove_tree, write_atomically
+
+DEFAULT_LIMIT = "50GB"
+_KINDS = ("builds", "conda", "downloads", "models", "releases", "work")
+_UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    label: str
+    size: int
+    used: float
+    complete: bool
+
+    @property
+    def kind(self) -> str:
+        return self.folder.parent.name
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)i?b?", text.strip().lower())
+    if not match:
+        raise InputError(f"{text} is not a size.", "Write it like 20GB or 500MB.")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
+
+
+class Cache:
+    """Beside each entry's folder lie its lock, a mark for each job that uses it, and its
+    inventory. The inventory is written last, so an entry without one does not count."""
+
+    def __init__(self) -> None:
+        chosen = os.environ.get("REGBISECT_CACHE")
+        self.root = Path(chosen).resolve() if chosen else platformdirs.user_cache_path("regbisect")
+        self.limit = parse_size(os.environ.get("REGBISECT_CACHE_LIMIT", DEFAULT_LIMIT))
+
+    def has(self, kind: str, key: str) -> bool:
+        return _is_intact(self.root / kind / key)
+
+    def entry(self, kind: str, key: str, label: str, fill: Callable[[Path], None]) -> Path:
+        """The entry's folder, filled first if it is missing, unfinished or damaged."""
+        folder = self.root / kind / key
+        with self.lock(folder):
+            _claim(folder)
+            if _is_intact(folder):
+                _inventory(folder).touch()
+                return folder
+            _discard(folder)
+            folder.mkdir()
+            try:
+                fill(folder)
+            except BaseException:
+                remove_tree(folder)
+                raise
+            contents = {"label": label, "files": _file_sizes(folder)}
+            write_atomically(_inventory(folder), json.dumps(contents))
+        self.prune(self.limit)
+        return folder
+
+    def workspace(self, kind: str, key: str) -> Path:
+        """A folder whose contents change, such as a work tree or a partial download."""
+        folder = self.root / kind / key
+        with self.lock(folder):
+            _claim(folder)
+            folder.mkdir(exist_ok=True)
+            os.utime(folder)
+        return folder
+
+    def lock(self, folder: Path) -> FileLock:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        return FileLock(f"{folder}.lock")
+
+    def memo(self, *key: object) -> Path:
+        """A small file, for such things as the last list of releases."""
+        (self.root / "memos").mkdir(parents=True, exist_ok=True)
+        return self.root / "memos" / key_of(*key)
+
+    def entries(self) -> list[Entry]:
+        folders = (each for kind in _KINDS for each in (self.root / kind).glob("*"))
+        found = (entry for each in folders if each.is_dir() for entry in _describe(each))
+        return sorted(found, key=lambda entry: entry.used)
+
+    def prune(self, limit: int, unused_for: float | None = None) -> list[Entry]:
+        """Remove the least recently used entries beyond the limit, but none that is in use."""
+        entries = self.entries()
+        total = sum(entry.size for entry in entries)
+        removed = []
+        for entry in entries:
+            stale = unused_for is not None and time.time() - entry.used > unused_for
+            if total <= limit and limit > 0 and not stale:
+                continue
+            with suppress(Timeout), self.lock(entry.folder).acquire(timeout=0):
+                if not _in_use(entry.folder):
+                    _discard(entry.folder)
+                    total -= entry.size
+                    removed.append(entry)
+        return removed
+
+
+def _inventory(folder: Path) -> Path:
+    return Path(f"{folder}.json")
+
+
+def _discard(folder: Path) -> None:
+    _inventory(folder).unlink(missing_ok=True)
+    remove_tree(folder)
+
+
+def _claim(folder: Path) -> None:
+    Path(f"{folder}.used-by.{os.getpid()}").touch()
+
+
+def _in_use(folder: Path) -> bool:
+    marks = list(folder.parent.glob(f"{folder.name}.used-by.*"))
+    if any(psutil.pid_exists(int(mark.suffix[1:])) for mark in marks):
+        return True
+    for mark in marks:
+        mark.unlink()
+    return False
+
+
+def _file_sizes(folder: Path) -> dict[str, int]:
+    sizes = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                sizes[path.relative_to(folder).as_posix()] = path.lstat().st_size
+    return sizes
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        files = json.loads(_inventory(folder).read_bytes())["files"]
+        sizes_match = all((folder / name).lstat().st_size == size for name, size in files.items())
+        return folder.is_dir() and sizes_match
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _describe(folder: Path) -> Iterator[Entry]:
+    """Nothing, if another job removes the entry meanwhile."""
+    try:
+        contents = json.loads(_inventory(folder).read_bytes())
+        used = _inventory(folder).stat().st_mtime
+        yield Entry(folder, contents["label"], sum(contents["files"].values()), used, True)
+    except (OSError, ValueError, KeyError, TypeError):
+        with suppress(OSError):
+            size = sum(_file_sizes(folder).values())
+            yield Entry(folder, folder.name, size, folder.stat().st_mtime, False)

@@ -1,0 +1,150 @@
+"""The findings of a job. This is `result.json`, so no name or meaning here may change."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from regbisect.domain.settings import Kind
+
+Verdict = Literal["worse", "better", "same", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Machine:
+    system: str
+    architecture: str
+    cpu: str
+    cores: int
+    memory_gb: int
+    gpus: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`interval` bounds `ratio`, or `difference` where there is no ratio."""
+
+    baseline: str
+    target: str
+    metric: str
+    primary: bool
+    variant: str | None
+    unit: str
+    baseline_value: float | None
+    target_value: float | None
+    ratio: float | None
+    interval: tuple[float, float] | None
+    verdict: Verdict
+    difference: float | None
+    rounds: int
+    more_rounds: int | None
+    margin: float
+    higher_is_better: bool
+    request: str | None = None
+    baseline_variant: str | None = None
+    baseline_timeouts: int = 0
+    target_timeouts: int = 0
+    below_resolution: bool = False
+
+
+@dataclass(frozen=True)
+class Revert:
+    recovered: float
+    comparison: Comparison
+
+
+@dataclass(frozen=True)
+class Culprit:
+    target: str | None
+    previous: str
+    candidates: tuple[str, ...]
+    ratio: float | None
+    confirmed: bool
+    revert: Revert | None
+    share: float | None
+    comparison: Comparison
+
+
+@dataclass(frozen=True)
+class UntestableTarget:
+    target: str
+    reason: str
+    variant: str | None = None
+
+
+@dataclass(frozen=True)
+class Caveat:
+    code: str
+    message: str
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class TargetInfo:
+    label: str
+    subject: str | None = None
+    date: str | None = None
+    url: str | None = None
+    files: tuple[str, ...] = ()
+    digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one target was seen to do in one variant. Figures are medians over its launches."""
+
+    target: str
+    variant: str | None
+    launches: int
+    values: dict[str, float]
+    facts: dict[str, str]
+    gauges: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """Phase → milliseconds, for the request that suffered most."""
+
+    request: str
+    baseline: str
+    target: str
+    baseline_ms: dict[str, float]
+    target_ms: dict[str, float]
+
+
+@dataclass(frozen=True)
+class WorkloadInfo:
+    variant: str | None
+    scenario: str
+    requests: int
+    model: str
+    model_digest: str
+    synthetic: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    format: int
+    kind: Kind
+    launches: int
+    builds: int
+    comparisons: tuple[Comparison, ...]
+    culprits: tuple[Culprit, ...]
+    untestable: tuple[UntestableTarget, ...]
+    warnings: tuple[Caveat, ...]
+    complete: bool
+    steps: tuple[Comparison, ...]
+    requests: tuple[Comparison, ...]
+    breakdown: Breakdown | None
+    not_measured: dict[str, str]
+    targets: dict[str, TargetInfo]
+    setups: tuple[Setup, ...]
+    workloads: tuple[WorkloadInfo, ...]
+    server: str
+    source: str
+    machine: Machine
+    environment: dict[str, str]
+    started: str
+    measuring_seconds: float
+    obtaining_seconds: float
+    version: str
+    command: tuple[str, ...]
+    earlier: "Result | None" = field(default=None)

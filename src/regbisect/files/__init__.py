@@ -1,0 +1,44 @@
+"""Reading what people write, and writing without leaving halves."""
+
+import os
+import shutil
+import stat
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def bundled(folder: str) -> Path:
+    """A data folder: inside the package in a wheel, and at the top of a checkout."""
+    packaged = _PACKAGE / "bundled" / folder
+    return packaged if packaged.is_dir() else _PACKAGE.parent.parent / folder
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    for attempt in (destination.symlink_to, destination.hardlink_to):
+        try:
+            return attempt(source)
+        except OSError:
+            continue
+    shutil.copyfile(source, destination)
+    return None
+
+
+def remove_tree(folder: Path) -> None:
+    """Also removes what is read-only, as git's objects and Go's modules are. Follows no link."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for parent, folders, names in os.walk(folder):
+        for path in (Path(parent, name) for name in folders + names):
+            if not path.is_symlink():
+                path.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)

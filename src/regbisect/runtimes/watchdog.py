@@ -1,0 +1,66 @@
+"""Runs beside regbisect, and clears up after it, however it ends.
+
+It reads what to clear from its standard input, and acts when that closes. It is run as a script
+and imports its libraries only then, so that it costs nothing while we measure.
+"""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from contextlib import suppress
+
+MARK = "REGBISECT_OWNER"
+LABEL = "regbisect.owner"
+
+
+def end_processes(owner: str, groups: set[int]) -> None:
+    if sys.platform != "win32":
+        for group in groups:
+            with suppress(OSError):
+                os.killpg(group, signal.SIGKILL)
+    import psutil
+
+    # The mark finds a process that left its group, or whose start we had no time to announce.
+    for _ in range(3):
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                if process.environ().get(MARK, "").startswith(owner):
+                    process.kill()
+        time.sleep(0.1)
+
+
+def remove_containers(owner: str, address: str) -> None:
+    import docker
+
+    client = docker.DockerClient(base_url=address) if address else docker.from_env()
+    for _ in range(3):  # one that was being created appears a little later
+        with suppress(docker.errors.DockerException, OSError):
+            for container in client.containers.list(
+                all=True, filters={"label": f"{LABEL}={owner}"}, ignore_removed=True
+            ):
+                with suppress(docker.errors.APIError):
+                    container.kill()
+                container.remove(force=True)
+        time.sleep(1)
+
+
+def main(owner: str) -> None:
+    held: set[tuple[str, str]] = set()
+    for line in sys.stdin:
+        verb, kind, name = json.loads(line)
+        (held.add if verb == "hold" else held.discard)((kind, name))
+    if any(kind == "starting" for kind, _ in held):
+        end_processes(owner, {int(name) for kind, name in held if kind == "group"})
+    for kind, name in held:
+        if kind == "folder":
+            shutil.rmtree(name, ignore_errors=True)
+    for kind, name in held:
+        if kind == "engine":
+            remove_containers(owner, name)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,77 @@
+"""HTTP to a server on loopback, timed on our clock."""
+
+import json
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import httpx
+
+from regbisect.domain.text import duration
+from regbisect.domain.workload import EMBEDDING_PATHS, Body
+from regbisect.errors import LaunchFailed, TimedOut
+from regbisect.servers.reply import Chunk, Transcript, error_text, read_reply
+
+_LONGEST_REPLY = 64_000_000
+
+
+@dataclass(frozen=True)
+class Exchange:
+    sent: float
+    finished: float
+    streamed: bool
+    transcript: Transcript
+
+
+def is_streamed(path: str, body: Body) -> bool:
+    return path not in EMBEDDING_PATHS and bool(body.get("stream", path.startswith("/api/")))
+
+
+def encode_body(body: Body) -> bytes:
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+def connect(port: int, timeout: float) -> httpx.Client:
+    # No proxy may capture loopback. There is no TLS, so don't spend time on loading certificates.
+    return httpx.Client(
+        base_url=f"http://127.0.0.1:{port}",
+        timeout=timeout,
+        trust_env=False,
+        verify=False,
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+        headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
+    )
+
+
+def exchange(client: httpx.Client, path: str, body: Body) -> Exchange:
+    """Chunks are only stamped as they come. They are parsed once the clock has stopped."""
+    timeout = client.timeout.read or 0
+    sent = time.perf_counter()
+    chunks: list[Chunk] = []
+    size = 0
+
+    def trace(event: str, _: Any) -> None:
+        nonlocal sent
+        if event == "http11.send_request_body.started":
+            sent = time.perf_counter()
+
+    try:
+        content = encode_body(body)
+        with client.stream("POST", path, content=content, extensions={"trace": trace}) as response:
+            for data in response.iter_raw():
+                chunks.append((arrived := time.perf_counter(), data))
+                size += len(data)
+                if size > _LONGEST_REPLY:
+                    raise LaunchFailed("the reply was still streaming after 64 MB")
+                if arrived - sent > timeout:
+                    raise TimedOut(f"the reply was still streaming after {duration(timeout)}")
+    except httpx.TimeoutException:
+        raise TimedOut(f"the server sent nothing for {duration(timeout)}") from None
+    except httpx.HTTPError as error:
+        raise LaunchFailed(f"the connection broke: {error}") from None
+    if not response.is_success:
+        cause = error_text(b"".join(data for _, data in chunks))
+        raise LaunchFailed(f"{path} answered HTTP {response.status_code}: {cause}")
+    streamed = is_streamed(path, body)
+    transcript = read_reply(chunks, streamed=streamed)
+    return Exchange(sent, chunks[-1][0], streamed, transcript)

@@ -1,0 +1,76 @@
+"""OpenAI-compatible servers, and the translation of server-neutral requests for them."""
+
+import base64
+
+import httpx
+
+from regbisect.domain.workload import Body, Step
+
+_PATHS = {
+    "/api/chat": "/v1/chat/completions",
+    "/api/generate": "/v1/completions",
+    "/api/embed": "/v1/embeddings",
+    "/api/embeddings": "/v1/embeddings",
+}
+_OPTIONS = {"num_predict": "max_tokens"} | {
+    name: name
+    for name in ("seed", "temperature", "top_p", "top_k", "min_p", "stop", "ignore_eos")
+    + ("presence_penalty", "frequency_penalty", "cache_prompt")
+}
+
+
+class OpenAI:
+    can_unload = False
+
+    def request(self, path: str, body: Body, model: str) -> tuple[str, Body]:
+        if path in _PATHS:
+            path, body = _translate(path, body)
+        body = body | {"model": model}
+        if path.startswith("/v1/") and body.get("stream"):
+            body["stream_options"] = {"include_usage": True}
+        return path, body
+
+    def load_request(self, first: Step, model: str) -> None:
+        return None
+
+    def unload(self, client: httpx.Client, model: str) -> None:
+        """These servers hold their model for life; `can_unload` keeps cold steps away."""
+
+    def claims(self, client: httpx.Client) -> dict[str, float]:
+        return {}
+
+
+def _translate(path: str, body: Body) -> tuple[str, Body]:
+    if _PATHS[path] == "/v1/embeddings":
+        return _PATHS[path], {"input": body.get("input", body.get("prompt"))}
+    options = body.get("options") or {}
+    translated = {_OPTIONS[name]: value for name, value in options.items() if name in _OPTIONS}
+    translated["stream"] = body.get("stream", True)
+    if path == "/api/generate" and body.get("raw"):
+        return _PATHS[path], translated | {"prompt": body.get("prompt", "")}
+    # Ollama applies the chat template to a generation too.
+    system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+    user = {"role": "user", "content": body.get("prompt", ""), "images": body.get("images")}
+    translated["messages"] = [_message(each) for each in body.get("messages") or [*system, user]]
+    if body.get("tools"):
+        translated["tools"] = body["tools"]
+    if schema := body.get("format"):
+        translated["response_format"] = (
+            {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+            if isinstance(schema, dict)
+            else {"type": "json_object"}
+        )
+    return "/v1/chat/completions", translated
+
+
+def _message(message: Body) -> Body:
+    translated = {key: value for key, value in message.items() if key != "images"}
+    if images := message.get("images"):
+        parts = [{"type": "image_url", "image_url": {"url": _data_url(each)}} for each in images]
+        translated["content"] = [{"type": "text", "text": message.get("content", "")}, *parts]
+    return translated
+
+
+def _data_url(image: str) -> str:
+    kind = "png" if base64.b64decode(image[:8] + "==").startswith(b"\x89PNG") else "jpeg"
+    return f"data:image/{kind};base64,{image}"

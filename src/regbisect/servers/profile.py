@@ -1,0 +1,152 @@
+"""How to find, start and read one kind of server."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from regbisect.domain.secrets import is_secret_name
+from regbisect.domain.target import Gpu
+from regbisect.errors import InputError, did_you_mean
+from regbisect.files import yaml
+from regbisect.files.yaml import Document, Text
+
+_BUILT_IN = Path(__file__).with_name("profiles")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
+_NAMES = ("binary", "host", "port", "model", "models", "downloads")
+_TUNING = (
+    *("CUDA_*", "HIP_*", "ROCR_*", "HSA_*", "GPU_*", "GGML_*", "VK_*", "RADV_*", "ONEAPI_*"),
+    *("OMP_*", "MKL_*", "OPENBLAS_*", "GOMAXPROCS", "GOGC", "GOMEMLIMIT"),
+)
+_NEVER = ("*_HOST", "*_PORT", "*_ORIGINS", "*_MODELS", "*_MODEL", "*_PATH*", "*_HOME", "*_URL")
+
+
+def _known_placeholders(text: str) -> str:
+    for name in _PLACEHOLDER.findall(text):
+        if name not in _NAMES:
+            raise ValueError(f"unknown placeholder {{{name}}}. {did_you_mean(name, _NAMES)}")
+    return text
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+Template = Annotated[Text, AfterValidator(_known_placeholders)]
+Pattern = Annotated[Text, AfterValidator(_compiles)]
+Argv = Annotated[
+    list[Template],
+    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
+    Field(min_length=1),
+]
+
+
+class ImageSpec(Document):
+    name: Text
+    tags: dict[Gpu | Literal["default"], Text] = Field(default={"default": "{version}"})
+    binary: Text | None = None
+
+
+class ReleaseSpec(Document):
+    repo: Text
+    tag: Text = "v{version}"
+    # "system-machine" or "system-machine-gpu" → patterns of the assets, unpacked in this order
+    assets: dict[str, list[Pattern]]
+
+
+class Fact(Document):
+    """Read from the server's log: the first group of the last match, or as `take` says."""
+
+    pattern: Pattern
+    take: Literal["last", "all", "count"] = "last"
+    otherwise: Text | None = None
+    pin: Text | None = None
+
+
+class Profile(Document):
+    name: Text = ""
+    protocol: Literal["ollama", "openai"]
+    start: Argv
+    ready: Annotated[Text, Field(pattern=r"^/")]
+    binary: Text | None = None
+    env: dict[str, Template] = Field(default={})
+    pass_env: list[Text] = Field(default=[])
+    options: dict[str, Text] = Field(default={})  # request option → its start-up flag
+    detect: dict[str, Pattern] = Field(default={})
+    build: Text | None = None
+    cmake_target: Text | None = None
+    conda: Text | None = None
+    image: ImageSpec | None = None
+    release: ReleaseSpec | None = None
+    facts: dict[str, Fact] = Field(default={})
+
+    @property
+    def needs_binary(self) -> bool:
+        return any("{binary}" in part for part in self.start)
+
+    @property
+    def needs_model_file(self) -> bool:
+        return any("{model}" in part for part in [*self.start, *self.env.values()])
+
+    def tuning(self, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+        """The user's variables that the server gets."""
+
+        def matches(name: str, patterns: tuple[str, ...]) -> bool:
+            return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+        return {
+            name: value
+            for name, value in sorted(environment.items())
+            if matches(name, (*_TUNING, *self.pass_env))
+            and not (matches(name, _NEVER) or is_secret_name(name) or name in self.env)
+        }
+
+    def read_facts(self, log: str) -> dict[str, str]:
+        found = {name: _read_fact(fact, log) for name, fact in self.facts.items()}
+        return {name: value for name, value in found.items() if value is not None}
+
+
+def fill(template: str, values: Mapping[str, object]) -> str:
+    return _PLACEHOLDER.sub(lambda match: str(values[match[1]]), template)
+
+
+def built_in() -> list[str]:
+    return sorted(path.stem for path in _BUILT_IN.glob("*.yaml"))
+
+
+def load(name: str) -> Profile:
+    path = _BUILT_IN / f"{name}.yaml" if name in built_in() else Path(name)
+    if not path.is_file():
+        raise InputError(f"There is no server profile {name}.", did_you_mean(name, built_in()))
+    profile = yaml.load(path, Profile)
+    return profile.model_copy(update={"name": profile.name or path.stem})
+
+
+def detect(read_file: Callable[[str], str]) -> str:
+    """The built-in profile that a repository's files point to."""
+    for name in built_in():
+        clues = load(name).detect.items()
+        if any(re.search(pattern, read_file(file)) for file, pattern in clues):
+            return name
+    return "ollama"
+
+
+def _read_fact(fact: Fact, log: str) -> str | None:
+    matches = [
+        next((group for group in match.groups() if group), match[0])
+        for match in re.finditer(fact.pattern, log)
+    ]
+    if not matches:
+        return fact.otherwise
+    if fact.take == "count":
+        return str(len(matches))
+    return ", ".join(sorted(set(matches))) if fact.take == "all" else matches[-1]

@@ -1,0 +1,61 @@
+name: llama.cpp
+protocol: openai
+binary: llama-server
+start: ["{binary}", -m, "{model}", --host, "{host}", --port, "{port}"]
+ready: /health
+pass_env: [LLAMA_ARG_*]
+options:
+  num_ctx: --ctx-size
+  num_batch: --ubatch-size
+  num_gpu: --n-gpu-layers
+  num_thread: --threads
+  embeddings: --embeddings
+detect:
+  CMakeLists.txt: 'project\("?llama\.cpp'
+cmake_target: llama-server
+conda: llama.cpp
+image:
+  name: ghcr.io/ggml-org/llama.cpp
+  tags:
+    default: "server-b{version}"
+    nvidia: "server-cuda-b{version}"
+    amd: "server-rocm-b{version}"
+    intel: "server-vulkan-b{version}"
+  binary: /app/llama-server
+release:
+  repo: ggml-org/llama.cpp
+  tag: "b{version}"
+  assets:
+    linux-x64: ['llama-b\d+-bin-ubuntu-x64\.(tar\.gz|zip)']
+    linux-x64-nvidia: &linux-vulkan ['llama-b\d+-bin-ubuntu-vulkan-x64\.(tar\.gz|zip)']
+    linux-x64-amd: *linux-vulkan
+    linux-x64-intel: *linux-vulkan
+    linux-arm64: ['llama-b\d+-bin-ubuntu-arm64\.(tar\.gz|zip)']
+    darwin-x64: ['llama-b\d+-bin-macos-x64\.(tar\.gz|zip)']
+    darwin-arm64: ['llama-b\d+-bin-macos-arm64\.(tar\.gz|zip)']
+    windows-x64: ['llama-b\d+-bin-win-(cpu|avx2)-x64\.zip']
+    windows-x64-nvidia:
+      - 'llama-b\d+-bin-win-cuda-(cu)?12[\d.]*-x64\.zip'
+      - 'cudart-llama-bin-win-(cuda-|cu)12[\d.]*-x64\.zip'
+    windows-x64-amd: &windows-vulkan ['llama-b\d+-bin-win-vulkan-x64\.zip']
+    windows-x64-intel: *windows-vulkan
+    windows-arm64: ['llama-b\d+-bin-win-cpu-arm64\.zip']
+facts:
+  backend:
+    pattern: '\b(CPU|CUDA|ROCm|Vulkan|Metal|SYCL)\w* +(?:model|compute) buffer size'
+    take: all
+  layers on the GPU:
+    pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
+    pin: the request option num_gpu
+  context size:
+    pattern: 'n_ctx +=\s+(\d+)'
+    pin: the request option num_ctx
+  parallel slots:
+    pattern: 'n_slots = (\d+)'
+    pin: --env LLAMA_ARG_N_PARALLEL=1
+  threads:
+    pattern: 'n_threads = (\d+)'
+    pin: the request option num_thread
+  flash attention:
+    pattern: 'flash_attn += (\w+)'
+    pin: --env LLAMA_ARG_FLASH_ATTN=off

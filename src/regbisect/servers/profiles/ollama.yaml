@@ -1,0 +1,60 @@
+name: ollama
+protocol: ollama
+binary: ollama
+start: ["{binary}", serve]
+ready: /api/version
+env:
+  OLLAMA_HOST: "{host}:{port}"
+  OLLAMA_MODELS: "{models}"
+  OLLAMA_NOPRUNE: "1"
+  OLLAMA_NO_CLOUD: "1"
+  OLLAMA_KEEP_ALIVE: "-1"
+pass_env: [OLLAMA_*, LLAMA_ARG_*]
+detect:
+  go.mod: 'module github\.com/\w+/ollama'
+conda: ollama
+image:
+  name: ollama/ollama
+  tags: {default: "{version}", amd: "{version}-rocm"}
+  binary: /bin/ollama
+release:
+  repo: ollama/ollama
+  assets:
+    linux-x64: [&linux 'ollama-linux-amd64\.(tgz|tar\.zst)']
+    linux-x64-amd: [*linux, 'ollama-linux-amd64-rocm\.(tgz|tar\.zst)']
+    linux-arm64: ['ollama-linux-arm64\.(tgz|tar\.zst)']
+    darwin-x64: &darwin ['ollama-darwin(\.tgz)?']
+    darwin-arm64: *darwin
+    windows-x64: [&windows 'ollama-windows-amd64\.zip']
+    windows-x64-amd: [*windows, 'ollama-windows-amd64-rocm\.zip']
+    windows-arm64: ['ollama-windows-arm64\.zip']
+facts:
+  engine:
+    pattern: 'starting (ollama engine|go runner|llama-server)"(?![\s\S]{0,900}?msg="discover)'
+    pin: --env OLLAMA_NEW_ENGINE=1
+  backend:
+    pattern: 'loaded (\w+) backend from|(Metal)\.0\.|(Metal)_Mapped|ggml_(metal)_init'
+    take: all
+    pin: --env OLLAMA_LLM_LIBRARY=NAME
+  CPU library:
+    pattern: 'loaded CPU backend from \S*?ggml-(cpu[\w-]*)'
+  layers on the GPU:
+    pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
+    pin: the request option num_gpu
+  context size:
+    pattern: '--ctx-size (\d+)|KvSize:(\d+)|llama-server.* -c (\d+)'
+    pin: the request option num_ctx
+  parallel slots:
+    pattern: '--parallel (\d+)|Parallel:(\d+)| -np (\d+)'
+    pin: --env OLLAMA_NUM_PARALLEL=1
+  threads:
+    pattern: '--threads (\d+)|NumThreads:(\d+)|n_threads = (\d+)'
+    pin: the request option num_thread
+  flash attention:
+    pattern: 'FlashAttention:(true|Enabled|Auto)|--(flash-attn)\b'
+    otherwise: "off"
+    pin: --env OLLAMA_FLASH_ATTENTION=0
+  model loads:
+    pattern: 'runner started in|llama-server started in'
+    take: count
+    pin: the same num_ctx in every request
