@@ -1,0 +1,28 @@
+"""Bounds on a scenario, far above real use."""
+
+from collections.abc import Sequence
+
+from regbisect.domain.text import file_size
+from regbisect.domain.workload import Step
+from regbisect.errors import InputError
+
+MOST_BYTES = 200_000_000
+MOST_REQUESTS = 100_000
+MOST_WORDS = 5_000_000
+MOST_AT_ONCE = 256
+
+
+def check_requests(name: object, steps: Sequence[Step]) -> None:
+    if not steps:
+        raise InputError(f"{name} holds no request.", "docs/scenarios.md shows the forms.")
+    total = sum(step.repeat + step.warmup for step in steps)
+    if total > MOST_REQUESTS:
+        raise InputError(
+            f"{name} makes {total:,} requests a launch; the limit is {MOST_REQUESTS:,}.",
+            "Use fewer. The rounds repeat them anyway.",
+        )
+
+
+def check_bytes(name: object, size: int) -> None:
+    if size > MOST_BYTES:
+        raise InputError(f"{name} is larger than {file_size(MOST_BYTES)}.", "Shorten it.")
