@@ -60,7 +60,9 @@ class Library:
     def obtain(self, name: str, helper: Helper) -> ModelFiles:
         if name in synthetic.NAMES:
             key = f"{name}-{synthetic.EDITION}"
-            folder = self.cache.entry("models", key, name, lambda to: synthetic.write_store(name, to))
+            folder = self.cache.entry(
+                "models", key, name, lambda to: synthetic.write_store(name, to)
+            )
             return self._stored(name, folder, name)
         if Path(name).is_file():
             return self._file(Path(name), helper)

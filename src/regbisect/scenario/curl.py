@@ -8,7 +8,9 @@ from regbisect.errors import InputError
 from regbisect.files.text import read_text
 from regbisect.scenario.limits import MOST_BYTES
 
-_START = re.compile(r"^[ \t]*(?:PS [^>\n]*> *|[$>%] +)?(?:time +)?curl(?:\.exe)?(?=\s)", re.MULTILINE)
+_START = re.compile(
+    r"^[ \t]*(?:PS [^>\n]*> *|[$>%] +)?(?:time +)?curl(?:\.exe)?(?=\s)", re.MULTILINE
+)
 _GAP = re.compile(r"(?:[ \t\xa0]|[\\^`][ \t]*\n)*+")
 _PIECE = re.compile(
     r"""\$'(?P<escaped>(?:[^'\\]|\\.)*+)'

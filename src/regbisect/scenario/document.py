@@ -64,7 +64,9 @@ class _Writer:
             inputs = spec.embed if isinstance(spec.embed, list) else [spec.embed]
             return "/api/embed", {"input": [*map(self._text, inputs)], "options": options}
         length = {"num_predict": spec.max_tokens} if spec.max_tokens else {}
-        body: Body = {"options": _PINNED | {"num_predict": self._spec.max_tokens} | options | length}
+        body: Body = {
+            "options": _PINNED | {"num_predict": self._spec.max_tokens} | options | length
+        }
         if spec.response_schema is not None:
             body["format"] = spec.response_schema
         images = {"images": [*map(self._image, spec.images)]} if spec.images else {}

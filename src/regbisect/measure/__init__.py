@@ -1,0 +1,1 @@
+"""One launch (start, replay, sample, stop) as one immutable record."""

@@ -1,0 +1,46 @@
+"""Ends a launch that can no longer yield an honest sample."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+LOG_LIMIT = 256_000_000
+_LONGEST_PAUSE = 5.0
+SLEPT = "the machine slept, or regbisect was suspended, during the launch"
+
+
+class Guard:
+    def __init__(self, stop: Callable[[], None], *logs: Path) -> None:
+        self.objection: str | None = None
+        self._stop = stop
+        self._logs = logs
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._checked = time.time()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+        self._check()
+
+    def _run(self) -> None:
+        while not (self.objection or self._done.wait(0.1)):
+            self._check()
+        if self.objection:
+            self._stop()
+
+    def _check(self) -> None:
+        # The wall clock, since the monotonic one sleeps with the machine.
+        before, self._checked = self._checked, time.time()
+        if abs(self._checked - before) > _LONGEST_PAUSE:
+            self.objection = self.objection or SLEPT
+        with suppress(FileNotFoundError):
+            if any(log.stat().st_size > LOG_LIMIT for log in self._logs):
+                self.objection = f"it flooded its log with more than {LOG_LIMIT // 10**6} MB"

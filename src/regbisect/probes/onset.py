@@ -1,0 +1,55 @@
+"""When the GPU started on a request: a pure function of samples and request times."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+_DESKTOP_NOISE = 0.05  # a whole device is seldom quite idle
+_WINDOWS = (1 / 6, 1.0)  # the shortest and longest that NVIDIA documents
+NOT_IDLE = (
+    "the GPU was never idle before a request: another program uses it, or the driver holds it"
+    " at 100%, as ROCm can (try --env GPU_MAX_HW_QUEUES=1)"
+)
+NOT_SEEN = "the GPU showed no activity during a request"
+
+
+class Sample(NamedTuple):
+    """The driver was read between `asked` and `answered`."""
+
+    asked: float
+    answered: float
+    busy: float
+
+
+def is_idle(sample: Sample, *, windowed: bool) -> bool:
+    return sample.busy <= (_DESKTOP_NOISE if windowed else 0)
+
+
+def lag(samples: Sequence[Sample], *, windowed: bool) -> float:
+    """How long work can go on before a reading shows it.
+
+    A windowed reading changes only when its window ends, so no window is longer than the time
+    between two changes. Work below the noise can hide in the window before.
+    """
+    if not windowed:
+        return 0.0
+    changes = [pair for pair in pairwise(samples) if pair[0].busy != pair[1].busy]
+    gaps = [later[1].answered - earlier[0].asked for earlier, later in pairwise(changes)]
+    return max(_WINDOWS[0], min([_WINDOWS[1], *gaps])) * (1 + _DESKTOP_NOISE)
+
+
+def onset(
+    samples: Sequence[Sample], sent: float, finished: float, lag: float, *, windowed: bool
+) -> tuple[float, float] | str:
+    """The interval, in seconds after `sent`, or why it is unknown."""
+    first = bisect_right(samples, sent, key=lambda sample: sample.answered)
+    if first == 0 or not is_idle(samples[first - 1], windowed=windowed):
+        return NOT_IDLE
+    for index in range(first, len(samples)):
+        earliest = samples[index - 1].asked - lag
+        if earliest > finished:
+            break
+        if not is_idle(samples[index], windowed=windowed):
+            return max(0.0, earliest - sent), samples[index].answered - sent
+    return NOT_SEEN

@@ -1,0 +1,56 @@
+"""What every GPU interface offers."""
+
+import time
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from regbisect.domain.target import Gpu
+
+Pids = Collection[int]
+
+
+class Unavailable(Exception):
+    """This interface does not work here, for the reason given."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    used_mb: float | None = None
+    free_mb: float | None = None
+    throttled: bool = False
+    why_absent: str = "the driver does not report it"
+
+
+class Probe(Protocol):
+    name: str
+    vendor: Gpu | None
+    gpus: tuple[str, ...]
+    interval: float  # seconds between polls
+    windowed: bool  # the driver averages over a window of its own, for the whole device
+
+    def busy(self, pids: Pids) -> float:
+        """The share of recent time with work scheduled, on the busiest GPU."""
+
+    def memory(self, pids: Pids) -> Memory: ...
+
+    def raw(self, pids: Pids) -> Any:
+        """What the platform says, for a bug report."""
+
+
+class Counters:
+    """Turns counters of busy time into the share that the busiest of them gained."""
+
+    def __init__(self) -> None:
+        self._highest: dict[Hashable, float] = {}
+        self._read_at: float | None = None
+
+    def share(self, busy_seconds: Mapping[Any, float]) -> float:
+        """A counter that appears has started from zero. One that dips has not gone back."""
+        now = time.perf_counter()
+        gained = [value - self._highest.get(key, 0) for key, value in busy_seconds.items()]
+        self._highest = {
+            key: max(value, self._highest.get(key, 0)) for key, value in busy_seconds.items()
+        }
+        elapsed, self._read_at = now - (self._read_at or now), now
+        return min(1.0, max([0.0, *gained]) / elapsed) if elapsed else 0.0
