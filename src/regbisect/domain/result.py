@@ -80,6 +80,7 @@ class Caveat:
 @dataclass(frozen=True)
 class TargetInfo:
     label: str
+    commit: str | None = None
     subject: str | None = None
     date: str | None = None
     url: str | None = None

@@ -15,11 +15,11 @@ class Target:
 
     name: str
     label: str
+    commit: str | None = None
     subject: str | None = None
     date: str | None = None
     url: str | None = None
     files: tuple[str, ...] = ()
-    digest: str | None = None
     type: Literal["target"] = "target"
 
 

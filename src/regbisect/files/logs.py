@@ -5,6 +5,7 @@ from pathlib import Path
 
 from regbisect.domain.text import printable
 
+LIMIT = 256_000_000  # whatever writes more is stopped
 _KEPT_AT_EACH_END = 500_000
 _CLUES = (  # the most telling first
     r"assert|^panic:|^fatal error|out of memory|segmentation fault|illegal instruction",

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-LOG_LIMIT = 256_000_000
+from regbisect.files.logs import LIMIT
+
 _LONGEST_PAUSE = 5.0
 SLEPT = "the machine slept, or regbisect was suspended, during the launch"
 
@@ -42,5 +43,5 @@ class Guard:
         if abs(self._checked - before) > _LONGEST_PAUSE:
             self.objection = self.objection or SLEPT
         with suppress(FileNotFoundError):
-            if any(log.stat().st_size > LOG_LIMIT for log in self._logs):
-                self.objection = f"it flooded its log with more than {LOG_LIMIT // 10**6} MB"
+            if any(log.stat().st_size > LIMIT for log in self._logs):
+                self.objection = f"it flooded its log with more than {LIMIT // 10**6} MB"

@@ -19,7 +19,7 @@ Instances = Callable[[], list[tuple[str, int]]]
 
 
 def _adapters() -> list[str]:
-    names = []
+    names: list[str] = []
     if sys.platform == "win32":
         import winreg
 

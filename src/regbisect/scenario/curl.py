@@ -63,11 +63,11 @@ def route_of(url: str) -> str:
 
 
 def _words(where: str, text: str, at: int) -> tuple[list[str], int]:
-    words = []
+    words: list[str] = []
     while True:
         gap = _GAP.match(text, at)
         at = gap.end() if gap else at
-        pieces = []
+        pieces: list[str] = []
         while (piece := _PIECE.match(text, at)) and (pieces or text[at] != "#"):
             pieces.append(_unquoted(piece))
             at = piece.end()

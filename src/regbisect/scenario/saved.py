@@ -108,7 +108,7 @@ def _request(where: str, value: Any) -> Request:
         raise InputError(f"{where}: expected a JSON object.", _EXAMPLE)
     if _is_deeper(value, DEEPEST):
         raise InputError(f"{where}: nested deeper than {DEEPEST} levels.", "Flatten it.")
-    body = value
+    body: Any = value
     if "path" in value or "body" in value:
         if unknown := sorted(value.keys() - {"path", "body", "method", "headers", "url"}):
             hint = did_you_mean(unknown[0], ["path", "body"])

@@ -201,7 +201,7 @@ class Assessment:
         if gauge.request is not None:
             return []
         seen = (each.by_request.get(gauge.metric.name, {}) for each in self._outcomes)
-        return list(max(seen, key=len, default={}))
+        return list({request: 0 for requests in seen for request in requests})
 
     def _most_suspect(
         self, old: Arm, new: Arm, gauge: Gauge, requests: list[str], most: int
@@ -209,7 +209,7 @@ class Assessment:
         def levels(launch: Launch) -> Floats:
             known = launch.outcome.by_request.get(gauge.metric.name, {})
             values = np.array([known.get(request, np.nan) for request in requests])
-            return gauge.sign * (np.log(values) if gauge.relative else values)
+            return np.asarray(gauge.sign * (np.log(values) if gauge.relative else values))
 
         before, after = self.rounds[old], self.rounds[new]
         rounds = [levels(after[n]) - levels(before[n]) for n in before if n in after]

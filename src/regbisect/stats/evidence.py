@@ -9,7 +9,6 @@ symmetry, which the random launch order supplies, so outliers and two-peaked noi
 import math
 from dataclasses import dataclass
 
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr

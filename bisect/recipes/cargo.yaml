@@ -1,0 +1,5 @@
+files: [Cargo.toml]
+rank: 3
+tools: [cargo]
+steps:
+  - [cargo, build, --release, --target-dir, target]

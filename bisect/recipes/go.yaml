@@ -1,0 +1,5 @@
+files: [go.mod]
+rank: 4
+tools: [go]
+steps:
+  - [go, build, -buildvcs=false, "{go_main}"]

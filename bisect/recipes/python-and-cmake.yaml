@@ -1,0 +1,8 @@
+# A Python package whose setup.py drives CMake itself.
+files: [setup.py, CMakeLists.txt]
+rank: 3
+tools: [c++|g++|clang++|cl]
+steps:
+  - ["{python}", -m, venv, .venv]
+  - ["{venv_python}", -m, pip, install, --quiet, .]
+path: [.venv/bin, .venv/Scripts]

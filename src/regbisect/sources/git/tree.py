@@ -1,0 +1,93 @@
+"""The one work tree in which all of a repository's commits are built."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from regbisect.errors import Untestable
+from regbisect.files import remove_tree
+from regbisect.runtimes.build_path import work_tree
+from regbisect.sources.git.repository import GitFailed, Repository, git, try_git
+
+# Only what CMake and Cargo track by its inputs outlives a commit. Binaries, libraries and
+# CMakeCache.txt, whose options would outlive a changed default, do not.
+_INTERMEDIATES = ("CMakeFiles", ".ninja_log", ".ninja_deps")
+_CARGO_INTERMEDIATES = ("deps", "build", ".fingerprint", "incremental")
+
+
+class WorkTree:
+    def __init__(self, repository: Repository) -> None:
+        self.path = repository.workspace / "tree"
+        self._repository = repository
+        self._unfinished = repository.workspace / "unfinished"
+
+    @contextmanager
+    def at(self, commit: str) -> Iterator[Path]:
+        with work_tree(self.path):
+            if self._unfinished.exists():  # a killed build may have left half an object file
+                remove_tree(self.path)
+                self.path.mkdir()
+                for stale in ("index", "index.lock", "HEAD.lock"):
+                    (self._repository.ours / stale).unlink(missing_ok=True)
+            self._unfinished.touch()
+            self._check_out(commit)
+            try:
+                yield self.path
+            except Untestable:
+                self._unfinished.unlink()
+                raise
+            self._unfinished.unlink()
+
+    def copy_to(self, folder: Path) -> None:
+        def left_out(parent: str, names: list[str]) -> set[str]:
+            in_cargo = Path(parent).parent == self.path / "target"
+            return {".git", *_INTERMEDIATES, *(_CARGO_INTERMEDIATES if in_cargo else ())} & set(
+                names
+            )
+
+        shutil.copytree(self.path, folder, symlinks=True, ignore=left_out, dirs_exist_ok=True)
+
+    def revert(self, culprit: str, on: str, mainline: int | None) -> str | None:
+        """The new commit, if the culprit reverts cleanly. `mainline` is for a merge."""
+        with self.at(on):
+            try:
+                git(
+                    self.path,
+                    "revert",
+                    "--no-edit",
+                    *([f"-m{mainline}"] if mainline else []),
+                    culprit,
+                )
+            except GitFailed:
+                try_git(self.path, "revert", "--abort")
+                return None
+            return git(self.path, "rev-parse", "HEAD")
+
+    def _check_out(self, commit: str) -> None:
+        ours = self._repository.ours
+        (self.path / ".git").write_text(f"gitdir: {ours.as_posix()}\n")
+        (ours / "info").mkdir(exist_ok=True)
+        (ours / "info/sparse-checkout").write_text(self._repository.sparse_patterns() or "/*\n")
+        git(self.path, "config", "core.sparseCheckout", "true")
+        git(self.path, "checkout", "--quiet", "--force", "--detach", commit)
+        kept = [*_INTERMEDIATES, *(f"/target/*/{name}" for name in _CARGO_INTERMEDIATES)]
+        git(self.path, "clean", "-ffdxq", *(f"--exclude={each}" for each in kept))
+        if (self.path / ".gitmodules").exists():
+            self._check_out_submodules()
+
+    def _check_out_submodules(self) -> None:
+        """From the user's copies where there are any. The build says so if one is missing."""
+        listed = try_git(
+            self.path, "config", "-f", ".gitmodules", "--name-only", "--get-regexp", r"\.url$"
+        )
+        for key in listed.splitlines():
+            local = (
+                self._repository.common
+                / "modules"
+                / key.removeprefix("submodule.").removesuffix(".url")
+            )
+            if local.is_dir():
+                git(self.path, "config", key, str(local))
+        try_git(self.path, "submodule", "update", "--init", "--recursive", "--force")
+        try_git(self.path, "submodule", "foreach", "--recursive", "git clean -ffdxq")
