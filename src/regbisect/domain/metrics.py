@@ -40,6 +40,7 @@ METRICS = {
         Metric("latency_drift", "ms/request", "growth of latency", absolute_margin=0.05),
     )
 }
+GPU_METRICS = (GPU_ONSET, "vram", "vram_growth")
 DEFAULT_PRIMARY = (GPU_ONSET, "ttft", "decode_tps")
 
 

@@ -22,7 +22,8 @@ class Start:
     server: str
     protocol: str
     source: str
-    environment: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)  # the user's tuning variables
+    pins: dict[str, str] = field(default_factory=dict)  # fact → what holds it still
     earlier: Result | None = None  # the run that this bisection follows
     type: Literal["start"] = "start"
 
@@ -45,6 +46,15 @@ class Obtained:
     failure: str | None = None
     log: str | None = None
     type: Literal["obtained"] = "obtained"
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """An arm whose launches kept failing."""
+
+    arm: Arm
+    reason: str
+    type: Literal["dropped"] = "dropped"
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,7 @@ class Blame:
 @dataclass(frozen=True)
 class RevertTrial:
     culprit: str
-    reverted: str
+    arms: tuple[Arm, Arm, Arm]  # the new end, the same with the culprit reverted, the old end
     stage: str
     type: Literal["revert"] = "revert"
 
@@ -102,6 +112,7 @@ Record = (
     | Plan
     | Obtained
     | Launch
+    | Dropped
     | Line
     | Focus
     | Blame

@@ -9,6 +9,10 @@ Body = dict[str, Any]
 EMBEDDING_PATHS = ("/api/embed", "/api/embeddings", "/v1/embeddings")
 
 
+def is_streamed(path: str, body: Body) -> bool:
+    return path not in EMBEDDING_PATHS and bool(body.get("stream", path.startswith("/api/")))
+
+
 @dataclass(frozen=True)
 class Step:
     """One request and its repeats. Server-neutral steps are written in Ollama's terms."""
@@ -21,6 +25,11 @@ class Step:
     concurrency: int = 1
     cold: bool = False
     defeat_cache: bool = False
+
+    @property
+    def is_buffered(self) -> bool:
+        """It generates text, and gets it all at once."""
+        return self.path not in EMBEDDING_PATHS and not is_streamed(self.path, self.body)
 
 
 @dataclass(frozen=True)

@@ -69,4 +69,4 @@ class Server:
         }
         env = {name: fill(value, values) for name, value in profile.env.items()}
         argv = [fill(part, values) for part in profile.start]
-        return Command([*argv, *self.flags], {**profile.tuning(), **env, **self.env})
+        return Command([*argv, *self.flags], env | dict(self.env))

@@ -35,6 +35,8 @@ class Library:
 
     def choose(self, named: str | None, scenario: Scenario) -> str:
         """The model's name, checked as far as it can be without a download."""
+        if self._brings_its_own:
+            return named or scenario.model or "default"
         name = named or scenario.model or self._default(scenario)
         if name == "synthetic":
             return scenario.synthetic
@@ -58,6 +60,8 @@ class Library:
         return name
 
     def obtain(self, name: str, helper: Helper) -> ModelFiles:
+        if self._brings_its_own:
+            return ModelFiles(Model(name, ""), name)
         if name in synthetic.NAMES:
             key = f"{name}-{synthetic.EDITION}"
             folder = self.cache.entry(
@@ -79,6 +83,10 @@ class Library:
                 fetch.pull(client, name, self.progress)
 
         return self._stored(name, self.cache.entry("models", key_of(name), name, pull), name)
+
+    @property
+    def _brings_its_own(self) -> bool:
+        return self.profile.protocol != "ollama" and not self.profile.needs_model_file
 
     def _default(self, scenario: Scenario) -> str:
         owned = [each for folder in store.user_stores() for each in store.models_in(folder)]

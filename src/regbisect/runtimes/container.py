@@ -102,7 +102,7 @@ class ContainerRuntime:
                     mounts=mounts,
                     labels={LABEL: OWNER},
                     shm_size="2g",
-                    # SELinux would refuse the mounts, and relabelling would change the user's files.
+                    # SELinux would refuse the mounts; relabelling would change the user's files.
                     security_opt=["label=disable"],
                     **options,
                 )

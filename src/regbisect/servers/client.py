@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from regbisect.domain.text import duration
-from regbisect.domain.workload import EMBEDDING_PATHS, Body
+from regbisect.domain.workload import Body, is_streamed
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.servers.reply import Chunk, Transcript, error_text, read_reply
 
@@ -21,10 +21,6 @@ class Exchange:
     finished: float
     streamed: bool
     transcript: Transcript
-
-
-def is_streamed(path: str, body: Body) -> bool:
-    return path not in EMBEDDING_PATHS and bool(body.get("stream", path.startswith("/api/")))
 
 
 def encode_body(body: Body) -> bytes:

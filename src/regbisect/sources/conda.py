@@ -102,7 +102,7 @@ class Conda(Catalogue):
                 target_prefix=prefix,
                 cache_dir=self._context.cache.workspace("downloads", "conda-packages"),
                 show_progress=False,
-                reporter=_Reporter(advance),
+                reporter=_Reporter(advance),  # type: ignore[abstract]
             )
         except SolverError as error:
             raise Untestable(f"conda-forge cannot install it on this machine\n{error}") from None

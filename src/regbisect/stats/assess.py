@@ -12,6 +12,7 @@ import numpy as np
 from regbisect.domain.launch import Arm, Launch
 from regbisect.domain.metrics import GPU_ONSET, Metric
 from regbisect.domain.result import Verdict
+from regbisect.domain.settings import Settings
 from regbisect.stats.evidence import Floats, Judgement, centre_of, evidence, judge, verdict
 from regbisect.stats.gauge import Gauge
 
@@ -29,6 +30,10 @@ class Rules:
     margin: float
     request: str | None = None
     alpha: float = ALPHA
+
+    @classmethod
+    def of(cls, settings: Settings, primary: tuple[str, ...], groups: int = 1) -> "Rules":
+        return cls(primary, settings.metric, settings.margin, settings.request, ALPHA / groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +93,7 @@ class Assessment:
         self.primary = [
             gauge
             for name in rules.primary or self._measured
-            if self._has_samples(gauge := self._gauge(name, rules.request), arms)
+            if self._has_samples(gauge := self.gauge(name, rules.request), arms)
         ]
         self.arms = [
             arm for arm in arms if any(self._has_samples(gauge, [arm]) for gauge in self.primary)
@@ -102,7 +107,7 @@ class Assessment:
     @cached_property
     def secondary(self) -> list[Contrast]:
         primary = {gauge.metric.name for gauge in self.primary if gauge.request is None}
-        gauges = [self._gauge(name) for name in self._measured if name not in primary]
+        gauges = [self.gauge(name) for name in self._measured if name not in primary]
         return self._contrasts(self._to_baseline, gauges, _SECONDARY_SHARE)
 
     @cached_property
@@ -145,7 +150,7 @@ class Assessment:
         steps = [each for each in self.neighbours if each.gauge in moved and each.changed]
         if not any(step.verdict == "worse" for step in steps):
             steps += self._request_steps()
-        return sorted(steps, key=lambda step: (step.verdict != "worse", -_weight(step)))
+        return sorted(steps, key=lambda step: (step.verdict != "worse", -weight(step)))
 
     def settled(self, *, thorough: bool) -> bool:
         """Whether to stop. A `thorough` job does not stop for an improvement."""
@@ -175,7 +180,7 @@ class Assessment:
                 if found and found.verdict == "worse":
                     yield found
 
-    def _gauge(self, name: str, request: str | None = None) -> Gauge:
+    def gauge(self, name: str, request: str | None = None) -> Gauge:
         metric = self.rules.metric(name)
         request = request if metric.per_request else None
         return Gauge.fit(metric, self.rules.margin, self._outcomes, request)
@@ -217,6 +222,6 @@ class Assessment:
         return [requests[index] for index in sorted(np.argsort(-strength, kind="stable")[:most])]
 
 
-def _weight(step: Contrast) -> float:
+def weight(step: Contrast) -> float:
     """A step's size in margins. The GPU metric leads, because it also says where the time went."""
     return abs(step.estimate) / step.gauge.margin + 1e9 * (step.gauge.metric.name == GPU_ONSET)

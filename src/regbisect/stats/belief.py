@@ -20,7 +20,7 @@ Gap = tuple[int, int]
 _TAIL = 4  # degrees of freedom of the noise
 _DRIFTS = (0.002, 0.03, 0.5)  # variance of one step of the walk ÷ that of the noise
 _CLEAREST = 3.5  # no launch is trusted to show the step at more than this many deviations
-_WASTE = 2.0  # a build made on a wrong belief is lost, so building has to win by this factor
+_WASTE = 3.0  # a build made on a wrong belief is lost, so building has to win by this factor
 _HOPELESS = 16  # broken commits after which the rest of a stretch counts as broken
 
 

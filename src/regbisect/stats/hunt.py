@@ -30,6 +30,10 @@ class Found:
     gap: Gap
     proof: Contrast
 
+    @property
+    def is_single(self) -> bool:
+        return self.gap[1] - self.gap[0] == 1
+
 
 @dataclass(frozen=True)
 class NotFound:

@@ -142,7 +142,8 @@ class Builds:
             raise MachineError(
                 "The disk filled up during a build.", "Free some space, then resume."
             )
-        stopped = f"ran past {duration(self._settings.build_timeout)} (--build-timeout) or flooded its log"
+        limit = duration(self._settings.build_timeout)
+        stopped = f"ran past {limit} (--build-timeout) or flooded its log"
         raise Untestable(logs.explain(f"the build {ending or stopped}", text))
 
     def _find(self, folder: Path) -> Path | None:

@@ -37,7 +37,7 @@ def git(folder: Path, *arguments: str, stdin: str = "") -> str:
     with tempfile.TemporaryFile() as given:
         given.write(stdin.encode())
         given.seek(0)
-        status, output, errors = Git(folder).execute(  # type: ignore[call-overload]
+        status, output, errors = Git(folder).execute(
             command, istream=given, env=env, with_extended_output=True, with_exceptions=False
         )
     if status:
