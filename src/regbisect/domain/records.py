@@ -17,6 +17,7 @@ class Start:
     format: int
     version: str
     started: str
+    directory: str
     settings: Settings
     machine: Machine
     server: str

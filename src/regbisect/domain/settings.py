@@ -6,6 +6,7 @@ from typing import Literal
 from regbisect.domain.metrics import METRICS, Metric, command_metric
 
 Kind = Literal["run", "bisect", "judge"]
+PATH_SETTINGS = ("repo", "server", "scenario", "model")  # stored as absolute where they are files
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Settings:
     timeout: float = 300
     build_timeout: float = 2 * 60 * 60
     check: bool = False
-    share_prompts: bool = True
+    prompts: bool = True  # whether the reports may hold them
 
     @property
     def budget(self) -> Budget:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Body = dict[str, Any]
@@ -88,3 +88,13 @@ class Workload:
     scenario: Scenario | None = None
     model: Model | None = None
     type: Literal["workload"] = "workload"
+
+
+def varied(scenario: Scenario, variant: Variant) -> list[Step]:
+    def vary(step: Step) -> Step:
+        if not (variant.options and step.path.startswith("/api/")):
+            return step
+        options = (step.body.get("options") or {}) | variant.options
+        return replace(step, body=step.body | {"options": options})
+
+    return [vary(step) for step in scenario.steps]

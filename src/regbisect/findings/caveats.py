@@ -50,10 +50,11 @@ def _source_builds(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat
     )
     lead = "The releases differ, but source builds of the same tags"
     if set(releases) != set(builds):
+        ours, theirs = (code(listing(sorted(set(each)))) for each in (builds, releases))
         yield Caveat(
             "backend_differs",
             f"{lead} showed no such change. They loaded another backend"
-            f" ({code(listing(sorted(set(builds))))}, against {code(listing(sorted(set(releases))))}), so"
+            f" ({ours}, against {theirs}), so"
             " they say nothing about the cause. Install the missing toolchain, or use --build.",
         )
     elif not sizes or max(ends.judgement.high, -ends.judgement.low) >= sizes[0]:
@@ -93,7 +94,10 @@ def _gpu(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
         if not measured and (claimed == 0 or (backend and not _GPU_BACKEND.search(backend))):
             unused.append(name)
         if claimed and measured and abs(claimed - measured) > max(200, 0.25 * claimed):
-            message = f"{name} claims {figure(claimed)} MB of GPU memory; the driver sees {figure(measured)} MB."
+            message = (
+                f"{name} claims {figure(claimed)} MB of GPU memory;"
+                f" the driver sees {figure(measured)} MB."
+            )
             yield Caveat("claim_mismatch", message, setup.target)
         free = setup.gauges.get("free_vram_mb", 0)
         if size and claimed and 0.01 * size < size - claimed < free:

@@ -1,7 +1,7 @@
 """The command that repeats a job."""
 
 from regbisect.domain.secrets import without_secrets
-from regbisect.domain.settings import Settings
+from regbisect.domain.settings import PATH_SETTINGS, Settings
 from regbisect.findings.evidence import Evidence
 
 _PLAIN = ("repo", "image", "server", "scenario", "request", "build", "binary", "command")
@@ -38,6 +38,16 @@ def command_line(evidence: Evidence) -> tuple[str, ...]:
     options += [(name, f"{getattr(settings, name):.15g}") for name in changed]
     switches = [name for name in _SWITCHES if getattr(settings, name)]
     switches += [] if settings.revert_proof else ["no_revert_proof"]
+    here = start.directory + ("/" if "/" in start.directory else "\\")
+    options = [
+        (
+            name,
+            f"./{value.removeprefix(here)}"
+            if isinstance(value, str) and name in PATH_SETTINGS and value.startswith(here)
+            else value,
+        )
+        for name, value in options
+    ]
     words = [
         word for name, value in options if value is not None for word in (_flag(name), str(value))
     ]

@@ -76,9 +76,7 @@ def row(evidence: Evidence, stage: str, contrast: Contrast, *, primary: bool = T
         verdict=contrast.verdict,
         difference=None if gauge.relative else change,
         rounds=judgement.rounds,
-        more_rounds=rounds_to_decide(contrast.differences, contrast.alpha, gauge.margin)
-        if undecided and primary and not gauge.request
-        else None,
+        more_rounds=rounds_to_decide(judgement, gauge.margin),
         margin=round(math.expm1(gauge.margin), 9) if gauge.relative else gauge.margin,
         higher_is_better=gauge.metric.higher_is_better,
         request=gauge.request,

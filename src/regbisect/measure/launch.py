@@ -10,14 +10,13 @@ import httpx
 
 from regbisect.domain.launch import Outcome
 from regbisect.domain.metrics import GPU_ONSET, METRICS, Phase
-from regbisect.domain.workload import Workload
+from regbisect.domain.workload import Workload, varied
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.files import logs
 from regbisect.measure import figures, page_cache
 from regbisect.measure.gpu import NO_GPU, GpuWatch
 from regbisect.measure.guard import Guard
 from regbisect.measure.replay import Answer, Replay
-from regbisect.measure.requests import varied
 from regbisect.measure.sampler import Sampler
 from regbisect.measure.serving import PortTaken, Server
 from regbisect.probes.probe import Probe

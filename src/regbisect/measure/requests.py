@@ -1,19 +1,7 @@
 """A workload's requests and start-up flags in one server's terms."""
 
-from dataclasses import replace
-
-from regbisect.domain.workload import Body, Scenario, Step, Variant
+from regbisect.domain.workload import Body, Scenario, Variant
 from regbisect.servers.profile import Profile
-
-
-def varied(scenario: Scenario, variant: Variant) -> list[Step]:
-    def vary(step: Step) -> Step:
-        if not (variant.options and step.path.startswith("/api/")):
-            return step
-        options = (step.body.get("options") or {}) | variant.options
-        return replace(step, body=step.body | {"options": options})
-
-    return [vary(step) for step in scenario.steps]
 
 
 def start_flags(profile: Profile, scenario: Scenario, variant: Variant) -> list[str]:

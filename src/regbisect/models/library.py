@@ -11,7 +11,8 @@ import httpx
 from regbisect.cache import Cache, key_of
 from regbisect.domain.progress import Progress
 from regbisect.domain.workload import Model, Scenario
-from regbisect.errors import InputError, MachineError
+from regbisect.errors import InputError, MachineError, did_you_mean
+from regbisect.files import link_or_copy
 from regbisect.models import fetch, store, synthetic
 from regbisect.servers.profile import Profile
 
@@ -126,3 +127,14 @@ class Library:
         if self.profile.protocol == "ollama":
             return ModelFiles(model, stored.name, stored.files, stored.weights)
         return ModelFiles(model, _ALIAS, {"model.gguf": stored.files[stored.weights]}, "model.gguf")
+
+
+def export_synthetic(name: str, folder: Path) -> None:
+    if name not in synthetic.NAMES:
+        raise InputError(f"There is no model {name}.", did_you_mean(name, synthetic.NAMES))
+    if any(folder.glob("*")):
+        raise InputError(f"{folder} is not empty.", "Name a new folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    synthetic.write_store(name, folder)
+    for model in store.models_in(folder):
+        link_or_copy(model.files[model.weights].absolute(), folder / "model.gguf")

@@ -97,7 +97,7 @@ def _read(store: Path, path: Path) -> StoredModel:
     files = {name: store / name for name in map(blob, [manifest["config"], *manifest["layers"]])}
     for file in files.values():
         file.open("rb").close()
-    weights = [blob(layer) for layer in manifest["layers"] if layer["mediaType"] == WEIGHTS][0]
+    weights = {layer["mediaType"]: blob(layer) for layer in reversed(manifest["layers"])}[WEIGHTS]
     family = json.loads(files[blob(manifest["config"])].read_bytes()).get("model_family")
     host, namespace, model, tag = path.parts[-4:]
     name = f"{host}/{namespace}/{model}:{tag}".removeprefix(f"{_DEFAULT_PLACE[0]}/")

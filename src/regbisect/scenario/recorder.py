@@ -1,16 +1,18 @@
 """A loopback proxy that writes down the inference requests that pass through it."""
 
 import json
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import TextIO
+from pathlib import Path
 
 import httpx
 
 from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.workload import Body
+from regbisect.errors import InputError
 from regbisect.scenario.saved import ROUTES
 
 _HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "host", "upgrade", "expect", "te"}
@@ -19,7 +21,7 @@ _HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "host", "upgrade
 class Recorder(ThreadingHTTPServer):
     """Headers and query strings are passed on, and never written: credentials travel in them."""
 
-    def __init__(self, port: int, upstream: str, file: TextIO, tell: Callable[[str], None]) -> None:
+    def __init__(self, port: int, upstream: str, path: Path, tell: Callable[[str], None]) -> None:
         self.client = httpx.Client(
             base_url=upstream, timeout=httpx.Timeout(None, connect=10), trust_env=False
         )
@@ -27,7 +29,7 @@ class Recorder(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Relay)
         self.recorded = 0
         self.tell = tell
-        self._file = file
+        self._path = path
         self._lock = threading.Lock()
 
     def record(self, route: str, content: bytes) -> None:
@@ -38,9 +40,8 @@ class Recorder(ThreadingHTTPServer):
         except (ValueError, AttributeError):
             return
         kept = {key: value for key, value in body.items() if not is_secret_name(key)}
-        with self._lock:
-            self._file.write(json.dumps({"path": route, "body": kept}) + "\n")
-            self._file.flush()
+        with self._lock, self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"path": route, "body": kept}) + "\n")
             self.recorded += 1
             self.tell(f"{self.recorded}. {route}, {len(content):,} bytes")
 
@@ -104,3 +105,39 @@ class _Relay(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         """The default would print query strings."""
+
+
+def record_until_interrupted(
+    path: Path, upstream: str | None, port: int, tell: Callable[[str], None]
+) -> int:
+    url = _address(upstream or os.environ.get("OLLAMA_HOST") or "127.0.0.1")
+    if url.host in ("127.0.0.1", "localhost") and url.port == port:
+        raise InputError("The proxy would forward to itself.", "Name your server with --to.")
+    if path.suffix.lower() in (".yaml", ".yml") or path.exists():
+        raise InputError(f"{path} exists, or is named as YAML.", "Name a new .jsonl file.")
+    try:
+        recorder = Recorder(port, str(url), path, tell)
+    except OSError as error:
+        cause = f"Cannot listen on port {port}: {error.strerror}."
+        raise InputError(cause, "Choose another with --port.") from None
+    with recorder, suppress(KeyboardInterrupt):
+        path.touch(mode=0o600)
+        where = f"http://127.0.0.1:{recorder.server_port}"
+        tell(f"Point your app at {where}; it goes on to {url.netloc.decode()}. Ctrl-C ends.")
+        recorder.serve_forever(0.1)
+    if not recorder.recorded:
+        path.unlink()
+    return recorder.recorded
+
+
+def _address(text: str) -> httpx.URL:
+    """As Ollama reads OLLAMA_HOST. Clients bring their own /v1."""
+    try:
+        url = httpx.URL(text if "://" in text else f"http://{text}")
+    except httpx.InvalidURL as error:
+        raise InputError(f"{text} is not an address: {error}", "Write http://HOST:PORT.") from None
+    return url.copy_with(
+        host="127.0.0.1" if url.host in ("", "0.0.0.0") else url.host,
+        port=url.port or (None if "://" in text else 11434),
+        path=url.path.rstrip("/").removesuffix("/v1"),
+    )

@@ -1,5 +1,6 @@
 """The YAML form of a scenario. `scenarios/schema.json` is generated from it."""
 
+import json
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
@@ -117,3 +118,8 @@ class ScenarioSpec(Document):
     max_tokens: Count = 32
     options: dict[str, Any] = Field(default={}, description="For all steps but raw ones.")
     steps: list[StepSpec] = Field(min_length=1)
+
+
+def json_schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | ScenarioSpec.model_json_schema(), indent=1) + "\n"

@@ -12,11 +12,11 @@ _PATHS = {
     "/api/embed": "/v1/embeddings",
     "/api/embeddings": "/v1/embeddings",
 }
-_OPTIONS = {"num_predict": "max_tokens"} | {
-    name: name
-    for name in ("seed", "temperature", "top_p", "top_k", "min_p", "stop", "ignore_eos")
-    + ("presence_penalty", "frequency_penalty", "cache_prompt")
-}
+_SAME_NAME = (
+    *("seed", "temperature", "top_p", "top_k", "min_p", "stop", "ignore_eos"),
+    *("presence_penalty", "frequency_penalty", "cache_prompt"),
+)
+_OPTIONS = {"num_predict": "max_tokens"} | {name: name for name in _SAME_NAME}
 
 
 class OpenAI:

@@ -61,6 +61,7 @@ class Job:
             format=FORMAT,
             version=__version__,
             started=datetime.now(UTC).isoformat(),
+            directory=str(Path.cwd()),
             settings=settings,
             machine=machine.describe(equipment.probes),
             server=profile.name,
@@ -121,7 +122,7 @@ class Job:
         if server:
             lab.note(
                 "other_server",
-                f"{code(server)} has a model loaded, and may hold the GPU. Stop it for clean figures.",
+                f"{code(server)} has a model loaded, and may hold the GPU. Stop it first.",
             )
 
 

@@ -1,22 +1,38 @@
 """`judge`: one step of a plain `git bisect run`."""
 
 from pathlib import Path
+from typing import Any
 
+from regbisect import findings
+from regbisect.domain.progress import Progress
+from regbisect.domain.records import Plan
 from regbisect.domain.result import Result
+from regbisect.domain.settings import Settings
 from regbisect.errors import InputError, RegbisectError
+from regbisect.journal import Journal
+from regbisect.runtimes.ownership import scratch_folder
 from regbisect.sources.git.repository import try_git
+from regbisect.workflows.job import Job
 
 GOOD, BAD, SKIP, ABORT = 0, 1, 125, 128
 
 
-def trio(repo: Path, good: str | None, bad: str | None) -> str:
-    """`--versions` for the commit that is checked out, between git's current ends."""
+def measure(
+    good: str | None, bad: str | None, given: dict[str, Any], progress: Progress
+) -> tuple[Result, str, str]:
+    """The checked-out commit between git's current ends; and its name and the bad end's."""
+    repo = Path.cwd()
     marked = ("for-each-ref", "--sort=-committerdate", "--count=1", "--format=%(objectname)")
     good = good or try_git(repo, *marked, "refs/bisect/good-*", "refs/bisect/old-*")
     bad = bad or try_git(repo, *marked, "refs/bisect/bad", "refs/bisect/new")
     if not (good and bad):
         raise InputError("No bisection is under way here.", "Run `git bisect start BAD GOOD`.")
-    return f"{good},HEAD,{bad}"
+    settings = Settings("judge", versions=f"{good},HEAD,{bad}", repo=str(repo), **given)
+    with scratch_folder() as folder:
+        Job.begin(settings, folder, progress).work()
+        journal = Journal.read(folder)
+    _, head, end = journal.of(Plan)[0].groups[0]
+    return findings.result(journal), head.target, end.target
 
 
 def answer(result: Result, head: str, bad: str) -> int:

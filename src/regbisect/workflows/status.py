@@ -31,7 +31,7 @@ def of_rounds(standing: Standing, label: Label) -> str:
 
 def of_search(belief: Belief, line: Sequence[Arm], label: Label, noun: str) -> str:
     before, last = belief.credible(0.95)
-    chances = belief.by_position
+    chances = belief.by_position()
     leaders = sorted(range(before + 1, last + 1), key=lambda at: -chances[at])[:3]
     suspects = ", ".join(f"{label(line[at].target)} {chances[at]:.0%}" for at in leaders)
     span = f"{label(line[before].target)}..{label(line[last].target)}"

@@ -7,10 +7,10 @@ from regbisect import scenario as scenarios
 from regbisect.domain.metrics import DEFAULT_PRIMARY, GPU_METRICS, METRICS
 from regbisect.domain.settings import Settings
 from regbisect.domain.text import listing
-from regbisect.domain.workload import Scenario, Variant, Workload
+from regbisect.domain.workload import Scenario, Variant, Workload, varied
 from regbisect.errors import InputError, MachineError, did_you_mean
 from regbisect.measure.figures import FEWEST_FOR_A_SLOPE
-from regbisect.measure.requests import start_flags, varied
+from regbisect.measure.requests import start_flags
 from regbisect.models.library import Library
 from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import DIALECTS

@@ -1,0 +1,55 @@
+"""Turns whatever goes wrong into a message and an exit code."""
+
+import errno
+import sys
+from typing import Any
+
+import click
+
+BUG, INTERRUPTED = 70, 130
+
+
+class Guarded(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        _prepare_process()
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            sys.exit(explain(error))
+
+
+def explain(error: BaseException) -> int:
+    import traceback
+
+    from regbisect.domain.text import printable
+    from regbisect.errors import MachineError, RegbisectError
+
+    if isinstance(error, KeyboardInterrupt):
+        click.echo("Interrupted.", err=True)
+        return INTERRUPTED
+    if isinstance(error, OSError) and error.errno:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        where = f": {error.filename}" if error.filename else ""
+        advice = "Free some space; `regbisect cache prune` may help." if full else "Mend that."
+        error = MachineError(f"{error.strerror}{where}.", f"{advice} Nothing measured is lost.")
+    if isinstance(error, RegbisectError):
+        click.echo(printable(f"Error: {error.cause}\n{error.next_step}").rstrip(), err=True)
+        return error.exit_code
+    click.echo(printable("".join(traceback.format_exception(error))), err=True)
+    click.echo("This is a bug in regbisect. Please report it with the lines above.", err=True)
+    return BUG
+
+
+def _prepare_process() -> None:
+    import io
+    import signal
+
+    for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) != signal.SIG_IGN:  # nohup stays in force
+            signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")

@@ -1,0 +1,171 @@
+"""The commands that measure, and the one that reports."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from regbisect.cli import options
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+
+def _path(name: str | None) -> "Path | None":
+    from pathlib import Path
+
+    return Path(name).expanduser() if name else None
+
+
+@click.command()
+@options.job
+@click.option("--survey", is_flag=True, help="Run all the short built-in scenarios.")
+def run(out: str | None, as_json: bool, **chosen: Any) -> None:
+    """Compare versions. The first is the baseline.
+
+    \b
+    Examples:
+      regbisect run --versions 0.9.1..0.9.5
+      regbisect run --versions 0.9.0,0.9.6 --from conda --survey
+      regbisect run --versions main,HEAD --repo . --check
+      regbisect run --versions 0.9.0 --vary num_batch=16,128,1024
+    """
+    if not chosen["versions"]:
+        raise click.UsageError("Name the versions, such as --versions 0.9.1..0.9.5.")
+    from regbisect.cli.conduct import conduct
+    from regbisect.domain.settings import Settings
+    from regbisect.workflows.job import Job
+
+    settings = Settings("run", **options.given(chosen))
+    conduct(lambda progress: Job.begin(settings, _path(out), progress), as_json=as_json)
+
+
+@click.command()
+@click.option("--good", metavar="REV", help="The old end.")
+@click.option("--bad", metavar="REV", help="The new end.")
+@click.option("--find-fix", is_flag=True, help="Look for an improvement.")
+@click.option("--no-revert-proof", is_flag=True, help="Don't build the culprit's revert.")
+@click.option("--path", "paths", metavar="PATH", multiple=True, help="Suspect commits here first.")
+@options.job
+def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
+    """Find the commit (with --repo) or the release where a metric changed.
+
+    Without ends, it follows the step that the newest `run` in this folder found, with that run's
+    settings. It builds and runs the repository's code.
+
+    \b
+    Examples:
+      regbisect bisect --repo ./ollama
+      regbisect bisect --versions 0.7.0..0.12.3 --from conda
+      regbisect bisect --repo . --good v1.2 --bad main --command ./bench.sh
+    """
+    ends = [name for name in ("good", "bad", "versions") if chosen[name] is not None]
+    if ends not in ([], ["good", "bad"], ["versions"]):
+        raise click.UsageError("Give both --good and --bad, or --versions OLD..NEW, or neither.")
+    from regbisect.cli.conduct import conduct
+    from regbisect.domain.progress import Progress
+    from regbisect.domain.settings import Settings
+    from regbisect.workflows import inherit
+    from regbisect.workflows.job import Job
+
+    given = options.given(chosen)
+
+    def prepare(progress: Progress) -> Job:
+        if ends:
+            return Job.begin(Settings("bisect", **given), _path(out), progress)
+        settings, earlier = inherit.from_newest_run(given, progress)
+        return Job.begin(settings, _path(out), progress, earlier)
+
+    conduct(prepare, as_json=as_json)
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path())
+@options.as_json
+def resume(folder: str | None, as_json: bool) -> None:
+    """Go on with an interrupted job; by default, the newest one.
+
+    It runs the commands that the folder records, so resume only your own.
+    """
+    from regbisect.cli.conduct import conclude, conduct
+    from regbisect.domain.records import End
+    from regbisect.journal import Journal
+    from regbisect.workflows import folders
+    from regbisect.workflows.job import Job
+
+    path = _path(folder) or folders.newest()
+    journal = Journal.read(path)
+    if journal.of(End):
+        click.echo(f"{path} is already finished.", err=True)
+        conclude(path, as_json=as_json)
+    conduct(lambda progress: Job.resume(path, journal, progress), as_json=as_json)
+
+
+@click.command()
+@click.argument("results", metavar="[DIR|ZIP]", required=False, type=click.Path())
+@click.option("--out", type=click.Path(), metavar="DIR", help="Write the reports here.")
+@click.option(
+    "--format", "export", type=click.Choice(["csv", "benchstat"]), help="Print this instead."
+)
+@options.no_prompts
+@options.as_json
+def report(
+    results: str | None, out: str | None, export: str | None, no_prompts: bool, as_json: bool
+) -> None:
+    """Render results again; by default, the newest. Nothing in them is run.
+
+    \b
+    Examples:
+      regbisect report ~/Downloads/report.zip
+      regbisect report --format benchstat | benchstat -col /target -
+    """
+    from regbisect.cli.conduct import present
+    from regbisect.report import exports
+    from regbisect.report.privacy import Scrubber
+    from regbisect.report.stored import Stored
+    from regbisect.workflows import folders
+
+    stored = Stored.open(_path(results) or folders.newest())
+    if export:
+        shared = Scrubber(stored.journal, prompts=True).journal(stored.journal)
+        click.echo(
+            {"csv": exports.as_csv, "benchstat": exports.as_benchstat}[export](shared), nl=False
+        )
+        return
+    folder = _path(out) or (
+        folders.create(None, "report") if stored.path.is_file() else stored.path
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    present(stored, folder, as_json=as_json, prompts=not no_prompts)
+
+
+@click.command()
+@click.option("--good", metavar="REV", help="Default: git's current good end.")
+@click.option("--bad", metavar="REV", help="Default: git's current bad end.")
+@options.measuring
+def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
+    """Judge the checked-out commit, as the script of `git bisect run`.
+
+    It measures the commit beside both ends. Exit 0 is good, 1 bad, 125 skip; 128 stops the search.
+
+    \b
+    Example:
+      git bisect start v0.9.2 v0.9.1
+      git bisect run regbisect judge --model synthetic
+    """
+    from regbisect.cli import terminal
+    from regbisect.cli.failures import explain
+    from regbisect.report import layout
+    from regbisect.workflows import judge as judging
+
+    try:
+        with terminal.progress() as progress:
+            result, head, end = judging.measure(good, bad, options.given(chosen), progress)
+        terminal.show(layout.for_terminal(result))
+        sys.exit(judging.answer(result, head, end))
+    except Exception as error:  # git would take any smaller code for a verdict
+        explain(error)
+        sys.exit(judging.ABORT)
+
+
+COMMANDS = (run, bisect, resume, report, judge)

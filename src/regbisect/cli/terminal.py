@@ -1,0 +1,155 @@
+"""Blocks and progress on a terminal, or as plain lines where there is none."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.progress_bar import ProgressBar
+from rich.table import Table as Grid
+from rich.text import Text
+from tabulate import tabulate
+
+from regbisect.domain.progress import Advance, Progress
+from regbisect.domain.text import duration, file_size, printable
+from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table, spans
+
+_TONES = {r"(?<=  )worse$": "bold red", r"(?<=  )better$": "bold green"}
+
+
+def styled(text: str, style: str = "") -> Text:
+    return Text.assemble(
+        *((piece, "cyan" * verbatim) for piece, verbatim in spans(text)), style=style
+    )
+
+
+def show(blocks: Sequence[Block], *, stderr: bool = False) -> None:
+    """Only a terminal gets its lines wrapped, so that a search of saved output finds them whole."""
+    console = Console(stderr=stderr, highlight=False)
+    console.soft_wrap = not console.is_terminal
+    for before, block in zip([None, *blocks], blocks, strict=False):
+        if before and not isinstance(before, Heading) and not isinstance(block, Code):
+            console.print()
+        match block:
+            case Heading(text):
+                console.print(styled(text, "bold"))
+            case Paragraph(text):
+                console.print(styled(text))
+            case Bullets(items):
+                for item in items:
+                    line = styled(f"{item.text} {item.url}" if isinstance(item, Link) else item)
+                    console.print(
+                        Padding(line, (0, 0, 0, 2), expand=False)
+                        if console.is_terminal
+                        else Text("  ") + line
+                    )
+            case Table():
+                console.print(_table(block), soft_wrap=True)
+            case Code(text):
+                console.print(
+                    Text("  " + printable(text).replace("\n", "\n  "), "dim"), soft_wrap=True
+                )
+
+
+def _table(table: Table) -> Text:
+    cells = [[styled(cell).plain for cell in row] for row in (table.headers, *table.rows)]
+    align = ["right" if at in table.figures else "left" for at in range(len(table.headers))]
+    text = Text(tabulate(cells[1:], cells[0], colalign=align, disable_numparse=True))
+    for pattern, style in _TONES.items():
+        text.highlight_regex(f"(?m){pattern}", style)
+    return text
+
+
+class Lines(Progress):
+    def __init__(self) -> None:
+        self._last = ""
+
+    def note(self, message: str) -> None:
+        click.echo(styled(message).plain, err=True)
+
+    def warn(self, message: str) -> None:
+        self.note(f"Warning: {message}")
+
+    def status(self, message: str) -> None:
+        gist = message.partition(";")[0]
+        if gist != self._last:
+            self.note(message)
+        self._last = gist
+
+    def activity(self, message: str) -> None:
+        if message.startswith(("Building", "Waiting")):
+            self.note(f"{message}.")
+
+    @contextmanager
+    def transfer(self, what: str) -> Iterator[Advance]:
+        self.note(f"{what}.")
+        told = time.monotonic()
+
+        def advance(done: float, total: float | None) -> None:
+            nonlocal told
+            if time.monotonic() - told > 10:
+                self.note(f"{what}: {_amount(done, total)}.")
+                told = time.monotonic()
+
+        yield advance
+
+
+class Display(Progress):
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._status = ""
+        self._transfer: tuple[float, float | None] | None = None
+        self.activity("Starting")
+
+    def note(self, message: str) -> None:
+        self._console.print(styled(message))
+
+    def warn(self, message: str) -> None:
+        self._console.print(styled(f"Warning: {message}", "yellow"))
+
+    def status(self, message: str) -> None:
+        self._status = message
+
+    def activity(self, message: str) -> None:
+        self._activity, self._since = message, time.monotonic()
+
+    @contextmanager
+    def transfer(self, what: str) -> Iterator[Advance]:
+        def advance(done: float, total: float | None) -> None:
+            self._transfer = (done, total)
+
+        self.activity(what)
+        try:
+            yield advance
+        finally:
+            self._transfer = None
+
+    def __rich__(self) -> RenderableType:
+        cells: list[RenderableType] = [styled(self._activity)]
+        if transfer := self._transfer:
+            cells += [ProgressBar(transfer[1], transfer[0], width=24), _amount(*transfer)]
+        if (elapsed := int(time.monotonic() - self._since)) > 0:
+            cells.append(Text(duration(elapsed), "dim"))
+        (row := Grid.grid(padding=(0, 2))).add_row(*cells)
+        return Group(*([styled(self._status, "bold")] if self._status else []), row)
+
+
+def _amount(done: float, total: float | None) -> str:
+    return file_size(done) + (f" of {file_size(total)}" if total else "")
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    console = Console(stderr=True, highlight=False)
+    if not console.is_interactive:
+        yield Lines()
+        return
+    display = Display(console)
+    # Seldom, since drawing shares a core with the client's clock.
+    with Live(
+        display, console=console, refresh_per_second=2, transient=True, redirect_stdout=False
+    ):
+        yield display

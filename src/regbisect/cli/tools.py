@@ -1,0 +1,145 @@
+"""The commands around a job."""
+
+import click
+
+from regbisect.cli import options
+
+
+@click.command()
+@click.argument("file", required=False, type=click.Path(dir_okay=False))
+@click.option("--out", type=click.Path(dir_okay=False), metavar="FILE", help="The same as FILE.")
+@click.option("--to", "upstream", metavar="URL", help="Your server (OLLAMA_HOST, or port 11434).")
+@click.option("--port", type=click.IntRange(0, 65535), default=11435, help="Ours (11435).")
+def record(file: str | None, out: str | None, upstream: str | None, port: int) -> None:
+    """Record your app's requests as a scenario (recorded.jsonl), until Ctrl-C.
+
+    \b
+    Example:
+      regbisect record chat.jsonl
+      OLLAMA_HOST=127.0.0.1:11435 your-app
+    """
+    from pathlib import Path
+
+    from regbisect.domain.text import count
+    from regbisect.report.words import shell
+    from regbisect.scenario.recorder import record_until_interrupted
+
+    path = Path(file or out or "recorded.jsonl")
+    recorded = record_until_interrupted(
+        path, upstream, port, lambda line: click.echo(line, err=True)
+    )
+    click.echo(f"Recorded {count(recorded, 'request')}.")
+    if recorded:
+        click.echo(f"  {shell(['regbisect', 'run', '--scenario', str(path)])} --versions A..B")
+
+
+@click.command()
+@click.argument("names", metavar="[NAME|FILE]...", nargs=-1)
+@click.option("--schema", is_flag=True, help="Print the JSON Schema of YAML scenarios.")
+def scenarios(names: tuple[str, ...], schema: bool) -> None:
+    """List the built-in scenarios, or check the ones named and list their requests."""
+    from regbisect import scenario
+    from regbisect.cli.terminal import show
+    from regbisect.domain.text import code, count
+    from regbisect.report.document import Heading, Table
+    from regbisect.scenario.schema import json_schema
+
+    if schema:
+        return click.echo(json_schema(), nl=False)
+    for each in [*map(scenario.load, names)]:
+        rows = [[code(step.label), code(step.path), str(step.repeat)] for step in each.steps[:50]]
+        title = f"{code(each.name)} is valid: {count(each.size, 'request')}"
+        show([Heading(title), Table(["Request", "Path", "Repeat"], rows, [2])])
+    if not names:
+        library = map(scenario.load, scenario.built_in())
+        rows = [
+            [each.name, "yes" * (each.name in scenario.SURVEY), each.description]
+            for each in library
+        ]
+        show([Table(["Scenario", "In --survey", "What it sends"], rows)])
+    return None
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False))
+@click.option("--model", default="synthetic", help="synthetic, -large or -embedding.")
+def synthetic(folder: str, model: str) -> None:
+    """Write a synthetic model to a new FOLDER, as an Ollama store and as model.gguf."""
+    from pathlib import Path
+
+    from regbisect.models.library import export_synthetic
+
+    export_synthetic(model, Path(folder))
+    click.echo(f"Wrote {model}. Set OLLAMA_MODELS to {Path(folder).absolute()} to serve it.")
+
+
+@click.command()
+@click.option("--save", type=click.Path(dir_okay=False), help="Save raw GPU readings to this file.")
+@click.option("--time", type=options.seconds, default="10s", metavar="T", help="For --save (10s).")
+def doctor(save: str | None, time: float) -> None:
+    """Check this machine's GPU probes, container engine and toolchains."""
+    from pathlib import Path
+
+    from regbisect.cli.terminal import show
+    from regbisect.workflows.doctor import examine, save_readings
+
+    show(examine())
+    if save:
+        click.echo("Reading the probes. Send your server a request now.", err=True)
+        click.echo(f"Saved {save_readings(Path(save), time)} readings to {save}.")
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def cache(context: click.Context) -> None:
+    """List or prune downloads, builds and models.
+
+    REGBISECT_CACHE moves the cache, and REGBISECT_CACHE_LIMIT sets its size (50GB).
+    """
+    if context.invoked_subcommand is None:
+        context.invoke(list_entries)
+
+
+@cache.command("list")
+def list_entries() -> None:
+    """List the entries, the least recently used first."""
+    import time
+
+    from regbisect.cache import Cache
+    from regbisect.cli.terminal import show
+    from regbisect.domain.text import code, file_size
+    from regbisect.report.document import Paragraph, Table
+
+    store = Cache()
+    entries = store.entries()
+    rows = [
+        [
+            each.kind,
+            code(each.label),
+            file_size(each.size),
+            time.strftime("%Y-%m-%d", time.localtime(each.used)),
+        ]
+        for each in entries
+    ]
+    total = f"{file_size(sum(each.size for each in entries))} of {file_size(store.limit)}"
+    table = [Table(["Kind", "Entry", "Size", "Last used"], rows, [2])] if rows else []
+    show([*table, Paragraph(f"{total} in {code(store.root)}")])
+
+
+@cache.command()
+@click.option("--keep", metavar="SIZE", help="Keep the most recently used, up to this size.")
+@click.option("--days", type=click.FloatRange(0), help="Remove only what was unused for this long.")
+def prune(keep: str | None, days: float | None) -> None:
+    """Remove entries; by default, all that no job is using."""
+    from regbisect.cache import Cache, parse_size
+    from regbisect.domain.text import file_size
+
+    store = Cache()
+    limit = parse_size(keep) if keep else 0 if days is None else store.limit
+    removed = store.prune(limit, None if days is None else days * 86400)
+    click.echo(
+        f"Removed {len(removed)}, which freed {file_size(sum(each.size for each in removed))}."
+    )
+
+
+COMMANDS = (record, scenarios, synthetic, doctor, cache)

@@ -1,0 +1,155 @@
+"""The first lines of a report: what was found, how large it is, and how sure."""
+
+from regbisect.domain.result import Comparison, Culprit, Result
+from regbisect.domain.text import code, count, listing
+from regbisect.report import words
+from regbisect.report.document import Block, Bullets, Heading
+from regbisect.stats.assess import ALPHA
+
+_SURE = f"The chance that noise alone gives such a finding is at most {ALPHA:.0%}."
+_MOST_STEPS = 4
+
+
+def leading(result: Result) -> Comparison | None:
+    """The change that the job is about, if it found one."""
+    changed = [
+        each for each in result.comparisons if each.primary and each.verdict in ("worse", "better")
+    ]
+    found = [*(each.comparison for each in result.culprits), *result.steps, *changed]
+    sought = "better" if "--find-fix" in result.command else "worse"
+    return min(found, key=lambda each: each.verdict != sought, default=None)
+
+
+def finding(result: Result) -> list[Block]:
+    lead = leading(result)
+    if result.culprits:
+        title, lines = _blame(result, result.culprits[0])
+    elif lead:
+        title, lines = _change(result, lead)
+    else:
+        title, lines = _no_change(result)
+    if any(each.synthetic for each in result.workloads):
+        lines.insert(
+            min(2, len(lines)),
+            "Measured on a tiny synthetic model with random weights. It shows the server's own"
+            " overhead, and cannot show regressions in GPU kernels.",
+        )
+    if result.kind == "bisect" and not result.culprits:
+        title = f"Nothing to blame. {title}" if result.complete else title
+    if not result.complete:
+        lines.insert(0, "This job is unfinished; these are its findings so far.")
+    return [Heading(title, 1), Bullets(lines)]
+
+
+def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
+    row, previous = culprit.comparison, words.name(result, culprit.previous)
+    last = words.name(result, culprit.candidates[-1])
+    who = last if culprit.target else f"one of {len(culprit.candidates)} after {previous}"
+    kind = "commit " if result.source == "git" and culprit.target else ""
+    title = (
+        f"{_server(result)}{kind}{who} made {words.title(result, row.metric)} {words.how_much(row)}"
+    )
+    sure = f"Confirmed in {count(row.rounds, 'fresh round')}. {_SURE}"
+    if culprit.revert:
+        end = words.name(result, culprit.revert.comparison.baseline)
+        sure += f" Reverting it on {end} undoes {min(1, max(0, culprit.revert.recovered)):.0%} of the change."
+    lines = [
+        f"From {previous} to {last}, {words.subject(result, row)}: {words.movement(row)}.",
+        sure,
+    ]
+    if len(result.culprits) > 1:
+        lines.append(f"It is the largest of {len(result.culprits)} steps; all are listed below.")
+    return _capital(title), lines
+
+
+def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
+    old, new = words.sides(result, lead)
+    title = f"{_server(result)}{new} has {words.how_much(lead)} {words.title(result, lead.metric)} than {old}"
+    if lead not in result.steps:
+        first = f"{_capital(words.subject(result, lead))}: {words.movement(lead)}."
+        first += " No single step between neighbours was confirmed."
+    else:
+        first = f"The step lies between {old} and {new}, in {words.subject(result, lead)}: {words.movement(lead)}."
+    lines = [first, f"Measured in {count(lead.rounds, 'interleaved round')}. {_SURE}"]
+    if (
+        len({each.variant for each in result.comparisons if each.variant == each.baseline_variant})
+        > 1
+    ):
+        return title, lines + _by_variant(result)
+    others = {
+        (each.baseline, each.target, each.variant, each.verdict): each
+        for each in reversed(result.steps)
+    }
+    others.pop((lead.baseline, lead.target, lead.variant, lead.verdict), None)
+    for step in list(reversed(others.values()))[:_MOST_STEPS]:
+        between = " and ".join(words.sides(result, step))
+        lines.append(
+            f"Also {step.verdict} between {between}: {words.subject(result, step)}, {words.movement(step)}."
+        )
+    return title, lines
+
+
+def _by_variant(result: Result) -> list[str]:
+    verdicts: dict[str, set[str]] = {}
+    for row in (*result.comparisons, *result.steps):
+        if row.primary and not row.below_resolution:
+            verdicts.setdefault(str(row.variant), set()).add(row.verdict)
+    margin = next((each.margin for each in result.comparisons if each.ratio), 0.05)
+    groups = {
+        "Worse": [name for name, seen in verdicts.items() if "worse" in seen],
+        "Better": [name for name, seen in verdicts.items() if "better" in seen],
+        f"The same within {margin:.0%}": [
+            name for name, seen in verdicts.items() if seen == {"same"}
+        ],
+        "No change shown": [
+            name for name, seen in verdicts.items() if seen - {"same"} == {"inconclusive"}
+        ],
+    }
+    return [
+        f"{title}: {listing([*map(code, names)], 10)}." for title, names in groups.items() if names
+    ]
+
+
+def _no_change(result: Result) -> tuple[str, list[str]]:
+    rows = [each for each in result.comparisons if each.primary] or list(result.requests)
+    if not rows:
+        broken = listing(
+            list(dict.fromkeys(words.name(result, each.target) for each in result.untestable))
+        )
+        why = (
+            f"{broken} could not be tested."
+            if broken
+            else "No primary metric has values on two sides."
+        )
+        return "Nothing could be compared", [why]
+    judged = [each for each in rows if not each.below_resolution] or rows
+    worst = {each.metric: each for each in sorted(judged, key=words.worst_case)}.values()
+    widest = max(worst, key=lambda each: words.worst_case(each) / each.margin)
+    others = listing(list(dict.fromkeys(words.sides(result, each)[1] for each in rows)))
+    scope = f"from {words.sides(result, rows[0])[0]} to {others}"
+    rounds = count(max(each.rounds for each in rows), "interleaved round")
+    if widest.interval is None:
+        return f"Inconclusive {scope}", [
+            f"{_capital(rounds)} cannot rule anything out. Allow more."
+        ]
+    limits = listing(
+        [f"{words.bound(each)} in {words.title(result, each.metric)}" for each in worst]
+    )
+    lines = [f"After {rounds}, a slowdown above {limits} is ruled out."]
+    if all(each.verdict == "same" for each in judged):
+        margin = (
+            f"{widest.margin:.0%}" if widest.ratio else words.amount(widest.margin, widest.unit)
+        )
+        return f"No change beyond {margin} {scope}", lines
+    if more := max(each.more_rounds or 0 for each in judged):
+        lines.append(f"About {count(more, 'more round')} would settle the rest (`--max-rounds`).")
+    return f"No slowdown above {words.bound(widest)} {scope}", lines
+
+
+def _server(result: Result) -> str:
+    known = {"ollama": "Ollama ", "llama.cpp": "llama.cpp ", "vllm": "vLLM "}
+    return known.get(result.server, "")
+
+
+def _capital(text: str) -> str:
+    return text if text.startswith(("llama.cpp", "vLLM")) else text[:1].upper() + text[1:]

@@ -1,0 +1,23 @@
+"""Blocks as one page that needs no network."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from regbisect.domain.text import printable
+from regbisect.report.document import Block, Heading, spans
+
+
+def render(blocks: Sequence[Block]) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {
+        "spans": spans,
+        "printable": printable,
+        "kind": lambda block: type(block).__name__,
+        "base64": lambda data: base64.b64encode(data).decode(),
+    }
+    page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+    title = next(each.text for each in blocks if isinstance(each, Heading))
+    return page.render(blocks=blocks, title=printable(title).replace("`", ""))

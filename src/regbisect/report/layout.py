@@ -1,0 +1,141 @@
+"""Which sections a report has, and in what order."""
+
+from collections.abc import Mapping, Sequence
+
+from regbisect.domain.launch import Launch
+from regbisect.domain.metrics import GPU_ONSET
+from regbisect.domain.records import Line
+from regbisect.domain.result import Result
+from regbisect.domain.text import code, count, duration, figure
+from regbisect.journal import Journal
+from regbisect.report import sections, words
+from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
+from regbisect.report.finding import finding, leading
+
+_TERMINAL_ROWS = 60
+_METHOD = (
+    "One launch of the server is one sample. Each round launches every version once, in random"
+    " order, with one server running at a time.",
+    "Times are on the client's clock. A launch's value is the geometric mean over its requests.",
+    "A change is a robust average over the rounds' pairs, so it can differ a little from the"
+    " quotient of the two values.",
+    "The test stays valid whenever it stops. Its 1% error rate is shared over all versions and"
+    " metrics, and the intervals are widened to match.",
+    "A culprit counts only once fresh launches confirm it against its predecessor.",
+)
+
+
+def for_terminal(result: Result) -> list[Block]:
+    most = _TERMINAL_ROWS
+    rows = [each for each in result.comparisons if each.primary]
+    others = [each for each in result.comparisons if not each.primary]
+    rows += [each for each in others if each.verdict in ("worse", "better")]
+    absent = sections.not_measured(result, [GPU_ONSET] if rows else None)
+    return [
+        *sections.comparisons(result, rows, most),
+        *map(Paragraph, absent),
+        *(sections.setups(result, most) if is_sweep(result) else []),
+        *sections.requests(result, 12),
+        *sections.breakdown(result)[:2],
+        *sections.untestable(result, most),
+        *sections.warnings(result, 20),
+        *sections.culprits(result, 10),
+        *finding(result),
+    ]
+
+
+def for_sharing(
+    result: Result,
+    journal: Journal,
+    pictures: Sequence[Picture],
+    logs: Mapping[str, str],
+    most: int,
+) -> list[Block]:
+    primary = [each for each in result.comparisons if each.primary]
+    others = [each for each in result.comparisons if not each.primary]
+    versions = [*sections.comparisons(result, primary, most)]
+    versions += sections.setups(result, most) if is_sweep(result) else []
+    folds = {
+        "Other metrics": sections.comparisons(result, others, most),
+        "What each version did": [*sections.setups(result, most), *sections.facts(result, most)],
+        "Search trail": _trail(result, journal, most),
+        "Method": [Bullets([*_METHOD, _cost(result)])],
+        "Log excerpts": _excerpts(logs, most),
+    }
+    return [
+        *finding(result),
+        *sections.culprits(result, min(most, 20)),
+        *pictures[:1],
+        *_earlier(result.earlier, most),
+        *([Heading("The ends" if result.kind == "bisect" else "Versions")] if versions else []),
+        *versions,
+        *sections.requests(result, 12),
+        *sections.breakdown(result),
+        *sections.warnings(result, most // 4),
+        *sections.untestable(result, most),
+        *sections.machine(result),
+        *pictures[1:],
+        *(Fold(summary, blocks) for summary, blocks in folds.items() if blocks),
+        Heading("To reproduce"),
+        Code(words.shell(result.command)[:8000]),
+    ]
+
+
+def is_sweep(result: Result) -> bool:
+    return len({each.variant for each in result.setups}) > 1 and "--survey" not in result.command
+
+
+def _earlier(run: Result | None, most: int) -> list[Block]:
+    if not (run and (lead := leading(run))):
+        return []
+    between = " and ".join(words.sides(run, lead))
+    told = f"A comparison from {code(run.source)} put the step between {between}: {words.movement(lead)}."
+    rows = [each for each in run.comparisons if each.metric == lead.metric]
+    return [
+        Heading("The versions before the search"),
+        Paragraph(told),
+        *sections.comparisons(run, rows, most),
+    ]
+
+
+def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
+    if not (journal.of(Line) and (lead := leading(result))):
+        return []
+    order = dict.fromkeys(each.arm.target for each in journal.of(Launch))
+    position = {name: at for at, name in enumerate(journal.of(Line)[0].targets)}
+    seen = {each.target: each for each in result.setups if lead.metric in each.values}
+    rows = [
+        [
+            str(position.get(name, "aside")),
+            words.name(result, name),
+            str(seen[name].launches),
+            figure(seen[name].values[lead.metric]),
+            code(result.targets[name].subject, 70) if result.targets[name].subject else "",
+        ]
+        for name in order
+        if name in seen and name in result.targets
+    ]
+    headers = [
+        "Position",
+        "Tried, in this order",
+        "Launches",
+        f"{code(lead.metric)} {lead.unit}",
+        "Subject",
+    ]
+    return [Table(headers, rows[:most], (0, 2, 3))] if rows else []
+
+
+def _cost(result: Result) -> str:
+    return (
+        f"regbisect {code(result.version)} made {count(result.launches, 'launch')} in"
+        f" {duration(result.measuring_seconds)} and {count(result.builds, 'build')}; fetching and"
+        f" building took {duration(result.obtaining_seconds)}."
+    )
+
+
+def _excerpts(logs: Mapping[str, str], most: int) -> list[Block]:
+    blocks: list[Block] = []
+    for name, text in list(logs.items())[:2]:
+        if lines := [line[:200] for line in text.strip().splitlines()[-min(15, most) :]]:
+            blocks += [Paragraph(f"The end of {code(name)}:"), Code("\n".join(lines))]
+    return blocks

@@ -1,0 +1,179 @@
+"""Takes home paths, names and tokens out of what is meant to be shared."""
+
+import getpass
+import json
+import os
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from regbisect.domain.launch import Launch
+from regbisect.domain.records import Record
+from regbisect.domain.secrets import REMOVED, is_secret_name
+from regbisect.domain.workload import Workload
+from regbisect.journal import Journal, encode
+
+_HOME = re.compile(
+    r"(?i)(?:(?<![\w.])/(?:var/)?(?:home|Users)/[^/\\\s\"':,]+|\b[A-Z]:[\\/]+Users[\\/]+[^/\\\n\"':,]+)"
+)
+_TOKEN = re.compile(
+    r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|AIza|npm_|pypi-)[\w-]{16,}"
+    r"|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
+    r"|(?<=://)[^/@\s]+(?=@)"
+    r"|(?<=\b[Bb]earer )[\w.~+/=-]{8,}"
+    r"|(?<=ssh-ed25519 )[\w+/=]{20,}"
+)
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w-])(?=([\w-]{3,60})("?[=:] ?["']?|(?<=key) )([^\s"'&,\]\\]{6,}))"""
+)
+# Accounts and hosts of these names identify nobody, and the words are all over the logs.
+_IMPERSONAL = {
+    *("root", "user", "admin", "administrator", "ubuntu", "debian", "runner", "ollama", "llama"),
+    *("localhost", "server", "test", "docker", "linux", "build", "model", "vllm", "main"),
+}
+_STRUCTURAL = {
+    "type",
+    "kind",
+    "timed_out",
+    "verdict",
+    "metric",
+    "primary",
+    "source",
+    "images",
+    "role",
+}
+
+
+def has_own_prompts(journal: Journal) -> bool:
+    return any(each.scenario and not each.scenario.builtin for each in journal.of(Workload))
+
+
+class Scrubber:
+    def __init__(self, journal: Journal, *, prompts: bool) -> None:
+        self._keep_prompts = prompts
+        variables = [*os.environ.items(), *journal.start.settings.env.items()]
+        self._secrets = [
+            value for name, value in variables if is_secret_name(name) and len(value) >= 6
+        ]
+        home = str(Path.home())
+        homes = "|".join(map(re.escape, (home, json.dumps(home)[1:-1])))
+        self._home = re.compile(rf"(?<![\w.])(?:{homes})(?![\w-])" if len(home) > 1 else "(?!)")
+        self._names = {
+            re.compile(rf"(?i)(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])"): stand_in
+            for name, stand_in in _names().items()
+            if len(name) > 2 and name.lower() not in _IMPERSONAL
+        }
+        own = [
+            each.scenario
+            for each in journal.of(Workload)
+            if each.scenario and not each.scenario.builtin
+        ]
+        bodies = [] if prompts else [step.body for scenario in own for step in scenario.steps]
+        self._phrases = {phrase for text in _strings(bodies) for phrase in _phrases(text)}
+
+    def text(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, REMOVED)
+        text = _TOKEN.sub(REMOVED, _HOME.sub("~", self._home.sub("~", text)))
+        for name, _, value in _ASSIGNMENT.findall(text):
+            if _is_credential(name, value):
+                text = text.replace(value, REMOVED)
+        for pattern, stand_in in self._names.items():
+            text = pattern.sub(stand_in, text)
+        return text
+
+    def log(self, text: str) -> str:
+        """At debug level a server logs its prompts."""
+        lines = self._without_prompts(text.splitlines(), "[a line with a prompt was removed]")
+        return self.text("\n".join(lines)) + "\n"
+
+    def journal(self, journal: Journal) -> Journal:
+        lines = b"".join(self._record(record) for record in journal.records)
+        return Journal.parse(lines, "the shared journal")
+
+    def _record(self, record: Record) -> bytes:
+        if isinstance(record, Launch):  # the bulk of a journal, and nearly all numbers
+            data = json.loads(encode(record))
+            outcome = data.pop("outcome")
+            if outcome["failure"]:
+                outcome["failure"] = self.log(outcome["failure"]).rstrip()
+            labels = {
+                each: self.text(each) for each in {reply["request"] for reply in outcome["replies"]}
+            }
+            for reply in outcome["replies"]:
+                reply["request"] = labels[reply["request"]]
+            outcome |= {name: self._value(outcome[name]) for name in ("facts", "absent")}
+            return json.dumps(self._value(data) | {"outcome": outcome}).encode() + b"\n"
+        if (
+            isinstance(record, Workload)
+            and record.scenario
+            and not record.scenario.builtin
+            and not self._keep_prompts
+        ):
+            steps = tuple(
+                replace(step, body={"stream": not step.is_buffered})
+                for step in record.scenario.steps
+            )
+            record = replace(record, scenario=replace(record.scenario, steps=steps, description=""))
+        return json.dumps(self._value(json.loads(encode(record)))).encode() + b"\n"
+
+    def _value(self, value: Any, key: str = "") -> Any:
+        if key in _STRUCTURAL:
+            return value
+        if isinstance(value, dict):
+            return {
+                self.text(name) if key == "targets" else name: self._value(each, name)
+                for name, each in value.items()
+            }
+        if isinstance(value, list):
+            return [self._value(each, key) for each in value]
+        if not isinstance(value, str):
+            return value
+        if key == "reason":
+            return self.log(value).rstrip()
+        return REMOVED if is_secret_name(key) else self.text(value)
+
+    def _without_prompts(self, lines: list[str], stand_in: str) -> list[str]:
+        def quotes(line: str) -> bool:
+            words = _words(line)
+            runs = (tuple(words[at : at + size]) for size in (1, 2, 3) for at in range(len(words)))
+            return not self._phrases.isdisjoint(runs)
+
+        return [stand_in if self._phrases and quotes(line) else line for line in lines]
+
+
+def _is_credential(name: str, value: str) -> bool:
+    """Ollama logs `key=general.alignment`, which is no credential."""
+    opaque = re.fullmatch(r"(?=.*\d)[\w+/=-]{16,}", value) is not None
+    named = name.lower() not in ("key", "token", "auth") and not value.startswith(("[", "Bearer"))
+    return is_secret_name(name) and (opaque or named)
+
+
+def _names() -> dict[str, str]:
+    host = socket.gethostname()
+    names = {host: "HOST", host.partition(".")[0]: "HOST"}
+    with suppress(OSError, KeyError):
+        names[getpass.getuser()] = "USER"
+    return names
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list):
+        yield from (text for each in value for text in _strings(each))
+    elif isinstance(value, dict):
+        yield from _strings([each for key, each in value.items() if key not in _STRUCTURAL])
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", re.sub(r"\\[nrt]", " ", text))
+
+
+def _phrases(text: str) -> Iterator[tuple[str, ...]]:
+    for words in map(_words, text.splitlines()):
+        yield from (tuple(words[at : at + 3]) for at in range(max(1, len(words) - 2)) if words)

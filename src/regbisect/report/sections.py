@@ -1,0 +1,243 @@
+"""The body of a report. `most` bounds the rows of each table."""
+
+from collections.abc import Sequence
+
+from regbisect.domain.result import Comparison, Culprit, Result, Setup
+from regbisect.domain.text import code, count, figure, listing
+from regbisect.report import words
+from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table
+
+_PHASES = {"wait": "wait before inference", "prompt": "prompt processing"}
+_SWEPT = {
+    "prefill_tps": "Prompt, tokens/s (server's)",
+    "decode_tps": "Generation, tokens/s",
+    "load": "Load, ms",
+    "claimed_mb": "Claimed, MB",
+    "rss": "Resident, MB",
+    "claimed_vram_mb": "GPU claimed, MB",
+    "vram": "GPU measured, MB",
+    "free_vram_mb": "GPU free, MB",
+    "gpu_share": "GPU share, %",
+}
+
+
+def left_out(items: Sequence[object], most: int) -> list[Block]:
+    rest = len(items) - most
+    return [Paragraph(f"{rest:,} more are in `result.json`.")] if rest > 0 else []
+
+
+def culprits(result: Result, most: int) -> list[Block]:
+    blocks: list[Block] = []
+    for culprit in result.culprits[:most]:
+        last = words.name(result, culprit.candidates[-1])
+        title = f"Culprit: {last}" if culprit.target else f"Culprit: one of these, up to {last}"
+        blocks += [Heading(title), Bullets(_about(result, culprit, most))]
+    return blocks
+
+
+def _about(result: Result, culprit: Culprit, most: int) -> list[str | Link]:
+    items: list[str | Link] = []
+    for name in culprit.candidates[:most]:
+        info = result.targets.get(name)
+        text = code(name) + (
+            f" {code(info.subject)} ({code(info.date)[1:-1]})" if info and info.subject else ""
+        )
+        items.append(Link(text, info.url) if info and info.url else text)
+        if info and info.files and culprit.target:
+            items.append(f"Files changed: {listing([*map(code, info.files)], 12)}")
+    if not culprit.target:
+        items.append(
+            f"These {len(culprit.candidates)} could not be told apart: they are untestable, or the budget ran out."
+        )
+    row = culprit.comparison
+    items.append(
+        f"Against {words.name(result, culprit.previous)}, in {count(row.rounds, 'fresh round')}: {words.movement(row)}"
+    )
+    if culprit.share is not None and (len(result.culprits) > 1 or culprit.share < 0.6):
+        items.append(f"Its share of the change between the ends: {culprit.share:.0%}")
+    if revert := culprit.revert:
+        end = words.name(result, revert.comparison.baseline)
+        items.append(f"Reverted on {end}: {words.movement(revert.comparison)}")
+    return items
+
+
+def comparisons(result: Result, rows: Sequence[Comparison], most: int) -> list[Block]:
+    if not rows:
+        return []
+    metrics = list(dict.fromkeys(each.metric for each in rows))
+    shown = _keep(sorted(rows, key=lambda each: metrics.index(each.metric)), most)
+    baselines = {words.sides(result, each)[0] for each in shown}
+    varied = any(each.variant and each.variant == each.baseline_variant for each in shown)
+    headers = ["Metric", "Variant" if shown[0].variant != shown[0].baseline_variant else "Version"]
+    headers += ["Variant"] * varied + [
+        baselines.pop() if len(baselines) == 1 else "Baseline",
+        "Value",
+    ]
+    cells = [
+        [
+            _metric(each),
+            words.sides(result, each)[1],
+            *[code(each.variant)] * varied,
+            *_figures(each),
+        ]
+        for each in shown
+    ]
+    first = 2 + varied
+    table = Table([*headers, "Change", "Interval", "Verdict"], cells, range(first, first + 4))
+    return [table, *left_out(rows, most)]
+
+
+def _keep(rows: Sequence[Comparison], most: int) -> list[Comparison]:
+    """In their order, and what got worse before anything else."""
+    kept = sorted(
+        range(len(rows)), key=lambda at: (rows[at].verdict != "worse", rows[at].verdict != "better")
+    )
+    return [rows[at] for at in sorted(kept[:most])]
+
+
+def _metric(row: Comparison) -> str:
+    return code(row.metric) + (" (server's)" if row.metric == "prefill_tps" else "")
+
+
+def _figures(row: Comparison) -> list[str]:
+    values = (words.amount(each, row.unit) for each in (row.baseline_value, row.target_value))
+    return [*values, words.change(row), words.interval(row), words.verdict(row)]
+
+
+def requests(result: Result, most: int) -> list[Block]:
+    """Across the leading step, or else for the last version."""
+    for lead in (*result.steps, *(each for each in reversed(result.comparisons) if each.primary)):
+        key = (lead.baseline, lead.target, lead.variant)
+        rows = [
+            each for each in result.requests if (each.baseline, each.target, each.variant) == key
+        ]
+        metric = lead.metric if lead in result.steps else next((each.metric for each in rows), None)
+        if rows := _keep([each for each in rows if each.metric == metric], most):
+            headers = ["Request", *words.sides(result, lead), "Change", "Interval", "Verdict"]
+            table = Table(
+                headers, [[code(each.request, 60), *_figures(each)] for each in rows], range(1, 5)
+            )
+            return [Heading(f"By request: {words.title(result, rows[0].metric)}"), table]
+    return []
+
+
+def breakdown(result: Result) -> list[Block]:
+    if not (split := result.breakdown):
+        return []
+    rows = [
+        [
+            _PHASES.get(phase, phase),
+            *(f"{each:,.1f} ms" for each in (before, after)),
+            f"{after - before:+,.1f} ms",
+        ]
+        for phase in ("load", "wait", "before the first token", "prompt", "generation")
+        if phase in split.baseline_ms and phase in split.target_ms
+        for before, after in [(split.baseline_ms[phase], split.target_ms[phase])]
+    ]
+    headers = ["Phase", *words.sides(result, result.steps[0]), "Change"]
+    note = Paragraph(
+        "Load and prompt processing are the server's own timers; the wait is what they leave."
+    )
+    return [
+        Heading(f"Where the time went in {code(split.request, 60)}"),
+        Table(headers, rows, (1, 2, 3)),
+        note,
+    ]
+
+
+def sweep_figures(setup: Setup) -> dict[str, float]:
+    known = setup.values | setup.gauges
+    if size := known.get("claimed_mb"):
+        known["gpu_share"] = 100 * known.get("claimed_vram_mb", 0) / size
+    return {title: known[name] for name, title in _SWEPT.items() if name in known}
+
+
+def setups(result: Result, most: int) -> list[Block]:
+    """Speed and memory side by side: the server's claims, and what we and the driver saw."""
+    figures = [sweep_figures(each) for each in result.setups[:most]]
+    titles = [
+        title
+        for title in _SWEPT.values()
+        if any(each.get(title) or ("share" in title and title in each) for each in figures)
+    ]
+    rows = [
+        [
+            _arm(result, setup),
+            *(figure(each[title]) if title in each else "absent" for title in titles),
+        ]
+        for setup, each in zip(result.setups, figures, strict=False)
+    ]
+    table = Table(["Version", *titles], rows, range(1, len(titles) + 1))
+    return [table, *left_out(result.setups, most)] if titles else []
+
+
+def _arm(result: Result, setup: Setup) -> str:
+    return words.name(result, setup.target) + (f" {code(setup.variant)}" if setup.variant else "")
+
+
+def facts(result: Result, most: int) -> list[Block]:
+    names = list(dict.fromkeys(name for each in result.setups for name in each.facts))
+    rows = [
+        [
+            _arm(result, each),
+            *(code(each.facts[name], 60) if name in each.facts else "not logged" for name in names),
+        ]
+        for each in result.setups[:most]
+    ]
+    return [Table(["Version", *(code(name)[1:-1] for name in names)], rows)] if names else []
+
+
+def warnings(result: Result, most: int) -> list[Block]:
+    messages = [each.message[:600] for each in result.warnings]
+    return (
+        [Heading("Warnings"), Bullets(messages[:most]), *left_out(messages, most)]
+        if messages
+        else []
+    )
+
+
+def untestable(result: Result, most: int) -> list[Block]:
+    """Those that fail in the same words are listed together."""
+    alike: dict[str, list[tuple[str, str]]] = {}
+    for each in result.untestable:
+        cause, _, log = each.reason.partition("\n")
+        name = words.name(result, each.target) + (
+            f" with {code(each.variant)}" if each.variant else ""
+        )
+        alike.setdefault(cause, []).append((name, log))
+    blocks: list[Block] = [Heading("Untestable")] if alike else []
+    for cause, failures in list(alike.items())[: most // 4 + 1]:
+        blocks.append(
+            Paragraph(f"{listing([name for name, _ in failures], 12)}: {code(cause, 400)}")
+        )
+        blocks += [Code(log[:1000]) for _, log in failures[:1] if log]
+    return blocks
+
+
+def not_measured(result: Result, among: Sequence[str] | None = None) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for metric, reason in result.not_measured.items():
+        if among is None or metric in among:
+            by_reason.setdefault(reason, []).append(code(metric))
+    return [f"No {listing(names)}: {reason}." for reason, names in by_reason.items()]
+
+
+def machine(result: Result) -> list[Block]:
+    host = result.machine
+    gpus = listing([*map(code, host.gpus)]) or "no GPU"
+    items = [
+        f"{code(host.system)} on {code(host.cpu)}, {count(host.cores, 'core')}, {host.memory_gb} GB, {gpus}",
+        f"Server {code(result.server)}, from {code(result.source)}",
+    ]
+    for each in {(each.scenario, each.model): each for each in result.workloads}.values():
+        digest = (
+            f" ({code(each.model_digest.removeprefix('sha256:')[:12])})"
+            if each.model_digest
+            else ""
+        )
+        items.append(
+            f"Scenario {code(each.scenario)} ({count(each.requests, 'request')}) on {code(each.model)}{digest}"
+        )
+    if variables := [code(f"{name}={value}") for name, value in result.environment.items()]:
+        items.append(f"Environment: {listing(variables, 30)}")
+    return [Heading("Machine and workload"), Bullets([*items[:20], *not_measured(result)])]

@@ -1,0 +1,116 @@
+"""Comparisons in words."""
+
+import math
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+
+from regbisect.domain.metrics import METRICS
+from regbisect.domain.result import Comparison, Result
+from regbisect.domain.target import short
+from regbisect.domain.text import code, count, figure
+
+
+def label(result: Result, target: str) -> str:
+    return result.targets[target].label if target in result.targets else short(target)
+
+
+def name(result: Result, target: str) -> str:
+    return code(label(result, target))
+
+
+def sides(result: Result, row: Comparison) -> tuple[str, str]:
+    if row.baseline_variant != row.variant:
+        return code(row.baseline_variant), code(row.variant)
+    return name(result, row.baseline), name(result, row.target)
+
+
+def title(result: Result, metric: str) -> str:
+    known = metric in METRICS and result.server != "command"
+    return METRICS[metric].title if known else code(metric)
+
+
+def subject(result: Result, row: Comparison) -> str:
+    """What was measured, and where."""
+    text = title(result, row.metric)
+    text += "" if text == code(row.metric) else f" ({code(row.metric)})"
+    text += f" of the request {code(row.request)}" if row.request else ""
+    return text + (
+        f" with {code(row.variant)}" if row.variant and row.variant == row.baseline_variant else ""
+    )
+
+
+def amount(value: float | None, unit: str) -> str:
+    return "timed out" if value is None else f"{figure(value)} {unit}".strip()
+
+
+def change(row: Comparison) -> str:
+    if row.ratio is not None:
+        return f"{_ratio(row.ratio)}×"
+    return "" if row.difference is None else f"{_signed(row.difference)} {row.unit}".strip()
+
+
+def interval(row: Comparison) -> str:
+    if row.interval is None:
+        return ""
+    if row.ratio is None:
+        return " to ".join(map(_signed, row.interval))
+    return "–".join(map(_ratio, row.interval))
+
+
+def movement(row: Comparison) -> str:
+    """Such as: 19.5 ms → 470 ms, 24.1× (19.8–29.3)."""
+    text = f"{amount(row.baseline_value, row.unit)} → {amount(row.target_value, row.unit)}"
+    text += f", {change(row)}" if change(row) else ""
+    text += f" (interval {interval(row)})" if row.interval else ""
+    timeouts = row.baseline_timeouts + row.target_timeouts
+    return text + (f"; {count(timeouts, 'launch')} timed out" if timeouts else "")
+
+
+def how_much(row: Comparison) -> str:
+    """Such as: 24.1× worse, 12% better, 30 ms worse."""
+    if row.ratio is None:
+        size = "" if row.difference is None else amount(abs(row.difference), row.unit)
+    elif 0.5 < row.ratio < 2:
+        size = f"{abs(row.ratio - 1):.0%}"
+    else:
+        size = f"{figure(max(row.ratio, 1 / row.ratio))}×"
+    return f"{size} {row.verdict}".strip()
+
+
+def worst_case(row: Comparison) -> float:
+    """The largest harm that the interval allows: a share, or an amount where there is no ratio."""
+    if row.interval is None:
+        return math.inf
+    low, high = (each - (row.ratio is not None) for each in row.interval)
+    return -low if row.higher_is_better else high
+
+
+def bound(row: Comparison) -> str:
+    harm = max(0, worst_case(row))
+    if row.ratio is None:
+        return amount(harm, row.unit)
+    return f"{math.ceil(100 * harm)}%" if harm < 2 else f"{figure(1 + harm)}×"
+
+
+def verdict(row: Comparison) -> str:
+    if row.verdict != "inconclusive":
+        return row.verdict
+    if row.below_resolution:
+        return f"within the probe's {figure(row.margin)} ms"
+    if row.interval is None:
+        return "too few rounds"
+    return f"at most {bound(row)} worse" if worst_case(row) > 0 else "not worse"
+
+
+def shell(words: Sequence[str]) -> str:
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _ratio(value: float) -> str:
+    return f"{value:.2f}" if 0.1 <= value < 10 else figure(value)
+
+
+def _signed(value: float) -> str:
+    return f"{'−' if value < 0 else '+'}{figure(abs(value))}"
