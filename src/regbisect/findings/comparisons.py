@@ -40,8 +40,8 @@ def _singles(assessment: Assessment) -> Iterable[Contrast]:
         (each.old, each.new, each.gauge): each for each in assessment.overall + assessment.steps
     }
     found = {}
-    for key, whole in wholes.items():
-        for each in [whole] if whole.gauge.request else assessment.by_request(*key, _MOST_REQUESTS):
+    for whole in wholes.values():
+        for each in [whole] if whole.gauge.request else assessment.by_request(whole, _MOST_REQUESTS):
             found[each.old, each.new, each.gauge] = each
     return found.values()
 

@@ -20,7 +20,8 @@ _METHOD = (
     "A change is a robust average over the rounds' pairs, so it can differ a little from the"
     " quotient of the two values.",
     "The test stays valid whenever it stops. Its 1% error rate is shared over all versions and"
-    " metrics, and the intervals are widened to match.",
+    " metrics, and the intervals are widened to match. Once a change is established, the rows"
+    " that detail it (single requests, other metrics) share 5%.",
     "A culprit counts only once fresh launches confirm it against its predecessor.",
 )
 
@@ -55,7 +56,7 @@ def for_sharing(
     others = [each for each in result.comparisons if not each.primary]
     versions = [*sections.comparisons(result, primary, most)]
     versions += sections.setups(result, most) if is_sweep(result) else []
-    folds = {
+    folds: dict[str, list[Block]] = {
         "Other metrics": sections.comparisons(result, others, most),
         "What each version did": [*sections.setups(result, most), *sections.facts(result, most)],
         "Search trail": _trail(result, journal, most),

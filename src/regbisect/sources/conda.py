@@ -80,7 +80,7 @@ class Conda(Catalogue):
         preferred = [*_GPU_BUILDS[self._context.gpu], "cpu"]
 
         def flavour(record: Any) -> str:
-            return next((each for each in preferred if record.build.startswith(each)), "")
+            return next((each for each in preferred if str(record.build).startswith(each)), "")
 
         records.sort(key=lambda record: -[*preferred, ""].index(flavour(record)))
         return {

@@ -18,6 +18,7 @@ from regbisect.stats.gauge import Gauge
 
 ALPHA = 0.01  # the chance that a job calls anything worse that is not
 _PRIMARY_SHARE, _REQUEST_SHARE, _SECONDARY_SHARE = 0.8, 0.1, 0.1
+_DETAIL_ALPHA = 0.05  # shared by the rows that detail a change which is already established
 _SUSPICIOUS = math.log(4)  # evidence that makes an open question worth more rounds
 
 
@@ -108,7 +109,9 @@ class Assessment:
     def secondary(self) -> list[Contrast]:
         primary = {gauge.metric.name for gauge in self.primary if gauge.request is None}
         gauges = [self.gauge(name) for name in self._measured if name not in primary]
-        return self._contrasts(self._to_baseline, gauges, _SECONDARY_SHARE)
+        changed = any(contrast.changed for contrast in self.overall)
+        share = _DETAIL_ALPHA / ALPHA if changed else _SECONDARY_SHARE
+        return self._contrasts(self._to_baseline, gauges, share)
 
     @cached_property
     def neighbours(self) -> list[Contrast]:
@@ -116,13 +119,16 @@ class Assessment:
             return self.overall
         return self._contrasts(list(pairwise(self.arms)), self.primary, _PRIMARY_SHARE)
 
-    def by_request(self, old: Arm, new: Arm, gauge: Gauge, most: int) -> list[Contrast]:
+    def by_request(self, whole: Contrast, most: int) -> list[Contrast]:
         """The `most` requests with the strongest evidence of harm, in the scenario's order."""
+        old, new, gauge = whole.old, whole.new, whole.gauge
         requests = self._requests(gauge)
         if len(requests) < 2:
             return []
         tests = len(requests) * len(self.primary) * len(self._to_baseline)
         alpha = self.rules.alpha * _REQUEST_SHARE / tests
+        if whole.verdict == "worse":
+            alpha = _DETAIL_ALPHA / len(requests)
         if len(requests) > most:
             requests = self._most_suspect(old, new, gauge, requests, most)
         singles = [Gauge(gauge.metric, each, gauge.relative, gauge.margin) for each in requests]
@@ -135,7 +141,7 @@ class Assessment:
             single
             for whole in self.overall
             if whole.verdict != "worse"
-            for single in self.by_request(whole.old, whole.new, whole.gauge, most=3)
+            for single in self.by_request(whole, most=3)
             if single.verdict == "worse"
         ]
 
