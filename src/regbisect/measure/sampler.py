@@ -15,7 +15,7 @@ from regbisect.domain.launch import Timeline
 from regbisect.measure.gpu import GpuWatch
 
 _ROW_SECONDS = 0.05
-_TREE_SECONDS = 0.25
+_TREE_SECONDS = 0.1
 _MOST_ROWS = 400
 OUT_OF_SIGHT = "the server's processes run in a virtual machine, out of our sight"
 Row = dict[str, float]
@@ -92,7 +92,9 @@ class Sampler:
             if now - row_at >= _ROW_SECONDS:
                 before, cpu = cpu, self._tree_cpu()
                 row = {"seconds": now - self._zero, **self.memory()}
-                row |= {"cpu": 100 * (cpu - before) / (now - row_at)} if self._processes else {}
+                # A process that was found late brings all its earlier time with it.
+                cores = min((cpu - before) / (now - row_at), os.cpu_count() or 1)
+                row |= {"cpu": 100 * cores} if self._processes else {}
                 self._add(row | ({"gpu_busy": fmean(busy)} if busy else {}))
                 row_at, busy = now, []
 

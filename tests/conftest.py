@@ -1,0 +1,57 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("quick")
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return os.environ.get("REGBISECT_TEST_CACHE") or tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch, shared_cache):
+    """No test sees the user's models, tokens or other jobs, and none can reach GitHub."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("OLLAMA_", "GITHUB_TOKEN", "GH_TOKEN")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("REGBISECT_CACHE", str(shared_cache))
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "own-models"))
+    monkeypatch.setenv("REGBISECT_GITHUB_API", "http://127.0.0.1:1")
+    monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+
+
+@pytest.fixture(autouse=True)
+def no_pictures(request, monkeypatch):
+    """Drawing takes longer than most of the jobs here."""
+    if not request.node.get_closest_marker("pictures"):
+        monkeypatch.setattr("regbisect.report.pictures.draw", lambda result, journal: [])
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("REGBISECT_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("REGBISECT_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"CI may skip nothing: {report.longrepr}"
+    return report

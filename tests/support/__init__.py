@@ -1,0 +1,1 @@
+"""Servers, repositories and a command line for the tests and the benchmarks."""

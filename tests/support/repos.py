@@ -1,0 +1,50 @@
+"""Generated git repositories."""
+
+import hashlib
+import subprocess
+from pathlib import Path
+
+# Sums the numbers in costs/, with 2% of noise.
+BENCH = "cat costs/* | awk -v seed=$$ 'BEGIN {srand(seed)} {s += $1} END {print s * (1 + rand() / 50)}'"
+IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+
+
+class Repo:
+    def __init__(self, path="repo", files=None):
+        self.path = Path(path).absolute()
+        self.path.mkdir()
+        self.git("init", "-b", "main")
+        self.first = self.commit("Begin", files or {"costs/base": "100\n"})
+
+    def git(self, *arguments):
+        command = ["git", *IDENTITY, *arguments]
+        ran = subprocess.run(command, cwd=self.path, capture_output=True, text=True, check=True)
+        return ran.stdout.strip()
+
+    def commit(self, subject, files):
+        for name, content in files.items():
+            file = self.path / name
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.unlink() if content is None else file.write_text(content)
+        self.git("add", "-A")
+        self.git("commit", "--allow-empty", "-m", subject)
+        return self.git("rev-parse", "HEAD")
+
+    def cost(self, name, amount):
+        return self.commit(f"Change {name}", {f"costs/{name}": f"{amount}\n"})
+
+    def idle(self, number):
+        """This many commits that change nothing of note."""
+        branch, head = self.git("symbolic-ref", "HEAD"), self.git("rev-parse", "HEAD")
+        commit = f"commit {branch}\ncommitter Test <test@example.invalid> 1 +0000\ndata 4\nTidy\n"
+        stream = commit + f"from {head}\n" + commit * (number - 1)
+        subprocess.run(["git", "fast-import", "--quiet"], cwd=self.path, input=stream.encode(), check=True)
+        return self.git("rev-list", "--reverse", f"{head}..HEAD").split()
+
+    def ends(self, good=None):
+        return ["--repo", self.path, "--good", good or self.first, "--bad", "main"]
+
+
+def fingerprint(folder):
+    files = (each for each in sorted(Path(folder).rglob("*")) if each.is_file())
+    return {each: (each.stat().st_mtime_ns, hashlib.sha1(each.read_bytes()).digest()) for each in files}

@@ -1,0 +1,108 @@
+"""A server with known timings and faults. It reads behaviour.json from its working folder."""
+
+import json
+import os
+import random
+import socket
+import struct
+import subprocess
+import sys
+import threading
+import time
+
+with open("behaviour.json") as file:  # noqa: PTH123 (pathlib is slow to import)
+    HOW = json.load(file) | json.loads(os.environ.get("BEHAVIOUR", "{}"))
+FAULT = HOW.get("fault") if random.random() < HOW.get("fault_chance", 1) else None
+FAULT = random.choice(FAULT) if isinstance(FAULT, list) else FAULT
+LEAKED = []
+
+
+def work_on_gpu(seconds):
+    """Tells the stand-in NVML library, and the test, when the GPU is busy."""
+    now = time.monotonic()
+    with open(os.environ["GPU_SCHEDULE"], "ab") as schedule:  # noqa: PTH123
+        schedule.write(struct.pack("ddq", now, now + seconds, os.getpid()))
+    time.sleep(seconds)
+
+
+def generate(path, body):
+    if FAULT == "killed":
+        os.kill(os.getpid(), 9)
+    slow = HOW.get("slow_when")
+    delay = HOW.get("delay", 0.002) * (10 if slow and slow in json.dumps(body) else 1)
+    LEAKED.append(b"x" * HOW.get("leak", 0))
+    time.sleep(delay + HOW.get("creep", 0) * len(LEAKED))
+    if "busy" in HOW:
+        work_on_gpu(HOW["busy"])
+    tokens, began = HOW.get("tokens", 4), time.perf_counter()
+    native = path.startswith("/api/")
+    for number in range(10**9 if FAULT == "endless" else tokens):
+        while (left := began + number * HOW.get("per_token", 0.002) - time.perf_counter()) > 0:
+            time.sleep(left)
+        text = {"content": "word\u2028"}
+        yield {"message": text} if native else {"choices": [{"delta": text}]}
+        if FAULT == "hang":
+            time.sleep(600)
+        if FAULT in ("garbage", "error", "truncated"):
+            yield from {"garbage": [b"<html>"], "error": [{"error": "no more memory"}]}.get(FAULT, [])
+            return
+    prompt = HOW.get("prompt_tokens", 10)
+    if native:
+        timers = {"prompt_eval_duration": HOW.get("timer", 0.001) * 1e9, "load_duration": 0}
+        yield {"done": True, "done_reason": "length", "eval_count": tokens, "prompt_eval_count": prompt} | timers
+    else:
+        yield {"choices": [], "usage": {"completion_tokens": tokens, "prompt_tokens": prompt}}
+        yield b"[DONE]"
+
+
+def answer(connection, path, body):
+    if path in ("/api/ps", "/api/version", "/health"):
+        parts = [{"models": HOW.get("loaded", [])}]
+    elif body.get("prompt") == "" or "keep_alive" in body:
+        time.sleep(HOW.get("load", 0))
+        parts = [{"done": True}]
+    else:
+        print("request", path, json.dumps(body), flush=True)
+        parts = generate(path, body)
+    if body.get("stream") is False:
+        parts = [{key: value for part in parts for key, value in part.items()}]
+    connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+    for part in parts:
+        line = part if isinstance(part, bytes) else json.dumps(part, ensure_ascii=False).encode()
+        line = b"data: %s\n\n" % line if path.startswith("/v1/") else line + b"\n"
+        connection.sendall(b"%x\r\n%s\r\n" % (len(line), line))
+    connection.sendall(b"0\r\n\r\n")
+
+
+def serve(connection):
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with connection, connection.makefile("rb") as stream:
+        while first := stream.readline():
+            headers = dict(line.lower().split(b":", 1) for line in iter(stream.readline, b"\r\n"))
+            content = stream.read(int(headers.get(b"content-length", 0)))
+            answer(connection, first.split()[1].decode(), json.loads(content or "{}"))
+
+
+def main():
+    print(HOW.get("log", ""), flush=True)
+    if HOW.get("print_environment"):
+        print(json.dumps(dict(os.environ)), flush=True)
+    if HOW.get("orphan"):
+        sleeper = [sys.executable, "-c", "import time; time.sleep(600)", HOW["orphan"]]
+        starter = f"import subprocess; subprocess.Popen({sleeper!r}, start_new_session=True)"
+        subprocess.run([sys.executable, "-c", starter], check=True)
+    if FAULT == "crash":
+        sys.exit("lots of noise\nGGML_ASSERT(prev != ggml_uncaught_exception) failed\nmore noise")
+    if FAULT == "port" and not os.path.exists("tried"):  # noqa: PTH110
+        os.mkdir("tried")  # noqa: PTH102
+        sys.exit("bind: address already in use")
+    while FAULT == "flood":
+        sys.stdout.write("x" * 10**6 + "\n")
+    time.sleep(600 if FAULT == "never ready" else 0)
+    host, port = os.environ["OLLAMA_HOST"].split(":")
+    listener = socket.create_server((host, int(port)))
+    while True:
+        threading.Thread(target=serve, args=listener.accept()[:1], daemon=True).start()
+
+
+main()

@@ -1,0 +1,118 @@
+"""A folder in which a user runs regbisect."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from regbisect.cli import main
+from regbisect.domain.launch import Launch
+from regbisect.journal import Journal
+from regbisect.workflows import folders
+
+SERVER = Path(__file__).with_name("server.py")
+REGBISECT = [sys.executable, "-m", "regbisect"]
+
+
+@dataclass
+class Ran:
+    status: int
+    stdout: str
+    stderr: str
+
+    def __post_init__(self):
+        self.folder = folders.newest() if "Results go to" in self.stderr else None
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_bytes())
+
+    @property
+    def launches(self):
+        return Journal.read(self.folder).of(Launch)
+
+    @property
+    def warnings(self):
+        return {each["code"]: each["message"] for each in self.result["warnings"]}
+
+    @property
+    def blamed(self):
+        return [each["target"] for each in self.result["culprits"]]
+
+    def row(self, metric, **wanted):
+        (row,) = [
+            each
+            for each in self.result["comparisons"]
+            if each["metric"] == metric and wanted.items() <= each.items()
+        ]
+        return row
+
+
+def regbisect(*arguments, status=0):
+    ran = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
+    assert ran.exit_code == status, ran.output
+    return Ran(ran.exit_code, ran.stdout, ran.stderr)
+
+
+def in_new_process(*arguments, status=0):
+    ran = subprocess.run([*REGBISECT, *map(str, arguments)], capture_output=True, text=True)
+    assert ran.returncode == status, ran.stdout + ran.stderr
+    return Ran(ran.returncode, ran.stdout, ran.stderr)
+
+
+def server_options(protocol="ollama", requests=1):
+    """Writes a profile for the test server and a short scenario, and names them."""
+    profile = {
+        "protocol": protocol,
+        "start": [sys.executable, "-I", "-S", str(SERVER)],
+        "ready": "/health",
+        "env": {"OLLAMA_HOST": "{host}:{port}", "OLLAMA_MODELS": "{models}"},
+        "pass_env": ["OLLAMA_*"],
+        "facts": {
+            "backend": {"pattern": r"loaded (\w+) backend"},
+            "threads": {"pattern": r"threads (\d+)", "pin": "--env THREADS=1"},
+        },
+    }
+    Path("fake.yaml").write_text(json.dumps(profile))
+    lines = (json.dumps({"prompt": f"question number {each}"}) for each in range(requests))
+    Path("requests.jsonl").write_text("\n".join(lines))
+    return ["--server", "fake.yaml", "--scenario", "requests.jsonl"]
+
+
+def servers(**behaviours):
+    """A local target for each name, and the options that name them."""
+    for name, behaviour in behaviours.items():
+        Path(name).mkdir(exist_ok=True)
+        Path(name, "behaviour.json").write_text(json.dumps(behaviour))
+    return ["--versions", ",".join(f"./{name}" for name in behaviours)]
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return value
+
+
+def running_in(folder):
+    """The servers, and what they started, whose working folder is below this one."""
+    listed = psutil.process_iter(["cwd", "status"])
+    alive = (each for each in listed if each.info["cwd"] and each.info["status"] != "zombie")
+    return [each for each in alive if folder in Path(each.info["cwd"]).parents]
+
+
+def needs(*tools):
+    missing = [each for each in tools if not shutil.which(each)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
+
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="uses a POSIX shell or signals")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="uses an interface of Linux")

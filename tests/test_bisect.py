@@ -1,0 +1,214 @@
+"""`bisect` on histories as they really are."""
+
+import subprocess
+
+import pytest
+
+from tests.support.repos import BENCH, Repo, fingerprint
+from tests.support.world import REGBISECT, posix, regbisect
+
+pytestmark = posix
+
+
+def bisect(repo, *options, good=None, status=0):
+    return regbisect("bisect", *repo.ends(good), "--command", BENCH, *options, status=status)
+
+
+@pytest.fixture
+def repo():
+    return Repo()
+
+
+def test_the_culprit_is_confirmed_and_proved_and_the_checkout_is_untouched(repo):
+    previous = repo.idle(40)[-1]
+    culprit = repo.cost("slow", 100)
+    repo.idle(23)
+    (repo.path / "costs/base").write_text("uncommitted work")
+    before = fingerprint(repo.path)
+    ran = bisect(repo)
+    (found,) = ran.result["culprits"]
+    assert (found["target"], found["previous"], found["candidates"]) == (culprit, previous, [culprit])
+    assert found["confirmed"] and found["ratio"] == pytest.approx(2, rel=0.05)
+    assert found["revert"]["recovered"] == pytest.approx(1, abs=0.1)
+    assert ran.result["builds"] <= 2 + 7 + 1
+    assert fingerprint(repo.path) == before
+
+
+def test_no_change_blames_nothing_after_two_builds(repo):
+    repo.idle(30)
+    ran = bisect(repo)
+    assert (ran.blamed, ran.result["builds"]) == ([], 2)
+    assert "Nothing to blame" in ran.stdout
+
+
+def test_a_bare_bisect_follows_the_newest_run_with_its_settings(repo):
+    repo.git("tag", "v0.9.1")
+    repo.idle(3)
+    repo.git("tag", "-a", "-m", "Release", "v0.9.2")
+    repo.idle(3)
+    repo.git("tag", "v0.10.0-rc1")
+    culprit = repo.cost("slow", 100)
+    repo.git("tag", "v0.10.0")
+    command = f'test "$MODE" = on && {BENCH}'
+    options = ["--repo", repo.path, "--command", command, "--env", "MODE=on", "--out", "../elsewhere"]
+    run = regbisect("run", "--versions", "v0.9.1..0.10.0", *options)
+    assert [each["target"] for each in run.result["comparisons"]] == ["0.9.2", "0.10.0"]
+    ran = regbisect("bisect", "--no-revert-proof")
+    assert ran.blamed == [culprit] and ran.result["culprits"][0]["revert"] is None
+    assert ran.row("value")["baseline"] == "0.9.2"
+    assert "The versions before the search" in (ran.folder / "report.md").read_text()
+
+
+def test_a_bare_bisect_without_a_run_says_what_to_give(repo):
+    assert "--good and --bad" in regbisect("bisect", "--repo", repo.path, status=2).stderr
+
+
+def test_several_culprits_each_get_their_share(repo):
+    repo.idle(9)
+    small = repo.cost("small", 50)
+    repo.idle(14)
+    large = repo.cost("large", 300)
+    repo.idle(5)
+    ran = bisect(repo, "--no-revert-proof")
+    assert ran.blamed == [large, small]
+    assert [each["share"] for each in ran.result["culprits"]] == pytest.approx([0.73, 0.27], abs=0.04)
+
+
+@pytest.mark.parametrize("before", [3, 12])
+def test_a_culprit_that_was_reverted_and_landed_again(repo, before):
+    repo.idle(before)
+    first = repo.cost("slow", 100)
+    repo.idle(16 - before)
+    repo.git("revert", "--no-edit", first)
+    repo.idle(2)
+    again = repo.commit("Land it again", {"costs/slow": "100\n"})
+    repo.idle(4)
+    assert bisect(repo).blamed == [again]
+
+
+def test_find_fix(repo):
+    repo.idle(6)
+    fix = repo.cost("base", 40)
+    repo.idle(9)
+    options = ["--repo", repo.path, "--versions", f"{repo.first}..main", "--command", BENCH]
+    assert regbisect("bisect", *options).blamed == []
+    ran = regbisect("bisect", *options, "--find-fix")
+    assert ran.blamed == [fix]
+    assert ran.result["culprits"][0]["revert"]["recovered"] == pytest.approx(1, abs=0.1)
+    assert regbisect("bisect", *options, "--higher-is-better").blamed == [fix]
+
+
+@pytest.mark.parametrize(
+    "options", [["--build", "test ! -e broken"], ["--command", f"test -e broken && exit 125; {BENCH}"]]
+)
+def test_a_broken_stretch_gives_the_exact_range(repo, options):
+    previous = repo.idle(5)[-1]
+    stretch = [repo.commit("Break", {"broken": ""}), repo.cost("slow", 100), *repo.idle(1)]
+    stretch.append(repo.commit("Mend", {"broken": None}))
+    repo.idle(8)
+    ran = bisect(repo, *options)
+    (found,) = ran.result["culprits"]
+    assert (found["target"], found["previous"], found["candidates"]) == (None, previous, stretch)
+    assert {each["target"] for each in ran.result["untestable"]} == set(stretch[:3])
+
+
+def test_a_timeout_is_evidence_of_slowness(repo):
+    repo.idle(2)
+    culprit = repo.commit("Hang", {"hang": ""})
+    repo.idle(1)
+    ran = bisect(repo, "--command", f"test -e hang && sleep 60; {BENCH}", "--timeout", "0.25", "--no-revert-proof")
+    assert ran.blamed == [culprit]
+    assert ran.result["culprits"][0]["ratio"] is None and "timed out" in ran.stdout
+
+
+def test_ends_on_different_branches_start_at_the_merge_base(repo):
+    repo.git("checkout", "-b", "stable")
+    repo.commit("Backport", {"notes": "x"})
+    repo.git("checkout", "main")
+    repo.idle(4)
+    culprit = repo.cost("slow", 100)
+    repo.idle(2)
+    ran = bisect(repo, good="stable")
+    assert ran.blamed == [culprit] and repo.first[:10] in ran.warnings["merge_base"]
+
+
+def test_swapped_ends_are_refused(repo):
+    repo.idle(2)
+    options = ["--repo", repo.path, "--good", "main", "--bad", repo.first, "--command", BENCH]
+    assert "--find-fix" in regbisect("bisect", *options, status=2).stderr
+
+
+def test_a_culprit_inside_a_merged_branch(repo):
+    repo.git("checkout", "-b", "feature")
+    repo.idle(3)
+    culprit = repo.cost("slow", 100)
+    repo.idle(4)
+    repo.git("checkout", "main")
+    repo.commit("Meanwhile", {"notes": "x"})
+    repo.git("merge", "--no-ff", "-m", "Merge", "feature")
+    repo.idle(3)
+    ran = bisect(repo)
+    assert ran.blamed == [culprit] and "merged_branch" in ran.warnings
+
+
+def test_a_merge_is_blamed_when_only_the_combination_is_slow(repo):
+    repo.git("checkout", "-b", "feature")
+    repo.commit("One half", {"one": ""})
+    repo.git("checkout", "main")
+    repo.commit("The other", {"other": ""})
+    repo.git("merge", "--no-ff", "-m", "Merge", "feature")
+    ran = bisect(repo, "--command", f"test -e one -a -e other && echo 300 || {{ {BENCH}; }}")
+    assert ran.blamed == [repo.git("rev-parse", "HEAD")]
+    assert ran.result["culprits"][0]["revert"]["recovered"] > 0.9
+
+
+def test_a_path_filter_saves_builds_and_cannot_cause_wrong_blame(repo):
+    repo.idle(50)
+    repo.commit("Edit the manual", {"docs/a": "x"})
+    repo.idle(50)
+    culprit = repo.cost("slow", 100)
+    repo.idle(50)
+    filtered = bisect(repo, "--path", "costs", "--no-revert-proof")
+    assert filtered.blamed == [culprit] and filtered.result["builds"] <= 5
+    assert bisect(repo, "--path", "docs", "--no-revert-proof").blamed == [culprit]
+
+
+def test_gradual_drift_has_no_culprit(repo):
+    for step in range(1, 31):
+        repo.cost("base", round(100 * 1.015**step, 2))
+    ran = bisect(repo)
+    assert ran.blamed == [] and "gradual" in ran.warnings
+
+
+def test_a_conflicting_revert_is_said_and_not_forced(repo):
+    culprit = repo.cost("base", 200)
+    repo.cost("base", 201)
+    ran = bisect(repo)
+    assert ran.blamed == [culprit] and ran.result["culprits"][0]["revert"] is None
+    assert "revert_conflict" in ran.warnings
+
+
+def test_a_command_can_print_several_numbers(repo):
+    culprit = repo.cost("slow", 100)
+    repo.idle(2)
+    command = f'echo noise; echo "{{\\"size\\": 5, \\"time\\": $({BENCH})}}"'
+    ran = bisect(repo, "--command", command)
+    assert ran.blamed == [culprit] and ran.result["culprits"][0]["comparison"]["metric"] == "time"
+    assert "prints only size, time" in bisect(repo, "--command", command, "--metric", "tim", status=4).stdout
+
+
+def test_judge_serves_a_plain_git_bisect_run(repo):
+    repo.idle(2)
+    culprit = repo.cost("slow", 100)
+    repo.idle(3)
+    repo.git("bisect", "start", "main", repo.first)
+    assert f"{culprit} is the first" in repo.git("bisect", "run", *REGBISECT, "judge", "--command", BENCH)
+
+
+def test_judge_skips_the_untestable_and_stops_when_the_ends_agree(repo):
+    broken = repo.commit("Break", {"broken": ""})
+    repo.commit("Mend", {"broken": None})
+    judge = [*REGBISECT, "judge", "--good", repo.first, "--bad", "main", "--command", BENCH]
+    repo.git("checkout", broken)
+    assert subprocess.run([*judge, "--build", "test ! -e broken"], cwd=repo.path).returncode == 125
+    assert subprocess.run(judge, cwd=repo.path).returncode == 128

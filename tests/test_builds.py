@@ -1,0 +1,157 @@
+"""Commits are really built, by each toolchain, from each kind of clone."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from tests.support.repos import BENCH, Repo, fingerprint
+from tests.support.world import needs, posix, regbisect, server_options
+
+pytestmark = posix
+GO_SERVER = """package main
+
+import ("fmt"; "io"; "net/http"; "os"; "time")
+
+func main() {
+    http.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+        if body, _ := io.ReadAll(r.Body); len(body) > 0 {
+            time.Sleep(delay * time.Millisecond)
+        }
+        fmt.Fprintln(w, `{"response": "word"}`)
+        fmt.Fprintln(w, `{"done": true, "eval_count": 1}`)
+    })
+    panic(http.ListenAndServe(os.Getenv("OLLAMA_HOST"), nil))
+}
+"""
+CMAKE = """cmake_minimum_required(VERSION 3.13)
+project(bench C)
+set(COST {cost} CACHE STRING "")
+add_library(cost SHARED cost.c)
+target_compile_definitions(cost PRIVATE COST=${{COST}})
+add_executable(bench main.c)
+target_link_libraries(bench cost)
+{more}
+"""
+
+
+def values(repo, revisions, command, *options):
+    """What the command printed at each revision."""
+    versions = ["--versions", ",".join(revisions), "--repo", repo]
+    ran = regbisect("run", *versions, "--command", command, "--max-rounds", 1, *options)
+    assert ran.result["untestable"] == []
+    return [round(each["values"]["value"]) for each in ran.result["setups"]], ran
+
+
+@needs("go")
+def test_a_server_is_built_launched_and_blamed():
+    delay = "package main\nconst delay = {}\n".format
+    repo = Repo(files={"go.mod": "module small\ngo 1.19\n", "main.go": GO_SERVER, "delay.go": delay(3)})
+    repo.idle(2)
+    repo.commit("Break the build", {"typo.go": "packag main"})
+    repo.commit("Mend it", {"typo.go": None})
+    culprit = repo.commit("Dawdle", {"delay.go": delay(60)})
+    repo.idle(2)
+    ran = regbisect("bisect", *repo.ends(), *server_options()[2:])
+    assert ran.blamed == [culprit]
+    assert ran.result["culprits"][0]["revert"]["recovered"] > 0.8
+    again = regbisect("run", "--repo", repo.path, "--versions", f"{repo.first},main", "--max-rounds", 1, *server_options()[2:])
+    assert again.result["builds"] == 0
+
+
+@needs("cmake", "cc")
+def test_cmake_is_incremental_and_no_library_or_option_leaks():
+    files = {
+        "CMakeLists.txt": CMAKE.format(cost=1, more="add_library(plugin SHARED main.c)\ntarget_link_libraries(plugin cost)"),
+        "cost.c": "int cost(void) { return COST; }",
+        "main.c": '#include <stdio.h>\nint cost(void);\nint main(void) { printf("%d\\n", cost()); }',
+    }
+    repo = Repo(files=files)
+    repo.commit("Change a default, drop the plugin", {"CMakeLists.txt": CMAKE.format(cost=2, more="")})
+    command = "echo $(( $(build/bench) + 10 * $(ls build | grep -c libplugin) ))"
+    printed, ran = values(repo.path, [repo.first, "main"], command)
+    assert printed == [11, 2]
+    log = (ran.folder / "logs/build-main.log").read_text()
+    assert "cost.c.o" in log and "main.c.o" not in log
+
+
+@needs("go", "cc")
+def test_go_rebuilds_when_only_a_distant_header_changes():
+    main = 'package main\n// #include "include/cost.h"\nimport "C"\nimport "fmt"\nfunc main() { fmt.Println(C.COST) }\n'
+    repo = Repo(files={"go.mod": "module bench\ngo 1.19\n", "main.go": main, "include/cost.h": "#define COST 1\n"})
+    repo.commit("Edit the header", {"include/cost.h": "#define COST 2\n"})
+    assert values(repo.path, [repo.first, "main"], "./bench")[0] == [1, 2]
+
+
+@needs("cargo")
+def test_cargo():
+    main = 'fn main() {{ println!("{}"); }}'.format
+    repo = Repo(files={"Cargo.toml": '[package]\nname = "bench"\nversion = "0.1.0"\n', "src/main.rs": main(1)})
+    repo.commit("Edit", {"src/main.rs": main(2)})
+    assert values(repo.path, [repo.first, "main"], "target/release/bench")[0] == [1, 2]
+
+
+def test_python_installs_each_commit_on_its_own():
+    project = '[project]\nname = "bench"\nversion = "1"\nscripts = {bench = "bench:main"}\n'
+    repo = Repo(files={"pyproject.toml": project, "bench.py": "def main(): print(1)"})
+    repo.commit("Edit", {"bench.py": "def main(): print(2)"})
+    assert values(repo.path, [repo.first, "main"], "cd / && bench")[0] == [1, 2]
+
+
+def test_a_missing_toolchain_is_named_before_anything_is_built(monkeypatch):
+    repo = Repo(files={"go.mod": "module x\n", "CMakeLists.txt": ""})
+    repo.idle(1)
+    Path("bin").mkdir()
+    Path("bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()))
+    assert "needs go and cmake" in regbisect("bisect", *repo.ends(), status=4).stderr
+    assert not Path("regbisect-results").exists()
+
+
+def test_a_hanging_build_costs_one_commit():
+    repo = Repo()
+    hanging = repo.commit("Hang", {"hang": ""})
+    repo.commit("Mend", {"hang": None})
+    options = ["--build", "test ! -e hang || sleep 60", "--build-timeout", "0.5", "--command", BENCH]
+    ran = regbisect("run", "--repo", repo.path, "--versions", "main~2,main~1,main", *options, "--max-rounds", 1)
+    assert [(each["target"], "--build-timeout" in each["reason"]) for each in ran.result["untestable"]] == [(hanging, True)]
+    assert len(ran.launches) == 2
+
+
+def clone(repo, *options):
+    repo.git("config", "uploadpack.allowFilter", "true")
+    subprocess.run(["git", "clone", "-q", *options, repo.path.as_uri(), "clone"], check=True)
+
+
+def test_a_blobless_sparse_clone_is_honoured_and_left_alone():
+    repo = Repo(files={"costs/base": "1\n", "costs/huge": "1000\n"})
+    repo.cost("base", 2)
+    clone(repo, "--filter=blob:none", "--no-checkout")
+    subprocess.run(["git", "-C", "clone", "sparse-checkout", "set", "--no-cone", "/*", "!huge"], check=True)
+    before = fingerprint("clone")
+    assert values("clone", ["main~1", "main"], BENCH)[0] == [1, 2]
+    assert fingerprint("clone") == before
+
+
+def test_a_shallow_clone_gets_the_command_that_deepens_it():
+    repo = Repo()
+    repo.idle(5)
+    clone(repo, "--depth=2")
+    options = ["--repo", "clone", "--good", repo.first, "--bad", "main", "--command", BENCH]
+    assert "fetch --unshallow" in regbisect("bisect", *options, status=2).stderr
+
+
+def test_a_repository_by_url():
+    repo = Repo()
+    repo.cost("base", 2)
+    assert values(repo.path.as_uri(), ["main~1", "main"], "cat costs/base")[0] == [100, 2]
+
+
+def test_submodules_follow_the_commit():
+    inner, repo = Repo("inner"), Repo()
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", str(inner.path), "inner")
+    repo.commit("Add it", {})
+    inner.cost("base", 7)
+    repo.git("-c", "protocol.file.allow=always", "submodule", "update", "--remote")
+    repo.commit("Update it", {})
+    shutil.rmtree(inner.path)
+    assert values(repo.path, ["main~1", "main"], "cat inner/costs/base")[0] == [100, 7]

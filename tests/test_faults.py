@@ -1,0 +1,188 @@
+"""An overnight run: faulty servers, kills, a full disk and company."""
+
+import json
+
+import signal
+import subprocess
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from regbisect.journal import Journal
+from tests.support.repos import BENCH, Repo, fingerprint
+from tests.support.world import (
+    REGBISECT, eventually, regbisect, running_in, server_options, servers,
+)
+
+resource = pytest.importorskip("resource", reason="these tests use POSIX signals")
+
+
+def start(*arguments, **how):
+    command = [*REGBISECT, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **how)
+
+
+def launches_in(folder):
+    journal = Path(folder, "journal.jsonl")
+    return journal.read_text().count('"type":"launch"') if journal.exists() else 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        ("never ready", "not ready after"),
+        ("hang", "sent nothing for"),
+        ("endless", "still streaming"),
+        ("garbage", "sent garbage"),
+        ("error", "no more memory"),
+        ("truncated", "without its closing message"),
+        ("killed", "memory runs out"),
+        ("flood", "flooded its log"),
+    ],
+)
+def test_a_faulty_server_costs_one_launch_with_a_reason(fault, reason, tmp_path):
+    timeout = "30" if fault in ("flood", "killed") else "1"
+    options = [*servers(a={}, b={"fault": fault}), *server_options(), "--timeout", timeout]
+    ran = regbisect("run", *options, "--max-rounds", 1)
+    good, bad = sorted(ran.launches, key=lambda each: each.arm.target)
+    assert good.outcome.failure is None and reason in bad.outcome.failure
+    assert "ttft" not in bad.outcome.values
+    assert (ran.folder / bad.log).stat().st_size < 2_000_000
+    assert not running_in(tmp_path)
+
+
+def test_a_taken_port_is_retried():
+    ran = regbisect("run", *servers(a={}, b={"fault": "port"}), *server_options(), "--max-rounds", 1)
+    assert Path("b/tried").exists()
+    assert [each.outcome.failure for each in ran.launches] == [None, None]
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_no_process_outlives_us_not_even_an_orphan(how, tmp_path):
+    stuck = {"fault": "hang", "orphan": "yes"}
+    job = start("run", *servers(a=stuck, b=stuck), *server_options())
+    eventually(lambda: any("yes" in each.cmdline()[-1:] for each in running_in(tmp_path)))
+    bystander = subprocess.Popen(["sleep", "60"])
+    job.send_signal(how)
+    job.communicate()
+    eventually(lambda: not running_in(tmp_path), seconds=5)
+    assert bystander.poll() is None
+    bystander.kill()
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_resume_reaches_the_same_answer_without_rebuilding(how, tmp_path):
+    repo = Repo()
+    repo.idle(9)
+    culprit = repo.cost("slow", 100)
+    repo.idle(5)
+    counting = ["--build", f"git rev-parse HEAD >> {tmp_path}/built", "--command", f"sleep 0.03; {BENCH}"]
+    job = start("bisect", *repo.ends(), *counting, "--out", "out")
+    eventually(lambda: launches_in("out") >= 12)
+    job.send_signal(how)
+    said = job.communicate()[0]
+    if how == signal.SIGINT:
+        assert job.returncode == 130 and "regbisect resume out" in said
+        assert "unfinished" in Path("out/report.md").read_text()
+    kept = Path("out/journal.jsonl").read_bytes()
+    Path("out/journal.jsonl").write_bytes(kept + b'{"arm": {"tar')
+    repo.cost("moved on", 1000)
+    ran = regbisect("resume")
+    assert ran.blamed == [culprit]
+    assert Path("out/journal.jsonl").read_bytes().startswith(kept)
+    built = Path("built").read_text().split()
+    assert len(built) - len(set(built)) <= 1  # the one under way
+
+
+def test_a_resumed_search_retraces_its_steps():
+    repo = Repo()
+    repo.idle(20)
+    repo.cost("slow", 100)
+    repo.idle(9)
+    whole = regbisect("bisect", *repo.ends(), "--command", BENCH, "--out", "out")
+    before = whole.launches
+    lines = Path("out/journal.jsonl").read_bytes().splitlines(keepends=True)
+    Path("out/journal.jsonl").write_bytes(b"".join(lines[:-1]))
+    assert regbisect("resume", "out").launches == before
+
+
+@pytest.mark.parametrize("what", ["scenario", "model", "machine"])
+def test_resume_refuses_when_something_changed(what):
+    options = [*servers(a={}, b={}), *server_options(), "--max-rounds", 1, "--out", "out"]
+    regbisect("run", *options)
+    records = [*map(json.loads, Path("out/journal.jsonl").read_text().splitlines())][:-1]
+    if what == "scenario":
+        Path("requests.jsonl").write_text('{"prompt": "another"}')
+    elif what == "machine":
+        records[0]["machine"]["cores"] += 1
+    else:
+        next(each for each in records if each["type"] == "workload")["model"]["digest"] = "old"
+    Path("out/journal.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
+    said = regbisect("resume", "out", status=2).stderr
+    assert f"The {what}" in said and "has changed" in said
+
+
+def test_a_launch_through_which_we_slept_yields_no_sample(tmp_path):
+    slow = {"delay": 1}
+    job = start("run", *servers(a=slow, b=slow), *server_options(), "--max-rounds", 1, "--out", "out")
+    eventually(lambda: any("request" in log.read_text() for log in Path().glob("out/logs/*.log")))
+    job.send_signal(signal.SIGSTOP)
+    time.sleep(5.5)
+    job.send_signal(signal.SIGCONT)
+    job.communicate()
+    first = json.loads(next(line for line in Path("out/journal.jsonl").read_text().splitlines() if '"launch"' in line))
+    assert "slept" in first["outcome"]["failure"] and first["outcome"]["values"] == {}
+
+
+def test_two_jobs_share_a_cache_and_take_turns(empty_cache):
+    repo = Repo()
+    repo.cost("slow", 100)
+    options = ["run", "--repo", repo.path, "--versions", "main~1,main", "--max-rounds", 4]
+    jobs = [start(*options, "--command", f"sleep 0.2; {BENCH}", "--out", out) for out in "ab"]
+    said = [job.communicate()[0] for job in jobs]
+    assert [job.returncode for job in jobs] == [0, 0], said
+    results = [json.loads(Path(out, "result.json").read_text()) for out in "ab"]
+    assert sum(each["builds"] for each in results) == 2
+    assert "took turns" in "".join(said)
+    records = [record for out in "ab" for record in Journal.read(Path(out)).records]
+    spans = sorted((each.started, each.started + each.seconds) for each in records if each.type == "launch")
+    assert all(earlier[1] <= later[0] + 0.01 for earlier, later in pairwise(spans))
+
+
+def test_a_disk_that_fills_gives_a_clear_error_and_loses_nothing():
+    repo = Repo()
+    repo.cost("slow", 100)
+    options = ["run", "--repo", repo.path, "--versions", "main~1,main", "--command", BENCH]
+    job = start(*options, "--out", "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)))
+    said = job.communicate()[0]
+    assert job.returncode == 4 and "Free some space" in said and "Traceback" not in said
+    kept = launches_in("out")
+    ran = regbisect("resume", "out")
+    assert ran.row("value")["verdict"] == "worse" and 0 < kept < len(ran.launches)
+
+
+def test_a_damaged_cache_entry_is_built_again(empty_cache):
+    repo = Repo()
+    repo.cost("slow", 100)
+    options = ["run", "--repo", repo.path, "--versions", "main~1,main", "--command", BENCH]
+    regbisect(*options)
+    next(empty_cache.glob("builds/*/costs/slow")).write_text("")
+    ran = regbisect(*options)
+    assert ran.result["builds"] == 1 and ran.row("value")["verdict"] == "worse"
+    assert "builds" in regbisect("cache").stdout
+
+
+def test_an_unreachable_source_is_a_clear_error(empty_cache, monkeypatch):
+    monkeypatch.setenv("REGBISECT_CONDA_CHANNEL", Path("absent").absolute().as_uri())
+    for source, cause in (("release", "Cannot reach 127.0.0.1"), ("conda", "Cannot fetch")):
+        assert cause in regbisect("run", "--from", source, "--versions", "1,2", status=4).stderr
+
+
+def test_the_users_models_are_chosen_announced_and_unchanged():
+    regbisect("synthetic", "own-models")
+    before = fingerprint("own-models")
+    ran = regbisect("run", *servers(a={}, b={}), *server_options(), "--max-rounds", 1)
+    assert "Using your newest chat model" in ran.stderr
+    assert fingerprint("own-models") == before
