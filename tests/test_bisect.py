@@ -27,7 +27,11 @@ def test_the_culprit_is_confirmed_and_proved_and_the_checkout_is_untouched(repo)
     before = fingerprint(repo.path)
     ran = bisect(repo)
     (found,) = ran.result["culprits"]
-    assert (found["target"], found["previous"], found["candidates"]) == (culprit, previous, [culprit])
+    assert (found["target"], found["previous"], found["candidates"]) == (
+        culprit,
+        previous,
+        [culprit],
+    )
     assert found["confirmed"] and found["ratio"] == pytest.approx(2, rel=0.05)
     assert found["revert"]["recovered"] == pytest.approx(1, abs=0.1)
     assert ran.result["builds"] <= 2 + 7 + 1
@@ -50,7 +54,16 @@ def test_a_bare_bisect_follows_the_newest_run_with_its_settings(repo):
     culprit = repo.cost("slow", 100)
     repo.git("tag", "v0.10.0")
     command = f'test "$MODE" = on && {BENCH}'
-    options = ["--repo", repo.path, "--command", command, "--env", "MODE=on", "--out", "../elsewhere"]
+    options = [
+        "--repo",
+        repo.path,
+        "--command",
+        command,
+        "--env",
+        "MODE=on",
+        "--out",
+        "../elsewhere",
+    ]
     run = regbisect("run", "--versions", "v0.9.1..0.10.0", *options)
     assert [each["target"] for each in run.result["comparisons"]] == ["0.9.2", "0.10.0"]
     ran = regbisect("bisect", "--no-revert-proof")
@@ -71,7 +84,9 @@ def test_several_culprits_each_get_their_share(repo):
     repo.idle(5)
     ran = bisect(repo, "--no-revert-proof")
     assert ran.blamed == [large, small]
-    assert [each["share"] for each in ran.result["culprits"]] == pytest.approx([0.73, 0.27], abs=0.04)
+    assert [each["share"] for each in ran.result["culprits"]] == pytest.approx(
+        [0.73, 0.27], abs=0.04
+    )
 
 
 @pytest.mark.parametrize("before", [3, 12])
@@ -99,7 +114,8 @@ def test_find_fix(repo):
 
 
 @pytest.mark.parametrize(
-    "options", [["--build", "test ! -e broken"], ["--command", f"test -e broken && exit 125; {BENCH}"]]
+    "options",
+    [["--build", "test ! -e broken"], ["--command", f"test -e broken && exit 125; {BENCH}"]],
 )
 def test_a_broken_stretch_gives_the_exact_range(repo, options):
     previous = repo.idle(5)[-1]
@@ -116,7 +132,14 @@ def test_a_timeout_is_evidence_of_slowness(repo):
     repo.idle(2)
     culprit = repo.commit("Hang", {"hang": ""})
     repo.idle(1)
-    ran = bisect(repo, "--command", f"test -e hang && sleep 60; {BENCH}", "--timeout", "0.25", "--no-revert-proof")
+    ran = bisect(
+        repo,
+        "--command",
+        f"test -e hang && sleep 60; {BENCH}",
+        "--timeout",
+        "0.25",
+        "--no-revert-proof",
+    )
     assert ran.blamed == [culprit]
     assert ran.result["culprits"][0]["ratio"] is None and "timed out" in ran.stdout
 
@@ -194,7 +217,10 @@ def test_a_command_can_print_several_numbers(repo):
     command = f'echo noise; echo "{{\\"size\\": 5, \\"time\\": $({BENCH})}}"'
     ran = bisect(repo, "--command", command)
     assert ran.blamed == [culprit] and ran.result["culprits"][0]["comparison"]["metric"] == "time"
-    assert "prints only size, time" in bisect(repo, "--command", command, "--metric", "tim", status=4).stdout
+    assert (
+        "prints only size, time"
+        in bisect(repo, "--command", command, "--metric", "tim", status=4).stdout
+    )
 
 
 def test_judge_serves_a_plain_git_bisect_run(repo):
@@ -202,7 +228,9 @@ def test_judge_serves_a_plain_git_bisect_run(repo):
     culprit = repo.cost("slow", 100)
     repo.idle(3)
     repo.git("bisect", "start", "main", repo.first)
-    assert f"{culprit} is the first" in repo.git("bisect", "run", *REGBISECT, "judge", "--command", BENCH)
+    assert f"{culprit} is the first" in repo.git(
+        "bisect", "run", *REGBISECT, "judge", "--command", BENCH
+    )
 
 
 def test_judge_skips_the_untestable_and_stops_when_the_ends_agree(repo):

@@ -45,7 +45,9 @@ def values(repo, revisions, command, *options):
 @needs("go")
 def test_a_server_is_built_launched_and_blamed():
     delay = "package main\nconst delay = {}\n".format
-    repo = Repo(files={"go.mod": "module small\ngo 1.19\n", "main.go": GO_SERVER, "delay.go": delay(3)})
+    repo = Repo(
+        files={"go.mod": "module small\ngo 1.19\n", "main.go": GO_SERVER, "delay.go": delay(3)}
+    )
     repo.idle(2)
     repo.commit("Break the build", {"typo.go": "packag main"})
     repo.commit("Mend it", {"typo.go": None})
@@ -54,19 +56,32 @@ def test_a_server_is_built_launched_and_blamed():
     ran = regbisect("bisect", *repo.ends(), *server_options()[2:])
     assert ran.blamed == [culprit]
     assert ran.result["culprits"][0]["revert"]["recovered"] > 0.8
-    again = regbisect("run", "--repo", repo.path, "--versions", f"{repo.first},main", "--max-rounds", 1, *server_options()[2:])
+    again = regbisect(
+        "run",
+        "--repo",
+        repo.path,
+        "--versions",
+        f"{repo.first},main",
+        "--max-rounds",
+        1,
+        *server_options()[2:],
+    )
     assert again.result["builds"] == 0
 
 
 @needs("cmake", "cc")
 def test_cmake_is_incremental_and_no_library_or_option_leaks():
     files = {
-        "CMakeLists.txt": CMAKE.format(cost=1, more="add_library(plugin SHARED main.c)\ntarget_link_libraries(plugin cost)"),
+        "CMakeLists.txt": CMAKE.format(
+            cost=1, more="add_library(plugin SHARED main.c)\ntarget_link_libraries(plugin cost)"
+        ),
         "cost.c": "int cost(void) { return COST; }",
         "main.c": '#include <stdio.h>\nint cost(void);\nint main(void) { printf("%d\\n", cost()); }',
     }
     repo = Repo(files=files)
-    repo.commit("Change a default, drop the plugin", {"CMakeLists.txt": CMAKE.format(cost=2, more="")})
+    repo.commit(
+        "Change a default, drop the plugin", {"CMakeLists.txt": CMAKE.format(cost=2, more="")}
+    )
     command = "echo $(( $(build/bench) + 10 * $(ls build | grep -c libplugin) ))"
     printed, ran = values(repo.path, [repo.first, "main"], command)
     assert printed == [11, 2]
@@ -77,7 +92,13 @@ def test_cmake_is_incremental_and_no_library_or_option_leaks():
 @needs("go", "cc")
 def test_go_rebuilds_when_only_a_distant_header_changes():
     main = 'package main\n// #include "include/cost.h"\nimport "C"\nimport "fmt"\nfunc main() { fmt.Println(C.COST) }\n'
-    repo = Repo(files={"go.mod": "module bench\ngo 1.19\n", "main.go": main, "include/cost.h": "#define COST 1\n"})
+    repo = Repo(
+        files={
+            "go.mod": "module bench\ngo 1.19\n",
+            "main.go": main,
+            "include/cost.h": "#define COST 1\n",
+        }
+    )
     repo.commit("Edit the header", {"include/cost.h": "#define COST 2\n"})
     assert values(repo.path, [repo.first, "main"], "./bench")[0] == [1, 2]
 
@@ -85,7 +106,12 @@ def test_go_rebuilds_when_only_a_distant_header_changes():
 @needs("cargo")
 def test_cargo():
     main = 'fn main() {{ println!("{}"); }}'.format
-    repo = Repo(files={"Cargo.toml": '[package]\nname = "bench"\nversion = "0.1.0"\n', "src/main.rs": main(1)})
+    repo = Repo(
+        files={
+            "Cargo.toml": '[package]\nname = "bench"\nversion = "0.1.0"\n',
+            "src/main.rs": main(1),
+        }
+    )
     repo.commit("Edit", {"src/main.rs": main(2)})
     assert values(repo.path, [repo.first, "main"], "target/release/bench")[0] == [1, 2]
 
@@ -111,9 +137,20 @@ def test_a_hanging_build_costs_one_commit():
     repo = Repo()
     hanging = repo.commit("Hang", {"hang": ""})
     repo.commit("Mend", {"hang": None})
-    options = ["--build", "test ! -e hang || sleep 60", "--build-timeout", "0.5", "--command", BENCH]
-    ran = regbisect("run", "--repo", repo.path, "--versions", "main~2,main~1,main", *options, "--max-rounds", 1)
-    assert [(each["target"], "--build-timeout" in each["reason"]) for each in ran.result["untestable"]] == [(hanging, True)]
+    options = [
+        "--build",
+        "test ! -e hang || sleep 60",
+        "--build-timeout",
+        "0.5",
+        "--command",
+        BENCH,
+    ]
+    ran = regbisect(
+        "run", "--repo", repo.path, "--versions", "main~2,main~1,main", *options, "--max-rounds", 1
+    )
+    assert [
+        (each["target"], "--build-timeout" in each["reason"]) for each in ran.result["untestable"]
+    ] == [(hanging, True)]
     assert len(ran.launches) == 2
 
 
@@ -126,7 +163,9 @@ def test_a_blobless_sparse_clone_is_honoured_and_left_alone():
     repo = Repo(files={"costs/base": "1\n", "costs/huge": "1000\n"})
     repo.cost("base", 2)
     clone(repo, "--filter=blob:none", "--no-checkout")
-    subprocess.run(["git", "-C", "clone", "sparse-checkout", "set", "--no-cone", "/*", "!huge"], check=True)
+    subprocess.run(
+        ["git", "-C", "clone", "sparse-checkout", "set", "--no-cone", "/*", "!huge"], check=True
+    )
     before = fingerprint("clone")
     assert values("clone", ["main~1", "main"], BENCH)[0] == [1, 2]
     assert fingerprint("clone") == before

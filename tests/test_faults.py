@@ -1,7 +1,6 @@
 """An overnight run: faulty servers, kills, a full disk and company."""
 
 import json
-
 import signal
 import subprocess
 import time
@@ -13,7 +12,12 @@ import pytest
 from regbisect.journal import Journal
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import (
-    REGBISECT, eventually, regbisect, running_in, server_options, servers,
+    REGBISECT,
+    eventually,
+    regbisect,
+    running_in,
+    server_options,
+    servers,
 )
 
 resource = pytest.importorskip("resource", reason="these tests use POSIX signals")
@@ -21,7 +25,9 @@ resource = pytest.importorskip("resource", reason="these tests use POSIX signals
 
 def start(*arguments, **how):
     command = [*REGBISECT, *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **how)
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **how
+    )
 
 
 def launches_in(folder):
@@ -54,7 +60,9 @@ def test_a_faulty_server_costs_one_launch_with_a_reason(fault, reason, tmp_path)
 
 
 def test_a_taken_port_is_retried():
-    ran = regbisect("run", *servers(a={}, b={"fault": "port"}), *server_options(), "--max-rounds", 1)
+    ran = regbisect(
+        "run", *servers(a={}, b={"fault": "port"}), *server_options(), "--max-rounds", 1
+    )
     assert Path("b/tried").exists()
     assert [each.outcome.failure for each in ran.launches] == [None, None]
 
@@ -78,7 +86,12 @@ def test_resume_reaches_the_same_answer_without_rebuilding(how, tmp_path):
     repo.idle(9)
     culprit = repo.cost("slow", 100)
     repo.idle(5)
-    counting = ["--build", f"git rev-parse HEAD >> {tmp_path}/built", "--command", f"sleep 0.03; {BENCH}"]
+    counting = [
+        "--build",
+        f"git rev-parse HEAD >> {tmp_path}/built",
+        "--command",
+        f"sleep 0.03; {BENCH}",
+    ]
     job = start("bisect", *repo.ends(), *counting, "--out", "out")
     eventually(lambda: launches_in("out") >= 12)
     job.send_signal(how)
@@ -126,13 +139,21 @@ def test_resume_refuses_when_something_changed(what):
 
 def test_a_launch_through_which_we_slept_yields_no_sample(tmp_path):
     slow = {"delay": 1}
-    job = start("run", *servers(a=slow, b=slow), *server_options(), "--max-rounds", 1, "--out", "out")
+    job = start(
+        "run", *servers(a=slow, b=slow), *server_options(), "--max-rounds", 1, "--out", "out"
+    )
     eventually(lambda: any("request" in log.read_text() for log in Path().glob("out/logs/*.log")))
     job.send_signal(signal.SIGSTOP)
     time.sleep(5.5)
     job.send_signal(signal.SIGCONT)
     job.communicate()
-    first = json.loads(next(line for line in Path("out/journal.jsonl").read_text().splitlines() if '"launch"' in line))
+    first = json.loads(
+        next(
+            line
+            for line in Path("out/journal.jsonl").read_text().splitlines()
+            if '"launch"' in line
+        )
+    )
     assert "slept" in first["outcome"]["failure"] and first["outcome"]["values"] == {}
 
 
@@ -147,7 +168,9 @@ def test_two_jobs_share_a_cache_and_take_turns(empty_cache):
     assert sum(each["builds"] for each in results) == 2
     assert "took turns" in "".join(said)
     records = [record for out in "ab" for record in Journal.read(Path(out)).records]
-    spans = sorted((each.started, each.started + each.seconds) for each in records if each.type == "launch")
+    spans = sorted(
+        (each.started, each.started + each.seconds) for each in records if each.type == "launch"
+    )
     assert all(earlier[1] <= later[0] + 0.01 for earlier, later in pairwise(spans))
 
 
@@ -155,7 +178,12 @@ def test_a_disk_that_fills_gives_a_clear_error_and_loses_nothing():
     repo = Repo()
     repo.cost("slow", 100)
     options = ["run", "--repo", repo.path, "--versions", "main~1,main", "--command", BENCH]
-    job = start(*options, "--out", "out", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)))
+    job = start(
+        *options,
+        "--out",
+        "out",
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
+    )
     said = job.communicate()[0]
     assert job.returncode == 4 and "Free some space" in said and "Traceback" not in said
     kept = launches_in("out")

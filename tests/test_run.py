@@ -29,7 +29,9 @@ def test_the_step_is_located_between_neighbours():
 def test_each_round_launches_every_target_once_in_a_seeded_order():
     def order(seed):
         options = [*servers(a={}, b={}, c={}), *server_options(), "--max-rounds", 3]
-        return [(each.round, each.arm) for each in regbisect("run", *options, "--seed", seed).launches]
+        return [
+            (each.round, each.arm) for each in regbisect("run", *options, "--seed", seed).launches
+        ]
 
     first = order(1)
     assert len(first) == 9 and set(Counter(first).values()) == {1}
@@ -39,7 +41,9 @@ def test_each_round_launches_every_target_once_in_a_seeded_order():
 def test_a_crashing_version_is_untestable_and_the_rest_go_on():
     ran = regbisect("run", *servers(a=FAST, b={"fault": "crash"}, c=SLOW), *server_options())
     (broken,) = ran.result["untestable"]
-    assert broken["reason"].splitlines()[1:] == ["GGML_ASSERT(prev != ggml_uncaught_exception) failed"]
+    assert broken["reason"].splitlines()[1:] == [
+        "GGML_ASSERT(prev != ggml_uncaught_exception) failed"
+    ]
     assert "The step lies between ./a and ./c" in ran.stdout
 
 
@@ -53,7 +57,9 @@ def test_check_sets_the_exit_code(new, rounds, status):
 
 
 def test_nothing_measured_is_exit_4():
-    regbisect("run", *servers(a={"fault": "crash"}, b={"fault": "crash"}), *server_options(), status=4)
+    regbisect(
+        "run", *servers(a={"fault": "crash"}, b={"fault": "crash"}), *server_options(), status=4
+    )
 
 
 def test_a_version_named_twice_is_a_control():
@@ -74,7 +80,9 @@ def test_one_slow_request_among_many_is_found():
 
 
 def test_an_openai_server_needs_only_a_profile():
-    ran = regbisect("run", *servers(a={"per_token": 0.002}, b={"per_token": 0.03}), *server_options("openai"))
+    ran = regbisect(
+        "run", *servers(a={"per_token": 0.002}, b={"per_token": 0.03}), *server_options("openai")
+    )
     assert ran.row("decode_tps")["verdict"] == "worse"
     assert ran.row("decode_tps")["target_value"] == pytest.approx(1 / 0.03, rel=0.3)
     assert "/v1/chat/completions" in (ran.folder / ran.launches[0].log).read_text()
@@ -84,7 +92,10 @@ def test_differences_in_work_are_named_with_their_pins():
     old = {"delay": 0.05, "timer": 0.045, "log": "loaded CPU backend, threads 2"}
     new = {"delay": 0.05, "timer": 0.001, "log": "threads 8", "prompt_tokens": 7, "tokens": 5}
     ran = regbisect("run", *servers(old=old, new=new), *server_options(), "--max-rounds", 4)
-    assert "`./new` differs from `./old` in prompt tokens for the same requests: 10 → 7" in ran.warnings["prompt_tokens"]
+    assert (
+        "`./new` differs from `./old` in prompt tokens for the same requests: 10 → 7"
+        in ran.warnings["prompt_tokens"]
+    )
     assert ran.warnings["threads"].endswith("`2` → `8`. Pin it with `--env THREADS=1`.")
     assert {"output_tokens", "backend", "timer_changed"} <= ran.warnings.keys()
 
@@ -98,7 +109,9 @@ def test_a_timer_that_moves_with_the_clock_is_not_flagged():
 
 def test_leaks_and_creep_are_metrics():
     targets = servers(a={"tokens": 1}, b={"tokens": 1, "leak": 3_000_000, "creep": 0.002})
-    ran = regbisect("run", *targets, *server_options(requests=12), "--metric", "rss_growth,latency_drift")
+    ran = regbisect(
+        "run", *targets, *server_options(requests=12), "--metric", "rss_growth,latency_drift"
+    )
     assert ran.row("rss_growth")["verdict"] == "worse"
     assert ran.row("rss_growth")["difference"] == pytest.approx(3, rel=0.1)
     assert ran.row("rss_growth")["ratio"] is None
@@ -109,7 +122,11 @@ def test_a_sweep_on_one_version_compares_its_variants():
     target = servers(a={"delay": 0.01, "slow_when": '"num_batch": 16'})
     ran = regbisect("run", *target, *server_options(), "--vary", "num_batch=512,16")
     row = ran.row("ttft")
-    assert (row["baseline_variant"], row["variant"], row["verdict"]) == ("num_batch=512", "num_batch=16", "worse")
+    assert (row["baseline_variant"], row["variant"], row["verdict"]) == (
+        "num_batch=512",
+        "num_batch=16",
+        "worse",
+    )
 
 
 @linux
@@ -118,7 +135,10 @@ def test_a_sweep_over_folders_copies_the_model_and_tells_of_the_page_cache(tmp_p
     memory = "/dev/shm"  # its files have nowhere else to be
     options = [*servers(a={}, b={}), *server_options()[:2], "--scenario", "cold-load"]
     ran = regbisect("run", *options, "--vary", f"model_dir=disk,{memory}", "--max-rounds", 1)
-    assert {each["variant"] for each in ran.result["comparisons"]} == {"model_dir=disk", f"model_dir={memory}"}
+    assert {each["variant"] for each in ran.result["comparisons"]} == {
+        "model_dir=disk",
+        f"model_dir={memory}",
+    }
     assert memory in ran.warnings["page_cache"]
     assert not list(Path("disk").iterdir())
 
@@ -126,7 +146,9 @@ def test_a_sweep_over_folders_copies_the_model_and_tells_of_the_page_cache(tmp_p
 def test_servers_get_tuning_but_no_token_proxy_or_store(monkeypatch):
     given = {"OLLAMA_FLASH_ATTENTION": "1", "HIP_VISIBLE_DEVICES": "0"}
     withheld = {"OLLAMA_API_KEY": "k", "HF_TOKEN": "t", "HTTP_PROXY": "http://127.0.0.1:1"}
-    for name, value in (given | withheld | {"OLLAMA_HOST": "127.0.0.1:1", "ALL_PROXY": "http://127.0.0.1:1"}).items():
+    for name, value in (
+        given | withheld | {"OLLAMA_HOST": "127.0.0.1:1", "ALL_PROXY": "http://127.0.0.1:1"}
+    ).items():
         monkeypatch.setenv(name, value)
     targets = servers(a={"print_environment": True}, b={"print_environment": True})
     ran = regbisect("run", *targets, *server_options(), "--max-rounds", 1, "--env", "MINE=2")
@@ -138,10 +160,14 @@ def test_servers_get_tuning_but_no_token_proxy_or_store(monkeypatch):
 
 
 def test_every_target_gets_the_same_bytes_and_each_repeat_a_new_opening():
-    Path("s.yaml").write_text("steps: [{chat: {words: 5}, repeat: 6, warmup: 1, concurrency: 3, prompt_cache: defeat}]")
+    Path("s.yaml").write_text(
+        "steps: [{chat: {words: 5}, repeat: 6, warmup: 1, concurrency: 3, prompt_cache: defeat}]"
+    )
     options = [*servers(a={"delay": 0.1}, b={"delay": 0.1}), *server_options()[:2]]
     ran = regbisect("run", *options, "--scenario", "s.yaml", "--max-rounds", 1)
-    sent = [sorted((ran.folder / each.log).read_text().split("request")[1:]) for each in ran.launches]
+    sent = [
+        sorted((ran.folder / each.log).read_text().split("request")[1:]) for each in ran.launches
+    ]
     assert [len(set(each)) for each in sent] == [7, 7]
     assert "".join(sorted("".join(sent[0]))) == "".join(sorted("".join(sent[1])))
     starts = sorted(reply.sent for reply in ran.launches[0].outcome.replies)
@@ -170,7 +196,15 @@ def test_mistakes_are_refused_before_anything_is_made(options, message):
 
 
 def test_results_are_never_overwritten():
-    options = ["run", *servers(a={}, b={}), *server_options(), "--max-rounds", 1, "--out", "my results"]
+    options = [
+        "run",
+        *servers(a={}, b={}),
+        *server_options(),
+        "--max-rounds",
+        1,
+        "--out",
+        "my results",
+    ]
     regbisect(*options)
     before = Path("my results/journal.jsonl").read_bytes()
     assert "already holds results" in regbisect(*options, status=2).stderr

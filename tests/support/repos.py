@@ -5,7 +5,9 @@ import subprocess
 from pathlib import Path
 
 # Sums the numbers in costs/, with 2% of noise.
-BENCH = "cat costs/* | awk -v seed=$$ 'BEGIN {srand(seed)} {s += $1} END {print s * (1 + rand() / 50)}'"
+BENCH = (
+    "cat costs/* | awk -v seed=$$ 'BEGIN {srand(seed)} {s += $1} END {print s * (1 + rand() / 50)}'"
+)
 IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
 
 
@@ -38,7 +40,9 @@ class Repo:
         branch, head = self.git("symbolic-ref", "HEAD"), self.git("rev-parse", "HEAD")
         commit = f"commit {branch}\ncommitter Test <test@example.invalid> 1 +0000\ndata 4\nTidy\n"
         stream = commit + f"from {head}\n" + commit * (number - 1)
-        subprocess.run(["git", "fast-import", "--quiet"], cwd=self.path, input=stream.encode(), check=True)
+        subprocess.run(
+            ["git", "fast-import", "--quiet"], cwd=self.path, input=stream.encode(), check=True
+        )
         return self.git("rev-list", "--reverse", f"{head}..HEAD").split()
 
     def ends(self, good=None):
@@ -47,4 +51,6 @@ class Repo:
 
 def fingerprint(folder):
     files = (each for each in sorted(Path(folder).rglob("*")) if each.is_file())
-    return {each: (each.stat().st_mtime_ns, hashlib.sha1(each.read_bytes()).digest()) for each in files}
+    return {
+        each: (each.stat().st_mtime_ns, hashlib.sha1(each.read_bytes()).digest()) for each in files
+    }

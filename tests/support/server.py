@@ -44,12 +44,19 @@ def generate(path, body):
         if FAULT == "hang":
             time.sleep(600)
         if FAULT in ("garbage", "error", "truncated"):
-            yield from {"garbage": [b"<html>"], "error": [{"error": "no more memory"}]}.get(FAULT, [])
+            yield from {"garbage": [b"<html>"], "error": [{"error": "no more memory"}]}.get(
+                FAULT, []
+            )
             return
     prompt = HOW.get("prompt_tokens", 10)
     if native:
         timers = {"prompt_eval_duration": HOW.get("timer", 0.001) * 1e9, "load_duration": 0}
-        yield {"done": True, "done_reason": "length", "eval_count": tokens, "prompt_eval_count": prompt} | timers
+        yield {
+            "done": True,
+            "done_reason": "length",
+            "eval_count": tokens,
+            "prompt_eval_count": prompt,
+        } | timers
     else:
         yield {"choices": [], "usage": {"completion_tokens": tokens, "prompt_tokens": prompt}}
         yield b"[DONE]"

@@ -41,7 +41,9 @@ def _singles(assessment: Assessment) -> Iterable[Contrast]:
     }
     found = {}
     for whole in wholes.values():
-        for each in [whole] if whole.gauge.request else assessment.by_request(whole, _MOST_REQUESTS):
+        for each in (
+            [whole] if whole.gauge.request else assessment.by_request(whole, _MOST_REQUESTS)
+        ):
             found[each.old, each.new, each.gauge] = each
     return found.values()
 

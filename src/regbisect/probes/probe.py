@@ -1,8 +1,8 @@
 """What every GPU interface offers."""
 
-import time
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, Protocol
 
 from regbisect.domain.target import Gpu
@@ -47,7 +47,7 @@ class Counters:
 
     def share(self, busy_seconds: Mapping[Any, float]) -> float:
         """A counter that appears has started from zero. One that dips has not gone back."""
-        now = time.perf_counter()
+        now = perf_counter()
         gained = [value - self._highest.get(key, 0) for key, value in busy_seconds.items()]
         self._highest = {
             key: max(value, self._highest.get(key, 0)) for key, value in busy_seconds.items()

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export OPENBLAS_NUM_THREADS := 1
+
+.PHONY: demo test test-containers test-install lint bench schemas
+
+demo: .venv/has-package
+	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
+
+test: .venv/has-dev
+	$(BIN)/pytest -m "not engine"
+
+# Needs root, podman and docker-registry. Nothing can be downloaded beside the engine.
+test-containers: export REGBISECT_TEST_CACHE ?= $(CURDIR)/.test_cache
+test-containers: .venv/has-dev
+	REGBISECT_CACHE=$$REGBISECT_TEST_CACHE $(BIN)/python -m tests.support.conda 0.9.0 0.9.6
+	tests/support/with-engine $(BIN)/pytest -m engine
+
+test-install:
+	PYTHON=$(PYTHON) tests/support/try-install
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	for system in linux darwin win32; do $(BIN)/mypy --platform $$system || exit; done
+	$(BIN)/lint-imports
+
+bench: .venv/has-dev .venv/has-bench
+	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.chaos
+	$(BIN)/python -m benchmarks.accuracy
+
+schemas: .venv/has-package
+	$(BIN)/regbisect scenarios --schema > scenarios/schema.json
+	$(BIN)/python -c "from regbisect.report.exports import *; print(json_schema(), end='')" > docs/result.schema.json
+
+.venv/has-package: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/has-dev .venv/has-bench: .venv/has-%: .venv/has-package
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

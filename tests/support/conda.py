@@ -1,0 +1,36 @@
+"""Real servers from conda-forge, for tests that start one themselves."""
+
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from regbisect.cache import Cache
+from regbisect.domain.progress import Progress
+from regbisect.measure.serving import Server
+from regbisect.models.library import export_synthetic
+from regbisect.runtimes.process import ProcessRuntime
+from regbisect.servers import profile
+from regbisect.sources import versions
+from regbisect.sources.catalogue import Context
+from regbisect.sources.conda import Conda
+
+
+def install(version):
+    source = Conda(Context(profile.load("ollama"), Cache(), Progress(), None))
+    (target,) = source.resolve(versions.parse(version))
+    return source.obtain(target, None, Path("unused.log")).artifact
+
+
+@contextmanager
+def ollama(version):
+    """The address of a running Ollama that has the model `synthetic`."""
+    store = Path(f"store-{version}").absolute()
+    export_synthetic("synthetic", store)
+    server = Server(profile.load("ollama"), ProcessRuntime(install(version), store, store), 60)
+    with server.serving(Path(f"{version}.log")) as client:
+        yield str(client.base_url).rstrip("/")
+
+
+if __name__ == "__main__":  # to fill a cache for tests that have no network
+    for each in sys.argv[1:]:
+        install(each)

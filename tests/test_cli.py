@@ -1,0 +1,72 @@
+"""The command line's manners, and the commands that the docs show."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import click
+import pytest
+
+from regbisect import __version__
+from regbisect.cli import main, options
+from tests.conftest import ROOT
+from tests.support.world import REGBISECT, posix, regbisect, server_options, servers
+
+DOCS = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("bisect/*.*")]
+
+
+def test_help_imports_nothing_heavy_and_gives_examples():
+    ran = subprocess.run(
+        [sys.executable, "-X", "importtime", *REGBISECT[1:], "run", "--help"],
+        capture_output=True,
+        text=True,
+    )
+    assert "Examples:" in ran.stdout
+    assert not re.search(r"\b(numpy|httpx|pydantic|rich|psutil)\b", ran.stderr)
+    assert __version__ in regbisect("--version").stdout
+
+
+def test_shell_completion():
+    asked = {
+        "_REGBISECT_COMPLETE": "bash_complete",
+        "COMP_WORDS": "regbisect run --ver",
+        "COMP_CWORD": "2",
+    }
+    code = "from regbisect.cli import main; main(prog_name='regbisect')"
+    assert "--versions" in subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | asked, text=True
+    )
+
+
+@posix
+@pytest.mark.parametrize("no_colour", ["", "1"])
+def test_a_terminal_gets_live_progress_and_honours_no_color(no_colour, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", no_colour)
+    monkeypatch.setenv("TERM", "xterm")
+    command = [*REGBISECT, "run", *servers(a={}, b={"delay": 0.2}), *server_options()]
+    code = f"import pty; pty.spawn({command!r})"
+    shown = subprocess.check_output([sys.executable, "-c", code], stdin=subprocess.DEVNULL).decode()
+    assert "\x1b[2K" in shown and "Launching" in shown
+    assert bool(re.search(r"\x1b\[(1;)?3\dm", shown)) != bool(no_colour)
+
+
+def test_times_and_margins():
+    assert [*map(options.seconds, ["90", "20m", "1h 30min", "0.5s"])] == [90, 1200, 5400, 0.5]
+    assert [*map(options.share, ["5%", "5", "0.05", "0.5%"])] == [0.05, 0.05, 0.05, 0.005]
+
+
+def test_a_bug_is_exit_70(monkeypatch):
+    monkeypatch.setattr("regbisect.scenario.built_in", lambda: 1 / 0)
+    assert "This is a bug" in regbisect("scenarios", status=70).stderr
+
+
+@pytest.mark.parametrize("doc", DOCS, ids=lambda doc: doc.name)
+def test_documented_commands_parse_and_links_lead_somewhere(doc):
+    text = doc.read_text("utf-8").replace("\\\n", " ")
+    for line in re.findall(r"(?m)^ *(?:\$ |- run: |git bisect run )?regbisect (\w[^|#>\n]*)", text):
+        name, *arguments = shlex.split(line)
+        main.commands[name].make_context(name, arguments, click.Context(main))
+    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
+        assert (doc.parent / link).exists()

@@ -1,0 +1,90 @@
+"""The real nvidia-ml-py on a stand-in library, driven by a server with a known delay."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.repos import Repo
+from tests.support.world import SERVER, in_new_process, linux, needs, server_options, servers
+
+pytestmark = [linux, needs("cc")]
+
+
+@pytest.fixture(autouse=True)
+def gpu(tmp_path, monkeypatch):
+    source = SERVER.with_name("nvml.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "libnvidia-ml.so.1", source, "-lm"], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv("GPU_SCHEDULE", str(tmp_path / "schedule"))
+
+
+def one_round(behaviour, *options, requests=1):
+    targets = servers(a=behaviour, b=behaviour)
+    return in_new_process(
+        "run", *targets, *server_options(requests=requests), "--max-rounds", 1, *options
+    )
+
+
+def test_the_interval_holds_the_true_onset():
+    ran = one_round({"delay": 0.3, "busy": 0.05, "tokens": 1}, requests=20)
+    replies = [reply for launch in ran.launches for reply in launch.outcome.replies]
+    held = [low <= 300 <= high for low, high in (reply.gpu_onset_ms for reply in replies)]
+    assert len(held) == 40 and sum(held) >= 38
+    for outcome in (launch.outcome for launch in ran.launches):
+        assert 200 <= outcome.gauges["gpu_resolution_ms"] < 300
+        assert outcome.values["first_gpu_activity"] == pytest.approx(300, abs=60)
+        assert outcome.values["vram"] == 2000 and outcome.values["vram_growth"] == 0
+        assert max(outcome.timeline.columns["gpu_busy"]) > 10
+        assert outcome.values["throughput"] > 2  # our waits for an idle GPU are not in it
+
+
+def test_a_bisection_blames_the_delay_and_not_the_slower_kernel():
+    def behaviour(delay, busy):
+        return {"behaviour.json": json.dumps({"delay": delay, "busy": busy, "tokens": 1})}
+
+    repo = Repo(files=behaviour(0.05, 0.05))
+    repo.commit("Slow the kernels", behaviour(0.05, 0.5))
+    culprit = repo.commit("Dawdle first", behaviour(0.85, 0.5))
+    options = ["--metric", "first_gpu_activity", "--no-revert-proof"]
+    assert in_new_process("bisect", *repo.ends(), *server_options(), *options).blamed == [culprit]
+
+
+def test_builds_that_run_on_the_cpu_are_followed_by_ttft(monkeypatch):
+    monkeypatch.setenv("GPU_LOST", "1")
+    Path("schedule").write_bytes(bytes(16) + b"\1" + bytes(7))
+    repo = Repo(files={"behaviour.json": json.dumps({"log": "loaded CPU backend"})})
+    culprit = repo.commit(
+        "Dawdle", {"behaviour.json": json.dumps({"log": "loaded CPU backend", "delay": 0.1})}
+    )
+    ran = in_new_process(
+        "bisect", *repo.ends(), *server_options(), "--metric", "first_gpu_activity"
+    )
+    assert ran.blamed == [culprit] and {"gpu_metric_lost", "gpu_unused"} <= ran.warnings.keys()
+
+
+@pytest.mark.parametrize(
+    ("trouble", "reason"), [("GPU_PINNED", "never idle"), ("GPU_LOST", "probe failed")]
+)
+def test_trouble_with_the_gpu_costs_only_its_metric(trouble, reason, monkeypatch):
+    monkeypatch.setenv(trouble, "1")
+    ran = one_round({"busy": 0.05})
+    assert reason in ran.result["not_measured"]["first_gpu_activity"]
+    assert ran.row("ttft")["target_value"] < 500
+
+
+def test_claims_stand_beside_what_the_driver_sees(monkeypatch):
+    monkeypatch.setenv("GPU_HOT", "1")
+    ran = one_round({"busy": 0.2, "loaded": [{"size": 5e9, "size_vram": 4e9}]}, "--metric", "ttft")
+    assert (
+        "claims 4,000 MB of GPU memory; the driver sees 2,000 MB" in ran.warnings["claim_mismatch"]
+    )
+    assert {"layers_on_cpu", "throttling"} <= ran.warnings.keys()
+
+
+def test_doctor_tries_the_probe_and_saves_readings(monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{Path('no.sock').absolute()}")
+    assert "NVML: works" in in_new_process("doctor", "--save", "raw.json", "--time", "0.2").stdout
+    first = json.loads(Path("raw.json").read_text().splitlines()[0])
+    assert first["probe"] == "NVML" and len(first["raw"]) == 2

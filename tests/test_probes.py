@@ -1,0 +1,168 @@
+"""Onset detection, and each probe on data in its platform's format. The values are invented."""
+
+import ctypes
+import math
+import plistlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from regbisect.measure.gpu import GpuWatch
+from regbisect.probes import onset, pdh, windows
+from regbisect.probes.amdgpu import Amdgpu
+from regbisect.probes.apple import Apple
+from regbisect.probes.fdinfo import Fdinfo
+from regbisect.probes.onset import Sample
+from tests.support.world import posix
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Each reading of a counter comes one second after the last."""
+    ticks = iter(range(1, 1000))
+    monkeypatch.setattr("regbisect.probes.probe.perf_counter", lambda: next(ticks))
+
+
+@given(
+    st.floats(0, 1), st.floats(0.03, 1.5), st.sampled_from([1 / 6, 0.2, 0.5, 1]), st.floats(0, 1)
+)
+def test_the_interval_holds_the_onset_whatever_the_window(delay, length, window, phase):
+    start, end = 2 + delay, 2 + delay + max(length, window / 5)
+
+    def reading(now):
+        closed = math.floor(now / window - phase) * window + phase * window
+        return round(max(0, min(closed, end) - max(closed - window, start)) / window, 2)
+
+    samples = [Sample(at / 100, at / 100 + 1e-4, reading(at / 100)) for at in range(800)]
+    lag = onset.lag(samples, windowed=True)
+    low, high = onset.onset(samples, 2, end, lag, windowed=True)
+    assert low <= delay <= high and high - low <= lag + 0.011
+
+
+def test_onset_is_unknown_without_an_idle_baseline_or_without_activity():
+    def on(busy):
+        return onset.onset([Sample(at, at, busy) for at in range(9)], 2.5, 5, 0.2, windowed=True)
+
+    assert (on(1), on(0.01)) == (onset.NOT_IDLE, onset.NOT_SEEN)
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text)
+
+
+def card(number, vendor, **files):
+    for name, text in ({"vendor": vendor, "device": "0x744c"} | files).items():
+        write(f"sys/class/drm/card{number}/device/{name}", f"{text}\n")
+
+
+def opened(pid, descriptor, device, info=""):
+    write(f"proc/{pid}/fdinfo/{descriptor}", f"pos:\t0\nflags:\t02100002\n{info}")
+    link = Path(f"proc/{pid}/fd/{descriptor}")
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(device)
+
+
+@posix
+def test_fdinfo_amd(clock, tmp_path):
+    def client(engines):
+        info = f"drm-driver:\tamdgpu\ndrm-client-id:\t57\ndrm-pdev:\t0000:0c:00.0\ndrm-memory-vram:\t1000 KiB\n{engines}"
+        for pid, descriptor in ((7, 3), (7, 4), (8, 3)):
+            opened(pid, descriptor, "/dev/dri/renderD128", info)
+        return probe.busy([7, 8])
+
+    card(0, "0x1002", mem_info_vram_total=8_000_000, mem_info_vram_used=3_000_000)
+    opened(9, 3, "/dev/dri/renderD128", "drm-client-id:\t1\ndrm-engine-gfx:\t999999999999 ns\n")
+    probe = Fdinfo(tmp_path)
+    assert client("") == 0  # engines are left out while they are zero
+    assert client("drm-engine-dma:\t900000000 ns\n") == 0
+    assert client("drm-engine-compute:\t250000000 ns\n") == 0.25
+    assert client("drm-engine-compute:\t200000000 ns\n") == 0
+    assert client("drm-engine-compute:\t250000000 ns\n") == 0
+    assert (probe.memory([7, 8]).used_mb, probe.memory([7, 8]).free_mb) == (1.024, 5)
+
+
+@posix
+def test_fdinfo_intel_xe(clock, tmp_path):
+    def client(cycles, total):
+        info = f"drm-driver:\txe\ndrm-client-id:\t3\ndrm-cycles-ccs:\t{cycles}\ndrm-total-cycles-ccs:\t{total}\ndrm-engine-capacity-ccs:\t4\ndrm-total-vram0:\t2 MiB\n"
+        opened(7, 3, "/dev/dri/renderD128", info)
+        return probe.busy([7])
+
+    card(0, "0x8086")
+    probe = Fdinfo(tmp_path)
+    assert [client(500, 1000), client(500, 2000), client(2500, 3000)] == [0, 0, 0.5]
+    assert probe.vendor == "intel" and probe.memory([7]).used_mb == 2.097152
+
+
+@posix
+def test_rocm_falls_back_from_fdinfo_to_sysfs_and_leaves_a_sleeping_card_alone(tmp_path):
+    card(0, "0x1002", gpu_busy_percent=40)
+    card(1, "0x1002", gpu_busy_percent=99, **{"power/runtime_status": "suspended"})
+    opened(7, 3, "/dev/kfd")
+    write("sys/class/kfd/kfd/proc/7/vram_4660", "3000000\n")
+    write("sys/class/kfd/kfd/proc/8/vram_4660", "9000000\n")
+    watch = GpuWatch([Fdinfo(tmp_path), Amdgpu(tmp_path)], keep_samples=False)
+    assert (watch.poll([7]), watch.memory([7]).used_mb, watch.probe.name) == (
+        0.4,
+        3,
+        "amdgpu sysfs",
+    )
+
+
+def test_windows_counters(clock):
+    luid = "luid_0x00000000_0x0001A2F4_phys_0"
+    readings = {
+        windows.RUNNING_TIME: [],
+        windows.DEDICATED_USAGE: [(f"pid_73_{luid}", 5_000_000), (f"pid_731_{luid}", 1)],
+    }
+    probe = windows.Windows(
+        lambda path: lambda: readings[path], lambda: ["Intel(R) UHD", "AMD Radeon RX 7900 XTX"]
+    )
+
+    def engines(**ticks):
+        readings[windows.RUNNING_TIME] = [
+            (f"pid_731_{luid}_eng_0_engtype_3D", 10**9),
+            *((f"PID_73_{luid}_eng_6_engtype_{name} 0", value) for name, value in ticks.items()),
+        ]
+        return probe.busy([73])
+
+    assert [
+        engines(),
+        engines(Copy=10**7),
+        engines(Compute=5 * 10**6),
+        engines(Compute=5 * 10**6),
+    ] == [0, 0, 0.5, 0]
+    assert (probe.vendor, probe.memory([73]).used_mb) == ("amd", 5)
+    assert ctypes.sizeof(pdh._RawItem) == 48  # PDH_RAW_COUNTER_ITEM_W on 64-bit Windows
+
+
+def test_apple_registry(clock):
+    times = iter([100, 100, 400_000_100])
+
+    def ioreg(kind):
+        if kind == "AGXAccelerator":
+            return plistlib.dumps([{"model": "Apple M2"}])
+        usage = [{"API": "Metal", "accumulatedGPUTime": next(times)}, {"accumulatedGPUTime": 7}]
+        return plistlib.dumps(
+            [
+                {
+                    "IORegistryEntryID": 1,
+                    "IOUserClientCreator": "pid 48, ollama",
+                    "AppUsage": usage,
+                },
+                {"IORegistryEntryID": 2, "IOUserClientCreator": "pid 48, ollama", "AppUsage": []},
+                {
+                    "IORegistryEntryID": 3,
+                    "IOUserClientCreator": "pid 481, Safari",
+                    "AppUsage": [{"accumulatedGPUTime": 9 * 10**9}],
+                },
+            ]
+        )
+
+    probe = Apple(ioreg)
+    assert [probe.busy([48]) for _ in range(3)] == pytest.approx([0, 0, 0.4])
+    assert probe.gpus == ("Apple M2",) and "unified" in probe.memory([48]).why_absent

@@ -1,0 +1,115 @@
+"""Real releases from conda-forge. Only large effects are asserted."""
+
+import re
+import signal
+import subprocess
+import zipfile
+from pathlib import Path
+
+import ollama as official
+import openai
+import pytest
+
+from regbisect import scenario
+from tests.support.conda import ollama
+from tests.support.repos import fingerprint
+from tests.support.world import REGBISECT, needs, posix, regbisect
+
+pytestmark = [pytest.mark.real, posix]
+CHAT = "steps: [{chat: {messages: 7, lines: 2, words: 6}, max_tokens: 8}]"
+
+
+def conda(command, versions, *options, steps=CHAT):
+    Path("chat.yaml").write_text(steps)
+    workload = ["--model", "synthetic", "--scenario", "chat.yaml", *options]
+    return regbisect(command, "--from", "conda", "--versions", versions, *workload)
+
+
+def test_a_bisection_of_releases_gets_past_one_that_crashes():
+    ran = conda("bisect", "0.9.0,0.9.6,0.11.5,0.11.10")
+    assert ran.blamed == ["0.9.6"] and ran.result["culprits"][0]["ratio"] > 5
+    assert "--good 0.9.0 --bad 0.9.6" in ran.stdout
+
+
+def test_a_crash_is_reported_with_its_decisive_line():
+    (broken,) = conda("run", "0.9.0,0.11.5").result["untestable"]
+    assert broken["target"] == "0.11.5" and "GGML_ASSERT" in broken["reason"]
+
+
+def test_a_version_that_is_not_on_offer_gets_the_nearest():
+    said = regbisect("run", "--from", "conda", "--versions", "0.9.1..0.9.5", status=2).stderr
+    assert "0.9.0, 0.9.6" in said and "--repo" in said
+
+
+def test_changed_work_and_a_changed_timer_are_told_for_what_they_are():
+    assert (
+        "`0.6.4` differs"
+        in conda("run", "0.6.3,0.6.4", "--max-rounds", 1).warnings["prompt_tokens"]
+    )
+    ran = conda("run", "0.12.4,0.12.5", "--max-rounds", 4)
+    assert "prompt timer" in ran.warnings["timer_changed"]
+
+
+@needs("curl")
+def test_recorded_traffic_shows_the_slowdown_and_so_does_the_reproducer():
+    messages = scenario.load("default").steps[2].body["messages"]
+    with ollama("0.9.0") as url:
+        command = [*REGBISECT, "record", "app.jsonl", "--to", url, "--port", "0"]
+        recorder = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+        proxy = re.search(r"http://[\d.:]+", recorder.stderr.readline())[0]
+        own = official.Client(proxy, headers={"Authorization": "Bearer hunter22"}, trust_env=False)
+        assert own.list().models
+        chunks = list(own.chat("synthetic", messages, stream=True, options={"num_predict": 8}))
+        theirs = openai.OpenAI(base_url=f"{proxy}/v1", api_key="hunter22")
+        events = list(
+            theirs.chat.completions.create(
+                model="synthetic", messages=messages[2:], stream=True, max_tokens=8
+            )
+        )
+        recorder.send_signal(signal.SIGINT)
+        assert recorder.wait() == 0 and chunks[-1].done and len(chunks) > 4 < len(events)
+    assert "hunter22" not in Path("app.jsonl").read_text()
+    assert [each.path for each in scenario.load("app.jsonl").steps] == [
+        "/api/chat",
+        "/v1/chat/completions",
+    ]
+
+    ran = regbisect(
+        "run", "--from", "conda", "--versions", "0.9.0,0.9.6", "--scenario", "app.jsonl"
+    )
+    assert ran.row("ttft")["verdict"] == "worse" and ran.row("ttft")["ratio"] > 3
+
+    zipfile.ZipFile(ran.folder / "report.zip").extractall("attached")
+    Path("store-0.9.0").rename("used")
+    waits = []
+    for version in ("0.9.0", "0.9.6"):
+        with ollama(version) as url:
+            printed = subprocess.check_output(["sh", "attached/reproduce.sh", url], text=True)
+        waits.append(float(re.search(r"001: first byte (\S+)", printed)[1]))
+    assert waits[1] > 3 * waits[0]
+
+
+def test_every_short_scenario_runs():
+    ran = regbisect(
+        "run", "--from", "conda", "--versions", "0.9.0,0.9.0", "--survey", "--max-rounds", 1
+    )
+    assert [each.outcome.failure for each in ran.launches] == [None] * 2 * len(scenario.SURVEY)
+    assert len({each["variant"] for each in ran.result["comparisons"] if each["primary"]}) == len(
+        scenario.SURVEY
+    )
+
+
+def test_a_gguf_file_is_imported_and_cold_steps_reload_it():
+    regbisect("synthetic", "store")
+    before = fingerprint("store")
+    steps = "steps: [{generate: Hello, max_tokens: 4, repeat: 2, cold: true}]"
+    ran = conda("run", "0.9.0,0.9.6", "--model", "store/model.gguf", "--max-rounds", 1, steps=steps)
+    assert [each["facts"]["model loads"] for each in ran.result["setups"]] == ["3", "3"]
+    assert fingerprint("store") == before
+
+
+def test_two_llama_cpp_builds():
+    ran = conda("run", "b5649,7423", "--server", "llama.cpp", "--max-rounds", 2)
+    assert ran.row("decode_tps")["rounds"] == 2 and ran.row("ttft")["target"] == "7423"
+    assert [each["facts"]["context size"] for each in ran.result["setups"]] == ["4096", "4096"]
+    assert ran.result["untestable"] == []

@@ -1,0 +1,287 @@
+"""Release archives and registries, against loopback servers with the real ones' shapes."""
+
+import hashlib
+import io
+import json
+import sys
+import tarfile
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+import zstandard
+
+from regbisect.cache import Cache
+from regbisect.domain.progress import Progress
+from regbisect.errors import InputError, MachineError, Untestable
+from regbisect.servers import profile
+from regbisect.sources import archives, versions
+from regbisect.sources.catalogue import Context
+from regbisect.sources.registry import Registry, locate
+from regbisect.sources.release import Releases
+from tests.support.web import serving
+from tests.support.world import SERVER, posix, regbisect, server_options
+
+pytestmark = [posix, pytest.mark.usefixtures("empty_cache")]
+
+
+def packed(name, files, links=()):
+    buffer = io.BytesIO()
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(buffer, "w") as archive:
+            for path, content in files.items():
+                archive.writestr(path, content)
+        return buffer.getvalue()
+    with tarfile.open(fileobj=buffer, mode="w" if name.endswith(".zst") else "w:gz") as archive:
+        for path, target in dict(links).items():
+            link = tarfile.TarInfo(path)
+            link.type, link.linkname = tarfile.SYMTYPE, target
+            archive.addfile(link)
+        for path, content in files.items():
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(content), 0o755
+            archive.addfile(member, io.BytesIO(content))
+    return zstandard.compress(buffer.getvalue()) if name.endswith(".zst") else buffer.getvalue()
+
+
+class GitHub:
+    """Two releases a page, the newest first. Downloads are redirected to another host."""
+
+    def __init__(self):
+        self.releases, self.seen, self.trouble, self.most_pages = {}, [], {}, 99
+
+    def publish(self, tag, assets, wrong=False):
+        sums = "".join(
+            f"{hashlib.sha256(data + b'x' * wrong).hexdigest()}  ./{name}\n"
+            for name, data in assets.items()
+        )
+        self.releases = {tag: assets | {"sha256sum.txt": sums.encode()}} | self.releases
+
+    def describe(self, tag):
+        assets = [
+            {
+                "name": name,
+                "size": len(data),
+                "browser_download_url": f"{self.url}/download/{tag}/{name}",
+            }
+            for name, data in self.releases[tag].items()
+        ]
+        return {
+            "tag_name": tag,
+            "draft": False,
+            "html_url": f"https://github.com/o/r/releases/tag/{tag}",
+            "assets": assets,
+        }
+
+    def __call__(self, request):
+        self.seen.append((request.path, request.headers))
+        kind, *_, tag, name = ["", *request.path.split("/")][2:]
+        if self.trouble.get(kind) and name != "sha256sum.txt":
+            return self.trouble[kind].pop(0)
+        if kind == "download":
+            return (
+                302,
+                {"Location": f"{self.url.replace('127.0.0.1', 'localhost')}/objects/{tag}/{name}"},
+                b"",
+            )
+        if kind == "objects":
+            start = int(request.headers.get("Range", "bytes=0-")[6:-1])
+            return 206 if start else 200, {}, self.releases[tag][name][start:]
+        if "matching-refs" in request.path:
+            return 200, {}, [{"ref": f"refs/tags/{each}"} for each in self.releases]
+        if tag == "tags":
+            return 200, {}, self.describe(name)
+        page = int(request.path.partition("&page=")[2] or 1)
+        link = {"Link": f'<{self.url}/repos/o/r/releases?per_page=100&page={page + 1}>; rel="next"'}
+        tags = list(self.releases)
+        return (
+            200,
+            link if 2 * page < len(tags) and page < self.most_pages else {},
+            [*map(self.describe, tags[2 * page - 2 : 2 * page])],
+        )
+
+
+@pytest.fixture
+def github(monkeypatch):
+    with serving(hub := GitHub()) as hub.url:
+        monkeypatch.setenv("REGBISECT_GITHUB_API", hub.url)
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{Path('no.sock').absolute()}")
+        monkeypatch.setenv("REGBISECT_CONDA_CHANNEL", Path("no-channel").absolute().as_uri())
+        monkeypatch.setattr("regbisect.sources.release.this_platform", lambda: "linux-x64")
+        yield hub
+
+
+def source(gpu=None):
+    return Releases(Context(profile.load("ollama"), Cache(), Progress(), gpu))
+
+
+def fetch(version="1.0", gpu=None):
+    releases = source(gpu)
+    (target,) = releases.resolve(versions.parse(version))
+    return releases.obtain(target, None, Path("log")).artifact
+
+
+TGZ = "ollama-linux-amd64.tgz"
+ARCHIVE = packed(TGZ, {"bin/ollama": b"binary"})
+
+
+def test_auto_takes_releases_compares_them_and_then_works_offline(github):
+    for tag, delay in {
+        "v0.9.0": 0,
+        "v0.9.1": 0.004,
+        "v0.9.2-rc1": 0,
+        "v0.9.2": 0.004,
+        "v0.10.0": 0.08,
+        "v0.11.0": 0,
+    }.items():
+        files = {
+            "bin/ollama": f"#!/bin/sh\nexec {sys.executable} -IS {SERVER}\n".encode(),
+            "behaviour.json": json.dumps({"delay": delay}).encode(),
+        }
+        github.publish(tag, {TGZ: packed(TGZ, files)})
+    options = ["run", "--versions", "0.9.1..v0.10.0", *server_options()[2:]]
+    ran = regbisect(*options)
+    assert "(--from release): it has every version" in ran.stderr and "3 downloads" in ran.stderr
+    assert "The step lies between 0.9.2 and 0.10.0" in ran.stdout
+    assert (
+        "The nearest: 0.9.1, 0.9.2, 0.10.0 and 0.11.0"
+        in regbisect("run", "--versions", "0.9.1,0.9.5", status=2).stderr
+    )
+    github.trouble = {"repos": [(503, {}, b"")] * 9, "download": [(503, {}, b"")] * 9}
+    assert "every version is cached" in regbisect(*options, "--max-rounds", 1).stderr
+
+
+@pytest.mark.parametrize(
+    ("system", "name", "inside"),
+    [
+        ("linux-x64", TGZ, "bin/ollama"),
+        ("linux-x64", "ollama-linux-amd64.tar.zst", "bin/ollama"),
+        ("windows-x64", "ollama-windows-amd64.zip", "ollama.exe"),
+        ("darwin-arm64", "ollama-darwin.tgz", "ollama"),
+        ("darwin-arm64", "ollama-darwin", None),
+    ],
+)
+def test_each_archive_type(github, monkeypatch, system, name, inside):
+    monkeypatch.setattr("regbisect.sources.release.this_platform", lambda: system)
+    github.publish("v1.0", {name: packed(name, {inside: b"binary"}) if inside else b"binary"})
+    assert fetch().binary.read_bytes() == b"binary"
+
+
+def test_a_gpu_add_on_is_unpacked_over_the_base(github):
+    github.publish(
+        "v1.0", {TGZ: ARCHIVE, "ollama-linux-amd64-rocm.tgz": packed(TGZ, {"lib/rocm": b""})}
+    )
+    assert (fetch(gpu="amd").folder / "lib/rocm").exists()
+    assert not (fetch().folder / "lib/rocm").exists()
+
+
+def test_a_release_beyond_the_listing_is_found_by_its_tag(github):
+    for minor in range(6):
+        github.publish(f"v1.{minor}", {TGZ: ARCHIVE})
+    github.most_pages = 1
+    assert len(source().resolve(versions.parse("1.0..1.5"))) == 6
+    assert fetch("1.0").binary.exists()
+
+
+def test_a_cut_download_goes_on_and_the_token_stays_with_the_api(github, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "secret")
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:1")
+    github.publish("v1.0", {TGZ: ARCHIVE})
+    github.trouble = {
+        "repos": [(429, {"Retry-After": 0}, b""), (502, {}, b"")],
+        "objects": [
+            (200, {"Content-Length": len(ARCHIVE)}, ARCHIVE[:50]),
+            (429, {"Retry-After": 0}, b""),
+        ],
+    }
+    assert fetch().binary.read_bytes() == b"binary"
+    assert github.seen[-1][1]["Range"] == "bytes=50-"
+    assert all(
+        ("Authorization" in headers) == path.startswith("/repos") for path, headers in github.seen
+    )
+
+
+def test_a_spent_rate_limit_names_the_wait_and_the_token(github):
+    github.trouble = {
+        "repos": [
+            (403, {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) + 1800}, b"")
+        ]
+    }
+    with pytest.raises(MachineError, match="another 30 min") as raised:
+        fetch()
+    assert "GITHUB_TOKEN" in raised.value.next_step
+
+
+def test_a_wrong_checksum_leaves_nothing(github, empty_cache):
+    github.publish("v1.0", {TGZ: ARCHIVE}, wrong=True)
+    with pytest.raises(MachineError, match="checksum"):
+        fetch()
+    assert not source().has("1.0") and not list(empty_cache.glob("downloads/archives/*"))
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "links"),
+    [
+        ("a.tgz", {"../out": b""}, {}),
+        ("a.zip", {"..\\out": b""}, {}),
+        ("a.tgz", {"up/out": b""}, {"up": ".."}),
+        ("a.tgz", {}, {"a": "b/..", "b": "."}),
+    ],
+)
+def test_an_archive_cannot_leave_its_folder(name, files, links):
+    Path(name).write_bytes(packed(name, files, links))
+    Path("folder").mkdir()
+    with pytest.raises(Untestable, match="outside its folder"):
+        archives.unpack(Path(name), name, Path("folder"))
+    assert not Path("out").exists()
+
+
+def test_a_registry_with_tokens_pages_and_a_rate_limit():
+    limited = [(429, {"Retry-After": 0}, b"")]
+
+    def answer(request):
+        if request.path.startswith("/token?service=hub&scope=repository"):
+            return 200, {}, {"token": "granted"}
+        if request.headers.get("Authorization") != "Bearer granted":
+            return (
+                401,
+                {
+                    "WWW-Authenticate": f'Bearer realm="{url}/token",service="hub",scope="repository:o/r:pull"'
+                },
+                b"",
+            )
+        if "last=" in request.path:
+            return limited.pop() if limited else (200, {}, {"tags": ["2"]})
+        return 200, {"Link": '</v2/o/r/tags/list?last=1&n=1000>; rel="next"'}, {"tags": ["1"]}
+
+    with serving(answer) as url:
+        assert Registry(f"{url.removeprefix('http://')}/o/r").tags() == ["1", "2"]
+    assert [locate("ollama/ollama"), locate("ghcr.io/a/b"), locate("x")] == [
+        ("docker.io", "ollama/ollama"),
+        ("ghcr.io", "a/b"),
+        ("docker.io", "library/x"),
+    ]
+
+
+def test_version_syntax():
+    offered = ["0.9.6", "0.10.0", "0.10.0-rc1", "0.9.0", "0.11.0", "0.1.2-ci3"]
+    (span,) = versions.parse(" v0.9.0 .. 0.10.0 ")
+    assert versions.expand(span, offered) == ["0.9.0", "0.9.6", "0.10.0"]
+    assert versions.ends_of(versions.parse("b4567, v1,bad")) == ["4567", "1", "bad"]
+    with pytest.raises(InputError, match="backwards"):
+        versions.expand(versions.Span("0.10.0", "0.9.0"), offered)
+
+
+def test_the_cache_keeps_to_its_limit_but_spares_what_is_in_use(empty_cache):
+    cache = Cache()
+    for name in "abc":
+        cache.entry("models", name, name, lambda folder: (folder / "file").write_bytes(bytes(1000)))
+    assert cache.prune(0) == []
+    for mark in empty_cache.glob("models/[ab].used-by.*"):
+        mark.unlink()
+    regbisect("cache", "prune", "--keep", "2kB")
+    assert [each.label for each in cache.entries()] == ["b", "c"]
+    with pytest.raises(ZeroDivisionError):
+        cache.entry("models", "d", "d", lambda folder: 1 / 0)
+    assert not cache.has("models", "d")

@@ -1,0 +1,189 @@
+"""Input as people really save it."""
+
+import json
+import time
+from pathlib import Path
+
+import jsonschema
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from ruamel.yaml import YAML
+
+from regbisect import scenario
+from regbisect.errors import InputError
+from regbisect.scenario.prose import prose
+from tests.conftest import ROOT
+from tests.support.world import regbisect
+
+CHAT = {"messages": [{"role": "user", "content": 'it\'s "naïve" 日本語 🙂\u2028#1'}]}
+GENERATE = {"prompt": "a\nb", "options": {"seed": 7}}
+LINES = [
+    json.dumps({"path": path, "body": body}, ensure_ascii=False)
+    for path, body in (("/api/chat", CHAT), ("/api/generate", GENERATE))
+]
+
+
+def load(content, name="my requests.jsonl"):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return scenario.load(name)
+
+
+def quoted(body):
+    return "'" + json.dumps(body, indent=1, ensure_ascii=False).replace("'", "'\\''") + "'"
+
+
+def for_cmd(body):
+    return '"' + json.dumps(body).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+FORMS = {
+    "mark": "\ufeff" + "\n".join(LINES),
+    "powershell": "\r\n".join(LINES).encode("utf-16"),
+    "utf-16 unmarked": "\n".join(LINES).encode("utf-16-le"),
+    "comments": f"# mine\n\n{LINES[0]}\n// more\n\n  {LINES[1]}  \n\n",
+    "array": json.dumps([*map(json.loads, LINES)], indent=2),
+    "bare bodies": f"{json.dumps(CHAT)}\n{json.dumps(GENERATE)}",
+    "array of bodies": json.dumps([CHAT, GENERATE]),
+    "curl": (
+        f"It's slow when I run\n```sh\n$ curl -s http://example.invalid:11434/api/chat \\\n -H 'A: b/c' -d {quoted(CHAT)} | jq\n```\n"
+        f"curl localhost:11434/api/ps\ntime curl --data-raw {quoted(GENERATE)} $HOST/api/generate; touch ran\n"
+    ),
+    "curl.exe": f"curl.exe http://h/api/chat ^\r\n -d {for_cmd(CHAT)}\r\ncurl h:1/api/generate -d@- <<'EOF'\r\n{json.dumps(GENERATE)}\r\nEOF\r\n",
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_same_requests(form):
+    steps = load(FORMS[form]).steps
+    assert steps == load("\n".join(LINES) + "\n").steps
+    assert [each.body["options"]["seed"] for each in steps] == [1, 7]
+    assert steps[0].body["messages"] == CHAT["messages"] and not Path("ran").exists()
+
+
+def test_ollamas_request_log_folder():
+    Path("log").mkdir()
+    Path("log/20260101T000000.1Z-000001_v1_chat_completions_body.json").write_text(
+        json.dumps(CHAT | {"model": "m"})
+    )
+    Path("log/20260101T000000.1Z-000001_v1_chat_completions_request.sh").write_text("exit 1")
+    Path("log/20260101T000001.1Z-000002_api_generate_body.json").write_text(json.dumps(GENERATE))
+    found = scenario.load("log")
+    assert [each.path for each in found.steps] == ["/v1/chat/completions", "/api/generate"]
+    assert found.model == "m"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        (
+            "a.jsonl",
+            LINES[0] + '\n\n{"prompt": "x"\n' + LINES[1],
+            "a.jsonl, line 3: not valid JSON",
+        ),
+        (
+            "a.jsonl",
+            '{"pth": "/api/chat", "body": {}}',
+            "line 1: unknown key pth. Did you mean path?",
+        ),
+        ("a.jsonl", '{"promt": "x"}', "Did you mean prompt?"),
+        (
+            "a.jsonl",
+            '{"path": "/api/genrate", "body": {"prompt": "x"}}',
+            "Did you mean /api/generate?",
+        ),
+        (
+            "a.jsonl",
+            '{"path": "/api/delete", "body": {"prompt": "x"}}',
+            "cannot replay /api/delete",
+        ),
+        ("a.jsonl", "# nothing\n", "holds no request"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.txt", "\ncurl h/api/chat -d '{", "line 2: a quote is never closed"),
+        (
+            "a.yaml",
+            "steps:\n- chat: x\n  repat: 2",
+            "a.yaml, line 3: unknown key repat. Did you mean repeat?",
+        ),
+        ("a.yaml", "steps:\n- chat:\n    wrds: 2", "line 3: unknown key wrds. Did you mean words?"),
+        (
+            "a.yaml",
+            "metrics: [tft]\nsteps: [{chat: x}]",
+            "line 1: metrics: there is no metric tft. Did you mean ttft?",
+        ),
+        ("a.yaml", "steps:\n- {chat: x, generate: y}", "line 2: steps: a step needs exactly one"),
+        ("a.yaml", "steps:\n- {chat: x, repeat: 99999999}", "line 2: repeat"),
+        (
+            "a.yaml",
+            "steps:\n- {chat: {words: 5000000, lines: 5000000}}",
+            "more than 5,000,000 words",
+        ),
+        ("a.yaml", "steps:\n- {chat: x, images: [absent.png]}", "absent.png is missing"),
+        (
+            "a.yaml",
+            "a0: &a0 [x]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
+            "aliases",
+        ),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_mistake_gets_its_file_line_and_cause(name, content, expected):
+    began = time.process_time()
+    with pytest.raises(InputError) as raised:
+        load(content, name)
+    assert expected in f"{raised.value.cause} {raised.value.next_step}"
+    assert time.process_time() - began < 10  # a refusal that expanded its input would take hours
+
+
+@given(
+    st.text(st.sampled_from("{}[]\"':,-#\\\n &*|x0") | st.characters(codec="utf-8"), max_size=40),
+    st.sampled_from(["", "steps: ", "curl h/api/chat -d "]),
+    st.sampled_from(["a.yaml", "a.jsonl"]),
+)
+def test_any_text_is_a_scenario_or_a_clear_error(text, opening, name):
+    try:
+        assert load(opening + text, name).steps
+    except InputError as error:
+        assert name in error.cause and error.next_step
+
+
+def test_yaml_steps_become_requests():
+    Path("dot.png").write_bytes(b"\x89PNG")
+    text = """
+model: 0.10
+max_tokens: 9
+options: {num_ctx: 512}
+steps:
+  - {system: 0.10, chat: {messages: 2, words: 3, then: "Why?"}, images: [dot.png], schema: {type: integer}}
+  - {embed: [one, {words: 2}]}
+  - raw: {path: /v1/completions, body: {prompt: x}}
+"""
+    found = load(text, "a.yaml")
+    chat, embed, raw = (each.body for each in found.steps)
+    assert found.model == chat["messages"][0]["content"] == "0.10"
+    assert [each["role"] for each in chat["messages"]] == ["system", "assistant", "user"]
+    assert chat["messages"][2]["content"].endswith("\nWhy?") and chat["messages"][2]["images"] == [
+        "iVBORw=="
+    ]
+    assert (chat["options"]["num_predict"], chat["options"]["num_ctx"], chat["format"]) == (
+        9,
+        512,
+        {"type": "integer"},
+    )
+    assert len(embed["input"][1].split()) == 2 and raw == {"prompt": "x"}
+
+
+def test_generated_text_never_changes():
+    assert (
+        prose(6, 2, "text 1/0")
+        == "square again cloud dance ground station\ntable voice mountain plain cloud minute"
+    )
+
+
+@pytest.mark.parametrize("name", scenario.built_in())
+def test_the_library_follows_the_published_schema(name):
+    schema = (ROOT / "scenarios/schema.json").read_text()
+    assert schema == regbisect("scenarios", "--schema").stdout
+    jsonschema.validate(YAML(typ="safe").load(ROOT / f"scenarios/{name}.yaml"), json.loads(schema))
+    assert "is valid" in regbisect("scenarios", name).stdout

@@ -1,0 +1,88 @@
+"""Quick, seeded checks of the statistics. `make bench` has the full figures."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.simulation import Machine, SimulatedLab, compare, history, noise, recorded, search
+from regbisect.stats.evidence import evidence, judge
+from regbisect.stats.hunt import Found
+
+ROWS = recorded("chat_ttft_ms")
+differences = st.lists(
+    st.floats(-3, 3).map(lambda each: round(each, 3)), min_size=1, max_size=40
+).map(np.array)
+
+
+def gaps(factors, seed, **how):
+    found = search(Machine(factors, noise(ROWS, seed)), seed, **how)
+    return [each.gap for each in found if isinstance(each, Found)]
+
+
+@given(differences)
+def test_a_verdict_agrees_with_its_interval(values):
+    found = judge(values, 0.01, 0.05)
+    assert found.low <= found.estimate <= found.high
+    if found.verdict == "worse":
+        assert found.low >= 0 and found.estimate > 0.05
+    if found.verdict == "same":
+        assert found.low >= -0.0501 or found.high <= 0.0501
+
+
+@given(differences)
+def test_swapping_the_sides_mirrors_the_verdict(values):
+    mirror = {"worse": "better", "better": "worse"}
+    forward, backward = judge(values, 0.01, 0.05), judge(-values, 0.01, 0.05)
+    assert backward.verdict == mirror.get(forward.verdict, forward.verdict)
+    assert backward.estimate == pytest.approx(-forward.estimate)
+
+
+@pytest.mark.parametrize("shape", ["normal", "heavy tails", "two peaks"])
+def test_looking_after_every_round_keeps_the_error_rate(shape):
+    random = np.random.default_rng(0)
+    size = (2, 600, 40)
+    launches = {
+        "normal": random.normal(size=size),
+        "heavy tails": random.standard_cauchy(size),
+        "two peaks": random.normal(0, 0.02, size) + (random.random(size) < 0.4),
+    }[shape]
+    pairs = launches[1] - launches[0]
+    ever = np.max([evidence(pairs[:, :rounds]) for rounds in range(1, 41)], axis=0)
+    assert np.mean(ever >= -math.log(0.05)) <= 0.05
+    assert np.mean(evidence(pairs + 1.5) >= -math.log(0.05)) > 0.3
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_search_blames_the_culprit(seed):
+    culprit = 1 + seed * 23
+    assert gaps(history(256, {culprit: 1.6}), seed) == [(culprit - 1, culprit)]
+
+
+def test_no_change_blames_nothing():
+    assert [gaps(history(256, {}), seed) for seed in range(12)] == [[]] * 12
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_harder_histories(seed):
+    assert sorted(gaps(history(128, {30: 2, 90: 2}), seed)) == [(29, 30), (89, 90)]
+    assert gaps(history(64, {20: 0.5}), seed, fix=True) == [(19, 20)]
+    assert gaps(history(64, {20: math.inf}), seed) == [(19, 20)]
+    broken = history(64, {20: 2})
+    broken[18:23] = [None] * 5
+    assert gaps(broken, seed) == [(17, 23)]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_drift_along_the_commits_never_blames_a_single_one(seed):
+    assert all(new - old > 1 for old, new in gaps([1.005**at for at in range(128)], seed))
+
+
+def test_a_machine_that_slows_down_is_no_regression():
+    def slowing(seed):
+        return (value * 1.02**at for at, value in enumerate(noise(ROWS, seed)))
+
+    for seed in range(10):
+        assert compare(SimulatedLab(Machine([1, 1, 1], slowing(seed))), seed).steps == []
