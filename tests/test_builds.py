@@ -76,7 +76,7 @@ def test_cmake_is_incremental_and_no_library_or_option_leaks():
             cost=1, more="add_library(plugin SHARED main.c)\ntarget_link_libraries(plugin cost)"
         ),
         "cost.c": "int cost(void) { return COST; }",
-        "main.c": '#include <stdio.h>\nint cost(void);\nint main(void) { printf("%d\\n", cost()); }',
+        "main.c": '#include <stdio.h>\nint cost(void);\nint main() { printf("%d\\n", cost()); }',
     }
     repo = Repo(files=files)
     repo.commit(
@@ -91,7 +91,8 @@ def test_cmake_is_incremental_and_no_library_or_option_leaks():
 
 @needs("go", "cc")
 def test_go_rebuilds_when_only_a_distant_header_changes():
-    main = 'package main\n// #include "include/cost.h"\nimport "C"\nimport "fmt"\nfunc main() { fmt.Println(C.COST) }\n'
+    main = 'package main\n// #include "include/cost.h"\nimport "C"\nimport "fmt"\n'
+    main += "func main() { fmt.Println(C.COST) }\n"
     repo = Repo(
         files={
             "go.mod": "module bench\ngo 1.19\n",

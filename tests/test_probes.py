@@ -69,7 +69,8 @@ def opened(pid, descriptor, device, info=""):
 @posix
 def test_fdinfo_amd(clock, tmp_path):
     def client(engines):
-        info = f"drm-driver:\tamdgpu\ndrm-client-id:\t57\ndrm-pdev:\t0000:0c:00.0\ndrm-memory-vram:\t1000 KiB\n{engines}"
+        info = "drm-driver:\tamdgpu\ndrm-client-id:\t57\ndrm-pdev:\t0000:0c:00.0\n"
+        info += f"drm-memory-vram:\t1000 KiB\n{engines}"
         for pid, descriptor in ((7, 3), (7, 4), (8, 3)):
             opened(pid, descriptor, "/dev/dri/renderD128", info)
         return probe.busy([7, 8])
@@ -88,7 +89,9 @@ def test_fdinfo_amd(clock, tmp_path):
 @posix
 def test_fdinfo_intel_xe(clock, tmp_path):
     def client(cycles, total):
-        info = f"drm-driver:\txe\ndrm-client-id:\t3\ndrm-cycles-ccs:\t{cycles}\ndrm-total-cycles-ccs:\t{total}\ndrm-engine-capacity-ccs:\t4\ndrm-total-vram0:\t2 MiB\n"
+        info = f"drm-driver:\txe\ndrm-client-id:\t3\ndrm-cycles-ccs:\t{cycles}\n"
+        info += f"drm-total-cycles-ccs:\t{total}\ndrm-engine-capacity-ccs:\t4\n"
+        info += "drm-total-vram0:\t2 MiB\n"
         opened(7, 3, "/dev/dri/renderD128", info)
         return probe.busy([7])
 

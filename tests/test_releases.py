@@ -247,7 +247,8 @@ def test_a_registry_with_tokens_pages_and_a_rate_limit():
             return (
                 401,
                 {
-                    "WWW-Authenticate": f'Bearer realm="{url}/token",service="hub",scope="repository:o/r:pull"'
+                    "WWW-Authenticate": f'Bearer realm="{url}/token",'
+                    'service="hub",scope="repository:o/r:pull"'
                 },
                 b"",
             )

@@ -150,7 +150,8 @@ def test_names_paths_and_tokens_are_removed_from_all_that_is_shared(monkeypatch,
         "pa55word",
         "letmein99",
     ]
-    log = rf"wilhelmina@bluebox.lan {tmp_path}/x C:\Users\Other Person\y {private[4]} https://u:pa55word@h --api-key letmein99"
+    log = rf"wilhelmina@bluebox.lan {tmp_path}/x C:\Users\Other Person\y "
+    log += f"{private[4]} https://u:pa55word@h --api-key letmein99"
     targets = servers(
         **{name: each | {"log": log, "print_environment": True} for name, each in SLOWER.items()}
     )

@@ -46,10 +46,15 @@ FORMS = {
     "bare bodies": f"{json.dumps(CHAT)}\n{json.dumps(GENERATE)}",
     "array of bodies": json.dumps([CHAT, GENERATE]),
     "curl": (
-        f"It's slow when I run\n```sh\n$ curl -s http://example.invalid:11434/api/chat \\\n -H 'A: b/c' -d {quoted(CHAT)} | jq\n```\n"
-        f"curl localhost:11434/api/ps\ntime curl --data-raw {quoted(GENERATE)} $HOST/api/generate; touch ran\n"
+        f"It's slow when I run\n```sh\n$ curl -s http://example.invalid:11434/api/chat \\\n"
+        f" -H 'A: b/c' -d {quoted(CHAT)} | jq\n```\n"
+        f"curl localhost:11434/api/ps\n"
+        f"time curl --data-raw {quoted(GENERATE)} $HOST/api/generate; touch ran\n"
     ),
-    "curl.exe": f"curl.exe http://h/api/chat ^\r\n -d {for_cmd(CHAT)}\r\ncurl h:1/api/generate -d@- <<'EOF'\r\n{json.dumps(GENERATE)}\r\nEOF\r\n",
+    "curl.exe": (
+        f"curl.exe http://h/api/chat ^\r\n -d {for_cmd(CHAT)}\r\n"
+        f"curl h:1/api/generate -d@- <<'EOF'\r\n{json.dumps(GENERATE)}\r\nEOF\r\n"
+    ),
 }
 
 
@@ -155,7 +160,10 @@ model: 0.10
 max_tokens: 9
 options: {num_ctx: 512}
 steps:
-  - {system: 0.10, chat: {messages: 2, words: 3, then: "Why?"}, images: [dot.png], schema: {type: integer}}
+  - system: 0.10
+    chat: {messages: 2, words: 3, then: "Why?"}
+    images: [dot.png]
+    schema: {type: integer}
   - {embed: [one, {words: 2}]}
   - raw: {path: /v1/completions, body: {prompt: x}}
 """

@@ -52,7 +52,8 @@ def test_looking_after_every_round_keeps_the_error_rate(shape):
     pairs = launches[1] - launches[0]
     ever = np.max([evidence(pairs[:, :rounds]) for rounds in range(1, 41)], axis=0)
     assert np.mean(ever >= -math.log(0.05)) <= 0.05
-    assert np.mean(evidence(pairs + 1.5) >= -math.log(0.05)) > 0.3
+    spread = np.ptp(np.percentile(pairs, [25, 75])) + 0.5
+    assert np.mean(evidence(pairs + spread) >= -math.log(0.05)) > 0.5
 
 
 @pytest.mark.parametrize("seed", range(12))

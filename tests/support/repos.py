@@ -50,7 +50,12 @@ class Repo:
 
 
 def fingerprint(folder):
-    files = (each for each in sorted(Path(folder).rglob("*")) if each.is_file())
+    """Git touches a borrowed object when it would write the same one, so those have no time."""
     return {
-        each: (each.stat().st_mtime_ns, hashlib.sha1(each.read_bytes()).digest()) for each in files
+        each: (
+            "objects" in each.parts or each.stat().st_mtime_ns,
+            hashlib.sha1(each.read_bytes()).digest(),
+        )
+        for each in Path(folder).rglob("*")
+        if each.is_file()
     }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from regbisect.domain.metrics import METRICS, Metric, command_metric
+from regbisect.domain.metrics import METRICS, Metric, Phase, command_metric
 
 Kind = Literal["run", "bisect", "judge"]
 PATH_SETTINGS = ("repo", "server", "scenario", "model")  # stored as absolute where they are files
@@ -61,3 +61,7 @@ class Settings:
 
     def metric(self, name: str) -> Metric:
         return command_metric(name, self.higher_is_better) if self.command else METRICS[name]
+
+    def counts(self, timed_out: Phase | None, primary: tuple[str, ...]) -> bool:
+        """Whether a timeout in this phase is evidence on one of these metrics."""
+        return any(timed_out in self.metric(name).timeouts for name in primary or ("value",))

@@ -21,7 +21,7 @@ def result(journal: Journal) -> Result:
         builds=sum(each.built for each in obtained),
         comparisons=comparisons.overall(evidence),
         culprits=blamed,
-        untestable=setups.untestable(journal),
+        untestable=setups.untestable(evidence),
         warnings=caveats.caveats(evidence, blamed),
         complete=bool(journal.of(End)),
         steps=comparisons.steps(evidence),

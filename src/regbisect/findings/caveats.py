@@ -134,7 +134,7 @@ def _host(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
 
 
 def _lost_launches(evidence: Evidence) -> Iterator[Caveat]:
-    given_up = {each.target for each in untestable(evidence.journal)}
+    given_up = {each.target for each in untestable(evidence)}
     failed: dict[str, list[Launch]] = {}
     for launch in evidence.journal.of(Launch):
         if launch.outcome.failure and launch.arm.target not in given_up:

@@ -11,7 +11,6 @@ from regbisect.domain.records import Dropped, Obtained, Plan
 from regbisect.domain.result import Breakdown, Setup, TargetInfo, UntestableTarget
 from regbisect.domain.target import short
 from regbisect.findings.evidence import Evidence
-from regbisect.journal import Journal
 
 T = TypeVar("T")
 
@@ -65,17 +64,21 @@ def targets(evidence: Evidence) -> dict[str, TargetInfo]:
     } | known
 
 
-def untestable(journal: Journal) -> tuple[UntestableTarget, ...]:
+def untestable(evidence: Evidence) -> tuple[UntestableTarget, ...]:
+    journal = evidence.journal
+
+    def is_evidence(launch: Launch) -> bool:
+        primary = evidence.workloads[launch.arm.variant].primary
+        return not launch.outcome.failure or evidence.settings.counts(
+            launch.outcome.timed_out, primary
+        )
+
     unobtained = [
         UntestableTarget(each.target, each.failure) for each in journal.of(Obtained) if each.failure
     ]
     reasons = {each.arm: each.reason for each in journal.of(Dropped)}
     # A job can end before an arm that never worked has used up its tries.
-    spared = {
-        each.arm
-        for each in journal.of(Launch)
-        if each.outcome.timed_out or not each.outcome.failure
-    }
+    spared = {each.arm for each in journal.of(Launch) if is_evidence(each)}
     reasons |= {
         each.arm: each.outcome.failure or ""
         for each in journal.of(Launch)

@@ -15,7 +15,7 @@ from regbisect.files import logs
 from regbisect.measure.guard import Guard
 from regbisect.runtimes.build_path import in_place
 from regbisect.runtimes.ownership import scratch_folder
-from regbisect.runtimes.process import for_project_code, with_search_paths
+from regbisect.runtimes.process import with_search_paths
 from regbisect.runtimes.tree import spawn
 
 _UNTESTABLE = 125
@@ -25,7 +25,7 @@ def run(
     command: str, program: Program, env: Mapping[str, str], timeout: float, log: Path
 ) -> Outcome:
     log.unlink(missing_ok=True)
-    env = with_search_paths(for_project_code(os.environ) | dict(env), program)
+    env = with_search_paths({**os.environ, **env}, program)
     with scratch_folder() as scratch, in_place(program):
         output = scratch / "output"
         with (

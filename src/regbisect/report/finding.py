@@ -52,7 +52,8 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
     sure = f"Confirmed in {count(row.rounds, 'fresh round')}. {_SURE}"
     if culprit.revert:
         end = words.name(result, culprit.revert.comparison.baseline)
-        sure += f" Reverting it on {end} undoes {min(1, max(0, culprit.revert.recovered)):.0%} of the change."
+        undone = min(1, max(0, culprit.revert.recovered))
+        sure += f" Reverting it on {end} undoes {undone:.0%} of the change."
     lines = [
         f"From {previous} to {last}, {words.subject(result, row)}: {words.movement(row)}.",
         sure,
@@ -64,29 +65,28 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
 
 def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
     old, new = words.sides(result, lead)
-    title = f"{_server(result)}{new} has {words.how_much(lead)} {words.title(result, lead.metric)} than {old}"
-    if lead not in result.steps:
-        first = f"{_capital(words.subject(result, lead))}: {words.movement(lead)}."
-        first += " No single step between neighbours was confirmed."
-    else:
-        first = f"The step lies between {old} and {new}, in {words.subject(result, lead)}: {words.movement(lead)}."
-    lines = [first, f"Measured in {count(lead.rounds, 'interleaved round')}. {_SURE}"]
-    if (
-        len({each.variant for each in result.comparisons if each.variant == each.baseline_variant})
-        > 1
-    ):
+    what = f"{words.how_much(lead)} {words.title(result, lead.metric)}"
+    title = f"{_server(result)}{new} has {what} than {old}"
+    lines = [
+        f"The step lies between {_step(result, lead)}."
+        if lead in result.steps
+        else f"No single step was confirmed, but there is a change between {_step(result, lead)}.",
+        f"Measured in {count(lead.rounds, 'interleaved round')}. {_SURE}",
+    ]
+    if len({each.baseline_variant for each in result.comparisons}) > 1:
         return title, lines + _by_variant(result)
     others = {
         (each.baseline, each.target, each.variant, each.verdict): each
         for each in reversed(result.steps)
     }
     others.pop((lead.baseline, lead.target, lead.variant, lead.verdict), None)
-    for step in list(reversed(others.values()))[:_MOST_STEPS]:
-        between = " and ".join(words.sides(result, step))
-        lines.append(
-            f"Also {step.verdict} between {between}: {words.subject(result, step)}, {words.movement(step)}."
-        )
-    return title, lines
+    also = list(reversed(others.values()))[:_MOST_STEPS]
+    return title, lines + [f"Also {each.verdict} between {_step(result, each)}." for each in also]
+
+
+def _step(result: Result, row: Comparison) -> str:
+    old, new = words.sides(result, row)
+    return f"{old} and {new}, in {words.subject(result, row)}: {words.movement(row)}"
 
 
 def _by_variant(result: Result) -> list[str]:

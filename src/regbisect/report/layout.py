@@ -90,7 +90,7 @@ def _earlier(run: Result | None, most: int) -> list[Block]:
     if not (run and (lead := leading(run))):
         return []
     between = " and ".join(words.sides(run, lead))
-    told = f"A comparison from {code(run.source)} put the step between {between}: {words.movement(lead)}."
+    told = f"A run from {code(run.source)} put the step between {between}: {words.movement(lead)}."
     rows = [each for each in run.comparisons if each.metric == lead.metric]
     return [
         Heading("The versions before the search"),

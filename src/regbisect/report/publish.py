@@ -36,9 +36,9 @@ def publish(
         for shared, own in zip(journal.of(Launch), stored.journal.of(Launch), strict=True)
     }
     logs = {
-        name: scrubber.log(text)
+        name: scrubber.log(log)
         for name in _telling_logs(result, journal)
-        if (text := stored.log(original.get(name, name))) is not None
+        if (log := stored.log(original.get(name, name))) is not None
     }
     for most in (300, 100, 30, 10, 3):
         text = markdown.render(layout.for_sharing(result, journal, drawn, logs, most))

@@ -46,13 +46,10 @@ def _about(result: Result, culprit: Culprit, most: int) -> list[str | Link]:
         if info and info.files and culprit.target:
             items.append(f"Files changed: {listing([*map(code, info.files)], 12)}")
     if not culprit.target:
-        items.append(
-            f"These {len(culprit.candidates)} could not be told apart: they are untestable, or the budget ran out."
-        )
+        items.append("They could not be told apart: some are untestable, or the budget ran out.")
     row = culprit.comparison
-    items.append(
-        f"Against {words.name(result, culprit.previous)}, in {count(row.rounds, 'fresh round')}: {words.movement(row)}"
-    )
+    previous, rounds = words.name(result, culprit.previous), count(row.rounds, "fresh round")
+    items.append(f"Against {previous}, in {rounds}: {words.movement(row)}")
     if culprit.share is not None and (len(result.culprits) > 1 or culprit.share < 0.6):
         items.append(f"Its share of the change between the ends: {culprit.share:.0%}")
     if revert := culprit.revert:
@@ -226,18 +223,15 @@ def machine(result: Result) -> list[Block]:
     host = result.machine
     gpus = listing([*map(code, host.gpus)]) or "no GPU"
     items = [
-        f"{code(host.system)} on {code(host.cpu)}, {count(host.cores, 'core')}, {host.memory_gb} GB, {gpus}",
+        f"{code(host.system)} on {code(host.cpu)}, {count(host.cores, 'core')},"
+        f" {host.memory_gb} GB, {gpus}",
         f"Server {code(result.server)}, from {code(result.source)}",
     ]
     for each in {(each.scenario, each.model): each for each in result.workloads}.values():
-        digest = (
-            f" ({code(each.model_digest.removeprefix('sha256:')[:12])})"
-            if each.model_digest
-            else ""
-        )
-        items.append(
-            f"Scenario {code(each.scenario)} ({count(each.requests, 'request')}) on {code(each.model)}{digest}"
-        )
+        digest = each.model_digest.removeprefix("sha256:")[:12]
+        model = code(each.model) + (f" ({code(digest)})" if digest else "")
+        size = count(each.requests, "request")
+        items.append(f"Scenario {code(each.scenario)} ({size}) on {model}")
     if variables := [code(f"{name}={value}") for name, value in result.environment.items()]:
         items.append(f"Environment: {listing(variables, 30)}")
     return [Heading("Machine and workload"), Bullets([*items[:20], *not_measured(result)])]

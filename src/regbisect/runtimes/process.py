@@ -90,12 +90,6 @@ class ProcessRuntime:
             yield Server(tree, port)
 
 
-def for_project_code(env: Mapping[str, str]) -> dict[str, str]:
-    """For builds and commands. Under `git bisect run`, git would find the user's repository."""
-    pointers = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
-    return {name: value for name, value in env.items() if name not in pointers}
-
-
 def with_search_paths(env: Mapping[str, str], program: Program) -> dict[str, str]:
     def extended(name: str, folders: tuple[Path, ...]) -> str:
         return os.pathsep.join(filter(None, [*map(str, folders), env.get(name)]))

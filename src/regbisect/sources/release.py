@@ -81,12 +81,12 @@ class Releases(Catalogue):
         return int(total / max(1, len(known)) * len(missing))
 
     def _list(self, ends: Sequence[str]) -> Offers:
-        """A version that only a tag vouches for maps to None, and is looked up when needed."""
+        """Versions older than GitHub's listing reaches map to None, and are looked up later."""
         offers: Offers = {}
         url: str | None = f"{self._api}/releases?per_page=100"
         for _ in range(_MOST_PAGES):
-            if url is None or all(end in offers for end in ends):
-                return offers
+            if url is None:
+                break
             response = self._ask(url)
             if response is None:
                 raise MachineError(f"GitHub has no {self._spec.repo}.", "Check the profile.")
@@ -94,13 +94,17 @@ class Releases(Catalogue):
                 name: offer for each in response.json() for name, offer in self._read(each).items()
             }
             url = response.links.get("next", {}).get("url")
+            if all(end in offers for end in ends):
+                return offers
+        oldest = min(map(versions.order, versions.stable(offers)), default=versions.order(""))
         prefix = self._spec.tag.partition("{")[0]
         tags = self._ask(f"{self._api}/git/matching-refs/tags/{prefix}")
         names = (
             versions.plain(tag["ref"].removeprefix("refs/tags/"))
             for tag in (tags.json() if tags else [])
         )
-        return {name: None for name in names if name not in self._offers} | offers
+        older = (name for name in versions.stable(names) if versions.order(name) < oldest)
+        return {name: self._offers.get(name) for name in older} | offers
 
     def _release(self, version: str) -> Any:
         try:

@@ -137,13 +137,17 @@ class Assessment:
     @cached_property
     def worse_requests(self) -> list[Contrast]:
         """Single requests that got worse where the scenario as a whole did not."""
-        return [
-            single
-            for whole in self.overall
-            if whole.verdict != "worse"
-            for single in self.by_request(whole, most=3)
-            if single.verdict == "worse"
-        ]
+        return [each for each in self._suspect_requests if each.verdict == "worse"]
+
+    @property
+    def doubts_a_request(self) -> bool:
+        """One slow request among many hardly moves the whole, and needs more rounds to show."""
+        return any(each.suspicious for each in self._suspect_requests)
+
+    @cached_property
+    def _suspect_requests(self) -> list[Contrast]:
+        wholes = (whole for whole in self.overall if whole.verdict != "worse")
+        return [single for whole in wholes for single in self.by_request(whole, most=3)]
 
     @cached_property
     def steps(self) -> list[Contrast]:
@@ -161,7 +165,7 @@ class Assessment:
     def settled(self, *, thorough: bool) -> bool:
         """Whether to stop. A `thorough` job does not stop for an improvement."""
         if not any(contrast.open for contrast in self.overall) and (
-            self.steps or not any(contrast.changed for contrast in self.overall)
+            self.steps or not (self.doubts_a_request or any(each.changed for each in self.overall))
         ):
             return True
         if not self.steps:

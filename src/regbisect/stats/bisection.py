@@ -18,7 +18,7 @@ def verify_ends(
         if lead(assessment, fix=fix):
             return True
         toward = -1 if fix else 1
-        return all(
+        return (fix or not assessment.doubts_a_request) and all(
             not each.open or (expected and exceeds(-toward * each.differences, -expected / 3, 0.01))
             for each in assessment.overall
         )

@@ -107,7 +107,8 @@ def _engine() -> str:
         engine = connect()
     except MachineError as error:
         return f"{error.cause} {error.next_step}"
-    return f"{engine.name} {engine.version}, {'with' if engine.has_nvidia else 'without'} NVIDIA support"
+    support = "with" if engine.has_nvidia else "without"
+    return f"{engine.name} {engine.version}, {support} NVIDIA support"
 
 
 def _storage() -> Iterator[str]:

@@ -139,9 +139,9 @@ class JournalledLab:
 
     def _keep_score(self, launch: Launch) -> None:
         arm, outcome = launch.arm, launch.outcome
-        names = self._launcher.workloads[arm.variant].primary or ("value",)
+        primary = self._launcher.workloads[arm.variant].primary
         # A timeout is evidence of slowness only beside something that finishes.
-        telling = any(outcome.timed_out in self._settings.metric(name).timeouts for name in names)
+        telling = self._settings.counts(outcome.timed_out, primary)
         if not outcome.failure:
             self._worked.add(arm)
         if not outcome.failure or (telling and self._worked):

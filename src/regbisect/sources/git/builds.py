@@ -15,7 +15,6 @@ from regbisect.domain.text import duration
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.files import logs
 from regbisect.runtimes.engine import connect, engine_errors
-from regbisect.runtimes.process import for_project_code
 from regbisect.runtimes.tree import spawn
 from regbisect.sources.binaries import find_binary
 from regbisect.sources.catalogue import Context
@@ -126,7 +125,7 @@ class Builds:
     ) -> None:
         if not isinstance(step, str) and "/" in step[0]:
             step = [str(self.tree.path / step[0]), *step[1:]]
-        with spawn(step, self.tree.path, for_project_code(os.environ) | dict(env), log) as tree:
+        with spawn(step, self.tree.path, {**os.environ, **env}, log) as tree:
             while (
                 tree.ending() is None
                 and time.monotonic() < deadline

@@ -9,13 +9,13 @@ from pathlib import Path
 from regbisect.cache import Cache, key_of
 from regbisect.errors import InputError, MachineError
 from regbisect.files import write_atomically
-from regbisect.runtimes.process import for_project_code
 
 _SETTINGS = (
     *("core.hooksPath=", "core.fsmonitor=false", "core.longpaths=true", "core.quotePath=false"),
     *("gc.auto=0", "maintenance.auto=false", "commit.gpgSign=false", "log.showSignature=false"),
     *("user.name=regbisect", "user.email=regbisect@localhost", "protocol.file.allow=always"),
 )
+_POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
 
@@ -28,11 +28,10 @@ def git(folder: Path, *arguments: str, stdin: str = "") -> str:
         raise MachineError("--repo needs git, which is not installed.", "Install it.")
     from git import Git  # the import itself fails without a git binary
 
-    # GitPython adds to our environment, and takes None to remove a variable.
-    env: dict[str, str | None] = dict.fromkeys(
-        os.environ.keys() - for_project_code(os.environ).keys()
-    )
-    env |= _FIXED_DATES | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+    # Under a hook or `git bisect run`, these would turn our commands on the user's repository.
+    for name in _POINTERS:
+        os.environ.pop(name, None)
+    env = _FIXED_DATES | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
     command = ["git", *(part for each in _SETTINGS for part in ("-c", each)), *arguments]
     with tempfile.TemporaryFile() as given:
         given.write(stdin.encode())
