@@ -195,3 +195,14 @@ def test_submodules_follow_the_commit():
     repo.commit("Update it", {})
     shutil.rmtree(inner.path)
     assert values(repo.path, ["main~1", "main"], "cat inner/costs/base")[0] == [100, 7]
+
+
+def test_the_revert_proof_survives_a_missing_file_outside_the_sparse_patterns():
+    repo = Repo(files={"costs/base": "100\n", "data/huge": "never needed"})
+    repo.cost("slow", 100)
+    repo.commit("Go on", {"notes": "x"})
+    lost = repo.git("rev-parse", "HEAD:data/huge")
+    repo.git("sparse-checkout", "set", "--no-cone", "/*", "!data/")
+    (repo.path / ".git/objects" / lost[:2] / lost[2:]).unlink()
+    ran = regbisect("bisect", *repo.ends(), "--command", BENCH)
+    assert ran.result["culprits"][0]["revert"]["recovered"] > 0.9

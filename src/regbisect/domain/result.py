@@ -44,6 +44,10 @@ class Comparison:
     target_timeouts: int = 0
     below_resolution: bool = False
 
+    @property
+    def changed(self) -> bool:
+        return self.verdict in ("worse", "better")
+
 
 @dataclass(frozen=True)
 class Revert:

@@ -13,7 +13,7 @@ _MOST_STEPS = 4
 def leading(result: Result) -> Comparison | None:
     """The change that the job is about, if it found one."""
     changed = [
-        each for each in result.comparisons if each.primary and each.verdict in ("worse", "better")
+        each for each in result.comparisons if each.primary and each.changed
     ]
     found = [*(each.comparison for each in result.culprits), *result.steps, *changed]
     sought = "better" if "--find-fix" in result.command else "worse"

@@ -29,8 +29,9 @@ _METHOD = (
 def for_terminal(result: Result) -> list[Block]:
     most = _TERMINAL_ROWS
     rows = [each for each in result.comparisons if each.primary]
-    others = [each for each in result.comparisons if not each.primary]
-    rows += [each for each in others if each.verdict in ("worse", "better")]
+    for lead in result.steps[:1]:
+        others = (each for each in result.comparisons if not each.primary and each.changed)
+        rows += [each for each in others if (each.target, each.variant) == (lead.target, lead.variant)]
     absent = sections.not_measured(result, [GPU_ONSET] if rows else None)
     return [
         *sections.comparisons(result, rows, most),

@@ -59,9 +59,8 @@ class Scrubber:
         self._secrets = [
             value for name, value in variables if is_secret_name(name) and len(value) >= 6
         ]
-        home = str(Path.home())
-        homes = "|".join(map(re.escape, (home, json.dumps(home)[1:-1])))
-        self._home = re.compile(rf"(?<![\w.])(?:{homes})(?![\w-])" if len(home) > 1 else "(?!)")
+        places = {journal.start.directory: ".", str(Path.home()): "~"}
+        self._places = {_as_path(place): sign for place, sign in places.items() if len(place) > 3}
         self._names = {
             re.compile(rf"(?i)(?<![a-z0-9]){re.escape(name)}(?![a-z0-9])"): stand_in
             for name, stand_in in _names().items()
@@ -78,7 +77,9 @@ class Scrubber:
     def text(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, REMOVED)
-        text = _TOKEN.sub(REMOVED, _HOME.sub("~", self._home.sub("~", text)))
+        for place, sign in self._places.items():
+            text = place.sub(sign, text)
+        text = _TOKEN.sub(REMOVED, _HOME.sub("~", text))
         for name, _, value in _ASSIGNMENT.findall(text):
             if _is_credential(name, value):
                 text = text.replace(value, REMOVED)
@@ -144,6 +145,11 @@ class Scrubber:
             return not self._phrases.isdisjoint(runs)
 
         return [stand_in if self._phrases and quotes(line) else line for line in lines]
+
+
+def _as_path(folder: str) -> re.Pattern[str]:
+    spellings = "|".join(map(re.escape, (folder, json.dumps(folder)[1:-1])))
+    return re.compile(rf"(?<![\w.])(?:{spellings})(?![\w-])")
 
 
 def _is_credential(name: str, value: str) -> bool:

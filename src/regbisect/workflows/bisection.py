@@ -163,9 +163,8 @@ class Bisection:
     def _prove(self, builds: Builds, found: Found, old: Arm, new: Arm) -> None:
         proof = found.proof
         previous, culprit = self._commits([proof.old, proof.new])
-        end, parents = self.lab.target(new.target), builds.history.parents(culprit)
-        mainline = parents.index(previous) + 1 if len(parents) > 1 else None
-        commit = builds.tree.revert(culprit, str(end.commit), mainline)
+        end = self.lab.target(new.target)
+        commit = builds.tree.revert(culprit, previous, str(end.commit))
         label = self.lab.label(culprit)
         if commit is None:
             message = (

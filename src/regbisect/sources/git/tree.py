@@ -48,21 +48,30 @@ class WorkTree:
 
         shutil.copytree(self.path, folder, symlinks=True, ignore=left_out, dirs_exist_ok=True)
 
-    def revert(self, culprit: str, on: str, mainline: int | None) -> str | None:
-        """The new commit, if the culprit reverts cleanly. `mainline` is for a merge."""
+    def revert(self, culprit: str, parent: str, on: str) -> str | None:
+        """A commit that is `on` without the step from `parent` to `culprit`, if that is clean."""
         with self.at(on):
+            mainline = git(self.path, "log", "-1", "--format=%P", culprit).split().index(parent)
             try:
-                git(
-                    self.path,
-                    "revert",
-                    "--no-edit",
-                    *([f"-m{mainline}"] if mainline else []),
-                    culprit,
-                )
+                git(self.path, "revert", "--no-commit", f"--mainline={mainline + 1}", culprit)
             except GitFailed:
-                try_git(self.path, "revert", "--abort")
-                return None
-            return git(self.path, "rev-parse", "HEAD")
+                # `git revert` also gives up if the clone lacks any file, however unrelated.
+                if not self._apply(culprit, parent, on):
+                    return None
+            finally:
+                try_git(self.path, "revert", "--quit")
+            tree = git(self.path, "write-tree", "--missing-ok")
+            return git(self.path, "commit-tree", "-p", on, "-m", f"Revert {culprit}", tree)
+
+    def _apply(self, old: str, new: str, on: str) -> bool:
+        patch = self._repository.workspace / "revert.patch"
+        self._check_out(on)
+        try:
+            git(self.path, "diff-tree", "--binary", f"--output={patch}", old, new)
+            git(self.path, "apply", "--index", "--3way", str(patch))
+        except GitFailed:
+            return False
+        return True
 
     def _check_out(self, commit: str) -> None:
         ours = self._repository.ours
