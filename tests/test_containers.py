@@ -27,7 +27,8 @@ def file_system(program):
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w", dereference=True) as archive:
         archive.add(program.binary, "bin/ollama")
         archive.add(program.folder / "lib/ollama", "lib/ollama")
-        for library in map(Path, set(re.findall(r"(/\S+) \(0x", needed))):
+        libraries = map(Path, re.findall(r"(/\S+) \(0x", needed))
+        for library in {each.name: each for each in libraries}.values():
             archive.add(
                 library, library if library.name.startswith("ld-") else f"lib/{library.name}"
             )

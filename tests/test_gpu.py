@@ -48,7 +48,8 @@ def test_a_bisection_blames_the_delay_and_not_the_slower_kernel():
     repo.commit("Slow the kernels", behaviour(0.05, 0.5))
     culprit = repo.commit("Dawdle first", behaviour(0.85, 0.5))
     options = ["--metric", "first_gpu_activity", "--no-revert-proof"]
-    assert in_new_process("bisect", *repo.ends(), *server_options(), *options).blamed == [culprit]
+    ran = in_new_process("bisect", *repo.ends(), *server_options(), *options)
+    assert ran.blamed == [culprit] and "gpu_metric_lost" not in ran.warnings
 
 
 def test_builds_that_run_on_the_cpu_are_followed_by_ttft(monkeypatch):

@@ -215,7 +215,7 @@ def test_a_large_job_still_fits_an_issue(versions, requests):
 
     rewritten(enlarged)
     markdown = Path("changed/report.md").read_text("utf-8")
-    assert len(markdown) < 65_536 and "worse" in markdown.splitlines()[0]
+    assert len(markdown) < 65_536 and "| `ttft` | `1.1.0-with-a-long-name` |" in markdown
     assert markdown.rstrip().endswith("```") and Path("changed/report.zip").stat().st_size < 25e6
 
 

@@ -11,7 +11,7 @@ from gguf import GGUFWriter, PoolingType, TokenType
 
 from regbisect.models import store
 
-EDITION = 1  # raise it with any change here, so that cached copies are made again
+EDITION = 2  # raise it with any change here, so that cached copies are made again
 NAMES = ("synthetic", "synthetic-large", "synthetic-embedding")
 
 _BLOCKS = 6  # fewer leave Gemma 3 without a global-attention layer, and llama.cpp aborts
@@ -20,8 +20,9 @@ _OLLAMA_TEMPLATE = (
     "{{ if .Tools }}<start_of_turn>user\n{{ range .Tools }}{{ .Function }}\n{{ end }}"
     "<end_of_turn>\n{{ end }}"
     "{{ range .Messages }}<start_of_turn>{{ .Role }}\n{{ .Content }}"
-    '{{ range .ToolCalls }}<tool_call>{"name": "{{ .Function.Name }}", '
-    '"arguments": {{ .Function.Arguments }}}</tool_call>{{ end }}<end_of_turn>\n{{ end }}'
+    '{{ if .ToolCalls }}<tool_call>{{ range .ToolCalls }}{"name": "{{ .Function.Name }}", '
+    '"arguments": {{ .Function.Arguments }}}{{ end }}</tool_call>{{ end }}'
+    "<end_of_turn>\n{{ end }}"
     "<start_of_turn>model\n"
 )
 _JINJA_TEMPLATE = (

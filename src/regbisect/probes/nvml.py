@@ -62,7 +62,7 @@ class Nvml:
 def _or_none(query: Callable[[Any], Any], device: Any) -> Any:
     try:
         return query(device)
-    except pynvml.NVMLError:
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):  # the latter on older drivers
         return None
 
 

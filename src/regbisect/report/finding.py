@@ -12,9 +12,7 @@ _MOST_STEPS = 4
 
 def leading(result: Result) -> Comparison | None:
     """The change that the job is about, if it found one."""
-    changed = [
-        each for each in result.comparisons if each.primary and each.changed
-    ]
+    changed = [each for each in result.comparisons if each.primary and each.changed]
     found = [*(each.comparison for each in result.culprits), *result.steps, *changed]
     sought = "better" if "--find-fix" in result.command else "worse"
     return min(found, key=lambda each: each.verdict != sought, default=None)
@@ -125,7 +123,7 @@ def _no_change(result: Result) -> tuple[str, list[str]]:
     judged = [each for each in rows if not each.below_resolution] or rows
     worst = {each.metric: each for each in sorted(judged, key=words.worst_case)}.values()
     widest = max(worst, key=lambda each: words.worst_case(each) / each.margin)
-    others = listing(list(dict.fromkeys(words.sides(result, each)[1] for each in rows)))
+    others = listing(list(dict.fromkeys(words.sides(result, each)[1] for each in rows)), 3)
     scope = f"from {words.sides(result, rows[0])[0]} to {others}"
     rounds = count(max(each.rounds for each in rows), "interleaved round")
     if widest.interval is None:

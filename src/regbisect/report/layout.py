@@ -31,7 +31,9 @@ def for_terminal(result: Result) -> list[Block]:
     rows = [each for each in result.comparisons if each.primary]
     for lead in result.steps[:1]:
         others = (each for each in result.comparisons if not each.primary and each.changed)
-        rows += [each for each in others if (each.target, each.variant) == (lead.target, lead.variant)]
+        rows += [
+            each for each in others if (each.target, each.variant) == (lead.target, lead.variant)
+        ]
     absent = sections.not_measured(result, [GPU_ONSET] if rows else None)
     return [
         *sections.comparisons(result, rows, most),
