@@ -1,6 +1,7 @@
 """The real nvidia-ml-py on a stand-in library, driven by a server with a known delay."""
 
 import json
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -89,3 +90,12 @@ def test_doctor_tries_the_probe_and_saves_readings(monkeypatch):
     assert "NVML: works" in in_new_process("doctor", "--save", "raw.json", "--time", "0.2").stdout
     first = json.loads(Path("raw.json").read_text().splitlines()[0])
     assert first["probe"] == "NVML" and len(first["raw"]) == 2
+
+
+def test_another_server_with_a_model_gets_a_warning_and_is_left_running():
+    Path("llama-server").symlink_to(shutil.which("sleep"))
+    with subprocess.Popen(["./llama-server", "60"]) as theirs:
+        warnings = one_round({}, "--metric", "ttft").warnings
+        assert theirs.poll() is None
+        theirs.kill()
+    assert "may hold the GPU" in warnings["other_server"]

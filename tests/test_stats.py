@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.simulation import Machine, SimulatedLab, compare, history, noise, recorded, search
-from regbisect.stats.evidence import evidence, judge
+from regbisect.stats.evidence import evidence, judge, rounds_to_decide, verdict
 from regbisect.stats.hunt import Found
 
 ROWS = recorded("chat_ttft_ms")
@@ -87,3 +87,13 @@ def test_a_machine_that_slows_down_is_no_regression():
 
     for seed in range(10):
         assert compare(SimulatedLab(Machine([1, 1, 1], slowing(seed))), seed).steps == []
+
+
+@pytest.mark.parametrize("shift", [0, 0.15])
+def test_the_forecast_of_rounds_is_of_the_right_size(shift):
+    forecasts, actual = [], []
+    for values in np.random.default_rng(0).normal(shift, 0.15, (20, 600)):
+        forecasts.append(8 + (rounds_to_decide(values[:8], 0.004, 0.05) or 0))
+        sizes = range(8, 600, 4)
+        actual.append(next(n for n in sizes if verdict(values[:n], 0.004, 0.05) != "inconclusive"))
+    assert 1 / 3 < np.median(forecasts) / np.median(actual) < 3

@@ -54,6 +54,7 @@ class Cache:
         chosen = os.environ.get("REGBISECT_CACHE")
         self.root = Path(chosen).resolve() if chosen else platformdirs.user_cache_path("regbisect")
         self.limit = parse_size(os.environ.get("REGBISECT_CACHE_LIMIT", DEFAULT_LIMIT))
+        self.root.mkdir(parents=True, exist_ok=True)
 
     def has(self, kind: str, key: str) -> bool:
         return _is_intact(self.root / kind / key)

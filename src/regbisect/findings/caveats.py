@@ -22,7 +22,7 @@ def caveats(evidence: Evidence, culprits: Sequence[Culprit]) -> tuple[Caveat, ..
         *(Caveat(note.code, note.message) for note in evidence.journal.of(Note)),
         *_source_builds(evidence, seen),
         *_failed_proofs(evidence, culprits),
-        *(each for pair in evidence.pairs for each in same_work.differences(evidence, pair)),
+        *same_work.differences(evidence),
         *_gpu(evidence, seen),
         *_host(evidence, seen),
         *_lost_launches(evidence),

@@ -18,13 +18,22 @@ _TIMERS = {"load": "ttft", "prompt": "ttft", "generation": "latency"}  # → the
 _NO_BACKEND = "none in the log"
 
 
-def differences(evidence: Evidence, pair: Pair) -> Iterator[Caveat]:
-    old, new = evidence.name(pair.old), evidence.name(pair.new)
-    if pair.old.variant != pair.new.variant or pair.old.target == pair.new.target:
-        return  # meant to differ, or unable to
-    for name, what, before, after, advice in _observations(evidence, pair):
-        message = f"{new} differs from {old} in {what}: {before} → {after}. {advice}"
-        yield Caveat(name, message.strip(), pair.new.target)
+def differences(evidence: Evidence) -> Iterator[Caveat]:
+    told = set()
+    for pair in evidence.pairs:
+        if pair.old.variant != pair.new.variant or pair.old.target == pair.new.target:
+            continue  # meant to differ, or unable to
+        old, new = evidence.name(pair.old), evidence.name(pair.new)
+        for name, what, before, after, advice in _observations(evidence, pair):
+            # What differs at a culprit need not be said again of the ends.
+            if evidence.settings.kind != "bisect" or (name, before, after) not in told:
+                told.add((name, before, after))
+                message = f"{new} differs from {old} in {what}: {before} → {after}. {advice}"
+                yield Caveat(name, message.strip(), pair.new.target)
+        yield from _timers(pair, old, new)
+
+
+def _timers(pair: Pair, old: str, new: str) -> Iterator[Caveat]:
     for timer, client in _TIMERS.items():
         if moved := _timer_alone_moved(pair, timer, client):
             message = (

@@ -14,8 +14,11 @@ def leading(result: Result) -> Comparison | None:
     """The change that the job is about, if it found one."""
     changed = [each for each in result.comparisons if each.primary and each.changed]
     found = [*(each.comparison for each in result.culprits), *result.steps, *changed]
-    sought = "better" if "--find-fix" in result.command else "worse"
-    return min(found, key=lambda each: each.verdict != sought, default=None)
+    return min(found, key=lambda each: each.verdict != _sought(result), default=None)
+
+
+def _sought(result: Result) -> str:
+    return "better" if "--find-fix" in result.command else "worse"
 
 
 def finding(result: Result) -> list[Block]:
@@ -34,6 +37,8 @@ def finding(result: Result) -> list[Block]:
         )
     if result.kind == "bisect" and not result.culprits:
         title = f"Nothing to blame. {title}" if result.complete else title
+        if lead and lead.verdict != _sought(result):
+            lines.append("`--find-fix` searches for an improvement; without it, for a slowdown.")
     if not result.complete:
         lines.insert(0, "This job is unfinished; these are its findings so far.")
     return [Heading(title, 1), Bullets(lines)]

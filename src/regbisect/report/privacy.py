@@ -43,6 +43,7 @@ _STRUCTURAL = {
     "metric",
     "primary",
     "source",
+    "protocol",
     "images",
     "role",
 }
@@ -56,9 +57,8 @@ class Scrubber:
     def __init__(self, journal: Journal, *, prompts: bool) -> None:
         self._keep_prompts = prompts
         variables = [*os.environ.items(), *journal.start.settings.env.items()]
-        self._secrets = [
-            value for name, value in variables if is_secret_name(name) and len(value) >= 6
-        ]
+        secrets = {value for name, value in variables if is_secret_name(name) and len(value) >= 6}
+        self._secrets = secrets - _IMPERSONAL  # OPENAI_API_KEY=ollama is a common placeholder
         places = {journal.start.directory: ".", str(Path.home()): "~"}
         self._places = {_as_path(place): sign for place, sign in places.items() if len(place) > 3}
         self._names = {

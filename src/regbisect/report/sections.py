@@ -30,7 +30,8 @@ def culprits(result: Result, most: int) -> list[Block]:
     blocks: list[Block] = []
     for culprit in result.culprits[:most]:
         last = words.name(result, culprit.candidates[-1])
-        title = f"Culprit: {last}" if culprit.target else f"Culprit: one of these, up to {last}"
+        title = "Fix: " if culprit.comparison.verdict == "better" else "Culprit: "
+        title += last if culprit.target else f"one of these, up to {last}"
         blocks += [Heading(title), Bullets(_about(result, culprit, most))]
     return blocks
 
@@ -42,7 +43,10 @@ def _about(result: Result, culprit: Culprit, most: int) -> list[str | Link]:
         text = code(name) + (
             f" {code(info.subject)} ({code(info.date)[1:-1]})" if info and info.subject else ""
         )
-        items.append(Link(text, info.url) if info and info.url else text)
+        if info and info.url:
+            items.append(Link(text, info.url))
+        elif text != code(culprit.target):  # a bare version stands in the heading already
+            items.append(text)
         if info and info.files and culprit.target:
             items.append(f"Files changed: {listing([*map(code, info.files)], 12)}")
     if not culprit.target:

@@ -34,7 +34,8 @@ def connect(port: int, timeout: float) -> httpx.Client:
         timeout=timeout,
         trust_env=False,
         verify=False,
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+        # llama.cpp closes a connection after a stream without saying so, so none is used twice.
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
     )
 
@@ -64,7 +65,7 @@ def exchange(client: httpx.Client, path: str, body: Body) -> Exchange:
     except httpx.TimeoutException:
         raise TimedOut(f"the server sent nothing for {duration(timeout)}") from None
     except httpx.HTTPError as error:
-        raise LaunchFailed(f"the connection broke: {error}") from None
+        raise LaunchFailed(f"the connection broke: {str(error).rstrip('.')}") from None
     if not response.is_success:
         cause = error_text(b"".join(data for _, data in chunks))
         raise LaunchFailed(f"{path} answered HTTP {response.status_code}: {cause}")

@@ -86,15 +86,13 @@ def judge(differences: Floats, alpha: float, margin: float) -> Judgement:
     )
 
 
-def rounds_to_decide(judgement: Judgement, margin: float) -> int | None:
-    """About how many more rounds a verdict needs, if the estimate holds."""
-    width = (judgement.high - judgement.low) / 2
-    size = abs(judgement.estimate)
-    room = size if size > margin else max(margin - size, margin / 4)
-    if judgement.verdict != "inconclusive" or not math.isfinite(width) or room == 0:
+def rounds_to_decide(differences: Floats, alpha: float, margin: float) -> int | None:
+    """About how many more rounds a verdict needs, if the estimate and the noise hold."""
+    if len(differences) < 3 or verdict(differences, alpha, margin) != "inconclusive":
         return None
-    more = judgement.rounds * ((width / room) ** 2 - 1)
-    return max(1, int(float(f"{more:.1g}")))
+    deviations = math.sqrt(4 - 2 * math.log(alpha))  # the 4 is the price of looking every round
+    needed = (deviations * np.std(differences) / max(abs(centre_of(differences)), margin)) ** 2
+    return max(2, int(float(f"{needed - len(differences):.1g}")))
 
 
 def _lower_bound(differences: Floats, estimate: float, alpha: float, margin: float) -> float:

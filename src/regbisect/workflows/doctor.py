@@ -113,7 +113,6 @@ def _engine() -> str:
 
 def _storage() -> Iterator[str]:
     cache = Cache()
-    cache.root.mkdir(parents=True, exist_ok=True)
     yield f"Cache: {code(cache.root)}, with {file_size(shutil.disk_usage(cache.root).free)} free"
     models = [each.name for folder in store.user_stores() for each in store.models_in(folder)]
     yield f"Your Ollama models: {listing([*map(code, models)]) or 'none'}"

@@ -42,7 +42,7 @@ release:
     windows-arm64: ['llama-b\d+-bin-win-cpu-arm64\.zip']
 facts:
   backend:
-    pattern: '\b(CPU|CUDA|ROCm|Vulkan|Metal|SYCL)\w* +(?:model|compute) buffer size'
+    pattern: '\b(CPU|CUDA|ROCm|Vulkan|Metal|SYCL)\w* +(?:model|compute) buffer size|\| (CPU|CUDA|ROCm|Metal) : '
     take: all
   layers on the GPU:
     pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'

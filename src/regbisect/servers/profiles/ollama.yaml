@@ -43,7 +43,7 @@ facts:
     pin: the request option num_gpu
   context size:
     pattern: '--ctx-size (\d+)|KvSize:(\d+)|llama-server.* -c (\d+)'
-    pin: the request option num_ctx
+    pin: the request option num_ctx, which the parallel slots multiply
   parallel slots:
     pattern: '--parallel (\d+)|Parallel:(\d+)| -np (\d+)'
     pin: --env OLLAMA_NUM_PARALLEL=1
