@@ -116,15 +116,16 @@ def main():
         subprocess.run(["cc", *flags, SERVER.with_name("nvml.c"), "-lm"], check=True)
         os.environ["GPU_SCHEDULE"] = str(folder / "schedule")
         ctypes.CDLL(str(library))
-        (_, short), (everything, long) = soak(1000), soak(10_000)
         rows = [
             ("`ttft` against a bare socket's, ms", ttft_error(), 1),
             ("`decode_tps` error at 5,000 tokens/s, %", decode_error(), 2),
             ("Sampling without a GPU, % of a core", without_gpu, 3),
             ("Sampling two stand-in GPUs, % of a core", sampling_cost(), 3),
             ("Our own time per launch, ms", own_time_per_launch(), 50),
-            ("Memory gained from 1,000 to 10,000 requests, kB", long - short, 500),
         ]
+        # Last, since its closed sockets linger, and slow down the check of who holds a port.
+        (_, short), (everything, long) = soak(1000), soak(10_000)
+        rows.append(("Memory gained from 1,000 to 10,000 requests, kB", long - short, 500))
     cells = [
         (what, f"{value:.2f}", limit, "met" if value < limit else "missed")
         for what, value, limit in rows

@@ -14,10 +14,11 @@ _THROTTLING = 0x04 | 0x08 | 0x20 | 0x40 | 0x80  # power cap, slowdown, thermal t
 class Nvml:
     name = "NVML"
     vendor: Gpu | None = "nvidia"
-    interval = 0.01
+    interval = 0.02
     windowed = True
 
     def __init__(self) -> None:
+        self._in_use: list[Any] = []
         try:
             pynvml.nvmlInit()
             indices = range(pynvml.nvmlDeviceGetCount())
@@ -31,13 +32,13 @@ class Nvml:
             raise Unavailable("the NVIDIA driver sees no GPU")
 
     def busy(self, pids: Pids) -> float:
-        """With several GPUs, those where the server holds memory."""
-        ours = [each for each in self._devices if len(self._devices) > 1 and _held(each, pids)]
-        rates = map(pynvml.nvmlDeviceGetUtilizationRates, ours or self._devices)
+        """With several GPUs, those where the server was last seen to hold memory."""
+        rates = map(pynvml.nvmlDeviceGetUtilizationRates, self._in_use or self._devices)
         return float(max(rate.gpu for rate in rates)) / 100
 
     def memory(self, pids: Pids) -> Memory:
         held = [_held(device, pids) for device in self._devices]
+        self._in_use = [device for device, size in zip(self._devices, held, strict=True) if size]
         totals = [_or_none(pynvml.nvmlDeviceGetMemoryInfo, device) for device in self._devices]
         reasons = map(_clock_reasons, self._devices)
         return Memory(

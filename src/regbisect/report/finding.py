@@ -131,9 +131,9 @@ def _no_change(result: Result) -> tuple[str, list[str]]:
     others = listing(list(dict.fromkeys(words.sides(result, each)[1] for each in rows)), 3)
     scope = f"from {words.sides(result, rows[0])[0]} to {others}"
     rounds = count(max(each.rounds for each in rows), "interleaved round")
-    if widest.interval is None:
+    if any(map(words.is_vague, worst)):
         return f"Inconclusive {scope}", [
-            f"{_capital(rounds)} cannot rule anything out. Allow more."
+            f"{_capital(rounds)} cannot rule out a large slowdown."
         ]
     limits = listing(
         [f"{words.bound(each)} in {words.title(result, each.metric)}" for each in worst]

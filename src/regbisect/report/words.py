@@ -91,7 +91,13 @@ def bound(row: Comparison) -> str:
     harm = max(0, worst_case(row))
     if row.ratio is None:
         return amount(harm, row.unit)
-    return f"{math.ceil(100 * harm)}%" if harm < 2 else f"{figure(1 + harm)}×"
+    return f"{math.ceil(100 * harm)}%"
+
+
+def is_vague(row: Comparison) -> bool:
+    """A bound that allows a threefold slowdown reassures nobody."""
+    threefold = 2 / 3 if row.higher_is_better else 2
+    return row.interval is None or (row.ratio is not None and worst_case(row) > threefold)
 
 
 def verdict(row: Comparison) -> str:
@@ -99,7 +105,7 @@ def verdict(row: Comparison) -> str:
         return row.verdict
     if row.below_resolution:
         return f"within the probe's {figure(row.margin)} ms"
-    if row.interval is None:
+    if is_vague(row):
         return "too few rounds"
     return f"at most {bound(row)} worse" if worst_case(row) > 0 else "not worse"
 
