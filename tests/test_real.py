@@ -109,7 +109,9 @@ def test_a_gguf_file_is_imported_and_cold_steps_reload_it():
 
 
 def test_two_llama_cpp_builds():
-    ran = conda("run", "b5649,7423", "--server", "llama.cpp", "--max-rounds", 2, "--scenario", "default")
+    ran = conda(
+        "run", "b5649,7423", "--server", "llama.cpp", "--max-rounds", 2, "--scenario", "default"
+    )
     assert ran.row("decode_tps")["rounds"] == 2 and ran.row("ttft")["target"] == "7423"
     assert [each["facts"]["context size"] for each in ran.result["setups"]] == ["4096", "4096"]
     assert ran.result["untestable"] == []

@@ -43,6 +43,8 @@ FORMS = {
     "utf-16 unmarked": "\n".join(LINES).encode("utf-16-le"),
     "comments": f"# mine\n\n{LINES[0]}\n// more\n\n  {LINES[1]}  \n\n",
     "array": json.dumps([*map(json.loads, LINES)], indent=2),
+    "fenced": "```json\n" + "\n".join(LINES) + "\n```",
+    "with a load request": "\n".join(['{"model": "m", "prompt": "", "system": ""}', *LINES]),
     "bare bodies": f"{json.dumps(CHAT)}\n{json.dumps(GENERATE)}",
     "array of bodies": json.dumps([CHAT, GENERATE]),
     "curl": (
@@ -102,6 +104,8 @@ def test_ollamas_request_log_folder():
             '{"path": "/api/delete", "body": {"prompt": "x"}}',
             "cannot replay /api/delete",
         ),
+        ("a.jsonl", '{"model": "m", "promt": "x"}', "Did you mean prompt?"),
+        ("a.jsonl", '{"prompt": "x", "options": {"num_ctx": "8"}}', "num_ctx must be a number"),
         ("a.jsonl", "# nothing\n", "holds no request"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.txt", "\ncurl h/api/chat -d '{", "line 2: a quote is never closed"),

@@ -132,9 +132,7 @@ def _no_change(result: Result) -> tuple[str, list[str]]:
     scope = f"from {words.sides(result, rows[0])[0]} to {others}"
     rounds = count(max(each.rounds for each in rows), "interleaved round")
     if any(map(words.is_vague, worst)):
-        return f"Inconclusive {scope}", [
-            f"{_capital(rounds)} cannot rule out a large slowdown."
-        ]
+        return f"Inconclusive {scope}", [f"{_capital(rounds)} cannot rule out a large slowdown."]
     limits = listing(
         [f"{words.bound(each)} in {words.title(result, each.metric)}" for each in worst]
     )

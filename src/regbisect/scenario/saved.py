@@ -16,14 +16,14 @@ ROUTES = (
     *("/api/chat", "/api/generate", "/v1/chat/completions", "/v1/completions"),
     *("/completion", "/completions", "/chat/completions", *EMBEDDING_PATHS),
 )
-_BLANK = re.compile(r"(?:[\s\ufeff]|#.*|//.*)*+")
+_BLANK = re.compile(r"(?:[\s\ufeff]|#.*|//.*|```.*)*+")
 _OPENAI_ONLY = {"max_tokens", "max_completion_tokens", "response_format", "stream_options"}
 _EXAMPLE = 'A request is {"path": "/api/generate", "body": {"prompt": "…"}}, or its body alone.'
 Request = tuple[str, Body]
 
 
 def read(path: Path) -> Scenario:
-    requests = list(_in_folder(path) if path.is_dir() else _in_file(path))
+    requests = list(filter(None, _in_folder(path) if path.is_dir() else _in_file(path)))
     steps = tuple(
         Step(f"{number}. {route.rsplit('/', 1)[-1]}", route, _seeded(route, body))
         for number, (route, body) in enumerate(requests, 1)
@@ -39,7 +39,7 @@ def read(path: Path) -> Scenario:
     )
 
 
-def _in_file(path: Path) -> Iterator[Request]:
+def _in_file(path: Path) -> Iterator[Request | None]:
     text = read_text(path, limits.MOST_BYTES)
     if not text.startswith(("{", "["), _skip(text, 0)) and (commands := curl.parse(path, text)):
         for command in commands:
@@ -56,7 +56,7 @@ def _in_file(path: Path) -> Iterator[Request]:
             yield _request(f"{path}, line {line}", value)
 
 
-def _in_folder(folder: Path) -> Iterator[Request]:
+def _in_folder(folder: Path) -> Iterator[Request | None]:
     """As OLLAMA_DEBUG_LOG_REQUESTS writes it. The route is part of each file's name."""
     files = sorted(folder.glob("*_body.json"))
     limits.check_bytes(folder, sum(file.stat().st_size for file in files))
@@ -103,7 +103,8 @@ def _values(path: Path, text: str, line: int = 1) -> Iterator[tuple[int, Any]]:
         at = _skip(text, at + text.startswith(",", at))
 
 
-def _request(where: str, value: Any) -> Request:
+def _request(where: str, value: Any) -> Request | None:
+    """None for one that only loads, unloads or pulls a model."""
     if not isinstance(value, dict):
         raise InputError(f"{where}: expected a JSON object.", _EXAMPLE)
     if _is_deeper(value, DEEPEST):
@@ -116,7 +117,9 @@ def _request(where: str, value: Any) -> Request:
         body = value.get("body")
         if not isinstance(body, dict):
             raise InputError(f"{where}: body must be a JSON object.", _EXAMPLE)
-    _check_body(where, body)
+    if not _has_work(where, body):
+        return None
+    _check_types(where, body)
     named = value.get("path") or value.get("url")
     route = curl.route_of(str(named)) if named else _guess_route(body)
     if route not in ROUTES:
@@ -126,14 +129,25 @@ def _request(where: str, value: Any) -> Request:
     return route, body
 
 
-def _check_body(where: str, body: Body) -> None:
+def _has_work(where: str, body: Body) -> bool:
     payloads = ("messages", "prompt", "input")
-    if not any(body.get(key) for key in payloads):
-        hints = [did_you_mean(key, payloads) for key in body.keys() - payloads]
-        hint = next((each for each in hints if each.startswith("Did")), _EXAMPLE)
-        raise InputError(f"{where}: the request has no messages, prompt or input.", hint)
-    if not isinstance(body.get("options") or {}, dict):
+    if any(body.get(key) for key in payloads):
+        return True
+    hints = [did_you_mean(key, payloads) for key in body.keys() - payloads if body[key]]
+    hint = next((each for each in hints if each.startswith("Did")), None)
+    if hint or not (body.get("model") or body.get("name")):
+        cause = f"{where}: the request has no messages, prompt or input."
+        raise InputError(cause, hint or _EXAMPLE)
+    return False
+
+
+def _check_types(where: str, body: Body) -> None:
+    options = body.get("options") or {}
+    if not isinstance(options, dict):
         raise InputError(f"{where}: options must be a JSON object.", "Correct that line.")
+    for name, value in options.items():
+        if isinstance(value, str) and name.startswith(("num_", "top_", "seed", "temperature")):
+            raise InputError(f"{where}: {name} must be a number.", "Write it without quotes.")
     messages = body.get("messages") or []
     if not (isinstance(messages, list) and all(isinstance(each, dict) for each in messages)):
         example = 'Write [{"role": "user", "content": "…"}].'
