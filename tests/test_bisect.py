@@ -240,3 +240,43 @@ def test_judge_skips_the_untestable_and_stops_when_the_ends_agree(repo):
     repo.git("checkout", broken)
     assert subprocess.run([*judge, "--build", "test ! -e broken"], cwd=repo.path).returncode == 125
     assert subprocess.run(judge, cwd=repo.path).returncode == 128
+
+
+def test_a_mistyped_option_stops_git_and_is_no_verdict():
+    regbisect("judge", "--margin", "five", status=128)
+
+
+def test_a_branch_that_shows_little_of_a_merges_change_does_not_take_the_blame(repo):
+    repo.git("checkout", "-b", "feature")
+    repo.cost("small", 30)
+    repo.git("checkout", "main")
+    repo.idle(1)
+    repo.git("merge", "--no-ff", "--no-commit", "feature")
+    merge = repo.commit("Merge", {"costs/small": None, "costs/large": "300\n"})
+    assert bisect(repo).blamed == [merge]
+
+
+def test_a_slowdown_that_was_undone_without_a_word_is_looked_past(repo):
+    repo.cost("old", 200)
+    repo.idle(12)
+    repo.commit("Tune", {"costs/old": None})
+    culprit = repo.cost("new", 200)
+    assert bisect(repo).blamed == [culprit]
+
+
+def test_a_fix_on_the_good_ends_own_branch_is_pointed_to(repo):
+    repo.git("checkout", "-b", "stable")
+    repo.cost("base", 30)
+    repo.git("checkout", "main")
+    repo.idle(3)
+    ran = bisect(repo, "--check", good="stable", status=1)
+    assert ran.blamed == [] and "other_branch" in ran.warnings
+
+
+def test_a_metric_that_one_side_lacks_does_not_pass_a_check(repo):
+    repo.commit("Report less", {"less": ""})
+    command = """test -e less && echo '{"x": 1}' || echo '{"x": 1, "y": 1}'"""
+    assert (
+        "no `y`"
+        in bisect(repo, "--command", command, "--check", status=3).warnings["metric_missing"]
+    )

@@ -195,6 +195,24 @@ def test_submodules_follow_the_commit():
     repo.commit("Update it", {})
     shutil.rmtree(inner.path)
     assert values(repo.path, ["main~1", "main"], "cat inner/costs/base")[0] == [100, 7]
+    repo.git("update-index", "--cacheinfo", f"160000,{'1' * 40},inner")
+    repo.git("commit", "-m", "Point it at a commit that nobody has")
+    options = ["--repo", repo.path, "--versions", "main~2,main~1,main", "--max-rounds", 1]
+    ran = regbisect("run", *options, "--command", "cat inner/costs/base")
+    assert ["submodule inner" in each["reason"] for each in ran.result["untestable"]] == [True]
+
+
+def test_no_earlier_job_shapes_this_ones_builds():
+    repo, script = Repo(), Path("build.sh").absolute()
+    repo.idle(1)
+    for cost in (1, 2):
+        script.write_text(f"echo {cost} > built")
+        assert (
+            values(repo.path, ["main~1", "main"], "cat built", "--build", f"sh {script}")[0]
+            == [cost] * 2
+        )
+        remembering = f"test -e left || echo {cost} > left; cat left"
+        assert values(repo.path, ["main~1", "main"], remembering)[0] == [cost] * 2
 
 
 def test_the_revert_proof_survives_a_missing_file_outside_the_sparse_patterns():

@@ -65,6 +65,7 @@ class Cache:
         with self.lock(folder):
             _claim(folder)
             if _is_intact(folder):
+                _remove_additions(folder)
                 _inventory(folder).touch()
                 return folder
             _discard(folder)
@@ -133,12 +134,25 @@ def _claim(folder: Path) -> None:
 
 
 def _in_use(folder: Path) -> bool:
-    marks = list(folder.parent.glob(f"{folder.name}.used-by.*"))
+    marks = _marks(folder)
     if any(psutil.pid_exists(int(mark.suffix[1:])) for mark in marks):
         return True
     for mark in marks:
         mark.unlink()
     return False
+
+
+def _remove_additions(folder: Path) -> None:
+    """What an earlier job's command left behind must not shape this job's measurements."""
+    others = {int(mark.suffix[1:]) for mark in _marks(folder)} - {os.getpid()}
+    if not any(map(psutil.pid_exists, others)):
+        listed = json.loads(_inventory(folder).read_bytes())["files"]
+        for name in _file_sizes(folder).keys() - listed.keys():
+            (folder / name).unlink(missing_ok=True)
+
+
+def _marks(folder: Path) -> list[Path]:
+    return list(folder.parent.glob(f"{folder.name}.used-by.*"))
 
 
 def _file_sizes(folder: Path) -> dict[str, int]:

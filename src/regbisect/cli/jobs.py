@@ -10,6 +10,8 @@ from regbisect.cli import options
 if TYPE_CHECKING:
     from pathlib import Path
 
+_ABORT = 128  # `git bisect run` would take any smaller code for a verdict
+
 
 def _path(name: str | None) -> "Path | None":
     from pathlib import Path
@@ -59,7 +61,7 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
       regbisect bisect --versions 0.7.0..0.12.3 --from conda
       regbisect bisect --repo . --good v1.2 --bad main --command ./bench.sh
     """
-    ends = [name for name in ("good", "bad", "versions") if chosen[name] is not None]
+    ends = [name for name in ("good", "bad", "versions") if chosen[name]]
     if ends not in ([], ["good", "bad"], ["versions"]):
         raise click.UsageError("Give both --good and --bad, or --versions OLD..NEW, or neither.")
     from regbisect.cli.conduct import conduct
@@ -139,7 +141,16 @@ def report(
     present(stored, folder, as_json=as_json, prompts=not no_prompts)
 
 
-@click.command()
+class _ForGit(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            error.show()
+            sys.exit(_ABORT)
+
+
+@click.command(cls=_ForGit)
 @click.option("--good", metavar="REV", help="Default: git's current good end.")
 @click.option("--bad", metavar="REV", help="Default: git's current bad end.")
 @options.measuring
@@ -163,9 +174,9 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
             result, head, end = judging.measure(good, bad, options.given(chosen), progress)
         terminal.show(layout.for_terminal(result))
         sys.exit(judging.answer(result, head, end))
-    except Exception as error:  # git would take any smaller code for a verdict
+    except Exception as error:
         explain(error)
-        sys.exit(judging.ABORT)
+        sys.exit(_ABORT)
 
 
 COMMANDS = (run, bisect, resume, report, judge)

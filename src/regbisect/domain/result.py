@@ -1,5 +1,6 @@
 """The findings of a job. This is `result.json`, so no name or meaning here may change."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -43,6 +44,11 @@ class Comparison:
     baseline_timeouts: int = 0
     target_timeouts: int = 0
     below_resolution: bool = False
+
+    @property
+    def size(self) -> float:
+        """On the scale that the statistics use."""
+        return abs(math.log(self.ratio) if self.ratio else self.difference or 0)
 
     @property
     def changed(self) -> bool:

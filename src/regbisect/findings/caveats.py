@@ -1,11 +1,11 @@
 """All that a reader should know before trusting the verdict."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from regbisect.domain.launch import Arm, Launch
+from regbisect.domain.metrics import GPU_METRICS
 from regbisect.domain.records import End, Focus, Note
 from regbisect.domain.result import Caveat, Culprit, Setup
 from regbisect.domain.text import code, count, figure, listing
@@ -23,6 +23,7 @@ def caveats(evidence: Evidence, culprits: Sequence[Culprit]) -> tuple[Caveat, ..
         *_source_builds(evidence, seen),
         *_failed_proofs(evidence, culprits),
         *same_work.differences(evidence),
+        *_one_sided(evidence, seen),
         *_gpu(evidence, seen),
         *_host(evidence, seen),
         *_lost_launches(evidence),
@@ -41,7 +42,7 @@ def _source_builds(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat
     ends = evidence.assessments[0].overall[0]
     names = (ends.old.target, ends.new.target)
     sizes = [
-        abs(math.log(each.ratio) if each.ratio else each.difference or 0)
+        each.size
         for each in earlier.steps
         if (each.baseline, each.target, each.metric) == (*names, ends.gauge.metric.name)
     ]
@@ -80,9 +81,22 @@ def _failed_proofs(evidence: Evidence, culprits: Sequence[Culprit]) -> Iterator[
         if culprit.revert and culprit.revert.comparison.verdict != undone:
             message = (
                 f"Reverting {code(evidence.label(culprit.candidates[0]))} on the new end did not"
-                " measurably undo the change, so later commits may keep it alive."
+                " measurably undo the change, so something else may be, or have become, the cause."
             )
             yield Caveat("revert_ineffective", message, culprit.target)
+
+
+def _one_sided(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
+    """A deciding metric that some targets have, and others lack."""
+    for assessment in evidence.assessments:
+        arms = {(arm.target, arm.variant) for arm in assessment.group}
+        for metric in (gauge.metric.name for gauge in assessment.primary):
+            for each in seen:
+                if (each.target, each.variant) in arms and metric not in each.values:
+                    name = evidence.name(Arm(each.target, each.variant))
+                    message = f"{name} has no {code(metric)}, so it was not compared on that."
+                    kind = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
+                    yield Caveat(kind, message, each.target)
 
 
 def _gpu(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:

@@ -4,7 +4,7 @@ from regbisect.domain.records import Blame, Plan, RevertTrial
 from regbisect.domain.result import Culprit, Revert
 from regbisect.findings.comparisons import row
 from regbisect.findings.evidence import Evidence
-from regbisect.stats.assess import ALPHA
+from regbisect.stats.assess import ALPHA, PRIMARY_SHARE
 
 
 def culprits(evidence: Evidence) -> tuple[Culprit, ...]:
@@ -49,7 +49,8 @@ def _revert(evidence: Evidence, blame: Blame) -> Revert | None:
             continue
         new, reverted, old = trial.arms
         gain, whole = (
-            evidence.followed(trial.stage, new, arm, ALPHA * 0.4) for arm in (reverted, old)
+            evidence.followed(trial.stage, new, arm, ALPHA * PRIMARY_SHARE / 2)
+            for arm in (reverted, old)
         )
         if len(gain.differences) and whole.changed:
             unchanged = gain.gauge.natural(0)

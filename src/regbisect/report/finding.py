@@ -57,6 +57,7 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
         end = words.name(result, culprit.revert.comparison.baseline)
         undone = min(1, max(0, culprit.revert.recovered))
         sure += f" Reverting it on {end} undoes {undone:.0%} of the change."
+        title += ", but reverting it does not help" * (not culprit.revert.comparison.changed)
     lines = [
         f"From {previous} to {last}, {words.subject(result, row)}: {words.movement(row)}.",
         sure,

@@ -17,7 +17,7 @@ from regbisect.stats.evidence import Floats, Judgement, centre_of, evidence, jud
 from regbisect.stats.gauge import Gauge
 
 ALPHA = 0.01  # the chance that a job calls anything worse that is not
-_PRIMARY_SHARE, _REQUEST_SHARE, _SECONDARY_SHARE = 0.8, 0.1, 0.1
+PRIMARY_SHARE, _REQUEST_SHARE, _SECONDARY_SHARE = 0.8, 0.1, 0.1
 _DETAIL_ALPHA = 0.05  # shared by the rows that detail a change which is already established
 _SUSPICIOUS = math.log(4)  # evidence that makes an open question worth more rounds
 
@@ -86,6 +86,7 @@ class Assessment:
 
     def __init__(self, arms: Sequence[Arm], launches: Iterable[Launch], rules: Rules) -> None:
         self.rules = rules
+        self.group = arms
         self.rounds: dict[Arm, dict[int, Launch]] = defaultdict(dict)
         for launch in launches:
             self.rounds[launch.arm][launch.round] = launch
@@ -103,7 +104,7 @@ class Assessment:
 
     @cached_property
     def overall(self) -> list[Contrast]:
-        return self._contrasts(self._to_baseline, self.primary, _PRIMARY_SHARE)
+        return self._contrasts(self._to_baseline, self.primary, PRIMARY_SHARE)
 
     @cached_property
     def secondary(self) -> list[Contrast]:
@@ -117,7 +118,7 @@ class Assessment:
     def neighbours(self) -> list[Contrast]:
         if len(self.arms) <= 2:
             return self.overall
-        return self._contrasts(list(pairwise(self.arms)), self.primary, _PRIMARY_SHARE)
+        return self._contrasts(list(pairwise(self.arms)), self.primary, PRIMARY_SHARE)
 
     def by_request(self, whole: Contrast, most: int) -> list[Contrast]:
         """The `most` requests with the strongest evidence of harm, in the scenario's order."""

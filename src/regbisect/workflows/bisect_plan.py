@@ -40,8 +40,8 @@ def plan(
         if settings.paths and not history.touching(commits, settings.paths):
             cause = f"No commit between the ends changes {listing(settings.paths)}."
             raise InputError(cause, "--path is relative to the top of the repository.")
-        targets, line = [base, new], [base.name, *commits[1:-1], new.name]
-    ends = (Arm(line[0], variants[0].name), Arm(line[-1], variants[0].name))
+        targets, line = list(dict.fromkeys([old, base, new])), [base.name, *commits[1:-1], new.name]
+    ends = (Arm(old.name, variants[0].name), Arm(new.name, variants[0].name))
     return [*targets, *notes, Line(tuple(line)), Plan(stage_name("ends", *ends), (ends,))]
 
 

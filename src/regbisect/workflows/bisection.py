@@ -1,6 +1,5 @@
 """`bisect`: verify the ends, search, confirm, and prove by reverting."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +26,7 @@ from regbisect.workflows import status
 from regbisect.workflows.lab import JournalledLab
 
 _OFF_PATH = 1e-3  # the prior of a commit outside --path: unlikely, but evidence can overrule it
+_MOST_OF_IT = 0.6  # of a merge's step, which its branch must show to take the blame
 _NOT_FOUND = {
     "gradual": "The change from {} to {} is gradual: no single step stands out.",
     "unresolved": "{} and {} differ, but no step between them was confirmed within the budget.",
@@ -53,9 +53,19 @@ class Bisection:
         gauge = step.gauge.reversed() if self.settings.find_fix else step.gauge
         hunt = self._hunt(self.journal.of(Line)[0].targets, gauge)
         hunt.launches += in_order(ends)
-        for found in list(self._culprits(hunt, abs(step.estimate))):
+        start = hunt.line[0]
+        size = abs(step.estimate)
+        if start != old and not (size := hunt.differs((0, len(hunt.line) - 1), size) or 0):
+            base, end = (code(self.lab.label(arm.target)) for arm in (start, old))
+            message = (
+                f"The change did not show from the merge base {base}, so it may lie on the"
+                f" branch to {end}. Search {base}..{end} for the opposite change."
+            )
+            self.lab.note("other_branch", message)
+            return
+        for found in list(self._culprits(hunt, size)):
             if self.builds and self.settings.revert_proof and found.is_single:
-                self._prove(self.builds, found, old, new)
+                self._prove(self.builds, found, start, new)
 
     def _verify(self, old: Arm, new: Arm) -> Assessment:
         def on(primary: tuple[str, ...]) -> Assessment:
@@ -81,7 +91,7 @@ class Bisection:
         earlier = self.journal.start.earlier
         for step in earlier.steps if earlier else ():
             if (step.metric,) == primary and step.target == self.settings.bad:
-                return abs(math.log(step.ratio) if step.ratio else step.difference or 0)
+                return step.size
         return 0
 
     def _hunt(self, names: Sequence[str], gauge: Gauge) -> Hunt:
@@ -139,7 +149,8 @@ class Bisection:
             if base is None or tip in (base, previous):
                 continue
             branch = self._hunt(history.line(base, tip), proof.gauge)
-            if size := branch.differs((0, len(branch.line) - 1), proof.estimate):
+            size = branch.differs((0, len(branch.line) - 1), proof.estimate)
+            if size and size > _MOST_OF_IT * proof.estimate:
                 label = code(self.lab.label(proof.new.target))
                 self.lab.note("merged_branch", f"The change came in with the merge {label}.")
                 yield from self._culprits(branch, size)
@@ -148,14 +159,16 @@ class Bisection:
         if not (self.builds and found.is_single):
             return None
         history, commits = self.builds.history, self._commits(hunt.line)
-        for revert in history.reverts_of(commits[found.gap[1]], commits[-1])[:1]:
+        previous, step, *later = commits[found.gap[0] :]
+        logged = history.reverts_of(step, commits[-1])
+        for revert in (logged or history.restoring(previous, step, later))[:1]:
             at = bisect_left(commits, True, key=lambda commit: history.is_ancestor(revert, commit))
             culprit, undoer = (
                 code(self.lab.label(each)) for each in (found.proof.new.target, revert)
             )
             self.lab.note(
                 "reverted",
-                f"{culprit} made this change once, but the log says that {undoer} reverted it.",
+                f"{culprit} made this change once, but {undoer} reverted it.",
             )
             return at
         return None

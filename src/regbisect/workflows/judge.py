@@ -14,7 +14,7 @@ from regbisect.runtimes.ownership import scratch_folder
 from regbisect.sources.git.repository import try_git
 from regbisect.workflows.job import Job
 
-GOOD, BAD, SKIP, ABORT = 0, 1, 125, 128
+GOOD, BAD, SKIP = 0, 1, 125
 
 
 def measure(

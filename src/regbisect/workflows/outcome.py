@@ -20,4 +20,5 @@ def exit_code(result: Result, *, check: bool) -> int:
     undecided = any(
         each.verdict == "inconclusive" and not each.below_resolution for each in primary
     )
+    undecided |= any(each.code == "metric_missing" for each in result.warnings)
     return INCONCLUSIVE if check and undecided else DONE

@@ -50,7 +50,13 @@ def draft(
 
 
 def _for_command(settings: Settings, variant: Variant) -> Draft:
-    if variant.options or variant.model_dir or variant.scenario or settings.scenario:
+    if (
+        variant.options
+        or variant.model_dir
+        or variant.scenario
+        or settings.scenario
+        or settings.request
+    ):
         raise InputError("--command replays no scenario.", "With it, vary only env.NAME.")
     return Draft(Workload(variant, settings.metrics))
 

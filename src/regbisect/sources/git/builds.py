@@ -25,19 +25,6 @@ from regbisect.sources.git.repository import Repository
 from regbisect.sources.git.tree import WorkTree
 from regbisect.sources.versions import Wanted
 
-# What a user sets to change a build, and so its place in the cache.
-_BUILD_VARIABLES = (
-    "CC",
-    "CXX",
-    "CFLAGS",
-    "CXXFLAGS",
-    "LDFLAGS",
-    "GOFLAGS",
-    "RUSTFLAGS",
-    "CGO_",
-    "CMAKE_",
-)
-
 
 class Builds:
     name = "git"
@@ -99,18 +86,14 @@ class Builds:
         )
 
     def _key(self, commit: str, instructions: Instructions) -> str:
-        variables = {
-            name: value
-            for name, value in sorted(os.environ.items())
-            if name.startswith(_BUILD_VARIABLES)
-        }
         place = (self.tree.path, self._repository.sparse_patterns())
-        return key_of(commit, instructions.steps, variables, place)
+        return key_of(commit, instructions.steps, instructions.conditions(), place)
 
     def _in_tree(self, target: Target, log: Path, work: Callable[[], None]) -> None:
         self._context.progress.activity(f"Building {target.label}")
         log.unlink(missing_ok=True)
         with self.tree.at(str(target.commit)):
+            self.tree.check_out_submodules()
             work()
         logs.trim(log)
 

@@ -33,7 +33,8 @@ class History:
 
     def target(self, revision: str) -> Target:
         if (name := versions.plain(revision)) in self.releases:
-            return self.describe(self.releases[name], name, name)
+            commit = git(self._ours, "rev-parse", f"{self.releases[name]}^{{commit}}")
+            return self.describe(commit, name, name)
         for candidate in (revision, f"origin/{revision}"):
             query = (
                 "rev-parse",
@@ -132,6 +133,21 @@ class History:
         )
         messages = (entry.partition(" ") for entry in log.split("\0"))
         return [reverting for reverting, _, message in messages if said.search(message)]
+
+    def restoring(self, previous: str, commit: str, later: Sequence[str]) -> list[str]:
+        """The later commits that put all of this one's files back as they were, unannounced."""
+        names = ("diff-tree", "-r", "-z", "--name-only")
+        files = [
+            f":(literal){each}"
+            for each in git(self._ours, *names, previous, commit).split("\0")[:-1]
+        ]
+        if not 0 < len(files) <= _MOST_FILES:
+            return []
+        touching = self.touching([commit, *later], files)
+        suspects = (each for each in later if each in touching)
+        return [
+            each for each in suspects if not git(self._ours, *names, previous, each, "--", *files)
+        ]
 
     def is_ancestor(self, old: str, new: str) -> bool:
         return try_git(self._ours, "merge-base", old, new) == old

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 from pydantic import Field
 
@@ -16,6 +17,9 @@ from regbisect.files import bundled, yaml
 from regbisect.files.yaml import Document, Text
 from regbisect.servers.profile import Profile
 
+_VARIABLES = ("CC", "CXX", "CFLAGS", "LDFLAGS", "GOFLAGS", "RUSTFLAGS", "CGO_", "CMAKE_")
+_COMPILERS = ("go", "cc", "c++", "cl", "cmake", "cargo", "nvcc", "hipcc")
+_SCRIPT = re.compile(r"""(?:[A-Z]:|~)?[/\\][^\s"';&|<>]+\.(?:sh|py|ps1|bat|cmd|cmake|mk)\b""")
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 
 
@@ -38,6 +42,17 @@ class Instructions:
     tools: tuple[str, ...] = ()
     path: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+
+    def conditions(self) -> list[object]:
+        """What else shapes a build. A cached one from other conditions would look like a step."""
+        commands = " ".join(step for step in self.steps if isinstance(step, str))
+        scripts = (Path(each).expanduser() for each in _SCRIPT.findall(commands))
+        compilers = [Path(found).resolve() for found in map(shutil.which, _COMPILERS) if found]
+        return [
+            sorted(each for each in os.environ.items() if each[0].startswith(_VARIABLES)),
+            [(each, each.stat().st_size, each.stat().st_mtime_ns) for each in compilers],
+            [each.read_bytes().hex() for each in scripts if each.is_file()],
+        ]
 
     def require_tools(self) -> None:
         if missing := missing_tools(self.tools):

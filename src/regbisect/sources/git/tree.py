@@ -82,21 +82,30 @@ class WorkTree:
         git(self.path, "checkout", "--quiet", "--force", "--detach", commit)
         kept = [*_INTERMEDIATES, *(f"/target/*/{name}" for name in _CARGO_INTERMEDIATES)]
         git(self.path, "clean", "-ffdxq", *(f"--exclude={each}" for each in kept))
-        if (self.path / ".gitmodules").exists():
-            self._check_out_submodules()
 
-    def _check_out_submodules(self) -> None:
-        """From the user's copies where there are any. The build says so if one is missing."""
-        listed = try_git(
-            self.path, "config", "-f", ".gitmodules", "--name-only", "--get-regexp", r"\.url$"
-        )
-        for key in listed.splitlines():
-            local = (
-                self._repository.common
-                / "modules"
-                / key.removeprefix("submodule.").removesuffix(".url")
-            )
-            if local.is_dir():
-                git(self.path, "config", key, str(local))
-        try_git(self.path, "submodule", "update", "--init", "--recursive", "--force")
-        try_git(self.path, "submodule", "foreach", "--recursive", "git clean -ffdxq")
+    def check_out_submodules(self) -> None:
+        """From the user's copies if they have the commits, and else from their remotes."""
+        listed = try_git(self.path, "config", "-f", ".gitmodules", "--get-regexp", r"\.path$")
+        tracked = self._repository.files(git(self.path, "rev-parse", "HEAD"))
+        for key, _, path in (line.partition(" ") for line in listed.splitlines()):
+            if path not in tracked or not (self.path / path).is_dir():
+                continue
+            name = key.removeprefix("submodule.").removesuffix(".path")
+            theirs = self._repository.common / "modules" / name
+            if theirs.is_dir():
+                git(self.path, "config", f"submodule.{name}.url", str(theirs))
+            if self._update(path, tracked[path]):
+                continue
+            try_git(self.path, "submodule", "sync", "--", path)
+            if not self._update(path, tracked[path]):
+                remove_tree(self.path / path)  # it may still hold another commit's files
+                if theirs.is_dir():  # one that the user does without is left to the build
+                    raise Untestable(f"its submodule {path} cannot be had at {tracked[path]}")
+
+    def _update(self, path: str, commit: str) -> bool:
+        try:
+            git(self.path, "submodule", "update", "--init", "--recursive", "--force", "--", path)
+            git(self.path / path, "clean", "-ffdxq")
+            return git(self.path / path, "rev-parse", "HEAD") == commit
+        except GitFailed:
+            return False
