@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
+from typing import BinaryIO, cast
 
 from regbisect.cache import Cache, key_of
 from regbisect.errors import InputError, MachineError
@@ -37,7 +38,11 @@ def git(folder: Path, *arguments: str, stdin: str = "") -> str:
         given.write(stdin.encode())
         given.seek(0)
         status, output, errors = Git(folder).execute(
-            command, istream=given, env=env, with_extended_output=True, with_exceptions=False
+            command,
+            istream=cast(BinaryIO, given),
+            env=env,
+            with_extended_output=True,
+            with_exceptions=False,
         )
     if status:
         cause = " ".join(errors.splitlines()[-3:])
