@@ -277,6 +277,6 @@ def test_a_metric_that_one_side_lacks_does_not_pass_a_check(repo):
     repo.commit("Report less", {"less": ""})
     command = """test -e less && echo '{"x": 1}' || echo '{"x": 1, "y": 1}'"""
     assert (
-        "no `y`"
+        "not compared on `y`"
         in bisect(repo, "--command", command, "--check", status=3).warnings["metric_missing"]
     )

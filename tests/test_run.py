@@ -209,3 +209,9 @@ def test_results_are_never_overwritten():
     before = Path("my results/journal.jsonl").read_bytes()
     assert "already holds results" in regbisect(*options, status=2).stderr
     assert Path("my results/journal.jsonl").read_bytes() == before
+
+
+def test_a_variant_whose_replies_are_empty_is_not_dropped_in_silence():
+    options = [*servers(a={}, b={}), *server_options(), "--max-rounds", 1]
+    ran = regbisect("run", *options, "--metric", "ttft", "--vary", 'env.BEHAVIOUR={},{"tokens": 0}')
+    assert "no reply held generated text" in ran.warnings["metric_missing"]

@@ -87,16 +87,20 @@ def _failed_proofs(evidence: Evidence, culprits: Sequence[Culprit]) -> Iterator[
 
 
 def _one_sided(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
-    """A deciding metric that some targets have, and others lack."""
+    """A deciding metric that only some targets have, or a whole variant without one."""
     for assessment in evidence.assessments:
         arms = {(arm.target, arm.variant) for arm in assessment.group}
-        for metric in (gauge.metric.name for gauge in assessment.primary):
-            for each in seen:
-                if (each.target, each.variant) in arms and metric not in each.values:
-                    name = evidence.name(Arm(each.target, each.variant))
-                    message = f"{name} has no {code(metric)}, so it was not compared on that."
-                    kind = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
-                    yield Caveat(kind, message, each.target)
+        metrics = [gauge.metric.name for gauge in assessment.primary] or assessment.rules.primary
+        for each in (each for each in seen if (each.target, each.variant) in arms):
+            arm = Arm(each.target, each.variant)
+            for metric in (metric for metric in metrics if metric not in each.values):
+                reasons = (
+                    launch.outcome.absent.get(metric) for launch in evidence.by_arm.get(arm, [])
+                )
+                why = next(filter(None, reasons), "it gave no value")
+                message = f"{evidence.name(arm)} was not compared on {code(metric)}: {why}."
+                kind = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
+                yield Caveat(kind, message, each.target)
 
 
 def _gpu(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:

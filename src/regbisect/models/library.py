@@ -40,7 +40,7 @@ class Library:
             return named or scenario.model or "default"
         name = named or scenario.model or self._default(scenario)
         if name == "synthetic":
-            return scenario.synthetic
+            return name
         path = Path(name).expanduser()
         if path.is_file():
             with path.open("rb") as file:

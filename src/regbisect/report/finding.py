@@ -29,10 +29,12 @@ def finding(result: Result) -> list[Block]:
         title, lines = _change(result, lead)
     else:
         title, lines = _no_change(result)
-    if any(each.synthetic for each in result.workloads):
+    if synthetic := [each for each in result.workloads if each.synthetic]:
+        some = listing([code(each.variant) for each in synthetic])
+        measured = "Measured" if len(synthetic) == len(result.workloads) else f"{some}: measured"
         lines.insert(
             min(2, len(lines)),
-            "Measured on a tiny synthetic model with random weights. It shows the server's own"
+            f"{measured} on a tiny synthetic model with random weights. It shows the server's own"
             " overhead, and cannot show regressions in GPU kernels.",
         )
     if result.kind == "bisect" and not result.culprits:

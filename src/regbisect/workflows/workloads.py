@@ -37,15 +37,18 @@ def draft(
         earlier = before.get(variant.name)
         scenario = _scenario(variant.scenario or settings.scenario or scenarios.DEFAULT, earlier)
         _check_fit(settings, library.profile, scenario, variant)
-        needs = (scenario.model, scenario.synthetic, scenario.embeds_only)
+        needs = (scenario.model, scenario.embeds_only)
         if earlier and earlier.model:
-            models[needs] = earlier.model.name
+            # Plain `synthetic` stands for whichever of them suits a scenario.
+            own = earlier.model.name
+            models[needs] = "synthetic" if own == scenario.synthetic else own
         elif needs not in models:
             for_others = settings.survey and scenario.embeds_only  # --model names a chat model
             named = None if for_others and settings.model != "synthetic" else settings.model
             models[needs] = library.choose(named, scenario)
         primary = _primary(settings, scenario, has_gpu=has_gpu)
-        drafts.append(Draft(Workload(variant, primary, scenario), models[needs]))
+        model = scenario.synthetic if models[needs] == "synthetic" else models[needs]
+        drafts.append(Draft(Workload(variant, primary, scenario), model))
     return drafts
 
 
