@@ -15,7 +15,8 @@ from regbisect.domain.progress import Progress
 from regbisect.domain.result import Result
 from regbisect.files import write_atomically
 from regbisect.report import exports, layout, words
-from regbisect.report.document import Block, Code, Paragraph
+from regbisect.report.document import Paragraph
+from regbisect.report.next_steps import next_steps
 from regbisect.report.stored import Stored
 from regbisect.workflows.job import Job
 from regbisect.workflows.outcome import exit_code
@@ -58,40 +59,5 @@ def present(stored: Stored, folder: Path, *, as_json: bool, prompts: bool = True
     else:
         click.echo(err=True)
         shown = layout.for_terminal(result) if result.complete or result.comparisons else []
-        terminal.show([*shown, *_next_steps(result, folder), *map(Paragraph, told)])
+        terminal.show([*shown, *next_steps(result, folder), *map(Paragraph, told)])
     return result
-
-
-def _next_steps(result: Result, folder: Path) -> list[Block]:
-    report = str(folder / "report.md")
-    if not (result.complete and result.comparisons):
-        return [Paragraph(f"Report: `{report}`")]
-    blocks: list[Block] = [
-        Paragraph("To post the report (attach `report.zip` and the pictures beside it):"),
-        Code(words.shell(["gh", "issue", "comment", "NUMBER", "--body-file", report])),
-    ]
-    repo = (
-        result.command[result.command.index("--repo") + 1] if "--repo" in result.command else None
-    )
-    bisect = ["regbisect", "bisect", "--repo", repo or f"./{result.server}"]
-    steps = [each for each in result.steps if each.baseline != each.target]
-    if result.kind == "run" and steps and result.source != "local":
-        bisect += ["--find-fix"] * (steps[0].verdict == "better")
-    elif result.culprits and result.source not in ("git", "local"):
-        culprit = result.culprits[0]
-        bisect += ["--good", culprit.previous, "--bad", culprit.candidates[-1]]
-        bisect += _workload_options(result.command)
-    else:
-        return blocks
-    where = "" if repo else ", with a clone of the source"
-    return [Paragraph(f"To find the commit{where}:"), Code(words.shell(bisect)), *blocks]
-
-
-def _workload_options(command: tuple[str, ...]) -> list[str]:
-    kept, rest = [], iter(command[2:])
-    for word in rest:
-        if word in ("--versions", "--good", "--bad", "--from", "--image", "--seed"):
-            next(rest)
-        else:
-            kept.append(word)
-    return kept

@@ -124,12 +124,13 @@ def report(
     from regbisect.cli.conduct import present
     from regbisect.report import exports
     from regbisect.report.privacy import Scrubber
+    from regbisect.report.shareable import shareable
     from regbisect.report.stored import Stored
     from regbisect.workflows import folders
 
     stored = Stored.open(_path(results) or folders.newest())
     if export:
-        shared = Scrubber(stored.journal, prompts=True).journal(stored.journal)
+        shared = shareable(stored.journal, Scrubber(stored.journal, prompts=True))
         click.echo(
             {"csv": exports.as_csv, "benchstat": exports.as_benchstat}[export](shared), nl=False
         )

@@ -1,5 +1,8 @@
 """The command that repeats a job."""
 
+from collections.abc import Iterator
+
+from regbisect.domain.records import Start
 from regbisect.domain.secrets import without_secrets
 from regbisect.domain.settings import PATH_SETTINGS, Settings
 from regbisect.findings.evidence import Evidence
@@ -11,52 +14,42 @@ _SWITCHES = ("find_fix", "survey", "higher_is_better", "check")
 
 def command_line(evidence: Evidence) -> tuple[str, ...]:
     settings, start = evidence.settings, evidence.journal.start
+    words = ["regbisect", "bisect" if settings.kind == "bisect" else "run"]
+    for name, value in _options(evidence):
+        if value is not None:
+            words += [_flag(name), _as_typed(value, start) if name in PATH_SETTINGS else value]
+    words += [_flag(name) for name in _SWITCHES if getattr(settings, name)]
+    return tuple(words if settings.revert_proof else [*words, "--no-revert-proof"])
+
+
+def _options(evidence: Evidence) -> Iterator[tuple[str, str | None]]:
+    """With all that was chosen for the user spelt out: source, model and environment."""
+    settings, start = evidence.settings, evidence.journal.start
     default = Settings(settings.kind)
-    options: list[tuple[str, object]] = [
-        (name, getattr(settings, name)) for name in ("versions", "good", "bad")
-    ]
-    picked = start.source if start.source not in ("git", "local") else None
-    options.append(("from", "docker" if settings.source == "docker" else picked))
-    options += [(name, getattr(settings, name)) for name in _PLAIN]
+    yield from ((name, getattr(settings, name)) for name in ("versions", "good", "bad"))
+    if start.source not in ("git", "local") or settings.source == "docker":
+        yield "from", "docker" if settings.source == "docker" else start.source
+    yield from ((name, getattr(settings, name)) for name in _PLAIN)
     models = {
-        "synthetic" if each.model.synthetic else each.model.name
+        "synthetic" if each.model.name == each.scenario.synthetic else each.model.name
         for each in evidence.workloads.values()
-        if each.model
+        if each.model and each.scenario
     }
-    options.append(("model", models.pop() if len(models) == 1 else settings.model))
-    environment = without_secrets(start.environment | settings.env)
-    options += [("env", f"{name}={value}") for name, value in environment.items()]
-    for flag, values in {
-        "vary": settings.vary,
-        "metric": settings.metrics,
-        "path": settings.paths,
-    }.items():
-        options += [(flag, value) for value in values]
+    yield "model", models.pop() if len(models) == 1 else settings.model
+    for name, value in without_secrets(start.environment | settings.env).items():
+        yield "env", f"{name}={value}"
+    repeated = {"vary": settings.vary, "metric": settings.metrics, "path": settings.paths}
+    yield from ((name, value) for name, values in repeated.items() for value in values)
     if settings.margin != default.margin:
-        options.append(("margin", f"{100 * settings.margin:g}%"))
-    changed = [name for name in _NUMBERS if getattr(settings, name) != getattr(default, name)]
-    options += [(name, f"{getattr(settings, name):.15g}") for name in changed]
-    switches = [name for name in _SWITCHES if getattr(settings, name)]
-    switches += [] if settings.revert_proof else ["no_revert_proof"]
+        yield "margin", f"{100 * settings.margin:g}%"
+    for name in _NUMBERS:
+        if getattr(settings, name) != getattr(default, name):
+            yield name, f"{getattr(settings, name):.15g}"
+
+
+def _as_typed(path: str, start: Start) -> str:
     here = start.directory + ("/" if "/" in start.directory else "\\")
-    options = [
-        (
-            name,
-            f"./{value.removeprefix(here)}"
-            if isinstance(value, str) and name in PATH_SETTINGS and value.startswith(here)
-            else value,
-        )
-        for name, value in options
-    ]
-    words = [
-        word for name, value in options if value is not None for word in (_flag(name), str(value))
-    ]
-    return (
-        "regbisect",
-        "bisect" if settings.kind == "bisect" else "run",
-        *words,
-        *map(_flag, switches),
-    )
+    return f"./{path.removeprefix(here)}" if path.startswith(here) else path
 
 
 def _flag(name: str) -> str:

@@ -7,15 +7,13 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from regbisect.domain.launch import Launch
-from regbisect.domain.records import Record
 from regbisect.domain.secrets import REMOVED, is_secret_name
-from regbisect.domain.workload import Workload
-from regbisect.journal import Journal, encode
+from regbisect.domain.workload import Scenario, Workload
+from regbisect.journal import Journal
 
 _HOME = re.compile(
     r"(?i)(?:(?<![\w.])/(?:var/)?(?:home|Users)/[^/\\\s\"':,]+|\b[A-Z]:[\\/]+Users[\\/]+[^/\\\n\"':,]+)"
@@ -35,27 +33,16 @@ _IMPERSONAL = {
     *("root", "user", "admin", "administrator", "ubuntu", "debian", "runner", "ollama", "llama"),
     *("localhost", "server", "test", "docker", "linux", "build", "model", "vllm", "main"),
 }
-_STRUCTURAL = {
-    "type",
-    "kind",
-    "timed_out",
-    "verdict",
-    "metric",
-    "primary",
-    "source",
-    "protocol",
-    "images",
-    "role",
-}
 
 
-def has_own_prompts(journal: Journal) -> bool:
-    return any(each.scenario and not each.scenario.builtin for each in journal.of(Workload))
+def own_scenarios(journal: Journal) -> list[Scenario]:
+    scenarios = (each.scenario for each in journal.of(Workload))
+    return [each for each in scenarios if each and not each.builtin]
 
 
 class Scrubber:
     def __init__(self, journal: Journal, *, prompts: bool) -> None:
-        self._keep_prompts = prompts
+        self.keeps_prompts = prompts
         variables = [*os.environ.items(), *journal.start.settings.env.items()]
         secrets = {value for name, value in variables if is_secret_name(name) and len(value) >= 6}
         self._secrets = secrets - _IMPERSONAL  # OPENAI_API_KEY=ollama is a common placeholder
@@ -66,15 +53,12 @@ class Scrubber:
             for name, stand_in in _names().items()
             if len(name) > 2 and name.lower() not in _IMPERSONAL
         }
-        own = [
-            each.scenario
-            for each in journal.of(Workload)
-            if each.scenario and not each.scenario.builtin
-        ]
+        own = own_scenarios(journal)
         bodies = [] if prompts else [step.body for scenario in own for step in scenario.steps]
         self._phrases = {phrase for text in _strings(bodies) for phrase in _phrases(text)}
+        self.text = cache(self._text)  # a journal repeats its labels in every launch
 
-    def text(self, text: str) -> str:
+    def _text(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, REMOVED)
         for place, sign in self._places.items():
@@ -90,53 +74,7 @@ class Scrubber:
     def log(self, text: str) -> str:
         """At debug level a server logs its prompts."""
         lines = self._without_prompts(text.splitlines(), "[a line with a prompt was removed]")
-        return self.text("\n".join(lines)) + "\n"
-
-    def journal(self, journal: Journal) -> Journal:
-        lines = b"".join(self._record(record) for record in journal.records)
-        return Journal.parse(lines, "the shared journal")
-
-    def _record(self, record: Record) -> bytes:
-        if isinstance(record, Launch):  # the bulk of a journal, and nearly all numbers
-            data = json.loads(encode(record))
-            outcome = data.pop("outcome")
-            if outcome["failure"]:
-                outcome["failure"] = self.log(outcome["failure"]).rstrip()
-            labels = {
-                each: self.text(each) for each in {reply["request"] for reply in outcome["replies"]}
-            }
-            for reply in outcome["replies"]:
-                reply["request"] = labels[reply["request"]]
-            outcome |= {name: self._value(outcome[name]) for name in ("facts", "absent")}
-            return json.dumps(self._value(data) | {"outcome": outcome}).encode() + b"\n"
-        if (
-            isinstance(record, Workload)
-            and record.scenario
-            and not record.scenario.builtin
-            and not self._keep_prompts
-        ):
-            steps = tuple(
-                replace(step, body={"stream": not step.is_buffered})
-                for step in record.scenario.steps
-            )
-            record = replace(record, scenario=replace(record.scenario, steps=steps, description=""))
-        return json.dumps(self._value(json.loads(encode(record)))).encode() + b"\n"
-
-    def _value(self, value: Any, key: str = "") -> Any:
-        if key in _STRUCTURAL:
-            return value
-        if isinstance(value, dict):
-            return {
-                self.text(name) if key == "targets" else name: self._value(each, name)
-                for name, each in value.items()
-            }
-        if isinstance(value, list):
-            return [self._value(each, key) for each in value]
-        if not isinstance(value, str):
-            return value
-        if key == "reason":
-            return self.log(value).rstrip()
-        return REMOVED if is_secret_name(key) else self.text(value)
+        return self._text("\n".join(lines)) + "\n"
 
     def _without_prompts(self, lines: list[str], stand_in: str) -> list[str]:
         def quotes(line: str) -> bool:
@@ -173,7 +111,9 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, list):
         yield from (text for each in value for text in _strings(each))
     elif isinstance(value, dict):
-        yield from _strings([each for key, each in value.items() if key not in _STRUCTURAL])
+        yield from _strings(
+            [each for key, each in value.items() if key not in ("role", "type", "images")]
+        )
 
 
 def _words(text: str) -> list[str]:

@@ -14,7 +14,8 @@ from regbisect.files import write_atomically
 from regbisect.journal import FILE_NAME, Journal, encode
 from regbisect.report import exports, html, layout, markdown, pictures, reproducer
 from regbisect.report.finding import leading
-from regbisect.report.privacy import Scrubber, has_own_prompts
+from regbisect.report.privacy import Scrubber, own_scenarios
+from regbisect.report.shareable import shareable
 from regbisect.report.stored import Stored
 
 MOST_CHARACTERS = 65_000  # GitHub takes 65,536
@@ -28,7 +29,7 @@ def publish(
 ) -> list[str]:
     """All is derived from a scrubbed journal. Returns what the user should know of the zip."""
     scrubber = Scrubber(stored.journal, prompts=prompts)
-    journal = scrubber.journal(stored.journal)
+    journal = shareable(stored.journal, scrubber)
     result = find(journal)
     drawn = pictures.draw(result, journal)
     original = {
@@ -53,12 +54,14 @@ def publish(
     for name, content in reports.items():
         write_atomically(folder / name, content)
     essentials = {**reports, **logs, "result.json": exports.as_json(result)}
-    own = has_own_prompts(journal)
+    own = bool(own_scenarios(journal))
     told = ["report.zip holds your own prompts. --no-prompts leaves them out."] * (own and prompts)
     replay = {} if own and not prompts else _reproducer(result, journal)
     archive = _zipped({**essentials, **replay, FILE_NAME: _lines(journal)})
     if len(archive) > MOST_BYTES:
-        lean = _without_timelines(Scrubber(stored.journal, prompts=False).journal(stored.journal))
+        lean = _without_timelines(
+            shareable(stored.journal, Scrubber(stored.journal, prompts=False))
+        )
         archive = _zipped({**essentials, FILE_NAME: _lines(lean)})
         told = ["To stay under 25 MB, report.zip leaves out the requests and the timelines."]
     if len(archive) > MOST_BYTES:

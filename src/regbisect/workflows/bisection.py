@@ -1,4 +1,4 @@
-"""`bisect`: verify the ends, search, confirm, and prove by reverting."""
+"""`bisect`: verify the ends, and search the history between them."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -9,21 +9,20 @@ import numpy as np
 from regbisect.domain.launch import Arm
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.progress import Progress
-from regbisect.domain.records import Blame, Focus, Line, Plan, RevertTrial
+from regbisect.domain.records import Blame, Focus, Line, Plan
 from regbisect.domain.settings import Settings
-from regbisect.domain.target import REVERT, Target
 from regbisect.domain.text import code
 from regbisect.domain.workload import Workload
 from regbisect.journal import OpenJournal
 from regbisect.sources.git.builds import Builds
 from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.bisection import in_order, lead, verify_ends
-from regbisect.stats.evidence import exceeds
 from regbisect.stats.gauge import Gauge
 from regbisect.stats.hunt import Found, Hunt, NotFound, stage_name
 from regbisect.stats.rounds import Referee
 from regbisect.workflows import status
 from regbisect.workflows.lab import JournalledLab
+from regbisect.workflows.revert_proof import prove
 
 _OFF_PATH = 1e-3  # the prior of a commit outside --path: unlikely, but evidence can overrule it
 _MOST_OF_IT = 0.6  # of a merge's step, which its branch must show to take the blame
@@ -65,7 +64,7 @@ class Bisection:
             return
         for found in list(self._culprits(hunt, size)):
             if self.builds and self.settings.revert_proof and found.is_single:
-                self._prove(self.builds, found, start, new)
+                prove(found.proof, start, new, self.builds.tree, self.lab, self.referee)
 
     def _verify(self, old: Arm, new: Arm) -> Assessment:
         def on(primary: tuple[str, ...]) -> Assessment:
@@ -115,8 +114,11 @@ class Bisection:
 
     def _commits(self, line: Sequence[Arm]) -> list[str]:
         """Only the ends of a line can go by a release's name."""
-        first, last = (str(self.lab.target(arm.target).commit) for arm in (line[0], line[-1]))
-        return [first, *(arm.target for arm in line[1:-1]), last]
+        return [
+            self.lab.commit(line[0]),
+            *(arm.target for arm in line[1:-1]),
+            self.lab.commit(line[-1]),
+        ]
 
     def _culprits(self, hunt: Hunt, size: float) -> Iterator[Found]:
         for found in hunt.steps(
@@ -143,7 +145,7 @@ class Bisection:
         if not (self.builds and found.is_single):
             return
         history, proof = self.builds.history, found.proof
-        previous, merge = self._commits([proof.old, proof.new])
+        previous, merge = self.lab.commit(proof.old), self.lab.commit(proof.new)
         for tip in history.parents(merge):
             base = history.merge_base(previous, tip)
             if base is None or tip in (base, previous):
@@ -171,38 +173,4 @@ class Bisection:
                 f"{culprit} made this change once, but {undoer} reverted it.",
             )
             return at
-        return None
-
-    def _prove(self, builds: Builds, found: Found, old: Arm, new: Arm) -> None:
-        proof = found.proof
-        previous, culprit = self._commits([proof.old, proof.new])
-        end = self.lab.target(new.target)
-        commit = builds.tree.revert(culprit, previous, str(end.commit))
-        label = self.lab.label(culprit)
-        if commit is None:
-            message = (
-                f"No revert proof: {code(label)} does not revert cleanly on {code(end.label)}."
-            )
-            return self.lab.note("revert_conflict", message)
-        name = f"{end.name}{REVERT}{culprit}"
-        self.lab.introduce(Target(name, f"{end.label}{REVERT}{label}", commit))
-        arms = (new, Arm(name, new.variant), old)
-        stage = stage_name("revert", *arms[:2])
-        self.journal.state(RevertTrial(proof.new.target, arms, stage))
-        self.lab.prepare(arms)
-        if self.lab.testable(arms[1]):
-            rules = replace(
-                Rules.of(self.settings, (proof.gauge.metric.name,)), request=proof.gauge.request
-            )
-
-            def settled(trial: Assessment) -> bool:
-                if len(trial.overall) < 2:
-                    return not self.lab.testable(arms[1])
-                reverted, whole = trial.overall
-                useless = exceeds(
-                    proof.gauge.direction * reverted.differences, -proof.estimate / 3, 0.01
-                )
-                return not whole.open and (not reverted.open or useless)
-
-            self.referee.compare(stage, {arms: rules}, settled)
         return None

@@ -35,7 +35,7 @@ class JournalledLab:
         self._progress = equipment.progress
         self._source = source
         self._launcher = launcher
-        self._journal = journal
+        self.journal = journal
         self._targets = {each.name: each for each in journal.of(Target)}
         self._obtained = {each.target: each for each in journal.of(Obtained)}
         self._recorded = {(each.arm, each.stage, each.round): each for each in journal.of(Launch)}
@@ -49,24 +49,27 @@ class JournalledLab:
 
     def introduce(self, target: Target) -> Target:
         if target.name not in self._targets:
-            self._journal.append(target)
+            self.journal.append(target)
         return self._targets.setdefault(target.name, target)
 
     def target(self, name: str) -> Target:
         return self._targets.get(name) or self.introduce(self.describe(name))
 
+    def commit(self, arm: Arm) -> str:
+        return str(self.target(arm.target).commit)
+
     def label(self, name: str) -> str:
         return self._targets[name].label if name in self._targets else short(name)
 
     def note(self, code: str, message: str) -> None:
-        if self._journal.state(Note(code, message)):
+        if self.journal.state(Note(code, message)):
             self._progress.warn(message)
 
     def prepare(self, arms: Sequence[Arm]) -> None:
         for name in (arm.target for arm in arms):
             if name not in self._obtained:
                 self._obtained[name] = self._obtain(self.target(name))
-                self._journal.append(self._obtained[name])
+                self.journal.append(self._obtained[name])
             self._prepared[name] = self._obtained[name]
 
     def testable(self, arm: Arm) -> bool:
@@ -77,7 +80,7 @@ class JournalledLab:
         key = (arm, stage, round)
         if key not in self._recorded:
             self._recorded[key] = self._launch(arm, stage, round)
-            self._journal.append(self._recorded[key])
+            self.journal.append(self._recorded[key])
         if key not in self._handed:
             self._handed[key] = self._recorded[key].seconds
             self._keep_score(self._recorded[key])
@@ -92,7 +95,7 @@ class JournalledLab:
         """After a resume it comes from the cache, and must be what it was."""
         if name not in self._artifacts:
             before = self._obtained[name].digest
-            log = self._journal.folder / self._log_name("build", name)
+            log = self.journal.folder / self._log_name("build", name)
             with self._exclusive():
                 delivery = self._source.obtain(self.target(name), before, log)
             if delivery.digest != before:
@@ -103,7 +106,7 @@ class JournalledLab:
 
     def _obtain(self, target: Target) -> Obtained:
         name = self._log_name("build", target.name)
-        log = self._journal.folder / name
+        log = self.journal.folder / name
         with self._exclusive():
             started = time.perf_counter()
             try:
@@ -131,7 +134,7 @@ class JournalledLab:
         with self._exclusive():
             self._progress.activity(f"Launching {self.label(arm.target)} {arm.variant or ''}")
             started, clock = time.time(), time.perf_counter()
-            outcome = self._launcher.launch(artifact, arm.variant, self._journal.folder / name)
+            outcome = self._launcher.launch(artifact, arm.variant, self.journal.folder / name)
             seconds = time.perf_counter() - clock
         if "no space left on device" in (outcome.failure or "").lower():
             raise MachineError("The disk filled up during a launch.", "Free some, then resume.")
@@ -150,7 +153,7 @@ class JournalledLab:
         self._strikes[arm] += 1
         if outcome.untestable or self._strikes[arm] >= _STRIKES * (1 + (arm in self._worked)):
             self._dropped.add(arm)
-            if self._journal.state(Dropped(arm, outcome.failure)):
+            if self.journal.state(Dropped(arm, outcome.failure)):
                 self._tell_untestable(self.label(arm.target), outcome.failure)
 
     def _tell_untestable(self, label: str, reason: str) -> None:
