@@ -7,7 +7,7 @@ from statistics import median, mode
 from typing import TypeVar
 
 from regbisect.domain.launch import Arm, Launch, Outcome, Reply, completed
-from regbisect.domain.records import Dropped, Obtained, Plan
+from regbisect.domain.records import Blame, Dropped, Obtained, Plan
 from regbisect.domain.result import Breakdown, Setup, TargetInfo, UntestableTarget
 from regbisect.domain.target import short
 from regbisect.findings.evidence import Evidence
@@ -56,12 +56,12 @@ def targets(evidence: Evidence) -> dict[str, TargetInfo]:
         )
         for name, each in evidence.targets.items()
     }
-    if evidence.settings.kind != "bisect":
-        return known
-    tagged = [info for name, info in known.items() if info.commit and "+" not in name]
-    return {
-        str(each.commit): replace(each, label=short(str(each.commit))) for each in tagged
-    } | known
+    # A culprit goes by its SHA, even where the user called it a tag, a branch or HEAD.
+    for blame in evidence.journal.of(Blame):
+        for info in [known[name] for name in (blame.previous, *blame.candidates) if name in known]:
+            if info.commit:
+                known[info.commit] = replace(info, label=short(info.commit))
+    return known
 
 
 def untestable(evidence: Evidence) -> tuple[UntestableTarget, ...]:

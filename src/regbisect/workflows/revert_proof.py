@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from regbisect.domain.launch import Arm
 from regbisect.domain.records import RevertTrial
-from regbisect.domain.target import REVERT, Target
+from regbisect.domain.target import REVERT, Target, short
 from regbisect.domain.text import code
 from regbisect.sources.git.tree import WorkTree
 from regbisect.stats.assess import Assessment, Contrast, Rules
@@ -18,7 +18,7 @@ def prove(
     step: Contrast, old: Arm, new: Arm, tree: WorkTree, lab: JournalledLab, referee: Referee
 ) -> None:
     previous, culprit, end = (lab.commit(arm) for arm in (step.old, step.new, new))
-    culprit_label, end_label = lab.label(culprit), lab.label(new.target)
+    culprit_label, end_label = short(culprit), lab.label(new.target)
     commit = tree.revert(culprit, previous, end)
     if commit is None:
         conflict = f"{code(culprit_label)} does not revert cleanly on {code(end_label)}"
