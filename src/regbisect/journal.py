@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import Field, TypeAdapter, ValidationError
 
-from regbisect.domain.records import FORMAT, Record, Start
+from regbisect.domain.records import FORMAT, Plan, Record, Start
 from regbisect.errors import InputError
 
 FILE_NAME = "journal.jsonl"
@@ -49,6 +49,10 @@ class Journal:
     @property
     def start(self) -> Start:
         return self.of(Start)[0]
+
+    @property
+    def plan(self) -> Plan:
+        return self.of(Plan)[0]
 
     def of(self, kind: type[R]) -> list[R]:
         return self._by_type[kind]

@@ -39,3 +39,7 @@ def explain(cause: str, log: str) -> str:
         if found := [line for line in lines if re.search(clue, line, re.IGNORECASE)]:
             return "\n".join([cause, *list(dict.fromkeys(found))[:3]])
     return "\n".join([cause, *lines[-3:]])
+
+
+def shows_full_disk(log: str) -> bool:
+    return "no space left on device" in log.lower()

@@ -14,6 +14,7 @@ def result(journal: Journal) -> Result:
     start, evidence = journal.start, Evidence(journal)
     launches, obtained = journal.of(Launch), journal.of(Obtained)
     blamed = culprits.culprits(evidence)
+    seen, untestable = setups.setups(evidence), setups.untestable(evidence)
     return Result(
         format=start.format,
         kind=start.settings.kind,
@@ -21,15 +22,15 @@ def result(journal: Journal) -> Result:
         builds=sum(each.built for each in obtained),
         comparisons=comparisons.overall(evidence),
         culprits=blamed,
-        untestable=setups.untestable(evidence),
-        warnings=caveats.caveats(evidence, blamed),
+        untestable=untestable,
+        warnings=caveats.caveats(evidence, blamed, seen, untestable),
         complete=bool(journal.of(End)),
         steps=comparisons.steps(evidence),
         requests=comparisons.requests(evidence),
         breakdown=setups.breakdown(evidence),
         not_measured=setups.not_measured(evidence),
         targets=setups.targets(evidence),
-        setups=setups.setups(evidence),
+        setups=seen,
         workloads=tuple(
             WorkloadInfo(
                 name,

@@ -7,17 +7,20 @@ from collections.abc import Iterator, Sequence
 from regbisect.domain.launch import Arm, Launch
 from regbisect.domain.metrics import GPU_METRICS
 from regbisect.domain.records import End, Focus, Note
-from regbisect.domain.result import Caveat, Culprit, Setup
+from regbisect.domain.result import Caveat, Culprit, Setup, UntestableTarget
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.findings import same_work
 from regbisect.findings.evidence import Evidence
-from regbisect.findings.setups import setups, untestable
 
 _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
 
 
-def caveats(evidence: Evidence, culprits: Sequence[Culprit]) -> tuple[Caveat, ...]:
-    seen = setups(evidence)
+def caveats(
+    evidence: Evidence,
+    culprits: Sequence[Culprit],
+    seen: Sequence[Setup],
+    untestable: Sequence[UntestableTarget],
+) -> tuple[Caveat, ...]:
     found = [
         *(Caveat(note.code, note.message) for note in evidence.journal.of(Note)),
         *_source_builds(evidence, seen),
@@ -26,7 +29,7 @@ def caveats(evidence: Evidence, culprits: Sequence[Culprit]) -> tuple[Caveat, ..
         *_one_sided(evidence, seen),
         *_gpu(evidence, seen),
         *_host(evidence, seen),
-        *_lost_launches(evidence),
+        *_lost_launches(evidence, {each.target for each in untestable}),
     ]
     return tuple(dict.fromkeys(found))
 
@@ -151,8 +154,7 @@ def _host(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
         yield Caveat("not_streamed", message)
 
 
-def _lost_launches(evidence: Evidence) -> Iterator[Caveat]:
-    given_up = {each.target for each in untestable(evidence)}
+def _lost_launches(evidence: Evidence, given_up: set[str]) -> Iterator[Caveat]:
     failed: dict[str, list[Launch]] = {}
     for launch in evidence.journal.of(Launch):
         if launch.outcome.failure and launch.arm.target not in given_up:

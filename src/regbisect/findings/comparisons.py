@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from regbisect.domain.launch import Launch
-from regbisect.domain.records import Plan
 from regbisect.domain.result import Comparison
 from regbisect.findings.evidence import Evidence
 from regbisect.stats.assess import Assessment, Contrast
@@ -26,7 +25,7 @@ def overall(evidence: Evidence) -> tuple[Comparison, ...]:
 
 
 def steps(evidence: Evidence) -> tuple[Comparison, ...]:
-    return tuple(_rows(evidence, (step for _, step in evidence.steps), primary=True))
+    return tuple(_rows(evidence, evidence.steps, primary=True))
 
 
 def requests(evidence: Evidence) -> tuple[Comparison, ...]:
@@ -49,7 +48,7 @@ def _singles(assessment: Assessment) -> Iterable[Contrast]:
 
 
 def _rows(evidence: Evidence, contrasts: Iterable[Contrast], *, primary: bool) -> list[Comparison]:
-    stage = evidence.journal.of(Plan)[0].stage
+    stage = evidence.journal.plan.stage
     return [row(evidence, stage, each, primary=primary) for each in contrasts]
 
 

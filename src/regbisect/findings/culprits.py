@@ -1,6 +1,6 @@
 """What a bisection blames, and how much of the change each culprit explains."""
 
-from regbisect.domain.records import Blame, Plan, RevertTrial
+from regbisect.domain.records import Blame, RevertTrial
 from regbisect.domain.result import Culprit, Revert
 from regbisect.findings.comparisons import row
 from regbisect.findings.evidence import Evidence
@@ -15,7 +15,7 @@ def culprits(evidence: Evidence) -> tuple[Culprit, ...]:
     }
     if not proofs:
         return ()
-    plan = evidence.journal.of(Plan)[0]
+    plan = evidence.journal.plan
     old, new = plan.groups[0]
     sizes = {blame: abs(proof.estimate) for blame, proof in proofs.items()}
     whole = max(abs(evidence.followed(plan.stage, old, new, ALPHA).estimate), sum(sizes.values()))

@@ -51,18 +51,18 @@ class Evidence:
         ]
 
     @cached_property
-    def steps(self) -> list[tuple[Assessment, Contrast]]:
+    def steps(self) -> list[Contrast]:
         """The one that the job was looking for comes first."""
         sought = "better" if self.settings.find_fix else "worse"
-        found = [(each, step) for each in self.assessments for step in each.steps]
-        return sorted(found, key=lambda pair: (pair[1].verdict != sought, -weight(pair[1])))
+        found = [step for each in self.assessments for step in each.steps]
+        return sorted(found, key=lambda step: (step.verdict != sought, -weight(step)))
 
     @cached_property
     def pairs(self) -> list[Pair]:
         """Each culprit with its predecessor, then each target with the one before it."""
         blamed = [self.pair(blame.stage, *self.arms_of(blame)) for blame in self.journal.of(Blame)]
         neighbours = [
-            self.pair(self.journal.of(Plan)[0].stage, old, new)
+            self.pair(self.journal.plan.stage, old, new)
             for assessment in self.assessments
             for old, new in pairwise(assessment.arms)
         ]

@@ -103,10 +103,10 @@ def not_measured(evidence: Evidence) -> dict[str, str]:
 
 def breakdown(evidence: Evidence) -> Breakdown | None:
     """For the request whose time changed most across the leading step."""
-    for _, step in evidence.steps[:1]:
+    for step in evidence.steps[:1]:
         if not step.gauge.metric.per_request:
             return None
-        pair = evidence.pair(evidence.journal.of(Plan)[0].stage, step.old, step.new)
+        pair = evidence.pair(evidence.journal.plan.stage, step.old, step.new)
         before, after = _phases_by_request(pair.before), _phases_by_request(pair.after)
         changes = {
             request: abs(sum(after[request].values()) - sum(before[request].values()))
@@ -130,7 +130,7 @@ def _phases_by_request(outcomes: Sequence[Outcome]) -> dict[str, dict[str, float
 
 def phases_of(reply: Reply) -> dict[str, float]:
     """The server's timers split the time to the first token; what they leave is the wait."""
-    first, whole = reply.values.get("ttft", reply.values["latency"]), reply.values["latency"]
+    first, whole = reply.values["ttft"], reply.values["latency"]
     timers = {name: reply.server_ms[name] for name in ("load", "prompt") if name in reply.server_ms}
     # A reply that is not streamed has all its generation before its first token.
     generation = max(whole - first, reply.server_ms.get("generation", 0) if whole == first else 0)

@@ -8,7 +8,6 @@ import re
 from pydantic import TypeAdapter
 
 from regbisect.domain.launch import Launch
-from regbisect.domain.records import Plan
 from regbisect.domain.result import Result
 from regbisect.domain.target import short
 from regbisect.domain.text import printable
@@ -48,11 +47,11 @@ def as_csv(journal: Journal) -> str:
 
 def as_benchstat(journal: Journal) -> str:
     """The interleaved launches of the first comparison. Read it with `benchstat -col /target`."""
-    settings, stage = journal.start.settings, journal.of(Plan)[0].stage
+    settings, stage = journal.start.settings, journal.plan.stage
     launches = [
         each for each in journal.of(Launch) if each.stage == stage and not each.outcome.failure
     ]
-    order = [arm for group in journal.of(Plan)[0].groups for arm in group]
+    order = [arm for group in journal.plan.groups for arm in group]
     units, lines = {}, []
     for launch in sorted(launches, key=lambda each: order.index(each.arm)):
         arm, figures = launch.arm, []

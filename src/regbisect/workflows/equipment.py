@@ -7,6 +7,7 @@ from regbisect.cache import Cache
 from regbisect.domain.progress import Progress
 from regbisect.domain.settings import Settings
 from regbisect.errors import InputError
+from regbisect.models.library import Library
 from regbisect.probes.probe import Probe
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Profile
@@ -34,6 +35,10 @@ class Equipment:
         profile = profiles.load(settings.server or _detect_server(repository))
         probes = [] if settings.command else gpu_probes.detect()
         return cls(settings, progress, cache, probes, profile, repository)
+
+    @property
+    def library(self) -> Library:
+        return Library(self.profile, self.cache, self.progress)
 
     @property
     def wanted(self) -> Wanted:

@@ -16,7 +16,6 @@ from regbisect.domain.workload import Workload
 from regbisect.errors import InputError, Untestable
 from regbisect.files import write_atomically
 from regbisect.journal import FILE_NAME, Journal, OpenJournal, encode, writing
-from regbisect.models.library import Library
 from regbisect.probes import machine
 from regbisect.sources import Source
 from regbisect.sources.git.builds import Builds
@@ -91,7 +90,7 @@ class Job:
     def work(self) -> None:
         settings, progress = self.equipment.settings, self.equipment.progress
         with writing(self.folder) as journal, ExitStack() as cleanup:
-            plan = journal.of(Plan)[0]
+            plan = journal.plan
             launcher = Launcher(self.equipment, journal.start.environment, cleanup)
             lab = JournalledLab(self.equipment, self.source, launcher, journal)
             builds = self.source if isinstance(self.source, Builds) else None
@@ -127,8 +126,9 @@ class Job:
 
 
 def _drafts(equipment: Equipment, before: dict[str | None, Workload]) -> list[Draft]:
-    library = Library(equipment.profile, equipment.cache, equipment.progress)
-    return workloads.draft(equipment.settings, library, before, has_gpu=bool(equipment.probes))
+    return workloads.draft(
+        equipment.settings, equipment.library, before, has_gpu=bool(equipment.probes)
+    )
 
 
 def _helper(lab: JournalledLab, plan: Plan) -> Artifact:

@@ -5,7 +5,6 @@ from typing import Any
 
 from regbisect import findings
 from regbisect.domain.progress import Progress
-from regbisect.domain.records import Plan
 from regbisect.domain.result import Result
 from regbisect.domain.settings import Settings
 from regbisect.errors import InputError, RegbisectError
@@ -31,7 +30,7 @@ def measure(
     with scratch_folder() as folder:
         Job.begin(settings, folder, progress).work()
         journal = Journal.read(folder)
-    _, head, end = journal.of(Plan)[0].groups[0]
+    _, head, end = journal.plan.groups[0]
     return findings.result(journal), head.target, end.target
 
 

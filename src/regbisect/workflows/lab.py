@@ -16,6 +16,7 @@ from regbisect.domain.records import Dropped, Note, Obtained
 from regbisect.domain.target import Artifact, Target, short
 from regbisect.domain.text import duration
 from regbisect.errors import InputError, MachineError, Untestable
+from regbisect.files import logs
 from regbisect.journal import OpenJournal
 from regbisect.sources import Source
 from regbisect.workflows.equipment import Equipment
@@ -136,7 +137,7 @@ class JournalledLab:
             started, clock = time.time(), time.perf_counter()
             outcome = self._launcher.launch(artifact, arm.variant, self.journal.folder / name)
             seconds = time.perf_counter() - clock
-        if "no space left on device" in (outcome.failure or "").lower():
+        if logs.shows_full_disk(outcome.failure or ""):
             raise MachineError("The disk filled up during a launch.", "Free some, then resume.")
         return Launch(arm, stage, round, outcome, seconds, started, name)
 

@@ -17,7 +17,7 @@ from regbisect.measure import command
 from regbisect.measure.launch import launch
 from regbisect.measure.requests import start_flags
 from regbisect.measure.serving import Server
-from regbisect.models.library import Library, ModelFiles
+from regbisect.models.library import ModelFiles
 from regbisect.runtimes import Runtime
 from regbisect.runtimes.ownership import scratch_folder
 from regbisect.runtimes.process import ProcessRuntime
@@ -47,8 +47,9 @@ class Launcher:
             return Server(equipment.profile, runtime, 3600, proxies).serving(log)
 
         if draft.model is not None:
-            library = Library(equipment.profile, equipment.cache, equipment.progress)
-            model = self._placed(library.obtain(draft.model, serve), workload.variant.model_dir)
+            model = self._placed(
+                equipment.library.obtain(draft.model, serve), workload.variant.model_dir
+            )
             store = self._cleanup.enter_context(scratch_folder(equipment.cache.root))
             self._models[workload.variant.name] = (model, store)
             workload = replace(workload, model=model.model)

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from regbisect.domain.launch import Launch
-from regbisect.domain.records import Line, Plan
+from regbisect.domain.records import Line
 from regbisect.domain.result import Comparison, Result
 from regbisect.journal import Journal
 from regbisect.report import sections, words
@@ -24,7 +24,7 @@ from regbisect.report.pictures.axes import (
 
 
 def launches(result: Result, journal: Journal, lead: Comparison) -> Figure | None:
-    plan = journal.of(Plan)[0]
+    plan = journal.plan
     arms = next(each for each in plan.groups if any(arm.variant == lead.variant for arm in each))
     values: dict[object, list[float]] = {arm: [] for arm in arms}
     for launch in journal.of(Launch):

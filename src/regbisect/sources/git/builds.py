@@ -63,6 +63,8 @@ class Builds:
         files = self._repository.files(commit)
         instructions = self._instructions(commit, files)
         if self._wants_image(files, instructions):
+            if "Dockerfile" not in files:
+                raise Untestable("it has no Dockerfile")
             return self._image(target, log)
         built = False
 
@@ -120,7 +122,7 @@ class Builds:
         if status == 0:
             return
         text = logs.trim(log)
-        if "no space left on device" in text.lower():
+        if logs.shows_full_disk(text):
             raise MachineError(
                 "The disk filled up during a build.", "Free some space, then resume."
             )
@@ -160,8 +162,6 @@ class Builds:
                         raise Untestable(f"the image build failed\n{event['error'].strip()}")
             return None
 
-        if "Dockerfile" not in self._repository.files(str(target.commit)):
-            raise Untestable("it has no Dockerfile")
         with engine_errors("build an image"):
             if built := not engine.client.images.list(tag):
                 self._in_tree(target, log, build)

@@ -86,6 +86,8 @@ class WorkTree:
     def check_out_submodules(self) -> None:
         """From the user's copies if they have the commits, and else from their remotes."""
         listed = try_git(self.path, "config", "-f", ".gitmodules", "--get-regexp", r"\.path$")
+        if not listed:
+            return
         tracked = self._repository.files(git(self.path, "rev-parse", "HEAD"))
         for key, _, path in (line.partition(" ") for line in listed.splitlines()):
             if path not in tracked or not (self.path / path).is_dir():
