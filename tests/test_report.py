@@ -26,7 +26,7 @@ from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
 from tests.support.world import needs, posix, regbisect, server_options, servers
 
-FORMAT_1 = ROOT / "tests/fixtures/format-1"
+FORMAT_1 = ROOT / "tests/fixtures/format-1/ollama"
 HOSTILE = "=cmd|` @octocat #123 <script>alert(1)</script> \x1b[31m $(touch ran) ``` [x](http://h)"
 SLOWER = {"a": {"delay": 0.003}, "b": {"delay": 0.06}}
 

@@ -1,8 +1,10 @@
 """Generated git repositories."""
 
 import hashlib
+import os
 import subprocess
 from pathlib import Path
+from unittest.mock import patch
 
 # Sums the numbers in costs/, with 2% of noise.
 BENCH = (
@@ -59,3 +61,23 @@ def fingerprint(folder):
         for each in Path(folder).rglob("*")
         if each.is_file()
     }
+
+
+def tangled():
+    """A slowdown that is reverted, and comes back on a merged branch. Its SHAs never change."""
+    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z")
+    with patch.dict(os.environ, dates):
+        repo = Repo()
+        repo.idle(3)
+        first = repo.cost("slow", 100)
+        repo.idle(13)
+        repo.git("revert", "--no-edit", first)
+        repo.git("checkout", "-b", "feature")
+        repo.idle(2)
+        culprit = repo.commit("Land it again", {"costs/slow": "100\n"})
+        repo.idle(2)
+        repo.git("checkout", "main")
+        repo.commit("Meanwhile", {"notes": "x"})
+        repo.git("merge", "--no-ff", "-m", "Merge", "feature")
+        repo.idle(3)
+    return repo, culprit

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 with open("behaviour.json") as file:  # noqa: PTH123 (pathlib is slow to import)
     HOW = json.load(file) | json.loads(os.environ.get("BEHAVIOUR", "{}"))
@@ -83,7 +84,7 @@ def answer(connection, path, body):
 
 def serve(connection):
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    with connection, connection.makefile("rb") as stream:
+    with connection, connection.makefile("rb") as stream, suppress(ConnectionError):
         while first := stream.readline():
             headers = dict(line.lower().split(b":", 1) for line in iter(stream.readline, b"\r\n"))
             content = stream.read(int(headers.get(b"content-length", 0)))
