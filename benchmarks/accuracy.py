@@ -26,7 +26,6 @@ from benchmarks.simulation import (
     search,
 )
 from regbisect.stats.belief import Belief, Sample
-from regbisect.stats.hunt import Found
 
 COMMITS = 256
 PEERS = {
@@ -65,7 +64,7 @@ def bisect_once(method, case, rows, seed):
     if method in PEERS:
         blamed = [range(commit, commit + 1) for commit in PEERS[method](machine)]
     else:
-        gaps = [step.gap for step in search(machine, seed) if isinstance(step, Found)]
+        gaps = [step.gap for step in search(machine, seed)]
         blamed = [range(old + 1, new + 1) for old, new in gaps]
     wrong = any(case.factor == 1 or culprit not in candidates for candidates in blamed)
     right = not wrong and blamed == [range(culprit, culprit + 1)]
@@ -80,7 +79,7 @@ def run_once(factors, rows, seed):
         tuple(noise(own, f"{seed}/{request}") for request in range(7)),
     )
     found = compare(lab, seed)
-    ttft = [each for each in found.overall if each.gauge.metric.name == "ttft"][-1]
+    ttft = [each for each in found.overall if each.scale.metric.name == "ttft"][-1]
     claims = found.overall + found.worse_requests + found.steps
     return (
         any(claim.verdict == "worse" for claim in claims),

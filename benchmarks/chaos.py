@@ -69,7 +69,7 @@ def one_bisection(chance, tally, folder):
             break
     records = [*map(json.loads, JOURNAL.read_bytes().splitlines())]
     launches = [each for each in records if each["type"] == "launch"]
-    keys = {(each["stage"], each["round"], each["arm"]["target"]) for each in launches}
+    keys = {(str(each["stage"]), each["round"], each["target"]) for each in launches}
     built = Path("built").read_text().split()
     blamed = json.loads(Path("out/result.json").read_bytes())["culprits"]
     tally["bisections"] += 1

@@ -15,18 +15,17 @@ from statistics import median
 from tabulate import tabulate
 
 from benchmarks.workbench import workbench
-from regbisect import probes
 from regbisect.domain.target import Program
-from regbisect.domain.workload import Step
-from regbisect.measure import figures
-from regbisect.measure.gpu import GpuWatch
-from regbisect.measure.replay import Replay
-from regbisect.measure.sampler import Sampler
-from regbisect.measure.serving import Server
-from regbisect.runtimes.process import ProcessRuntime
+from regbisect.domain.workload import Request
+from regbisect.execute import figures, probes
+from regbisect.execute.gpu import GpuWatch
+from regbisect.execute.replay import Replay
+from regbisect.execute.runtimes.process import ProcessRuntime
+from regbisect.execute.sampler import Sampler
+from regbisect.execute.serving import Server
 from regbisect.servers import profile
 from regbisect.servers.client import connect
-from regbisect.servers.protocols import DIALECTS
+from regbisect.servers.protocols import PROTOCOLS
 from tests.support.world import SERVER, regbisect, server_options, servers
 
 
@@ -40,15 +39,15 @@ def replaying(**behaviour):
         server.wait_until_ready(running, client)
         gpu = GpuWatch(probes.detect(), keep_samples=False)
         with Sampler(running.processes, gpu, running.started) as sampler:
-            yield Replay(client, DIALECTS["ollama"], "model", sampler, from_idle=False)
+            yield Replay(client, PROTOCOLS["ollama"], "model", sampler, from_idle=False)
 
 
 def play(replay, repeat):
-    return replay.play([Step("only", "/api/generate", {"prompt": "x"}, repeat)])
+    return replay.play([Request("only", "/api/generate", {"prompt": "x"}, repeat)])
 
 
 def typical(replay, metric, repeat):
-    return median(figures.reply(each, None, 0).values[metric] for each in play(replay, repeat))
+    return median(figures.timing(each, None, 0).values[metric] for each in play(replay, repeat))
 
 
 def bare_ttft(connection):

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from regbisect.domain.launch import Arm, Launch, Outcome, Reply
+from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.metrics import METRICS
-from regbisect.domain.settings import BISECT_BUDGET, RUN_BUDGET
+from regbisect.search.axis import Axis
+from regbisect.search.bisection import bisect, check_ends, lead
+from regbisect.search.rounds import BISECT_BUDGET, RUN_BUDGET, Rounds
 from regbisect.stats.assess import Rules
-from regbisect.stats.bisection import in_order, lead, verify_ends
-from regbisect.stats.hunt import Hunt
-from regbisect.stats.rounds import Referee
 
 RECORDED = Path(__file__).with_name("ollama-0.9.0.csv")
 BUILD_COST = 20
@@ -59,50 +58,59 @@ class SimulatedLab:
     decode_noise: object = None
     request_noise: tuple = ()
 
-    def prepare(self, arms):
-        self.machine.built |= {int(arm.target) for arm in arms}
+    def prepare(self, targets):
+        self.machine.built |= set(targets)
 
-    def testable(self, arm):
-        commit = int(arm.target)
+    def testable(self, commit):
         return commit not in self.machine.built or self.machine.factors[commit] is not None
 
     def build_cost(self):
         return BUILD_COST
 
-    def launch(self, arm, stage, round):
-        ttft = self.machine.measure(int(arm.target))
+    def round(self, stage, number, order):
+        return [self._launch(commit, stage, number) for commit in order]
+
+    def _launch(self, commit, stage, number):
+        ttft = self.machine.measure(commit)
         values = {"ttft": ttft}
         if self.decode_noise:
             values["decode_tps"] = next(self.decode_noise)
-        replies = tuple(
-            Reply(f"request {number}", 0, {"ttft": ttft * next(own)})
-            for number, own in enumerate(self.request_noise)
+        timings = tuple(
+            Timing(f"request {request}", 0, {"ttft": ttft * next(own)})
+            for request, own in enumerate(self.request_noise)
         )
-        outcome = Outcome(values, replies=replies)
+        outcome = Outcome(values, timings=timings)
         if math.isinf(ttft):
             outcome = Outcome(failure="timed out", timed_out="request")
-        return Launch(arm, stage, round, outcome, seconds=1, started=self.machine.launches)
+        return Launch(commit, stage, number, outcome, seconds=1, started=self.machine.launches)
 
 
-def search(machine, seed, fix=False, prior=None):
-    """What `regbisect bisect` finds on this machine, with default settings."""
-    line = [Arm(str(commit)) for commit in range(len(machine.factors))]
-    referee = Referee(SimulatedLab(machine), BISECT_BUDGET, seed)
-    ends = verify_ends(referee, (line[0], line[-1]), Rules(("ttft",), METRICS.get, 0.05), fix=fix)
-    step = lead(ends, fix=fix)
-    if step is None:
-        return []
-    hunt = Hunt(referee, line, step.gauge.reversed() if fix else step.gauge, prior)
-    hunt.launches += in_order(ends)
-    return list(hunt.steps((0, len(line) - 1), abs(step.estimate)))
+class Numbered(Axis):
+    """A commit's position is its id."""
+
+    def __init__(self, length):
+        self.names = [*map(str, range(length))]
+
+    def target(self, position):
+        return position
+
+
+def search(machine, seed, fix=False, axis=None):
+    """The steps that `regbisect bisect` finds on this machine, with default options."""
+    axis = axis or Numbered(len(machine.factors))
+    rounds = Rounds(SimulatedLab(machine), "search", BISECT_BUDGET, seed)
+    stage = rounds.stage("ends", axis.target(0), axis.target(len(axis.names) - 1))
+    ends = lead(check_ends(rounds, stage, Rules(("ttft",), METRICS.get, 0.05), fix=fix), fix=fix)
+    return list(bisect(rounds, axis, ends)) if ends else []
 
 
 def compare(lab, seed):
-    """What `regbisect run` concludes, with default settings."""
-    arms = tuple(Arm(str(commit)) for commit in range(len(lab.machine.factors)))
-    rules = Rules(("ttft", "decode_tps"), METRICS.get, 0.05)
-    referee = Referee(lab, RUN_BUDGET, seed)
-    return referee.compare("compare", {arms: rules}, lambda a: a.settled(thorough=False))[0]
+    """What `regbisect run` concludes, with default options."""
+    group = {
+        tuple(range(len(lab.machine.factors))): Rules(("ttft", "decode_tps"), METRICS.get, 0.05)
+    }
+    rounds = Rounds(lab, "versions", RUN_BUDGET, seed)
+    return rounds.compare(rounds.stage("run"), group, lambda a: a.settled(thorough=False))[0]
 
 
 def history(length, steps):

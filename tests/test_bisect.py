@@ -1,9 +1,14 @@
 """`bisect` on histories as they really are."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
+from regbisect.domain.events import Progress
+from regbisect.domain.journal import encode
+from regbisect.domain.spec import SourceSpec
+from regbisect.jobs import follow
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import REGBISECT, posix, regbisect
 
@@ -281,3 +286,56 @@ def test_a_metric_that_one_side_lacks_does_not_pass_a_check(repo):
         "not compared on `y`"
         in bisect(repo, "--command", command, "--check", status=3).warnings["metric_missing"]
     )
+
+
+def test_a_merge_base_that_cannot_be_built_is_passed_by(repo):
+    repo.commit("Break", {"broken": ""})
+    repo.git("checkout", "-b", "stable")
+    repo.commit("Mend it here", {"broken": None, "notes": "x"})
+    repo.git("checkout", "main")
+    repo.idle(1)
+    repo.commit("Mend", {"broken": None})
+    repo.idle(3)
+    culprit = repo.cost("slow", 100)
+    repo.idle(2)
+    ran = bisect(repo, "--build", "test ! -e broken", good="stable")
+    assert ran.blamed == [culprit] and "other_branch" not in ran.warnings
+    assert ran.result["culprits"][0]["revert"]["recovered"] > 0.9
+
+
+def test_a_change_hidden_behind_an_untestable_merge_base_is_not_called_absent(repo):
+    repo.commit("Break", {"broken": ""})
+    repo.git("checkout", "-b", "stable")
+    repo.commit("Mend it here", {"broken": None})
+    repo.git("checkout", "main")
+    repo.commit("Mend it, slowly", {"broken": None, "costs/slow": "100\n"})
+    repo.idle(2)
+    ran = bisect(repo, "--build", "test ! -e broken", good="stable")
+    assert ran.blamed == [] and ran.warnings.keys() == {"merge_base", "untestable_base"}
+
+
+def test_the_tags_between_the_ends_cost_no_git_calls(repo, monkeypatch):
+    tags = "".join(f"create refs/tags/b{at} {sha}\n" for at, sha in enumerate(repo.idle(400), 1))
+    subprocess.run(["git", "update-ref", "--stdin"], cwd=repo.path, input=tags.encode(), check=True)
+    monkeypatch.setenv("GIT_TRACE", str(trace := repo.path.with_name("trace")))
+    regbisect("bisect", "--repo", repo.path, "--good", "b1", "--bad", "b400", "--command", BENCH)
+    assert 10 < trace.read_text().count("built-in: git") < 80
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"source": "conda"}, ("conda", None, None)),
+        ({"repo": "clone"}, ("auto", None, "clone")),
+        ({"image": "other"}, ("auto", "other", None)),
+        ({}, ("docker", "mine", None)),
+    ],
+)
+def test_a_newly_named_source_wins_over_the_runs(repo, given, expected):
+    repo.cost("slow", 100)
+    ran = regbisect("run", "--repo", repo.path, "--versions", "main~1,main", "--command", BENCH)
+    start, *rest = ran.journal.records
+    from_image = replace(start.spec, sources=SourceSpec(source="docker", image="mine"))
+    (ran.folder / "journal.jsonl").write_bytes(encode([replace(start, spec=from_image), *rest]))
+    sources = follow.newest_run(given, Progress())[0].sources
+    assert (sources.source, sources.image, sources.repo) == expected

@@ -10,7 +10,7 @@ from pathlib import Path
 import docker
 import pytest
 
-from regbisect.runtimes.container import gpu_options
+from regbisect.execute.runtimes.container import gpu_options
 from tests.support.conda import install
 from tests.support.repos import Repo
 from tests.support.world import REGBISECT, eventually, regbisect

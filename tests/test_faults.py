@@ -8,8 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
-from regbisect.journal import Journal
+from regbisect.jobs.storage import Stored
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import (
     REGBISECT,
@@ -52,7 +53,7 @@ def test_a_faulty_server_costs_one_launch_with_a_reason(fault, reason, tmp_path)
     timeout = "30" if fault in ("flood", "killed") else "1"
     options = [*servers(a={}, b={"fault": fault}), *server_options(), "--timeout", timeout]
     ran = regbisect("run", *options, "--max-rounds", 1)
-    good, bad = sorted(ran.launches, key=lambda each: each.arm.target)
+    good, bad = sorted(ran.launches, key=lambda each: each.target)
     assert good.outcome.failure is None and reason in bad.outcome.failure
     assert "ttft" not in bad.outcome.values
     assert (ran.folder / bad.log).stat().st_size < 2_000_000
@@ -121,13 +122,15 @@ def test_a_resumed_search_retraces_its_steps():
     assert regbisect("resume", "out").launches == before
 
 
-@pytest.mark.parametrize("what", ["scenario", "model", "machine"])
+@pytest.mark.parametrize("what", ["scenario", "model", "machine", "server profile"])
 def test_resume_refuses_when_something_changed(what):
     options = [*servers(a={}, b={}), *server_options(), "--max-rounds", 1, "--out", "out"]
     regbisect("run", *options)
     records = [*map(json.loads, Path("out/journal.jsonl").read_text().splitlines())][:-1]
     if what == "scenario":
         Path("requests.jsonl").write_text('{"prompt": "another"}')
+    elif what == "server profile":
+        Path("fake.yaml").write_text(Path("fake.yaml").read_text().replace('"-S"', '"-O"'))
     elif what == "machine":
         records[0]["machine"]["cores"] += 1
     else:
@@ -135,6 +138,27 @@ def test_resume_refuses_when_something_changed(what):
     Path("out/journal.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
     said = regbisect("resume", "out", status=2).stderr
     assert f"The {what}" in said and "has changed" in said
+
+
+@pytest.mark.parametrize("what", ["flags", "script"])
+def test_resume_refuses_when_the_build_changed(what, monkeypatch):
+    (script := Path("build.sh").absolute()).write_text("true")
+    options = ["--repo", Repo().path, "--versions", "main,main", "--build", f"sh {script}"]
+    regbisect("run", *options, "--command", BENCH, "--max-rounds", 1, "--out", "out")
+    lines = Path("out/journal.jsonl").read_bytes().splitlines(keepends=True)
+    Path("out/journal.jsonl").write_bytes(b"".join(lines[:-1]))
+    monkeypatch.setenv("CFLAGS", "-O0") if what == "flags" else script.write_text("sleep 0")
+    assert "flags or script has changed" in regbisect("resume", "out", status=2).stderr
+
+
+def test_a_lock_of_another_users_is_told_for_what_it_is(monkeypatch):
+    class Forbidden(FileLock):
+        def _acquire(self):
+            raise PermissionError
+
+    monkeypatch.setattr("regbisect.jobs.turns.FileLock", Forbidden)
+    ran = regbisect("run", *servers(a={}, b={}), *server_options(), "--max-rounds", 1)
+    assert "ran without it" in ran.warnings["unlocked"] and "other_job" not in ran.warnings
 
 
 def test_a_launch_through_which_we_slept_yields_no_sample(tmp_path):
@@ -151,7 +175,7 @@ def test_a_launch_through_which_we_slept_yields_no_sample(tmp_path):
         next(
             line
             for line in Path("out/journal.jsonl").read_text().splitlines()
-            if '"launch"' in line
+            if '"type":"launch"' in line
         )
     )
     assert "slept" in first["outcome"]["failure"] and first["outcome"]["values"] == {}
@@ -167,7 +191,7 @@ def test_two_jobs_share_a_cache_and_take_turns(empty_cache):
     results = [json.loads(Path(out, "result.json").read_text()) for out in "ab"]
     assert sum(each["builds"] for each in results) == 2
     assert "took turns" in "".join(said)
-    records = [record for out in "ab" for record in Journal.read(Path(out)).records]
+    records = [record for out in "ab" for record in Stored(Path(out)).journal.records]
     spans = sorted(
         (each.started, each.started + each.seconds) for each in records if each.type == "launch"
     )

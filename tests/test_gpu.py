@@ -30,7 +30,7 @@ def one_round(behaviour, *options, requests=1):
 
 def test_the_interval_holds_the_true_onset():
     ran = one_round({"delay": 0.3, "busy": 0.05, "tokens": 1}, requests=20)
-    replies = [reply for launch in ran.launches for reply in launch.outcome.replies]
+    replies = [reply for launch in ran.launches for reply in launch.outcome.timings]
     held = [low <= 300 <= high for low, high in (reply.gpu_onset_ms for reply in replies)]
     assert len(held) == 40 and sum(held) >= 38
     for outcome in (launch.outcome for launch in ran.launches):

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from regbisect.domain.progress import Progress
+from regbisect.artifacts.models import fetch
+from regbisect.domain.events import Progress
 from regbisect.errors import RegbisectError
-from regbisect.models import fetch
 from regbisect.servers.client import connect
 from tests.support.web import serving
 

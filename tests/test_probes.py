@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regbisect.measure.gpu import GpuWatch
-from regbisect.probes import onset, pdh, windows
-from regbisect.probes.amdgpu import Amdgpu
-from regbisect.probes.apple import Apple
-from regbisect.probes.fdinfo import Fdinfo
-from regbisect.probes.onset import Sample
+from regbisect.execute.gpu import GpuWatch
+from regbisect.execute.probes import onset, pdh, windows
+from regbisect.execute.probes.amdgpu import Amdgpu
+from regbisect.execute.probes.apple import Apple
+from regbisect.execute.probes.fdinfo import Fdinfo
+from regbisect.execute.probes.onset import Sample
 from tests.support.world import posix
 
 
@@ -22,7 +22,7 @@ from tests.support.world import posix
 def clock(monkeypatch):
     """Each reading of a counter comes one second after the last."""
     ticks = iter(range(1, 1000))
-    monkeypatch.setattr("regbisect.probes.probe.perf_counter", lambda: next(ticks))
+    monkeypatch.setattr("regbisect.execute.probes.probe.perf_counter", lambda: next(ticks))
 
 
 @given(

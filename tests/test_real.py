@@ -52,7 +52,7 @@ def test_changed_work_and_a_changed_timer_are_told_for_what_they_are():
 
 @needs("curl")
 def test_recorded_traffic_shows_the_slowdown_and_so_does_the_reproducer():
-    messages = scenario.load("default").steps[2].body["messages"]
+    messages = scenario.load("default").requests[2].body["messages"]
     with ollama("0.9.0") as url:
         command = [*REGBISECT, "record", "app.jsonl", "--to", url, "--port", "0"]
         recorder = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
@@ -69,7 +69,7 @@ def test_recorded_traffic_shows_the_slowdown_and_so_does_the_reproducer():
         recorder.send_signal(signal.SIGINT)
         assert recorder.wait() == 0 and chunks[-1].done and len(chunks) > 4 < len(events)
     assert "hunter22" not in Path("app.jsonl").read_text()
-    assert [each.path for each in scenario.load("app.jsonl").steps] == [
+    assert [each.path for each in scenario.load("app.jsonl").requests] == [
         "/api/chat",
         "/v1/chat/completions",
     ]
@@ -115,3 +115,11 @@ def test_two_llama_cpp_builds():
     assert ran.row("decode_tps")["rounds"] == 2 and ran.row("ttft")["target"] == "7423"
     assert [each["facts"]["context size"] for each in ran.result["setups"]] == ["4096", "4096"]
     assert ran.result["untestable"] == []
+
+
+def test_two_setups_of_one_llama_cpp_build():
+    configs = ["one=-np 1", "four=-np 4 -ctk q8_0", "bad=--no-such-flag"]
+    options = [word for config in configs for word in ("--config", config)]
+    ran = conda("run", "9222", "--server", "llama.cpp", "--max-rounds", 2, *options)
+    assert [each["facts"]["parallel slots"] for each in ran.result["setups"]] == ["1", "4"]
+    assert "invalid argument: --no-such-flag" in ran.result["untestable"][0]["reason"]

@@ -12,14 +12,14 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from regbisect.cache import Cache
-from regbisect.domain.progress import Progress
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.sources import archives, versions
+from regbisect.artifacts.sources.registry import Registry, locate
+from regbisect.artifacts.sources.release import Releases
+from regbisect.artifacts.sources.source import Context
+from regbisect.domain.events import Progress
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.servers import profile
-from regbisect.sources import archives, versions
-from regbisect.sources.catalogue import Context
-from regbisect.sources.registry import Registry, locate
-from regbisect.sources.release import Releases
 from tests.support.web import serving
 from tests.support.world import SERVER, posix, regbisect, server_options
 
@@ -108,7 +108,9 @@ def github(monkeypatch):
         monkeypatch.setenv("REGBISECT_GITHUB_API", hub.url)
         monkeypatch.setenv("DOCKER_HOST", f"unix://{Path('no.sock').absolute()}")
         monkeypatch.setenv("REGBISECT_CONDA_CHANNEL", Path("no-channel").absolute().as_uri())
-        monkeypatch.setattr("regbisect.sources.release.this_platform", lambda: "linux-x64")
+        monkeypatch.setattr(
+            "regbisect.artifacts.sources.release.this_platform", lambda: "linux-x64"
+        )
         yield hub
 
 
@@ -163,7 +165,7 @@ def test_auto_takes_releases_compares_them_and_then_works_offline(github):
     ],
 )
 def test_each_archive_type(github, monkeypatch, system, name, inside):
-    monkeypatch.setattr("regbisect.sources.release.this_platform", lambda: system)
+    monkeypatch.setattr("regbisect.artifacts.sources.release.this_platform", lambda: system)
     github.publish("v1.0", {name: packed(name, {inside: b"binary"}) if inside else b"binary"})
     assert fetch().binary.read_bytes() == b"binary"
 

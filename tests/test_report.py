@@ -17,31 +17,26 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from regbisect import scenario
-from regbisect.domain.launch import Arm, Launch
-from regbisect.domain.records import Note, Plan, Start
-from regbisect.domain.target import Target
-from regbisect.journal import Journal, encode
+from regbisect.domain.journal import Note, Plan, Start, encode
+from regbisect.domain.launch import Launch
+from regbisect.domain.result import WarningInfo
+from regbisect.domain.target import Revision, Target
+from regbisect.jobs.storage import Stored
 from regbisect.report import exports
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
-from tests.support.world import needs, posix, regbisect, server_options, servers
+from tests.support.world import kept, needs, posix, regbisect, server_options, servers, shared_text
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1/ollama"
 HOSTILE = "=cmd|` @octocat #123 <script>alert(1)</script> \x1b[31m $(touch ran) ``` [x](http://h)"
 SLOWER = {"a": {"delay": 0.003}, "b": {"delay": 0.06}}
 
 
-def shared_text(folder):
-    with zipfile.ZipFile(folder / "report.zip") as archive:
-        names = [name for name in archive.namelist() if not name.endswith(".png")]
-        return "\n".join(archive.read(name).decode() for name in names)
-
-
 def rewritten(change):
     """The stored example, with other records."""
     Path("changed").mkdir()
-    records = change(Journal.read(FORMAT_1).records)
-    Path("changed/journal.jsonl").write_bytes(b"".join(map(encode, records)))
+    records = change(Stored(FORMAT_1).journal.records)
+    Path("changed/journal.jsonl").write_bytes(encode(records))
     return regbisect("report", "changed")
 
 
@@ -56,12 +51,7 @@ def test_format_1_still_opens_whole():
     then, now = (
         json.loads((each / "result.json").read_bytes()) for each in (FORMAT_1, Path("out"))
     )
-    assert then.keys() <= now.keys()
-    for key in ("launches", "builds", "untestable", "targets"):
-        assert now[key] == then[key]
-    assert [each["target"] for each in now["culprits"]] == [
-        each["target"] for each in then["culprits"]
-    ]
+    assert kept(then, now) == then
     assert (ROOT / "docs/result.schema.json").read_text() == exports.json_schema()
     jsonschema.validate(then, json.loads(exports.json_schema()))
     opening = Path("out/report.md").read_text("utf-8").splitlines()[:5]
@@ -74,7 +64,7 @@ def test_format_1_still_opens_whole():
 
 
 def test_a_newer_format_is_refused():
-    Path("journal.jsonl").write_text('{"format": 2}\n')
+    Path("journal.jsonl").write_text('{"format": 3}\n')
     assert "newer regbisect" in regbisect("report", ".", status=2).stderr
 
 
@@ -118,13 +108,16 @@ def test_text_stays_text():
 def test_someone_elses_zip_renders_and_nothing_in_it_runs_or_is_read():
     def hostile(record):
         if isinstance(record, Start):
-            return replace(record, settings=replace(record.settings, build="touch ran"))
+            sources = replace(record.spec.sources, build="touch ran")
+            return replace(record, spec=replace(record.spec, sources=sources))
         if isinstance(record, Target):
-            return replace(record, url="javascript:alert(1)")
+            return replace(record, revision=replace(record.revision, url="javascript:alert(1)"))
         return replace(record, log="../secret.log") if isinstance(record, Launch) else record
 
     Path("secret.log").write_text("my diary")
-    rewritten(lambda records: [*map(hostile, records), Note("x", HOSTILE.replace("`", ""))])
+    rewritten(
+        lambda records: [*map(hostile, records), Note(WarningInfo("x", HOSTILE.replace("`", "")))]
+    )
     with zipfile.ZipFile("changed/report.zip", "a") as archive:
         archive.writestr("../escaped", "")
     regbisect("report", "changed/report.zip", "--out", "again")
@@ -182,7 +175,7 @@ def test_the_zip_holds_the_scenario_and_a_reproducer_that_runs_no_prompt():
         "run", *servers(**SLOWER), *server_options()[:2], "--scenario", "s.yaml", "--max-rounds", 1
     )
     zipfile.ZipFile(ran.folder / "report.zip").extractall("zip")
-    assert scenario.load("zip/scenario.yaml").steps == scenario.load("s.yaml").steps
+    assert scenario.load("zip/scenario.yaml").requests == scenario.load("s.yaml").requests
     assert len(list(Path("zip/logs").iterdir())) == 2
     Path("curl").write_text('#!/bin/sh\nfor last; do :; done; echo "$last"')
     Path("curl").chmod(0o755)
@@ -197,21 +190,22 @@ def test_the_zip_holds_the_scenario_and_a_reproducer_that_runs_no_prompt():
 def test_a_large_job_still_fits_an_issue(versions, requests):
     def enlarged(records):
         plan = next(each for each in records if isinstance(each, Plan))
-        ends = plan.groups[0]
-        arms = tuple(Arm(f"1.{number}.0-with-a-long-name") for number in range(versions))
-        yield replace(records[0], settings=replace(records[0].settings, kind="run"))
+        first = next(each for each in records if isinstance(each, Target))
+        ends, ids = plan.groups[0], tuple(range(1, versions + 1))
+        yield replace(records[0], spec=replace(records[0].spec, kind="run"))
         yield from (each for each in records if each.type in ("workload", "end"))
-        yield Plan(plan.stage, (arms,))
+        for number in ids:
+            name = f"1.{number - 1}.0-with-a-long-name"
+            yield replace(first, id=number, revision=Revision("conda", name, name))
+        yield Plan(plan.stage, (ids,))
         for launch in (
             each for each in records if isinstance(each, Launch) and each.stage == plan.stage
         ):
-            seen = launch.outcome.replies
-            replies = tuple(replace(seen[at % 7], request=f"{at}. chat") for at in range(requests))
-            for arm in arms[ends.index(launch.arm) :: 2]:
-                facts = {"threads": arm.target}
-                yield replace(
-                    launch, arm=arm, outcome=replace(launch.outcome, replies=replies, facts=facts)
-                )
+            seen = launch.outcome.timings
+            timings = tuple(replace(seen[at % 7], request=f"{at}. chat") for at in range(requests))
+            for target in ids[ends.index(launch.target) :: 2]:
+                outcome = replace(launch.outcome, timings=timings, facts={"threads": str(target)})
+                yield replace(launch, target=target, outcome=outcome)
 
     rewritten(enlarged)
     markdown = Path("changed/report.md").read_text("utf-8")
@@ -224,7 +218,7 @@ def test_csv_has_a_row_for_each_value():
         csv.DictReader(io.StringIO(regbisect("report", FORMAT_1, "--format", "csv").stdout))
     )
     whole = [float(row["value"]) for row in rows if (row["metric"], row["request"]) == ("ttft", "")]
-    assert whole == [each.outcome.values["ttft"] for each in Journal.read(FORMAT_1).of(Launch)]
+    assert whole == [each.outcome.values["ttft"] for each in Stored(FORMAT_1).journal.of(Launch)]
 
 
 @needs("benchstat")
@@ -264,3 +258,24 @@ def test_releases_that_differ_where_their_sources_do_not(built_with, code):
     repo.git("tag", "v1.1", repo.idle(3)[-1])
     ran = regbisect("bisect", "--repo", repo.path)
     assert ran.blamed == [] and ran.warnings.keys() & {"packaging", "backend_differs"} == {code}
+
+
+@posix
+def test_configurations_whose_names_are_scrubbed_keep_their_verdict():
+    command = 'test "$ROUTING_KEY" = random && echo 300 || echo 100'
+    varied = ["--vary", "env.ROUTING_KEY=prefix,random", "--command", command]
+    ran = regbisect("run", *servers(a={}), *varied)
+    headline = (ran.folder / "report.md").read_text("utf-8").splitlines()[0]
+    assert "3.00× worse" in ran.stdout and "3.00× worse" in headline
+    assert len(set(re.findall(r"`env[^`]*`", headline))) == 2 and "random" not in headline
+    assert "3.00× worse" in regbisect("report", ran.folder / "report.zip").stdout
+
+
+@pytest.mark.parametrize("host", ["api", "gpu", "chat", "machine"])
+def test_a_host_named_like_our_own_words_changes_only_free_text(host, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: host)
+    logging = {"log": f"signed in as me@{host}"}
+    options = [*servers(a=logging, b=logging), *server_options()[:2], "--max-rounds", 1]
+    text = shared_text(regbisect("run", *options).folder)
+    assert "me@HOST" in text and "HOST" not in text.replace("me@HOST", "").replace("_HOST", "")
+    assert "no GPU was found on this machine" in text and "001 /api/chat" in text

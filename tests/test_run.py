@@ -1,6 +1,7 @@
 """`run` on a test server with known timings."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -30,7 +31,8 @@ def test_each_round_launches_every_target_once_in_a_seeded_order():
     def order(seed):
         options = [*servers(a={}, b={}, c={}), *server_options(), "--max-rounds", 3]
         return [
-            (each.round, each.arm) for each in regbisect("run", *options, "--seed", seed).launches
+            (each.round, each.target)
+            for each in regbisect("run", *options, "--seed", seed).launches
         ]
 
     first = order(1)
@@ -166,11 +168,12 @@ def test_every_target_gets_the_same_bytes_and_each_repeat_a_new_opening():
     options = [*servers(a={"delay": 0.1}, b={"delay": 0.1}), *server_options()[:2]]
     ran = regbisect("run", *options, "--scenario", "s.yaml", "--max-rounds", 1)
     sent = [
-        sorted((ran.folder / each.log).read_text().split("request")[1:]) for each in ran.launches
+        sorted(re.findall(r"(?m)^request .*", (ran.folder / each.log).read_text()))
+        for each in ran.launches
     ]
     assert [len(set(each)) for each in sent] == [7, 7]
-    assert "".join(sorted("".join(sent[0]))) == "".join(sorted("".join(sent[1])))
-    starts = sorted(reply.sent for reply in ran.launches[0].outcome.replies)
+    assert sent[0] == sent[1]
+    starts = sorted(reply.sent for reply in ran.launches[0].outcome.timings)
     assert len(starts) == 6 and starts[2] - starts[0] < 0.09 < starts[3] - starts[0]
 
 

@@ -62,8 +62,8 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_requests(form):
-    steps = load(FORMS[form]).steps
-    assert steps == load("\n".join(LINES) + "\n").steps
+    steps = load(FORMS[form]).requests
+    assert steps == load("\n".join(LINES) + "\n").requests
     assert [each.body["options"]["seed"] for each in steps] == [1, 7]
     assert steps[0].body["messages"] == CHAT["messages"] and not Path("ran").exists()
 
@@ -76,7 +76,7 @@ def test_ollamas_request_log_folder():
     Path("log/20260101T000000.1Z-000001_v1_chat_completions_request.sh").write_text("exit 1")
     Path("log/20260101T000001.1Z-000002_api_generate_body.json").write_text(json.dumps(GENERATE))
     found = scenario.load("log")
-    assert [each.path for each in found.steps] == ["/v1/chat/completions", "/api/generate"]
+    assert [each.path for each in found.requests] == ["/v1/chat/completions", "/api/generate"]
     assert found.model == "m"
 
 
@@ -120,6 +120,8 @@ def test_ollamas_request_log_folder():
             "metrics: [tft]\nsteps: [{chat: x}]",
             "line 1: metrics: there is no metric tft. Did you mean ttft?",
         ),
+        ("a.yaml", "steps:\n- chat: x\n  chat: y", 'line 3: found duplicate key "chat"'),
+        ("a.jsonl", b'{"prompt": "x"}\n{"prompt": "caf\xe9"}', "line 2: not UTF-8"),
         ("a.yaml", "steps:\n- {chat: x, generate: y}", "line 2: steps: a step needs exactly one"),
         ("a.yaml", "steps:\n- {chat: x, repeat: 99999999}", "line 2: repeat"),
         (
@@ -135,7 +137,7 @@ def test_ollamas_request_log_folder():
             "aliases",
         ),
     ],
-    ids=lambda value: value[:24],
+    ids=lambda value: str(value)[:24],
 )
 def test_a_mistake_gets_its_file_line_and_cause(name, content, expected):
     began = time.process_time()
@@ -152,7 +154,7 @@ def test_a_mistake_gets_its_file_line_and_cause(name, content, expected):
 )
 def test_any_text_is_a_scenario_or_a_clear_error(text, opening, name):
     try:
-        assert load(opening + text, name).steps
+        assert load(opening + text, name).requests
     except InputError as error:
         assert name in error.cause and error.next_step
 
@@ -172,7 +174,7 @@ steps:
   - raw: {path: /v1/completions, body: {prompt: x}}
 """
     found = load(text, "a.yaml")
-    chat, embed, raw = (each.body for each in found.steps)
+    chat, embed, raw = (each.body for each in found.requests)
     assert found.model == chat["messages"][0]["content"] == "0.10"
     assert [each["role"] for each in chat["messages"]] == ["system", "assistant", "user"]
     assert chat["messages"][2]["content"].endswith("\nWhy?") and chat["messages"][2]["images"] == [
@@ -199,3 +201,14 @@ def test_the_library_follows_the_published_schema(name):
     assert schema == regbisect("scenarios", "--schema").stdout
     jsonschema.validate(YAML(typ="safe").load(ROOT / f"scenarios/{name}.yaml"), json.loads(schema))
     assert "is valid" in regbisect("scenarios", name).stdout
+
+
+def test_yaml_merges_keys_and_keeps_dates_as_text():
+    text = """
+steps:
+  - {chat: 2026-01-01, options: &a {top_k: 1, 7: .inf}}
+  - {chat: =, options: {<<: [*a, {top_p: 0.5}], top_k: 2}}
+"""
+    first, second = (request.body for request in load(text, "a.yaml").requests)
+    assert [body["messages"][0]["content"] for body in (first, second)] == ["2026-01-01", "="]
+    assert {"top_k": 2, "top_p": 0.5, "7": ".inf"}.items() <= second["options"].items()

@@ -7,9 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.simulation import Machine, SimulatedLab, compare, history, noise, recorded, search
+from benchmarks.simulation import (
+    Machine,
+    Numbered,
+    SimulatedLab,
+    compare,
+    history,
+    noise,
+    recorded,
+    search,
+)
 from regbisect.stats.evidence import evidence, judge, rounds_to_decide, verdict
-from regbisect.stats.hunt import Found
 
 ROWS = recorded("chat_ttft_ms")
 differences = st.lists(
@@ -19,7 +27,7 @@ differences = st.lists(
 
 def gaps(factors, seed, **how):
     found = search(Machine(factors, noise(ROWS, seed)), seed, **how)
-    return [each.gap for each in found if isinstance(each, Found)]
+    return [step.gap for step in found]
 
 
 @given(differences)
@@ -29,7 +37,9 @@ def test_a_verdict_agrees_with_its_interval(values):
     if found.verdict == "worse":
         assert found.low >= 0 and found.estimate > 0.05
     if found.verdict == "same":
-        assert found.low >= -0.0501 or found.high <= 0.0501
+        assert (found.low >= -0.0501 or found.high <= 0) and (
+            found.high <= 0.0501 or found.low >= 0
+        )
 
 
 @given(differences)
@@ -97,3 +107,20 @@ def test_the_forecast_of_rounds_is_of_the_right_size(shift):
         sizes = range(8, 600, 4)
         actual.append(next(n for n in sizes if verdict(values[:n], 0.004, 0.05) != "inconclusive"))
     assert 1 / 3 < np.median(forecasts) / np.median(actual) < 3
+
+
+def test_a_search_descends_into_a_branch_and_looks_past_a_revert():
+    class Branch(Numbered):
+        def target(self, position):
+            return 64 + position
+
+    class Mainline(Numbered):
+        def branches(self, position):
+            return [Branch(16)] if position == 50 else []
+
+        def undone_at(self, position):
+            return 40 if position == 5 else None
+
+    factors = history(64, {5: 2, 40: 0.5, 50: 2}) + history(16, {9: 2})
+    steps = search(Machine(factors, noise(ROWS, 0)), 0, axis=Mainline(64))
+    assert [(step.proof.old, step.proof.new) for step in steps] == [(72, 73)]

@@ -1,5 +1,5 @@
 files: [Cargo.toml]
 rank: 3
 tools: [cargo]
-steps:
+commands:
   - [cargo, build, --release, --target-dir, target]

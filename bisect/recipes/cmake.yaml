@@ -1,6 +1,6 @@
 files: [CMakeLists.txt]
 rank: 2
 tools: [cmake, cc|gcc|clang|cl]
-steps:
+commands:
   - [cmake, -B, build, -DCMAKE_BUILD_TYPE=Release]
   - [cmake, --build, build, --config, Release, --parallel, "{jobs}", "{cmake_target}"]

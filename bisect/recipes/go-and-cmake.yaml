@@ -2,7 +2,7 @@
 files: [go.mod, CMakeLists.txt]
 rank: 5
 tools: [go, cmake, c++|g++|clang++|cl]
-steps:
+commands:
   - [cmake, -B, build, -DCMAKE_BUILD_TYPE=Release]
   - [cmake, --build, build, --config, Release, --parallel, "{jobs}"]
   - [go, build, -buildvcs=false, "{go_main}"]

@@ -1,5 +1,5 @@
 files: [go.mod]
 rank: 4
 tools: [go]
-steps:
+commands:
   - [go, build, -buildvcs=false, "{go_main}"]

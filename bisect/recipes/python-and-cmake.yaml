@@ -2,7 +2,7 @@
 files: [setup.py, CMakeLists.txt]
 rank: 3
 tools: [c++|g++|clang++|cl]
-steps:
+commands:
   - ["{python}", -m, venv, .venv]
   - ["{venv_python}", -m, pip, install, --quiet, .]
 path: [.venv/bin, .venv/Scripts]

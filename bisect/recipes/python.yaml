@@ -1,7 +1,7 @@
 # Ranks below CMake, since C++ projects often keep a pyproject.toml for their scripts.
 files: [pyproject.toml|setup.py]
 rank: 1
-steps:
+commands:
   - ["{python}", -m, venv, .venv]
   - ["{venv_python}", -m, pip, install, --quiet, .]
 path: [.venv/bin, .venv/Scripts]

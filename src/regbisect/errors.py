@@ -19,6 +19,14 @@ class InputError(RegbisectError):
     exit_code = 2
 
 
+class Changed(InputError):
+    """Old and new launches of a resumed job would not be comparable."""
+
+    def __init__(self, what: str) -> None:
+        next_step = "Restore it, or start a new job. `regbisect report` still opens this one."
+        super().__init__(f"{what} has changed since this job began.", next_step)
+
+
 class MachineError(RegbisectError):
     """The disk, the network or a tool failed. It says nothing about any target."""
 

@@ -4,15 +4,15 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from regbisect.cache import Cache
-from regbisect.domain.progress import Progress
-from regbisect.measure.serving import Server
-from regbisect.models.library import export_synthetic
-from regbisect.runtimes.process import ProcessRuntime
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.models.library import export_synthetic
+from regbisect.artifacts.sources import versions
+from regbisect.artifacts.sources.conda import Conda
+from regbisect.artifacts.sources.source import Context
+from regbisect.domain.events import Progress
+from regbisect.execute.runtimes.process import ProcessRuntime
+from regbisect.execute.serving import Server
 from regbisect.servers import profile
-from regbisect.sources import versions
-from regbisect.sources.catalogue import Context
-from regbisect.sources.conda import Conda
 
 
 def install(version):

@@ -70,7 +70,7 @@ def answer(connection, path, body):
         time.sleep(HOW.get("load", 0))
         parts = [{"done": True}]
     else:
-        print("request", path, json.dumps(body), flush=True)
+        os.write(1, f"request {path} {json.dumps(body)}\n".encode())  # whole, among threads
         parts = generate(path, body)
     if body.get("stream") is False:
         parts = [{key: value for part in parts for key, value in part.items()}]
@@ -93,6 +93,9 @@ def serve(connection):
 
 def main():
     print(HOW.get("log", ""), flush=True)
+    if "--bogus" in sys.argv:
+        sys.exit("flag provided but not defined: --bogus\n" + "usage: a long text\n" * 9)
+    print("flags:", *sys.argv[1:], flush=True) if sys.argv[1:] else None
     if HOW.get("print_environment"):
         print(json.dumps(dict(os.environ)), flush=True)
     if HOW.get("orphan"):

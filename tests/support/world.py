@@ -1,10 +1,12 @@
 """A folder in which a user runs regbisect."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +16,7 @@ from click.testing import CliRunner
 
 from regbisect.cli import main
 from regbisect.domain.launch import Launch
-from regbisect.journal import Journal
-from regbisect.workflows import folders
+from regbisect.jobs.storage import Stored
 
 SERVER = Path(__file__).with_name("server.py")
 REGBISECT = [sys.executable, "-m", "regbisect"]
@@ -28,15 +29,20 @@ class Ran:
     stderr: str
 
     def __post_init__(self):
-        self.folder = folders.newest() if "Results go to" in self.stderr else None
+        told = re.search(r"(?m)^Results go to (.*)\.$", self.stderr)
+        self.folder = told and Path(told[1]).absolute()
 
     @property
     def result(self):
         return json.loads((self.folder / "result.json").read_bytes())
 
     @property
+    def journal(self):
+        return Stored(self.folder).journal
+
+    @property
     def launches(self):
-        return Journal.read(self.folder).of(Launch)
+        return self.journal.of(Launch)
 
     @property
     def warnings(self):
@@ -92,6 +98,22 @@ def servers(**behaviours):
         Path(name).mkdir(exist_ok=True)
         Path(name, "behaviour.json").write_text(json.dumps(behaviour))
     return ["--versions", ",".join(f"./{name}" for name in behaviours)]
+
+
+def kept(then, now):
+    """`now` without the keys that it has gained."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return {key: kept(then[key], now[key]) for key in then if key in now}
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return [*map(kept, then, now)]
+    return now
+
+
+def shared_text(folder, logs=True):
+    with zipfile.ZipFile(folder / "report.zip") as archive:
+        names = [name for name in archive.namelist() if not name.endswith(".png")]
+        names = [name for name in names if logs or not name.endswith((".log", ".md", ".html"))]
+        return "\n".join(archive.read(name).decode() for name in names)
 
 
 def eventually(condition, seconds=20):

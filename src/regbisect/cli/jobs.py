@@ -31,15 +31,16 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
       regbisect run --versions 0.9.0,0.9.6 --from conda --survey
       regbisect run --versions main,HEAD --repo . --check
       regbisect run --versions 0.9.0 --vary num_batch=16,128,1024
+      regbisect run --server llama.cpp --versions 9222 --config one='-np 1' --config four='-np 4'
     """
     if not chosen["versions"]:
         raise click.UsageError("Name the versions, such as --versions 0.9.1..0.9.5.")
-    from regbisect.cli.conduct import conduct
-    from regbisect.domain.settings import Settings
-    from regbisect.workflows.job import Job
+    from regbisect.cli.results import see_through
+    from regbisect.domain.spec import Spec
+    from regbisect.jobs.job import Job
 
-    settings = Settings("run", **options.given(chosen))
-    conduct(lambda progress: Job.begin(settings, _path(out), progress), as_json=as_json)
+    spec = Spec.of("run", **options.given(chosen))
+    see_through(lambda progress: Job(spec, progress).begin(_path(out)), as_json=as_json)
 
 
 @click.command()
@@ -64,21 +65,21 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
     ends = [name for name in ("good", "bad", "versions") if chosen[name]]
     if ends not in ([], ["good", "bad"], ["versions"]):
         raise click.UsageError("Give both --good and --bad, or --versions OLD..NEW, or neither.")
-    from regbisect.cli.conduct import conduct
-    from regbisect.domain.progress import Progress
-    from regbisect.domain.settings import Settings
-    from regbisect.workflows import inherit
-    from regbisect.workflows.job import Job
+    from regbisect.cli.results import see_through
+    from regbisect.domain.events import Progress
+    from regbisect.domain.spec import Spec
+    from regbisect.jobs import follow
+    from regbisect.jobs.job import Job
 
     given = options.given(chosen)
 
     def prepare(progress: Progress) -> Job:
         if ends:
-            return Job.begin(Settings("bisect", **given), _path(out), progress)
-        settings, earlier = inherit.from_newest_run(given, progress)
-        return Job.begin(settings, _path(out), progress, earlier)
+            return Job(Spec.of("bisect", **given), progress).begin(_path(out))
+        spec, earlier = follow.newest_run(given, progress)
+        return Job(spec, progress).begin(_path(out), earlier)
 
-    conduct(prepare, as_json=as_json)
+    see_through(prepare, as_json=as_json)
 
 
 @click.command()
@@ -89,18 +90,21 @@ def resume(folder: str | None, as_json: bool) -> None:
 
     It runs the commands that the folder records, so resume only your own.
     """
-    from regbisect.cli.conduct import conclude, conduct
-    from regbisect.domain.records import End
-    from regbisect.journal import Journal
-    from regbisect.workflows import folders
-    from regbisect.workflows.job import Job
+    from regbisect.cli.results import conclude, see_through
+    from regbisect.domain.journal import End
+    from regbisect.jobs import folders
+    from regbisect.jobs.job import Job
+    from regbisect.jobs.storage import Stored
 
     path = _path(folder) or folders.newest()
-    journal = Journal.read(path)
+    if path.is_file():
+        raise click.UsageError("A zip cannot be resumed. Name a results folder.")
+    journal = Stored(path).journal
     if journal.of(End):
         click.echo(f"{path} is already finished.", err=True)
         conclude(path, as_json=as_json)
-    conduct(lambda progress: Job.resume(path, journal, progress), as_json=as_json)
+    spec = journal.start.spec
+    see_through(lambda progress: Job(spec, progress).resume(path, journal), as_json=as_json)
 
 
 @click.command()
@@ -121,16 +125,16 @@ def report(
       regbisect report ~/Downloads/report.zip
       regbisect report --format benchstat | benchstat -col /target -
     """
-    from regbisect.cli.conduct import present
+    from regbisect.cli.results import present
+    from regbisect.jobs import folders
+    from regbisect.jobs.storage import Stored
     from regbisect.report import exports
     from regbisect.report.privacy import Scrubber
-    from regbisect.report.shareable import shareable
-    from regbisect.report.stored import Stored
-    from regbisect.workflows import folders
 
-    stored = Stored.open(_path(results) or folders.newest())
+    stored = Stored(_path(results) or folders.newest())
+    journal = stored.journal
     if export:
-        shared = shareable(stored.journal, Scrubber(stored.journal, prompts=True))
+        shared = Scrubber(journal, prompts=True).journal(journal)
         click.echo(
             {"csv": exports.as_csv, "benchstat": exports.as_benchstat}[export](shared), nl=False
         )
@@ -167,8 +171,8 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
     """
     from regbisect.cli import terminal
     from regbisect.cli.failures import explain
+    from regbisect.jobs import judge as judging
     from regbisect.report import layout
-    from regbisect.workflows import judge as judging
 
     try:
         with terminal.progress() as progress:

@@ -2,10 +2,13 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from regbisect.artifacts.sources import SOURCES
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -36,6 +39,27 @@ def variable(text: str) -> tuple[str, str]:
     return name, value
 
 
+def varied(text: str) -> tuple[str, tuple[str, ...]]:
+    name, _, listed = text.partition("=")
+    if not (name.strip() and listed.strip(", ")):
+        raise ValueError(f"{text} lists no value. Write num_batch=64,512 or env.NAME=0,1.")
+    return name.strip(), tuple(map(str.strip, listed.split(",")))
+
+
+def words(text: str) -> tuple[str, ...]:
+    """As a shell splits them, but on Windows a backslash is part of a path."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "\\" * (os.name != "nt")
+    return tuple(lexer)
+
+
+def config(text: str) -> tuple[str, tuple[str, ...]]:
+    name, equals, rest = text.partition("=")
+    if not equals or not re.fullmatch(r"\w[\w .+-]*", name.strip()):
+        raise ValueError(f"{text} is not NAME=WORDS. Write it like 'four=-np 4'.")
+    return name.strip(), words(rest)
+
+
 def _all_of(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
@@ -46,12 +70,13 @@ def _all_of(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 option = click.option
-_SOURCES = click.Choice(["auto", "docker", "release", "conda", "git"])
+_SOURCES = click.Choice(["auto", *(name for name in SOURCES if name != "local")])
 no_prompts = option("--no-prompts", is_flag=True, help="Leave your own prompts out of the reports.")
 as_json = option("--json", "as_json", is_flag=True, help="Print result.json alone on stdout.")
 
 measuring: Callable[[Any], Any] = _all_of(
     option("--server", metavar="NAME|FILE", help="ollama (default), llama.cpp, vllm or a profile."),
+    option("--server-args", type=words, metavar="'FLAGS'", help="Added to the start command."),
     option("--scenario", metavar="NAME|FILE", help="What to replay. See `regbisect scenarios`."),
     option("--model", metavar="NAME|FILE", help="Default: your newest model, or `synthetic`."),
     option("--metric", "metrics", metavar="NAME", multiple=True, help="A metric that decides."),
@@ -73,7 +98,15 @@ job: Callable[[Any], Any] = _all_of(
     option("--repo", metavar="PATH|URL", help="Build the versions from this git repository."),
     option("--from", "source", type=_SOURCES, help="Where versions come from (auto)."),
     option("--image", metavar="NAME", help="The image repository, for --from docker."),
-    option("--vary", metavar="NAME=A,B", multiple=True, help="An option, env.NAME or model_dir."),
+    option("--vary", type=varied, metavar="NAME=A,B", multiple=True, help="An option or env.NAME."),
+    option(
+        "--config",
+        "configs",
+        type=config,
+        metavar="'NAME=WORDS'",
+        multiple=True,
+        help="A set-up to compare: VARIABLE=x option=y, then server flags.",
+    ),
     measuring,
     option("--out", type=click.Path(), metavar="DIR", help="The results folder."),
     option("--check", is_flag=True, help="Exit 1 if worse or untestable, 3 if inconclusive."),
@@ -83,11 +116,11 @@ job: Callable[[Any], Any] = _all_of(
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
-    """What the user chose, under the names of the settings."""
+    """What the user chose, under the names that a `Spec` has."""
     from pathlib import Path
 
     from regbisect import scenario
-    from regbisect.domain.settings import PATH_SETTINGS
+    from regbisect.domain.spec import PATH_OPTIONS
     from regbisect.servers import profile
 
     chosen = {
@@ -98,26 +131,28 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     for name in ("prompts", "revert_proof"):
         if chosen.pop(f"no_{name}", False):
             chosen[name] = False
-    if "env" in chosen:
-        chosen["env"] = dict(chosen["env"])
+    for name in {"env", "vary", "configs"} & chosen.keys():
+        pairs, chosen[name] = chosen[name], dict(chosen[name])
+        if name != "env" and len(pairs) > len(chosen[name]):
+            raise click.UsageError(f"--{name.rstrip('s')} names one thing twice.")
     if "metrics" in chosen:
         chosen["metrics"] = tuple(
-            name.strip() for each in chosen["metrics"] for name in each.split(",")
+            name.strip() for listed in chosen["metrics"] for name in listed.split(",")
         )
     built_in = {
         "scenario": scenario.built_in(),
         "server": profile.built_in(),
         "model": ["synthetic"],
     }
-    for name in PATH_SETTINGS & chosen.keys():
+    for name in set(PATH_OPTIONS) & chosen.keys():
         path = Path(chosen[name]).expanduser()
         if chosen[name] not in built_in.get(name, ()) and path.exists():
             chosen[name] = str(path.resolve() if name == "repo" else path.absolute())
-    if "repo" in chosen and chosen.get("source") in ("conda", "release"):
+    if "repo" in chosen and chosen.get("source", "git") not in ("auto", "git", "docker"):
         raise click.UsageError(
             f"--repo builds from source, so leave out --from {chosen['source']}."
         )
-    if "image" in chosen and chosen.get("source") in ("conda", "release", "git"):
+    if "image" in chosen and chosen.get("source", "auto") not in ("auto", "docker"):
         raise click.UsageError("--image goes with --from docker.")
     if "survey" in chosen and "scenario" in chosen:
         raise click.UsageError("--survey brings its own scenarios, so leave out --scenario.")

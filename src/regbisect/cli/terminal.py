@@ -13,7 +13,8 @@ from rich.table import Table as Grid
 from rich.text import Text
 from tabulate import tabulate
 
-from regbisect.domain.progress import Advance, Progress
+from regbisect.cli.messages import is_warning, message
+from regbisect.domain.events import Activity, Advance, Event, Narrowed, Progress, RoundDone
 from regbisect.domain.text import duration, file_size, printable
 from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table, spans
 
@@ -65,33 +66,27 @@ def _table(table: Table) -> Text:
 
 class Lines(Progress):
     def __init__(self) -> None:
-        self._last = ""
+        self._narrowed: object = None
 
-    def note(self, message: str) -> None:
-        click.echo(styled(message).plain, err=True)
-
-    def warn(self, message: str) -> None:
-        self.note(f"Warning: {message}")
-
-    def status(self, message: str) -> None:
-        gist = message.partition(";")[0]
-        if gist != self._last:
-            self.note(message)
-        self._last = gist
-
-    def activity(self, message: str) -> None:
-        if message.startswith(("Building", "Waiting")):
-            self.note(f"{message}.")
+    def tell(self, event: Event) -> None:
+        text = "Warning: " * is_warning(event) + message(event)
+        if isinstance(event, Narrowed):
+            before, self._narrowed = self._narrowed, event.ends
+            text *= before != event.ends
+        elif isinstance(event, Activity):
+            text = f"{text}." if event.verb in ("build", "wait") else ""
+        if text:
+            click.echo(styled(text).plain, err=True)
 
     @contextmanager
-    def transfer(self, what: str) -> Iterator[Advance]:
-        self.note(f"{what}.")
-        told = time.monotonic()
+    def transfer(self, activity: Activity) -> Iterator[Advance]:
+        what, told = styled(message(activity)).plain, time.monotonic()
+        click.echo(f"{what}.", err=True)
 
         def advance(done: float, total: float | None) -> None:
             nonlocal told
             if time.monotonic() - told > 10:
-                self.note(f"{what}: {_amount(done, total)}.")
+                click.echo(f"{what}: {_amount(done, total)}.", err=True)
                 told = time.monotonic()
 
         yield advance
@@ -102,26 +97,24 @@ class Display(Progress):
         self._console = console
         self._status = ""
         self._transfer: tuple[float, float | None] | None = None
-        self.activity("Starting")
+        self.tell(Activity("start"))
 
-    def note(self, message: str) -> None:
-        self._console.print(styled(message))
-
-    def warn(self, message: str) -> None:
-        self._console.print(styled(f"Warning: {message}", "yellow"))
-
-    def status(self, message: str) -> None:
-        self._status = message
-
-    def activity(self, message: str) -> None:
-        self._activity, self._since = message, time.monotonic()
+    def tell(self, event: Event) -> None:
+        if isinstance(event, Activity):
+            self._activity, self._since = message(event), time.monotonic()
+        elif isinstance(event, RoundDone | Narrowed):
+            self._status = message(event)
+        elif is_warning(event):
+            self._console.print(styled(f"Warning: {message(event)}", "yellow"))
+        else:
+            self._console.print(styled(message(event)))
 
     @contextmanager
-    def transfer(self, what: str) -> Iterator[Advance]:
+    def transfer(self, activity: Activity) -> Iterator[Advance]:
         def advance(done: float, total: float | None) -> None:
             self._transfer = (done, total)
 
-        self.activity(what)
+        self.tell(activity)
         try:
             yield advance
         finally:

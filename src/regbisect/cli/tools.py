@@ -46,15 +46,17 @@ def scenarios(names: tuple[str, ...], schema: bool) -> None:
 
     if schema:
         return click.echo(json_schema(), nl=False)
-    for each in [*map(scenario.load, names)]:
-        rows = [[code(step.label), code(step.path), str(step.repeat)] for step in each.steps[:50]]
-        title = f"{code(each.name)} is valid: {count(each.size, 'request')}"
+    for loaded in [*map(scenario.load, names)]:
+        rows = [
+            [code(step.label), code(step.path), str(step.repeat)] for step in loaded.requests[:50]
+        ]
+        title = f"{code(loaded.name)} is valid: {count(loaded.size, 'request')}"
         show([Heading(title), Table(["Request", "Path", "Repeat"], rows, [2])])
     if not names:
         library = map(scenario.load, scenario.built_in())
         rows = [
-            [each.name, "yes" * (each.name in scenario.SURVEY), each.description]
-            for each in library
+            [known.name, "yes" * (known.name in scenario.SURVEY), known.description]
+            for known in library
         ]
         show([Table(["Scenario", "In --survey", "What it sends"], rows)])
     return None
@@ -67,7 +69,7 @@ def synthetic(folder: str, model: str) -> None:
     """Write a synthetic model to a new FOLDER, as an Ollama store and as model.gguf."""
     from pathlib import Path
 
-    from regbisect.models.library import export_synthetic
+    from regbisect.artifacts.models.library import export_synthetic
 
     export_synthetic(model, Path(folder))
     click.echo(f"Wrote {model}. Set OLLAMA_MODELS to {Path(folder).absolute()} to serve it.")
@@ -81,7 +83,7 @@ def doctor(save: str | None, time: float) -> None:
     from pathlib import Path
 
     from regbisect.cli.terminal import show
-    from regbisect.workflows.doctor import examine, save_readings
+    from regbisect.jobs.doctor import examine, save_readings
 
     show(examine())
     if save:
@@ -105,7 +107,7 @@ def list_entries() -> None:
     """List the entries, the least recently used first."""
     import time
 
-    from regbisect.cache import Cache
+    from regbisect.artifacts.cache import Cache
     from regbisect.cli.terminal import show
     from regbisect.domain.text import code, file_size
     from regbisect.report.document import Paragraph, Table
@@ -114,14 +116,14 @@ def list_entries() -> None:
     entries = store.entries()
     rows = [
         [
-            each.kind,
-            code(each.label),
-            file_size(each.size),
-            time.strftime("%Y-%m-%d", time.localtime(each.used)),
+            entry.kind,
+            code(entry.label),
+            file_size(entry.size),
+            time.strftime("%Y-%m-%d", time.localtime(entry.used)),
         ]
-        for each in entries
+        for entry in entries
     ]
-    total = f"{file_size(sum(each.size for each in entries))} of {file_size(store.limit)}"
+    total = f"{file_size(sum(entry.size for entry in entries))} of {file_size(store.limit)}"
     table = [Table(["Kind", "Entry", "Size", "Last used"], rows, [2])] if rows else []
     show([*table, Paragraph(f"{total} in {code(store.root)}")])
 
@@ -131,14 +133,14 @@ def list_entries() -> None:
 @click.option("--days", type=click.FloatRange(0), help="Remove only what was unused for this long.")
 def prune(keep: str | None, days: float | None) -> None:
     """Remove entries; by default, all that no job is using."""
-    from regbisect.cache import Cache, parse_size
+    from regbisect.artifacts.cache import Cache, parse_size
     from regbisect.domain.text import file_size
 
     store = Cache()
     limit = parse_size(keep) if keep else 0 if days is None else store.limit
     removed = store.prune(limit, None if days is None else days * 86400)
     click.echo(
-        f"Removed {len(removed)}, which freed {file_size(sum(each.size for each in removed))}."
+        f"Removed {len(removed)}, which freed {file_size(sum(entry.size for entry in removed))}."
     )
 
 

@@ -8,21 +8,25 @@ from functools import cached_property
 from statistics import fmean
 from typing import Literal
 
-from regbisect.domain.metrics import METRICS, Phase
+from regbisect.domain.metrics import METRICS, Wait
+from regbisect.domain.target import TargetId
+from regbisect.domain.text import Logged, Ours
+
+StageKind = Literal["run", "ends", "search", "confirm", "revert"]
 
 
 @dataclass(frozen=True)
-class Arm:
-    """One thing that a round launches. `copy` tells apart a target that was named twice."""
+class Stage:
+    """One series of rounds within a phase. Launches are paired only within their stage."""
 
-    target: str
-    variant: str | None = None
-    copy: int = 0
+    phase: Ours
+    kind: StageKind
+    between: tuple[TargetId, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
-    """One request's outcome. `sent` is in seconds since the launch began."""
+class Timing:
+    """One request's figures. `sent` is in seconds since the launch began."""
 
     request: str
     sent: float
@@ -46,22 +50,22 @@ class Timeline:
 @dataclass(frozen=True)
 class Outcome:
     values: dict[str, float] = field(default_factory=dict)
-    absent: dict[str, str] = field(default_factory=dict)  # metric → why it was not measured
-    replies: tuple[Reply, ...] = ()
+    absent: dict[str, Ours] = field(default_factory=dict)  # metric → why it was not measured
+    timings: tuple[Timing, ...] = ()
     facts: dict[str, str] = field(default_factory=dict)  # how the server set itself up
     gauges: dict[str, float] = field(default_factory=dict)  # context that is never judged
     timeline: Timeline | None = None
-    failure: str | None = None
-    timed_out: Phase | None = None
+    failure: Logged | None = None
+    timed_out: Wait | None = None
     untestable: bool = False
 
     @cached_property
     def by_request(self) -> dict[str, dict[str, float]]:
         """Metric → request → value, with the repeats of a request reduced to one figure."""
         seen: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for reply in self.replies:
-            for metric, value in reply.values.items():
-                seen[metric][reply.request].append(value)
+        for timing in self.timings:
+            for metric, value in timing.values.items():
+                seen[metric][timing.request].append(value)
         return {
             metric: {request: typical(metric, values) for request, values in requests.items()}
             for metric, requests in seen.items()
@@ -70,8 +74,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Launch:
-    arm: Arm
-    stage: str
+    target: TargetId
+    stage: Stage
     round: int
     outcome: Outcome
     seconds: float

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Phase = Literal["ready", "load", "request"]
+Wait = Literal["ready", "load", "request"]  # what a launch can time out on
 GPU_ONSET = "first_gpu_activity"
 
 
@@ -15,7 +15,7 @@ class Metric:
     higher_is_better: bool = False
     per_request: bool = False
     absolute_margin: float | None = None  # set where values can be near zero
-    timeouts: tuple[Phase, ...] = ()  # a timeout in these phases counts as its worst value
+    timeouts: tuple[Wait, ...] = ()  # a timeout in these waits counts as its worst value
 
 
 def _speed(name: str, unit: str, title: str, margin: float | None = None) -> Metric:

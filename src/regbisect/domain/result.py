@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from regbisect.domain.settings import Kind
+from regbisect.domain.spec import Kind
+from regbisect.domain.target import TargetId
+from regbisect.domain.text import Logged, Ours
 
 Verdict = Literal["worse", "better", "same", "inconclusive"]
 
@@ -25,10 +27,10 @@ class Comparison:
 
     baseline: str
     target: str
-    metric: str
+    metric: Ours
     primary: bool
     variant: str | None
-    unit: str
+    unit: Ours
     baseline_value: float | None
     target_value: float | None
     ratio: float | None
@@ -44,11 +46,18 @@ class Comparison:
     baseline_timeouts: int = 0
     target_timeouts: int = 0
     below_resolution: bool = False
+    baseline_id: TargetId | None = None
+    target_id: TargetId | None = None
 
     @property
     def size(self) -> float:
         """On the scale that the statistics use."""
         return abs(math.log(self.ratio) if self.ratio else self.difference or 0)
+
+    @property
+    def sides(self) -> tuple[TargetId, TargetId]:
+        assert self.baseline_id and self.target_id  # only the rows of an earlier job lack them
+        return self.baseline_id, self.target_id
 
     @property
     def changed(self) -> bool:
@@ -76,13 +85,13 @@ class Culprit:
 @dataclass(frozen=True)
 class UntestableTarget:
     target: str
-    reason: str
+    reason: Logged
     variant: str | None = None
 
 
 @dataclass(frozen=True)
-class Caveat:
-    code: str
+class WarningInfo:
+    code: Ours
     message: str
     target: str | None = None
 
@@ -140,17 +149,17 @@ class Result:
     comparisons: tuple[Comparison, ...]
     culprits: tuple[Culprit, ...]
     untestable: tuple[UntestableTarget, ...]
-    warnings: tuple[Caveat, ...]
+    warnings: tuple[WarningInfo, ...]
     complete: bool
     steps: tuple[Comparison, ...]
     requests: tuple[Comparison, ...]
     breakdown: Breakdown | None
-    not_measured: dict[str, str]
+    not_measured: dict[str, Ours]
     targets: dict[str, TargetInfo]
     setups: tuple[Setup, ...]
     workloads: tuple[WorkloadInfo, ...]
     server: str
-    source: str
+    source: Ours
     machine: Machine
     environment: dict[str, str]
     started: str
@@ -158,4 +167,6 @@ class Result:
     obtaining_seconds: float
     version: str
     command: tuple[str, ...]
-    earlier: "Result | None" = field(default=None)
+    earlier: "Result | None" = None
+    sought: Literal["worse", "better"] = "worse"
+    configs: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -1,18 +1,21 @@
-"""A version of the server, and the forms in which it can be launched."""
+"""What a round launches, and the forms in which it can be launched."""
 
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NewType
+
+from regbisect.domain.text import Ours, Words
 
 Gpu = Literal["nvidia", "amd", "intel", "apple"]
-REVERT = "+revert-"
+TargetId = NewType("TargetId", int)  # means nothing outside its job
 
 
 @dataclass(frozen=True)
-class Target:
+class Revision:
     """`name` is a release without its prefix, a full SHA, or the path of a local binary."""
 
+    source: Ours
     name: str
     label: str
     commit: str | None = None
@@ -20,7 +23,41 @@ class Target:
     date: str | None = None
     url: str | None = None
     files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """One `--config`, crossed with one value of each `--vary`."""
+
+    name: str | None = None
+    config: str | None = None
+    varied: dict[str, str] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    flags: Words = ()
+    model_dir: str | None = None
+    scenario: str | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """`pins` maps a dependency to its revision. `copy` tells apart a target named twice."""
+
+    id: TargetId
+    revision: Revision
+    configuration: Configuration
+    pins: dict[str, str] = field(default_factory=dict)
+    copy: int = 0
     type: Literal["target"] = "target"
+
+    @property
+    def label(self) -> str:
+        return f"{self.revision.label} {self.configuration.name or ''}".strip()
+
+    @property
+    def artifact_key(self) -> tuple[object, ...]:
+        """Equal for targets that launch the same files."""
+        return self.revision.source, self.revision.name, *sorted(self.pins.items())
 
 
 @dataclass(frozen=True)

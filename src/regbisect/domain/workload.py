@@ -3,9 +3,15 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
+from regbisect.domain.metrics import METRICS, Metric, Wait, command_metric
+from regbisect.domain.target import Configuration
+from regbisect.domain.text import Ours
+
 Body = dict[str, Any]
+Store = Literal["ollama", "file", "own"]  # how a server gets its model
 EMBEDDING_PATHS = ("/api/embed", "/api/embeddings", "/v1/embeddings")
 
 
@@ -14,11 +20,11 @@ def is_streamed(path: str, body: Body) -> bool:
 
 
 @dataclass(frozen=True)
-class Step:
-    """One request and its repeats. Server-neutral steps are written in Ollama's terms."""
+class Request:
+    """One request and its repeats. Every protocol takes the /api routes, or translates them."""
 
     label: str
-    path: str
+    path: Ours
     body: Body
     repeat: int = 1
     warmup: int = 0
@@ -35,25 +41,25 @@ class Step:
 @dataclass(frozen=True)
 class Scenario:
     name: str
-    steps: tuple[Step, ...]
+    requests: tuple[Request, ...]
     description: str = ""
     model: str | None = None
-    synthetic: str = "synthetic"
-    metrics: tuple[str, ...] = ()
+    synthetic: Ours = "synthetic"
+    metrics: tuple[Ours, ...] = ()
     cold_start: bool = False
     builtin: bool = False
 
     @property
     def size(self) -> int:
-        return sum(step.repeat for step in self.steps)
+        return sum(request.repeat for request in self.requests)
 
     @property
     def embeds_only(self) -> bool:
-        return all(step.path in EMBEDDING_PATHS for step in self.steps)
+        return all(request.path in EMBEDDING_PATHS for request in self.requests)
 
     @property
     def digest(self) -> str:
-        content = json.dumps([[vars(step) for step in self.steps], self.cold_start, self.metrics])
+        content = json.dumps([[*map(vars, self.requests)], self.cold_start, self.metrics])
         return hashlib.sha256(content.encode()).hexdigest()
 
 
@@ -65,36 +71,39 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Variant:
-    """One setting of everything that `--vary` names."""
-
-    choices: tuple[str, ...] = ()  # as --vary would give each of them
-    options: Body = field(default_factory=dict)
-    env: dict[str, str] = field(default_factory=dict)
-    model_dir: str | None = None
-    scenario: str | None = None
-
-    @property
-    def name(self) -> str | None:
-        return " ".join(self.choices) or None
+class ModelFiles:
+    model: Model
+    alias: str  # what requests call it
+    files: dict[str, Path] = field(default_factory=dict)
+    weights: str | None = None  # among the files; None where the server fetches by name
 
 
 @dataclass(frozen=True)
 class Workload:
-    """What the arms of one variant do. A `--command` has no scenario and no model."""
+    """What the targets of one configuration do. A `--command` has no scenario and no model."""
 
-    variant: Variant
-    primary: tuple[str, ...]
+    configuration: Configuration
+    primary: tuple[Ours, ...]
     scenario: Scenario | None = None
     model: Model | None = None
+    higher_is_better: bool = False  # for a command's numbers
     type: Literal["workload"] = "workload"
 
+    def metric(self, name: str) -> Metric:
+        return METRICS[name] if self.scenario else command_metric(name, self.higher_is_better)
 
-def varied(scenario: Scenario, variant: Variant) -> list[Step]:
-    def vary(step: Step) -> Step:
-        if not (variant.options and step.path.startswith("/api/")):
-            return step
-        options = (step.body.get("options") or {}) | variant.options
-        return replace(step, body=step.body | {"options": options})
+    def counts(self, timed_out: Wait | None) -> bool:
+        """Whether such a timeout is evidence on a primary metric."""
+        return any(timed_out in self.metric(name).timeouts for name in self.primary or ("value",))
 
-    return [vary(step) for step in scenario.steps]
+
+def configured(scenario: Scenario, options: Body) -> list[Request]:
+    """A configuration's options go into the requests that have a place for them."""
+
+    def configure(request: Request) -> Request:
+        if not (options and request.path.startswith("/api/")):
+            return request
+        merged = (request.body.get("options") or {}) | options
+        return replace(request, body=request.body | {"options": merged})
+
+    return [*map(configure, scenario.requests)]

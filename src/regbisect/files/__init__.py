@@ -1,9 +1,14 @@
 """Reading what people write, and writing without leaving halves."""
 
+import io
+import json
 import os
 import shutil
 import stat
 from pathlib import Path
+
+from regbisect.domain.text import file_size
+from regbisect.errors import InputError
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -12,6 +17,21 @@ def bundled(folder: str) -> Path:
     """A data folder: inside the package in a wheel, and at the top of a checkout."""
     packaged = _PACKAGE / "bundled" / folder
     return packaged if packaged.is_dir() else _PACKAGE.parent.parent / folder
+
+
+def read_text(path: Path, limit: int) -> str:
+    """UTF-8, or the UTF-16 that PowerShell writes."""
+    try:
+        with path.open("rb") as file:
+            data = b"" if path.stat().st_size > limit else file.read(limit + 1)
+        if max(path.stat().st_size, len(data)) > limit:
+            raise InputError(f"{path} is larger than {file_size(limit)}.", "Split or shorten it.")
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text.", "Save it as UTF-8.") from None
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

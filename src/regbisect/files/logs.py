@@ -9,6 +9,7 @@ LIMIT = 256_000_000  # whatever writes more is stopped
 _KEPT_AT_EACH_END = 500_000
 _CLUES = (  # the most telling first
     r"assert|^panic:|^fatal error|out of memory|segmentation fault|illegal instruction",
+    r"\b(unknown|unrecognized|invalid|unexpected) (flag|option|argument)|flag provided but not",
     r"\berror:|^\w*(Error|Exception)\b|^\S+\.go:\d+:\d+: |not found|no such file|undefined",
     r"error|fail|fatal|abort",
 )

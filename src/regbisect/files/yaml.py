@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from regbisect.errors import InputError, did_you_mean
-from regbisect.files.text import read_text
+from regbisect.files import read_text
 
 MOST_BYTES = 2_000_000
 MOST_VALUES = 200_000  # with aliases expanded
@@ -39,13 +41,12 @@ D = TypeVar("D", bound=Document)
 
 
 def load(path: Path, model: type[D]) -> D:
-    root = _compose(path, read_text(path, MOST_BYTES))
-    data = _Converter(path).convert(root, 0)
+    root, data = _parse(path, read_text(path, MOST_BYTES))
     try:
         return model.model_validate(data)
     except ValidationError as invalid:
         # An unknown key is usually the misspelling of a missing one.
-        error = min(invalid.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        error = min(invalid.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         line, key = _locate(root, error["loc"])
         if error["type"] == "extra_forbidden":
             hint = did_you_mean(key, set(_field_names(model)))
@@ -63,74 +64,62 @@ def load(path: Path, model: type[D]) -> D:
         raise InputError(f"{path}, line {line}: {cause.rstrip('.')}.", hint) from None
 
 
-def _compose(path: Path, text: str) -> Node:
+class _Constructor(SafeConstructor):
+    """Only what JSON has: a date or `.inf` stays text."""
+
+    def number(self, node: ScalarNode) -> Any:
+        whole = str(node.tag).endswith(":int")
+        with suppress(ValueError):
+            value = (self.construct_yaml_int if whole else self.construct_yaml_float)(node)
+            if whole or math.isfinite(value):
+                number = _Int(value) if whole else _Float(value)
+                number.written = node.value
+                return number
+        return node.value
+
+
+for _tag in ("int", "float", "timestamp", "binary", "value", "merge"):
+    _read = _Constructor.number if _tag in ("int", "float") else _Constructor.construct_scalar
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", _read)
+
+
+def _parse(path: Path, text: str) -> tuple[Node, Any]:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     try:
-        root: Node | None = YAML(typ="safe", pure=True).compose(text)
+        if (root := yaml.compose(text)) is None:
+            raise InputError(f"{path} is empty.", "See the manual for an example.")
+        _check_size(path, root)
+        return root, yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "Indent with spaces, and quote text that has a colon or a #."
-        raise InputError(f"{path}, line {line}: {error.problem}.", hint) from None
-    except YAMLError as error:
+        hint = "Indent with spaces, give each key once, and quote text that has a colon or a #."
+        raise InputError(f"{path}, line {line}: {str(error.problem)[:200]}.", hint) from None
+    except (YAMLError, KeyError) as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}.", "Remove it.") from None
     except RecursionError:
         raise InputError(f"{path} nests deeper than {DEEPEST} levels.", "Flatten it.") from None
-    if root is None:
-        raise InputError(f"{path} is empty.", "See the manual for an example.")
-    return root
 
 
-class _Converter:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._values = 0
-        self._characters = 0
-        self._constructor = YAML(typ="safe", pure=True).constructor
-
-    def convert(self, node: Node, depth: int) -> Any:
-        self._values += 1
+def _check_size(path: Path, root: Node) -> None:
+    """With its aliases expanded. Keys are marked as text on the way, as JSON needs them."""
+    pending, values, characters = [(root, 0)], 0, 0
+    while pending:
+        (node, depth), values = pending.pop(), values + 1
+        where = f"{path}, line {node.start_mark.line + 1}"
         if depth > DEEPEST:
-            raise self._error(node, f"nested deeper than {DEEPEST} levels", "Flatten it.")
-        if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
-            raise self._error(node, "too large once its aliases are expanded", "Use `repeat`.")
-        if isinstance(node, SequenceNode):
-            return [self.convert(item, depth + 1) for item in node.value]
-        if isinstance(node, MappingNode):
-            return self._mapping(node, depth)
-        self._characters += len(node.value)
-        return self._scalar(node)
-
-    def _mapping(self, node: Node, depth: int) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, child in node.value:
+            raise InputError(f"{where}: nested deeper than {DEEPEST} levels.", "Flatten it.")
+        if values > MOST_VALUES or characters > MOST_CHARACTERS:
+            raise InputError(f"{where}: too large once its aliases are expanded.", "Use `repeat`.")
+        if isinstance(node, ScalarNode):
+            characters += len(node.value)
+        elif isinstance(node, SequenceNode):
+            pending += [(item, depth + 1) for item in node.value]
+        for key, child in node.value if isinstance(node, MappingNode) else ():
             if not isinstance(key, ScalarNode):
-                raise self._error(key, "a key must be plain text", "Quote text that has braces.")
-            value = self.convert(child, depth + 1)
-            if key.value == "<<" and isinstance(value, dict):
-                inherited |= value
-            elif key.value in own:
-                raise self._error(key, f"{key.value} is given twice", "Remove one.")
-            else:
-                own[key.value] = value
-        return inherited | own
-
-    def _scalar(self, node: Node) -> Any:
-        if not str(node.tag).endswith((":int", ":float", ":bool", ":null")):
-            return node.value
-        try:
-            value = self._constructor.construct_object(node)
-        except (ValueError, KeyError):
-            return node.value
-        if value is None or isinstance(value, bool):
-            return value
-        if isinstance(value, float) and not math.isfinite(value):
-            return node.value
-        number = _Int(value) if isinstance(value, int) else _Float(value)
-        number.written = node.value
-        return number
-
-    def _error(self, node: Node, cause: str, next_step: str) -> InputError:
-        return InputError(f"{self._path}, line {node.start_mark.line + 1}: {cause}.", next_step)
+                raise InputError(f"{where}: a key must be text.", "Quote text that has braces.")
+            key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
+            pending.append((child, depth + 1))
 
 
 def _locate(node: Node, location: Sequence[str | int]) -> tuple[int, str]:

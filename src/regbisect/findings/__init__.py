@@ -1,56 +1,64 @@
-"""What a journal shows: a pure function from records to a result."""
+"""What a journal shows: a pure function from records to findings."""
 
+from dataclasses import dataclass, replace
+
+from regbisect.domain.caveats import Caveat, Difference
+from regbisect.domain.journal import Blame, Compared, End, Journal, Note, Obtained, Proved, Searched
 from regbisect.domain.launch import Launch
-from regbisect.domain.records import End, Obtained
-from regbisect.domain.result import Result, WorkloadInfo
-from regbisect.domain.secrets import without_secrets
-from regbisect.findings import caveats, comparisons, culprits, setups
-from regbisect.findings.command import command_line
-from regbisect.findings.evidence import Evidence
-from regbisect.journal import Journal
+from regbisect.domain.result import Result, WarningInfo
+from regbisect.domain.secrets import mask_words, without_secrets
+from regbisect.findings import caveats, setups, verdicts
+
+RESULT_FORMAT = 1  # result.json only gains keys
 
 
-def result(journal: Journal) -> Result:
-    start, evidence = journal.start, Evidence(journal)
-    launches, obtained = journal.of(Launch), journal.of(Obtained)
-    blamed = culprits.culprits(evidence)
-    seen, untestable = setups.setups(evidence), setups.untestable(evidence)
-    return Result(
-        format=start.format,
-        kind=start.settings.kind,
+@dataclass(frozen=True)
+class Findings:
+    """`report.result` adds the words: the result's warnings and its command."""
+
+    result: Result
+    caveats: tuple[Caveat | Difference | WarningInfo, ...]
+
+
+def of(journal: Journal) -> Findings:
+    """A phase's recorded result stands. Only an unfinished one is judged here."""
+    start, launches, obtained = journal.start, journal.of(Launch), journal.of(Obtained)
+    versions = journal.result(Compared) or verdicts.compared(journal, journal.plan)
+    search = journal.result(Searched) or verdicts.searched(journal, "search", journal.of(Blame))
+    proof = journal.result(Proved) or verdicts.proved(journal, "proof")
+    reverts = {
+        culprit: proof.reverts.get(culprit.comparison.sides[1]) for culprit in search.culprits
+    }
+    seen = setups.setups(journal)
+    result = Result(
+        format=RESULT_FORMAT,
+        kind=start.spec.kind,
         launches=len(launches),
-        builds=sum(each.built for each in obtained),
-        comparisons=comparisons.overall(evidence),
-        culprits=blamed,
-        untestable=untestable,
-        warnings=caveats.caveats(evidence, blamed, seen, untestable),
+        builds=sum(record.built for record in obtained),
+        comparisons=versions.comparisons,
+        culprits=tuple(replace(culprit, revert=revert) for culprit, revert in reverts.items()),
+        untestable=setups.untestable(journal),
+        warnings=(),
         complete=bool(journal.of(End)),
-        steps=comparisons.steps(evidence),
-        requests=comparisons.requests(evidence),
-        breakdown=setups.breakdown(evidence),
-        not_measured=setups.not_measured(evidence),
-        targets=setups.targets(evidence),
-        setups=seen,
-        workloads=tuple(
-            WorkloadInfo(
-                name,
-                each.scenario.name,
-                each.scenario.size,
-                each.model.name,
-                each.model.digest,
-                each.model.synthetic,
-            )
-            for name, each in evidence.workloads.items()
-            if each.scenario and each.model
-        ),
-        server="command" if start.settings.command else start.server,
+        steps=versions.steps,
+        requests=versions.requests,
+        breakdown=setups.breakdown(journal, versions.steps[0]) if versions.steps else None,
+        not_measured=setups.not_measured(journal),
+        targets=setups.revisions(journal, search.culprits),
+        setups=tuple(seen.values()),
+        workloads=setups.workloads(journal),
+        server=start.server.name,
         source=start.source,
         machine=start.machine,
-        environment=without_secrets(start.environment | start.settings.env),
+        environment=without_secrets(start.environment | start.spec.launch.env),
         started=start.started,
-        measuring_seconds=round(sum(each.seconds for each in launches), 1),
-        obtaining_seconds=round(sum(each.seconds for each in obtained), 1),
+        measuring_seconds=round(sum(launch.seconds for launch in launches), 1),
+        obtaining_seconds=round(sum(record.seconds for record in obtained), 1),
         version=start.version,
-        command=command_line(evidence),
+        command=(),
         earlier=start.earlier,
+        sought="better" if start.spec.search.find_fix else "worse",
+        configs={name: mask_words(words) for name, words in start.spec.sweep.configs.items()},
     )
+    noted = (note.caveat for note in journal.of(Note))
+    return Findings(result, (*noted, *caveats.caveats(journal, result, seen)))

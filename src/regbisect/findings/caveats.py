@@ -1,76 +1,79 @@
 """All that a reader should know before trusting the verdict."""
 
+import math
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
-from regbisect.domain.launch import Arm, Launch
+from regbisect.domain.caveats import Caveat, Code, Difference
+from regbisect.domain.journal import Journal
+from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import GPU_METRICS
-from regbisect.domain.records import End, Focus, Note
-from regbisect.domain.result import Caveat, Culprit, Setup, UntestableTarget
-from regbisect.domain.text import code, count, figure, listing
+from regbisect.domain.result import Result, Setup
+from regbisect.domain.target import Target, TargetId
+from regbisect.domain.text import listing
 from regbisect.findings import same_work
-from regbisect.findings.evidence import Evidence
 
 _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
+Seen = Mapping[TargetId, Setup]
 
 
-def caveats(
-    evidence: Evidence,
-    culprits: Sequence[Culprit],
-    seen: Sequence[Setup],
-    untestable: Sequence[UntestableTarget],
-) -> tuple[Caveat, ...]:
-    found = [
-        *(Caveat(note.code, note.message) for note in evidence.journal.of(Note)),
-        *_source_builds(evidence, seen),
-        *_failed_proofs(evidence, culprits),
-        *same_work.differences(evidence),
-        *_one_sided(evidence, seen),
-        *_gpu(evidence, seen),
-        *_host(evidence, seen),
-        *_lost_launches(evidence, {each.target for each in untestable}),
-    ]
-    return tuple(dict.fromkeys(found))
+def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | Difference]:
+    setups = [(journal.targets[target], setup) for target, setup in seen.items()]
+    yield from _source_builds(journal, result)
+    for culprit in result.culprits:
+        undone = "worse" if culprit.comparison.verdict == "better" else "better"
+        if culprit.revert and culprit.revert.comparison.verdict != undone:
+            label = result.targets[str(culprit.target)].label
+            yield Caveat("revert_ineffective", (label,), about=culprit.target)
+    yield from same_work.differences(journal, result)
+    yield from _one_sided(journal, seen)
+    yield from _gpu(setups if result.machine.gpus else [])
+    busy = max(0.5, 0.15 * result.machine.cores)
+    limits: dict[Code, tuple[str, float]] = {
+        "throttling": ("throttled", 0),
+        "other_load": ("other_cpu_cores", busy),
+        "page_cache": ("still_cached", 0.1),
+    }
+    for code, (gauge, limit) in limits.items():
+        if targets := tuple(
+            target for target, setup in setups if setup.gauges.get(gauge, 0) > limit
+        ):
+            yield Caveat(code, targets=targets)
+    scenarios = filter(None, (workload.scenario for workload in journal.workloads.values()))
+    if any(request.is_buffered for scenario in scenarios for request in scenario.requests):
+        yield Caveat("not_streamed")
+    yield from _lost_launches(journal, {broken.target for broken in result.untestable})
 
 
-def _source_builds(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
+def _source_builds(journal: Journal, result: Result) -> Iterator[Caveat]:
     """When the releases differed and source builds of the same tags do not."""
-    journal = evidence.journal
-    earlier = journal.start.earlier
-    if not (earlier and earlier.source != "git" == journal.start.source):
+    earlier, rows = result.earlier, [row for row in result.comparisons if row.primary]
+    if not (earlier and result.complete and (rows := rows or [*result.requests])):
         return
-    if journal.of(Focus) or not journal.of(End) or not evidence.assessments[0].overall:
-        return
-    ends = evidence.assessments[0].overall[0]
-    names = (ends.old.target, ends.new.target)
-    sizes = [
-        each.size
-        for each in earlier.steps
-        if (each.baseline, each.target, each.metric) == (*names, ends.gauge.metric.name)
-    ]
-    releases, builds = (
-        [_backend(each) for each in side if each.target in names] for side in (earlier.setups, seen)
+    ends, names = rows[0], (rows[0].baseline, rows[0].target)
+    was_built, is_built = (
+        any(info.commit for info in job.targets.values()) for job in (earlier, result)
     )
-    lead = "The releases differ, but source builds of the same tags"
-    if set(releases) != set(builds):
-        ours, theirs = (code(listing(sorted(set(each)))) for each in (builds, releases))
-        yield Caveat(
-            "backend_differs",
-            f"{lead} showed no such change. They loaded another backend"
-            f" ({ours}, against {theirs}), so"
-            " they say nothing about the cause. Install the missing toolchain, or use --build.",
-        )
-    elif not sizes or max(ends.judgement.high, -ends.judgement.low) >= sizes[0]:
-        yield Caveat("not_reproduced", f"{lead} were too noisy to tell. Raise --max-rounds.")
-    elif "unknown" in builds:
-        yield Caveat("not_reproduced", f"{lead} do not. Their logs name no backend to compare.")
+    if was_built or not is_built or any(step.verdict == result.sought for step in result.steps):
+        return
+    same = (
+        step
+        for step in earlier.steps
+        if (step.baseline, step.target, step.metric) == (*names, ends.metric)
+    )
+    size = next((step.size for step in same), 0)
+    bounds = [abs(math.log(end) if ends.ratio else end) for end in ends.interval or [math.inf]]
+    theirs, ours = (
+        sorted({_backend(setup) for setup in job.setups if setup.target in names})
+        for job in (earlier, result)
+    )
+    if theirs != ours:
+        yield Caveat("backend_differs", (listing(ours), listing(theirs)))
+    elif max(bounds) >= size or "unknown" in ours:
+        yield Caveat("not_reproduced", terms=("noise" if max(bounds) >= size else "no backend",))
     else:
-        yield Caveat(
-            "packaging",
-            f"{lead} do not, on the same backend. The cause lies in packaging (compiler, flags or"
-            " a bundled library), and no commit is to blame.",
-        )
+        yield Caveat("packaging")
 
 
 def _backend(setup: Setup) -> str:
@@ -78,91 +81,51 @@ def _backend(setup: Setup) -> str:
     return " ".join(parts) or "unknown"
 
 
-def _failed_proofs(evidence: Evidence, culprits: Sequence[Culprit]) -> Iterator[Caveat]:
-    for culprit in culprits:
-        undone = ("better", "worse")[culprit.comparison.verdict == "better"]
-        if culprit.revert and culprit.revert.comparison.verdict != undone:
-            message = (
-                f"Reverting {code(evidence.label(culprit.candidates[0]))} on the new end did not"
-                " measurably undo the change, so something else may be, or have become, the cause."
-            )
-            yield Caveat("revert_ineffective", message, culprit.target)
+def _one_sided(journal: Journal, seen: Seen) -> Iterator[Caveat]:
+    """A deciding metric that only some targets have, or a whole group without one."""
+    absent = {
+        launch.target: launch.outcome.absent
+        for launch in journal.of(Launch)
+        if launch.outcome.absent
+    }
+    for group in journal.plan.groups:
+        members = [journal.targets[target] for target in group if target in seen]
+        measured = {name: None for target in members for name in seen[target.id].values}
+        for target in members:
+            primary = journal.workload(target.id).primary or tuple(measured)
+            for metric in [name for name in primary if name in measured] or primary:
+                if metric not in seen[target.id].values:
+                    why = absent.get(target.id, {}).get(metric, "it gave no value")
+                    code: Code = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
+                    yield Caveat(
+                        code, (), (target,), terms=(metric, why), about=target.revision.name
+                    )
 
 
-def _one_sided(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
-    """A deciding metric that only some targets have, or a whole variant without one."""
-    for assessment in evidence.assessments:
-        arms = {(arm.target, arm.variant) for arm in assessment.group}
-        metrics = [gauge.metric.name for gauge in assessment.primary] or assessment.rules.primary
-        for each in (each for each in seen if (each.target, each.variant) in arms):
-            arm = Arm(each.target, each.variant)
-            for metric in (metric for metric in metrics if metric not in each.values):
-                reasons = (
-                    launch.outcome.absent.get(metric) for launch in evidence.by_arm.get(arm, [])
-                )
-                why = next(filter(None, reasons), "it gave no value")
-                message = f"{evidence.name(arm)} was not compared on {code(metric)}: {why}."
-                kind = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
-                yield Caveat(kind, message, each.target)
-
-
-def _gpu(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
+def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Caveat]:
     unused = []
-    for setup in seen if evidence.journal.start.machine.gpus else ():
-        name = evidence.name(Arm(setup.target, setup.variant))
+    for target, setup in setups:
         size, claimed = setup.gauges.get("claimed_mb"), setup.gauges.get("claimed_vram_mb")
         backend, measured = setup.facts.get("backend"), setup.values.get("vram")
         if not measured and (claimed == 0 or (backend and not _GPU_BACKEND.search(backend))):
-            unused.append(name)
+            unused.append(target)
         if claimed and measured and abs(claimed - measured) > max(200, 0.25 * claimed):
-            message = (
-                f"{name} claims {figure(claimed)} MB of GPU memory;"
-                f" the driver sees {figure(measured)} MB."
-            )
-            yield Caveat("claim_mismatch", message, setup.target)
+            yield Caveat("claim_mismatch", (), (target,), (claimed, measured), about=setup.target)
         free = setup.gauges.get("free_vram_mb", 0)
         if size and claimed and 0.01 * size < size - claimed < free:
-            message = (
-                f"{name} keeps {figure(size - claimed)} MB of the model on the CPU while"
-                f" {figure(free)} MB of GPU memory is free. The option `num_gpu` moves it."
-            )
-            yield Caveat("layers_on_cpu", message, setup.target)
+            yield Caveat("layers_on_cpu", (), (target,), (size - claimed, free), about=setup.target)
     if unused:
-        message = f"THE GPU WAS NOT USED by {listing(unused)}: these are CPU figures."
-        yield Caveat("gpu_unused", message)
+        yield Caveat("gpu_unused", targets=tuple(unused))
 
 
-def _host(evidence: Evidence, seen: Sequence[Setup]) -> Iterator[Caveat]:
-    def where(gauge: str, above: float) -> str:
-        arms = [
-            Arm(each.target, each.variant) for each in seen if each.gauges.get(gauge, 0) > above
-        ]
-        return listing([*map(evidence.name, arms)])
-
-    if names := where("throttled", 0):
-        yield Caveat("throttling", f"The GPU was throttled, by heat or power, under {names}.")
-    if names := where("other_cpu_cores", max(0.5, 0.15 * evidence.journal.start.machine.cores)):
-        yield Caveat("other_load", f"Other programs kept the processor busy while {names} ran.")
-    if names := where("still_cached", 0.1):
-        message = (
-            f"The model could not be evicted from the page cache for {names}: loads were warm."
+def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Caveat]:
+    failed: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for launch in journal.of(Launch):
+        revision = journal.targets[launch.target].revision
+        if launch.outcome.failure and revision.name not in given_up:
+            failed[revision.name, revision.label][launch.outcome.failure.splitlines()[0]] += 1
+    for (name, label), reasons in failed.items():
+        errors = tuple(reason for reason, _ in reasons.most_common())
+        yield Caveat(
+            "launch_failed", (label,), figures=(reasons.total(),), errors=errors, about=name
         )
-        yield Caveat("page_cache", message)
-    scenarios = [each.scenario for each in evidence.workloads.values() if each.scenario]
-    if any(step.is_buffered for scenario in scenarios for step in scenario.steps):
-        message = "Some requests do not stream: their ttft is the whole reply, with no decode_tps."
-        yield Caveat("not_streamed", message)
-
-
-def _lost_launches(evidence: Evidence, given_up: set[str]) -> Iterator[Caveat]:
-    failed: dict[str, list[Launch]] = {}
-    for launch in evidence.journal.of(Launch):
-        if launch.outcome.failure and launch.arm.target not in given_up:
-            failed.setdefault(launch.arm.target, []).append(launch)
-    for target, launches in failed.items():
-        reasons = Counter(str(each.outcome.failure).splitlines()[0] for each in launches)
-        message = (
-            f"{count(len(launches), 'launch')} of {code(evidence.label(target))} did not finish:"
-            f" {listing([code(reason) for reason, _ in reasons.most_common()], 3)}."
-        )
-        yield Caveat("launch_failed", message, target)

@@ -2,75 +2,98 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from operator import attrgetter
 from statistics import median, mode
 
-from regbisect.domain.launch import Outcome, Reply
-from regbisect.domain.result import Caveat
-from regbisect.domain.text import code, figure
-from regbisect.findings.evidence import Evidence, Pair
+from regbisect.domain.caveats import Caveat, Difference, Observation
+from regbisect.domain.journal import Journal
+from regbisect.domain.launch import Outcome, Stage, Timing, completed
+from regbisect.domain.result import Result
+from regbisect.domain.target import Target
 from regbisect.findings.setups import setup
 
-_COUNTS: dict[str, tuple[Callable[[Reply], float | None], str]] = {
-    "prompt_tokens": (lambda reply: reply.prompt_tokens, "The template or the tokenizer changed."),
-    "output_tokens": (lambda reply: reply.output_tokens, "`max_tokens` caps it."),
-}
 _TIMERS = {"load": "ttft", "prompt": "ttft", "generation": "latency"}  # → the client's figure
 _NO_BACKEND = "none in the log"
 
 
-def differences(evidence: Evidence) -> Iterator[Caveat]:
-    told = set()
-    for pair in evidence.pairs:
-        if pair.old.variant != pair.new.variant or pair.old.target == pair.new.target:
-            continue  # meant to differ, or unable to
-        old, new = evidence.name(pair.old), evidence.name(pair.new)
-        for name, what, before, after, advice in _observations(evidence, pair):
-            # What differs at a culprit need not be said again of the ends.
-            if evidence.settings.kind != "bisect" or (name, before, after) not in told:
-                told.add((name, before, after))
-                message = f"{new} differs from {old} in {what}: {before} → {after}. {advice}"
-                yield Caveat(name, message.strip(), pair.new.target)
-        yield from _timers(pair, old, new)
+@dataclass(frozen=True)
+class Pair:
+    """Two targets, and their completed launches from the same rounds."""
+
+    old: Target
+    new: Target
+    before: list[Outcome]
+    after: list[Outcome]
 
 
-def _timers(pair: Pair, old: str, new: str) -> Iterator[Caveat]:
-    for timer, client in _TIMERS.items():
-        if moved := _timer_alone_moved(pair, timer, client):
-            message = (
-                f"The server's own {timer} timer went from {moved[0]} ms in {old} to {moved[1]} ms"
-                f" in {new}, but the client's clock ({client}) only from {moved[2]} to"
-                f" {moved[3]} ms. The timer may have changed its meaning; verdicts do not use it."
-            )
-            yield Caveat("timer_changed", message, pair.new.target)
+def differences(journal: Journal, result: Result) -> Iterator[Difference | Caveat]:
+    told = []
+    changed = {row.sides for row in (*result.comparisons, *result.steps) if row.changed}
+    for pair in _pairs(journal, result):
+        old, new, observed = pair.old, pair.new, [*_observations(pair)]
+        if old.configuration != new.configuration:
+            had_effect = observed or (old.id, new.id) in changed
+            if not had_effect and pair.after[0].facts and _settings(old) != _settings(new):
+                yield Caveat("same_setup", targets=(old, new), about=new.revision.name)
+        elif old.artifact_key != new.artifact_key:
+            for what, before, after in observed:
+                # What differs at a culprit need not be said again of the ends.
+                if not result.culprits or (what, before, after) not in told:
+                    told.append((what, before, after))
+                    yield Difference(
+                        what, old, new, before, after, journal.start.server.pins.get(what)
+                    )
+            for timer, client in _TIMERS.items():
+                if moved := _timer_alone_moved(pair, timer, client):
+                    terms, about = (timer, client), new.revision.name
+                    yield Caveat("timer_changed", (), (old, new), moved, terms, about=about)
 
 
-def _observations(evidence: Evidence, pair: Pair) -> Iterator[tuple[str, str, str, str, str]]:
-    """A code, what differs, its two values, and advice."""
-    for name, (read, advice) in _COUNTS.items():
-        before, after = _totals(pair.before, read), _totals(pair.after, read)
+def _pairs(journal: Journal, result: Result) -> Iterator[Pair]:
+    """Each culprit with its predecessor, then each target with the one before it."""
+    blamed = (culprit.comparison.sides for culprit in result.culprits)
+    stages, planned = (
+        {sides: Stage("search", "confirm", sides) for sides in blamed},
+        journal.plan.stage,
+    )
+    for group in journal.plan.groups:
+        worked = (target for target in group if completed(journal.rounds(planned, target).values()))
+        stages |= dict.fromkeys(pairwise(worked), planned)
+    for (old, new), stage in stages.items():
+        before, after = (completed(journal.rounds(stage, side).values()) for side in (old, new))
+        if before and after:
+            yield Pair(journal.targets[old], journal.targets[new], before, after)
+
+
+def _settings(target: Target) -> object:
+    return target.configuration.options, target.configuration.env, target.configuration.flags
+
+
+def _observations(pair: Pair) -> Iterator[tuple[str, Observation, Observation]]:
+    """What differs, and its two values."""
+    for name in ("prompt_tokens", "output_tokens"):
+        before, after = (_totals(side, attrgetter(name)) for side in (pair.before, pair.after))
         if _apart(before, after):
-            what = f"{name.replace('_', ' ')} for the same requests"
-            yield name, what, f"{median(before):,.0f}", f"{median(after):,.0f}", advice
-    for name, what, tell, advice in (
-        ("finish_reasons", "why replies ended", _finishes, ""),
-        ("thinking", "thinking", _thinking, 'Pin it with `"think": false` in a raw request.'),
-        ("gpu_share", "the share of the model on the GPU", _gpu_share, "Pin it with `num_gpu`."),
-    ):
-        said = [mode(map(tell, side)) for side in (pair.before, pair.after)]
-        if all(said) and said[0] != said[1]:
-            yield name, what, said[0], said[1], advice
+            yield name, median(before), median(after)
+    endings = [dict(mode(map(_finishes, side))) for side in (pair.before, pair.after)]
+    if all(endings) and endings[0] != endings[1]:
+        yield "finish_reasons", endings[0], endings[1]
+    for name, read in {"thinking": _thinking, "gpu_share": _gpu_share}.items():
+        first, second = (mode(map(read, side)) for side in (pair.before, pair.after))
+        if first is not None and second is not None and first != second:
+            yield name, first, second
     old, new = setup(pair.old, pair.before).facts, setup(pair.new, pair.after).facts
     if "backend" in old | new:
         old, new = {"backend": _NO_BACKEND} | old, {"backend": _NO_BACKEND} | new
-    for fact in old:
-        if new.get(fact, old[fact]) != old[fact]:
-            pin = evidence.journal.start.pins.get(fact)
-            advice = f"Pin it with {code(pin) if pin.startswith('-') else pin}." if pin else ""
-            yield fact.lower().replace(" ", "_"), fact, code(old[fact]), code(new[fact]), advice
+    yield from (
+        (fact, old[fact], new[fact]) for fact in old if new.get(fact, old[fact]) != old[fact]
+    )
 
 
-def _totals(outcomes: Sequence[Outcome], read: Callable[[Reply], float | None]) -> list[float]:
-    totals = (sum(read(reply) or 0 for reply in outcome.replies) for outcome in outcomes)
+def _totals(outcomes: Sequence[Outcome], read: Callable[[Timing], float | None]) -> list[float]:
+    totals = (sum(read(timing) or 0 for timing in outcome.timings) for outcome in outcomes)
     return [total for total in totals if total]
 
 
@@ -78,28 +101,29 @@ def _apart(before: list[float], after: list[float]) -> bool:
     return bool(before and after) and (max(before) < min(after) or max(after) < min(before))
 
 
-def _finishes(outcome: Outcome) -> str:
-    reasons = Counter(reply.finish for reply in outcome.replies if reply.finish)
-    return ", ".join(f"{number} × {code(reason)}" for reason, number in sorted(reasons.items()))
+def _finishes(outcome: Outcome) -> tuple[tuple[str, int], ...]:
+    return tuple(
+        sorted(Counter(timing.finish for timing in outcome.timings if timing.finish).items())
+    )
 
 
-def _thinking(outcome: Outcome) -> str:
-    return "on" if any(reply.thinking for reply in outcome.replies) else "off"
+def _thinking(outcome: Outcome) -> float | None:
+    return any(timing.thinking for timing in outcome.timings)
 
 
-def _gpu_share(outcome: Outcome) -> str:
+def _gpu_share(outcome: Outcome) -> float | None:
     size = outcome.gauges.get("claimed_mb")
-    return f"{outcome.gauges['claimed_vram_mb'] / size:.0%}" if size else ""
+    return round(outcome.gauges["claimed_vram_mb"] / size, 2) if size else None
 
 
-def _timer_alone_moved(pair: Pair, timer: str, client: str) -> list[str] | None:
+def _timer_alone_moved(pair: Pair, timer: str, client: str) -> tuple[float, ...] | None:
     sides = (pair.before, pair.after)
-    said = [_totals(side, lambda reply: reply.server_ms.get(timer)) for side in sides]
-    seen = [_totals(side, lambda reply: reply.values.get(client)) for side in sides]
+    said = [_totals(side, lambda timing: timing.server_ms.get(timer)) for side in sides]
+    seen = [_totals(side, lambda timing: timing.values.get(client)) for side in sides]
     if not (_apart(*said) and min(map(len, said + seen)) >= 3):
         return None
     figures = said_before, said_after, seen_before, seen_after = [*map(median, said + seen)]
     change = said_after - said_before
     large = not 0.5 < said_after / said_before < 2 and abs(change) > 0.05 * seen_before
     followed = _apart(*seen) and (seen_after - seen_before) / change > 0.5
-    return [*map(figure, figures)] if large and not followed else None
+    return tuple(figures) if large and not followed else None

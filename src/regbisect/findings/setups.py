@@ -6,11 +6,18 @@ from dataclasses import replace
 from statistics import median, mode
 from typing import TypeVar
 
-from regbisect.domain.launch import Arm, Launch, Outcome, Reply, completed
-from regbisect.domain.records import Blame, Dropped, Obtained, Plan
-from regbisect.domain.result import Breakdown, Setup, TargetInfo, UntestableTarget
-from regbisect.domain.target import short
-from regbisect.findings.evidence import Evidence
+from regbisect.domain.journal import Dropped, Journal, Obtained
+from regbisect.domain.launch import Launch, Outcome, Timing, completed
+from regbisect.domain.result import (
+    Breakdown,
+    Comparison,
+    Culprit,
+    Setup,
+    TargetInfo,
+    UntestableTarget,
+    WorkloadInfo,
+)
+from regbisect.domain.target import Target, TargetId, short
 
 T = TypeVar("T")
 
@@ -23,117 +30,123 @@ def summarised(tables: Iterable[Mapping[str, T]], reduce: Callable[[list[T]], T]
     return {name: reduce(values) for name, values in columns.items()}
 
 
-def setup(arm: Arm, outcomes: Sequence[Outcome]) -> Setup:
+def names(target: Target) -> tuple[str, str | None]:
+    """How `result.json` names it."""
+    return target.revision.name, target.configuration.name
+
+
+def setup(target: Target, outcomes: Sequence[Outcome]) -> Setup:
     return Setup(
-        target=arm.target,
-        variant=arm.variant,
+        *names(target),
         launches=len(outcomes),
-        values=summarised((each.values for each in outcomes), median),
-        facts=summarised((each.facts for each in outcomes), mode),
-        gauges=summarised((each.gauges for each in outcomes), median),
+        values=summarised((outcome.values for outcome in outcomes), median),
+        facts=summarised((outcome.facts for outcome in outcomes), mode),
+        gauges=summarised((outcome.gauges for outcome in outcomes), median),
     )
 
 
-def setups(evidence: Evidence) -> tuple[Setup, ...]:
-    planned = [arm for plan in evidence.journal.of(Plan) for group in plan.groups for arm in group]
-    outcomes: dict[Arm, list[Outcome]] = defaultdict(list)
-    for arm in dict.fromkeys([*planned, *evidence.by_arm]):
-        outcomes[replace(arm, copy=0)] += completed(evidence.by_arm.get(arm, []))
-    return tuple(setup(arm, each) for arm, each in outcomes.items() if each)
-
-
-def targets(evidence: Evidence) -> dict[str, TargetInfo]:
-    digests = {each.target: each.digest for each in evidence.journal.of(Obtained)}
-    known = {
-        name: TargetInfo(
-            each.label,
-            each.commit,
-            each.subject,
-            each.date,
-            each.url,
-            each.files,
-            digests.get(name),
-        )
-        for name, each in evidence.targets.items()
+def setups(journal: Journal) -> dict[TargetId, Setup]:
+    """A target that was named twice is one."""
+    first = {names(target): target.id for target in reversed(journal.targets.values())}
+    outcomes: dict[TargetId, list[Outcome]] = {
+        target: [] for group in journal.plan.groups for target in group
     }
+    for launch in journal.of(Launch):
+        own = outcomes.setdefault(first[names(journal.targets[launch.target])], [])
+        own += completed([launch])
+    return {target: setup(journal.targets[target], own) for target, own in outcomes.items() if own}
+
+
+def revisions(journal: Journal, culprits: Sequence[Culprit]) -> dict[str, TargetInfo]:
+    obtained = {
+        journal.targets[record.target].revision.name: record for record in journal.of(Obtained)
+    }
+    known = {}
+    for revision in (target.revision for target in journal.targets.values()):
+        _, name, *description = vars(revision).values()
+        known[name] = replace(
+            TargetInfo(*description), digest=obtained[name].digest if name in obtained else None
+        )
     # A culprit goes by its SHA, even where the user called it a tag, a branch or HEAD.
-    for blame in evidence.journal.of(Blame):
-        for info in [known[name] for name in (blame.previous, *blame.candidates) if name in known]:
-            if info.commit:
-                known[info.commit] = replace(info, label=short(info.commit))
-    return known
-
-
-def untestable(evidence: Evidence) -> tuple[UntestableTarget, ...]:
-    journal = evidence.journal
-
-    def is_evidence(launch: Launch) -> bool:
-        primary = evidence.workloads[launch.arm.variant].primary
-        return not launch.outcome.failure or evidence.settings.counts(
-            launch.outcome.timed_out, primary
-        )
-
-    unobtained = [
-        UntestableTarget(each.target, each.failure) for each in journal.of(Obtained) if each.failure
-    ]
-    reasons = {each.arm: each.reason for each in journal.of(Dropped)}
-    # A job can end before an arm that never worked has used up its tries.
-    spared = {each.arm for each in journal.of(Launch) if is_evidence(each)}
-    reasons |= {
-        each.arm: each.outcome.failure or ""
-        for each in journal.of(Launch)
-        if each.arm not in spared
+    blamed = {name for culprit in culprits for name in (culprit.previous, *culprit.candidates)}
+    commits = {
+        info.commit: info for info in known.values() if info.commit and info.commit in blamed
     }
-    failing = {(arm.target, arm.variant): reason for arm, reason in reasons.items()}
-    return (
-        *unobtained,
-        *(UntestableTarget(name, why, variant) for (name, variant), why in failing.items()),
+    return known | {commit: replace(info, label=short(commit)) for commit, info in commits.items()}
+
+
+def workloads(journal: Journal) -> tuple[WorkloadInfo, ...]:
+    return tuple(
+        WorkloadInfo(name, scenario.name, scenario.size, model.name, model.digest, model.synthetic)
+        for name, workload in journal.workloads.items()
+        if (scenario := workload.scenario) and (model := workload.model)
     )
 
 
-def not_measured(evidence: Evidence) -> dict[str, str]:
-    outcomes = completed(evidence.journal.of(Launch))
-    measured = {name for each in outcomes for name in each.values}
-    reasons = summarised((each.absent for each in outcomes), mode)
-    if outcomes and evidence.settings.command:
-        printed = ", ".join(sorted(measured))
-        reasons = dict.fromkeys(evidence.settings.metrics, f"the command prints only {printed}")
+def untestable(journal: Journal) -> tuple[UntestableTarget, ...]:
+    def is_evidence(launch: Launch) -> bool:
+        outcome = launch.outcome
+        return not outcome.failure or journal.workload(launch.target).counts(outcome.timed_out)
+
+    targets, launches = journal.targets, journal.of(Launch)
+    # A job can end before a target that never worked has used up its tries.
+    spared = {launch.target for launch in launches if is_evidence(launch)}
+    reasons = {dropped.target: dropped.reason for dropped in journal.of(Dropped)}
+    reasons |= {
+        launch.target: str(launch.outcome.failure)
+        for launch in launches
+        if launch.target not in spared
+    }
+    failing: dict[tuple[str, str | None], str] = {
+        (targets[record.target].revision.name, None): record.failure
+        for record in journal.of(Obtained)
+        if record.failure
+    }
+    failing |= {names(targets[target]): reason for target, reason in reasons.items()}
+    return tuple(UntestableTarget(name, why, variant) for (name, variant), why in failing.items())
+
+
+def not_measured(journal: Journal) -> dict[str, str]:
+    outcomes = completed(journal.of(Launch))
+    measured = {name for outcome in outcomes for name in outcome.values}
+    unprinted = f"the command prints only {', '.join(sorted(measured))}"
+    reasons = dict.fromkeys(journal.start.spec.verdicts.metrics if outcomes else (), unprinted)
+    reasons |= summarised((outcome.absent for outcome in outcomes), mode)
     return {name: reason for name, reason in reasons.items() if name not in measured}
 
 
-def breakdown(evidence: Evidence) -> Breakdown | None:
-    """For the request whose time changed most across the leading step."""
-    for step in evidence.steps[:1]:
-        if not step.gauge.metric.per_request:
-            return None
-        pair = evidence.pair(evidence.journal.plan.stage, step.old, step.new)
-        before, after = _phases_by_request(pair.before), _phases_by_request(pair.after)
-        changes = {
-            request: abs(sum(after[request].values()) - sum(before[request].values()))
-            for request in before
-            if request in after and step.gauge.request in (None, request)
-        }
-        if changes:
-            worst = max(changes, key=changes.__getitem__)
-            return Breakdown(worst, step.old.target, step.new.target, before[worst], after[worst])
-    return None
+def breakdown(journal: Journal, step: Comparison) -> Breakdown | None:
+    """For the request whose time changed most across a step."""
+    sides = (completed(journal.rounds(journal.plan.stage, side).values()) for side in step.sides)
+    before, after = map(_phases_by_request, sides)
+    changes = {
+        request: abs(sum(after[request].values()) - sum(before[request].values()))
+        for request in before
+        if request in after and step.request in (None, request)
+    }
+    if not (changes and journal.workloads[step.variant].metric(step.metric).per_request):
+        return None
+    worst = max(changes, key=changes.__getitem__)
+    return Breakdown(worst, step.baseline, step.target, before[worst], after[worst])
 
 
 def _phases_by_request(outcomes: Sequence[Outcome]) -> dict[str, dict[str, float]]:
     phases = defaultdict(list)
     for outcome in outcomes:
-        for reply in outcome.replies:
-            if "ttft" in reply.values:
-                phases[reply.request].append(phases_of(reply))
-    return {request: summarised(each, median) for request, each in phases.items()}
+        for timing in outcome.timings:
+            if "ttft" in timing.values:
+                phases[timing.request].append(_phases_of(timing))
+    return {request: summarised(splits, median) for request, splits in phases.items()}
 
 
-def phases_of(reply: Reply) -> dict[str, float]:
+def _phases_of(timing: Timing) -> dict[str, float]:
     """The server's timers split the time to the first token; what they leave is the wait."""
-    first, whole = reply.values["ttft"], reply.values["latency"]
-    timers = {name: reply.server_ms[name] for name in ("load", "prompt") if name in reply.server_ms}
+    first, whole = timing.values["ttft"], timing.values["latency"]
+    timers = {
+        name: timing.server_ms[name] for name in ("load", "prompt") if name in timing.server_ms
+    }
     # A reply that is not streamed has all its generation before its first token.
-    generation = max(whole - first, reply.server_ms.get("generation", 0) if whole == first else 0)
+    generation = max(whole - first, timing.server_ms.get("generation", 0) if whole == first else 0)
     rest = max(0, whole - generation - sum(timers.values()))
     return timers | {
         "wait" if "prompt" in timers else "before the first token": rest,

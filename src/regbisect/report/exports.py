@@ -7,11 +7,11 @@ import re
 
 from pydantic import TypeAdapter
 
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Result
 from regbisect.domain.target import short
 from regbisect.domain.text import printable
-from regbisect.journal import Journal
 
 
 def as_json(result: Result) -> str:
@@ -31,37 +31,33 @@ def as_csv(journal: Journal) -> str:
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(["stage", "round", "target", "variant", "request", "metric", "value", "unit"])
     for launch in journal.of(Launch):
-        outcome, arm = launch.outcome, launch.arm
-        for request, values in [
-            ("", outcome.values),
-            *((each.request, each.values) for each in outcome.replies),
-        ]:
+        outcome, target = launch.outcome, journal.targets[launch.target]
+        names = target.revision.name, target.configuration.name or ""
+        singles = ((timing.request, timing.values) for timing in outcome.timings)
+        for request, values in [("", outcome.values), *singles]:
             for metric, value in values.items():
-                cells = map(_inert, (arm.target, arm.variant or "", request, metric))
-                unit = journal.start.settings.metric(metric).unit
-                writer.writerow(
-                    [_inert(launch.stage.partition(" ")[0]), launch.round, *cells, value, unit]
-                )
+                cells = map(_inert, (*names, request, metric))
+                unit = journal.workload(target.id).metric(metric).unit
+                writer.writerow([launch.stage.kind, launch.round, *cells, value, unit])
     return text.getvalue()
 
 
 def as_benchstat(journal: Journal) -> str:
     """The interleaved launches of the first comparison. Read it with `benchstat -col /target`."""
-    settings, stage = journal.start.settings, journal.plan.stage
-    launches = [
-        each for each in journal.of(Launch) if each.stage == stage and not each.outcome.failure
-    ]
-    order = [arm for group in journal.plan.groups for arm in group]
-    units, lines = {}, []
-    for launch in sorted(launches, key=lambda each: order.index(each.arm)):
-        arm, figures = launch.arm, []
-        for metric in map(settings.metric, launch.outcome.values):
+    plan, units, lines = journal.plan, {}, []
+    rounds = (journal.rounds(plan.stage, target) for group in plan.groups for target in group)
+    for launch in (
+        launch for own in rounds for launch in own.values() if not launch.outcome.failure
+    ):
+        target, outcome = journal.targets[launch.target], launch.outcome
+        figures = []
+        for metric in map(journal.workload(target.id).metric, outcome.values):
             unit = re.sub(r"\s", "_", printable(f"{metric.name}-{metric.unit}".strip("-")))
             units[unit] = "higher" if metric.higher_is_better else "lower"
-            figures.append(f"{launch.outcome.values[metric.name]:.6g} {unit}")
-        target = _word(short(arm.target)) + (f"#{arm.copy + 1}" if arm.copy else "")
-        variant = f"/variant={_word(arm.variant)}" if arm.variant else ""
-        lines.append(f"BenchmarkLaunch{variant}/target={target} 1 {' '.join(figures)}\n")
+            figures.append(f"{outcome.values[metric.name]:.6g} {unit}")
+        name = _word(short(target.revision.name)) + (f"#{target.copy + 1}" if target.copy else "")
+        variant = f"/variant={_word(setup)}" if (setup := target.configuration.name) else ""
+        lines.append(f"BenchmarkLaunch{variant}/target={name} 1 {' '.join(figures)}\n")
     return "".join([*(f"Unit {unit} better={way}\n" for unit, way in units.items()), *lines])
 
 

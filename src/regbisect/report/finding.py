@@ -4,6 +4,7 @@ from regbisect.domain.result import Comparison, Culprit, Result
 from regbisect.domain.text import code, count, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading
+from regbisect.servers import profile
 from regbisect.stats.assess import ALPHA
 
 _SURE = f"The chance that noise alone gives such a finding is at most {ALPHA:.0%}."
@@ -12,13 +13,9 @@ _MOST_STEPS = 4
 
 def leading(result: Result) -> Comparison | None:
     """The change that the job is about, if it found one."""
-    changed = [each for each in result.comparisons if each.primary and each.changed]
-    found = [*(each.comparison for each in result.culprits), *result.steps, *changed]
-    return min(found, key=lambda each: each.verdict != _sought(result), default=None)
-
-
-def _sought(result: Result) -> str:
-    return "better" if "--find-fix" in result.command else "worse"
+    changed = [row for row in result.comparisons if row.primary and row.changed]
+    found = [*(culprit.comparison for culprit in result.culprits), *result.steps, *changed]
+    return min(found, key=lambda row: row.verdict != result.sought, default=None)
 
 
 def finding(result: Result) -> list[Block]:
@@ -29,8 +26,8 @@ def finding(result: Result) -> list[Block]:
         title, lines = _change(result, lead)
     else:
         title, lines = _no_change(result)
-    if synthetic := [each for each in result.workloads if each.synthetic]:
-        some = listing([code(each.variant) for each in synthetic])
+    if synthetic := [workload for workload in result.workloads if workload.synthetic]:
+        some = listing([code(workload.variant) for workload in synthetic])
         measured = "Measured" if len(synthetic) == len(result.workloads) else f"{some}: measured"
         lines.insert(
             min(2, len(lines)),
@@ -39,7 +36,7 @@ def finding(result: Result) -> list[Block]:
         )
     if result.kind == "bisect" and not result.culprits:
         title = f"Nothing to blame. {title}" if result.complete else title
-        if lead and lead.verdict != _sought(result):
+        if lead and lead.verdict != result.sought:
             lines.append("`--find-fix` searches for an improvement; without it, for a slowdown.")
     if not result.complete:
         lines.insert(0, "This job is unfinished; these are its findings so far.")
@@ -50,10 +47,9 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
     row, previous = culprit.comparison, words.name(result, culprit.previous)
     last = words.name(result, culprit.candidates[-1])
     who = last if culprit.target else f"one of {len(culprit.candidates)} after {previous}"
-    kind = "commit " if result.source == "git" and culprit.target else ""
-    title = (
-        f"{_server(result)}{kind}{who} made {words.title(result, row.metric)} {words.how_much(row)}"
-    )
+    kind = "commit " if culprit.target and result.targets[culprit.target].commit else ""
+    title = f"{_server(result)}{kind}{who} made {words.title(row)} {words.how_much(row)}"
+    title = title if _server(result) else _capital(title)
     sure = f"Confirmed in {count(row.rounds, 'fresh round')}. {_SURE}"
     if culprit.revert:
         end = words.name(result, culprit.revert.comparison.baseline)
@@ -61,17 +57,17 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
         sure += f" Reverting it on {end} undoes {undone:.0%} of the change."
         title += ", but reverting it does not help" * (not culprit.revert.comparison.changed)
     lines = [
-        f"From {previous} to {last}, {words.subject(result, row)}: {words.movement(row)}.",
+        f"From {previous} to {last}, {words.subject(row)}: {words.movement(row)}.",
         sure,
     ]
     if len(result.culprits) > 1:
         lines.append(f"It is the largest of {len(result.culprits)} steps; all are listed below.")
-    return _capital(title), lines
+    return title, lines
 
 
 def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
     old, new = words.sides(result, lead)
-    what = f"{words.how_much(lead)} {words.title(result, lead.metric)}"
+    what = f"{words.how_much(lead)} {words.title(lead)}"
     title = f"{_server(result)}{new} has {what} than {old}"
     lines = [
         f"The step lies between {_step(result, lead)}."
@@ -79,20 +75,20 @@ def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
         else f"No single step was confirmed, but there is a change between {_step(result, lead)}.",
         f"Measured in {count(lead.rounds, 'interleaved round')}. {_SURE}",
     ]
-    if len({each.baseline_variant for each in result.comparisons}) > 1:
+    if len({row.baseline_variant for row in result.comparisons}) > 1:
         return title, lines + _by_variant(result)
     others = {
-        (each.baseline, each.target, each.variant, each.verdict): each
-        for each in reversed(result.steps)
+        (step.baseline, step.target, step.variant, step.verdict): step
+        for step in reversed(result.steps)
     }
     others.pop((lead.baseline, lead.target, lead.variant, lead.verdict), None)
     also = list(reversed(others.values()))[:_MOST_STEPS]
-    return title, lines + [f"Also {each.verdict} between {_step(result, each)}." for each in also]
+    return title, lines + [f"Also {step.verdict} between {_step(result, step)}." for step in also]
 
 
 def _step(result: Result, row: Comparison) -> str:
     old, new = words.sides(result, row)
-    return f"{old} and {new}, in {words.subject(result, row)}: {words.movement(row)}"
+    return f"{old} and {new}, in {words.subject(row)}: {words.movement(row)}"
 
 
 def _by_variant(result: Result) -> list[str]:
@@ -100,7 +96,7 @@ def _by_variant(result: Result) -> list[str]:
     for row in (*result.comparisons, *result.steps):
         if row.primary and not row.below_resolution:
             verdicts.setdefault(str(row.variant), set()).add(row.verdict)
-    margin = next((each.margin for each in result.comparisons if each.ratio), 0.05)
+    margin = next((row.margin for row in result.comparisons if row.ratio), 0.05)
     groups = {
         "Worse": [name for name, seen in verdicts.items() if "worse" in seen],
         "Better": [name for name, seen in verdicts.items() if "better" in seen],
@@ -117,10 +113,10 @@ def _by_variant(result: Result) -> list[str]:
 
 
 def _no_change(result: Result) -> tuple[str, list[str]]:
-    rows = [each for each in result.comparisons if each.primary] or list(result.requests)
+    rows = [row for row in result.comparisons if row.primary] or list(result.requests)
     if not rows:
         broken = listing(
-            list(dict.fromkeys(words.name(result, each.target) for each in result.untestable))
+            list(dict.fromkeys(words.name(result, broken.target) for broken in result.untestable))
         )
         why = (
             f"{broken} could not be tested."
@@ -128,32 +124,29 @@ def _no_change(result: Result) -> tuple[str, list[str]]:
             else "No primary metric has values on two sides."
         )
         return "Nothing could be compared", [why]
-    judged = [each for each in rows if not each.below_resolution] or rows
-    worst = {each.metric: each for each in sorted(judged, key=words.worst_case)}.values()
-    widest = max(worst, key=lambda each: words.worst_case(each) / each.margin)
-    others = listing(list(dict.fromkeys(words.sides(result, each)[1] for each in rows)), 3)
+    judged = [row for row in rows if not row.below_resolution] or rows
+    worst = {row.metric: row for row in sorted(judged, key=words.worst_case)}.values()
+    widest = max(worst, key=lambda row: words.worst_case(row) / row.margin)
+    others = listing(list(dict.fromkeys(words.sides(result, row)[1] for row in rows)), 3)
     scope = f"from {words.sides(result, rows[0])[0]} to {others}"
-    rounds = count(max(each.rounds for each in rows), "interleaved round")
+    rounds = count(max(row.rounds for row in rows), "interleaved round")
     if any(map(words.is_vague, worst)):
         return f"Inconclusive {scope}", [f"{_capital(rounds)} cannot rule out a large slowdown."]
-    limits = listing(
-        [f"{words.bound(each)} in {words.title(result, each.metric)}" for each in worst]
-    )
+    limits = listing([f"{words.bound(row)} in {words.title(row)}" for row in worst])
     lines = [f"After {rounds}, a slowdown above {limits} is ruled out."]
-    if all(each.verdict == "same" for each in judged):
+    if all(row.verdict == "same" for row in judged):
         margin = (
             f"{widest.margin:.0%}" if widest.ratio else words.amount(widest.margin, widest.unit)
         )
         return f"No change beyond {margin} {scope}", lines
-    if more := max(each.more_rounds or 0 for each in judged):
+    if more := max(row.more_rounds or 0 for row in judged):
         lines.append(f"About {count(more, 'more round')} would settle the rest (`--max-rounds`).")
     return f"No slowdown above {words.bound(widest)} {scope}", lines
 
 
 def _server(result: Result) -> str:
-    known = {"ollama": "Ollama ", "llama.cpp": "llama.cpp ", "vllm": "vLLM "}
-    return known.get(result.server, "")
+    return f"{profile.load(result.server).title} " if result.server in profile.built_in() else ""
 
 
 def _capital(text: str) -> str:
-    return text if text.startswith(("llama.cpp", "vLLM")) else text[:1].upper() + text[1:]
+    return text[:1].upper() + text[1:]

@@ -19,5 +19,5 @@ def render(blocks: Sequence[Block]) -> str:
         "base64": lambda data: base64.b64encode(data).decode(),
     }
     page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    title = next(each.text for each in blocks if isinstance(each, Heading))
+    title = next(block.text for block in blocks if isinstance(block, Heading))
     return page.render(blocks=blocks, title=printable(title).replace("`", ""))

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from regbisect.domain.journal import Journal, Line
 from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import GPU_ONSET
-from regbisect.domain.records import Line
 from regbisect.domain.result import Result
 from regbisect.domain.text import code, count, duration, figure
-from regbisect.journal import Journal
 from regbisect.report import sections, words
 from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
 from regbisect.report.finding import finding, leading
@@ -28,17 +27,16 @@ _METHOD = (
 
 def for_terminal(result: Result) -> list[Block]:
     most = _TERMINAL_ROWS
-    rows = [each for each in result.comparisons if each.primary]
+    rows = [row for row in result.comparisons if row.primary]
     for lead in result.steps[:1]:
-        others = (each for each in result.comparisons if not each.primary and each.changed)
-        rows += [
-            each for each in others if (each.target, each.variant) == (lead.target, lead.variant)
-        ]
+        others = (row for row in result.comparisons if not row.primary and row.changed)
+        rows += [row for row in others if (row.target, row.variant) == (lead.target, lead.variant)]
     absent = sections.not_measured(result, [GPU_ONSET] if rows else None)
     return [
         *sections.comparisons(result, rows, most),
         *map(Paragraph, absent),
         *(sections.setups(result, most) if is_sweep(result) else []),
+        *sections.configs(result, most),
         *sections.requests(result, 12),
         *sections.breakdown(result)[:2],
         *sections.untestable(result, most),
@@ -55,10 +53,11 @@ def for_sharing(
     logs: Mapping[str, str],
     most: int,
 ) -> list[Block]:
-    primary = [each for each in result.comparisons if each.primary]
-    others = [each for each in result.comparisons if not each.primary]
+    primary = [row for row in result.comparisons if row.primary]
+    others = [row for row in result.comparisons if not row.primary]
     versions = [*sections.comparisons(result, primary, most)]
     versions += sections.setups(result, most) if is_sweep(result) else []
+    versions += sections.configs(result, most)
     folds: dict[str, list[Block]] = {
         "Other metrics": sections.comparisons(result, others, most),
         "What each version did": [*sections.setups(result, most), *sections.facts(result, most)],
@@ -77,7 +76,7 @@ def for_sharing(
         *sections.breakdown(result),
         *sections.warnings(result, most // 4),
         *sections.untestable(result, most),
-        *sections.machine(result),
+        *sections.machine(result, journal.start.spec.launch.server_args),
         *pictures[1:],
         *(Fold(summary, blocks) for summary, blocks in folds.items() if blocks),
         Heading("To reproduce"),
@@ -86,7 +85,8 @@ def for_sharing(
 
 
 def is_sweep(result: Result) -> bool:
-    return len({each.variant for each in result.setups}) > 1 and "--survey" not in result.command
+    scenarios = {workload.scenario for workload in result.workloads}
+    return len({setup.variant for setup in result.setups}) > 1 and len(scenarios) < 2
 
 
 def _earlier(run: Result | None, most: int) -> list[Block]:
@@ -94,7 +94,7 @@ def _earlier(run: Result | None, most: int) -> list[Block]:
         return []
     between = " and ".join(words.sides(run, lead))
     told = f"A run from {code(run.source)} put the step between {between}: {words.movement(lead)}."
-    rows = [each for each in run.comparisons if each.metric == lead.metric]
+    rows = [row for row in run.comparisons if row.metric == lead.metric]
     return [
         Heading("The versions before the search"),
         Paragraph(told),
@@ -105,9 +105,11 @@ def _earlier(run: Result | None, most: int) -> list[Block]:
 def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
     if not (journal.of(Line) and (lead := leading(result))):
         return []
-    order = dict.fromkeys(each.arm.target for each in journal.of(Launch))
-    position = {name: at for at, name in enumerate(journal.of(Line)[0].targets)}
-    seen = {each.target: each for each in result.setups if lead.metric in each.values}
+    order = dict.fromkeys(
+        journal.targets[launch.target].revision.name for launch in journal.of(Launch)
+    )
+    position = {name: at for at, name in enumerate(journal.of(Line)[0].revisions)}
+    seen = {setup.target: setup for setup in result.setups if lead.metric in setup.values}
     rows = [
         [
             str(position.get(name, "aside")),
@@ -119,13 +121,8 @@ def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
         for name in order
         if name in seen and name in result.targets
     ]
-    headers = [
-        "Position",
-        "Tried, in this order",
-        "Launches",
-        f"{code(lead.metric)} {lead.unit}",
-        "Subject",
-    ]
+    value = f"{code(lead.metric)} {lead.unit}"
+    headers = ["Position", "Tried, in this order", "Launches", value, "Subject"]
     return [Table(headers, rows[:most], (0, 2, 3))] if rows else []
 
 

@@ -31,7 +31,7 @@ def _block(block: Block) -> str:
         case Paragraph(text):
             return _inline(text)
         case Bullets(items):
-            return "\n".join(f"- {_item(each)}" for each in items)
+            return "\n".join(f"- {_item(item)}" for item in items)
         case Table(headers, rows, figures):
             cells = [
                 [_inline(cell).replace("|", r"\|") for cell in row] for row in (headers, *rows)

@@ -2,41 +2,38 @@
 
 from pathlib import Path
 
+from regbisect.domain.journal import Journal
 from regbisect.domain.result import Result
 from regbisect.report import words
 from regbisect.report.document import Block, Code, Paragraph
+from regbisect.report.result import command
 
 
-def next_steps(result: Result, folder: Path) -> list[Block]:
-    report = str(folder / "report.md")
+def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
+    report, sources = str(folder / "report.md"), journal.start.spec.sources
     if not (result.complete and result.comparisons):
         return [Paragraph(f"Report: `{report}`")]
     blocks: list[Block] = [
         Paragraph("To post the report (attach `report.zip` and the pictures beside it):"),
         Code(words.shell(["gh", "issue", "comment", "NUMBER", "--body-file", report])),
     ]
-    repo = (
-        result.command[result.command.index("--repo") + 1] if "--repo" in result.command else None
-    )
-    bisect = ["regbisect", "bisect", "--repo", repo or f"./{result.server}"]
-    steps = [each for each in result.steps if each.baseline != each.target]
-    if result.kind == "run" and steps and result.source != "local":
-        bisect += ["--find-fix"] * (steps[0].verdict == "better")
-    elif result.culprits and result.source not in ("git", "local"):
-        culprit = result.culprits[0]
-        bisect += ["--good", culprit.previous, "--bad", culprit.candidates[-1]]
-        bisect += _workload_options(result.command)
+    repo = words.as_typed(sources.repo or f"./{result.server}", journal.start.directory)
+    steps = [step for step in result.steps if step.baseline != step.target]
+    are_releases = sources.source != "auto" and not sources.repo
+    if result.kind == "run" and steps and (sources.repo or are_releases):
+        bisect = (
+            "regbisect",
+            "bisect",
+            "--repo",
+            repo,
+            *["--find-fix"] * (steps[0].verdict == "better"),
+        )
+        line = words.shell(bisect)
+    elif result.culprits and are_releases:
+        ends = {"good": result.culprits[0].previous, "bad": result.culprits[0].candidates[-1]}
+        anew = {"versions": None, "source": "auto", "image": None, "repo": repo, "seed": 0}
+        line = words.shell(command(journal, **ends, **anew))
     else:
         return blocks
-    where = "" if repo else ", with a clone of the source"
-    return [Paragraph(f"To find the commit{where}:"), Code(words.shell(bisect)), *blocks]
-
-
-def _workload_options(command: tuple[str, ...]) -> list[str]:
-    kept, rest = [], iter(command[2:])
-    for word in rest:
-        if word in ("--versions", "--good", "--bad", "--from", "--image", "--seed"):
-            next(rest)
-        else:
-            kept.append(word)
-    return kept
+    where = "" if sources.repo else ", with a clone of the source"
+    return [Paragraph(f"To find the commit{where}:"), Code(line), *blocks]

@@ -4,9 +4,9 @@ import json
 import re
 import shlex
 
-from regbisect.domain.records import Start
-from regbisect.domain.workload import Model, Scenario, Step, Workload, varied
-from regbisect.servers.protocols import DIALECTS
+from regbisect.domain.journal import ServerInfo
+from regbisect.domain.workload import Model, Request, Scenario, Store, Workload, configured
+from regbisect.servers.protocols import PROTOCOLS
 
 _SCRIPT = """\
 #!/bin/sh
@@ -33,37 +33,40 @@ send() {{
 """
 
 
-def files(start: Start, workload: Workload) -> dict[str, str]:
+def files(server: ServerInfo, workload: Workload) -> dict[str, str]:
     scenario, model = workload.scenario, workload.model
-    if not (scenario and model and start.protocol in DIALECTS):
+    if not (scenario and model and server.protocol in PROTOCOLS):
         return {}
-    dialect, steps = DIALECTS[start.protocol], varied(scenario, workload.variant)
+    protocol, steps = (
+        PROTOCOLS[server.protocol],
+        configured(scenario, workload.configuration.options),
+    )
     alias = "regbisect" if model.name.lower().endswith(".gguf") else model.name
     requests = {
-        f"{number:03}": (step.warmup + step.repeat, *dialect.request(step.path, step.body, alias))
+        f"{number:03}": (step.warmup + step.repeat, *protocol.request(step.path, step.body, alias))
         for number, step in enumerate(steps, 1)
     }
-    if load := dialect.load_request(steps[0], alias):
+    if load := protocol.load_request(steps[0], alias):
         requests = {"load": (1, *load)} | requests
     calls = (
         f"send {times:d} {name} {shlex.quote('/' + path.lstrip('/'))}"
         for name, (times, path, _) in requests.items()
     )
     script = _SCRIPT.format(
-        model="\n".join(f"# {line}" for line in _how_to_get(model, start.protocol)),
-        port=11434 if start.protocol == "ollama" else 8080,
+        model="\n".join(f"# {line}" for line in _how_to_get(model, server.store)),
+        port=server.port,
         calls="\n".join(calls),
     )
     bodies = {f"requests/{name}.json": json.dumps(body) for name, (_, _, body) in requests.items()}
     return {"reproduce.sh": script} | bodies | _scenario_file(scenario)
 
 
-def _how_to_get(model: Model, protocol: str) -> list[str]:
-    name, digest = (re.sub(r"[^\w.:/~-]", "_", each) for each in (model.name, model.digest))
+def _how_to_get(model: Model, store: Store) -> list[str]:
+    name, digest = (re.sub(r"[^\w.:/~-]", "_", text) for text in (model.name, model.digest))
     if model.synthetic:
         serve = (
             "OLLAMA_MODELS=$PWD/store ollama serve"
-            if protocol == "ollama"
+            if store == "ollama"
             else "give the server store/model.gguf"
         )
         return [
@@ -71,7 +74,7 @@ def _how_to_get(model: Model, protocol: str) -> list[str]:
             f"  regbisect synthetic store --model {name}",
             f"  {serve}",
         ]
-    if protocol != "ollama":
+    if store != "ollama":
         return [f"Start the server on the model {name} (digest {digest})."]
     if name.lower().endswith(".gguf"):
         return [
@@ -83,11 +86,11 @@ def _how_to_get(model: Model, protocol: str) -> list[str]:
 
 def _scenario_file(scenario: Scenario) -> dict[str, str]:
     if (
-        all(step == Step(step.label, step.path, step.body) for step in scenario.steps)
+        all(step == Request(step.label, step.path, step.body) for step in scenario.requests)
         and not scenario.cold_start
     ):
         lines = (
-            json.dumps({"path": step.path, "body": step.body}) + "\n" for step in scenario.steps
+            json.dumps({"path": step.path, "body": step.body}) + "\n" for step in scenario.requests
         )
         return {"scenario.jsonl": "".join(lines)}
     steps = [
@@ -97,7 +100,7 @@ def _scenario_file(scenario: Scenario) -> dict[str, str]:
             **{key: getattr(step, key) for key in ("repeat", "warmup", "concurrency", "cold")},
             "prompt_cache": "defeat" if step.defeat_cache else "keep",
         }
-        for step in scenario.steps
+        for step in scenario.requests
     ]
     top = {key: getattr(scenario, key) for key in ("synthetic", "metrics", "cold_start")}
     return {

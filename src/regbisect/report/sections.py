@@ -1,5 +1,6 @@
 """The body of a report. `most` bounds the rows of each table."""
 
+import shlex
 from collections.abc import Sequence
 
 from regbisect.domain.result import Comparison, Culprit, Result, Setup
@@ -65,10 +66,10 @@ def _about(result: Result, culprit: Culprit, most: int) -> list[str | Link]:
 def comparisons(result: Result, rows: Sequence[Comparison], most: int) -> list[Block]:
     if not rows:
         return []
-    metrics = list(dict.fromkeys(each.metric for each in rows))
-    shown = _keep(sorted(rows, key=lambda each: metrics.index(each.metric)), most)
-    baselines = {words.sides(result, each)[0] for each in shown}
-    varied = any(each.variant and each.variant == each.baseline_variant for each in shown)
+    metrics = list(dict.fromkeys(row.metric for row in rows))
+    shown = _keep(sorted(rows, key=lambda row: metrics.index(row.metric)), most)
+    baselines = {words.sides(result, row)[0] for row in shown}
+    varied = any(row.variant and row.variant == row.baseline_variant for row in shown)
     headers = ["Metric", "Variant" if shown[0].variant != shown[0].baseline_variant else "Version"]
     headers += ["Variant"] * varied + [
         baselines.pop() if len(baselines) == 1 else "Baseline",
@@ -76,12 +77,12 @@ def comparisons(result: Result, rows: Sequence[Comparison], most: int) -> list[B
     ]
     cells = [
         [
-            _metric(each),
-            words.sides(result, each)[1],
-            *[code(each.variant)] * varied,
-            *_figures(each),
+            _metric(row),
+            words.sides(result, row)[1],
+            *[code(row.variant)] * varied,
+            *_figures(row),
         ]
-        for each in shown
+        for row in shown
     ]
     first = 2 + varied
     table = Table([*headers, "Change", "Interval", "Verdict"], cells, range(first, first + 4))
@@ -101,24 +102,22 @@ def _metric(row: Comparison) -> str:
 
 
 def _figures(row: Comparison) -> list[str]:
-    values = (words.amount(each, row.unit) for each in (row.baseline_value, row.target_value))
+    values = (words.amount(value, row.unit) for value in (row.baseline_value, row.target_value))
     return [*values, words.change(row), words.interval(row), words.verdict(row)]
 
 
 def requests(result: Result, most: int) -> list[Block]:
     """Across the leading step, or else for the last version."""
-    for lead in (*result.steps, *(each for each in reversed(result.comparisons) if each.primary)):
+    for lead in (*result.steps, *(row for row in reversed(result.comparisons) if row.primary)):
         key = (lead.baseline, lead.target, lead.variant)
-        rows = [
-            each for each in result.requests if (each.baseline, each.target, each.variant) == key
-        ]
-        metric = lead.metric if lead in result.steps else next((each.metric for each in rows), None)
-        if rows := _keep([each for each in rows if each.metric == metric], most):
+        rows = [row for row in result.requests if (row.baseline, row.target, row.variant) == key]
+        metric = lead.metric if lead in result.steps else next((row.metric for row in rows), None)
+        if rows := _keep([row for row in rows if row.metric == metric], most):
             headers = ["Request", *words.sides(result, lead), "Change", "Interval", "Verdict"]
             table = Table(
-                headers, [[code(each.request, 60), *_figures(each)] for each in rows], range(1, 5)
+                headers, [[code(row.request, 60), *_figures(row)] for row in rows], range(1, 5)
             )
-            return [Heading(f"By request: {words.title(result, rows[0].metric)}"), table]
+            return [Heading(f"By request: {words.title(rows[0])}"), table]
     return []
 
 
@@ -128,7 +127,7 @@ def breakdown(result: Result) -> list[Block]:
     rows = [
         [
             _PHASES.get(phase, phase),
-            *(f"{each:,.1f} ms" for each in (before, after)),
+            *(f"{time:,.1f} ms" for time in (before, after)),
             f"{after - before:+,.1f} ms",
         ]
         for phase in ("load", "wait", "before the first token", "prompt", "generation")
@@ -155,18 +154,18 @@ def sweep_figures(setup: Setup) -> dict[str, float]:
 
 def setups(result: Result, most: int) -> list[Block]:
     """Speed and memory side by side: the server's claims, and what we and the driver saw."""
-    figures = [sweep_figures(each) for each in result.setups[:most]]
+    figures = [sweep_figures(setup) for setup in result.setups[:most]]
     titles = [
         title
         for title in _SWEPT.values()
-        if any(each.get(title) or ("share" in title and title in each) for each in figures)
+        if any(known.get(title) or ("share" in title and title in known) for known in figures)
     ]
     rows = [
         [
             _arm(result, setup),
-            *(figure(each[title]) if title in each else "absent" for title in titles),
+            *(figure(known[title]) if title in known else "absent" for title in titles),
         ]
-        for setup, each in zip(result.setups, figures, strict=False)
+        for setup, known in zip(result.setups, figures, strict=False)
     ]
     table = Table(["Version", *titles], rows, range(1, len(titles) + 1))
     return [table, *left_out(result.setups, most)] if titles else []
@@ -177,19 +176,31 @@ def _arm(result: Result, setup: Setup) -> str:
 
 
 def facts(result: Result, most: int) -> list[Block]:
-    names = list(dict.fromkeys(name for each in result.setups for name in each.facts))
+    names = list(dict.fromkeys(name for setup in result.setups for name in setup.facts))
     rows = [
         [
-            _arm(result, each),
-            *(code(each.facts[name], 60) if name in each.facts else "not logged" for name in names),
+            _arm(result, setup),
+            *(
+                code(setup.facts[name], 60) if name in setup.facts else "not logged"
+                for name in names
+            ),
         ]
-        for each in result.setups[:most]
+        for setup in result.setups[:most]
     ]
     return [Table(["Version", *(code(name)[1:-1] for name in names)], rows)] if names else []
 
 
+def configs(result: Result, most: int) -> list[Block]:
+    """What each `--config` asked for, and what the server then logged."""
+    asked = [
+        f"{code(name)}: {code(shlex.join(given), 400) if given else 'the defaults'}"
+        for name, given in result.configs.items()
+    ]
+    return [Heading("Set-ups"), Bullets(asked[:most]), *facts(result, most)] if asked else []
+
+
 def warnings(result: Result, most: int) -> list[Block]:
-    messages = [each.message[:600] for each in result.warnings]
+    messages = [warning.message[:600] for warning in result.warnings]
     return (
         [Heading("Warnings"), Bullets(messages[:most]), *left_out(messages, most)]
         if messages
@@ -200,10 +211,10 @@ def warnings(result: Result, most: int) -> list[Block]:
 def untestable(result: Result, most: int) -> list[Block]:
     """Those that fail in the same words are listed together."""
     alike: dict[str, list[tuple[str, str]]] = {}
-    for each in result.untestable:
-        cause, _, log = each.reason.partition("\n")
-        name = words.name(result, each.target) + (
-            f" with {code(each.variant)}" if each.variant else ""
+    for broken in result.untestable:
+        cause, _, log = broken.reason.partition("\n")
+        name = words.name(result, broken.target) + (
+            f" with {code(broken.variant)}" if broken.variant else ""
         )
         alike.setdefault(cause, []).append((name, log))
     blocks: list[Block] = [Heading("Untestable")] if alike else []
@@ -223,7 +234,7 @@ def not_measured(result: Result, among: Sequence[str] | None = None) -> list[str
     return [f"No {listing(names)}: {reason}." for reason, names in by_reason.items()]
 
 
-def machine(result: Result) -> list[Block]:
+def machine(result: Result, flags: Sequence[str]) -> list[Block]:
     host = result.machine
     gpus = listing([*map(code, host.gpus)]) or "no GPU"
     items = [
@@ -231,11 +242,14 @@ def machine(result: Result) -> list[Block]:
         f" {host.memory_gb} GB, {gpus}",
         f"Server {code(result.server)}, from {code(result.source)}",
     ]
-    for each in {(each.scenario, each.model): each for each in result.workloads}.values():
-        digest = each.model_digest.removeprefix("sha256:")[:12]
-        model = code(each.model) + (f" ({code(digest)})" if digest else "")
-        size = count(each.requests, "request")
-        items.append(f"Scenario {code(each.scenario)} ({size}) on {model}")
+    for workload in {
+        (workload.scenario, workload.model): workload for workload in result.workloads
+    }.values():
+        digest = workload.model_digest.removeprefix("sha256:")[:12]
+        model = code(workload.model) + (f" ({code(digest)})" if digest else "")
+        size = count(workload.requests, "request")
+        items.append(f"Scenario {code(workload.scenario)} ({size}) on {model}")
+    items += [f"Server flags: {code(shlex.join(flags), 400)}"] if flags else []
     if variables := [code(f"{name}={value}") for name, value in result.environment.items()]:
         items.append(f"Environment: {listing(variables, 30)}")
     return [Heading("Machine and workload"), Bullets([*items[:20], *not_measured(result)])]

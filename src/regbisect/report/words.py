@@ -26,14 +26,14 @@ def sides(result: Result, row: Comparison) -> tuple[str, str]:
     return name(result, row.baseline), name(result, row.target)
 
 
-def title(result: Result, metric: str) -> str:
-    known = metric in METRICS and result.server != "command"
-    return METRICS[metric].title if known else code(metric)
+def title(row: Comparison) -> str:
+    """A command's numbers have no unit, whatever it calls them."""
+    return METRICS[row.metric].title if row.unit and row.metric in METRICS else code(row.metric)
 
 
-def subject(result: Result, row: Comparison) -> str:
+def subject(row: Comparison) -> str:
     """What was measured, and where."""
-    text = title(result, row.metric)
+    text = title(row)
     text += "" if text == code(row.metric) else f" ({code(row.metric)})"
     text += f" of the request {code(row.request)}" if row.request else ""
     return text + (
@@ -83,7 +83,7 @@ def worst_case(row: Comparison) -> float:
     """The largest harm that the interval allows: a share, or an amount where there is no ratio."""
     if row.interval is None:
         return math.inf
-    low, high = (each - (row.ratio is not None) for each in row.interval)
+    low, high = (end - (row.ratio is not None) for end in row.interval)
     return -low if row.higher_is_better else high
 
 
@@ -112,6 +112,11 @@ def verdict(row: Comparison) -> str:
 
 def shell(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def as_typed(path: str, directory: str) -> str:
+    here = directory + ("/" if "/" in directory else "\\")
+    return f"./{path.removeprefix(here)}" if path.startswith(here) else path
 
 
 def _ratio(value: float) -> str:

@@ -25,7 +25,7 @@ def load(name: str) -> Scenario:
         return replace(scenario, name=name, builtin=True)
     path = Path(name).expanduser()
     if not path.exists():
-        nearby = [str(each) for each in path.parent.glob("*") if each.is_file()]
+        nearby = [str(file) for file in path.parent.glob("*") if file.is_file()]
         hint = did_you_mean(name, built_in() + (nearby if path.suffix else []))
         raise InputError(f"There is no scenario or file {name}.", hint)
     if path.suffix.lower() in (".yaml", ".yml"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regbisect.errors import InputError
-from regbisect.files.text import read_text
+from regbisect.files import read_text
 from regbisect.scenario.limits import MOST_BYTES
 
 _START = re.compile(

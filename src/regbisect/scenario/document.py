@@ -4,7 +4,7 @@ import base64
 import json
 from pathlib import Path
 
-from regbisect.domain.workload import Body, Scenario, Step
+from regbisect.domain.workload import Body, Request, Scenario
 from regbisect.errors import InputError
 from regbisect.files import yaml
 from regbisect.scenario import limits
@@ -18,15 +18,15 @@ _PINNED = {"seed": 1, "temperature": 0.8, "num_ctx": 4096}
 def read(path: Path) -> Scenario:
     spec = yaml.load(path, ScenarioSpec)
     writer = _Writer(path, spec)
-    steps = tuple(writer.step(number, each) for number, each in enumerate(spec.steps, 1))
+    steps = tuple(writer.step(number, step) for number, step in enumerate(spec.steps, 1))
     limits.check_requests(path, steps)
-    embeds = all(each.embed is not None for each in spec.steps)
+    embeds = all(step.embed is not None for step in spec.steps)
     model = spec.model
     if model and (path.parent / model).is_file():
         model = str((path.parent / model).absolute())
     return Scenario(
         name=path.name,
-        steps=steps,
+        requests=steps,
         description=spec.description,
         model=model,
         synthetic=spec.synthetic or ("synthetic-embedding" if embeds else "synthetic"),
@@ -43,11 +43,11 @@ class _Writer:
         self._words = 0
         self._bytes = 0
 
-    def step(self, number: int, spec: StepSpec) -> Step:
+    def step(self, number: int, spec: StepSpec) -> Request:
         path, body = (spec.raw.path, spec.raw.body) if spec.raw else self._request(spec)
         content = json.dumps(body)
         self._grow(len(content))
-        return Step(
+        return Request(
             label=f"{number}. {spec.name or path.rsplit('/', 1)[-1]}",
             path=path,
             body=json.loads(content),
@@ -80,7 +80,9 @@ class _Writer:
 
     def _messages(self, chat: str | Conversation | list[Message]) -> list[dict[str, str]]:
         if isinstance(chat, list):
-            return [{"role": each.role, "content": self._text(each.content)} for each in chat]
+            return [
+                {"role": message.role, "content": self._text(message.content)} for message in chat
+            ]
         if isinstance(chat, str):
             return [{"role": "user", "content": chat}]
         self._spend(chat.messages * (chat.words * chat.lines + 10))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from regbisect.domain.text import file_size
-from regbisect.domain.workload import Step
+from regbisect.domain.workload import Request
 from regbisect.errors import InputError
 
 MOST_BYTES = 200_000_000
@@ -12,10 +12,10 @@ MOST_WORDS = 5_000_000
 MOST_AT_ONCE = 256
 
 
-def check_requests(name: object, steps: Sequence[Step]) -> None:
-    if not steps:
+def check_requests(name: object, requests: Sequence[Request]) -> None:
+    if not requests:
         raise InputError(f"{name} holds no request.", "docs/scenarios.md shows the forms.")
-    total = sum(step.repeat + step.warmup for step in steps)
+    total = sum(request.repeat + request.warmup for request in requests)
     if total > MOST_REQUESTS:
         raise InputError(
             f"{name} makes {total:,} requests a launch; the limit is {MOST_REQUESTS:,}.",

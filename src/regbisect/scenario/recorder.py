@@ -63,7 +63,9 @@ class _Relay(BaseHTTPRequestHandler):
             self.send_error(403, "Call this proxy as http://127.0.0.1")
             return
         content = self._content()
-        headers = [each for each in self.headers.items() if each[0].lower() not in _HOP_BY_HOP]
+        headers = [
+            header for header in self.headers.items() if header[0].lower() not in _HOP_BY_HOP
+        ]
         client = self.server.client
         request = client.build_request(self.command, self.path, headers=headers, content=content)
         try:

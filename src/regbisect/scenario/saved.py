@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from regbisect.domain.workload import EMBEDDING_PATHS, Body, Scenario, Step
+from regbisect.domain.workload import EMBEDDING_PATHS, Body, Request, Scenario
 from regbisect.errors import InputError, did_you_mean
-from regbisect.files.text import read_text
+from regbisect.files import read_text
 from regbisect.files.yaml import DEEPEST
 from regbisect.scenario import curl, limits
 
@@ -19,13 +19,13 @@ ROUTES = (
 _BLANK = re.compile(r"(?:[\s\ufeff]|#.*|//.*|```.*)*+")
 _OPENAI_ONLY = {"max_tokens", "max_completion_tokens", "response_format", "stream_options"}
 _EXAMPLE = 'A request is {"path": "/api/generate", "body": {"prompt": "…"}}, or its body alone.'
-Request = tuple[str, Body]
+Saved = tuple[str, Body]
 
 
 def read(path: Path) -> Scenario:
     requests = list(filter(None, _in_folder(path) if path.is_dir() else _in_file(path)))
     steps = tuple(
-        Step(f"{number}. {route.rsplit('/', 1)[-1]}", route, _seeded(route, body))
+        Request(f"{number}. {route.rsplit('/', 1)[-1]}", route, _seeded(route, body))
         for number, (route, body) in enumerate(requests, 1)
     )
     limits.check_requests(path, steps)
@@ -33,13 +33,13 @@ def read(path: Path) -> Scenario:
     embeds = all(route in EMBEDDING_PATHS for route, _ in requests)
     return Scenario(
         name=path.name,
-        steps=steps,
+        requests=steps,
         model=models[0] if len(models) == 1 else None,
         synthetic="synthetic-embedding" if embeds else "synthetic",
     )
 
 
-def _in_file(path: Path) -> Iterator[Request | None]:
+def _in_file(path: Path) -> Iterator[Saved | None]:
     text = read_text(path, limits.MOST_BYTES)
     if not text.startswith(("{", "["), _skip(text, 0)) and (commands := curl.parse(path, text)):
         for command in commands:
@@ -56,12 +56,14 @@ def _in_file(path: Path) -> Iterator[Request | None]:
             yield _request(f"{path}, line {line}", value)
 
 
-def _in_folder(folder: Path) -> Iterator[Request | None]:
+def _in_folder(folder: Path) -> Iterator[Saved | None]:
     """As OLLAMA_DEBUG_LOG_REQUESTS writes it. The route is part of each file's name."""
     files = sorted(folder.glob("*_body.json"))
     limits.check_bytes(folder, sum(file.stat().st_size for file in files))
     for file in files:
-        routes = [each for each in ROUTES if file.stem.endswith(f"{each.replace('/', '_')}_body")]
+        routes = [
+            route for route in ROUTES if file.stem.endswith(f"{route.replace('/', '_')}_body")
+        ]
         for line, body in _values(file, read_text(file, limits.MOST_BYTES)):
             request = {"path": max(routes, key=len), "body": body} if routes else body
             yield _request(f"{file}, line {line}", request)
@@ -103,7 +105,7 @@ def _values(path: Path, text: str, line: int = 1) -> Iterator[tuple[int, Any]]:
         at = _skip(text, at + text.startswith(",", at))
 
 
-def _request(where: str, value: Any) -> Request | None:
+def _request(where: str, value: Any) -> Saved | None:
     """None for one that only loads, unloads or pulls a model."""
     if not isinstance(value, dict):
         raise InputError(f"{where}: expected a JSON object.", _EXAMPLE)
@@ -134,7 +136,7 @@ def _has_work(where: str, body: Body) -> bool:
     if any(body.get(key) for key in payloads):
         return True
     hints = [did_you_mean(key, payloads) for key in body.keys() - payloads if body[key]]
-    hint = next((each for each in hints if each.startswith("Did")), None)
+    hint = next((hint for hint in hints if hint.startswith("Did")), None)
     if hint or not (body.get("model") or body.get("name")):
         cause = f"{where}: the request has no messages, prompt or input."
         raise InputError(cause, hint or _EXAMPLE)
@@ -149,7 +151,7 @@ def _check_types(where: str, body: Body) -> None:
         if isinstance(value, str) and name.startswith(("num_", "top_", "seed", "temperature")):
             raise InputError(f"{where}: {name} must be a number.", "Write it without quotes.")
     messages = body.get("messages") or []
-    if not (isinstance(messages, list) and all(isinstance(each, dict) for each in messages)):
+    if not (isinstance(messages, list) and all(isinstance(message, dict) for message in messages)):
         example = 'Write [{"role": "user", "content": "…"}].'
         raise InputError(f"{where}: messages must be a list of objects.", example)
 
@@ -168,7 +170,7 @@ def _guess_route(body: Body) -> str:
         return "/completion"
     if "messages" not in body:
         return "/v1/completions" if _OPENAI_ONLY & body.keys() else "/api/generate"
-    has_parts = any(isinstance(each.get("content"), list) for each in body["messages"])
+    has_parts = any(isinstance(message.get("content"), list) for message in body["messages"])
     return "/v1/chat/completions" if has_parts or _OPENAI_ONLY & body.keys() else "/api/chat"
 
 

@@ -2,7 +2,6 @@
 
 import json
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import httpx
@@ -10,17 +9,9 @@ import httpx
 from regbisect.domain.text import duration
 from regbisect.domain.workload import Body, is_streamed
 from regbisect.errors import LaunchFailed, TimedOut
-from regbisect.servers.reply import Chunk, Transcript, error_text, read_reply
+from regbisect.servers.reply import Chunk, Reader, Reply, error_text, read_chunks
 
 _LONGEST_REPLY = 64_000_000
-
-
-@dataclass(frozen=True)
-class Exchange:
-    sent: float
-    finished: float
-    streamed: bool
-    transcript: Transcript
 
 
 def encode_body(body: Body) -> bytes:
@@ -40,7 +31,7 @@ def connect(port: int, timeout: float) -> httpx.Client:
     )
 
 
-def exchange(client: httpx.Client, path: str, body: Body) -> Exchange:
+def send(client: httpx.Client, path: str, body: Body, read: Reader) -> Reply:
     """Chunks are only stamped as they come. They are parsed once the clock has stopped."""
     timeout = client.timeout.read or 0
     sent = time.perf_counter()
@@ -69,6 +60,6 @@ def exchange(client: httpx.Client, path: str, body: Body) -> Exchange:
     if not response.is_success:
         cause = error_text(b"".join(data for _, data in chunks))
         raise LaunchFailed(f"{path} answered HTTP {response.status_code}: {cause}")
-    streamed = is_streamed(path, body)
-    transcript = read_reply(chunks, streamed=streamed)
-    return Exchange(sent, chunks[-1][0], streamed, transcript)
+    reply = Reply(path, sent, chunks[-1][0] if chunks else sent)
+    read_chunks(reply, chunks, read, streamed=is_streamed(path, body))
+    return reply

@@ -5,21 +5,41 @@ from contextlib import suppress
 
 import httpx
 
-from regbisect.domain.workload import EMBEDDING_PATHS, Body, Step
+from regbisect.domain.workload import EMBEDDING_PATHS, Body, Request, Store
 from regbisect.errors import LaunchFailed
-from regbisect.servers.client import exchange
+from regbisect.servers.client import send
 from regbisect.servers.openai import OpenAI
+from regbisect.servers.reply import Reply, count_of
+
+_TIMERS = {"load": "load_duration", "prompt": "prompt_eval_duration", "generation": "eval_duration"}
 
 
 class Ollama:
     can_unload = True
+    port = 11434
+    store: Store | None = "ollama"
 
     def request(self, path: str, body: Body, model: str) -> tuple[str, Body]:
         if not path.startswith("/api/"):
             return OpenAI().request(path, body, model)
         return path, body | {"model": model}
 
-    def load_request(self, first: Step, model: str) -> tuple[str, Body]:
+    def read(self, reply: Reply, message: Body, arrived: float) -> None:
+        if not reply.path.startswith("/api/"):
+            return OpenAI().read(reply, message, arrived)
+        part = message.get("message") or message
+        answer = any(map(part.get, ("content", "response", "tool_calls")))
+        reply.note_text(arrived, answer=answer, thought=part.get("thinking"))
+        reply.finish = str(message.get("done_reason") or "") or reply.finish
+        reply.ended |= message.get("done") is True
+        reply.prompt_tokens = count_of(message.get("prompt_eval_count")) or reply.prompt_tokens
+        reply.processed_tokens = reply.prompt_tokens
+        reply.output_tokens = count_of(message.get("eval_count")) or reply.output_tokens
+        timers = {name: message[key] for name, key in _TIMERS.items() if key in message}
+        reply.server_ms |= {name: round(time / 1e6, 3) for name, time in timers.items()}
+        return None
+
+    def load_request(self, first: Request, model: str) -> tuple[str, Body]:
         # Other options than the first request's would make the server load the model again.
         body = {"model": model, "options": first.body.get("options") or {}}
         if first.path in EMBEDDING_PATHS:
@@ -27,7 +47,7 @@ class Ollama:
         return "/api/generate", body | {"prompt": ""}
 
     def unload(self, client: httpx.Client, model: str) -> None:
-        exchange(client, "/api/generate", {"model": model, "keep_alive": 0})
+        send(client, "/api/generate", {"model": model, "keep_alive": 0}, self.read)
         for _ in range(3000):
             if not self.claims(client):
                 return

@@ -4,7 +4,8 @@ import base64
 
 import httpx
 
-from regbisect.domain.workload import Body, Step
+from regbisect.domain.workload import Body, Request, Store
+from regbisect.servers.reply import Reply, count_of
 
 _PATHS = {
     "/api/chat": "/v1/chat/completions",
@@ -21,6 +22,8 @@ _OPTIONS = {"num_predict": "max_tokens"} | {name: name for name in _SAME_NAME}
 
 class OpenAI:
     can_unload = False
+    port = 8080
+    store: Store | None = None
 
     def request(self, path: str, body: Body, model: str) -> tuple[str, Body]:
         if path in _PATHS:
@@ -30,7 +33,26 @@ class OpenAI:
             body["stream_options"] = {"include_usage": True}
         return path, body
 
-    def load_request(self, first: Step, model: str) -> None:
+    def read(self, reply: Reply, message: Body, arrived: float) -> None:
+        """llama.cpp's own routes have no `choices`, and it adds `timings` to all."""
+        choice = (message.get("choices") or [message])[0]
+        part = choice.get("delta") or choice.get("message") or choice
+        answer = any(map(part.get, ("content", "text", "tool_calls")))
+        thought = any(map(part.get, ("reasoning", "reasoning_content", "thinking")))
+        reply.note_text(arrived, answer=answer, thought=thought)
+        reply.finish = str(choice.get("finish_reason") or "") or reply.finish
+        reply.ended |= message.get("stop") is True
+        usage, timings = message.get("usage") or {}, message.get("timings") or {}
+        prompt = message.get("tokens_evaluated") or usage.get("prompt_tokens")
+        output = usage.get("completion_tokens") or timings.get("predicted_n")
+        reply.prompt_tokens = count_of(prompt) or reply.prompt_tokens
+        reply.output_tokens = count_of(output) or reply.output_tokens
+        reply.processed_tokens = count_of(timings.get("prompt_n")) or reply.processed_tokens
+        for name, key in {"prompt": "prompt_ms", "generation": "predicted_ms"}.items():
+            if timings.get(key) is not None:
+                reply.server_ms[name] = float(timings[key])
+
+    def load_request(self, first: Request, model: str) -> None:
         return None
 
     def unload(self, client: httpx.Client, model: str) -> None:
@@ -51,7 +73,9 @@ def _translate(path: str, body: Body) -> tuple[str, Body]:
     # Ollama applies the chat template to a generation too.
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
     user = {"role": "user", "content": body.get("prompt", ""), "images": body.get("images")}
-    translated["messages"] = [_message(each) for each in body.get("messages") or [*system, user]]
+    translated["messages"] = [
+        _message(message) for message in body.get("messages") or [*system, user]
+    ]
     if body.get("tools"):
         translated["tools"] = body["tools"]
     if schema := body.get("format"):
@@ -66,7 +90,7 @@ def _translate(path: str, body: Body) -> tuple[str, Body]:
 def _message(message: Body) -> Body:
     translated = {key: value for key, value in message.items() if key != "images"}
     if images := message.get("images"):
-        parts = [{"type": "image_url", "image_url": {"url": _data_url(each)}} for each in images]
+        parts = [{"type": "image_url", "image_url": {"url": _data_url(image)}} for image in images]
         translated["content"] = [{"type": "text", "text": message.get("content", "")}, *parts]
     return translated
 

@@ -12,10 +12,13 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.target import Gpu
+from regbisect.domain.workload import Body, Scenario, Store
 from regbisect.errors import InputError, did_you_mean
 from regbisect.files import yaml
 from regbisect.files.yaml import Document, Text
+from regbisect.servers.protocols import PROTOCOLS
 
+DEFAULT = "ollama"
 _BUILT_IN = Path(__file__).with_name("profiles")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 _NAMES = ("binary", "host", "port", "model", "models", "downloads")
@@ -74,7 +77,10 @@ class Fact(Document):
 
 class Profile(Document):
     name: Text = ""
+    title: Text = ""
     protocol: Literal["ollama", "openai"]
+    store: Store | None = None
+    port: int | None = None  # where its users usually run it
     start: Argv
     ready: Annotated[Text, Field(pattern=r"^/")]
     binary: Text | None = None
@@ -94,8 +100,9 @@ class Profile(Document):
         return any("{binary}" in part for part in self.start)
 
     @property
-    def needs_model_file(self) -> bool:
-        return any("{model}" in part for part in [*self.start, *self.env.values()])
+    def model_store(self) -> Store:
+        takes_file = any("{model}" in part for part in [*self.start, *self.env.values()])
+        return self.store or PROTOCOLS[self.protocol].store or ("file" if takes_file else "own")
 
     def tuning(self, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
         """The user's variables that the server gets."""
@@ -109,6 +116,16 @@ class Profile(Document):
             if matches(name, (*_TUNING, *self.pass_env))
             and not (matches(name, _NEVER) or is_secret_name(name) or name in self.env)
         }
+
+    def flags(self, scenario: Scenario, options: Body) -> list[str]:
+        """The request options that this server takes when it starts."""
+        options = (scenario.requests[0].body.get("options") or {}) | options
+        options |= {"embeddings": True} if scenario.embeds_only else {}
+        flags = []
+        for name, flag in self.options.items():
+            if name in options and options[name] is not False:
+                flags += [flag] if options[name] is True else [flag, str(options[name])]
+        return flags
 
     def read_facts(self, log: str) -> dict[str, str]:
         found = {name: _read_fact(fact, log) for name, fact in self.facts.items()}
@@ -131,13 +148,13 @@ def load(name: str) -> Profile:
     return profile.model_copy(update={"name": profile.name or path.stem})
 
 
-def detect(read_file: Callable[[str], str]) -> str:
+def detect(read_file: Callable[[str], str] | None) -> str:
     """The built-in profile that a repository's files point to."""
     for name in built_in():
-        clues = load(name).detect.items()
-        if any(re.search(pattern, read_file(file)) for file, pattern in clues):
+        clues = load(name).detect.items() if read_file else ()
+        if read_file and any(re.search(pattern, read_file(file)) for file, pattern in clues):
             return name
-    return "ollama"
+    return DEFAULT
 
 
 def _read_fact(fact: Fact, log: str) -> str | None:

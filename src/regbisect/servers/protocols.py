@@ -4,19 +4,25 @@ from typing import Protocol
 
 import httpx
 
-from regbisect.domain.workload import Body, Step
+from regbisect.domain.workload import Body, Request, Store
 from regbisect.servers.ollama import Ollama
 from regbisect.servers.openai import OpenAI
+from regbisect.servers.reply import Reply
 
 
-class Dialect(Protocol):
+class ServerProtocol(Protocol):
     can_unload: bool
+    port: int  # the usual one
+    store: Store | None  # if it implies one
 
     def request(self, path: str, body: Body, model: str) -> tuple[str, Body]:
         """A scenario's request in this server's terms."""
 
-    def load_request(self, first: Step, model: str) -> tuple[str, Body] | None:
-        """What loads the model for the first step, unless the server has loaded it at start-up."""
+    def read(self, reply: Reply, message: Body, arrived: float) -> None:
+        """Take in one message of a reply."""
+
+    def load_request(self, first: Request, model: str) -> tuple[str, Body] | None:
+        """What loads the model for the first request, unless the server does so at start-up."""
 
     def unload(self, client: httpx.Client, model: str) -> None: ...
 
@@ -24,4 +30,4 @@ class Dialect(Protocol):
         """What the server says about its own use of memory."""
 
 
-DIALECTS: dict[str, Dialect] = {"ollama": Ollama(), "openai": OpenAI()}
+PROTOCOLS: dict[str, ServerProtocol] = {"ollama": Ollama(), "openai": OpenAI()}

@@ -1,25 +1,22 @@
-"""Reads a reply from timed chunks: Ollama's NDJSON, OpenAI's events, or one JSON body."""
+"""A reply as it came off the wire: JSON lines, server-sent events, or one JSON body."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+from regbisect.domain.workload import Body
 from regbisect.errors import LaunchFailed
 
 Chunk = tuple[float, bytes]
-Message = dict[str, Any]
-_OLLAMA_TIMERS = {
-    "load": "load_duration",
-    "prompt": "prompt_eval_duration",
-    "generation": "eval_duration",
-}
-_THINKING = ("thinking", "reasoning", "reasoning_content")
-_TEXT = ("content", "response", "text", "tool_calls", *_THINKING)
 
 
-@dataclass
-class Transcript:
+@dataclass(slots=True)
+class Reply:
+    """Its times are by `time.perf_counter`. The server's protocol fills in what it said."""
+
+    path: str
+    sent: float
+    finished: float
     first_text: float | None = None
     last_text: float | None = None
     prompt_tokens: int | None = None
@@ -30,25 +27,35 @@ class Transcript:
     server_ms: dict[str, float] = field(default_factory=dict)
     ended: bool = False
 
+    def note_text(self, arrived: float, *, answer: object, thought: object) -> None:
+        if answer or thought:
+            self.first_text, self.last_text = self.first_text or arrived, arrived
+            self.thinking |= bool(thought)
 
-def read_reply(chunks: Sequence[Chunk], *, streamed: bool) -> Transcript:
+
+Reader = Callable[[Reply, Body, float], None]
+
+
+def read_chunks(reply: Reply, chunks: Sequence[Chunk], read: Reader, *, streamed: bool) -> None:
     """Raises unless the reply ended properly: errors also arrive under HTTP 200."""
-    transcript = Transcript()
-    whole = [(chunks[-1][0], b"".join(data for _, data in chunks))] if chunks else []
+    whole = [(reply.finished, b"".join(data for _, data in chunks))]
     for arrived, line in _lines(chunks) if streamed else whole:
         payload = line.removeprefix(b"data:").strip()
         if payload == b"[DONE]":
-            transcript.ended = True
+            reply.ended = True
         elif payload and not line.startswith((b":", b"event:", b"id:", b"retry:")):
             try:
-                _absorb(transcript, _parse(payload), arrived)
+                read(reply, _parse(payload), arrived)
             except (AttributeError, TypeError, ValueError, KeyError, RecursionError):
                 excerpt = payload[:120].decode(errors="replace")
                 raise LaunchFailed(f"the server sent garbage: {excerpt!r}") from None
-            transcript.ended |= not streamed
-    if not transcript.ended:
+            reply.ended |= not streamed
+    if not reply.ended:
         raise LaunchFailed("the reply stopped without its closing message")
-    return transcript
+
+
+def count_of(value: int | None) -> int | None:
+    return int(value) if value else None
 
 
 def error_text(body: bytes) -> str:
@@ -72,44 +79,9 @@ def _lines(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
         yield chunks[-1][0], b"".join(pending)
 
 
-def _parse(payload: bytes) -> Message:
+def _parse(payload: bytes) -> Body:
     parsed = json.loads(payload.decode(errors="replace"))
-    message: Message = {} if isinstance(parsed, list) else parsed  # llama.cpp's own embeddings
+    message: Body = {} if isinstance(parsed, list) else parsed  # llama.cpp's own embeddings
     if message.get("error"):
         raise LaunchFailed(f"the server reported an error: {error_text(payload)}")
     return message
-
-
-def _absorb(transcript: Transcript, message: Message, arrived: float) -> None:
-    choice = (message.get("choices") or [message])[0]
-    part = choice.get("delta") or choice.get("message") or choice
-    if any(part.get(key) for key in _TEXT):
-        transcript.first_text = transcript.first_text or arrived
-        transcript.last_text = arrived
-        transcript.thinking |= any(part.get(key) for key in _THINKING)
-    if reason := choice.get("finish_reason") or message.get("done_reason"):
-        transcript.finish = str(reason)
-    transcript.ended |= message.get("done") is True or message.get("stop") is True
-
-    usage, timings = message.get("usage") or {}, message.get("timings") or {}
-    prompt = _first(message, "prompt_eval_count", "tokens_evaluated") or _first(
-        usage, "prompt_tokens"
-    )
-    output = _first(message, "eval_count") or _first(usage, "completion_tokens")
-    transcript.prompt_tokens = prompt or transcript.prompt_tokens
-    transcript.output_tokens = output or _first(timings, "predicted_n") or transcript.output_tokens
-    transcript.processed_tokens = (
-        _first(timings, "prompt_n")
-        or _first(message, "prompt_eval_count")
-        or transcript.processed_tokens
-    )
-    for phase, key in _OLLAMA_TIMERS.items():
-        if key in message:
-            transcript.server_ms[phase] = round(message[key] / 1e6, 3)
-    for phase, key in {"prompt": "prompt_ms", "generation": "predicted_ms"}.items():
-        if timings.get(key) is not None:
-            transcript.server_ms[phase] = float(timings[key])
-
-
-def _first(message: Message, *keys: str) -> int | None:
-    return next((int(message[key]) for key in keys if message.get(key)), None)

@@ -1,1 +1,1 @@
-"""Pure, seeded statistics: launches in, a verdict or the next launch out."""
+"""Pure arithmetic: launches in, verdicts and beliefs out."""

@@ -6,9 +6,9 @@ import warnings
 from matplotlib import style
 from matplotlib.figure import Figure
 
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Result
-from regbisect.journal import Journal
 from regbisect.report.document import Picture
 from regbisect.report.finding import leading
 from regbisect.report.pictures.across import launches, search, sweep
@@ -30,43 +30,37 @@ _STYLE = {
 def draw(result: Result, journal: Journal) -> list[Picture]:
     """The most telling first."""
     lead = leading(result) or next(
-        (each for each in reversed(result.comparisons) if each.primary), None
+        (row for row in reversed(result.comparisons) if row.primary), None
     )
     if lead is None:
         return []
     sides = typical_sides(result, journal)
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of glyphs that the font lacks
+        timeline, dots = timeline_of(result, lead, sides), launches(journal, lead)
         figures = {
-            ("sweep", "Speed and memory in each variant."): sweep(result),
+            ("sweep", "Speed and memory in each variant."): sweep(result, journal),
             ("soak", "Memory and latency through one typical launch."): soak(result, lead, sides),
-            ("timeline", "One typical launch of each side, on one scale."): timeline_of(
-                result, lead, sides
-            ),
+            ("timeline", "One typical launch of each side, on one scale."): timeline,
             ("search", "The search: each dot is one launch."): search(result, journal, lead),
-            ("launches", "Each dot is one launch; the bar is their median."): launches(
-                result, journal, lead
-            ),
+            ("launches", "Each dot is one launch; the bar is their median."): dots,
         }
         return [
-            Picture(f"{name}.png", caption, _png(each))
-            for (name, caption), each in figures.items()
-            if each
+            Picture(f"{name}.png", caption, _png(figure))
+            for (name, caption), figure in figures.items()
+            if figure
         ]
 
 
 def typical_sides(result: Result, journal: Journal) -> list[Launch]:
     """The median launch on each side of the leading comparison."""
     sides = []
-    for row in [each for each in (leading(result), *reversed(result.comparisons)) if each][:1]:
-        for arm in ((row.baseline, row.baseline_variant), (row.target, row.variant)):
-            own = [
-                each for each in journal.of(Launch) if (each.arm.target, each.arm.variant) == arm
-            ]
-            done = [each for each in own if not each.outcome.failure and each not in sides] or own
-            sides += sorted(done, key=lambda each: value_of(each.outcome, row) or 0)[
-                len(done) // 2 :
-            ][:1]
+    for row in [row for row in (leading(result), *reversed(result.comparisons)) if row][:1]:
+        for side in row.sides:
+            own = [launch for launch in journal.of(Launch) if launch.target == side]
+            done = [launch for launch in own if not launch.outcome.failure] or own
+            done.sort(key=lambda launch: value_of(launch.outcome, row) or 0)
+            sides += done[len(done) // 2 :][:1]
     return sides
 
 

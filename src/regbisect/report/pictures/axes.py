@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from regbisect.domain.launch import Outcome
-from regbisect.domain.result import Comparison, Result
+from regbisect.domain.result import Comparison
 from regbisect.domain.text import code
 from regbisect.report import words
 
@@ -26,10 +26,8 @@ def plain(text: str) -> str:
     return code(text.replace("`", ""), 70)[1:-1]
 
 
-def value_axis(axes: Axes, result: Result, lead: Comparison, values: Sequence[float]) -> None:
-    axes.set_title(
-        plain(words.subject(result, lead)) + (f", {plain(lead.unit)}" if lead.unit else "")
-    )
+def value_axis(axes: Axes, lead: Comparison, values: Sequence[float]) -> None:
+    axes.set_title(plain(words.subject(lead)) + (f", {plain(lead.unit)}" if lead.unit else ""))
     axes.grid(axis="y", alpha=0.3)
     if min(values) > 0 and max(values) > 5 * min(values):
         axes.set_yscale("log")
@@ -46,5 +44,5 @@ def name_ticks(axes: Axes, names: Sequence[str]) -> None:
     slant: dict[str, Any] = (
         {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     )
-    axes.set_xticks(range(0, len(names), every), [each[-36:] for each in names[::every]], **slant)
+    axes.set_xticks(range(0, len(names), every), [name[-36:] for name in names[::every]], **slant)
     axes.set_xlim(-0.5, len(names) - 0.5)

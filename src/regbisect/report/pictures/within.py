@@ -17,13 +17,13 @@ _MOST_BARS = 400
 
 
 def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Figure | None:
-    if len(sides) < 2 or not all(each.outcome.replies for each in sides):
+    if len(sides) < 2 or not all(launch.outcome.timings for launch in sides):
         return None
     figure = Figure((9, 5))
     rows = figure.subplots(4, 1, sharex=True, height_ratios=[1, 2.2, 1, 2.2])
     values = (lead.baseline_value, lead.target_value)
     for at, (launch, name) in enumerate(zip(sides, words.sides(result, lead), strict=True)):
-        figures = f"{words.title(result, lead.metric)} {words.amount(values[at], lead.unit)}"
+        figures = f"{words.title(lead)} {words.amount(values[at], lead.unit)}"
         rows[2 * at].set_title(f"{plain(name)}: {plain(figures)}")
         _request_lane(rows[2 * at], launch.outcome)
         _load_lane(rows[2 * at + 1], launch.outcome)
@@ -40,13 +40,14 @@ def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Fi
 
 
 def _request_lane(axes: Axes, outcome: Outcome) -> None:
-    replies = outcome.replies[:: len(outcome.replies) // _MOST_BARS + 1]
+    timings = outcome.timings[:: len(outcome.timings) // _MOST_BARS + 1]
     waits = [
-        (each.sent, each.values.get("ttft", each.values["latency"]) / 1000) for each in replies
+        (timing.sent, timing.values.get("ttft", timing.values["latency"]) / 1000)
+        for timing in timings
     ]
     rests = [
-        (sent + wait, each.values["latency"] / 1000 - wait)
-        for (sent, wait), each in zip(waits, replies, strict=True)
+        (sent + wait, timing.values["latency"] / 1000 - wait)
+        for (sent, wait), timing in zip(waits, timings, strict=True)
     ]
     axes.broken_barh(waits, (0, 1), facecolor=ORANGE, hatch="//", edgecolor="white", linewidth=0)
     axes.broken_barh(rests, (0, 1), facecolor=BLUE)
@@ -75,7 +76,7 @@ def _load_lane(axes: Axes, outcome: Outcome) -> None:
 
 
 def soak(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Figure | None:
-    if not lead.unit.endswith("/request") or not all(each.outcome.replies for each in sides):
+    if not lead.unit.endswith("/request") or not all(side.outcome.timings for side in sides):
         return None
     figure = Figure((9, 3.8))
     memory, latency = figure.subplots(1, 2)
@@ -83,15 +84,15 @@ def soak(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Figure | 
     for launch, name, (colour, marker) in zip(
         sides, words.sides(result, lead), SERIES, strict=False
     ):
-        replies, timeline = launch.outcome.replies, launch.outcome.timeline
-        every = len(replies) // _MOST_BARS + 1
-        numbers = range(1, len(replies) + 1, every)
+        timings, timeline = launch.outcome.timings, launch.outcome.timeline
+        every = len(timings) // _MOST_BARS + 1
+        numbers = range(1, len(timings) + 1, every)
         look = {"color": colour, "marker": marker, "markersize": 3, "label": plain(name)}
         latency.plot(
-            numbers, [each.values["latency"] for each in replies[::every]], linewidth=0, **look
+            numbers, [timing.values["latency"] for timing in timings[::every]], linewidth=0, **look
         )
         if timeline and column in timeline.columns:
-            ends = [each.sent + each.values["latency"] / 1000 for each in replies[::every]]
+            ends = [timing.sent + timing.values["latency"] / 1000 for timing in timings[::every]]
             memory.plot(
                 numbers, np.interp(ends, timeline.seconds, timeline.columns[column]), **look
             )

@@ -1,5 +1,7 @@
 name: llama.cpp
+title: llama.cpp
 protocol: openai
+store: file
 binary: llama-server
 start: ["{binary}", -m, "{model}", --host, "{host}", --port, "{port}"]
 ready: /health

@@ -1,5 +1,7 @@
 name: ollama
+title: Ollama
 protocol: ollama
+store: ollama
 binary: ollama
 start: ["{binary}", serve]
 ready: /api/version

@@ -1,5 +1,8 @@
 name: vllm
+title: vLLM
 protocol: openai
+store: file
+port: 8000
 binary: vllm
 start: ["{binary}", serve, "{model}", --served-model-name, regbisect, --host, "{host}", --port, "{port}"]
 ready: /health

@@ -1,0 +1,79 @@
+"""Has a running Ollama pull or import a model into a store of ours."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from regbisect.domain.events import Activity, Advance, Progress
+from regbisect.errors import InputError, MachineError
+from regbisect.servers.reply import error_text
+
+_BLOCK = 1 << 22
+
+
+def pull(client: httpx.Client, name: str, progress: Progress) -> None:
+    # A registry on loopback has no certificate.
+    insecure = name.startswith(("127.0.0.1:", "localhost:"))
+    layers: dict[str, tuple[int, int]] = {}
+    with progress.transfer(Activity("pull", name)) as advance:
+        for update in _call(client, "/api/pull", {"model": name, "insecure": insecure}, name):
+            if "total" in update:
+                layers[update["digest"]] = update.get("completed", 0), update["total"]
+                advance(*map(sum, zip(*layers.values(), strict=True)))
+
+
+def import_gguf(
+    client: httpx.Client, name: str, file: Path, digest: str, progress: Progress
+) -> None:
+    """Upload a copy: importing a link would let the server touch the user's file."""
+    with progress.transfer(Activity("import", file.name)) as advance:
+        try:
+            blob = f"/api/blobs/sha256:{digest}"
+            client.post(blob, content=_blocks(file, advance)).raise_for_status()
+        except httpx.HTTPError as error:
+            raise MachineError(f"Importing {file} failed: {error}", "Check the disk.") from None
+    request = {"model": name, "files": {"model.gguf": f"sha256:{digest}"}}
+    legacy = {"modelfile": f"FROM @sha256:{digest}"}  # before 0.5.5
+    for _ in _call(client, "/api/create", request | legacy, str(file)):
+        pass
+
+
+def sha256(file: Path, progress: Progress) -> str:
+    digest = hashlib.sha256()
+    with progress.transfer(Activity("read", file.name)) as advance:
+        for block in _blocks(file, advance):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _blocks(file: Path, advance: Advance) -> Iterator[bytes]:
+    size = file.stat().st_size
+    with file.open("rb") as stream:
+        while block := stream.read(_BLOCK):
+            advance(stream.tell(), size)
+            yield block
+
+
+def _call(
+    client: httpx.Client, path: str, body: dict[str, Any], what: str
+) -> Iterator[dict[str, Any]]:
+    retry = "Check the network and the disk, then resume."
+    update: dict[str, Any] = {}
+    try:
+        with client.stream("POST", path, json=body) as response:
+            for line in filter(None, response.iter_lines()):
+                update = json.loads(line)
+                if "error" in update:
+                    cause = f"Ollama could not get the model {what}: {error_text(line.encode())}"
+                    if path == "/api/create" or "not exist" in cause or "not found" in cause:
+                        raise InputError(cause, "Check it, or try --model synthetic.")
+                    raise MachineError(cause, retry)
+                yield update
+    except (httpx.HTTPError, ValueError) as error:
+        raise MachineError(f"Getting the model {what} failed: {error}", retry) from None
+    if update.get("status") != "success":
+        raise MachineError(f"Ollama stopped before it had the model {what}.", retry)

@@ -1,0 +1,108 @@
+"""What the sources of ready-made releases have in common."""
+
+import json
+import shutil
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from regbisect.artifacts.sources import versions
+from regbisect.artifacts.sources.source import Context, Source
+from regbisect.artifacts.sources.versions import Wanted
+from regbisect.domain.events import Activity, Downloads, Notice
+from regbisect.domain.target import Revision
+from regbisect.domain.text import count, file_size, listing
+from regbisect.errors import InputError, MachineError
+from regbisect.files import write_atomically
+
+Offers = dict[str, Any]  # version → what the source needs to fetch it
+_UNPACKED = 3  # times the download, for the archive and its contents
+
+
+class NotOffered(InputError):
+    def __init__(self, where: str, version: str, offered: Offers) -> None:
+        near = versions.nearest(version, offered)
+        hint = f" The nearest: {listing(near)}." if near else ""
+        super().__init__(
+            f"{version} is not among {where}.{hint}",
+            "Choose from those, or build any tag from source with --repo PATH.",
+        )
+
+
+class Catalogue(Source):
+    title: str  # completes "… is not among"
+
+    def __init__(self, context: Context, *identity: object) -> None:
+        super().__init__(context)
+        self._memo = context.cache.memo(self.name, context.gpu, *identity)
+        self._offers: Offers = {}
+        with suppress(OSError, ValueError, TypeError):
+            self._offers = dict(json.loads(self._memo.read_bytes()))
+
+    @abstractmethod
+    def _list(self, ends: Sequence[str]) -> Offers:
+        """At least these versions and those between, if they exist."""
+
+    @abstractmethod
+    def has(self, version: str) -> bool:
+        """Whether it is on this machine already."""
+
+    @abstractmethod
+    def _download_size(self, missing: Sequence[str]) -> int: ...
+
+    @abstractmethod
+    def uses_gpu(self, version: str) -> bool: ...
+
+    def holds(self, wanted: Wanted) -> bool:
+        """Whether all that the last listing had for these is on this machine."""
+        names = [name for span in wanted for name in versions.expand(span, self._offers)]
+        return all(name in self._offers and self.has(name) for name in names)
+
+    def resolve(self, wanted: Wanted) -> list[Revision]:
+        ends = versions.ends_of(wanted)
+        if any(span.first != span.last for span in wanted) or not self.holds(wanted):
+            self._refresh(ends)
+        for end in ends:
+            if end not in self._offers:
+                raise NotOffered(self.title, end, self._offers)
+        names = [name for span in wanted for name in versions.expand(span, self._offers)]
+        return [Revision(self.name, name, name, url=self._url(name)) for name in names]
+
+    def check(self, revisions: Sequence[Revision]) -> None:
+        missing = sorted({revision.name for revision in revisions if not self.has(revision.name)})
+        if not missing or not (size := self._download_size(missing)):
+            return
+        free = shutil.disk_usage(self._storage()).free
+        if size + size / len(missing) * (_UNPACKED - 1) > free:
+            raise MachineError(
+                f"{count(len(missing), 'download')}, about {file_size(size)}, will not fit in the"
+                f" {file_size(free)} that is free.",
+                "Free some space (`regbisect cache prune`), name fewer versions, or use `bisect`.",
+            )
+        self._context.progress.tell(Downloads(len(missing), size, free))
+
+    def _offer(self, version: str) -> Any:
+        if version not in self._offers:
+            self._refresh([version])
+        if version not in self._offers:
+            raise NotOffered(self.title, version, self._offers)
+        return self._offers[version]
+
+    def _refresh(self, ends: Sequence[str]) -> None:
+        self._context.progress.tell(Activity("list", self.title))
+        try:
+            self._offers |= self._list(ends)
+        except MachineError as error:
+            if not all(end in self._offers for end in ends):
+                raise
+            self._context.progress.tell(Notice("stale_listing", self.title, error.cause))
+        else:
+            write_atomically(self._memo, json.dumps(self._offers))
+
+    def _url(self, version: str) -> str | None:
+        return None
+
+    def _storage(self) -> Path:
+        return self._context.cache.root

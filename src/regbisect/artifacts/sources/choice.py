@@ -1,0 +1,53 @@
+"""Opens the source that the user named, or picks one for them."""
+
+from regbisect.artifacts.sources import SOURCES, named, versions
+from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered
+from regbisect.artifacts.sources.source import Context, Source
+from regbisect.domain.events import Notice, SourceChosen
+from regbisect.errors import InputError, MachineError, RegbisectError
+
+
+def choose(context: Context) -> Source:
+    spec = context.spec
+    if spec.repo:
+        name = "git"
+    elif versions.names_files(spec):
+        name = "local"
+    elif spec.source == "git" or spec.build:
+        raise InputError("Building commits needs a repository.", "Add --repo PATH.")
+    else:
+        name = "docker" if spec.image else spec.source
+    return _automatic(context) if name == "auto" else named(name)(context)
+
+
+def _automatic(context: Context) -> Catalogue:
+    """One source for all: versions from different ones would differ in their packaging too."""
+    refusals: dict[str, RegbisectError] = {}
+    opened, wanted = [], versions.wanted(context.spec)
+    for kind in map(named, SOURCES):
+        try:
+            opened += [kind(context)] if issubclass(kind, Catalogue) else []
+        except RegbisectError as error:
+            refusals[kind.name] = error
+    cpu_only = []
+    for source in sorted(opened, key=lambda catalogue: not catalogue.holds(wanted)):
+        try:
+            revisions = source.resolve(wanted)
+        except RegbisectError as error:
+            refusals[source.name] = error
+            continue
+        if context.gpu and not all(source.uses_gpu(revision.name) for revision in revisions):
+            cpu_only.append(source)
+            continue
+        cached = source.holds(wanted)
+        context.progress.tell(SourceChosen(source.name, source.title, cached, context.gpu))
+        return source
+    if cpu_only:
+        context.progress.tell(Notice("cpu_only", cpu_only[0].title))
+        return cpu_only[0]
+    lines = "".join(f"\n  {name}: {error.cause}" for name, error in refusals.items())
+    misnamed = any(isinstance(error, NotOffered) for error in refusals.values())
+    raise (InputError if misnamed else MachineError)(
+        f"No source has every version.{lines}",
+        "Choose versions on offer, or build any tag from source with --repo PATH.",
+    )

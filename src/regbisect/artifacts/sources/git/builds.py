@@ -1,0 +1,173 @@
+"""Builds commits, once for each commit and recipe."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from regbisect.artifacts.cache import key_of
+from regbisect.artifacts.sources.binaries import find_binary
+from regbisect.artifacts.sources.git import recipes
+from regbisect.artifacts.sources.git.history import History
+from regbisect.artifacts.sources.git.recipes import Instructions
+from regbisect.artifacts.sources.git.tree import WorkTree
+from regbisect.artifacts.sources.source import Context, Source
+from regbisect.artifacts.sources.versions import Wanted
+from regbisect.domain.events import Activity
+from regbisect.domain.target import Delivery, Image, Program, Revision
+from regbisect.domain.text import duration
+from regbisect.errors import InputError, MachineError, Untestable
+from regbisect.execute.runtimes.engine import connect, engine_errors
+from regbisect.execute.runtimes.tree import spawn
+from regbisect.files import logs
+
+
+class Builds(Source):
+    name = "git"
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        assert context.repository
+        self._repository, self._spec, profile = context.repository, context.spec, context.profile
+        self.history = History(self._repository)
+        self.tree = WorkTree(self._repository)
+        self._binary = self._spec.binary or (profile.binary if profile.needs_binary else None)
+        self._command = self._spec.build or profile.build
+
+    def conditions(self) -> object:
+        return recipes.conditions(self._command or "")
+
+    def is_shaped_by(self, variable: str) -> bool:
+        return bool(self._command) or variable.startswith(recipes.VARIABLES)
+
+    def resolve(self, wanted: Wanted) -> list[Revision]:
+        return [revision for span in wanted for revision in self.history.expand(span)]
+
+    def check(self, revisions: Sequence[Revision]) -> None:
+        for commit in {str(revision.commit) for revision in revisions}:
+            files = self._repository.files(commit)
+            instructions = self._instructions(commit, files)
+            if self._wants_image(files, instructions):
+                connect()
+            elif not self._context.cache.has("builds", self._key(commit, instructions)):
+                instructions.require_tools()
+                tracked = any(Path(file).name == Path(self._binary or "").name for file in files)
+                if self._binary and not (instructions.commands or tracked):
+                    raise InputError(
+                        "This repository has no go.mod, CMakeLists.txt, Cargo.toml, pyproject.toml"
+                        f" or Dockerfile to build {self._binary} from.",
+                        "Say how with --build, or name the server with --server.",
+                    )
+
+    def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
+        commit = str(revision.commit)
+        files = self._repository.files(commit)
+        instructions = self._instructions(commit, files)
+        if self._wants_image(files, instructions):
+            if "Dockerfile" not in files:
+                raise Untestable("it has no Dockerfile")
+            return self._image(revision, log)
+        built = False
+
+        def build(folder: Path) -> None:
+            nonlocal built
+            instructions.require_tools()
+            self._in_tree(revision, log, lambda: self._build(instructions, folder, log))
+            built = True
+
+        label = f"{self._repository.theirs.name} {revision.label}"
+        folder = self._context.cache.entry("builds", self._key(commit, instructions), label, build)
+        paths = {"PATH": tuple(folder / place for place in instructions.path)}
+        return Delivery(Program(folder, self._find(folder), paths, self.tree.path), commit, built)
+
+    def _instructions(self, commit: str, files: Mapping[str, str]) -> Instructions:
+        profile = self._context.profile.model_copy(update={"binary": self._binary})
+        read = partial(self._repository.read, commit)
+        return recipes.choose(files, read, profile, self._command)
+
+    def _key(self, commit: str, instructions: Instructions) -> str:
+        place = (self.tree.path, self._repository.sparse_patterns())
+        return key_of(commit, instructions.commands, self.conditions(), place)
+
+    def _in_tree(self, revision: Revision, log: Path, work: Callable[[], None]) -> None:
+        self._context.progress.tell(Activity("build", revision.label))
+        log.unlink(missing_ok=True)
+        with self.tree.at(str(revision.commit)):
+            self.tree.check_out_submodules()
+            work()
+        logs.trim(log)
+
+    def _build(self, instructions: Instructions, folder: Path, log: Path) -> None:
+        deadline = time.monotonic() + self._spec.build_timeout
+        for command in instructions.commands:
+            self._run(command, instructions.env, deadline, log)
+        self.tree.copy_to(folder)
+
+    def _run(
+        self, command: Sequence[str] | str, env: Mapping[str, str], deadline: float, log: Path
+    ) -> None:
+        if not isinstance(command, str) and "/" in command[0]:
+            command = [str(self.tree.path / command[0]), *command[1:]]
+        with spawn(command, self.tree.path, {**os.environ, **env}, log) as tree:
+            while (
+                tree.ending() is None
+                and time.monotonic() < deadline
+                and log.stat().st_size < logs.LIMIT
+            ):
+                with suppress(subprocess.TimeoutExpired):
+                    tree.root.wait(0.2)
+            status, ending = tree.root.poll(), tree.ending()
+        if status == 0:
+            return
+        text = logs.trim(log)
+        if logs.shows_full_disk(text):
+            raise MachineError(
+                "The disk filled up during a build.", "Free some space, then resume."
+            )
+        limit = duration(self._spec.build_timeout)
+        stopped = f"ran past {limit} (--build-timeout) or flooded its log"
+        raise Untestable(logs.explain(f"the build {ending or stopped}", text))
+
+    def _find(self, folder: Path) -> Path | None:
+        if not self._binary:
+            return None
+        if binary := find_binary(folder, self._binary):
+            return binary
+        raise Untestable(f"the build left no {self._binary}; name the server's path with --binary")
+
+    def _wants_image(self, files: Mapping[str, str], instructions: Instructions) -> bool:
+        only_way = "Dockerfile" in files and not instructions.commands and self._binary is not None
+        return self._spec.source == "docker" or only_way
+
+    def _image(self, revision: Revision, log: Path) -> Delivery:
+        from regbisect.artifacts.sources.images import passable
+
+        engine, tag = connect(), f"localhost/regbisect-build:{revision.commit}"
+
+        def build() -> None:
+            if not engine.is_podman and shutil.which("docker"):
+                # Only the command line has BuildKit, which most Dockerfiles now need.
+                deadline = time.monotonic() + self._spec.build_timeout
+                return self._run(["docker", "build", "--tag", tag, "."], {}, deadline, log)
+            timeout = int(self._spec.build_timeout)
+            events = engine.client.api.build(
+                str(self.tree.path), tag, rm=True, forcerm=True, decode=True, timeout=timeout
+            )
+            with log.open("w", encoding="utf-8") as file:
+                for event in events:
+                    file.write(event.get("stream", ""))
+                    if "error" in event:
+                        raise Untestable(f"the image build failed\n{event['error'].strip()}")
+            return None
+
+        with engine_errors("build an image"):
+            if built := not engine.client.images.list(tag):
+                self._in_tree(revision, log, build)
+            image = engine.client.images.get(tag)
+        return Delivery(
+            Image(str(image.id), passable(self._context.gpu, engine)), revision.commit, built
+        )

@@ -1,0 +1,126 @@
+"""How to build a commit, chosen from the files that it has."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from pydantic import Field
+
+from regbisect.artifacts.cache import key_of
+from regbisect.errors import MachineError
+from regbisect.files import bundled, yaml
+from regbisect.files.yaml import Document, Text
+from regbisect.servers.profile import Profile
+
+VARIABLES = ("CC", "CXX", "CFLAGS", "LDFLAGS", "GOFLAGS", "RUSTFLAGS", "CGO_", "CMAKE_")
+_COMPILERS = ("go", "cc", "c++", "cl", "cmake", "cargo", "nvcc", "hipcc")
+_SCRIPT = re.compile(r"""(?:[A-Z]:|~)?[/\\][^\s"';&|<>]+\.(?:sh|py|ps1|bat|cmd|cmake|mk)\b""")
+_HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
+
+
+class Recipe(Document):
+    """One of `bisect/recipes`. Of those whose files a commit has, the highest rank is used."""
+
+    files: list[Text]
+    rank: int
+    tools: list[Text] = Field(default=[])  # alternatives are joined by |
+    commands: list[list[Text]]
+    path: list[Text] = Field(default=[])
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """A command that is a string runs in the shell."""
+
+    name: str
+    commands: tuple[tuple[str, ...] | str, ...] = ()
+    tools: tuple[str, ...] = ()
+    path: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def require_tools(self) -> None:
+        if missing := missing_tools(self.tools):
+            raise MachineError(
+                f"Building this repository ({self.name}) needs {' and '.join(missing)}.",
+                "Install that, or give your own command with --build.",
+            )
+
+
+def conditions(command: str) -> list[object]:
+    """What else shapes a build. A cached one from other conditions would look like a step."""
+    scripts = (Path(script).expanduser() for script in _SCRIPT.findall(command))
+    compilers = [Path(found).resolve() for found in map(shutil.which, _COMPILERS) if found]
+    return [
+        sorted(variable for variable in os.environ.items() if variable[0].startswith(VARIABLES)),
+        [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in compilers],
+        [script.read_bytes().hex() for script in scripts if script.is_file()],
+    ]
+
+
+def missing_tools(tools: tuple[str, ...] | list[str]) -> list[str]:
+    absent = [tool for tool in tools if not any(map(shutil.which, tool.split("|")))]
+    return [tool.replace("|", " or ") for tool in absent]
+
+
+@cache
+def recipes() -> dict[str, Recipe]:
+    files = sorted(bundled("bisect/recipes").glob("*.yaml"))
+    return {file.stem: yaml.load(file, Recipe) for file in files}
+
+
+def choose(
+    files: Mapping[str, str], read: Callable[[str], str], profile: Profile, build: str | None
+) -> Instructions:
+    env = _go_environment(files)
+    if build:
+        return Instructions("your command", (build,), env=env)
+    fitting = {name: recipe for name, recipe in recipes().items() if _has(files, recipe.files)}
+    if not fitting:
+        return Instructions("no toolchain")
+    name = max(fitting, key=lambda key: fitting[key].rank)
+    recipe = fitting[name]
+    values = {
+        "{python}": [sys.executable],
+        "{venv_python}": [
+            ".venv/Scripts/python" if sys.platform == "win32" else ".venv/bin/python"
+        ],
+        "{jobs}": [str(os.cpu_count())],
+        "{cmake_target}": ["--target", profile.cmake_target] if profile.cmake_target else [],
+        "{go_main}": _go_main(files, read, profile.binary) if "go.mod" in recipe.files else [],
+    }
+    commands = tuple(
+        tuple(word for part in command for word in values.get(part, [part]))
+        for command in recipe.commands
+    )
+    return Instructions(name, commands, tuple(recipe.tools), tuple(recipe.path), env)
+
+
+def _has(files: Mapping[str, str], wanted: list[str]) -> bool:
+    return all(any(name in files for name in choices.split("|")) for choices in wanted)
+
+
+def _go_main(files: Mapping[str, str], read: Callable[[str], str], binary: str | None) -> list[str]:
+    output = ["-o", binary + (".exe" if sys.platform == "win32" else "")] if binary else []
+    at_top = [file for file in files if re.fullmatch(r"[^/]+(?<!_test)\.go", file)]
+    if any(re.search(r"(?m)^package main\b", read(file)) for file in at_top[:3]):
+        return [*output, "."]
+    commands = {
+        match[1] for file in files if (match := re.fullmatch(r"(cmd/[^/]+)/[^/]+\.go", file))
+    }
+    if f"cmd/{binary}" in commands or len(commands) == 1:
+        return [*output, f"./cmd/{binary}" if len(commands) > 1 else f"./{commands.pop()}"]
+    return ["-o", "./", "./cmd/..."] if commands else ["./..."]
+
+
+def _go_environment(files: Mapping[str, str]) -> dict[str, str]:
+    """Go's cache misses changes to C headers outside a package's folder, but not to its flags."""
+    headers = sorted(blob for name, blob in files.items() if name.endswith(_HEADERS))
+    if "go.mod" not in files or not headers:
+        return {}
+    flags = os.environ.get("CGO_CPPFLAGS", "")
+    return {"CGO_CPPFLAGS": f"{flags} -DREGBISECT_HEADERS_{key_of(headers)}".strip()}

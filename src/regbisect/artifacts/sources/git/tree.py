@@ -1,0 +1,113 @@
+"""The one work tree in which all of a repository's commits are built."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from regbisect.artifacts.sources.git.repository import GitFailed, Repository, git, try_git
+from regbisect.errors import Untestable
+from regbisect.execute.runtimes.build_path import work_tree
+from regbisect.files import remove_tree
+
+# Only what CMake and Cargo track by its inputs outlives a commit. Binaries, libraries and
+# CMakeCache.txt, whose options would outlive a changed default, do not.
+_INTERMEDIATES = ("CMakeFiles", ".ninja_log", ".ninja_deps")
+_CARGO_INTERMEDIATES = ("deps", "build", ".fingerprint", "incremental")
+
+
+class WorkTree:
+    def __init__(self, repository: Repository) -> None:
+        self.path = repository.workspace / "tree"
+        self._repository = repository
+        self._unfinished = repository.workspace / "unfinished"
+
+    @contextmanager
+    def at(self, commit: str) -> Iterator[Path]:
+        with work_tree(self.path):
+            if self._unfinished.exists():  # a killed build may have left half an object file
+                remove_tree(self.path)
+                self.path.mkdir()
+                for stale in ("index", "index.lock", "HEAD.lock"):
+                    (self._repository.ours / stale).unlink(missing_ok=True)
+            self._unfinished.touch()
+            self._check_out(commit)
+            try:
+                yield self.path
+            except Untestable:
+                self._unfinished.unlink()
+                raise
+            self._unfinished.unlink()
+
+    def copy_to(self, folder: Path) -> None:
+        def left_out(parent: str, names: list[str]) -> set[str]:
+            in_cargo = Path(parent).parent == self.path / "target"
+            return {".git", *_INTERMEDIATES, *(_CARGO_INTERMEDIATES if in_cargo else ())} & set(
+                names
+            )
+
+        shutil.copytree(self.path, folder, symlinks=True, ignore=left_out, dirs_exist_ok=True)
+
+    def revert(self, culprit: str, parent: str, on: str) -> str | None:
+        """A commit that is `on` without the step from `parent` to `culprit`, if that is clean."""
+        with self.at(on):
+            mainline = git(self.path, "log", "-1", "--format=%P", culprit).split().index(parent)
+            try:
+                git(self.path, "revert", "--no-commit", f"--mainline={mainline + 1}", culprit)
+            except GitFailed:
+                # `git revert` also gives up if the clone lacks any file, however unrelated.
+                if not self._apply(culprit, parent, on):
+                    return None
+            finally:
+                try_git(self.path, "revert", "--quit")
+            tree = git(self.path, "write-tree", "--missing-ok")
+            return git(self.path, "commit-tree", "-p", on, "-m", f"Revert {culprit}", tree)
+
+    def _apply(self, old: str, new: str, on: str) -> bool:
+        patch = self._repository.workspace / "revert.patch"
+        self._check_out(on)
+        try:
+            git(self.path, "diff-tree", "--binary", f"--output={patch}", old, new)
+            git(self.path, "apply", "--index", "--3way", str(patch))
+        except GitFailed:
+            return False
+        return True
+
+    def _check_out(self, commit: str) -> None:
+        ours = self._repository.ours
+        (self.path / ".git").write_text(f"gitdir: {ours.as_posix()}\n")
+        (ours / "info").mkdir(exist_ok=True)
+        (ours / "info/sparse-checkout").write_text(self._repository.sparse_patterns() or "/*\n")
+        git(self.path, "config", "core.sparseCheckout", "true")
+        git(self.path, "checkout", "--quiet", "--force", "--detach", commit)
+        kept = [*_INTERMEDIATES, *(f"/target/*/{name}" for name in _CARGO_INTERMEDIATES)]
+        git(self.path, "clean", "-ffdxq", *(f"--exclude={pattern}" for pattern in kept))
+
+    def check_out_submodules(self) -> None:
+        """From the user's copies if they have the commits, and else from their remotes."""
+        listed = try_git(self.path, "config", "-f", ".gitmodules", "--get-regexp", r"\.path$")
+        if not listed:
+            return
+        tracked = self._repository.files(git(self.path, "rev-parse", "HEAD"))
+        for key, _, path in (line.partition(" ") for line in listed.splitlines()):
+            if path not in tracked or not (self.path / path).is_dir():
+                continue
+            name = key.removeprefix("submodule.").removesuffix(".path")
+            theirs = self._repository.common / "modules" / name
+            if theirs.is_dir():
+                git(self.path, "config", f"submodule.{name}.url", str(theirs))
+            if self._update(path, tracked[path]):
+                continue
+            try_git(self.path, "submodule", "sync", "--", path)
+            if not self._update(path, tracked[path]):
+                remove_tree(self.path / path)  # it may still hold another commit's files
+                if theirs.is_dir():  # one that the user does without is left to the build
+                    raise Untestable(f"its submodule {path} cannot be had at {tracked[path]}")
+
+    def _update(self, path: str, commit: str) -> bool:
+        try:
+            git(self.path, "submodule", "update", "--init", "--recursive", "--force", "--", path)
+            git(self.path / path, "clean", "-ffdxq")
+            return git(self.path / path, "rev-parse", "HEAD") == commit
+        except GitFailed:
+            return False

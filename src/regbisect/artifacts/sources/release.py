@@ -1,0 +1,191 @@
+"""Official archives from a project's GitHub releases."""
+
+import os
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from regbisect.artifacts.cache import key_of
+from regbisect.artifacts.sources import archives, versions, web
+from regbisect.artifacts.sources.binaries import find_binary
+from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered, Offers
+from regbisect.artifacts.sources.source import Context
+from regbisect.domain.events import Activity, Notice
+from regbisect.domain.target import Delivery, Program, Revision
+from regbisect.errors import InputError, MachineError, Untestable
+
+_MOST_PAGES = 10  # GitHub lists no more than 1,000 releases
+_MACHINES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
+_CHECKSUMS = re.compile(r"(?i)(sha256sums?|checksums)(\.txt)?")
+_TOKEN = "Set GITHUB_TOKEN, which raises the limit, or wait."
+
+
+def this_platform() -> str:
+    machine = platform.machine().lower()
+    return f"{platform.system().lower()}-{_MACHINES.get(machine, machine)}"
+
+
+class Releases(Catalogue):
+    name = "release"
+
+    def __init__(self, context: Context) -> None:
+        spec, system = context.profile.release, this_platform()
+        if not spec or system not in spec.assets:
+            raise InputError(
+                f"{context.profile.name} has no official archive for {system}.",
+                "Use --from docker, --from conda or --repo.",
+            )
+        self._spec = spec
+        self._patterns = spec.assets.get(f"{system}-{context.gpu}") or spec.assets[system]
+        api = os.environ.get("REGBISECT_GITHUB_API", "https://api.github.com").rstrip("/")
+        self._api = f"{api}/repos/{spec.repo}"
+        self._web = web.client()
+        self.title = f"the GitHub releases of {spec.repo}"
+        super().__init__(context, self._api, self._patterns)
+
+    def has(self, version: str) -> bool:
+        return self._context.cache.has("releases", self._key(version))
+
+    def uses_gpu(self, version: str) -> bool:
+        return True
+
+    def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
+        profile = self._context.profile
+
+        def fill(folder: Path) -> None:
+            release = self._release(revision.name)
+            digests = [self._install(asset, release, folder) for asset in release["assets"]]
+            (folder / "regbisect.sha256").write_text(digests[0])
+
+        label = f"{profile.name} {revision.name}"
+        folder = self._context.cache.entry("releases", self._key(revision.name), label, fill)
+        binary = find_binary(folder, profile.binary or profile.name)
+        libraries = (binary.parent,) if binary else ()
+        digest = (folder / "regbisect.sha256").read_text()
+        program = Program(
+            folder, binary, {"LD_LIBRARY_PATH": libraries, "PATH": (*libraries, folder)}
+        )
+        return Delivery(program, f"sha256:{digest}")
+
+    def _key(self, version: str) -> str:
+        return key_of(self._api, version, self._patterns)
+
+    def _url(self, version: str) -> str | None:
+        return (self._offers[version] or {}).get("url")
+
+    def _download_size(self, missing: Sequence[str]) -> int:
+        known = [self._offers[version] for version in missing if self._offers.get(version)]
+        total = sum(asset["size"] for release in known for asset in release["assets"])
+        return int(total / max(1, len(known)) * len(missing))
+
+    def _list(self, ends: Sequence[str]) -> Offers:
+        """Versions older than GitHub's listing reaches map to None, and are looked up later."""
+        offers: Offers = {}
+        url: str | None = f"{self._api}/releases?per_page=100"
+        for _ in range(_MOST_PAGES):
+            if url is None:
+                break
+            response = self._ask(url)
+            if response is None:
+                raise MachineError(f"GitHub has no {self._spec.repo}.", "Check the profile.")
+            offers |= {
+                name: offer
+                for release in response.json()
+                for name, offer in self._read(release).items()
+            }
+            url = response.links.get("next", {}).get("url")
+            if all(end in offers for end in ends):
+                return offers
+        oldest = min(map(versions.order, versions.stable(offers)), default=versions.order(""))
+        prefix = self._spec.tag.partition("{")[0]
+        tags = self._ask(f"{self._api}/git/matching-refs/tags/{prefix}")
+        names = (
+            versions.plain(tag["ref"].removeprefix("refs/tags/"))
+            for tag in (tags.json() if tags else [])
+        )
+        older = (name for name in versions.stable(names) if versions.order(name) < oldest)
+        return {name: self._offers.get(name) for name in older} | offers
+
+    def _release(self, version: str) -> Any:
+        try:
+            if offer := self._offer(version):
+                return offer
+        except NotOffered as error:
+            raise Untestable(error.cause) from None
+        response = self._ask(f"{self._api}/releases/tags/{self._spec.tag.format(version=version)}")
+        if response and (found := self._read(response.json())):
+            return found[version]
+        raise Untestable(f"its GitHub release has no archive for {this_platform()}")
+
+    def _read(self, release: Any) -> Offers:
+        """Nothing, if the release lacks the main archive. Older ones bundle the add-ons."""
+        assets = {
+            asset["name"]: {
+                "name": asset["name"],
+                "size": asset["size"],
+                "url": asset["browser_download_url"],
+                "sha256": (asset.get("digest") or "").removeprefix("sha256:"),
+            }
+            for asset in release["assets"]
+        }
+        matches = [
+            [name for name in assets if re.fullmatch(pattern, name)] for pattern in self._patterns
+        ]
+        if release.get("draft") or not matches[0]:
+            return {}
+        offer = {
+            "url": release.get("html_url"),
+            "assets": [assets[max(names, key=len)] for names in matches if names],
+            "checksums": next(
+                (assets[name]["url"] for name in assets if _CHECKSUMS.fullmatch(name)), None
+            ),
+        }
+        return {versions.plain(release["tag_name"]): offer}
+
+    def _ask(self, url: str) -> httpx.Response | None:
+        token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
+        headers = {"Accept": "application/vnd.github+json"}
+        if token and httpx.URL(url).netloc == httpx.URL(self._api).netloc:
+            headers["Authorization"] = f"Bearer {token}"
+        response = web.get(self._web, url, headers, _TOKEN)
+        if response.status_code == 404:
+            return None
+        if not response.is_success or "json" not in response.headers.get("content-type", ""):
+            hint = "Check GITHUB_TOKEN, or unset it." if token else "Choose another --from."
+            raise MachineError(f"GitHub answered HTTP {response.status_code} without a list.", hint)
+        return response
+
+    def _install(self, asset: Any, release: Any, folder: Path) -> str:
+        name, context = asset["name"], self._context
+        expected = asset["sha256"] or self._published_checksum(release, name)
+        file = context.cache.workspace("downloads", "archives") / key_of(asset)
+        with context.progress.transfer(Activity("download", name)) as advance:
+            digest = web.download(self._web, asset["url"], file, asset["size"], advance)
+        if expected and digest != expected:
+            file.unlink()
+            raise MachineError(
+                f"{name} does not match its published checksum, and was deleted.",
+                "Try again. If it happens twice, something alters your downloads.",
+            )
+        if not expected:
+            context.progress.tell(Notice("no_checksum", name))
+        context.progress.tell(Activity("unpack", name))
+        if name.endswith(archives.SUFFIXES):
+            archives.unpack(file, name, folder)
+            file.unlink()
+        else:
+            file.replace(folder / (context.profile.binary or context.profile.name)).chmod(0o755)
+        return digest
+
+    def _published_checksum(self, release: Any, name: str) -> str | None:
+        if not release["checksums"]:
+            return None
+        response = web.get(self._web, release["checksums"], {}, _TOKEN)
+        if not response.is_success:
+            raise MachineError(f"Cannot fetch the checksum of {name}.", "Try again later.")
+        line = re.search(rf"(?m)^([0-9a-f]{{64}}) +\*?(?:\./)?{re.escape(name)}\s*$", response.text)
+        return line[1] if line else None

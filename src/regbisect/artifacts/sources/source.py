@@ -1,0 +1,51 @@
+"""What every source is given, and what it does."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.sources.git.repository import Repository
+from regbisect.artifacts.sources.versions import Wanted
+from regbisect.domain.events import Progress
+from regbisect.domain.spec import SourceSpec
+from regbisect.domain.target import Delivery, Gpu, Revision
+from regbisect.servers.profile import Profile
+
+
+@dataclass(frozen=True)
+class Context:
+    profile: Profile
+    cache: Cache
+    progress: Progress
+    gpu: Gpu | None
+    spec: SourceSpec = field(default_factory=SourceSpec)
+    repository: Repository | None = None
+
+
+class Source(ABC):
+    name: str
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @abstractmethod
+    def resolve(self, wanted: Wanted) -> list[Revision]:
+        """The revisions, in order. Nothing is downloaded or built yet."""
+
+    @abstractmethod
+    def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
+        """`pinned` is the digest that an earlier delivery to this job had."""
+
+    def check(self, revisions: Sequence[Revision]) -> None:
+        """Raise if this machine lacks the disk or the tools for these."""
+        return
+
+    def conditions(self) -> object:
+        """What else shapes its artifacts, and must therefore not change within a job."""
+        return None
+
+    def is_shaped_by(self, variable: str) -> bool:
+        """Whether a user could expect this environment variable to change its artifacts."""
+        return False

@@ -1,0 +1,93 @@
+"""Version names, and the `--versions` syntax."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from regbisect.domain.spec import SourceSpec
+from regbisect.errors import InputError
+
+
+@dataclass(frozen=True)
+class Span:
+    """An inclusive range. A single version is a span whose ends are one."""
+
+    first: str
+    last: str
+
+
+Wanted = tuple[Span, ...]
+
+
+def wanted(spec: SourceSpec) -> Wanted:
+    if not (spec.good and spec.bad):
+        return parse(spec.versions or "")
+    ends = (spec.good.strip(), spec.bad.strip())
+    return tuple(Span(end, end) for end in ends) if any(map(is_path, ends)) else (Span(*ends),)
+
+
+def names_files(spec: SourceSpec) -> bool:
+    return spec.source == "auto" and any(is_path(span.first) for span in wanted(spec))
+
+
+def parse(text: str) -> Wanted:
+    spans = []
+    for item in filter(None, map(str.strip, text.split(","))):
+        ends = [item] if is_path(item) else [end.strip() for end in re.split(r"\.{2,3}", item)]
+        if len(ends) > 2 or not all(ends) or any(end.startswith("-") for end in ends):
+            raise InputError(f"Cannot read the version {item}.", "Write A..B or A,B,C.")
+        spans.append(Span(ends[0], ends[-1]))
+    if not spans:
+        raise InputError("--versions names no version.", "Write A..B or A,B,C.")
+    return tuple(spans)
+
+
+def is_path(item: str) -> bool:
+    return re.match(r"[/\\~]|\.{1,2}[/\\]|[A-Za-z]:[/\\]", item) is not None or (
+        Path(item).name != item and Path(item).is_file()
+    )
+
+
+def ends_of(wanted: Wanted) -> list[str]:
+    return list(dict.fromkeys(plain(end) for span in wanted for end in (span.first, span.last)))
+
+
+def plain(version: str) -> str:
+    return re.sub(r"^(?:[vV](?=\d)|b(?=\d+$))", "", version)
+
+
+def is_stable(version: str) -> bool:
+    return re.fullmatch(r"\d+(\.\d+)*(\.post\d+)?", version) is not None
+
+
+def order(version: str) -> tuple[tuple[int, ...], bool, tuple[int, ...]]:
+    """A candidate comes before its release. `packaging` would reject 0.1.2-ci3."""
+    suffix = version.lstrip("0123456789.")
+    head = version.removesuffix(suffix)
+    return _numbers(head), not suffix or suffix.startswith("post"), _numbers(suffix)
+
+
+def expand(span: Span, offered: Collection[str]) -> list[str]:
+    first, last = plain(span.first), plain(span.last)
+    if first == last:
+        return [first]
+    if order(first) > order(last):
+        raise InputError(f"{first}..{last} runs backwards.", f"Write {last}..{first}.")
+    inside = (version for version in stable(offered) if order(first) < order(version) < order(last))
+    return [first, *inside, last]
+
+
+def stable(versions: Iterable[str]) -> list[str]:
+    return sorted(filter(is_stable, versions), key=order)
+
+
+def nearest(version: str, offered: Iterable[str]) -> list[str]:
+    known = stable(offered)
+    older = [other for other in known if order(other) < order(version)]
+    newer = [other for other in known if order(other) > order(version)]
+    return older[-2:] + newer[:2]
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)))

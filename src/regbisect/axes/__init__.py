@@ -1,0 +1,10 @@
+"""The axes along which a source's revisions can be searched."""
+
+from regbisect.axes.commits import Commits
+from regbisect.axes.releases import Releases
+
+_BY_SOURCE: dict[str, type[Releases]] = {"git": Commits}
+
+
+def of(source: str) -> type[Releases]:
+    return _BY_SOURCE.get(source, Releases)

@@ -1,0 +1,91 @@
+"""A line of commits, which knows its merges and its reverts."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from regbisect.artifacts.sources.git.builds import Builds
+from regbisect.artifacts.sources.source import Source
+from regbisect.artifacts.sources.versions import Wanted
+from regbisect.axes.releases import Releases, Survey, require_two
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.spec import SearchSpec
+from regbisect.domain.target import Revision, TargetId, short
+from regbisect.domain.text import listing
+from regbisect.errors import InputError
+from regbisect.stats.evidence import Floats
+
+_OFF_PATH = 1e-3  # the prior of a commit outside --path: unlikely, but evidence can overrule it
+
+
+class Commits(Releases):
+    noun = "commit"
+    source: Builds
+
+    @classmethod
+    def survey(cls, source: Source, wanted: Wanted, spec: SearchSpec) -> Survey:
+        """Ends on different branches are searched from their merge base."""
+        assert isinstance(source, Builds)
+        history = source.history
+        old, new = history.revision(wanted[0].first), history.revision(wanted[-1].last)
+        require_two(old, new)
+        start = history.merge_base(str(old.commit), str(new.commit))
+        if start is None:
+            cause = f"{old.label} and {new.label} share no history."
+            raise InputError(cause, "Compare them with `regbisect run`.")
+        if start == new.commit:
+            raise InputError(
+                f"{new.label} is older than {old.label}.",
+                "Name the older end first. To look for an improvement, add --find-fix.",
+            )
+        commits = history.line(start, str(new.commit))
+        if spec.paths and not history.touching(commits, spec.paths):
+            cause = f"No commit between the ends changes {listing(spec.paths)}."
+            raise InputError(cause, "--path is relative to the top of the repository.")
+        base = old if start == old.commit else history.describe(start)
+        caveats = [Caveat("merge_base", (old.label, new.label, base.label))] * (base is not old)
+        return [old, base, new], [base.name, *commits[1:-1], new.name], caveats
+
+    def target(self, position: int) -> TargetId:
+        if (name := self.names[position]) not in self.revisions:
+            self.revisions[name] = self.source.history.describe(name)
+        return super().target(position)
+
+    def prior(self) -> Floats:
+        prior = super().prior()
+        if self.spec.paths:
+            touching = self.source.history.touching(self._commits, self.spec.paths)
+            prior[[commit not in touching for commit in self._commits]] = _OFF_PATH
+        return prior
+
+    def branches(self, position: int) -> Iterator["Commits"]:
+        history, previous = self.source.history, self._commits[position - 1]
+        for tip in history.parents(self._commits[position]):
+            base = history.merge_base(previous, tip)
+            if base and tip not in (base, previous):
+                yield replace(self, names=history.line(base, tip))
+
+    def undone_at(self, position: int) -> int | None:
+        history, commits = self.source.history, self._commits
+        previous, step, *later = commits[position - 1 :]
+        reverts = history.reverts_of(step, commits[-1]) or history.restoring(previous, step, later)
+        for revert in reverts:
+            self.warn(Caveat("reverted", (self.label(position), short(revert))))
+            return bisect_left(commits, True, key=lambda later: history.is_ancestor(revert, later))
+        return None
+
+    def without(self, position: int, end: TargetId) -> TargetId | None:
+        previous, culprit = self._commits[position - 1 : position + 1]
+        on = self.journal.targets[end].revision
+        if not (commit := self.source.tree.revert(culprit, previous, str(on.commit))):
+            self.warn(Caveat("revert_conflict", (short(culprit), on.label)))
+            return None
+        name, label = f"{on.name}+revert-{culprit}", f"{on.label}+revert-{short(culprit)}"
+        return self.journal.identify(Revision(on.source, name, label, commit), self.configuration)
+
+    @cached_property
+    def _commits(self) -> list[str]:
+        """An end may go by a release's name."""
+        known = self.revisions
+        return [str(known[name].commit) if name in known else name for name in self.names]

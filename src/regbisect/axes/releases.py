@@ -1,0 +1,55 @@
+"""Versions in the order in which their source lists them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from regbisect.artifacts.sources.source import Source
+from regbisect.artifacts.sources.versions import Wanted
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.journal import Journal
+from regbisect.domain.spec import SearchSpec
+from regbisect.domain.target import Configuration, Revision, TargetId, short
+from regbisect.errors import InputError
+from regbisect.search.axis import Axis
+
+Survey = tuple[list[Revision], list[str], list[Caveat]]
+
+
+@dataclass
+class Releases(Axis):
+    names: Sequence[str]
+    source: Source
+    configuration: Configuration
+    spec: SearchSpec
+    journal: Journal
+    warn: Callable[[Caveat], None]
+
+    @classmethod
+    def survey(cls, source: Source, wanted: Wanted, spec: SearchSpec) -> Survey:
+        """The revisions to record, from the old end to the new, and the names along the axis."""
+        revisions = source.resolve(wanted)
+        require_two(revisions[0], revisions[-1])
+        if spec.paths:
+            raise InputError("--path filters commits.", "Add --repo PATH.")
+        *earlier, last = (revision.name for revision in revisions)
+        return revisions, [*dict.fromkeys(name for name in earlier if name != last), last], []
+
+    def target(self, position: int) -> TargetId:
+        return self.journal.identify(self.revisions[self.names[position]], self.configuration)
+
+    def label(self, position: int) -> str:
+        name = self.names[position]
+        return self.revisions[name].label if name in self.revisions else short(name)
+
+    @cached_property
+    def revisions(self) -> dict[str, Revision]:
+        known = (target.revision for target in self.journal.targets.values())
+        return {
+            revision.name: revision for revision in known if revision.source == self.source.name
+        }
+
+
+def require_two(old: Revision, new: Revision) -> None:
+    if (old.commit or old.name) == (new.commit or new.name):
+        raise InputError(f"Both ends are {old.label}.", "Name an older end and a newer one.")

@@ -1,0 +1,59 @@
+"""Events in words."""
+
+from regbisect.domain import events
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.text import code, count, duration, file_size
+from regbisect.report import words
+from regbisect.report.warnings import warning
+
+_VERBS = {"copy": "Copying the model to", "wait": "Waiting for another regbisect job"}
+_NOTICES = {
+    "stale_listing": "{reason} Using the list from last time.",
+    "no_checksum": "{subject} has no published checksum; only its size was checked.",
+    "cpu_only": "Only {subject} have every version, and cannot use your GPU.",
+    "no_model": "You have no {subject} model in Ollama: using the synthetic one.",
+    "untestable": "{subject} is untestable: {reason}",
+}
+_STAGES = {"ends": "Checking the ends, round", "revert": "Revert proof, round"}
+
+
+def is_warning(event: events.Event) -> bool:
+    grave = isinstance(event, events.Notice) and event.kind in ("cpu_only", "untestable")
+    return grave or isinstance(event, Caveat)
+
+
+def message(event: events.Event) -> str:
+    match event:
+        case Caveat():
+            return warning(event).message
+        case events.Activity(verb, subject):
+            return f"{_VERBS.get(verb, verb.title() + 'ing')} {subject}".strip()
+        case events.Notice(kind, subject, reason):
+            return _NOTICES[kind].format(subject=subject, reason=reason.partition("\n")[0])
+        case events.Began(folder):
+            return f"Results go to {folder}."
+        case events.Following(metric, old, new, folder):
+            return (
+                f"Following {metric} from {code(old)} to {code(new)}, the step found in {folder}."
+            )
+        case events.SourceChosen(name, title, cached, gpu):
+            why = "every version is cached" if cached else "it has every version"
+            why += f", with {gpu} GPU support" if gpu else ""
+            return f"Taking them from {title} (--from {name}): {why}."
+        case events.ModelChosen(name, kind):
+            return f"Using your newest {kind} model, {name}. --model chooses another."
+        case events.Downloads(number, size, free):
+            summary = f"{count(number, 'download')}, about {file_size(size)}"
+            return f"{summary}; {file_size(free)} of disk is free."
+        case events.Built(label, seconds):
+            return f"Built {label} in {duration(seconds)}."
+        case events.RoundDone(stage, rounds, left, largest):
+            title = f"{_STAGES.get(stage, 'Round')} {rounds}"
+            if not largest:
+                return title
+            target, row = largest
+            state = f"{words.change(row)} {row.verdict if row.changed else 'so far'}".strip()
+            return f"{title}: {target.label} {row.metric} {state}; at most {duration(left)} left"
+        case events.Narrowed(noun, left, (old, new), suspects):
+            leaders = ", ".join(f"{label} {chance:.0%}" for label, chance in suspects)
+            return f"{count(left, noun)} left in {old}..{new}; suspects: {leaders}"

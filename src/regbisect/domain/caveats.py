@@ -1,0 +1,41 @@
+"""What a reader should know before trusting a verdict. `report.warnings` words it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from regbisect.domain.target import Target
+from regbisect.domain.text import Logged, Ours
+
+Code = (
+    Literal["value_dropped", "env_not_in_build", "same_setup", "timer_changed", "not_streamed"]
+    | Literal["launch_failed", "metric_missing", "gpu_metric_missing", "gpu_metric_lost"]
+    | Literal["gpu_unused", "layers_on_cpu", "claim_mismatch", "throttling", "page_cache"]
+    | Literal["other_load", "other_server", "other_job", "unlocked"]
+    | Literal["merge_base", "untestable_base", "other_branch", "merged_branch", "reverted"]
+    | Literal["gradual", "unresolved", "revert_conflict", "revert_ineffective"]
+    | Literal["packaging", "backend_differs", "not_reproduced"]
+)
+Observation = float | bool | str | dict[str, int]
+
+
+@dataclass(frozen=True)
+class Caveat:
+    code: Code
+    names: tuple[str, ...] = ()
+    targets: tuple[Target, ...] = ()
+    figures: tuple[float, ...] = ()
+    terms: tuple[Ours, ...] = ()
+    errors: tuple[Logged, ...] = ()
+    about: str | None = None  # the name of the one revision that it concerns
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Two targets did other work, or set themselves up otherwise. `pin` would hold it still."""
+
+    what: Ours
+    old: Target
+    new: Target
+    before: Observation
+    after: Observation
+    pin: str | None = None

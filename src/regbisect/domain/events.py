@@ -1,0 +1,90 @@
+"""How the layers below the terminal say what they are doing. `cli.messages` words it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.launch import StageKind
+from regbisect.domain.result import Comparison
+from regbisect.domain.target import Gpu, Target
+
+Advance = Callable[[float, float | None], None]  # bytes done, bytes in all
+
+
+class Activity(NamedTuple):
+    verb: (
+        Literal["start", "list", "download", "pull", "install", "unpack", "build"]
+        | Literal["read", "import", "copy", "wait", "launch"]
+    )
+    subject: str = ""
+
+
+class Notice(NamedTuple):
+    kind: Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable"]
+    subject: str
+    reason: str = ""
+
+
+class Began(NamedTuple):
+    folder: Path
+
+
+class Following(NamedTuple):
+    metric: str
+    old: str
+    new: str
+    folder: Path
+
+
+class SourceChosen(NamedTuple):
+    name: str
+    title: str
+    cached: bool
+    gpu: Gpu | None
+
+
+class ModelChosen(NamedTuple):
+    name: str
+    kind: Literal["chat", "embedding"]
+
+
+class Downloads(NamedTuple):
+    number: int
+    size: int
+    free: int
+
+
+class Built(NamedTuple):
+    label: str
+    seconds: float
+
+
+class RoundDone(NamedTuple):
+    stage: StageKind
+    rounds: int
+    seconds_left: float
+    largest: tuple[Target, Comparison] | None
+
+
+class Narrowed(NamedTuple):
+    noun: str
+    left: int
+    ends: tuple[str, str]
+    suspects: list[tuple[str, float]]
+
+
+Event = (
+    Activity | Notice | Caveat | Began | Following | SourceChosen | ModelChosen | Downloads
+) | (Built | RoundDone | Narrowed)
+
+
+class Progress:
+    """Says nothing. The terminal overrides it."""
+
+    def tell(self, event: Event) -> None: ...
+
+    @contextmanager
+    def transfer(self, activity: Activity) -> Iterator[Advance]:
+        yield lambda done, total: None

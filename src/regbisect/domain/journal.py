@@ -1,0 +1,211 @@
+"""The append-only record of a job, from which everything else is derived."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field, TypeAdapter
+
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.result import Comparison, Culprit, Machine, Result, Revert, WarningInfo
+from regbisect.domain.spec import Spec
+from regbisect.domain.target import Configuration, Revision, Target, TargetId
+from regbisect.domain.text import Logged, Ours
+from regbisect.domain.workload import Store, Workload
+
+FORMAT = 2
+FILE_NAME = "journal.jsonl"
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    name: str
+    protocol: Ours
+    store: Store
+    port: int
+    pins: dict[str, str]  # fact → what holds it still
+
+
+@dataclass(frozen=True)
+class Start:
+    format: int
+    version: str
+    started: str
+    directory: str
+    spec: Spec
+    machine: Machine
+    server: ServerInfo
+    source: Ours
+    environment: dict[str, str] = field(default_factory=dict)  # the user's tuning variables
+    fingerprints: dict[str, Ours] = field(default_factory=dict)  # of what must stay as it was
+    earlier: Result | None = None  # the run that this bisection follows
+    type: Literal["start"] = "start"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The groups of targets that a phase compares. The first of each is its baseline."""
+
+    stage: Stage
+    groups: tuple[tuple[TargetId, ...], ...]
+    type: Literal["plan"] = "plan"
+
+
+@dataclass(frozen=True)
+class Line:
+    """The names of the revisions, oldest first, that a search goes along."""
+
+    revisions: tuple[str, ...]
+    type: Literal["line"] = "line"
+
+
+@dataclass(frozen=True)
+class Obtained:
+    """It serves every target that launches the same files as this one."""
+
+    target: TargetId
+    seconds: float
+    built: bool = False
+    digest: str | None = None
+    failure: Logged | None = None
+    log: str | None = None
+    type: Literal["obtained"] = "obtained"
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """A target whose launches kept failing."""
+
+    target: TargetId
+    reason: Logged
+    type: Literal["dropped"] = "dropped"
+
+
+@dataclass(frozen=True)
+class Blame:
+    """Fresh launches in `stage` showed a step, which one of the candidates made."""
+
+    stage: Stage
+    candidates: tuple[str, ...]
+    metric: Ours
+    request: str | None
+    alpha: float
+    type: Literal["blame"] = "blame"
+
+
+@dataclass(frozen=True)
+class RevertTrial:
+    """`stage` is between the new end, the same with the culprit reverted, and the old end."""
+
+    stage: Stage
+    blame: Blame
+    type: Literal["revert"] = "revert"
+
+
+@dataclass(frozen=True)
+class Note:
+    caveat: WarningInfo | Caveat  # format 1 kept only the words
+    type: Literal["note"] = "note"
+
+
+@dataclass(frozen=True)
+class Compared:
+    phase: Ours
+    comparisons: tuple[Comparison, ...]
+    steps: tuple[Comparison, ...]
+    requests: tuple[Comparison, ...]
+    type: Literal["compared"] = "compared"
+
+
+@dataclass(frozen=True)
+class Searched:
+    phase: Ours
+    culprits: tuple[Culprit, ...]
+    type: Literal["searched"] = "searched"
+
+
+@dataclass(frozen=True)
+class Proved:
+    phase: Ours
+    reverts: dict[TargetId, Revert]  # by culprit
+    type: Literal["proved"] = "proved"
+
+
+@dataclass(frozen=True)
+class End:
+    type: Literal["end"] = "end"
+
+
+PhaseResult = Compared | Searched | Proved
+Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped) | (
+    Blame | RevertTrial | Note | PhaseResult | End
+)
+RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
+R = TypeVar("R", bound=Record)
+
+
+def encode(records: Iterable[Record]) -> bytes:
+    return b"".join(RECORD.dump_json(record) + b"\n" for record in records)
+
+
+class Journal:
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.records: list[Record] = []
+        self.targets: dict[TargetId, Target] = {}
+        self.workloads: dict[str | None, Workload] = {}  # by the configuration's name
+        self.results: dict[str, PhaseResult] = {}  # of the phases that have launched nothing since
+        self._rounds: dict[tuple[Stage, TargetId], dict[int, Launch]] = defaultdict(dict)
+        self._by_type: dict[type, list[Any]] = defaultdict(list)
+        for record in records:
+            Journal.append(self, record)
+
+    @property
+    def start(self) -> Start:
+        return self.of(Start)[0]
+
+    @property
+    def plan(self) -> Plan:
+        return self.of(Plan)[0]
+
+    def of(self, kind: type[R]) -> list[R]:
+        return self._by_type[kind]
+
+    def result(self, kind: type[R]) -> R | None:
+        return next((found for found in self.results.values() if isinstance(found, kind)), None)
+
+    def rounds(self, stage: Stage, target: TargetId) -> dict[int, Launch]:
+        return self._rounds[stage, target]
+
+    def workload(self, target: TargetId) -> Workload:
+        return self.workloads[self.targets[target].configuration.name]
+
+    def append(self, record: Record) -> None:
+        self.records.append(record)
+        self._by_type[type(record)].append(record)
+        match record:
+            case Target():
+                self.targets[record.id] = record
+            case Workload():
+                self.workloads[record.configuration.name] = record
+            case Launch():
+                self._rounds[record.stage, record.target][record.round] = record
+                self.results.pop(record.stage.phase, None)
+            case Compared() | Searched() | Proved():
+                self.results[record.phase] = record
+
+    def append_once(self, record: Record) -> bool:
+        """Whether it was new. A resumed job retraces its steps, and meets its own records."""
+        if is_new := record not in self.of(type(record)):
+            self.append(record)
+        return is_new
+
+    def identify(self, revision: Revision, configuration: Configuration, copy: int = 0) -> TargetId:
+        new = Target(TargetId(len(self.targets) + 1), revision, configuration, copy=copy)
+        for known in self.targets.values():
+            same = (known.configuration.name, known.copy) == (configuration.name, copy)
+            if same and known.artifact_key == new.artifact_key:
+                return known.id
+        self.append(new)
+        return new.id

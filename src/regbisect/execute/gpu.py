@@ -1,0 +1,95 @@
+"""Follows the GPU through one launch. A probe that fails costs its metrics, not the launch."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from regbisect.execute.probes import onset
+from regbisect.execute.probes.onset import Sample
+from regbisect.execute.probes.probe import Memory, Pids, Probe
+
+NO_GPU = "no GPU was found on this machine"
+_IDLE_WAIT = 5.0
+_COST_SHARE = 0.02  # of one core, at most, for polling
+T = TypeVar("T")
+
+
+class GpuWatch:
+    def __init__(self, probes: Sequence[Probe], *, keep_samples: bool) -> None:
+        self._probes = list(probes)
+        self._keep_samples = keep_samples
+        self._samples: list[Sample] = []
+        self._lock = threading.Lock()
+        self._cost = 0.0
+        self._never_idle = False
+        self.why_absent = NO_GPU
+
+    @property
+    def probe(self) -> Probe | None:
+        return next(iter(self._probes), None)
+
+    @property
+    def interval(self) -> float:
+        return max(probe.interval, self._cost / _COST_SHARE) if (probe := self.probe) else 1.0
+
+    def poll(self, pids: Pids) -> float | None:
+        asked, spent = time.perf_counter(), time.thread_time()
+        busy = self._ask(lambda probe: probe.busy(pids))
+        if busy is not None:
+            self._cost += (time.thread_time() - spent - self._cost) / 8
+            self._remember(Sample(asked, time.perf_counter(), busy))
+        return busy
+
+    def memory(self, pids: Pids) -> Memory:
+        return self._ask(lambda probe: probe.memory(pids)) or Memory(why_absent=self.why_absent)
+
+    def wait_until_idle(self, since: float) -> None:
+        """Until a reading that covers only time after `since` is idle."""
+        deadline = time.perf_counter() + _IDLE_WAIT
+        while (probe := self.probe) and not self._never_idle:
+            samples = self._samples[-200:]
+            lag = onset.lag(samples, windowed=probe.windowed)
+            fresh = samples and samples[-1].asked > since + lag
+            if fresh and onset.is_idle(samples[-1], windowed=probe.windowed):
+                # Else every request would start at the same point of the window, and be biased.
+                time.sleep(random.uniform(0, lag or self.interval))
+                return
+            self._never_idle = time.perf_counter() > deadline
+            time.sleep(self.interval)
+
+    def onsets(self, spans: Sequence[tuple[float, float]]) -> list[tuple[float, float] | str]:
+        if not (probe := self.probe):
+            return [self.why_absent] * len(spans)
+        if self._never_idle:
+            return [onset.NOT_IDLE] * len(spans)
+        lag = onset.lag(self._samples, windowed=probe.windowed)
+        return [onset.onset(self._samples, *span, lag, windowed=probe.windowed) for span in spans]
+
+    def resolution(self) -> float:
+        windowed = bool(self.probe and self.probe.windowed)
+        return onset.lag(self._samples, windowed=windowed) + self.interval
+
+    def _ask(self, question: Callable[[Probe], T]) -> T | None:
+        with self._lock:
+            while probe := self.probe:
+                try:
+                    return question(probe)
+                except Exception as error:
+                    self.why_absent = f"the {probe.name} probe failed: {error}"
+                    # Another vendor's GPU is not the one that the server uses.
+                    self._probes = [
+                        other for other in self._probes[1:] if other.vendor == probe.vendor
+                    ]
+                    self._samples = []
+        return None
+
+    def _remember(self, sample: Sample) -> None:
+        """Of a run of equal readings only the first and the last say anything."""
+        recent = self._samples[-2:]
+        repeats = len(recent) == 2 and all(last.busy == sample.busy for last in recent)
+        if repeats or (recent and not self._keep_samples):
+            self._samples[-1] = sample
+        else:
+            self._samples.append(sample)

@@ -1,0 +1,139 @@
+"""One launch of a server."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import httpx
+
+from regbisect.domain.launch import Outcome
+from regbisect.domain.metrics import GPU_ONSET, METRICS, Wait
+from regbisect.domain.workload import Workload, configured
+from regbisect.errors import LaunchFailed, TimedOut
+from regbisect.execute import figures, page_cache
+from regbisect.execute.gpu import NO_GPU, GpuWatch
+from regbisect.execute.guard import Guard
+from regbisect.execute.probes.probe import Probe
+from regbisect.execute.replay import Exchange, Replay
+from regbisect.execute.runtimes import Running
+from regbisect.execute.sampler import Sampler
+from regbisect.execute.serving import PortTaken, Server
+from regbisect.files import logs
+from regbisect.servers.client import connect
+from regbisect.servers.protocols import PROTOCOLS
+
+_PORT_TRIES = 3
+_PORT_IN_USE = re.compile(r"(?i)address already in use|couldn't bind|only one usage of each socket")
+
+
+def launch(server: Server, workload: Workload, probes: Sequence[Probe], log: Path) -> Outcome:
+    for _ in range(_PORT_TRIES):
+        log.unlink(missing_ok=True)
+        attempt = _Attempt(server, workload, probes)
+        outcome = attempt.run(log)
+        text = logs.trim(log)
+        if not (
+            attempt.waiting_for == "ready" and (attempt.port_taken or _PORT_IN_USE.search(text))
+        ):
+            break
+    if outcome.failure:
+        return replace(outcome, failure=logs.explain(outcome.failure, text))
+    return replace(outcome, facts=server.profile.read_facts(text))
+
+
+class _Attempt:
+    def __init__(self, server: Server, workload: Workload, probes: Sequence[Probe]) -> None:
+        assert workload.scenario and server.model
+        self.waiting_for: Wait = "ready"
+        self.port_taken = False
+        self._server = server
+        self._model = server.model
+        self._cold = workload.scenario.cold_start
+        self._requests = configured(workload.scenario, workload.configuration.options)
+        self._from_idle = GPU_ONSET in workload.primary
+        self._gpu = GpuWatch(probes, keep_samples=self._from_idle)
+        self._values: dict[str, float] = {}
+        self._gauges: dict[str, float] = {}
+
+    def run(self, log: Path) -> Outcome:
+        if self._cold:
+            self._gauges["still_cached"] = page_cache.evict(self._model.files.values())
+        try:
+            with self._server.start(log) as running:
+                with Guard(running.kill, log) as guard:
+                    outcome = self._supervise(running)
+                return Outcome(failure=guard.objection) if guard.objection else outcome
+        except LaunchFailed as error:
+            return Outcome(failure=error.cause)
+
+    def _supervise(self, running: Running) -> Outcome:
+        try:
+            with connect(running.port, self._server.timeout) as client:
+                return self._measure(running, client)
+        except TimedOut as error:
+            return Outcome(self._values, failure=error.cause, timed_out=self.waiting_for)
+        except LaunchFailed as error:
+            self.port_taken = isinstance(error, PortTaken)
+            time.sleep(0.05)  # a dying server closes its connections before it exits
+            ending = None if self.waiting_for == "ready" else running.ending()
+            doing = " while loading the model" if self.waiting_for == "load" else ""
+            return Outcome(failure=f"the server {ending}{doing}" if ending else error.cause)
+
+    def _measure(self, running: Running, client: httpx.Client) -> Outcome:
+        protocol = PROTOCOLS[self._server.profile.protocol]
+        answered, ready = self._server.wait_until_ready(running, client)
+        self._values["ready"] = 1000 * (ready - running.started)
+        self.waiting_for = "load"
+        with Sampler(running.processes, self._gpu, running.started) as sampler:
+            replay = Replay(client, protocol, self._model.alias, sampler, self._from_idle)
+            if loaded := replay.load(self._requests[0]):
+                self._values["load"] = 1000 * (loaded.finished - loaded.sent)
+            elif ready > answered:
+                self._values["load"] = 1000 * (ready - answered)
+            self.waiting_for = "request"
+            exchanges = replay.play(self._requests)
+        self._gauges |= sampler.gauges | protocol.claims(client)
+        return self._outcome(exchanges, sampler, running.started)
+
+    def _outcome(self, exchanges: list[Exchange], sampler: Sampler, zero: float) -> Outcome:
+        onsets, why_no_onset = self._onsets(exchanges)
+        timings = [
+            figures.timing(exchange, onsets.get(at), zero) for at, exchange in enumerate(exchanges)
+        ]
+        values = self._values | sampler.peaks | figures.overall(exchanges, timings)
+        if why_no_onset:
+            # A mean over whichever requests happened to show would not be comparable.
+            values.pop(GPU_ONSET, None)
+        if onsets:
+            self._gauges["gpu_resolution_ms"] = round(1000 * self._gpu.resolution(), 1)
+        reasons = figures.WHY_ABSENT | sampler.absent | {GPU_ONSET: why_no_onset}
+        reasons |= {
+            f"{name}_growth": reasons[name] for name in sampler.absent if name not in values
+        }
+        return Outcome(
+            values=values,
+            absent={name: reasons[name] for name in METRICS if name not in values},
+            timings=tuple(timings),
+            gauges=self._gauges,
+            timeline=sampler.timeline(),
+        )
+
+    def _onsets(self, exchanges: list[Exchange]) -> tuple[dict[int, tuple[float, float]], str]:
+        """By the exchange's position, and why any is missing."""
+        alone = {
+            at: exchange.reply
+            for at, exchange in enumerate(exchanges)
+            if exchange.request.concurrency == 1
+        }
+        if not self._from_idle:
+            unasked = f"it needs idle pauses, which only --metric {GPU_ONSET} adds here"
+            return {}, unasked if self._gpu.probe or self._gpu.why_absent != NO_GPU else NO_GPU
+        if not alone:
+            return {}, "concurrent requests leave the GPU no idle moment"
+        found = self._gpu.onsets([(reply.sent, reply.finished) for reply in alone.values()])
+        known = {
+            at: onset for at, onset in zip(alone, found, strict=True) if not isinstance(onset, str)
+        }
+        return known, next((onset for onset in found if isinstance(onset, str)), "")

@@ -1,0 +1,54 @@
+"""Apple silicon, through the GPU time that the I/O registry keeps for each client."""
+
+import plistlib
+import subprocess
+from collections.abc import Callable
+from typing import Any
+
+from regbisect.domain.target import Gpu
+from regbisect.execute.probes.probe import Counters, Memory, Pids, Unavailable
+
+
+def _ioreg(kind: str) -> bytes:
+    command = ["/usr/sbin/ioreg", "-a", "-r", "-d1", "-c", kind]
+    return subprocess.run(command, capture_output=True, timeout=10, check=False).stdout
+
+
+class Apple:
+    name = "Apple I/O registry"
+    vendor: Gpu | None = "apple"
+    interval = 0.05
+    windowed = False
+
+    def __init__(self, ioreg: Callable[[str], bytes] = _ioreg) -> None:
+        self._ioreg = ioreg
+        self._counters = Counters()
+        accelerators = self._entries("AGXAccelerator")
+        self.gpus = tuple(str(each.get("model", "Apple GPU")) for each in accelerators)
+        if not self.gpus:
+            raise Unavailable("no Apple silicon GPU")
+
+    def busy(self, pids: Pids) -> float:
+        if not pids:
+            raise Unavailable("containers have no GPU on macOS")
+        creators = tuple(f"pid {pid}," for pid in pids)
+        seconds = {
+            client.get("IORegistryEntryID"): sum(
+                usage.get("accumulatedGPUTime", 0) / 1e9 for usage in client.get("AppUsage", [])
+            )
+            for client in self._entries("AGXDeviceUserClient")
+            if client.get("IOUserClientCreator", "").startswith(creators)
+        }
+        return self._counters.share(seconds)
+
+    def memory(self, pids: Pids) -> Memory:
+        return Memory(why_absent="memory is unified on this Mac, so see rss")
+
+    def raw(self, pids: Pids) -> Any:
+        keys = ("IORegistryEntryID", "IOUserClientCreator", "AppUsage")
+        clients = self._entries("AGXDeviceUserClient")
+        return [{key: each[key] for key in keys if key in each} for each in clients]
+
+    def _entries(self, kind: str) -> list[dict[str, Any]]:
+        listing = self._ioreg(kind)
+        return list(plistlib.loads(listing)) if listing.strip() else []

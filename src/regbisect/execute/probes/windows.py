@@ -1,0 +1,80 @@
+"""Any vendor on Windows, through the scheduler's performance counters."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from regbisect.domain.target import Gpu
+from regbisect.execute.probes.pdh import Query
+from regbisect.execute.probes.probe import Counters, Memory, Pids, Unavailable
+
+RUNNING_TIME = r"\GPU Engine(*)\Running Time"
+DEDICATED_USAGE = r"\GPU Process Memory(*)\Dedicated Usage"
+_TICK = 100e-9
+_VENDORS: dict[str, Gpu] = {"nvidia": "nvidia", "amd|radeon": "amd", "intel": "intel"}
+_ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
+Instances = Callable[[], list[tuple[str, int]]]
+
+
+def _adapters() -> list[str]:
+    names: list[str] = []
+    if sys.platform == "win32":
+        import winreg
+
+        for index in range(16):
+            path = rf"{_ADAPTERS}\{index:04}"
+            with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
+                name, driver = (
+                    winreg.QueryValueEx(key, each)[0] for each in ("DriverDesc", "DriverVersion")
+                )
+                names.append(f"{name}, driver {driver}")
+    return names
+
+
+class Windows:
+    name = "Windows counters"
+    interval = 0.05
+    windowed = False
+
+    def __init__(
+        self,
+        query: Callable[[str], Instances] = Query,
+        adapters: Callable[[], list[str]] = _adapters,
+    ) -> None:
+        known = [
+            (vendor, name)
+            for pattern, vendor in _VENDORS.items()
+            for name in adapters()
+            if re.search(pattern, name, re.IGNORECASE)
+        ]
+        if not known:
+            raise Unavailable("no NVIDIA, AMD or Intel display adapter")
+        self.vendor: Gpu | None = known[0][0]
+        self.gpus = tuple(name for _, name in known)
+        self._running_time = query(RUNNING_TIME)
+        self._dedicated_usage = query(DEDICATED_USAGE)
+        self._counters = Counters()
+
+    def busy(self, pids: Pids) -> float:
+        """Drivers name their engines freely, so all count but the one that copies."""
+        if not pids:
+            raise Unavailable("the server runs in a virtual machine, out of the counters' sight")
+        engines = _of(pids, self._running_time())
+        return self._counters.share(
+            {name: ticks * _TICK for name, ticks in engines if "engtype_copy" not in name}
+        )
+
+    def memory(self, pids: Pids) -> Memory:
+        used = sum(size for _, size in _of(pids, self._dedicated_usage()))
+        return Memory(used / 1e6 or None, why_absent="the server holds no dedicated GPU memory")
+
+    def raw(self, pids: Pids) -> Any:
+        both = [*self._running_time(), *self._dedicated_usage()]
+        return [each for each in both if each[1]]
+
+
+def _of(pids: Pids, instances: list[tuple[str, int]]) -> Iterator[tuple[str, int]]:
+    prefixes = tuple(f"pid_{pid}_" for pid in pids)
+    return ((name.lower(), value) for name, value in instances if name.lower().startswith(prefixes))

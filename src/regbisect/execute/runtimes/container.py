@@ -1,0 +1,148 @@
+"""Servers in containers: published on loopback only, with read-only models."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from docker.errors import DockerException
+from docker.models.containers import Container
+from docker.types import DeviceRequest, Mount
+
+from regbisect.domain.target import Gpu, Image
+from regbisect.execute.runtimes import Command, Place, Running
+from regbisect.execute.runtimes.engine import connect, engine_errors
+from regbisect.execute.runtimes.ownership import OWNER, held
+from regbisect.execute.runtimes.watchdog import LABEL
+
+_PLACE = Place(None, "0.0.0.0", 8000, "/regbisect/models", "/regbisect/downloads")
+
+
+class ContainedServer:
+    def __init__(self, container: Container, log: Path) -> None:
+        self._container = container
+        self.started = time.perf_counter()
+        container.start()
+        container.reload()
+        published = container.ports.get(f"{_PLACE.port}/tcp")
+        self.port = int(published[0]["HostPort"]) if published else 0
+        self._root = _local_process(container)
+        self.logger = threading.Thread(target=self._copy_log, args=(log,), daemon=True)
+        self.logger.start()
+
+    def ending(self) -> str | None:
+        if self.logger.is_alive():
+            return None
+        with engine_errors("inspect a container"):
+            self._container.reload()
+        state = self._container.attrs["State"]
+        if state["Running"]:
+            return None
+        if state.get("OOMKilled"):
+            return "was killed for lack of memory"
+        return f"exited with status {state['ExitCode']}"
+
+    def listens(self) -> bool:
+        return True  # the engine chose the port and holds it
+
+    def processes(self) -> list[psutil.Process]:
+        # Within a container orphans go to its first process, so none is lost.
+        with suppress(psutil.Error):
+            return [self._root, *self._root.children(recursive=True)] if self._root else []
+        return []
+
+    def kill(self) -> None:
+        with suppress(DockerException, OSError):
+            self._container.kill()
+
+    def _copy_log(self, log: Path) -> None:
+        with suppress(DockerException, OSError), log.open("ab", buffering=0) as file:
+            for chunk in self._container.logs(stream=True, follow=True):
+                file.write(chunk)
+
+
+class ContainerRuntime:
+    """With `store`, the server writes its model store there; otherwise it is thrown away."""
+
+    def __init__(self, image: Image, downloads: Path, store: Path | None = None) -> None:
+        self._image = image
+        self._downloads = downloads
+        self._store = store
+
+    @contextmanager
+    def start(
+        self, command: Callable[[Place], Command], models: Mapping[str, Path], log: Path
+    ) -> Iterator[Running]:
+        engine = connect()
+        wanted = command(_PLACE)
+        mounts = [
+            Mount(f"{_PLACE.models}/{name}", str(source.resolve()), "bind", read_only=True)
+            for name, source in models.items()
+        ]
+        mounts.append(Mount(_PLACE.downloads, str(self._downloads), "bind"))
+        options = gpu_options(self._image.gpu, podman=engine.is_podman)
+        env = {"HOME": "/tmp", **options.pop("environment", {}), **wanted.env}
+        if self._store:
+            mounts.append(Mount(_PLACE.models, str(self._store), "bind"))
+            if sys.platform == "linux" and not engine.is_podman:
+                options["user"] = f"{os.getuid()}:{os.getgid()}"  # so that the files are ours
+        with held("engine", engine.address):
+            with engine_errors("create a container"):
+                container = engine.client.containers.create(
+                    self._image.id,
+                    entrypoint=list(wanted.argv[:1]),
+                    command=list(wanted.argv[1:]),
+                    environment=env,
+                    ports={f"{_PLACE.port}/tcp": ("127.0.0.1", 0)},
+                    mounts=mounts,
+                    labels={LABEL: OWNER},
+                    shm_size="2g",
+                    # SELinux would refuse the mounts; relabelling would change the user's files.
+                    security_opt=["label=disable"],
+                    **options,
+                )
+            try:
+                with engine_errors("start a container"):
+                    server = ContainedServer(container, log)
+                try:
+                    yield server
+                finally:
+                    server.kill()
+                    server.logger.join(timeout=5)
+            finally:
+                with engine_errors("remove a container"):
+                    container.remove(force=True)
+
+
+def gpu_options(gpu: Gpu | None, *, podman: bool) -> dict[str, Any]:
+    if gpu == "nvidia":
+        environment = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility,graphics"}
+        # Podman drops other requests without a word.
+        request = (
+            DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])
+            if podman
+            else DeviceRequest(count=-1, capabilities=[["gpu"]])
+        )
+        return {"device_requests": [request], "environment": environment}
+    if gpu in ("amd", "intel"):
+        devices = ["/dev/kfd", "/dev/dri"] if gpu == "amd" else ["/dev/dri"]
+        nodes = [*Path("/dev/dri").glob("*D*"), *Path("/dev").glob("kfd")]
+        groups = sorted({str(node.stat().st_gid) for node in nodes})
+        return {"devices": devices, "group_add": groups}
+    return {}
+
+
+def _local_process(container: Container) -> psutil.Process | None:
+    """An engine in a virtual machine reports process ids that mean something else here."""
+    pid = container.attrs["State"].get("Pid")
+    with suppress(OSError, psutil.Error):
+        process = psutil.Process(pid)
+        clues = Path(f"/proc/{pid}/cgroup").read_text() + Path(f"/proc/{pid}/mountinfo").read_text()
+        if pid and str(container.id) in clues:
+            return process
+    return None

@@ -1,0 +1,104 @@
+"""Servers as processes, with a private home, port and model store."""
+
+import os
+import shutil
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+
+from regbisect.domain.target import Program
+from regbisect.errors import LaunchFailed
+from regbisect.execute.runtimes import Command, Place, Running
+from regbisect.execute.runtimes.build_path import in_place
+from regbisect.execute.runtimes.ownership import scratch_folder
+from regbisect.execute.runtimes.tree import Tree, spawn
+from regbisect.files import link_or_copy
+
+# What any program needs from the user's environment. Nothing else passes unasked.
+_BASICS = {
+    *("PATH", "LANG", "LC_ALL", "TZ", "USER", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC"),
+    *("PATHEXT", "PROGRAMFILES", "PROGRAMDATA", "NUMBER_OF_PROCESSORS", "CUDA_PATH", "HIP_PATH"),
+}
+_PRIVATE = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TMPDIR", "TEMP", "TMP")
+
+
+class Server:
+    def __init__(self, tree: Tree, port: int) -> None:
+        self.port = port
+        self.started = tree.started
+        self._tree = tree
+
+    def ending(self) -> str | None:
+        return self._tree.ending()
+
+    def processes(self) -> list[psutil.Process]:
+        return self._tree.processes()
+
+    def kill(self) -> None:
+        self._tree.kill()
+
+    def listens(self) -> bool:
+        for process in self.processes():
+            try:
+                if any(bound.laddr.port == self.port for bound in process.net_connections("tcp")):
+                    return True
+            except psutil.AccessDenied:
+                return True
+            except psutil.NoSuchProcess:
+                continue
+        return False
+
+
+class ProcessRuntime:
+    """`store` is kept between launches, since filling it may mean copying."""
+
+    def __init__(self, program: Program, store: Path, downloads: Path) -> None:
+        self._program = program
+        self._store = store
+        self._downloads = downloads
+
+    @contextmanager
+    def start(
+        self, command: Callable[[Place], Command], models: Mapping[str, Path], log: Path
+    ) -> Iterator[Running]:
+        for name, source in models.items():
+            if not (self._store / name).exists():
+                link_or_copy(source, self._store / name)
+        port = _free_port()
+        binary = str(self._program.binary) if self._program.binary else None
+        wanted = command(Place(binary, "127.0.0.1", port, str(self._store), str(self._downloads)))
+        with ExitStack() as stack:
+            home = stack.enter_context(scratch_folder())
+            stack.enter_context(in_place(self._program))
+            env = {name: value for name, value in os.environ.items() if name.upper() in _BASICS}
+            env |= dict.fromkeys(_PRIVATE, str(home)) | {"PYTHONUNBUFFERED": "1"}
+            env = with_search_paths(env | dict(wanted.env), self._program)
+            argv = list(wanted.argv)
+            argv[0] = shutil.which(argv[0], path=env.get("PATH")) or argv[0]
+            try:
+                tree = stack.enter_context(spawn(argv, self._program.folder, env, log))
+            except (FileNotFoundError, PermissionError) as error:
+                raise LaunchFailed(f"cannot start {argv[0]}: {error.strerror}") from None
+            except OSError as error:
+                if error.filename != argv[0]:
+                    raise
+                raise LaunchFailed(f"{argv[0]} is not a program for this machine") from None
+            yield Server(tree, port)
+
+
+def with_search_paths(env: Mapping[str, str], program: Program) -> dict[str, str]:
+    def extended(name: str, folders: tuple[Path, ...]) -> str:
+        return os.pathsep.join(filter(None, [*map(str, folders), env.get(name)]))
+
+    paths = program.search_paths.items()
+    return {**env, **{name: extended(name, folders) for name, folders in paths if folders}}
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

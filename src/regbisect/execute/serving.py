@@ -1,0 +1,72 @@
+"""Starts a server and waits until it answers."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+
+from regbisect.domain.text import duration
+from regbisect.domain.workload import ModelFiles
+from regbisect.errors import LaunchFailed, TimedOut
+from regbisect.execute.runtimes import Command, Place, Running, Runtime
+from regbisect.servers.client import connect
+from regbisect.servers.profile import Profile, fill
+
+
+class PortTaken(LaunchFailed):
+    """Another program got to the port first. That says nothing about the server."""
+
+
+@dataclass(frozen=True)
+class Server:
+    profile: Profile
+    runtime: Runtime
+    timeout: float
+    env: Mapping[str, str] = field(default_factory=dict)
+    model: ModelFiles | None = None
+    flags: Sequence[str] = ()
+
+    def start(self, log: Path) -> AbstractContextManager[Running]:
+        return self.runtime.start(self._command, self.model.files if self.model else {}, log)
+
+    @contextmanager
+    def serving(self, log: Path) -> Iterator[httpx.Client]:
+        with self.start(log) as running, connect(running.port, self.timeout) as client:
+            self.wait_until_ready(running, client)
+            yield client
+
+    def wait_until_ready(self, running: Running, client: httpx.Client) -> tuple[float, float]:
+        """When it first answered at all, and when it was ready."""
+        answered = None
+        while (waited := time.perf_counter() - running.started) < self.timeout:
+            with suppress(httpx.HTTPError):
+                with client.stream(
+                    "GET", self.profile.ready, timeout=self.timeout - waited
+                ) as reply:
+                    now = time.perf_counter()
+                answered = answered or now
+                if not running.listens():
+                    raise PortTaken("another program took its port")
+                if reply.is_success:
+                    return answered, now
+            if ending := running.ending():
+                raise LaunchFailed(f"the server {ending} before it was ready")
+            time.sleep(max(0.002, waited / 100))
+        raise TimedOut(f"the server was not ready after {duration(self.timeout)}")
+
+    def _command(self, place: Place) -> Command:
+        profile, model = self.profile, self.model
+        in_image = profile.image.binary if profile.image else None
+        weights = model and (
+            f"{place.models}/{model.weights}" if model.weights else model.model.name
+        )
+        values = vars(place) | {
+            "binary": place.binary or in_image or profile.binary,
+            "model": weights,
+        }
+        env = {name: fill(value, values) for name, value in profile.env.items()}
+        argv = [fill(part, values) for part in profile.start]
+        return Command([*argv, *self.flags], env | dict(self.env))

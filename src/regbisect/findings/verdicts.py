@@ -1,0 +1,151 @@
+"""Judges a phase's launches, and gives its result."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from regbisect.domain.journal import Blame, Compared, Journal, Plan, Proved, RevertTrial, Searched
+from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.result import Comparison, Culprit, Revert
+from regbisect.domain.target import TargetId
+from regbisect.stats.assess import ALPHA, PRIMARY_SHARE, Assessment, Contrast, Rules, weight
+from regbisect.stats.evidence import centre_of, rounds_to_decide
+from regbisect.stats.scale import Scale
+
+_MOST_REQUESTS = 12
+
+
+def rules(journal: Journal, plan: Plan) -> dict[tuple[TargetId, ...], Rules]:
+    """For each group whose workload is known."""
+    return {
+        group: Rules.of(journal.start.spec.verdicts, journal.workload(group[0]), len(plan.groups))
+        for group in plan.groups
+        if journal.targets[group[0]].configuration.name in journal.workloads
+    }
+
+
+def compared(journal: Journal, plan: Plan) -> Compared:
+    groups, rows = _assessments(journal, plan), []
+    for group in groups:
+        rows += [row(journal, whole) for whole in group.overall if whole.scale.request is None]
+        rows += [row(journal, other, primary=False) for other in group.secondary]
+    sought = "better" if journal.start.spec.search.find_fix else "worse"
+    found = [step for group in groups for step in group.steps]
+    found.sort(key=lambda step: (step.verdict != sought, -weight(step)))
+    steps = tuple(row(journal, step) for step in found)
+    requests = tuple(row(journal, single) for group in groups for single in _singles(group))
+    return Compared(plan.stage.phase, tuple(rows), steps, requests)
+
+
+def searched(journal: Journal, phase: str, blames: Sequence[Blame]) -> Searched:
+    """The largest culprit first."""
+    proofs = [(blame, _followed(journal, blame, blame.stage, blame.alpha)) for blame in blames]
+    proofs.sort(key=lambda pair: -abs(pair[1].estimate))
+    revisions = {target.revision.name: target.revision for target in journal.targets.values()}
+
+    def exact(name: str) -> str:
+        """In a search over commits, a tagged end goes by its SHA like the rest."""
+        return (name in revisions and revisions[name].commit) or name
+
+    def culprit(blame: Blame, proof: Contrast) -> Culprit:
+        ends = _followed(journal, blame, journal.plan.stage, ALPHA)
+        whole = max(abs(ends.estimate), sum(abs(other.estimate) for _, other in proofs))
+        comparison, candidates = row(journal, proof), tuple(map(exact, blame.candidates))
+        return Culprit(
+            target=candidates[0] if len(candidates) == 1 else None,
+            previous=exact(comparison.baseline),
+            candidates=candidates,
+            ratio=comparison.ratio,
+            confirmed=proof.changed,
+            revert=None,
+            share=round(abs(proof.estimate) / whole, 3),
+            comparison=comparison,
+        )
+
+    return Searched(phase, tuple(culprit(*pair) for pair in proofs))
+
+
+def proved(journal: Journal, phase: str) -> Proved:
+    reverts, alpha = {}, ALPHA * PRIMARY_SHARE / 2
+    for trial in journal.of(RevertTrial):
+        gain, whole = (_followed(journal, trial.blame, trial.stage, alpha, at) for at in (1, 2))
+        if len(gain.differences) and whole.changed:
+            natural = gain.scale.natural
+            part, all_of_it = (
+                natural(contrast.estimate) - natural(0) for contrast in (gain, whole)
+            )
+            revert = Revert(round(part / all_of_it, 3), row(journal, gain))
+            reverts[trial.blame.stage.between[1]] = revert
+    return Proved(phase, reverts)
+
+
+def _assessments(journal: Journal, plan: Plan) -> list[Assessment]:
+    launches = [launch for launch in journal.of(Launch) if launch.stage == plan.stage]
+    return [Assessment(group, launches, own) for group, own in rules(journal, plan).items()]
+
+
+def _followed(journal: Journal, blame: Blame, stage: Stage, alpha: float, at: int = 1) -> Contrast:
+    """A stage's first target and another, on the scale that the search followed."""
+    scale = _assessments(journal, journal.plan)[0].scale(blame.metric, blame.request)
+    old, new = stage.between[0], stage.between[at]
+    return Contrast(old, new, scale, alpha, journal.rounds(stage, old), journal.rounds(stage, new))
+
+
+def _singles(group: Assessment) -> Iterable[Contrast]:
+    """Single requests, against the baseline and across each step."""
+    wholes = {(whole.old, whole.new, whole.scale): whole for whole in group.overall + group.steps}
+    found = {}
+    for whole in wholes.values():
+        for single in [whole] if whole.scale.request else group.by_request(whole, _MOST_REQUESTS):
+            found[single.old, single.new, single.scale] = single
+    return found.values()
+
+
+def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Comparison:
+    scale, judgement = contrast.scale, contrast.judgement
+    baseline, target = journal.targets[contrast.old], journal.targets[contrast.new]
+    old, new = contrast.before.values(), contrast.after.values()
+    before, after = _typical_value(scale, old), _typical_value(scale, new)
+    change = interval = None
+    if before is not None and after is not None:  # else one side always timed out
+        change = scale.natural(judgement.estimate)
+        if math.isfinite(judgement.high - judgement.low):
+            low, high = sorted(map(scale.natural, (judgement.low, judgement.high)))
+            interval = (low, high)
+    undecided = contrast.verdict == "inconclusive"
+    return Comparison(
+        baseline=baseline.revision.name,
+        target=target.revision.name,
+        metric=scale.metric.name,
+        primary=primary,
+        variant=target.configuration.name,
+        unit=scale.metric.unit,
+        baseline_value=before,
+        target_value=after,
+        ratio=change if scale.relative else None,
+        interval=interval,
+        verdict=contrast.verdict,
+        difference=None if scale.relative else change,
+        rounds=judgement.rounds,
+        more_rounds=rounds_to_decide(contrast.differences, contrast.alpha, scale.margin),
+        margin=round(math.expm1(scale.margin), 9) if scale.relative else scale.margin,
+        higher_is_better=scale.metric.higher_is_better,
+        request=scale.request,
+        baseline_variant=baseline.configuration.name,
+        baseline_timeouts=_timeouts(scale, old),
+        target_timeouts=_timeouts(scale, new),
+        below_resolution=undecided and contrast.too_coarse,
+        baseline_id=baseline.id,
+        target_id=target.id,
+    )
+
+
+def _typical_value(scale: Scale, launches: Iterable[Launch]) -> float | None:
+    levels = np.array([scale.level(launch.outcome) for launch in launches])
+    finite = levels[np.isfinite(levels)]
+    return scale.natural(centre_of(finite)) + 0.0 if len(finite) else None
+
+
+def _timeouts(scale: Scale, launches: Iterable[Launch]) -> int:
+    return sum(launch.outcome.timed_out in scale.metric.timeouts for launch in launches)

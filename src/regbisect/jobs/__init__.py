@@ -1,0 +1,1 @@
+"""Jobs: their phases, their journal, and the lab that launches for them."""

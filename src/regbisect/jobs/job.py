@@ -1,0 +1,199 @@
+"""Begins a job in a results folder, and carries it on from whatever its journal holds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from regbisect import __version__, axes
+from regbisect.artifacts import sources
+from regbisect.artifacts.cache import Cache, key_of
+from regbisect.artifacts.sources import choice, versions
+from regbisect.artifacts.sources.catalogue import Catalogue
+from regbisect.artifacts.sources.git.repository import Repository
+from regbisect.artifacts.sources.source import Context, Source
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.events import Event, Progress
+from regbisect.domain.journal import (
+    FILE_NAME,
+    FORMAT,
+    End,
+    Journal,
+    Line,
+    Note,
+    Plan,
+    ServerInfo,
+    Start,
+    encode,
+)
+from regbisect.domain.launch import Stage
+from regbisect.domain.spec import Spec
+from regbisect.domain.target import Artifact, Configuration
+from regbisect.domain.workload import Workload
+from regbisect.errors import Changed, InputError, Untestable
+from regbisect.execute.probes import machine
+from regbisect.files import write_atomically
+from regbisect.jobs import configurations, folders
+from regbisect.jobs.lab import JournalledLab
+from regbisect.jobs.launcher import CommandLauncher, Launcher, ServerLauncher
+from regbisect.jobs.phases import Phases
+from regbisect.jobs.storage import OpenJournal, locked
+from regbisect.jobs.supply import Supply
+from regbisect.jobs.turns import Turns
+from regbisect.servers import profile as profiles
+from regbisect.servers.protocols import PROTOCOLS
+
+
+class Job:
+    folder: Path
+    _source: Source
+    _drafts: list[Workload]
+
+    def __init__(self, spec: Spec, progress: Progress) -> None:
+        cache, repo = Cache(), spec.sources.repo
+        repository = Repository(repo, cache) if repo else None
+        server = spec.launch.server or profiles.detect(repository.read_head if repository else None)
+        self._spec, self._profile = spec, profiles.load(server)
+        self._is_built_in = server in profiles.built_in()
+        kind: type[Launcher] = CommandLauncher if spec.launch.command else ServerLauncher
+        self._launcher = launcher = kind(spec, self._profile, cache, progress)
+        gpu = launcher.probes[0].vendor if launcher.probes else None
+        self._context = Context(launcher.profile, cache, progress, gpu, spec.sources, repository)
+
+    def begin(self, out: Path | None, after: Start | None = None) -> "Job":
+        """Checks all that it can before it makes a folder. `after` is the run that this follows."""
+        if out:
+            folders.check_vacant(out)
+        configurations.check(self._spec.sweep, self._profile)
+        expanded = configurations.expand(self._spec.sweep, Path.cwd())
+        self._drafts = self._launcher.draft(expanded, {})
+        self._source = choice.choose(self._context)
+        journal = Journal([self._start(after)])
+        plan = self._plan_ends if self._spec.kind == "bisect" else self._plan_versions
+        caveats = [*plan(journal, expanded), *configurations.dropped(self._spec.sweep)]
+        varied = {name for configuration in expanded for name in configuration.env}
+        if unbuilt := sorted(filter(self._source.is_shaped_by, varied)):
+            caveats.append(Caveat("env_not_in_build", tuple(unbuilt)))
+        self.folder = folders.create(out, self._spec.kind)
+        with locked(self.folder):
+            folders.check_vacant(self.folder)
+            write_atomically(
+                self.folder / FILE_NAME, encode([*journal.records, *map(Note, caveats)])
+            )
+        for caveat in caveats:
+            self._context.progress.tell(caveat)
+        return self
+
+    def resume(self, folder: Path, journal: Journal) -> "Job":
+        start, now = journal.start, machine.describe(self._launcher.probes)
+        for name, before in vars(start.machine).items():
+            if before != (after := getattr(now, name)):
+                raise Changed(f"The machine ({name} was {before}, and is {after})")
+        self.folder, self._source = folder, sources.named(start.source)(self._context)
+        for what, fingerprint in self._fingerprints().items():
+            if start.fingerprints.get(what, fingerprint) != fingerprint:
+                raise Changed(f"The {what}")
+        known = {
+            target.configuration.name: target.configuration for target in journal.targets.values()
+        }
+        self._drafts = self._launcher.draft([*known.values()], journal.workloads)
+        return self
+
+    def work(self) -> None:
+        with locked(self.folder), self._launcher:
+            journal, progress = OpenJournal(self.folder), self._context.progress
+
+            def tell(event: Event) -> None:
+                if not isinstance(event, Caveat) or journal.append_once(Note(event)):
+                    progress.tell(event)
+
+            turns = Turns(tell)
+            supply = Supply(journal, self._context, turns, {self._source.name: self._source})
+            for draft in self._drafts:
+                log = self.folder / "logs/model.log"
+                _record(journal, self._launcher.equip(draft, lambda: _newest(supply), log))
+            if self._launcher.probes:
+                turns.look_for_other_server()
+            lab = JournalledLab(journal, supply, self._launcher, turns, progress)
+            Phases(journal, lab, tell).run(self._spec.kind)
+            journal.append_once(End())
+
+    def _start(self, after: Start | None) -> Start:
+        spec, profile, source = self._spec, self._profile, self._source
+        if isinstance(source, Catalogue):
+            spec = replace(spec, sources=replace(spec.sources, source=source.name))
+        pins = {name: fact.pin for name, fact in profile.facts.items() if fact.pin}
+        port = profile.port or PROTOCOLS[profile.protocol].port
+        return Start(
+            format=FORMAT,
+            version=__version__,
+            started=datetime.now(UTC).isoformat(),
+            directory=str(Path.cwd()),
+            spec=spec,
+            machine=machine.describe(self._launcher.probes),
+            server=ServerInfo(
+                self._launcher.name, profile.protocol, profile.model_store, port, pins
+            ),
+            source=source.name,
+            environment=(after.environment if after else {}) | profile.tuning(),
+            fingerprints=self._fingerprints(),
+            earlier=after.earlier if after else None,
+        )
+
+    def _fingerprints(self) -> dict[str, str]:
+        own = None if self._is_built_in else self._profile.model_dump(exclude_unset=True)
+        conditions = self._source.conditions()
+        return {
+            "server profile": key_of(own),
+            "build's compiler, flags or script": key_of(conditions),
+        }
+
+    def _plan_versions(self, journal: Journal, expanded: Sequence[Configuration]) -> list[Caveat]:
+        """Versions are compared within each configuration; with one version, those are compared."""
+        revisions = self._source.resolve(versions.wanted(self._spec.sources))
+        if len(revisions) == 1 and (
+            len(expanded) == 1 or any(setup.scenario for setup in expanded)
+        ):
+            hint = "Name two, name it twice for a control, or add --vary or --config."
+            raise InputError("One version gives nothing to compare.", hint)
+        self._source.check(revisions)
+        names = [revision.name for revision in revisions]
+        copies = [
+            (revision, names[:at].count(revision.name)) for at, revision in enumerate(revisions)
+        ]
+        groups = [
+            [journal.identify(revision, setup, copy) for revision, copy in copies]
+            for setup in expanded
+        ]
+        if len(revisions) == 1:
+            groups = [[target for (target,) in groups]]
+        journal.append(Plan(Stage("versions", "run"), tuple(map(tuple, groups))))
+        return []
+
+    def _plan_ends(self, journal: Journal, expanded: Sequence[Configuration]) -> list[Caveat]:
+        if len(expanded) > 1:
+            hint = "Give one --config, and each --vary one value. `regbisect run` compares several."
+            raise InputError("A bisection follows one configuration.", hint)
+        source, wanted = self._source, versions.wanted(self._spec.sources)
+        revisions, names, caveats = axes.of(source.name).survey(source, wanted, self._spec.search)
+        source.check([revisions[0], revisions[-1]])
+        old, *_, new = (journal.identify(revision, expanded[0]) for revision in revisions)
+        journal.append(Line(tuple(names)))
+        journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
+        return caveats
+
+
+def _newest(supply: Supply) -> Artifact:
+    """The version to fetch a model with: registries turn old clients away."""
+    journal = supply.journal
+    for target in map(journal.targets.__getitem__, reversed(journal.plan.groups[0])):
+        if not supply.obtain(target).failure:
+            return supply.artifact(target)
+    raise Untestable("No version could be obtained to fetch the model with.", "See the logs.")
+
+
+def _record(journal: Journal, workload: Workload) -> None:
+    if not (before := journal.workloads.get(workload.configuration.name)):
+        journal.append(workload)
+    elif workload.model and before.model != workload.model:
+        raise Changed(f"The model {workload.model.name}")

@@ -1,0 +1,85 @@
+"""Hands out rounds: from the journal if it has them, or else real ones.
+
+The search is seeded, so a resumed job asks for the same rounds in the same order. All that it can
+learn here therefore depends only on what has been handed to it so far.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from regbisect.domain.events import Activity, Notice, Progress
+from regbisect.domain.journal import Dropped
+from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.target import Artifact, Target, TargetId
+from regbisect.errors import MachineError
+from regbisect.files import logs
+from regbisect.jobs.launcher import Launcher
+from regbisect.jobs.storage import OpenJournal
+from regbisect.jobs.supply import Supply
+from regbisect.jobs.turns import Turns
+from regbisect.search.strikes import Strikes
+
+_CHEAPEST_BUILD = 10  # in launches: a build also costs disk, and the next may not be cached
+
+
+@dataclass
+class JournalledLab:
+    journal: OpenJournal
+    supply: Supply
+    launcher: Launcher
+    turns: Turns
+    progress: Progress
+    strikes: Strikes = field(default_factory=Strikes)
+    _handed: dict[tuple[Stage, int, TargetId], float] = field(default_factory=dict)
+
+    def prepare(self, targets: Sequence[TargetId]) -> None:
+        for target in targets:
+            self.supply.obtain(self.journal.targets[target])
+
+    def testable(self, target: TargetId) -> bool:
+        obtained = self.supply.asked.get(self.journal.targets[target].artifact_key)
+        return target not in self.strikes.out and not (obtained and obtained.failure)
+
+    def round(self, stage: Stage, number: int, order: Sequence[TargetId]) -> list[Launch]:
+        journal = self.journal
+        missing = [
+            journal.targets[target]
+            for target in order
+            if number not in journal.rounds(stage, target)
+        ]
+        if artifacts := [*map(self.supply.artifact, missing)]:
+            with self.turns.take():
+                for target, artifact in zip(missing, artifacts, strict=True):
+                    journal.append(self._launch(target, artifact, stage, number))
+        launches = [journal.rounds(stage, target)[number] for target in order]
+        for launch in launches:
+            if (key := (stage, number, launch.target)) not in self._handed:
+                self._handed[key] = launch.seconds
+                self._keep_score(launch)
+        return launches
+
+    def build_cost(self) -> float:
+        costs = [obtained.seconds for obtained in self.supply.asked.values() if obtained.built]
+        return max(_CHEAPEST_BUILD, median(costs or [0]) / median(self._handed.values() or [1]))
+
+    def _launch(self, target: Target, artifact: Artifact, stage: Stage, number: int) -> Launch:
+        journal, start = self.journal, self.journal.start
+        log = journal.log_name(f"{len(journal.of(Launch)) + 1:04}", target)
+        env = start.environment | start.spec.launch.env | target.configuration.env
+        self.progress.tell(Activity("launch", target.label))
+        started, clock = time.time(), time.perf_counter()
+        outcome = self.launcher.launch(
+            artifact, journal.workload(target.id), env, journal.folder / log
+        )
+        if logs.shows_full_disk(outcome.failure or ""):
+            raise MachineError("The disk filled up during a launch.", "Free some, then resume.")
+        return Launch(target.id, stage, number, outcome, time.perf_counter() - clock, started, log)
+
+    def _keep_score(self, launch: Launch) -> None:
+        target, reason = self.journal.targets[launch.target], str(launch.outcome.failure)
+        telling = self.journal.workload(target.id).counts(launch.outcome.timed_out)
+        self.strikes.count(launch, telling=telling)
+        if target.id in self.strikes.out and self.journal.append_once(Dropped(target.id, reason)):
+            self.progress.tell(Notice("untestable", target.label, reason))

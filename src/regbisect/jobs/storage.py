@@ -1,0 +1,106 @@
+"""Journals on disk: in a results folder, or in someone else's zip, of which nothing is unpacked."""
+
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from regbisect.domain.journal import FILE_NAME, FORMAT, RECORD, Journal, Record, Start, encode
+from regbisect.domain.target import Target
+from regbisect.errors import InputError
+from regbisect.files import write_atomically
+from regbisect.jobs.upgrade import Upgrade
+
+_LARGEST_JOURNAL = 500_000_000
+_LARGEST_LOG = 2_000_000
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: Path
+
+    @cached_property
+    def journal(self) -> Journal:
+        """A last line without its newline was torn by a crash, and is left out."""
+        if (data := self._read(FILE_NAME, _LARGEST_JOURNAL)) is None:
+            cause = f"{self.path} holds no readable {FILE_NAME}."
+            raise InputError(cause, "Name a results folder or its report.zip.")
+        lines, journal, number = data.split(b"\n")[:-1], Journal(), 1
+        try:
+            if (stated := json.loads(lines[0])["format"] if lines else FORMAT) > FORMAT:
+                raise InputError(
+                    f"{self.path} comes from a newer regbisect.", "Upgrade to open it."
+                )
+            old = Upgrade(journal, lines) if stated < FORMAT else None
+            for line in lines:
+                old.add(json.loads(line)) if old else journal.append(RECORD.validate_json(line))
+                number += 1
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise InputError(
+                f"{self.path / FILE_NAME}, line {number} is damaged.",
+                "Delete that line in a copy of the folder; only what it recorded is lost.",
+            ) from None
+        if not journal.of(Start):
+            raise InputError(f"{self.path} records no job.", "Start it again with `regbisect run`.")
+        if old:
+            old.keep_verdicts(self._read("result.json", _LARGEST_JOURNAL) or b"")
+        return journal
+
+    def log(self, name: str | None) -> str | None:
+        """The journal names the log, so the name cannot be trusted."""
+        ours = name and re.fullmatch(r"logs/[\w.+-]+\.log", name)
+        data = self._read(str(name), _LARGEST_LOG) if ours else None
+        return None if data is None else data.decode(errors="replace")
+
+    def _read(self, name: str, limit: int) -> bytes | None:
+        if self.path.is_dir():
+            file = self.path / name
+            ours = file.is_file() and file.resolve().is_relative_to(self.path.resolve())
+            return file.read_bytes()[-limit:] if ours else None
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.read(name) if archive.getinfo(name).file_size <= limit else None
+        except (zipfile.BadZipFile, zlib.error, KeyError, RuntimeError, EOFError, OSError):
+            return None
+
+
+class OpenJournal(Journal):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(Stored(folder).journal.records)
+        self.folder, self._path = folder, folder / FILE_NAME
+        data = self._path.read_bytes()
+        if json.loads(data.partition(b"\n")[0])["format"] < FORMAT:
+            write_atomically(folder / "journal-format-1.jsonl", data)
+            write_atomically(self._path, encode(self.records))
+        else:
+            os.truncate(self._path, data.rfind(b"\n") + 1)
+        (folder / "logs").mkdir(exist_ok=True)
+
+    def append(self, record: Record) -> None:
+        with self._path.open("ab") as file:
+            file.write(encode([record]))
+            file.flush()
+            os.fsync(file.fileno())
+        super().append(record)
+
+    def log_name(self, prefix: str, target: Target) -> str:
+        return f"logs/{prefix}-{re.sub(r'[^A-Za-z0-9.+-]+', '_', target.revision.label)[-60:]}.log"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout:
+        cause = f"Another regbisect is writing to {folder}."
+        raise InputError(cause, "Wait for it, or choose another --out.") from None
+    with held:
+        yield

@@ -1,0 +1,49 @@
+"""Keeps other work off the machine while we measure, or at least notices it."""
+
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+from filelock import FileLock, Timeout
+
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.events import Activity, Event
+
+_HOLDS_A_MODEL = re.compile(r"ollama(\.exe)? runner|ollama_llama_server|llama-server|vllm serve")
+
+
+@dataclass(frozen=True)
+class Turns:
+    """Jobs take turns, one round or build at a time, whichever cache they use."""
+
+    tell: Callable[[Event], None]
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        lock = FileLock(Path(tempfile.gettempdir(), "regbisect.lock"), mode=0o666)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            self.tell(Activity("wait"))
+            self.tell(Caveat("other_job"))
+            lock.acquire()
+        except PermissionError:
+            self.tell(Caveat("unlocked", (lock.lock_file,)))
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def look_for_other_server(self) -> None:
+        """A process of the user's that has a model loaded. We only look; we never call it."""
+        with self.take():
+            for process in psutil.process_iter():
+                with suppress(psutil.Error):
+                    words = [Path(word).name for word in process.cmdline()[:3]]
+                    if any(_HOLDS_A_MODEL.match(" ".join(words[at:])) for at in (0, 1)):
+                        self.tell(Caveat("other_server", (process.name(),), figures=(process.pid,)))
+                        break

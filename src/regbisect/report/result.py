@@ -1,0 +1,63 @@
+"""Findings as `result.json` holds them: with their warnings in words, and the job's command."""
+
+import shlex
+from dataclasses import replace
+from typing import Any
+
+from regbisect.domain.journal import Journal
+from regbisect.domain.result import Result
+from regbisect.domain.secrets import mask_words, without_secrets
+from regbisect.domain.spec import PATH_OPTIONS, Spec
+from regbisect.findings import Findings
+from regbisect.report.warnings import warning
+from regbisect.report.words import as_typed
+
+_ORDER = (
+    *("versions", "good", "bad", "source", "repo", "image", "server", "server_args", "scenario"),
+    *("request", "build", "binary", "command", "model", "env", "configs", "vary", "metrics"),
+    *("paths", "margin", "max_rounds", "max_time", "timeout", "build_timeout", "seed"),
+    *("find_fix", "survey", "higher_is_better", "check", "revert_proof"),
+)
+_FLAGS = {"source": "from", "configs": "config", "metrics": "metric", "paths": "path"}
+
+
+def worded(findings: Findings, journal: Journal) -> Result:
+    warnings = tuple(dict.fromkeys(map(warning, findings.caveats)))
+    return replace(findings.result, warnings=warnings, command=command(journal))
+
+
+def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
+    """What repeats a job, with all that was chosen for the user spelt out."""
+    start, spec = journal.start, journal.start.spec
+    models = {
+        "synthetic" if workload.model.name == workload.scenario.synthetic else workload.model.name
+        for workload in journal.workloads.values()
+        if workload.model and workload.scenario
+    }
+    options = spec.options
+    options |= {"env": without_secrets(start.environment | spec.launch.env)}
+    options |= ({"model": models.pop()} if len(models) == 1 else {}) | changes
+    options |= {
+        name: as_typed(options[name], start.directory) for name in PATH_OPTIONS if options[name]
+    }
+    words, defaults = ["regbisect", spec.kind.replace("judge", "run")], Spec.of("run").options
+    for name in (name for name in _ORDER if options[name] != defaults[name]):
+        flag = "--" + "no-" * (options[name] is False) + _FLAGS.get(name, name).replace("_", "-")
+        values = _values(name, options[name])
+        words += [word for value in values for word in (flag, value)] or [flag]
+    return tuple(words)
+
+
+def _values(name: str, value: Any) -> list[str]:
+    if isinstance(value, dict):
+        join: Any = {"env": str, "vary": ",".join, "configs": _quoted}[name]
+        return [f"{key}={join(given)}" for key, given in value.items()]
+    if isinstance(value, tuple):
+        return [_quoted(value)] if name == "server_args" else [*value]
+    if isinstance(value, str | bool):
+        return [value] if isinstance(value, str) else []
+    return [f"{100 * value:g}%" if name == "margin" else f"{value:.15g}"]
+
+
+def _quoted(words: tuple[str, ...]) -> str:
+    return shlex.join(mask_words(words))

@@ -1,0 +1,117 @@
+"""Caveats in words."""
+
+from regbisect.domain.caveats import Caveat, Code, Difference, Observation
+from regbisect.domain.result import WarningInfo
+from regbisect.domain.target import Target
+from regbisect.domain.text import code, count, figure, listing
+
+_BUILDS = "The releases differ, but source builds of the same tags"
+_MISSING = "{targets[0]} was not compared on `{terms[0]}`: {terms[1]}."
+_WORDING: dict[Code, str] = {
+    "value_dropped": "An empty or repeated value of {names[0]} was left out. `--config` takes any"
+    " value, also an empty one or one with commas.",
+    "env_not_in_build": "The build does not see {all}: each revision is built once, and only its"
+    " launches get what `--vary` and `--config` set. Export a variable to build with it.",
+    "same_setup": "The logs of {targets[0]} and {targets[1]} show the same set-up, and no change"
+    " was found. A setting may have been ignored, or the server does not log it.",
+    "timer_changed": "The server's own {terms[0]} timer went from {figures[0]} ms in {targets[0]}"
+    " to {figures[1]} ms in {targets[1]}, but the client's clock ({terms[1]}) only from"
+    " {figures[2]} to {figures[3]} ms. The timer may have changed its meaning; verdicts do not"
+    " use it.",
+    "not_streamed": "Some requests do not stream: their ttft is the whole reply, with no"
+    " decode_tps.",
+    "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
+    "metric_missing": _MISSING,
+    "gpu_metric_missing": _MISSING,
+    "gpu_metric_lost": "first_gpu_activity could not be measured on these builds, so the search"
+    " follows ttft. Source builds run on the CPU unless a GPU toolchain is installed.",
+    "gpu_unused": "THE GPU WAS NOT USED by {all}: these are CPU figures.",
+    "layers_on_cpu": "{all} keeps {figures[0]} MB of the model on the CPU while {figures[1]} MB of"
+    " GPU memory is free. The option `num_gpu` moves it.",
+    "claim_mismatch": "{all} claims {figures[0]} MB of GPU memory; the driver sees"
+    " {figures[1]} MB.",
+    "throttling": "The GPU was throttled, by heat or power, under {all}.",
+    "page_cache": "The model could not be evicted from the page cache for {all}: loads were warm.",
+    "other_load": "Other programs kept the processor busy while {all} ran.",
+    "other_server": "{all} (process {number}) has a model loaded, and may hold the GPU."
+    " Stop it first.",
+    "other_job": "Another regbisect job ran on this machine; the two took turns.",
+    "unlocked": "The lock {all} belongs to another user, so this job ran without it. A job of"
+    " theirs may have run at the same time. Have that file removed.",
+    "merge_base": "{names[0]} is not an ancestor of {names[1]}, so the search starts at their merge"
+    " base, {names[2]}.",
+    "untestable_base": "The merge base {names[0]} could not be tested, and the change did not show"
+    " from the commits after it. It lies among the untestable ones, or on the branch to"
+    " {names[1]}.",
+    "other_branch": "The change did not show from the merge base {names[0]}, so it may lie on the"
+    " branch to {names[1]}. Search {names[0]}..{names[1]} for the opposite change.",
+    "merged_branch": "The change came in with the merge {all}.",
+    "reverted": "{names[0]} made this change once, but {names[1]} reverted it.",
+    "gradual": "The change from {names[0]} to {names[1]} is gradual: no single step stands out.",
+    "unresolved": "{all} differ, but no step between them was confirmed within the budget.",
+    "revert_conflict": "No revert proof: {names[0]} does not revert cleanly on {names[1]}.",
+    "revert_ineffective": "Reverting {all} on the new end did not measurably undo the change, so"
+    " something else may be, or have become, the cause.",
+    "packaging": _BUILDS + " do not, on the same backend. The cause lies in packaging (compiler,"
+    " flags or a bundled library), and no commit is to blame.",
+    "backend_differs": _BUILDS + " showed no such change. They loaded another backend ({names[0]},"
+    " against {names[1]}), so they say nothing about the cause. Install the missing toolchain, or"
+    " use --build.",
+    "not_reproduced": _BUILDS + " {terms[0]}.",
+}
+_TERMS = {
+    "noise": "were too noisy to tell. Raise --max-rounds",
+    "no backend": "do not. Their logs name no backend to compare",
+}
+_DIFFERENCES = {  # what differs, and advice
+    "prompt_tokens": (
+        "prompt tokens for the same requests",
+        "The template or the tokenizer changed.",
+    ),
+    "output_tokens": ("output tokens for the same requests", "`max_tokens` caps it."),
+    "finish_reasons": ("why replies ended", ""),
+    "thinking": ("thinking", 'Pin it with `"think": false` in a raw request.'),
+    "gpu_share": ("the share of the model on the GPU", "Pin it with `num_gpu`."),
+}
+
+
+def warning(caveat: Caveat | Difference | WarningInfo) -> WarningInfo:
+    if isinstance(caveat, Difference):
+        return _difference(caveat)
+    if isinstance(caveat, WarningInfo):
+        return caveat
+    names, targets = [*map(code, caveat.names)], [*map(name, caveat.targets)]
+    number = round(sum(caveat.figures))
+    message = _WORDING[caveat.code].format(
+        all=listing(names + targets),
+        names=names + ["?"] * 3,  # someone else's journal may hold too few
+        targets=targets + ["?"] * 2,
+        figures=[*map(figure, caveat.figures), *"????"],
+        terms=[*(_TERMS.get(term, term) for term in caveat.terms), *"??"],
+        errors=listing([*map(code, caveat.errors)], 3),
+        number=number,
+        launches=count(number, "launch"),
+    )
+    return WarningInfo(caveat.code, message, caveat.about)
+
+
+def name(target: Target) -> str:
+    configuration = target.configuration.name
+    return code(target.revision.label) + (f" with {code(configuration)}" if configuration else "")
+
+
+def _difference(found: Difference) -> WarningInfo:
+    def value(seen: Observation) -> str:
+        if isinstance(seen, dict):
+            return ", ".join(f"{number} × {code(reason)}" for reason, number in seen.items())
+        if isinstance(seen, str | bool):
+            return code(seen) if isinstance(seen, str) else ("off", "on")[seen]
+        return f"{seen:.0%}" if found.what == "gpu_share" else f"{seen:,.0f}"
+
+    pin = found.pin and f"Pin it with {code(found.pin) if found.pin[0] == '-' else found.pin}."
+    what, advice = _DIFFERENCES.get(found.what, (found.what, pin or ""))
+    message = f"{name(found.new)} differs from {name(found.old)} in {what}: "
+    message += f"{value(found.before)} → {value(found.after)}. {advice}"
+    return WarningInfo(
+        found.what.lower().replace(" ", "_"), message.strip(), found.new.revision.name
+    )
