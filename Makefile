@@ -30,6 +30,7 @@ bench: .venv/has-dev .venv/has-bench
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.worlds
 
 schemas: .venv/has-package
 	$(BIN)/regbisect scenarios --schema > scenarios/schema.json

@@ -1,4 +1,4 @@
-"""A simulated lab on recorded noise, and the product's own procedures driven on it."""
+"""A simulated lab, and the product's own procedures driven on it."""
 
 import csv
 import math
@@ -10,8 +10,9 @@ from pathlib import Path
 from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.metrics import METRICS
 from regbisect.search.axis import Axis
-from regbisect.search.bisection import bisect, check_ends, lead
+from regbisect.search.bisection import bisect, check_ends, lead, prove
 from regbisect.search.rounds import BISECT_BUDGET, RUN_BUDGET, Rounds
+from regbisect.search.strikes import Strikes
 from regbisect.stats.assess import Rules
 
 RECORDED = Path(__file__).with_name("ollama-0.9.0.csv")
@@ -31,6 +32,13 @@ def noise(rows, seed, two_peaked=False):
     while True:
         at = (at + 1) % len(rows)
         yield rows[at] / (2.6 if two_peaked and chance.random() < 1 / 7 else 1)
+
+
+def normal(deviation, seed):
+    """Log-normal launches, for ever."""
+    chance = random.Random(f"noise {seed}")
+    while True:
+        yield chance.lognormvariate(0, deviation)
 
 
 @dataclass
@@ -57,17 +65,21 @@ class SimulatedLab:
     machine: Machine
     decode_noise: object = None
     request_noise: tuple = ()
+    seconds: float = 1
+    mishap: object = None  # changes a commit's outcome
+    strikes: Strikes = field(default_factory=Strikes)
 
     def prepare(self, targets):
         self.machine.built |= set(targets)
 
     def testable(self, commit):
-        return commit not in self.machine.built or self.machine.factors[commit] is not None
+        broken = commit in self.machine.built and self.machine.factors[commit] is None
+        return not broken and commit not in self.strikes.out
 
     def build_cost(self):
         return BUILD_COST
 
-    def round(self, stage, number, order):
+    def round(self, stage, number, order, limit):
         return [self._launch(commit, stage, number) for commit in order]
 
     def _launch(self, commit, stage, number):
@@ -82,7 +94,10 @@ class SimulatedLab:
         outcome = Outcome(values, timings=timings)
         if math.isinf(ttft):
             outcome = Outcome(failure="timed out", timed_out="request")
-        return Launch(commit, stage, number, outcome, seconds=1, started=self.machine.launches)
+        outcome = self.mishap(commit, outcome) if self.mishap else outcome
+        launch = Launch(commit, stage, number, outcome, self.seconds, self.machine.launches)
+        self.strikes.count(launch, telling=outcome.timed_out is not None)
+        return launch
 
 
 class Numbered(Axis):
@@ -95,21 +110,28 @@ class Numbered(Axis):
         return position
 
 
-def search(machine, seed, fix=False, axis=None):
+def search(machine, seed, fix=False, axis=None, **lab):
     """The steps that `regbisect bisect` finds on this machine, with default options."""
     axis = axis or Numbered(len(machine.factors))
-    rounds = Rounds(SimulatedLab(machine), "search", BISECT_BUDGET, seed)
-    stage = rounds.stage("ends", axis.target(0), axis.target(len(axis.names) - 1))
-    ends = lead(check_ends(rounds, stage, Rules(("ttft",), METRICS.get, 0.05), fix=fix), fix=fix)
-    return list(bisect(rounds, axis, ends)) if ends else []
+    rounds = Rounds(SimulatedLab(machine, **lab), "search", BISECT_BUDGET, seed)
+    old, new, rules = (
+        axis.target(0),
+        axis.target(len(axis.names) - 1),
+        Rules(("ttft",), METRICS.get, 0.05),
+    )
+
+    def revert_helps(step):
+        reverted = step.axis.without(step.gap[1], new)
+        return reverted and prove(rounds, rounds.stage("revert", new, reverted, old), step, rules)
+
+    ends = lead(check_ends(rounds, rounds.stage("ends", old, new), rules, fix=fix), fix=fix)
+    return bisect(rounds, axis, ends, revert_helps=revert_helps) if ends else []
 
 
-def compare(lab, seed):
+def compare(lab, seed, metrics=("ttft", "decode_tps"), budget=RUN_BUDGET):
     """What `regbisect run` concludes, with default options."""
-    group = {
-        tuple(range(len(lab.machine.factors))): Rules(("ttft", "decode_tps"), METRICS.get, 0.05)
-    }
-    rounds = Rounds(lab, "versions", RUN_BUDGET, seed)
+    group = {tuple(range(len(lab.machine.factors))): Rules(metrics, METRICS.get, 0.05)}
+    rounds = Rounds(lab, "versions", budget, seed)
     return rounds.compare(rounds.stage("run"), group, lambda a: a.settled(thorough=False))[0]
 
 

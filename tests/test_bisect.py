@@ -339,3 +339,60 @@ def test_a_newly_named_source_wins_over_the_runs(repo, given, expected):
     (ran.folder / "journal.jsonl").write_bytes(encode([replace(start, spec=from_image), *rest]))
     sources = follow.newest_run(given, Progress())[0].sources
     assert (sources.source, sources.image, sources.repo) == expected
+
+
+def levels(repo, changes, length=40):
+    """Commits that each change a file of their own, and at these positions also other files."""
+    return [repo.commit("Work", {f"src/{at}": "", **changes.get(at, {})}) for at in range(length)]
+
+
+@pytest.mark.parametrize(
+    ("temporary", "mend"),
+    [
+        ({"costs/t": "20\n"}, {"costs/t": "0\n"}),  # its revert conflicts
+        ({"costs/t": "50\n"}, {"costs/u": "-50\n"}),
+        ({"costs/t": "-50\n"}, {"costs/u": "50\n"}),
+        ({"costs/t": "20\n"}, {"off": ""}),  # its revert does nothing
+    ],
+)
+def test_a_temporary_change_is_told_and_the_lasting_step_is_blamed(repo, temporary, mend):
+    commits = levels(repo, {5: temporary, 26: mend, 29: {"costs/real": "20\n"}})
+    files = "$(ls costs/* | grep -v $(test -e off && echo costs/t || echo none))"
+    ran = bisect(repo, "--command", BENCH.replace("costs/*", files))
+    assert ran.blamed == [commits[29]] and commits[5][:10] in ran.warnings["temporary"]
+
+
+def test_a_stretch_of_zeros_is_passed_over(repo):
+    commits = levels(repo, {3: {"costs/real": "50\n"}, 15: {"zero": ""}, 25: {"zero": None}})
+    ran = bisect(repo, "--command", f"test -e zero && echo 0 || {{ {BENCH}; }}")
+    assert ran.blamed == [commits[3]] and "no_value" in ran.warnings
+
+
+def test_a_step_like_those_between_any_two_builds_is_not_blamed(repo):
+    luck = [100, 94, 103, 97, 106, 99, 93, 104, 110, 101, 95, 107, 98, 105, 96, 102, 109]
+    for cost in luck[1:]:
+        repo.cost("base", cost)
+    ran = bisect(repo)
+    assert ran.blamed == [] and ran.warnings.keys() & {"build_noise", "gradual"}
+
+
+def test_a_culprit_is_told_at_once_and_a_small_remainder_waits_for_resume(repo):
+    commits = levels(repo, {8: {"costs/large": "1200\n"}, 30: {"costs/small": "200\n"}})
+    ran = bisect(repo, "--no-revert-proof")
+    assert ran.blamed == [commits[8]] and f"Confirmed {commits[8][:10]}" in ran.stderr
+    assert "regbisect resume" in ran.warnings["remainder"]
+    ran = regbisect("resume")
+    assert ran.blamed == [commits[8], commits[30]] and "remainder" not in ran.warnings
+
+
+def test_commits_to_docs_and_ci_are_tried_last_but_can_be_blamed(repo):
+    for at in range(30):
+        repo.commit("Write", {["README.md", "docs/a.txt", ".github/ci.yml"][at % 3]: str(at)})
+        if at == 7:
+            culprit = repo.cost("slow", 100)
+    ran = bisect(repo, "--no-revert-proof")
+    assert ran.blamed == [culprit] and ran.result["builds"] <= 4
+    ran = bisect(
+        repo, "--command", "test -e README.md && echo 200 || echo 100", "--no-revert-proof"
+    )
+    assert ran.blamed == [repo.git("rev-list", "--reverse", "main").split()[1]]

@@ -17,6 +17,7 @@ from benchmarks.simulation import (
     recorded,
     search,
 )
+from benchmarks.worlds import WORLDS
 from regbisect.stats.evidence import evidence, judge, rounds_to_decide, verdict
 
 ROWS = recorded("chat_ttft_ms")
@@ -124,3 +125,27 @@ def test_a_search_descends_into_a_branch_and_looks_past_a_revert():
     factors = history(64, {5: 2, 40: 0.5, 50: 2}) + history(16, {9: 2})
     steps = search(Machine(factors, noise(ROWS, 0)), 0, axis=Mainline(64))
     assert [(step.proof.old, step.proof.new) for step in steps] == [(72, 73)]
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "low", "high"),
+    [
+        ("Build offsets of 5%, no step", "wrong %", 0, 5),
+        ("Offsets of 2%, a 1.25× step", "right %", 90, 100),
+        ("A mended 1.2× beside a 1.2× step: idle", "right %", 90, 100),
+        ("A mended 0.5× beside a 1.2× step: no reverts", "right %", 90, 100),
+        ("20% of launches failing", "same %", 0, 15),
+        ("Empty replies", "better %", 0, 0),
+        ("A 10% step at noise of 1%", "launches", 8, 8.5),
+        ("300 s a launch, noise 5%, a 20% step", "right %", 90, 100),
+    ],
+)
+def test_a_few_trials_of_the_harder_worlds(name, key, low, high):
+    assert low <= np.mean([WORLDS[name][0](seed)[key] for seed in range(20)]) <= high
+
+
+def test_both_sides_variance_narrows_an_obvious_change():
+    old, new = np.log([[22.5, 27.1, 24.0, 20.9], [281, 255, 290, 268]])
+    both = judge(new - old, 0.004, 0.05, 4 * np.var(old + new))
+    paired = judge(new - old, 0.004, 0.05)
+    assert both.high - both.low < math.log(3) < (paired.high - paired.low) / 2

@@ -43,6 +43,10 @@ class TimedOut(LaunchFailed):
     """We gave up waiting, which is evidence of slowness."""
 
 
+class OutOfTime(Exception):
+    """A launch was ended for the job's sake. That says nothing about its target."""
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     options = sorted(choices)
     if close := difflib.get_close_matches(word, options, n=1):

@@ -31,11 +31,14 @@ def generate(path, body):
         os.kill(os.getpid(), 9)
     slow = HOW.get("slow_when")
     delay = HOW.get("delay", 0.002) * (10 if slow and slow in json.dumps(body) else 1)
+    mute = HOW.get("mute_when") and HOW["mute_when"] in json.dumps(body)
+    delay *= 0 if mute else 10 if (len(LEAKED) + 1) % HOW.get("stall_every", 10**9) == 0 else 1
+    delay += 0 if LEAKED else HOW.get("first", 0)
     LEAKED.append(b"x" * HOW.get("leak", 0))
     time.sleep(delay + HOW.get("creep", 0) * len(LEAKED))
     if "busy" in HOW:
         work_on_gpu(HOW["busy"])
-    tokens, began = HOW.get("tokens", 4), time.perf_counter()
+    tokens, began = 0 if mute else HOW.get("tokens", 4), time.perf_counter()
     native = path.startswith("/api/")
     for number in range(10**9 if FAULT == "endless" else tokens):
         while (left := began + number * HOW.get("per_token", 0.002) - time.perf_counter()) > 0:
@@ -51,7 +54,10 @@ def generate(path, body):
             return
     prompt = HOW.get("prompt_tokens", 10)
     if native:
-        timers = {"prompt_eval_duration": HOW.get("timer", 0.001) * 1e9, "load_duration": 0}
+        timers = {
+            "prompt_eval_duration": HOW.get("timer", 0.001) * 1e9,
+            "load_duration": HOW.get("load_timer", 0) * 1e9,
+        }
         yield {
             "done": True,
             "done_reason": "length",
@@ -66,14 +72,18 @@ def generate(path, body):
 def answer(connection, path, body):
     if path in ("/api/ps", "/api/version", "/health"):
         parts = [{"models": HOW.get("loaded", [])}]
-    elif body.get("prompt") == "" or "keep_alive" in body:
+    elif body.get("prompt") == "" or body.get("input") == [] or "keep_alive" in body:
         time.sleep(HOW.get("load", 0))
         parts = [{"done": True}]
+    elif FAULT == "detail":
+        parts = [{"detail": "out of memory"}]
+    elif "input" in body:
+        parts = [{"embeddings": [[0.5]], "data": [{"embedding": [0.5]}]}]
     else:
         os.write(1, f"request {path} {json.dumps(body)}\n".encode())  # whole, among threads
         parts = generate(path, body)
     if body.get("stream") is False:
-        parts = [{key: value for part in parts for key, value in part.items()}]
+        parts = [{key: value for part in parts if part != b"[DONE]" for key, value in part.items()}]
     connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
     for part in parts:
         line = part if isinstance(part, bytes) else json.dumps(part, ensure_ascii=False).encode()

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.artifacts.sources.source import Source
@@ -16,11 +16,23 @@ from regbisect.domain.text import listing
 from regbisect.errors import InputError
 from regbisect.stats.evidence import Floats
 
+_INERT = (
+    "**/*.md",
+    "**/*.rst",
+    "docs/**",
+    "doc/**",
+    ".github/**",
+    ".circleci/**",
+    ".gitlab-ci.yml",
+    "LICENSE*",
+)
+_ONLY_INERT = 0.02  # the prior of a commit that changes only docs or CI
 _OFF_PATH = 1e-3  # the prior of a commit outside --path: unlikely, but evidence can overrule it
 
 
 class Commits(Releases):
     noun = "commit"
+    is_built_here = True
     source: Builds
 
     @classmethod
@@ -54,6 +66,10 @@ class Commits(Releases):
 
     def prior(self) -> Floats:
         prior = super().prior()
+        code = self.source.history.touching(
+            self._commits, [f":(exclude,glob){one}" for one in _INERT]
+        )
+        prior[[commit not in code for commit in self._commits]] = _ONLY_INERT
         if self.spec.paths:
             touching = self.source.history.touching(self._commits, self.spec.paths)
             prior[[commit not in touching for commit in self._commits]] = _OFF_PATH
@@ -73,13 +89,19 @@ class Commits(Releases):
         for revert in reverts:
             self.warn(Caveat("reverted", (self.label(position), short(revert))))
             return bisect_left(commits, True, key=lambda later: history.is_ancestor(revert, later))
-        return None
+        # The commit after which it no longer reverts rewrote its lines, and may have mended it.
+        conflicts = cache(lambda at: not self.source.tree.revert(step, previous, commits[at]))
+        positions = range(len(commits))
+        return (
+            bisect_left(positions, True, position + 1, key=conflicts)
+            if later and conflicts(positions[-1])
+            else None
+        )
 
     def without(self, position: int, end: TargetId) -> TargetId | None:
         previous, culprit = self._commits[position - 1 : position + 1]
         on = self.journal.targets[end].revision
         if not (commit := self.source.tree.revert(culprit, previous, str(on.commit))):
-            self.warn(Caveat("revert_conflict", (short(culprit), on.label)))
             return None
         name, label = f"{on.name}+revert-{culprit}", f"{on.label}+revert-{short(culprit)}"
         return self.journal.identify(Revision(on.source, name, label, commit), self.configuration)

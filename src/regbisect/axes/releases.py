@@ -18,6 +18,8 @@ Survey = tuple[list[Revision], list[str], list[Caveat]]
 
 @dataclass
 class Releases(Axis):
+    is_built_here = False  # a release that is slower is slower for everyone, whatever the cause
+
     names: Sequence[str]
     source: Source
     configuration: Configuration

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from regbisect.cli import options
+from regbisect.domain.spec import MOST_ROUNDS, MOST_SECONDS, Spec
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -36,7 +37,6 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
     if not chosen["versions"]:
         raise click.UsageError("Name the versions, such as --versions 0.9.1..0.9.5.")
     from regbisect.cli.results import see_through
-    from regbisect.domain.spec import Spec
     from regbisect.jobs.job import Job
 
     spec = Spec.of("run", **options.given(chosen))
@@ -67,7 +67,6 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
         raise click.UsageError("Give both --good and --bad, or --versions OLD..NEW, or neither.")
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
-    from regbisect.domain.spec import Spec
     from regbisect.jobs import follow
     from regbisect.jobs.job import Job
 
@@ -84,14 +83,20 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path())
+@options.limits
 @options.as_json
-def resume(folder: str | None, as_json: bool) -> None:
-    """Go on with an interrupted job; by default, the newest one.
+def resume(
+    folder: str | None, max_rounds: int | None, max_time: float | None, as_json: bool
+) -> None:
+    """Go on with a job; by default, the newest one.
+
+    --max-rounds and --max-time extend it, finished or not. They count the launches so far, which
+    are kept.
 
     It runs the commands that the folder records, so resume only your own.
     """
     from regbisect.cli.results import conclude, see_through
-    from regbisect.domain.journal import End
+    from regbisect.domain.journal import End, Extended, Note
     from regbisect.jobs import folders
     from regbisect.jobs.job import Job
     from regbisect.jobs.storage import Stored
@@ -100,11 +105,19 @@ def resume(folder: str | None, as_json: bool) -> None:
     if path.is_file():
         raise click.UsageError("A zip cannot be resumed. Name a results folder.")
     journal = Stored(path).journal
-    if journal.of(End):
-        click.echo(f"{path} is already finished.", err=True)
+    extension, finished = None, bool(journal.of(End))
+    if max_rounds or max_time:
+        # The limit that is not named must not stop the job first.
+        extension = Extended(max_rounds or MOST_ROUNDS, max_time or MOST_SECONDS)
+    elif finished and any(note.caveat.code == "remainder" for note in journal.of(Note)):
+        extension = Extended(*journal.limits)
+    elif finished:
+        click.echo(f"{path} is already finished. --max-rounds extends it.", err=True)
         conclude(path, as_json=as_json)
     spec = journal.start.spec
-    see_through(lambda progress: Job(spec, progress).resume(path, journal), as_json=as_json)
+    see_through(
+        lambda progress: Job(spec, progress).resume(path, journal, extension), as_json=as_json
+    )
 
 
 @click.command()

@@ -5,6 +5,7 @@ from regbisect.domain.caveats import Caveat
 from regbisect.domain.text import code, count, duration, file_size
 from regbisect.report import words
 from regbisect.report.warnings import warning
+from regbisect.stats.contrast import FEWEST_FOR_SAME
 
 _VERBS = {"copy": "Copying the model to", "wait": "Waiting for another regbisect job"}
 _NOTICES = {
@@ -12,13 +13,15 @@ _NOTICES = {
     "no_checksum": "{subject} has no published checksum; only its size was checked.",
     "cpu_only": "Only {subject} have every version, and cannot use your GPU.",
     "no_model": "You have no {subject} model in Ollama: using the synthetic one.",
+    "busy": "Other programs keep {subject} cores busy, which can make a server a hundred times"
+    " slower. Stop them, or give it fewer threads: --vary num_thread=1.",
     "untestable": "{subject} is untestable: {reason}",
 }
 _STAGES = {"ends": "Checking the ends, round", "revert": "Revert proof, round"}
 
 
 def is_warning(event: events.Event) -> bool:
-    grave = isinstance(event, events.Notice) and event.kind in ("cpu_only", "untestable")
+    grave = isinstance(event, events.Notice) and event.kind in ("cpu_only", "untestable", "busy")
     return grave or isinstance(event, Caveat)
 
 
@@ -54,6 +57,18 @@ def message(event: events.Event) -> str:
             target, row = largest
             state = f"{words.change(row)} {row.verdict if row.changed else 'so far'}".strip()
             return f"{title}: {target.label} {row.metric} {state}; at most {duration(left)} left"
+        case events.Forecast(seconds):
+            clear, same = (duration(seconds * rounds) for rounds in (5, FEWEST_FOR_SAME))
+            return (
+                f"A round takes {duration(seconds)}. A clear change shows in about {clear},"
+                f" and ruling one out takes at least {same}."
+            )
+        case events.Confirmed(target, culprit):
+            who = "" if culprit.target else f"one of {len(culprit.candidates)}, up to "
+            who += " ".join(
+                code(text, 70) for text in (target.revision.label, target.revision.subject) if text
+            )
+            return f"Confirmed {who}: {words.movement(culprit.comparison)}."
         case events.Narrowed(noun, left, (old, new), suspects):
             leaders = ", ".join(f"{label} {chance:.0%}" for label, chance in suspects)
             return f"{count(left, noun)} left in {old}..{new}; suspects: {leaders}"

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from regbisect.artifacts.sources import SOURCES
+from regbisect.domain.spec import MOST_ROUNDS, MOST_SECONDS, PATH_OPTIONS
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -18,7 +19,10 @@ _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 def seconds(text: str) -> float:
     parts = re.findall(rf"{_NUMBER} *(min|[smh]?) *", text.strip().lower())
     total = sum(float(number) * _SECONDS[unit] for number, unit in parts)
-    if "".join(map("".join, parts)) != text.lower().replace(" ", "") or not 0 < total < 1e8:
+    if (
+        "".join(map("".join, parts)) != text.lower().replace(" ", "")
+        or not 0 < total < MOST_SECONDS
+    ):
         raise ValueError(f"{text} is not a time. Write it like 90s, 20m or 1h30m.")
     return total
 
@@ -74,6 +78,13 @@ _SOURCES = click.Choice(["auto", *(name for name in SOURCES if name != "local")]
 no_prompts = option("--no-prompts", is_flag=True, help="Leave your own prompts out of the reports.")
 as_json = option("--json", "as_json", is_flag=True, help="Print result.json alone on stdout.")
 
+limits: Callable[[Any], Any] = _all_of(
+    option(
+        "--max-rounds", type=click.IntRange(1, MOST_ROUNDS), metavar="N", help="For one comparison."
+    ),
+    option("--max-time", type=seconds, metavar="T", help="For one comparison, such as 20m."),
+)
+
 measuring: Callable[[Any], Any] = _all_of(
     option("--server", metavar="NAME|FILE", help="ollama (default), llama.cpp, vllm or a profile."),
     option("--server-args", type=words, metavar="'FLAGS'", help="Added to the start command."),
@@ -87,8 +98,7 @@ measuring: Callable[[Any], Any] = _all_of(
     option("--command", metavar="CMD", help="Measure the number that this prints, not a server."),
     option("--higher-is-better", is_flag=True, help="For the numbers of --command."),
     option("--margin", type=share, metavar="P", help="The smallest change that matters (5%)."),
-    option("--max-rounds", type=click.IntRange(1, 2000), metavar="N", help="For one comparison."),
-    option("--max-time", type=seconds, metavar="T", help="For one comparison, such as 20m."),
+    limits,
     option("--timeout", type=seconds, metavar="T", help="For start-up and each request (5m)."),
     option("--build-timeout", type=seconds, metavar="T", help="For one build (2h)."),
     option("--seed", type=int, metavar="N", help="Fixes the order of launches."),
@@ -120,7 +130,6 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     from pathlib import Path
 
     from regbisect import scenario
-    from regbisect.domain.spec import PATH_OPTIONS
     from regbisect.servers import profile
 
     chosen = {

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from threading import Timer
 
 import click
 from rich.console import Console, Group, RenderableType
@@ -18,7 +19,8 @@ from regbisect.domain.events import Activity, Advance, Event, Narrowed, Progress
 from regbisect.domain.text import duration, file_size, printable
 from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table, spans
 
-_TONES = {r"(?<=  )worse$": "bold red", r"(?<=  )better$": "bold green"}
+_PATIENCE = 4.0  # seconds
+_TONES = {r"(?<=  )(at times )?worse$": "bold red", r"(?<=  )better$": "bold green"}
 
 
 def styled(text: str, style: str = "") -> Text:
@@ -67,8 +69,13 @@ def _table(table: Table) -> Text:
 class Lines(Progress):
     def __init__(self) -> None:
         self._narrowed: object = None
+        self._reminder: Timer | None = None
+        self._patience = _PATIENCE
 
     def tell(self, event: Event) -> None:
+        self.fall_silent()
+        if isinstance(event, Activity) and event.verb == "launch":
+            self._remind(event.subject, self._patience, self._patience)
         text = "Warning: " * is_warning(event) + message(event)
         if isinstance(event, Narrowed):
             before, self._narrowed = self._narrowed, event.ends
@@ -77,6 +84,24 @@ class Lines(Progress):
             text = f"{text}." if event.verb in ("build", "wait") else ""
         if text:
             click.echo(styled(text).plain, err=True)
+
+    def fall_silent(self) -> None:
+        if self._reminder:
+            self._reminder.cancel()
+
+    def _remind(self, label: str, wait: float, elapsed: float) -> None:
+        """A launch that takes longer than all before it is mentioned, ever more seldom."""
+
+        def remind() -> None:
+            click.echo(
+                styled(f"{label} is still running after {duration(elapsed)}.").plain, err=True
+            )
+            self._patience = 3 * elapsed
+            self._remind(label, 2 * elapsed, 3 * elapsed)
+
+        self._reminder = Timer(wait, remind)
+        self._reminder.daemon = True
+        self._reminder.start()
 
     @contextmanager
     def transfer(self, activity: Activity) -> Iterator[Advance]:
@@ -138,7 +163,11 @@ def _amount(done: float, total: float | None) -> str:
 def progress() -> Iterator[Progress]:
     console = Console(stderr=True, highlight=False)
     if not console.is_interactive:
-        yield Lines()
+        lines = Lines()
+        try:
+            yield lines
+        finally:
+            lines.fall_silent()
         return
     display = Display(console)
     # Seldom, since drawing shares a core with the client's clock.

@@ -13,8 +13,21 @@ Code = (
     | Literal["other_load", "other_server", "other_job", "unlocked"]
     | Literal["merge_base", "untestable_base", "other_branch", "merged_branch", "reverted"]
     | Literal["gradual", "unresolved", "revert_conflict", "revert_ineffective"]
+    | Literal["temporary", "ambiguous", "remainder", "build_noise", "few_builds", "no_value"]
+    | Literal["same_commit", "out_of_time", "chosen_key", "zero"]
     | Literal["packaging", "backend_differs", "not_reproduced"]
 )
+# What more rounds may change
+OPEN_ENDS = {
+    "unresolved",
+    "gradual",
+    "build_noise",
+    "ambiguous",
+    "temporary",
+    "remainder",
+    "out_of_time",
+    "other_branch",
+}
 Observation = float | bool | str | dict[str, int]
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.launch import StageKind
-from regbisect.domain.result import Comparison
+from regbisect.domain.result import Comparison, Culprit
 from regbisect.domain.target import Gpu, Target
 
 Advance = Callable[[float, float | None], None]  # bytes done, bytes in all
@@ -22,7 +22,7 @@ class Activity(NamedTuple):
 
 
 class Notice(NamedTuple):
-    kind: Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable"]
+    kind: Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable", "busy"]
     subject: str
     reason: str = ""
 
@@ -68,6 +68,15 @@ class RoundDone(NamedTuple):
     largest: tuple[Target, Comparison] | None
 
 
+class Forecast(NamedTuple):
+    seconds_a_round: float
+
+
+class Confirmed(NamedTuple):
+    target: Target
+    culprit: Culprit
+
+
 class Narrowed(NamedTuple):
     noun: str
     left: int
@@ -77,7 +86,7 @@ class Narrowed(NamedTuple):
 
 Event = (
     Activity | Notice | Caveat | Began | Following | SourceChosen | ModelChosen | Downloads
-) | (Built | RoundDone | Narrowed)
+) | (Built | RoundDone | Forecast | Confirmed | Narrowed)
 
 
 class Progress:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
-from regbisect.domain.caveats import Caveat
+from regbisect.domain.caveats import OPEN_ENDS, Caveat
 from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.result import Comparison, Culprit, Machine, Result, Revert, WarningInfo
 from regbisect.domain.spec import Spec
@@ -92,6 +92,7 @@ class Blame:
     metric: Ours
     request: str | None
     alpha: float
+    batch: int = 1
     type: Literal["blame"] = "blame"
 
 
@@ -134,13 +135,22 @@ class Proved:
 
 
 @dataclass(frozen=True)
+class Extended:
+    """The job goes on under these limits. It concludes anew, from the launches that it has."""
+
+    max_rounds: int | None
+    max_time: float | None
+    type: Literal["extended"] = "extended"
+
+
+@dataclass(frozen=True)
 class End:
     type: Literal["end"] = "end"
 
 
 PhaseResult = Compared | Searched | Proved
 Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped) | (
-    Blame | RevertTrial | Note | PhaseResult | End
+    Blame | RevertTrial | Note | PhaseResult | Extended | End
 )
 RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
 R = TypeVar("R", bound=Record)
@@ -169,6 +179,12 @@ class Journal:
     def plan(self) -> Plan:
         return self.of(Plan)[0]
 
+    @property
+    def limits(self) -> tuple[int | None, float | None]:
+        """The rounds and the seconds that the user allowed one comparison."""
+        latest = self.of(Extended)[-1] if self.of(Extended) else self.start.spec.verdicts
+        return latest.max_rounds, latest.max_time
+
     def of(self, kind: type[R]) -> list[R]:
         return self._by_type[kind]
 
@@ -192,6 +208,13 @@ class Journal:
             case Launch():
                 self._rounds[record.stage, record.target][record.round] = record
                 self.results.pop(record.stage.phase, None)
+            case Extended():
+                self.results.clear()
+                for concluded in (Blame, RevertTrial, End):
+                    self.of(concluded).clear()
+                self._by_type[Note] = [
+                    one for one in self.of(Note) if one.caveat.code not in OPEN_ENDS
+                ]
             case Compared() | Searched() | Proved():
                 self.results[record.phase] = record
 

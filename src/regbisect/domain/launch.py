@@ -5,14 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
-from regbisect.domain.metrics import METRICS, Wait
+from regbisect.domain.metrics import METRICS, SLOWEST, Wait
 from regbisect.domain.target import TargetId
 from regbisect.domain.text import Logged, Ours
 
-StageKind = Literal["run", "ends", "search", "confirm", "revert"]
+_FEWEST_FOR_A_TAIL = 10
+StageKind = Literal["run", "ends", "search", "confirm", "builds", "revert"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Timing:
     thinking: bool = False
     server_ms: dict[str, float] = field(default_factory=dict)
     gpu_onset_ms: tuple[float, float] | None = None
+    empty: bool = False  # it was asked for text or an embedding, and gave none
 
 
 @dataclass(frozen=True)
@@ -66,10 +69,43 @@ class Outcome:
         for timing in self.timings:
             for metric, value in timing.values.items():
                 seen[metric][timing.request].append(value)
-        return {
+        reduced = {
             metric: {request: typical(metric, values) for request, values in requests.items()}
             for metric, requests in seen.items()
         }
+        for metric in seen.keys() & METRICS.keys():
+            values = [value for repeats in seen[metric].values() for value in repeats]
+            if len(values) >= _FEWEST_FOR_A_TAIL:
+                reduced[metric][SLOWEST] = (min if METRICS[metric].higher_is_better else max)(
+                    values
+                )
+        return reduced
+
+    @cached_property
+    def empties(self) -> frozenset[int]:
+        """The positions of the replies that were empty."""
+        return frozenset(at for at, timing in enumerate(self.timings) if timing.empty)
+
+    @property
+    def lost(self) -> float:
+        """The share of its replies that the launch lost, in percent."""
+        return 100 if self.failure else 100 * len(self.empties) / max(1, len(self.timings))
+
+    @cached_property
+    def tokens(self) -> tuple[int, int]:
+        """Of all prompts, and of all replies."""
+        prompts = sum(timing.prompt_tokens or 0 for timing in self.timings)
+        return prompts, sum(timing.output_tokens or 0 for timing in self.timings)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the lab decides for one launch. `deadline` is by `time.monotonic`."""
+
+    env: dict[str, str]
+    log: Path
+    passes: int
+    deadline: float
 
 
 @dataclass(frozen=True)
@@ -86,7 +122,7 @@ class Launch:
 
 def typical(metric: str, values: Sequence[float]) -> float:
     """The geometric mean, or the plain one for a metric that can be zero."""
-    if METRICS[metric].absolute_margin is not None:
+    if min(values) <= 0 or (metric in METRICS and METRICS[metric].absolute_margin is not None):
         return fmean(values)
     return math.exp(fmean(map(math.log, values)))
 

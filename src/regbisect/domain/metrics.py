@@ -5,6 +5,9 @@ from typing import Literal
 
 Wait = Literal["ready", "load", "request"]  # what a launch can time out on
 GPU_ONSET = "first_gpu_activity"
+LOST = "lost_replies"  # judged in every job, as soon as a launch fails or a reply is empty
+SLOWEST = "slowest"  # stands for a launch's slowest request, whichever that is
+LLAMA_BENCH_SPEED = "avg_ts"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ METRICS = {
         Metric("rss_growth", "MB/request", "growth of resident memory", absolute_margin=0.1),
         Metric("vram_growth", "MB/request", "growth of GPU memory", absolute_margin=0.1),
         Metric("latency_drift", "ms/request", "growth of latency", absolute_margin=0.05),
+        Metric(LOST, "%", "share of lost replies", absolute_margin=0.001),
     )
 }
 GPU_METRICS = (GPU_ONSET, "vram", "vram_growth")
@@ -45,4 +49,13 @@ DEFAULT_PRIMARY = (GPU_ONSET, "ttft", "decode_tps")
 
 
 def command_metric(name: str, higher_is_better: bool) -> Metric:
-    return Metric(name, "", name, higher_is_better, timeouts=("request",))
+    if name == LOST:
+        return METRICS[name]
+    return Metric(
+        name, "", name, higher_is_better or name == LLAMA_BENCH_SPEED, True, None, ("request",)
+    )
+
+
+def is_busy(other_cores: float, cores: int) -> bool:
+    """Whether other programs take enough of the processor to disturb a server."""
+    return other_cores > max(0.5, 0.15 * cores)

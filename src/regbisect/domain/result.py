@@ -48,6 +48,10 @@ class Comparison:
     below_resolution: bool = False
     baseline_id: TargetId | None = None
     target_id: TargetId | None = None
+    intermittent: bool = False  # the change is that of the rounds in which one side stalled
+    baseline_stalls: int = 0
+    target_stalls: int = 0
+    less_work: bool = False  # the target looks faster, but it lost replies or handled fewer tokens
 
     @property
     def size(self) -> float:
@@ -168,5 +172,6 @@ class Result:
     version: str
     command: tuple[str, ...]
     earlier: "Result | None" = None
+    seconds_a_round: float | None = None
     sought: Literal["worse", "better"] = "worse"
     configs: dict[str, tuple[str, ...]] = field(default_factory=dict)

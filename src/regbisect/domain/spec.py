@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, get_type_hints
 from regbisect.domain.text import Ours, Words
 
 Kind = Literal["run", "bisect", "judge"]
+MOST_ROUNDS, MOST_SECONDS = 2000, 1e8
 PATH_OPTIONS = ("repo", "server", "scenario", "model")  # stored as absolute where they are files
 
 

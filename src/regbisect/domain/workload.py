@@ -13,6 +13,10 @@ from regbisect.domain.text import Ours
 Body = dict[str, Any]
 Store = Literal["ollama", "file", "own"]  # how a server gets its model
 EMBEDDING_PATHS = ("/api/embed", "/api/embeddings", "/v1/embeddings")
+ROUTES = (
+    *("/api/chat", "/api/generate", "/v1/chat/completions", "/v1/completions"),
+    *("/completion", "/completions", "/chat/completions", *EMBEDDING_PATHS),
+)
 
 
 def is_streamed(path: str, body: Body) -> bool:
@@ -56,6 +60,15 @@ class Scenario:
     @property
     def embeds_only(self) -> bool:
         return all(request.path in EMBEDDING_PATHS for request in self.requests)
+
+    @property
+    def repeatable(self) -> set[str]:
+        """The metrics that a second pass within a launch would measure as the first does."""
+        if self.cold_start or any(request.cold for request in self.requests):
+            return set()
+        # Otherwise a second pass meets a filled prompt cache, and misses the first request's costs.
+        fresh = all(request.defeat_cache and request.warmup for request in self.requests)
+        return {"decode_tps", "ttft", "latency", "prefill_tps"} if fresh else {"decode_tps"}
 
     @property
     def digest(self) -> str:

@@ -3,12 +3,14 @@
 import json
 import math
 import os
+import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
+from itertools import takewhile
 
-from regbisect.domain.launch import Outcome
+from regbisect.domain.launch import Outcome, Terms, Timing, typical
+from regbisect.domain.metrics import LLAMA_BENCH_SPEED
 from regbisect.domain.target import Program
 from regbisect.domain.text import duration
 from regbisect.execute.guard import Guard
@@ -19,18 +21,19 @@ from regbisect.execute.runtimes.tree import spawn
 from regbisect.files import logs
 
 _UNTESTABLE = 125
+_LABEL = re.compile(r"(?i)(^|_)(build_number|version|commit|seed|id|pid|timestamp)$")
 
 
 def run(
-    command: str, program: Program, env: Mapping[str, str], timeout: float, log: Path
+    command: str, program: Program, named: Sequence[str], timeout: float, terms: Terms
 ) -> Outcome:
-    log.unlink(missing_ok=True)
-    env = with_search_paths({**os.environ, **env}, program)
+    (log := terms.log).unlink(missing_ok=True)
+    env = with_search_paths({**os.environ, **terms.env}, program)
     with scratch_folder() as scratch, in_place(program):
         output = scratch / "output"
         with (
             spawn(command, program.folder, env, log, output) as tree,
-            Guard(tree.kill, log, output) as guard,
+            Guard(tree.kill, terms.deadline, log, output) as guard,
         ):
             with suppress(subprocess.TimeoutExpired):
                 tree.root.wait(timeout)
@@ -45,16 +48,41 @@ def run(
     if status:
         failure = logs.explain(f"the command {ending}", errors or printed)
         return Outcome(failure=failure, untestable=status == _UNTESTABLE)
-    last_line = ["", *printed.strip().splitlines()][-1].strip()
-    if values := read_values(last_line):
-        return Outcome(values)
-    cause = "the command's last output line is neither a number nor a JSON object of numbers"
-    return Outcome(failure=f"{cause}\n{last_line[:300]}".strip())
+    lines = [line.strip() for line in printed.strip().splitlines()] or [""]
+    if not (last := _numbers(lines[-1])):
+        cause = "the command's last output line is neither a number nor a JSON object of numbers"
+        return Outcome(failure=f"{cause}\n{lines[-1][:300]}".strip())
+    objects = takewhile(
+        lambda line: line[:1] == "{" and _numbers(line).keys() == last.keys(), lines[::-1]
+    )
+    rows = [*map(_numbers, objects)][::-1] or [last]
+    keys = _measured_keys(last, named)
+    timings = [
+        Timing(_label(at, row), 0, {key: row[key] for key in keys})
+        for at, row in enumerate(rows, 1)
+    ]
+    values = {key: typical(key, [row[key] for row in rows]) for key in keys}
+    return Outcome(values, timings=tuple(timings)) if rows[1:] else Outcome(timings[0].values)
 
 
-def read_values(line: str) -> dict[str, float]:
+def _numbers(line: str) -> dict[str, float]:
     with suppress(ValueError, RecursionError, OverflowError):
         given = json.loads(line) if line.startswith("{") else {"value": float(line)}
         numbers = {name: value for name, value in given.items() if type(value) in (int, float)}
         return {name: float(value) for name, value in numbers.items() if math.isfinite(value)}
     return {}
+
+
+def _measured_keys(numbers: Mapping[str, float], named: Sequence[str]) -> list[str]:
+    """Without those that only describe the run, unless the user named them."""
+
+    def is_measured(key: str) -> bool:
+        return key == LLAMA_BENCH_SPEED if LLAMA_BENCH_SPEED in numbers else not _LABEL.search(key)
+
+    return [key for key in numbers if key in named or is_measured(key)] or [*numbers]
+
+
+def _label(number: int, row: Mapping[str, float]) -> str:
+    sizes = {"pp": row.get("n_prompt"), "tg": row.get("n_gen"), "d": row.get("n_depth")}
+    test = " ".join(f"{kind}{size:.0f}" for kind, size in sizes.items() if size)
+    return f"{number}. {test or 'line'}"

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
 
 from regbisect.domain.launch import Timing, typical
 from regbisect.domain.metrics import GPU_ONSET, METRICS
+from regbisect.domain.workload import ROUTES
 from regbisect.execute.replay import Exchange
 
 FEWEST_FOR_A_SLOPE = 10
@@ -47,7 +49,25 @@ def timing(exchange: Exchange, onset: tuple[float, float] | None, zero: float) -
         thinking=reply.thinking,
         server_ms=reply.server_ms,
         gpu_onset_ms=(round(1000 * onset[0], 1), round(1000 * onset[1], 1)) if onset else None,
+        empty=not (reply.first_text or reply.embedded) and reply.path in ROUTES,
     )
+
+
+def averaged(
+    first: list[Timing], further: Sequence[Sequence[Exchange]], metrics: set[str]
+) -> list[Timing]:
+    """Further passes sharpen the figures that they measure as the first pass does."""
+
+    def average(own: Timing, *exchanges: Exchange) -> Timing:
+        again = [timing(exchange, None, 0) for exchange in exchanges]
+        alike = [one.values for one in (own, *again) if one.empty == own.empty]
+        means = {
+            name: typical(name, [values[name] for values in alike if name in values])
+            for name in metrics & own.values.keys()
+        }
+        return replace(own, values=own.values | means)
+
+    return [*map(average, first, *further)] if further else first
 
 
 def overall(exchanges: Sequence[Exchange], timings: Sequence[Timing]) -> dict[str, float]:

@@ -7,14 +7,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from regbisect.errors import OutOfTime
 from regbisect.files.logs import LIMIT
 
 _LONGEST_PAUSE = 5.0
+_LATE = "the job is out of time"
 SLEPT = "the machine slept, or regbisect was suspended, during the launch"
 
 
 class Guard:
-    def __init__(self, stop: Callable[[], None], *logs: Path) -> None:
+    def __init__(self, stop: Callable[[], None], deadline: float, *logs: Path) -> None:
+        """`deadline` is by `time.monotonic`."""
+        self._deadline = deadline
         self.objection: str | None = None
         self._stop = stop
         self._logs = logs
@@ -29,11 +33,15 @@ class Guard:
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
+        if self.objection == _LATE:
+            raise OutOfTime
         self._check()
 
     def _run(self) -> None:
         while not (self.objection or self._done.wait(0.1)):
             self._check()
+            if time.monotonic() > self._deadline:
+                self.objection = _LATE
         if self.objection:
             self._stop()
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import httpx
 
-from regbisect.domain.launch import Outcome
-from regbisect.domain.metrics import GPU_ONSET, METRICS, Wait
+from regbisect.domain.launch import Outcome, Terms
+from regbisect.domain.metrics import GPU_ONSET, LOST, METRICS, Wait
 from regbisect.domain.workload import Workload, configured
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.execute import figures, page_cache
@@ -28,11 +28,12 @@ _PORT_TRIES = 3
 _PORT_IN_USE = re.compile(r"(?i)address already in use|couldn't bind|only one usage of each socket")
 
 
-def launch(server: Server, workload: Workload, probes: Sequence[Probe], log: Path) -> Outcome:
+def launch(server: Server, workload: Workload, probes: Sequence[Probe], terms: Terms) -> Outcome:
+    log = terms.log
     for _ in range(_PORT_TRIES):
         log.unlink(missing_ok=True)
-        attempt = _Attempt(server, workload, probes)
-        outcome = attempt.run(log)
+        attempt = _Attempt(server, workload, probes, terms.passes)
+        outcome = attempt.run(log, terms.deadline)
         text = logs.trim(log)
         if not (
             attempt.waiting_for == "ready" and (attempt.port_taken or _PORT_IN_USE.search(text))
@@ -44,12 +45,15 @@ def launch(server: Server, workload: Workload, probes: Sequence[Probe], log: Pat
 
 
 class _Attempt:
-    def __init__(self, server: Server, workload: Workload, probes: Sequence[Probe]) -> None:
+    def __init__(
+        self, server: Server, workload: Workload, probes: Sequence[Probe], passes: int
+    ) -> None:
         assert workload.scenario and server.model
         self.waiting_for: Wait = "ready"
         self.port_taken = False
         self._server = server
         self._model = server.model
+        self._passes, self._repeatable = passes, workload.scenario.repeatable
         self._cold = workload.scenario.cold_start
         self._requests = configured(workload.scenario, workload.configuration.options)
         self._from_idle = GPU_ONSET in workload.primary
@@ -57,12 +61,12 @@ class _Attempt:
         self._values: dict[str, float] = {}
         self._gauges: dict[str, float] = {}
 
-    def run(self, log: Path) -> Outcome:
+    def run(self, log: Path, deadline: float) -> Outcome:
         if self._cold:
             self._gauges["still_cached"] = page_cache.evict(self._model.files.values())
         try:
             with self._server.start(log) as running:
-                with Guard(running.kill, log) as guard:
+                with Guard(running.kill, deadline, log) as guard:
                     outcome = self._supervise(running)
                 return Outcome(failure=guard.objection) if guard.objection else outcome
         except LaunchFailed as error:
@@ -95,13 +99,26 @@ class _Attempt:
             self.waiting_for = "request"
             exchanges = replay.play(self._requests)
         self._gauges |= sampler.gauges | protocol.claims(client)
-        return self._outcome(exchanges, sampler, running.started)
+        # Sampling has ended, so that memory is that of one pass.
+        again = replace(
+            replay, sampler=Sampler(list, GpuWatch([], keep_samples=False), 0), from_idle=False
+        )
+        further = [again.play(self._requests, number) for number in range(1, self._passes)]
+        self._gauges |= {"passes": self._passes} if further else {}
+        return self._outcome(exchanges, further, sampler, running.started)
 
-    def _outcome(self, exchanges: list[Exchange], sampler: Sampler, zero: float) -> Outcome:
+    def _outcome(
+        self,
+        exchanges: list[Exchange],
+        further: list[list[Exchange]],
+        sampler: Sampler,
+        zero: float,
+    ) -> Outcome:
         onsets, why_no_onset = self._onsets(exchanges)
         timings = [
             figures.timing(exchange, onsets.get(at), zero) for at, exchange in enumerate(exchanges)
         ]
+        timings = figures.averaged(timings, further, self._repeatable)
         values = self._values | sampler.peaks | figures.overall(exchanges, timings)
         if why_no_onset:
             # A mean over whichever requests happened to show would not be comparable.
@@ -114,7 +131,7 @@ class _Attempt:
         }
         return Outcome(
             values=values,
-            absent={name: reasons[name] for name in METRICS if name not in values},
+            absent={name: reasons[name] for name in METRICS if name not in (*values, LOST)},
             timings=tuple(timings),
             gauges=self._gauges,
             timeline=sampler.timeline(),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import httpx
 
 from regbisect.domain.workload import Body, Request
+from regbisect.errors import LaunchFailed
 from regbisect.execute.sampler import Sampler
 from regbisect.servers.client import send
 from regbisect.servers.protocols import ServerProtocol
@@ -37,9 +38,9 @@ class Replay:
         self.sampler.find_processes()
         return loaded
 
-    def play(self, requests: Sequence[Request]) -> list[Exchange]:
+    def play(self, requests: Sequence[Request], earlier_passes: int = 0) -> list[Exchange]:
         exchanges: list[Exchange] = []
-        sent = 0
+        sent = earlier_passes * sum(request.warmup + request.repeat for request in requests)
         for request in requests:
             numbers = range(sent, sent := sent + request.warmup + request.repeat)
             for number in numbers[: request.warmup]:
@@ -65,6 +66,8 @@ class Replay:
         if alone:
             self._settle()
         reply = send(self.client, path, body, self.protocol.read)
+        if reply.misshapen is not None:
+            raise LaunchFailed(f"the reply is not what {path} promises: {reply.misshapen}")
         return Exchange(request, reply, self.sampler.memory())
 
     def _settle(self) -> None:

@@ -126,6 +126,13 @@ def _merged(rows: list[Row]) -> Row:
     }
 
 
+def busy_cores(seconds: float) -> float:
+    """How many cores other programs keep busy, over the next moment."""
+    before = _others_cpu()
+    time.sleep(seconds)
+    return (_others_cpu() - before) / seconds
+
+
 def _others_cpu() -> float:
     """The processor time of everything but this process."""
     machine = psutil.cpu_times()

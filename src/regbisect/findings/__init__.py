@@ -24,11 +24,19 @@ def of(journal: Journal) -> Findings:
     """A phase's recorded result stands. Only an unfinished one is judged here."""
     start, launches, obtained = journal.start, journal.of(Launch), journal.of(Obtained)
     versions = journal.result(Compared) or verdicts.compared(journal, journal.plan)
-    search = journal.result(Searched) or verdicts.searched(journal, "search", journal.of(Blame))
+    passing = {
+        note.caveat.about
+        for note in journal.of(Note)
+        if isinstance(note.caveat, Caveat) and note.caveat.code == "temporary"
+    }
+    blames = [blame for blame in journal.of(Blame) if blame.candidates[-1] not in passing]
+    search = journal.result(Searched) or verdicts.searched(journal, "search", blames)
     proof = journal.result(Proved) or verdicts.proved(journal, "proof")
     reverts = {
         culprit: proof.reverts.get(culprit.comparison.sides[1]) for culprit in search.culprits
     }
+    planned = [launch for launch in launches if launch.stage == journal.plan.stage]
+    rounds = len({launch.round for launch in planned})
     seen = setups.setups(journal)
     result = Result(
         format=RESULT_FORMAT,
@@ -57,6 +65,7 @@ def of(journal: Journal) -> Findings:
         version=start.version,
         command=(),
         earlier=start.earlier,
+        seconds_a_round=round(sum(one.seconds for one in planned) / rounds, 3) if rounds else None,
         sought="better" if start.spec.search.find_fix else "worse",
         configs={name: mask_words(words) for name, words in start.spec.sweep.configs.items()},
     )

@@ -3,12 +3,12 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from regbisect.domain.caveats import Caveat, Code, Difference
 from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
-from regbisect.domain.metrics import GPU_METRICS
+from regbisect.domain.metrics import GPU_METRICS, LLAMA_BENCH_SPEED, LOST, is_busy
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
 from regbisect.domain.text import listing
@@ -23,26 +23,30 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
     yield from _source_builds(journal, result)
     for culprit in result.culprits:
         undone = "worse" if culprit.comparison.verdict == "better" else "better"
-        if culprit.revert and culprit.revert.comparison.verdict != undone:
+        if (
+            culprit.revert
+            and culprit.revert.comparison.verdict != undone
+            and not culprit.revert.comparison.less_work
+        ):
             label = result.targets[str(culprit.target)].label
             yield Caveat("revert_ineffective", (label,), about=culprit.target)
     yield from same_work.differences(journal, result)
     yield from _one_sided(journal, seen)
     yield from _gpu(setups if result.machine.gpus else [])
-    busy = max(0.5, 0.15 * result.machine.cores)
-    limits: dict[Code, tuple[str, float]] = {
-        "throttling": ("throttled", 0),
-        "other_load": ("other_cpu_cores", busy),
-        "page_cache": ("still_cached", 0.1),
+    troubles: dict[Code, tuple[str, Callable[[float], bool]]] = {
+        "throttling": ("throttled", bool),
+        "other_load": ("other_cpu_cores", lambda cores: is_busy(cores, result.machine.cores)),
+        "page_cache": ("still_cached", lambda share: share > 0.1),
     }
-    for code, (gauge, limit) in limits.items():
+    for code, (gauge, is_trouble) in troubles.items():
         if targets := tuple(
-            target for target, setup in setups if setup.gauges.get(gauge, 0) > limit
+            target for target, setup in setups if is_trouble(setup.gauges.get(gauge, 0))
         ):
             yield Caveat(code, targets=targets)
     scenarios = filter(None, (workload.scenario for workload in journal.workloads.values()))
     if any(request.is_buffered for scenario in scenarios for request in scenario.requests):
         yield Caveat("not_streamed")
+    yield from _printed(journal, setups)
     yield from _lost_launches(journal, {broken.target for broken in result.untestable})
 
 
@@ -94,12 +98,26 @@ def _one_sided(journal: Journal, seen: Seen) -> Iterator[Caveat]:
         for target in members:
             primary = journal.workload(target.id).primary or tuple(measured)
             for metric in [name for name in primary if name in measured] or primary:
-                if metric not in seen[target.id].values:
+                if metric not in (*seen[target.id].values, LOST):
                     why = absent.get(target.id, {}).get(metric, "it gave no value")
                     code: Code = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
                     yield Caveat(
                         code, (), (target,), terms=(metric, why), about=target.revision.name
                     )
+
+
+def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[Caveat]:
+    """What a command's numbers were taken for."""
+    if (
+        any(LLAMA_BENCH_SPEED in setup.values for _, setup in setups)
+        and not journal.start.spec.verdicts.metrics
+    ):
+        yield Caveat("chosen_key", terms=(LLAMA_BENCH_SPEED,))
+    for name in dict.fromkeys(name for _, setup in setups for name in setup.values):
+        zeros = [target for target, setup in setups if setup.values.get(name) == 0]
+        is_relative = journal.workload(setups[0][0].id).metric(name).absolute_margin is None
+        if is_relative and zeros and any(setup.values.get(name) for _, setup in setups):
+            yield Caveat("zero", targets=tuple(zeros), terms=(name,))
 
 
 def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Caveat]:

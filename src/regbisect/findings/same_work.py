@@ -14,7 +14,7 @@ from regbisect.domain.result import Result
 from regbisect.domain.target import Target
 from regbisect.findings.setups import setup
 
-_TIMERS = {"load": "ttft", "prompt": "ttft", "generation": "latency"}  # → the client's figure
+_TIMERS = {"prompt": "ttft", "generation": "latency"}  # → the client's figure
 _NO_BACKEND = "none in the log"
 
 
@@ -73,7 +73,8 @@ def _settings(target: Target) -> object:
 
 def _observations(pair: Pair) -> Iterator[tuple[str, Observation, Observation]]:
     """What differs, and its two values."""
-    for name in ("prompt_tokens", "output_tokens"):
+    as_many_lost = median(one.lost for one in pair.before) == median(one.lost for one in pair.after)
+    for name in ("prompt_tokens", "output_tokens") if as_many_lost else ():
         before, after = (_totals(side, attrgetter(name)) for side in (pair.before, pair.after))
         if _apart(before, after):
             yield name, median(before), median(after)
@@ -126,4 +127,8 @@ def _timer_alone_moved(pair: Pair, timer: str, client: str) -> tuple[float, ...]
     change = said_after - said_before
     large = not 0.5 < said_after / said_before < 2 and abs(change) > 0.05 * seen_before
     followed = _apart(*seen) and (seen_after - seen_before) / change > 0.5
-    return tuple(figures) if large and not followed else None
+    loads = [
+        median(_totals(side, lambda timing: timing.server_ms.get("load")) or [0]) for side in sides
+    ]
+    moved_to_loading = (loads[0] - loads[1]) / change > 0.5
+    return tuple(figures) if large and not (followed or moved_to_loading) else None

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from regbisect.domain.journal import Dropped, Journal, Obtained
 from regbisect.domain.launch import Launch, Outcome, Timing, completed
+from regbisect.domain.metrics import LOST
 from regbisect.domain.result import (
     Breakdown,
     Comparison,
@@ -112,7 +113,7 @@ def not_measured(journal: Journal) -> dict[str, str]:
     unprinted = f"the command prints only {', '.join(sorted(measured))}"
     reasons = dict.fromkeys(journal.start.spec.verdicts.metrics if outcomes else (), unprinted)
     reasons |= summarised((outcome.absent for outcome in outcomes), mode)
-    return {name: reason for name, reason in reasons.items() if name not in measured}
+    return {name: reason for name, reason in reasons.items() if name not in (*measured, LOST)}
 
 
 def breakdown(journal: Journal, step: Comparison) -> Breakdown | None:
@@ -134,7 +135,7 @@ def _phases_by_request(outcomes: Sequence[Outcome]) -> dict[str, dict[str, float
     phases = defaultdict(list)
     for outcome in outcomes:
         for timing in outcome.timings:
-            if "ttft" in timing.values:
+            if {"ttft", "latency"} <= timing.values.keys():
                 phases[timing.request].append(_phases_of(timing))
     return {request: summarised(splits, median) for request, splits in phases.items()}
 

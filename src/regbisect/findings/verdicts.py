@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import get_args
 
 import numpy as np
 
 from regbisect.domain.journal import Blame, Compared, Journal, Plan, Proved, RevertTrial, Searched
 from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.metrics import LOST, Wait
 from regbisect.domain.result import Comparison, Culprit, Revert
 from regbisect.domain.target import TargetId
-from regbisect.stats.assess import ALPHA, PRIMARY_SHARE, Assessment, Contrast, Rules, weight
+from regbisect.stats.assess import ALPHA, PRIMARY_SHARE, Assessment, Rules, weight
+from regbisect.stats.contrast import FEWEST_FOR_SAME, Contrast
 from regbisect.stats.evidence import centre_of, rounds_to_decide
 from regbisect.stats.scale import Scale
 
@@ -28,7 +33,11 @@ def rules(journal: Journal, plan: Plan) -> dict[tuple[TargetId, ...], Rules]:
 def compared(journal: Journal, plan: Plan) -> Compared:
     groups, rows = _assessments(journal, plan), []
     for group in groups:
-        rows += [row(journal, whole) for whole in group.overall if whole.scale.request is None]
+        partly = {(one.old, one.new, one.scale.metric) for one in group.worse_requests}
+        for whole in (whole for whole in group.overall if whole.scale.request is None):
+            rows.append(row(journal, whole))
+            if whole.verdict == "same" and (whole.old, whole.new, whole.scale.metric) in partly:
+                rows[-1] = replace(rows[-1], verdict="inconclusive")
         rows += [row(journal, other, primary=False) for other in group.secondary]
     sought = "better" if journal.start.spec.search.find_fix else "worse"
     found = [step for group in groups for step in group.steps]
@@ -70,12 +79,12 @@ def proved(journal: Journal, phase: str) -> Proved:
     reverts, alpha = {}, ALPHA * PRIMARY_SHARE / 2
     for trial in journal.of(RevertTrial):
         gain, whole = (_followed(journal, trial.blame, trial.stage, alpha, at) for at in (1, 2))
-        if len(gain.differences) and whole.changed:
+        if len(gain.differences) and whole.changed and whole.estimate:
             natural = gain.scale.natural
-            part, all_of_it = (
-                natural(contrast.estimate) - natural(0) for contrast in (gain, whole)
-            )
-            revert = Revert(round(part / all_of_it, 3), row(journal, gain))
+            part, all_of_it = (natural(pair.estimate) - natural(0) for pair in (gain, whole))
+            if trial.blame.batch > 1:  # the stalls that went
+                part, all_of_it = (pair.stalls[0] - pair.stalls[1] for pair in (gain, whole))
+            revert = Revert(round(part / (all_of_it or 1), 3), row(journal, gain))
             reverts[trial.blame.stage.between[1]] = revert
     return Proved(phase, reverts)
 
@@ -88,6 +97,7 @@ def _assessments(journal: Journal, plan: Plan) -> list[Assessment]:
 def _followed(journal: Journal, blame: Blame, stage: Stage, alpha: float, at: int = 1) -> Contrast:
     """A stage's first target and another, on the scale that the search followed."""
     scale = _assessments(journal, journal.plan)[0].scale(blame.metric, blame.request)
+    scale = replace(scale, batch=blame.batch if stage == blame.stage else 1)
     old, new = stage.between[0], stage.between[at]
     return Contrast(old, new, scale, alpha, journal.rounds(stage, old), journal.rounds(stage, new))
 
@@ -113,7 +123,16 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
         if math.isfinite(judgement.high - judgement.low):
             low, high = sorted(map(scale.natural, (judgement.low, judgement.high)))
             interval = (low, high)
-    undecided = contrast.verdict == "inconclusive"
+    if scale.metric.name == LOST:
+        before, after = (fmean(launch.outcome.lost for launch in side) for side in (old, new))
+        change, interval = after - before, None
+    more = None
+    if contrast.open:
+        more = rounds_to_decide(contrast.differences, contrast.alpha, scale.margin)
+        more = max(more or 0, 0 if contrast.suspicious else FEWEST_FOR_SAME - judgement.rounds, 2)
+        more = max(more, judgement.rounds) if contrast.stalls[1] > contrast.stalls[0] else more
+    # Stalls are counted in launches, also where the worst of a batch was judged.
+    single = replace(contrast, scale=replace(scale, batch=1)) if scale.batch > 1 else contrast
     return Comparison(
         baseline=baseline.revision.name,
         target=target.revision.name,
@@ -127,17 +146,21 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
         interval=interval,
         verdict=contrast.verdict,
         difference=None if scale.relative else change,
-        rounds=judgement.rounds,
-        more_rounds=rounds_to_decide(contrast.differences, contrast.alpha, scale.margin),
+        rounds=len(single.differences),
+        more_rounds=more,
         margin=round(math.expm1(scale.margin), 9) if scale.relative else scale.margin,
         higher_is_better=scale.metric.higher_is_better,
         request=scale.request,
         baseline_variant=baseline.configuration.name,
         baseline_timeouts=_timeouts(scale, old),
         target_timeouts=_timeouts(scale, new),
-        below_resolution=undecided and contrast.too_coarse,
+        below_resolution=contrast.verdict == "inconclusive" and contrast.too_coarse,
         baseline_id=baseline.id,
         target_id=target.id,
+        intermittent=contrast.intermittent or scale.batch > 1,
+        baseline_stalls=single.stalls[0],
+        target_stalls=single.stalls[1],
+        less_work=contrast.less_work,
     )
 
 
@@ -148,4 +171,5 @@ def _typical_value(scale: Scale, launches: Iterable[Launch]) -> float | None:
 
 
 def _timeouts(scale: Scale, launches: Iterable[Launch]) -> int:
-    return sum(launch.outcome.timed_out in scale.metric.timeouts for launch in launches)
+    waits = get_args(Wait) if scale.metric.name == LOST else scale.metric.timeouts
+    return sum(launch.outcome.timed_out in waits for launch in launches)

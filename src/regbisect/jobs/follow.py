@@ -6,6 +6,7 @@ from typing import Any
 from regbisect import findings
 from regbisect.domain.events import Following, Progress
 from regbisect.domain.journal import Start
+from regbisect.domain.metrics import LOST
 from regbisect.domain.spec import SourceSpec, Spec
 from regbisect.errors import InputError
 from regbisect.jobs import folders
@@ -22,7 +23,7 @@ def newest_run(given: dict[str, Any], progress: Progress) -> tuple[Spec, Start]:
     steps = (
         step for step in result.steps if step.verdict == wanted and step.baseline != step.target
     )
-    if not (step := next(steps, None)):
+    if not (step := min(steps, key=lambda step: step.metric == LOST, default=None)):
         raise InputError(
             f"The newest run, {folder}, found no step where a version got {wanted}.",
             "Give the ends with --good and --bad, or --versions OLD..NEW.",

@@ -1,5 +1,6 @@
 """Begins a job in a results folder, and carries it on from whatever its journal holds."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from regbisect.domain.journal import (
     FILE_NAME,
     FORMAT,
     End,
+    Extended,
     Journal,
     Line,
     Note,
@@ -26,9 +28,10 @@ from regbisect.domain.journal import (
     Start,
     encode,
 )
-from regbisect.domain.launch import Stage
+from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Artifact, Configuration
+from regbisect.domain.text import count, duration
 from regbisect.domain.workload import Workload
 from regbisect.errors import Changed, InputError, Untestable
 from regbisect.execute.probes import machine
@@ -48,6 +51,7 @@ class Job:
     folder: Path
     _source: Source
     _drafts: list[Workload]
+    _extension: Extended | None = None
 
     def __init__(self, spec: Spec, progress: Progress) -> None:
         cache, repo = Cache(), spec.sources.repo
@@ -84,7 +88,10 @@ class Job:
             self._context.progress.tell(caveat)
         return self
 
-    def resume(self, folder: Path, journal: Journal) -> "Job":
+    def resume(self, folder: Path, journal: Journal, extension: Extended | None) -> "Job":
+        if extension:
+            _require_more(journal, extension)
+        self._extension = extension
         start, now = journal.start, machine.describe(self._launcher.probes)
         for name, before in vars(start.machine).items():
             if before != (after := getattr(now, name)):
@@ -102,6 +109,8 @@ class Job:
     def work(self) -> None:
         with locked(self.folder), self._launcher:
             journal, progress = OpenJournal(self.folder), self._context.progress
+            if self._extension:
+                journal.append(self._extension)
 
             def tell(event: Event) -> None:
                 if not isinstance(event, Caveat) or journal.append_once(Note(event)):
@@ -114,7 +123,9 @@ class Job:
                 _record(journal, self._launcher.equip(draft, lambda: _newest(supply), log))
             if self._launcher.probes:
                 turns.look_for_other_server()
-            lab = JournalledLab(journal, supply, self._launcher, turns, progress)
+            if self._drafts[0].scenario:
+                turns.look_for_other_load()
+            lab = JournalledLab(journal, supply, self._launcher, turns, tell)
             Phases(journal, lab, tell).run(self._spec.kind)
             journal.append_once(End())
 
@@ -150,7 +161,7 @@ class Job:
 
     def _plan_versions(self, journal: Journal, expanded: Sequence[Configuration]) -> list[Caveat]:
         """Versions are compared within each configuration; with one version, those are compared."""
-        revisions = self._source.resolve(versions.wanted(self._spec.sources))
+        revisions = self._source.resolve(wanted := versions.wanted(self._spec.sources))
         if len(revisions) == 1 and (
             len(expanded) == 1 or any(setup.scenario for setup in expanded)
         ):
@@ -168,7 +179,7 @@ class Job:
         if len(revisions) == 1:
             groups = [[target for (target,) in groups]]
         journal.append(Plan(Stage("versions", "run"), tuple(map(tuple, groups))))
-        return []
+        return self._source.doubts(wanted)
 
     def _plan_ends(self, journal: Journal, expanded: Sequence[Configuration]) -> list[Caveat]:
         if len(expanded) > 1:
@@ -181,6 +192,18 @@ class Job:
         journal.append(Line(tuple(names)))
         journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
         return caveats
+
+
+def _require_more(journal: Journal, extension: Extended) -> None:
+    """Limits count what has been measured already, so a lower one would lose findings."""
+    stages = defaultdict(list)
+    for launch in (launch for launch in journal.of(Launch) if launch.stage.kind != "search"):
+        stages[launch.stage].append(launch)
+    for launches in stages.values() if extension != Extended(*journal.limits) else ():
+        rounds, seconds = launches[-1].round + 1, sum(launch.seconds for launch in launches)
+        if rounds > (extension.max_rounds or rounds) or seconds > (extension.max_time or seconds):
+            cause = f"A comparison has had {count(rounds, 'round')} in {duration(seconds)} already."
+            raise InputError(cause, "Name a limit beyond that: it counts the launches so far.")
 
 
 def _newest(supply: Supply) -> Artifact:

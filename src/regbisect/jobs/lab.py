@@ -5,22 +5,25 @@ learn here therefore depends only on what has been handed to it so far.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from regbisect.domain.events import Activity, Notice, Progress
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.events import Activity, Event, Notice
 from regbisect.domain.journal import Dropped
-from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.launch import Launch, Stage, Terms
 from regbisect.domain.target import Artifact, Target, TargetId
-from regbisect.errors import MachineError
+from regbisect.errors import MachineError, OutOfTime
 from regbisect.files import logs
 from regbisect.jobs.launcher import Launcher
 from regbisect.jobs.storage import OpenJournal
 from regbisect.jobs.supply import Supply
 from regbisect.jobs.turns import Turns
+from regbisect.search.passes import passes
 from regbisect.search.strikes import Strikes
 
+_GRACE = 5  # seconds
 _CHEAPEST_BUILD = 10  # in launches: a build also costs disk, and the next may not be cached
 
 
@@ -30,8 +33,9 @@ class JournalledLab:
     supply: Supply
     launcher: Launcher
     turns: Turns
-    progress: Progress
+    tell: Callable[[Event], None]
     strikes: Strikes = field(default_factory=Strikes)
+    _passes: dict[str | None, int] = field(default_factory=dict)  # as each first round suggests
     _handed: dict[tuple[Stage, int, TargetId], float] = field(default_factory=dict)
 
     def prepare(self, targets: Sequence[TargetId]) -> None:
@@ -42,18 +46,32 @@ class JournalledLab:
         obtained = self.supply.asked.get(self.journal.targets[target].artifact_key)
         return target not in self.strikes.out and not (obtained and obtained.failure)
 
-    def round(self, stage: Stage, number: int, order: Sequence[TargetId]) -> list[Launch]:
+    def round(
+        self, stage: Stage, number: int, order: Sequence[TargetId], limit: float
+    ) -> list[Launch]:
         journal = self.journal
         missing = [
-            journal.targets[target]
-            for target in order
-            if number not in journal.rounds(stage, target)
+            journal.targets[one] for one in order if number not in journal.rounds(stage, one)
         ]
         if artifacts := [*map(self.supply.artifact, missing)]:
             with self.turns.take():
+                # A launch like the earlier ones may finish.
+                grace = max(_GRACE, 2 * max(self._handed.values(), default=0))
+                ends = time.monotonic() + limit
                 for target, artifact in zip(missing, artifacts, strict=True):
-                    journal.append(self._launch(target, artifact, stage, number))
-        launches = [journal.rounds(stage, target)[number] for target in order]
+                    try:
+                        deadline = max(ends, time.monotonic() + grace)
+                        journal.append(self._launch(target, artifact, stage, number, deadline))
+                    except OutOfTime:
+                        self.tell(
+                            Caveat("out_of_time", targets=(target,), about=target.revision.name)
+                        )
+                        break
+        launches = [own[number] for one in order if number in (own := journal.rounds(stage, one))]
+        for name, workload in journal.workloads.items():
+            own_launches = (one for one in launches if journal.workload(one.target) is workload)
+            if name not in self._passes and (outcomes := [one.outcome for one in own_launches]):
+                self._passes[name] = passes(workload, outcomes)
         for launch in launches:
             if (key := (stage, number, launch.target)) not in self._handed:
                 self._handed[key] = launch.seconds
@@ -64,15 +82,22 @@ class JournalledLab:
         costs = [obtained.seconds for obtained in self.supply.asked.values() if obtained.built]
         return max(_CHEAPEST_BUILD, median(costs or [0]) / median(self._handed.values() or [1]))
 
-    def _launch(self, target: Target, artifact: Artifact, stage: Stage, number: int) -> Launch:
-        journal, start = self.journal, self.journal.start
+    def _launch(
+        self, target: Target, artifact: Artifact, stage: Stage, number: int, deadline: float
+    ) -> Launch:
+        journal, start, workload = (
+            self.journal,
+            self.journal.start,
+            self.journal.workload(target.id),
+        )
         log = journal.log_name(f"{len(journal.of(Launch)) + 1:04}", target)
         env = start.environment | start.spec.launch.env | target.configuration.env
-        self.progress.tell(Activity("launch", target.label))
-        started, clock = time.time(), time.perf_counter()
-        outcome = self.launcher.launch(
-            artifact, journal.workload(target.id), env, journal.folder / log
+        terms = Terms(
+            env, journal.folder / log, self._passes.get(target.configuration.name, 1), deadline
         )
+        self.tell(Activity("launch", target.label))
+        started, clock = time.time(), time.perf_counter()
+        outcome = self.launcher.launch(artifact, workload, terms)
         if logs.shows_full_disk(outcome.failure or ""):
             raise MachineError("The disk filled up during a launch.", "Free some, then resume.")
         return Launch(target.id, stage, number, outcome, time.perf_counter() - clock, started, log)
@@ -82,4 +107,4 @@ class JournalledLab:
         telling = self.journal.workload(target.id).counts(launch.outcome.timed_out)
         self.strikes.count(launch, telling=telling)
         if target.id in self.strikes.out and self.journal.append_once(Dropped(target.id, reason)):
-            self.progress.tell(Notice("untestable", target.label, reason))
+            self.tell(Notice("untestable", target.label, reason))

@@ -13,7 +13,7 @@ from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.models.library import LIBRARIES
 from regbisect.artifacts.sources.versions import names_files
 from regbisect.domain.events import Activity, Progress
-from regbisect.domain.launch import Outcome
+from regbisect.domain.launch import Outcome, Terms
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Artifact, Configuration, Program
 from regbisect.domain.workload import ModelFiles, Workload
@@ -29,7 +29,6 @@ from regbisect.jobs import workloads
 from regbisect.servers.profile import Profile
 
 Recorded = Mapping[str | None, Workload]
-Env = Mapping[str, str]
 
 
 class ServerLauncher(ExitStack):
@@ -66,15 +65,15 @@ class ServerLauncher(ExitStack):
         self._models[draft.configuration.name] = (model, store)
         return replace(draft, model=model.model)
 
-    def launch(self, artifact: Artifact, workload: Workload, env: Env, log: Path) -> Outcome:
+    def launch(self, artifact: Artifact, workload: Workload, terms: Terms) -> Outcome:
         assert workload.scenario
         spec, configuration = self._spec.launch, workload.configuration
         model, store = self._models[configuration.name]
         flags = self.profile.flags(workload.scenario, configuration.options)
         flags += [*spec.server_args, *configuration.flags]
         runtime = self._runtime(artifact, store)
-        server = Server(self.profile, runtime, spec.timeout, env, model, flags)
-        return launch(server, workload, self.probes, log)
+        server = Server(self.profile, runtime, spec.timeout, terms.env, model, flags)
+        return launch(server, workload, self.probes, terms)
 
     def _runtime(self, artifact: Artifact, store: Path, *, writable: bool = False) -> Runtime:
         downloads = self._cache.workspace("downloads", "by-servers")
@@ -111,7 +110,7 @@ class CommandLauncher(ExitStack):
             setup.options or setup.flags or setup.model_dir or setup.scenario
             for setup in configurations
         )
-        if launch.scenario or launch.server_args or verdicts.request or any(varied):
+        if launch.scenario or launch.server_args or any(varied):
             cause = "--command starts no server and replays no scenario."
             raise InputError(cause, "With it, vary only environment variables.")
         higher = launch.higher_is_better
@@ -122,11 +121,13 @@ class CommandLauncher(ExitStack):
     def equip(self, draft: Workload, helper: Callable[[], Artifact], log: Path) -> Workload:
         return draft
 
-    def launch(self, artifact: Artifact, workload: Workload, env: Env, log: Path) -> Outcome:
+    def launch(self, artifact: Artifact, workload: Workload, terms: Terms) -> Outcome:
         if not isinstance(artifact, Program):
             raise InputError("--command cannot run in an image.", "Leave out --from docker.")
         spec = self._spec.launch
-        return command.run(str(spec.command), artifact, env, spec.timeout, log)
+        return command.run(
+            str(spec.command), artifact, self._spec.verdicts.metrics, spec.timeout, terms
+        )
 
 
 Launcher = ServerLauncher | CommandLauncher

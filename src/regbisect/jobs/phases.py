@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from regbisect import axes
 from regbisect.domain.caveats import Caveat
-from regbisect.domain.events import Event, RoundDone
-from regbisect.domain.journal import Blame, Journal, Line, PhaseResult, RevertTrial
+from regbisect.domain.events import Confirmed, Event, Forecast, RoundDone
+from regbisect.domain.journal import Blame, Extended, Journal, Line, PhaseResult, RevertTrial
 from regbisect.domain.launch import Stage
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.spec import Kind
@@ -15,7 +15,8 @@ from regbisect.jobs.lab import JournalledLab
 from regbisect.search import bisection
 from regbisect.search.line import Step
 from regbisect.search.rounds import BISECT_BUDGET, RUN_BUDGET, Budget, Rounds
-from regbisect.stats.assess import Assessment, Contrast, Rules
+from regbisect.stats.assess import Assessment, Rules
+from regbisect.stats.contrast import Contrast
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Phases:
         elif kind == "judge":
             self.compare(BISECT_BUDGET, _sides_are_known)
         elif ends := self.check_ends():
-            self.prove(self.search(ends))
+            self.search(ends)
 
     def compare(self, budget: Budget, settled: Callable[[Assessment], bool]) -> None:
         plan = self.journal.plan
@@ -52,7 +53,7 @@ class Phases:
                 for step in earlier
                 if (step.target, step.metric) == (spec.sources.bad, *primary)
             )
-            expected = next((step.size for step in same), 0)
+            expected = next((step.size for step in same if not step.intermittent), 0)
             rules = replace(Rules.of(spec.verdicts, workload), primary=primary)
             return bisection.check_ends(rounds, plan.stage, rules, fix=fix, expected=expected)
 
@@ -65,48 +66,68 @@ class Phases:
         self._record(verdicts.compared(journal, plan))
         return bisection.lead(ends, fix=fix)
 
-    def search(self, ends: Contrast) -> dict[Blame, Step]:
+    def search(self, ends: Contrast) -> None:
+        """A revert proof is part of the search, since one that fails sends the search on."""
         journal, old = self.journal, self.journal.targets[ends.old]
         source = self.lab.supply.source(old.revision.source)
         names, spec = journal.of(Line)[0].revisions, journal.start.spec.search
-        axis = axes.of(source.name)(names, source, old.configuration, spec, journal, self.tell)
-        blamed, scale = {}, ends.scale
-        for step in bisection.bisect(self._rounds("search"), axis, ends, old.revision.label):
-            suspects = range(step.gap[0] + 1, step.gap[1] + 1)
-            for position in suspects[:50]:
-                step.axis.target(position)  # so that the report can describe it
-            names = tuple(step.axis.names[position] for position in suspects)
-            blame = Blame(step.stage, names, scale.metric.name, scale.request, step.proof.alpha)
-            journal.append_once(Line(tuple(step.axis.names)))
-            journal.append_once(blame)
-            blamed[blame] = step
-        self._record(verdicts.searched(journal, "search", [*blamed]))
-        return blamed
-
-    def prove(self, blamed: dict[Blame, Step]) -> None:
-        journal, spec, rounds = self.journal, self.journal.start.spec, self._rounds("proof")
-        old, new = journal.plan.groups[0]
-        for blame, step in blamed.items():
-            wanted = spec.search.revert_proof and step.is_single
-            if reverted := wanted and step.axis.without(step.gap[1], new):
-                stage = rounds.stage("revert", new, reverted, old)
-                journal.append_once(RevertTrial(stage, blame))
-                rules = Rules.of(spec.verdicts, journal.workload(new))
-                rules = replace(rules, primary=(blame.metric,), request=blame.request)
-                bisection.prove(rounds, stage, step, rules)
+        steps = bisection.bisect(
+            self._rounds("search"),
+            axes.of(source.name)(names, source, old.configuration, spec, journal, self.tell),
+            ends,
+            old_label=old.revision.label,
+            thorough=bool(journal.of(Extended)),
+            found=self._announce,
+            revert_helps=self.prove,
+        )
+        self._record(verdicts.searched(journal, "search", [*map(self._blame, steps)]))
         self._record(verdicts.proved(journal, "proof"))
 
-    def _rounds(self, phase: str, default: Budget = BISECT_BUDGET) -> Rounds:
-        spec = self.journal.start.spec.verdicts
-        budget = Budget(spec.max_rounds or default.rounds, spec.max_time or default.seconds)
-        return Rounds(self.lab, phase, budget, spec.seed, self.tell, self._watch)
+    def prove(self, step: Step) -> bool | None:
+        journal, spec, rounds = self.journal, self.journal.start.spec, self._rounds("proof")
+        (old, new), blame = journal.plan.groups[0], self._blame(step)
+        if not (spec.search.revert_proof and step.axis.is_built_here):
+            return None
+        if not (reverted := step.axis.without(step.gap[1], new)):
+            labels = step.axis.label(step.gap[1]), journal.targets[new].revision.label
+            self.tell(Caveat("revert_conflict", labels, about=blame.candidates[-1]))
+            return None
+        journal.append_once(RevertTrial(stage := rounds.stage("revert", new, reverted, old), blame))
+        rules = Rules.of(spec.verdicts, journal.workload(new))
+        rules = replace(rules, primary=(blame.metric,), request=blame.request)
+        return bisection.prove(rounds, stage, step, rules)
 
-    def _watch(self, stage: Stage, rounds: int, left: float, standing: list[Contrast]) -> None:
+    def _announce(self, step: Step) -> None:
+        if self.journal.append_once(blame := self._blame(step)):
+            (culprit,) = verdicts.searched(self.journal, "search", [blame]).culprits
+            self.tell(Confirmed(self.journal.targets[step.proof.new], culprit))
+
+    def _blame(self, step: Step) -> Blame:
+        suspects, scale = range(step.gap[0] + 1, step.gap[1] + 1), step.proof.scale
+        for position in suspects[:50]:
+            step.axis.target(position)  # so that the report can describe it
+        self.journal.append_once(Line(tuple(step.axis.names)))
+        names = tuple(step.axis.names[position] for position in suspects)
+        return Blame(
+            step.stage, names, scale.metric.name, scale.request, step.proof.alpha, scale.batch
+        )
+
+    def _rounds(self, phase: str, default: Budget = BISECT_BUDGET) -> Rounds:
+        budget, seed = default.limited(*self.journal.limits), self.journal.start.spec.verdicts.seed
+        return Rounds(self.lab, phase, budget, seed, self.tell, self._watch)
+
+    def _watch(
+        self, stage: Stage, done: int, seconds: float, most: int, standing: list[Contrast]
+    ) -> None:
+        if done < len(self.journal.rounds(stage, standing[0].new) if standing else ()):
+            return  # a resumed job is retracing its steps
         standing.sort(key=lambda pair: (not pair.changed, -abs(pair.estimate) / pair.scale.margin))
         rows = (
             (self.journal.targets[pair.new], verdicts.row(self.journal, pair)) for pair in standing
         )
-        self.tell(RoundDone(stage.kind, rounds, left, next(rows, None)))
+        self.tell(RoundDone(stage.kind, done, seconds * (most - done), next(rows, None)))
+        if done == 1 < most and stage == self.journal.plan.stage:
+            self.tell(Forecast(seconds))
 
     def _record(self, result: PhaseResult) -> None:
         if self.journal.results.get(result.phase) != result:

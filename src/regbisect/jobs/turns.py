@@ -1,5 +1,6 @@
 """Keeps other work off the machine while we measure, or at least notices it."""
 
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,7 +12,9 @@ import psutil
 from filelock import FileLock, Timeout
 
 from regbisect.domain.caveats import Caveat
-from regbisect.domain.events import Activity, Event
+from regbisect.domain.events import Activity, Event, Notice
+from regbisect.domain.metrics import is_busy
+from regbisect.execute.sampler import busy_cores
 
 _HOLDS_A_MODEL = re.compile(r"ollama(\.exe)? runner|ollama_llama_server|llama-server|vllm serve")
 
@@ -37,6 +40,14 @@ class Turns:
             yield
         finally:
             lock.release()
+
+    def look_for_other_load(self) -> None:
+        """Threads that wait for each other on a busy machine can be a hundred times slower."""
+        with self.take():
+            if is_busy(busy_cores(0.05), cores := os.cpu_count() or 1) and is_busy(
+                busy := busy_cores(0.5), cores
+            ):
+                self.tell(Notice("busy", f"{min(busy, cores):.1f} of {cores}"))
 
     def look_for_other_server(self) -> None:
         """A process of the user's that has a model loaded. We only look; we never call it."""

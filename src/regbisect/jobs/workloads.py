@@ -5,7 +5,7 @@ from pathlib import Path
 
 from regbisect import scenario as scenarios
 from regbisect.artifacts.models.library import Library
-from regbisect.domain.metrics import DEFAULT_PRIMARY, GPU_METRICS, METRICS
+from regbisect.domain.metrics import DEFAULT_PRIMARY, GPU_METRICS, METRICS, SLOWEST
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration
 from regbisect.domain.text import listing
@@ -52,7 +52,7 @@ def check_fit(workload: Workload, profile: Profile, judged: str | None) -> None:
             "Use `cold_start: true` and the metric `load`.",
         )
     labels = [request.label for request in scenario.requests]
-    if judged and judged not in labels:
+    if judged and judged not in (*labels, SLOWEST):
         hint = did_you_mean(judged, labels[:20])
         raise InputError(f"The scenario has no request {judged}.", hint)
 

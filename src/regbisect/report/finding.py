@@ -1,11 +1,13 @@
 """The first lines of a report: what was found, how large it is, and how sure."""
 
+from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison, Culprit, Result
-from regbisect.domain.text import code, count, listing
+from regbisect.domain.text import code, count, duration, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading
 from regbisect.servers import profile
 from regbisect.stats.assess import ALPHA
+from regbisect.stats.contrast import FEWEST_FOR_SAME
 
 _SURE = f"The chance that noise alone gives such a finding is at most {ALPHA:.0%}."
 _MOST_STEPS = 4
@@ -49,13 +51,19 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
     who = last if culprit.target else f"one of {len(culprit.candidates)} after {previous}"
     kind = "commit " if culprit.target and result.targets[culprit.target].commit else ""
     title = f"{_server(result)}{kind}{who} made {words.title(row)} {words.how_much(row)}"
+    title += _how_often(row)
+    if row.metric == LOST:
+        how_many = "more" if row.verdict == "worse" else "fewer"
+        title = f"{_server(result)}{kind}{who} made {how_many} replies get lost"
     title = title if _server(result) else _capital(title)
     sure = f"Confirmed in {count(row.rounds, 'fresh round')}. {_SURE}"
     if culprit.revert:
         end = words.name(result, culprit.revert.comparison.baseline)
         undone = min(1, max(0, culprit.revert.recovered))
         sure += f" Reverting it on {end} undoes {undone:.0%} of the change."
-        title += ", but reverting it does not help" * (not culprit.revert.comparison.changed)
+        title += ", but reverting it does not help" * (
+            not (culprit.revert.comparison.changed or culprit.revert.comparison.less_work)
+        )
     lines = [
         f"From {previous} to {last}, {words.subject(row)}: {words.movement(row)}.",
         sure,
@@ -68,7 +76,12 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
 def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
     old, new = words.sides(result, lead)
     what = f"{words.how_much(lead)} {words.title(lead)}"
-    title = f"{_server(result)}{new} has {what} than {old}"
+    title = f"{_server(result)}{new} has {what} than {old}{_how_often(lead)}"
+    if lead.metric == LOST:
+        shares = (words.amount(share, "%") for share in (lead.target_value, lead.baseline_value))
+        title = (
+            f"{_server(result)}{new} lost {next(shares)} of its replies, and {old} {next(shares)}"
+        )
     lines = [
         f"The step lies between {_step(result, lead)}."
         if lead in result.steps
@@ -78,12 +91,17 @@ def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
     if len({row.baseline_variant for row in result.comparisons}) > 1:
         return title, lines + _by_variant(result)
     others = {
-        (step.baseline, step.target, step.variant, step.verdict): step
+        (step.baseline, step.target, step.variant, step.verdict, step.metric == LOST): step
         for step in reversed(result.steps)
     }
-    others.pop((lead.baseline, lead.target, lead.variant, lead.verdict), None)
+    others.pop((lead.baseline, lead.target, lead.variant, lead.verdict, lead.metric == LOST), None)
     also = list(reversed(others.values()))[:_MOST_STEPS]
     return title, lines + [f"Also {step.verdict} between {_step(result, step)}." for step in also]
+
+
+def _how_often(row: Comparison) -> str:
+    stalls = max(row.baseline_stalls, row.target_stalls)
+    return f", intermittently: in {stalls} of {count(row.rounds, 'launch')}" * row.intermittent
 
 
 def _step(result: Result, row: Comparison) -> str:
@@ -125,23 +143,58 @@ def _no_change(result: Result) -> tuple[str, list[str]]:
         )
         return "Nothing could be compared", [why]
     judged = [row for row in rows if not row.below_resolution] or rows
-    worst = {row.metric: row for row in sorted(judged, key=words.worst_case)}.values()
-    widest = max(worst, key=lambda row: words.worst_case(row) / row.margin)
     others = listing(list(dict.fromkeys(words.sides(result, row)[1] for row in rows)), 3)
     scope = f"from {words.sides(result, rows[0])[0]} to {others}"
     rounds = count(max(row.rounds for row in rows), "interleaved round")
-    if any(map(words.is_vague, worst)):
-        return f"Inconclusive {scope}", [f"{_capital(rounds)} cannot rule out a large slowdown."]
-    limits = listing([f"{words.bound(row)} in {words.title(row)}" for row in worst])
-    lines = [f"After {rounds}, a slowdown above {limits} is ruled out."]
-    if all(row.verdict == "same" for row in judged):
+    worst = {
+        row.metric: row for row in sorted(judged, key=words.worst_case) if row.metric != LOST
+    }.values()
+    bounded = bool(worst) and not any(map(words.is_vague, worst))
+    limits = listing([f"{words.bound(row)} in {words.title(row)}" for row in worst if bounded])
+    if not (doubt := most_doubtful(result)):
+        widest = max(worst or judged, key=lambda row: words.worst_case(row) / row.margin)
         margin = (
             f"{widest.margin:.0%}" if widest.ratio else words.amount(widest.margin, widest.unit)
         )
-        return f"No change beyond {margin} {scope}", lines
-    if more := max(row.more_rounds or 0 for row in judged):
-        lines.append(f"About {count(more, 'more round')} would settle the rest (`--max-rounds`).")
-    return f"No slowdown above {words.bound(widest)} {scope}", lines
+        rare = "A stall in fewer than one launch in five may have gone unseen."
+        ruled_out = [f"After {rounds}, a slowdown above {limits} is ruled out."] * bounded
+        return f"No change beyond {margin} {scope}", [*ruled_out, rare]
+    old, new = words.sides(result, doubt)
+    lines = [
+        f"After {rounds}, {words.subject(doubt)} went from {old} to {new}: {words.movement(doubt)}."
+    ]
+    if doubt.less_work:
+        why = "It lost replies or handled far fewer tokens, so its times are no improvement."
+        return f"{new} did less work than {old}", [why, *lines]
+    if doubt.metric == LOST:
+        so_far = f"{new} lost {words.amount(doubt.target_value, '%')} of its replies"
+    elif words.may_stall(doubt) and (doubt.intermittent or words.harm(doubt) <= 1):
+        so_far = f"{new} stalled in {doubt.target_stalls} of {count(doubt.rounds, 'launch')}"
+    elif abs(words.harm(doubt)) > 1:
+        so_far = f"{new} has about {words.how_much(doubt)} {words.title(doubt)} than {old}"
+    else:
+        so_far = f"no change has shown {scope}"
+    hidden = any(
+        words.may_stall(row) or row.rounds < FEWEST_FOR_SAME or row.metric == LOST for row in judged
+    )
+    if bounded and not hidden:
+        lines.append(f"A slowdown above {limits} is ruled out.")
+    if more := doubt.more_rounds:
+        time = f", or {duration(more * result.seconds_a_round)}," if result.seconds_a_round else ""
+        lines.append(f"About {count(more, 'more round')}{time} should settle it.")
+    return f"Not sure yet: {so_far} so far", lines
+
+
+def most_doubtful(result: Result) -> Comparison | None:
+    """The undecided row that looks worst."""
+    rows = [row for row in result.comparisons if row.primary] or result.requests
+    undecided = (row for row in rows if row.verdict == "inconclusive" and not row.below_resolution)
+    return max(undecided, key=_doubt, default=None)
+
+
+def _doubt(row: Comparison) -> tuple[bool, bool, float]:
+    harm = words.harm(row)
+    return harm > 1 or words.may_stall(row), row.less_work, harm if harm > 1 else abs(harm)
 
 
 def _server(result: Result) -> str:

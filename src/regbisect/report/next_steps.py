@@ -4,19 +4,28 @@ from pathlib import Path
 
 from regbisect.domain.journal import Journal
 from regbisect.domain.result import Result
+from regbisect.domain.spec import MOST_ROUNDS
 from regbisect.report import words
 from regbisect.report.document import Block, Code, Paragraph
+from regbisect.report.finding import leading, most_doubtful
 from regbisect.report.result import command
 
 
 def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
     report, sources = str(folder / "report.md"), journal.start.spec.sources
-    if not (result.complete and result.comparisons):
+    if not (result.complete and (result.comparisons or _is_cut_short(result))):
         return [Paragraph(f"Report: `{report}`")]
     blocks: list[Block] = [
         Paragraph("To post the report (attach `report.zip` and the pictures beside it):"),
         Code(words.shell(["gh", "issue", "comment", "NUMBER", "--body-file", report])),
     ]
+    if rounds := _rounds_to_go_on(result, journal):
+        resume = ["regbisect", "resume", str(folder), "--max-rounds", str(rounds)]
+        return [
+            Paragraph("To go on, keeping the launches so far:"),
+            Code(words.shell(resume)),
+            *blocks,
+        ]
     repo = words.as_typed(sources.repo or f"./{result.server}", journal.start.directory)
     steps = [step for step in result.steps if step.baseline != step.target]
     are_releases = sources.source != "auto" and not sources.repo
@@ -37,3 +46,20 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
         return blocks
     where = "" if sources.repo else ", with a clone of the source"
     return [Paragraph(f"To find the commit{where}:"), Code(line), *blocks]
+
+
+def _rounds_to_go_on(result: Result, journal: Journal) -> int | None:
+    """The limit under which an undecided job is likely to decide."""
+    if _is_cut_short(result) and not (
+        result.culprits or (result.kind == "run" and leading(result))
+    ):
+        return min(
+            MOST_ROUNDS, 2 * max(journal.limits[0] or 0, 120 * (result.kind == "bisect"), 15)
+        )
+    if leading(result) or not (doubt := most_doubtful(result)) or not doubt.more_rounds:
+        return None
+    return min(MOST_ROUNDS, max(doubt.rounds + 2 * doubt.more_rounds, 30))
+
+
+def _is_cut_short(result: Result) -> bool:
+    return any(warning.code in ("unresolved", "out_of_time") for warning in result.warnings)

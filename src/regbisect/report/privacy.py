@@ -16,9 +16,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 from regbisect.domain.journal import Journal
 from regbisect.domain.metrics import METRICS
 from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words
-from regbisect.domain.workload import Scenario, Workload
+from regbisect.domain.workload import ROUTES, Scenario, Workload
 from regbisect.scenario import built_in
-from regbisect.scenario.saved import ROUTES
 
 _HOME = re.compile(
     r"(?i)(?:(?<![\w.])/(?:var/)?(?:home|Users)/[^/\\\s\"':,]+|\b[A-Z]:[\\/]+Users[\\/]+[^/\\\n\"':,]+)"

@@ -32,7 +32,8 @@ _WORDING: dict[Code, str] = {
     " {figures[1]} MB.",
     "throttling": "The GPU was throttled, by heat or power, under {all}.",
     "page_cache": "The model could not be evicted from the page cache for {all}: loads were warm.",
-    "other_load": "Other programs kept the processor busy while {all} ran.",
+    "other_load": "Other programs kept the processor busy while {all} ran. Stop them, or give the"
+    " server fewer threads (`num_thread`).",
     "other_server": "{all} (process {number}) has a model loaded, and may hold the GPU."
     " Stop it first.",
     "other_job": "Another regbisect job ran on this machine; the two took turns.",
@@ -52,6 +53,24 @@ _WORDING: dict[Code, str] = {
     "revert_conflict": "No revert proof: {names[0]} does not revert cleanly on {names[1]}.",
     "revert_ineffective": "Reverting {all} on the new end did not measurably undo the change, so"
     " something else may be, or have become, the cause.",
+    "temporary": "A temporary change lies between {names[0]} and {names[1]}. It is over, so neither"
+    " is blamed for it.",
+    "ambiguous": "{names[0]} and {names[1]} each made a step of one size, and {names[2]} took one"
+    " back. No revert showed which, so neither is blamed.",
+    "remainder": "About {number}% of the change may lie between {names[0]} and {names[1]}."
+    " `regbisect resume` searches there.",
+    "build_noise": "{all} differ, but no step between them stands out from the differences between"
+    " the other builds, so no commit is blamed.",
+    "few_builds": "{all} are the only builds, so this step could not be held against the luck of a"
+    " build, which can be a few percent.",
+    "no_value": "{all} gave no value for `{terms[0]}`, or zero, and was passed over.",
+    "zero": "{all} gave zero for `{terms[0]}`. Check that the benchmark did its work there.",
+    "chosen_key": "Of the numbers that the command prints, `{terms[0]}` is judged, and higher is"
+    " better. `--metric` names another.",
+    "same_commit": "{all} are one commit, which is compared with itself. Uncommitted work is never"
+    " built, and a version means its tag: write refs/heads/NAME for a branch.",
+    "out_of_time": "A launch of {all} was still running when `--max-time` ran out, and was ended."
+    " It counts in no verdict.",
     "packaging": _BUILDS + " do not, on the same backend. The cause lies in packaging (compiler,"
     " flags or a bundled library), and no commit is to blame.",
     "backend_differs": _BUILDS + " showed no such change. They loaded another backend ({names[0]},"

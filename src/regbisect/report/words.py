@@ -6,10 +6,12 @@ import shlex
 import subprocess
 from collections.abc import Sequence
 
-from regbisect.domain.metrics import METRICS
+from regbisect.domain.metrics import LOST, METRICS, SLOWEST
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, figure
+
+_WIDEST = 100
 
 
 def label(result: Result, target: str) -> str:
@@ -35,25 +37,36 @@ def subject(row: Comparison) -> str:
     """What was measured, and where."""
     text = title(row)
     text += "" if text == code(row.metric) else f" ({code(row.metric)})"
-    text += f" of the request {code(row.request)}" if row.request else ""
+    if row.request:
+        text += (
+            " of the slowest request"
+            if row.request == SLOWEST
+            else f" of the request {code(row.request)}"
+        )
     return text + (
         f" with {code(row.variant)}" if row.variant and row.variant == row.baseline_variant else ""
     )
 
 
 def amount(value: float | None, unit: str) -> str:
-    return "timed out" if value is None else f"{figure(value)} {unit}".strip()
+    return "timed out" if value is None else f"{figure(value)} {unit}".strip().replace(" %", "%")
 
 
 def change(row: Comparison) -> str:
     if row.ratio is not None:
         return f"{_ratio(row.ratio)}×"
-    return "" if row.difference is None else f"{_signed(row.difference)} {row.unit}".strip()
+    return (
+        ""
+        if row.difference is None
+        else f"{_signed(row.difference)} {row.unit}".strip().replace(" %", " points")
+    )
 
 
 def interval(row: Comparison) -> str:
     if row.interval is None:
         return ""
+    if _is_wide(row):
+        return "too wide"
     if row.ratio is None:
         return " to ".join(map(_signed, row.interval))
     return "–".join(map(_ratio, row.interval))
@@ -62,8 +75,14 @@ def interval(row: Comparison) -> str:
 def movement(row: Comparison) -> str:
     """Such as: 19.5 ms → 470 ms, 24.1× (19.8–29.3)."""
     text = f"{amount(row.baseline_value, row.unit)} → {amount(row.target_value, row.unit)}"
-    text += f", {change(row)}" if change(row) else ""
-    text += f" (interval {interval(row)})" if row.interval else ""
+    if row.intermittent and row.metric != LOST:
+        stalls = (
+            f"{row.baseline_stalls} → {row.target_stalls} of {count(row.rounds, 'launch')} stalled"
+        )
+        text = f"{stalls}, usually {text}"
+    stall = " in a stall" * (row.intermittent and row.metric != LOST)
+    text += f", {change(row)}{stall}" if change(row) else ""
+    text += f" (interval {interval(row)})" if row.interval and not _is_wide(row) else ""
     timeouts = row.baseline_timeouts + row.target_timeouts
     return text + (f"; {count(timeouts, 'launch')} timed out" if timeouts else "")
 
@@ -76,7 +95,24 @@ def how_much(row: Comparison) -> str:
         size = f"{abs(row.ratio - 1):.0%}"
     else:
         size = f"{figure(max(row.ratio, 1 / row.ratio))}×"
-    return f"{size} {row.verdict}".strip()
+    way = row.verdict if row.changed else "worse" if harm(row) > 0 else "better"
+    return f"{size} {way}".strip()
+
+
+def harm(row: Comparison) -> float:
+    """The estimate, in margins. It is negative for an improvement."""
+    if row.ratio is None and row.difference is None:
+        return math.inf if row.target_value is None else -math.inf
+    size = (
+        math.log(row.ratio) / math.log1p(row.margin)
+        if row.ratio
+        else (row.difference or 0) / row.margin
+    )
+    return -size if row.higher_is_better else size
+
+
+def may_stall(row: Comparison) -> bool:
+    return row.target_stalls > row.baseline_stalls
 
 
 def worst_case(row: Comparison) -> float:
@@ -102,7 +138,11 @@ def is_vague(row: Comparison) -> bool:
 
 def verdict(row: Comparison) -> str:
     if row.verdict != "inconclusive":
-        return row.verdict
+        return f"at times {row.verdict}" if row.intermittent and row.changed else row.verdict
+    if row.less_work:
+        return "did less work"
+    if may_stall(row) or row.metric == LOST:
+        return "not sure yet"
     if row.below_resolution:
         return f"within the probe's {figure(row.margin)} ms"
     if is_vague(row):
@@ -117,6 +157,13 @@ def shell(words: Sequence[str]) -> str:
 def as_typed(path: str, directory: str) -> str:
     here = directory + ("/" if "/" in directory else "\\")
     return f"./{path.removeprefix(here)}" if path.startswith(here) else path
+
+
+def _is_wide(row: Comparison) -> bool:
+    """So wide that its figures would tell a reader nothing."""
+    low, high = row.interval or (0, math.inf)
+    scale = max(abs(row.baseline_value or 0), abs(row.target_value or 0), row.margin)
+    return high > _WIDEST * low if row.ratio else high - low > _WIDEST * scale
 
 
 def _ratio(value: float) -> str:

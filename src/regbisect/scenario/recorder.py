@@ -11,9 +11,8 @@ from pathlib import Path
 import httpx
 
 from regbisect.domain.secrets import is_secret_name
-from regbisect.domain.workload import Body
+from regbisect.domain.workload import ROUTES, Body
 from regbisect.errors import InputError
-from regbisect.scenario.saved import ROUTES
 
 _HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "host", "upgrade", "expect", "te"}
 

@@ -6,16 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from regbisect.domain.workload import EMBEDDING_PATHS, Body, Request, Scenario
+from regbisect.domain.workload import EMBEDDING_PATHS, ROUTES, Body, Request, Scenario
 from regbisect.errors import InputError, did_you_mean
 from regbisect.files import read_text
 from regbisect.files.yaml import DEEPEST
 from regbisect.scenario import curl, limits
 
-ROUTES = (
-    *("/api/chat", "/api/generate", "/v1/chat/completions", "/v1/completions"),
-    *("/completion", "/completions", "/chat/completions", *EMBEDDING_PATHS),
-)
 _BLANK = re.compile(r"(?:[\s\ufeff]|#.*|//.*|```.*)*+")
 _OPENAI_ONLY = {"max_tokens", "max_completion_tokens", "response_format", "stream_options"}
 _EXAMPLE = 'A request is {"path": "/api/generate", "body": {"prompt": "…"}}, or its body alone.'

@@ -1,24 +1,33 @@
 """The search along one axis whose ends are known to differ."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from regbisect.domain.caveats import Caveat
+from regbisect.domain.caveats import Caveat, Code
 from regbisect.domain.events import Narrowed
 from regbisect.domain.launch import Launch, Stage, StageKind
 from regbisect.domain.target import TargetId
 from regbisect.search.axis import Axis
 from regbisect.search.rounds import Rounds, Trial
-from regbisect.stats.assess import ALPHA, Contrast
+from regbisect.stats.assess import ALPHA
 from regbisect.stats.belief import Belief, Gap, Sample, is_closed
+from regbisect.stats.builds import chance_to_stand_out
+from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
 
 _WORTH_CONFIRMING = 0.8
 _WORTH_PURSUING = 0.3
 _MOST_REFUTED = 3
+_PATIENCE = 3  # the search for one step gets this many times a comparison's time
+_MOST_BUILD_ROUNDS = 30
+_SURE = 0.97  # that a step stands out from the other builds
 
 
 @dataclass(frozen=True)
@@ -40,33 +49,23 @@ class LineSearch:
         self.rounds = rounds
         self.axis = axis
         self.scale = scale
-        self.launches: list[Launch] = []
+        self._launches: list[Launch] = []
         self._prior = axis.prior()
         self._position: dict[TargetId, int] = {}
         self._confirmations: dict[Gap, Trial] = {}
         self._broken: set[int] = set()
+        self._steps: set[Gap] = set()
 
-    def steps(self, span: Gap, size: float) -> Iterator[Step]:
-        """Every step in a span whose ends differ by `size`.
+    @cached_property
+    def downhill(self) -> "LineSearch":
+        """The search for the opposite change, which shares all launches with this one."""
+        twin = copy(self)
+        twin.scale, twin._prior, twin._confirmations = self.scale.reversed(), self.axis.prior(), {}
+        twin.rounds = replace(self.rounds, tell=lambda event: None)
+        return twin
 
-        If a step was undone and the slowdown is back after that, the step is history, and the
-        search goes on from there instead.
-        """
-        if not (step := self._locate(span, size)):
-            return
-        undone = self.axis.undone_at(step.gap[1]) if step.is_single else None
-        if undone is not None and (again := self.rise((undone, span[1]), size)):
-            yield from self.steps(*again)
-            cured = again[1] > size - step.proof.estimate / 2
-            if not cured:
-                yield step
-            rest = [(span[0], step.gap[0])]
-        else:
-            yield step
-            rest = [(span[0], step.gap[0]), (step.gap[1], span[1])]
-        for part in rest:
-            if self._hints_at_step(part) and (more := self.rise(part, size)):
-                yield from self.steps(*more)
+    def learn(self, launches: Iterable[Launch]) -> None:
+        self._launches += sorted(launches, key=lambda launch: (launch.round, launch.started))
 
     def rise(self, span: Gap, whole: float) -> tuple[Gap, float] | None:
         """The span and the size of its step, if fresh launches show one.
@@ -78,10 +77,12 @@ class LineSearch:
         while old < new:
             trial = self._trial("ends", (old, new), ALPHA)
             while not trial.over(negligible):
-                self.launches += trial.play()
+                self.learn(trial.play())
                 so_far = trial.contrast
                 if len(so_far.differences) >= 6 and so_far.estimate < self.scale.margin:
                     return None
+                if not len(so_far.differences) and self._note_broken((old, new)):
+                    break
             if trial.contrast.verdict == "worse":
                 return (old, new), trial.contrast.estimate
             if not self._note_broken((old, new)):
@@ -90,12 +91,15 @@ class LineSearch:
             old, new = old + stride * (old in self._broken), new - stride * (new in self._broken)
         return None
 
-    def _locate(self, span: Gap, size: float) -> Step | None:
+    def locate(self, span: Gap, size: float) -> Step | None:
         lab = self.rounds.lab
         stage = self.rounds.stage("search", *map(self._target, span))
         halvings = math.log2(span[1] - span[0]) + 2
         refuted: set[Gap] = set()
-        for number in range(round(halvings * max(20, self.rounds.budget.rounds / 2))):
+        budget, batch, spent, modest = self.rounds.budget, self.scale.batch, 0.0, False
+        for number in range(round(halvings * max(20, budget.rounds / 2))):
+            if spent > _PATIENCE * budget.seconds and number >= halvings * budget.fewest:
+                break
             belief = self._belief(span, size)
             self._tell(belief)
             gap = belief.leader
@@ -105,7 +109,11 @@ class LineSearch:
             if closed and belief.confidence >= _WORTH_CONFIRMING:
                 trial = self._confirm(gap, span, size)
                 if trial.contrast.verdict == "worse":
-                    return Step(self.axis, gap, trial.stage, trial.contrast)
+                    if self._stands_out(gap, trial.contrast.estimate, size):
+                        return self._step(gap, trial)
+                    modest = True
+                    if trial.contrast.estimate > size / 2:
+                        break
                 if trial.over(self._negligible(size)) and not self._note_broken(gap):
                     refuted.add(gap)
                     self._prior[gap[0] + 1 : gap[1] + 1] *= 1e-3
@@ -117,16 +125,20 @@ class LineSearch:
             affordable = len(belief.gaps) < 3 * halvings
             if build and affordable and build[1] > gain:
                 position = build[0]
-            self.launches += self.rounds.play(stage, number, [self._target(position)])
+            for turn in range(number * batch, (number + 1) * batch):
+                self.learn(played := self.rounds.play(stage, turn, [self._target(position)], 0))
+                spent += sum(launch.seconds for launch in played)
             if self._note_broken([position]) and position in span:
                 break
-        return self._give_up(span, size)
+            if not played and position not in self._broken:
+                break
+        return self._give_up(span, size, modest=modest)
 
     def _confirm(self, gap: Gap, span: Gap, size: float) -> Trial:
         """Test a suspect on fresh launches, for as long as it stays a suspect."""
         trial = self._confirmation(gap)
         while not trial.over(self._negligible(size)):
-            self.launches += trial.play()
+            self.learn(trial.play())
             belief = self._belief(span, size)
             if gap not in belief.gaps or belief.mass[belief.gaps.index(gap)] < _WORTH_PURSUING:
                 break
@@ -140,16 +152,74 @@ class LineSearch:
             self._confirmations[gap] = self._trial("confirm", gap, ALPHA * share)
         return self._confirmations[gap]
 
-    def _give_up(self, span: Gap, size: float) -> Step | None:
+    def _give_up(self, span: Gap, size: float, *, modest: bool) -> Step | None:
         belief = self._belief(span, size)
-        if not (gradual := belief.looks_gradual()):
+        if not (gradual := belief.looks_gradual()) and not modest:
             suspects = belief.credible(0.99)
-            trial = self._confirmation(suspects)
-            if trial.finish(self._negligible(size)).verdict == "worse":
-                return Step(self.axis, suspects, trial.stage, trial.contrast)
-        ends = tuple(map(self.axis.label, span))
-        self.rounds.tell(Caveat("gradual" if gradual else "unresolved", ends))
+            proof = (trial := self._confirmation(suspects)).finish(self._negligible(size))
+            if proof.verdict == "worse" and not (
+                modest := not self._stands_out(suspects, proof.estimate, size)
+            ):
+                return self._step(suspects, trial)
+        code: Code = "gradual" if gradual else "build_noise" if modest else "unresolved"
+        self.rounds.tell(Caveat(code, tuple(map(self.axis.label, span))))
         return None
+
+    def _step(self, gap: Gap, trial: Trial) -> Step:
+        self._steps.add(gap)
+        return Step(self.axis, gap, trial.stage, trial.contrast)
+
+    def _stands_out(self, gap: Gap, step: float, whole: float) -> bool:
+        """If the launches so far leave that open, all builds get rounds of their own."""
+        if not self.axis.is_built_here:
+            return True
+        step = (
+            step + min(step, whole)
+        ) / 2  # a search picks the largest of the builds' differences
+        unit = 1 if self.scale.relative else 0.05 / self.scale.margin
+        known, fresh = self._levels(self._launches), list[Launch]()
+        if len(known) < 3:
+            self.rounds.tell(Caveat("few_builds", tuple(map(self.axis.label, gap))))
+            return True
+        stage = self.rounds.stage("builds", *map(self._target, gap))
+        chance, spent = self._chance(gap, unit * step, known, unit), 0.0
+        for number in range(_MOST_BUILD_ROUNDS):
+            affordable = number < self.rounds.budget.rounds_for(spent / max(1, number))
+            if chance > _SURE or (number >= 4 and chance < 0.2) or not affordable:
+                break
+            turns = range(number * self.scale.batch, (number + 1) * self.scale.batch)
+            for turn in turns:
+                fresh += self.rounds.play(stage, turn, [*map(self._target, known)], spent)
+            spent, levels = sum(launch.seconds for launch in fresh), self._levels(fresh)
+            if min(map(len, levels.values()), default=0) >= 2:
+                chance = self._chance(gap, unit * step, levels, unit)
+        return chance > _SURE
+
+    def _levels(self, launches: Iterable[Launch]) -> dict[int, list[float]]:
+        levels = defaultdict(list)
+        for launch, level in self.scale.samples(launches):
+            if launch.target in self._position and math.isfinite(level):
+                levels[self._position[launch.target]].append(level)
+        return dict(sorted(levels.items()))
+
+    def _chance(
+        self, gap: Gap, step: float, levels: Mapping[int, list[float]], unit: float
+    ) -> float:
+        medians = {at: float(np.median(own)) for at, own in levels.items()}
+        residuals = [level - medians[at] for at, own in levels.items() for level in own]
+        freedom = len(residuals) - len(medians)
+        noise = math.sqrt(float(np.square(residuals).sum()) / freedom) if freedom else 0
+        others = [
+            (old, new)
+            for old, new in pairwise(levels)
+            if not any(old < last and first < new for first, last in (gap, *self._steps))
+        ]
+        differences = [unit * (medians[new] - medians[old]) for old, new in others]
+        errors = [
+            unit * 1.2 * noise * math.sqrt(sum(1 / len(levels[at]) for at in pair))
+            for pair in others
+        ]
+        return chance_to_stand_out(step, differences, errors)
 
     def _trial(self, kind: StageKind, gap: Gap, alpha: float) -> Trial:
         stage = self.rounds.stage(kind, *map(self._target, gap))
@@ -175,6 +245,17 @@ class LineSearch:
 
     def _note_broken(self, positions: Sequence[int]) -> bool:
         lost = {at for at in positions if not self.rounds.lab.testable(self._target(at))}
+        for position in set(positions) - lost - self._broken:
+            own = [one.outcome for one in self._launches if one.target == self._target(position)]
+            levels = [self.scale.level(outcome) for outcome in own if not outcome.failure]
+            if len(levels) >= 2 and all(map(math.isnan, levels)):
+                self.rounds.tell(
+                    Caveat(
+                        "no_value", (self.axis.label(position),), terms=(self.scale.metric.name,)
+                    )
+                )
+                lost.add(position)
+        lost |= self._broken & set(positions)
         self._broken |= lost
         return bool(lost)
 
@@ -184,10 +265,10 @@ class LineSearch:
     def _samples(self, span: Gap, size: float) -> list[Sample]:
         samples = [
             (position, level)
-            for launch in self.launches
+            for launch, level in self.scale.samples(self._launches)
             if span[0] <= (position := self._position.get(launch.target, -1)) <= span[1]
             and (position not in self._broken or position in span)
-            and not math.isnan(level := self.scale.level(launch.outcome))
+            and not math.isnan(level)
         ]
         # A timeout lands on the slow side's level, or one step from the fast side's.
         finite = [level for _, level in samples if math.isfinite(level)] or [0]
@@ -196,13 +277,13 @@ class LineSearch:
         timeout = float(np.median(fast or finite)) + self.scale.direction * size
         return [Sample(at, level if math.isfinite(level) else timeout) for at, level in samples]
 
-    def _hints_at_step(self, span: Gap) -> bool:
-        """Whether the launches so far make a second step in this span worth a fresh test."""
+    def hint(self, span: Gap) -> float:
+        """The change across a span, if the launches so far make it worth a fresh test."""
         samples = self._samples(span, self.scale.timeout_size)
         old, new = (np.array([s.level for s in samples if s.position == end]) for end in span)
-        if span[0] == span[1] or not len(old) or not len(new):
-            return False
+        if not len(old) or not len(new):
+            return 0
         rise = float(np.median(new) - np.median(old))
         spread = 1.5 * np.median(np.abs(np.append(old - np.median(old), new - np.median(new))))
         error = 1.25 * float(spread) * math.sqrt(1 / len(old) + 1 / len(new))
-        return rise > max(self.scale.margin, 2 * error)
+        return rise if abs(rise) > max(self.scale.margin, 2 * error) else 0

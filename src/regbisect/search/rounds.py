@@ -1,15 +1,18 @@
 """Interleaved rounds: every target once a round, in random order, until the evidence suffices."""
 
+import math
 import random
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
 from typing import Protocol
 
 from regbisect.domain.events import Event
 from regbisect.domain.launch import Launch, Stage, StageKind
 from regbisect.domain.target import TargetId
-from regbisect.stats.assess import Assessment, Contrast, Rules
-from regbisect.stats.evidence import exceeds
+from regbisect.stats.assess import Assessment, Rules
+from regbisect.stats.contrast import FEWEST_FOR_SAME, Contrast
 from regbisect.stats.scale import Scale
 
 Group = tuple[TargetId, ...]
@@ -23,7 +26,10 @@ class Lab(Protocol):
 
     def testable(self, target: TargetId) -> bool: ...
 
-    def round(self, stage: Stage, number: int, order: Sequence[TargetId]) -> list[Launch]: ...
+    def round(
+        self, stage: Stage, number: int, order: Sequence[TargetId], limit: float
+    ) -> list[Launch]:
+        """It may come back short, if it runs well past `limit` seconds."""
 
     def build_cost(self) -> float:
         """What one more target costs to obtain, in launches."""
@@ -31,26 +37,44 @@ class Lab(Protocol):
 
 @dataclass(frozen=True)
 class Budget:
-    """When one comparison gives up."""
+    """When one comparison gives up. What the user did not set bends to the launch."""
 
     rounds: int
     seconds: float
+    fewest: int = FEWEST_FOR_SAME + 1  # the rounds that are played however long they take
+    stretch: int = 4  # times the rounds, while a slowdown seems to be showing
+
+    def limited(self, rounds: int | None, seconds: float | None) -> "Budget":
+        budget = replace(self, rounds=rounds, stretch=1) if rounds else self
+        return replace(budget, seconds=seconds, fewest=0) if seconds else budget
+
+    def rounds_for(self, seconds_a_round: float, *, promising: bool = False) -> int:
+        affordable = math.ceil(min(self.seconds / max(seconds_a_round, 1e-9), 1e9))
+        if promising:
+            return min(self.rounds * self.stretch, max(affordable, 3 * self.fewest))
+        return min(self.rounds, max(affordable, self.fewest))
+
+    def left(self, spent: float) -> float:
+        """The seconds after which a round is cut short."""
+        return math.inf if self.fewest else self.seconds - spent
 
 
 RUN_BUDGET = Budget(rounds=30, seconds=20 * 60)
-BISECT_BUDGET = Budget(rounds=120, seconds=60 * 60)
+BISECT_BUDGET = Budget(rounds=120, seconds=60 * 60, stretch=1)
 
 
 @dataclass(frozen=True)
 class Rounds:
-    """The rounds of one phase. `watch` gets each one's number, the time left, and the standing."""
+    """The rounds of one phase. `watch` gets how many are done, how long one takes, how many
+    there may be, and the standing.
+    """
 
     lab: Lab
     phase: str
     budget: Budget
     seed: int
     tell: Callable[[Event], None] = lambda event: None
-    watch: Callable[[Stage, int, float, list[Contrast]], None] = lambda *standing: None
+    watch: Callable[[Stage, int, float, int, list[Contrast]], None] = lambda *standing: None
 
     def stage(self, kind: StageKind, *between: TargetId) -> Stage:
         return Stage(self.phase, kind, between)
@@ -63,26 +87,35 @@ class Rounds:
         launches: list[Launch] = []
         latest = {group: Assessment(group, [], rules) for group, rules in groups.items()}
         active = list(groups)
-        for done in range(1, self.budget.rounds + 1):
-            active = [group for group in active if sum(map(self.lab.testable, group)) > 1]
-            if not active:
+        spent = 0.0
+        for done in count(1):
+            if not (
+                active := [group for group in active if sum(map(self.lab.testable, group)) > 1]
+            ):
                 break
-            launches += self.play(stage, done - 1, [target for group in active for target in group])
+            targets = [target for group in active for target in group]
+            launches += (played := self.play(stage, done - 1, targets, spent))
             latest |= {group: Assessment(group, launches, groups[group]) for group in active}
-            spent = sum(launch.seconds for launch in launches)
-            left = min(spent / done * self.budget.rounds, self.budget.seconds) - spent
-            standing = [contrast for group in latest.values() for contrast in group.overall]
-            self.watch(stage, done, max(0, left), standing)
+            if len(played) < sum(map(self.lab.testable, targets)):
+                break
+            spent += sum(launch.seconds for launch in played)
             active = [group for group in active if not _over(latest[group], settled)]
-            if spent >= self.budget.seconds:
+            if done >= (most := self.budget.rounds_for(spent / done)):
+                active = [group for group in active if latest[group].suspicious]
+                most = self.budget.rounds_for(spent / done, promising=True)
+            standing = [contrast for group in latest.values() for contrast in group.overall]
+            self.watch(stage, done, spent / done, max(most, done), standing)
+            if done >= most:
                 break
         return list(latest.values())
 
-    def play(self, stage: Stage, number: int, targets: Sequence[TargetId]) -> list[Launch]:
+    def play(
+        self, stage: Stage, number: int, targets: Sequence[TargetId], spent: float
+    ) -> list[Launch]:
         self.lab.prepare(targets)
         chance = random.Random(str((self.seed, stage.kind, stage.between, number)))
-        order = chance.sample(targets, len(targets))
-        return self.lab.round(stage, number, [*filter(self.lab.testable, order)])
+        order = [*filter(self.lab.testable, chance.sample(targets, len(targets)))]
+        return self.lab.round(stage, number, order, self.budget.left(spent))
 
 
 @dataclass
@@ -95,8 +128,9 @@ class Trial:
     alpha: float
     launches: list[Launch] = field(default_factory=list)
     played: int = 0
+    cut_short: bool = False
 
-    @property
+    @cached_property
     def contrast(self) -> Contrast:
         old, new = self.stage.between
         before, after = (
@@ -106,21 +140,38 @@ class Trial:
         return Contrast(old, new, self.scale, self.alpha, before, after)
 
     def play(self) -> list[Launch]:
-        launches = self.rounds.play(self.stage, self.played, self.stage.between)
-        self.launches += launches
+        """One sample of each side, which takes as many rounds as the scale's batch."""
+        known, lab = len(self.launches), self.rounds.lab
+        for number in range(self.played * self.scale.batch, (self.played + 1) * self.scale.batch):
+            played = self.rounds.play(self.stage, number, self.stage.between, self._spent)
+            self.launches += played
+            if len(played) < sum(map(lab.testable, self.stage.between)):
+                self.cut_short = True
+                break
         self.played += 1
-        return launches
+        vars(self).pop("contrast", None)
+        return self.launches[known:]
+
+    @property
+    def exhausted(self) -> bool:
+        if self.cut_short or not all(map(self.rounds.lab.testable, self.stage.between)):
+            return True
+        budget, promising = self.rounds.budget, self.played > 2 and self.contrast.suspicious
+        return self.played >= budget.rounds_for(
+            self._spent / max(1, self.played), promising=promising
+        )
 
     def over(self, negligible: float) -> bool:
         """Decided, out of budget, or shown to be smaller than `negligible`."""
-        contrast, budget = self.contrast, self.rounds.budget
-        return (
-            contrast.verdict != "inconclusive"
-            or exceeds(-contrast.differences, -negligible, 0.1)
-            or self.played >= budget.rounds
-            or sum(launch.seconds for launch in self.launches) >= budget.seconds
-            or not all(map(self.rounds.lab.testable, self.stage.between))
+        contrast = self.contrast
+        decided = len(contrast.differences) and (
+            not contrast.open or contrast.is_below(negligible, 0.1)
         )
+        return bool(decided) or self.exhausted
+
+    @property
+    def _spent(self) -> float:
+        return sum(launch.seconds for launch in self.launches)
 
     def finish(self, negligible: float) -> Contrast:
         while not self.over(negligible):

@@ -27,6 +27,10 @@ class Ollama:
     def read(self, reply: Reply, message: Body, arrived: float) -> None:
         if not reply.path.startswith("/api/"):
             return OpenAI().read(reply, message, arrived)
+        vectors = ("embeddings", "embedding")
+        promised = vectors if reply.path in EMBEDDING_PATHS else ("done", "message", "response")
+        reply.note_shape(message, promised)
+        reply.embedded |= any(map(message.get, vectors))
         part = message.get("message") or message
         answer = any(map(part.get, ("content", "response", "tool_calls")))
         reply.note_text(arrived, answer=answer, thought=part.get("thinking"))

@@ -4,7 +4,7 @@ import base64
 
 import httpx
 
-from regbisect.domain.workload import Body, Request, Store
+from regbisect.domain.workload import EMBEDDING_PATHS, Body, Request, Store
 from regbisect.servers.reply import Reply, count_of
 
 _PATHS = {
@@ -35,6 +35,10 @@ class OpenAI:
 
     def read(self, reply: Reply, message: Body, arrived: float) -> None:
         """llama.cpp's own routes have no `choices`, and it adds `timings` to all."""
+        reply.note_shape(
+            message, ("data",) if reply.path in EMBEDDING_PATHS else ("choices", "content")
+        )
+        reply.embedded |= bool(message.get("data"))
         choice = (message.get("choices") or [message])[0]
         part = choice.get("delta") or choice.get("message") or choice
         answer = any(map(part.get, ("content", "text", "tool_calls")))

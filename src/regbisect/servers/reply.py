@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from regbisect.domain.workload import Body
+from regbisect.domain.workload import ROUTES, Body
 from regbisect.errors import LaunchFailed
 
 Chunk = tuple[float, bytes]
@@ -26,6 +26,16 @@ class Reply:
     thinking: bool = False
     server_ms: dict[str, float] = field(default_factory=dict)
     ended: bool = False
+    shaped: bool = False  # some message had the shape that its route promises
+    embedded: bool = False
+    misshapen: str | None = None  # what it said, if none had
+
+    def note_shape(self, message: Body, promised: Sequence[str]) -> None:
+        """Of a route that we don't know, anything but a bare complaint will do."""
+        if self.path in ROUTES:
+            self.shaped |= any(key in message for key in promised)
+        else:
+            self.shaped |= not message.keys() <= {"detail", "message"}
 
     def note_text(self, arrived: float, *, answer: object, thought: object) -> None:
         if answer or thought:
@@ -52,6 +62,8 @@ def read_chunks(reply: Reply, chunks: Sequence[Chunk], read: Reader, *, streamed
             reply.ended |= not streamed
     if not reply.ended:
         raise LaunchFailed("the reply stopped without its closing message")
+    if not reply.shaped:
+        reply.misshapen = repr(whole[0][1][:120].decode(errors="replace").strip())
 
 
 def count_of(value: int | None) -> int | None:
@@ -81,7 +93,7 @@ def _lines(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
 
 def _parse(payload: bytes) -> Body:
     parsed = json.loads(payload.decode(errors="replace"))
-    message: Body = {} if isinstance(parsed, list) else parsed  # llama.cpp's own embeddings
+    message: Body = {"data": parsed} if isinstance(parsed, list) else parsed  # llama.cpp's own
     if message.get("error"):
         raise LaunchFailed(f"the server reported an error: {error_text(payload)}")
     return message

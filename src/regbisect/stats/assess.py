@@ -10,18 +10,17 @@ from itertools import pairwise
 import numpy as np
 
 from regbisect.domain.launch import Launch
-from regbisect.domain.metrics import GPU_ONSET, Metric
-from regbisect.domain.result import Verdict
+from regbisect.domain.metrics import GPU_ONSET, LOST, Metric
 from regbisect.domain.spec import VerdictSpec
 from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Workload
-from regbisect.stats.evidence import Floats, Judgement, centre_of, evidence, judge, verdict
-from regbisect.stats.scale import ByRound, Scale
+from regbisect.stats.contrast import Contrast
+from regbisect.stats.evidence import Floats, evidence
+from regbisect.stats.scale import Scale
 
 ALPHA = 0.01  # the chance that a job calls anything worse that is not
 PRIMARY_SHARE, _REQUEST_SHARE, _SECONDARY_SHARE = 0.8, 0.1, 0.1
 _DETAIL_ALPHA = 0.05  # shared by the rows that detail a change which is already established
-_SUSPICIOUS = math.log(4)  # evidence that makes an open question worth more rounds
 
 
 @dataclass(frozen=True)
@@ -37,55 +36,6 @@ class Rules:
     @classmethod
     def of(cls, spec: VerdictSpec, workload: Workload, groups: int = 1) -> "Rules":
         return cls(workload.primary, workload.metric, spec.margin, spec.request, ALPHA / groups)
-
-
-@dataclass(frozen=True, eq=False)
-class Contrast:
-    """One target against another, on one scale."""
-
-    old: TargetId
-    new: TargetId
-    scale: Scale
-    alpha: float
-    before: ByRound
-    after: ByRound
-
-    @cached_property
-    def differences(self) -> Floats:
-        return self.scale.differences(self.before, self.after)
-
-    @cached_property
-    def verdict(self) -> Verdict:
-        return verdict(self.differences, self.alpha, self.scale.margin)
-
-    @cached_property
-    def estimate(self) -> float:
-        return centre_of(self.differences)
-
-    @cached_property
-    def judgement(self) -> Judgement:
-        return judge(self.differences, self.alpha, self.scale.margin)
-
-    @property
-    def changed(self) -> bool:
-        return self.verdict in ("worse", "better")
-
-    @property
-    def too_coarse(self) -> bool:
-        """A GPU figure that the probe cannot resolve; more rounds would not help."""
-        return self.scale.metric.name == GPU_ONSET and abs(self.estimate) <= self.scale.margin
-
-    @property
-    def open(self) -> bool:
-        return self.verdict == "inconclusive" and not self.too_coarse
-
-    @property
-    def suspicious(self) -> bool:
-        return (
-            self.open
-            and self.estimate > self.scale.margin
-            and bool(evidence(self.differences) > _SUSPICIOUS)
-        )
 
 
 class Assessment:
@@ -107,11 +57,10 @@ class Assessment:
             for name in rules.primary or self._measured
             if self._has_samples(scale := self.scale(name, rules.request), targets)
         ]
-        self.targets = [
-            target
-            for target in targets
-            if any(self._has_samples(scale, [target]) for scale in self.primary)
-        ]
+        self.targets = [target for target in targets if self._takes_part(target)]
+        own = (launch.outcome for target in self.targets for launch in self.rounds[target].values())
+        if any(outcome.lost for outcome in own) and LOST not in rules.primary:
+            self.primary.append(self.scale(LOST))
         self._to_baseline = [(self.targets[0], target) for target in self.targets[1:]]
 
     @cached_property
@@ -155,6 +104,10 @@ class Assessment:
         return [single for single in self._suspect_requests if single.verdict == "worse"]
 
     @property
+    def suspicious(self) -> bool:
+        return any(pair.suspicious for pair in self.overall) or self.doubts_a_request
+
+    @property
     def doubts_a_request(self) -> bool:
         """One slow request among many hardly moves the whole, and needs more rounds to show."""
         return any(single.suspicious for single in self._suspect_requests)
@@ -186,6 +139,10 @@ class Assessment:
         if not self.steps:
             return False
         step = self.steps[0]
+        if step.verdict == "better" and any(
+            pair.open and pair.scale.metric.name == LOST for pair in self.overall
+        ):
+            return False
         if step.verdict == "better" and thorough:
             return False
         # Let the table catch up with the step, and see out a second slowdown that is showing.
@@ -210,10 +167,17 @@ class Assessment:
         request = request if metric.per_request else None
         return Scale.fit(metric, self.rules.margin, self._outcomes, request)
 
+    def _takes_part(self, target: TargetId) -> bool:
+        """Also one that answers with nothing, where another has something to say."""
+        outcomes = (launch.outcome for launch in self.rounds[target].values())
+        return any(self._has_samples(scale, [target]) for scale in self.primary) or (
+            bool(self.primary) and any(outcome.empties for outcome in outcomes)
+        )
+
     def _has_samples(self, scale: Scale, targets: Iterable[TargetId]) -> bool:
         outcomes = (launch.outcome for target in targets for launch in self.rounds[target].values())
         # A timeout is no sample of a metric that this machine cannot measure at all.
-        measurable = scale.metric.name in self._measured
+        measurable = scale.metric.name in (*self._measured, LOST)
         return measurable and any(not math.isnan(scale.level(outcome)) for outcome in outcomes)
 
     def _contrasts(
@@ -250,5 +214,6 @@ class Assessment:
 
 
 def weight(step: Contrast) -> float:
-    """A step's size in margins. The GPU metric leads, because it also says where the time went."""
-    return abs(step.estimate) / step.scale.margin + 1e9 * (step.scale.metric.name == GPU_ONSET)
+    """A step's size in margins. Lost replies lead; then the GPU's, which says where time went."""
+    priority = {LOST: 2e9, GPU_ONSET: 1e9}.get(step.scale.metric.name, 0)
+    return abs(step.estimate) / step.scale.margin + priority

@@ -1,9 +1,13 @@
 """An anytime-valid test and interval for the centre of paired differences.
 
 The evidence is an e-value: while the centre is not above zero, the chance that it *ever* reaches
-1/α is at most α, so we may look after every round. It averages two e-values. A mixture t-test
-decides large effects in four or five rounds. A bet on each difference's sign needs nothing but
-symmetry, which the random launch order supplies, so outliers and two-peaked noise cannot stall it.
+1/α is at most α, so we may look after every round. It averages three e-values. A mixture t-test on
+the differences is blind to drift. The same test with both sides' variance decides large effects in
+four rounds. A bet on each difference's sign needs nothing but symmetry, which the random launch
+order supplies, so outliers and two-peaked noise cannot stall it.
+
+`spread` is the sum of squares of the rounds' sums about their mean. Sums vary as much as
+differences do, or more if the machine drifts, so they double what is known of the noise.
 """
 
 import math
@@ -32,6 +36,8 @@ _STAKE, _STEEPNESS, _REACH = np.array(
         (0.20, 1.0, 5.0),
     ]
 ).T[:, :, None]
+_LOG_WEIGHTS = np.log([0.15, 0.4, 0.45])
+_FEWEST_TO_POOL = 4  # noise with two peaks parts the sides in three rounds once in 64 times
 _TINY = 1e-12
 
 
@@ -46,14 +52,17 @@ class Judgement:
     rounds: int
 
 
-def evidence(differences: Floats) -> Floats:
+def evidence(differences: Floats, spread: float | None = None) -> Floats:
     """The log e-value for a centre above zero. The last axis holds the rounds, in order."""
-    both = np.logaddexp(_t_test(differences), _sign_bets(differences))
-    return np.asarray(both - math.log(2))
+    paired = pooled = _t_test(differences)
+    if spread is not None and (rounds := differences.shape[-1]) >= _FEWEST_TO_POOL:
+        pooled = _t_test(differences, spread, rounds - 1)
+    parts = np.stack([paired, pooled, _sign_bets(differences)], axis=-1)
+    return np.asarray(np.logaddexp.reduce(parts + _LOG_WEIGHTS, axis=-1))
 
 
-def exceeds(differences: Floats, centre: float, alpha: float) -> bool:
-    return len(differences) > 0 and bool(evidence(differences - centre) >= -math.log(alpha))
+def exceeds(differences: Floats, centre: float, alpha: float, spread: float | None = None) -> bool:
+    return len(differences) > 0 and bool(evidence(differences - centre, spread) >= -math.log(alpha))
 
 
 def centre_of(values: Floats) -> float:
@@ -62,12 +71,14 @@ def centre_of(values: Floats) -> float:
     return float(np.median(values[first] + values[second])) / 2
 
 
-def verdict(differences: Floats, alpha: float, margin: float) -> Verdict:
+def verdict(
+    differences: Floats, alpha: float, margin: float, spread: float | None = None
+) -> Verdict:
     """`alpha` bounds the chance of a false claim in each direction."""
     if len(differences) == 0:
         return "inconclusive"
     cases = np.stack([differences, -differences, differences + margin, margin - differences])
-    above, below, within_low, within_high = evidence(cases) >= -math.log(alpha)
+    above, below, within_low, within_high = evidence(cases, spread) >= -math.log(alpha)
     if above and centre_of(differences) > margin:
         return "worse"
     if below and centre_of(differences) < -margin:
@@ -75,51 +86,60 @@ def verdict(differences: Floats, alpha: float, margin: float) -> Verdict:
     return "same" if (within_low or above) and (within_high or below) else "inconclusive"
 
 
-def judge(differences: Floats, alpha: float, margin: float) -> Judgement:
+def judge(
+    differences: Floats, alpha: float, margin: float, spread: float | None = None
+) -> Judgement:
     estimate = centre_of(differences)
     return Judgement(
         estimate,
-        _lower_bound(differences, estimate, alpha, margin),
-        -_lower_bound(-differences, -estimate, alpha, margin),
-        verdict(differences, alpha, margin),
+        _lower_bound(differences, estimate, alpha, margin, spread),
+        -_lower_bound(-differences, -estimate, alpha, margin, spread),
+        verdict(differences, alpha, margin, spread),
         len(differences),
     )
 
 
 def rounds_to_decide(differences: Floats, alpha: float, margin: float) -> int | None:
-    """About how many more rounds a verdict needs, if the estimate and the noise hold."""
-    if len(differences) < 3 or verdict(differences, alpha, margin) != "inconclusive":
+    """About how many more rounds an open verdict needs, if the estimate and the noise hold."""
+    if len(differences) < 3:
         return None
     deviations = math.sqrt(4 - 2 * math.log(alpha))  # the 4 is the price of looking every round
     needed = (deviations * np.std(differences) / max(abs(centre_of(differences)), margin)) ** 2
     return max(2, int(float(f"{needed - len(differences):.1g}")))
 
 
-def _lower_bound(differences: Floats, estimate: float, alpha: float, margin: float) -> float:
+def _lower_bound(
+    differences: Floats, estimate: float, alpha: float, margin: float, spread: float | None
+) -> float:
     # Start from the points that `verdict` tests, so that the two always agree.
-    far = min(estimate, -margin) - 100 * (float(np.ptp(differences)) + _TINY)
+    far = min(estimate, -margin) - 100 * (
+        float(np.ptp(differences)) + math.sqrt(spread or 0) + _TINY
+    )
     kept = estimate
     for rejected in (point for point in (0.0, -margin, far) if point < estimate):
-        if exceeds(differences, rejected, alpha):
+        if exceeds(differences, rejected, alpha, spread):
             break
         kept = rejected
     else:
         return -math.inf
     for _ in range(4):
         grid = np.linspace(rejected, kept, 17)
-        is_rejected = evidence(differences - grid[1:-1, None]) >= -math.log(alpha)
+        is_rejected = evidence(differences - grid[1:-1, None], spread) >= -math.log(alpha)
         last = int(np.argmin(np.append(is_rejected, False)))
         rejected, kept = float(grid[last]), float(grid[last + 1])
     return (rejected + kept) / 2
 
 
-def _t_test(differences: Floats) -> Floats:
+def _t_test(differences: Floats, squares: float = 0, more: int = 0) -> Floats:
+    """`squares` sums `more` further observations of the noise alone."""
     n = differences.shape[-1]
-    total = differences.sum(-1)[..., None]
-    spread = (n + _PRECISIONS) * ((differences**2).sum(-1)[..., None] + _TINY**2)
+    total, freedom = differences.sum(-1)[..., None], n + more
+    spread = (n + _PRECISIONS) * ((differences**2).sum(-1)[..., None] + squares + _TINY**2)
     unexplained = spread - total**2
-    two_sided = np.log(_PRECISIONS / (n + _PRECISIONS)) / 2 + n / 2 * np.log(spread / unexplained)
-    upward = np.maximum(2 * stdtr(n, total * np.sqrt(n / unexplained)), 1e-300)
+    two_sided = (
+        np.log(_PRECISIONS / (n + _PRECISIONS)) + freedom * np.log(spread / unexplained)
+    ) / 2
+    upward = np.maximum(2 * stdtr(freedom, total * np.sqrt(freedom / unexplained)), 1e-300)
     return _log_mean(two_sided + np.log(upward))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.versions import Wanted
+from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Progress
 from regbisect.domain.spec import SourceSpec
 from regbisect.domain.target import Delivery, Gpu, Revision
@@ -41,6 +42,10 @@ class Source(ABC):
     def check(self, revisions: Sequence[Revision]) -> None:
         """Raise if this machine lacks the disk or the tools for these."""
         return
+
+    def doubts(self, wanted: Wanted) -> list[Caveat]:
+        """Where these names may not mean what the user thinks."""
+        return []
 
     def conditions(self) -> object:
         """What else shapes its artifacts, and must therefore not change within a job."""

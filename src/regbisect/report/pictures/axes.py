@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from regbisect.domain.launch import Outcome
+from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison
 from regbisect.domain.text import code
 from regbisect.report import words
@@ -17,6 +18,8 @@ SERIES = list(zip((BLUE, "#D55E00", GREEN, "#CC79A7", GREY), "os^Dv", strict=Tru
 
 
 def value_of(outcome: Outcome, row: Comparison) -> float | None:
+    if row.metric == LOST:
+        return outcome.lost
     if row.request:
         return outcome.by_request.get(row.metric, {}).get(row.request)
     return outcome.values.get(row.metric)

@@ -17,7 +17,9 @@ _MOST_BARS = 400
 
 
 def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Figure | None:
-    if len(sides) < 2 or not all(launch.outcome.timings for launch in sides):
+    if len(sides) < 2 or not all(
+        "latency" in one.outcome.values and "ready" in one.outcome.values for one in sides
+    ):
         return None
     figure = Figure((9, 5))
     rows = figure.subplots(4, 1, sharex=True, height_ratios=[1, 2.2, 1, 2.2])

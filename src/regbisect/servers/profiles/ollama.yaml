@@ -57,6 +57,6 @@ facts:
     otherwise: "off"
     pin: --env OLLAMA_FLASH_ATTENTION=0
   model loads:
-    pattern: 'runner started in|llama-server started in'
+    pattern: 'msg="starting (?:runner|llama.server)" cmd=.* (?:--model|-m) '
     take: count
     pin: the same num_ctx in every request

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from regbisect.artifacts.sources.git.recipes import Instructions
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import Wanted
+from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Activity
 from regbisect.domain.target import Delivery, Image, Program, Revision
 from regbisect.domain.text import duration
@@ -46,6 +48,12 @@ class Builds(Source):
 
     def resolve(self, wanted: Wanted) -> list[Revision]:
         return [revision for span in wanted for revision in self.history.expand(span)]
+
+    def doubts(self, wanted: Wanted) -> list[Caveat]:
+        names = defaultdict(list)
+        for name in dict.fromkeys(end for span in wanted for end in (span.first, span.last)):
+            names[self.history.revision(name).commit].append(name)
+        return [Caveat("same_commit", tuple(same)) for same in names.values() if same[1:]]
 
     def check(self, revisions: Sequence[Revision]) -> None:
         for commit in {str(revision.commit) for revision in revisions}:

@@ -56,6 +56,9 @@ class History:
             return [first]
         if first.name in self.releases and last.name in self.releases:
             return [*map(self.revision, versions.expand(span, self.releases))]
+        if first.commit != last.commit and self.is_ancestor(str(last.commit), str(first.commit)):
+            cause = f"{span.first}..{span.last} runs backwards."
+            raise InputError(cause, f"Write {span.last}..{span.first}.")
         between = git(self._ours, "rev-list", "--ancestry-path", f"{first.commit}..{last.commit}")
         inside = set(between.split()) - {last.commit}
         names = [name for name in versions.stable(self.releases) if self.releases[name] in inside]
