@@ -140,10 +140,12 @@ class Scale:
         return self._level(before), self._level(after)
 
     def _did_less(self, one: Outcome, other: Outcome) -> bool:
-        if self.metric.name == LOST:
+        if self.metric.name == LOST or not (one.failure or one.timings):
             return False
         if one.failure or other.failure:
             return not other.failure and one.timed_out not in self.metric.timeouts
+        if (one.tokens, one.empties) == (other.tokens, other.empties):
+            return False
         # Shorter prompts make every time shorter, and shorter replies the time to their end.
         counted = {GPU_ONSET: 1, "ttft": 1, "latency": 2}.get(self.metric.name, 0)
         tokens = zip(one.tokens[:counted], other.tokens, strict=False)
