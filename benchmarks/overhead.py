@@ -33,7 +33,7 @@ from tests.support.world import SERVER, regbisect, server_options, servers
 def replaying(**behaviour):
     servers(server=behaviour)
     here = Path.cwd()
-    runtime = ProcessRuntime(Program(here / "server", None), here, here)
+    runtime = ProcessRuntime(Program(here / "server", None), here, here, here)
     server = Server(profile.load("fake.yaml"), runtime, 60)
     with server.start(here / "log") as running, connect(running.port, 60) as client:
         server.wait_until_ready(running, client)

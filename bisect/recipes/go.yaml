@@ -2,4 +2,4 @@ files: [go.mod]
 rank: 4
 tools: [go]
 commands:
-  - [go, build, -buildvcs=false, "{go_main}"]
+  - [go, build, -buildvcs=false, "{options}", "{go_main}"]

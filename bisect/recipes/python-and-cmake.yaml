@@ -4,5 +4,5 @@ rank: 3
 tools: [c++|g++|clang++|cl]
 commands:
   - ["{python}", -m, venv, .venv]
-  - ["{venv_python}", -m, pip, install, --quiet, .]
+  - ["{venv_python}", -m, pip, install, --quiet, "{options}", .]
 path: [.venv/bin, .venv/Scripts]

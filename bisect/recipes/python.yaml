@@ -3,5 +3,5 @@ files: [pyproject.toml|setup.py]
 rank: 1
 commands:
   - ["{python}", -m, venv, .venv]
-  - ["{venv_python}", -m, pip, install, --quiet, .]
+  - ["{venv_python}", -m, pip, install, --quiet, "{options}", .]
 path: [.venv/bin, .venv/Scripts]

@@ -26,7 +26,9 @@ def ollama(version):
     """The address of a running Ollama that has the model `synthetic`."""
     store = Path(f"store-{version}").absolute()
     export_synthetic("synthetic", store)
-    server = Server(profile.load("ollama"), ProcessRuntime(install(version), store, store), 60)
+    server = Server(
+        profile.load("ollama"), ProcessRuntime(install(version), store, store, store.parent), 60
+    )
     with server.serving(Path(f"{version}.log")) as client:
         yield str(client.base_url).rstrip("/")
 

@@ -18,7 +18,7 @@ from regbisect.errors import InputError
 from regbisect.files import remove_tree, write_atomically
 
 DEFAULT_LIMIT = "50GB"
-_KINDS = ("builds", "conda", "downloads", "models", "releases", "work")
+_KINDS = ("builds", "conda", "downloads", "environments", "models", "releases", "work")
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
 
 

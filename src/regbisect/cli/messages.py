@@ -15,13 +15,22 @@ _NOTICES = {
     "no_model": "You have no {subject} model in Ollama: using the synthetic one.",
     "busy": "Other programs keep {subject} cores busy, which can make a server a hundred times"
     " slower. Stop them, or give it fewer threads: --vary num_thread=1.",
+    "build_options": "Building with {subject}. --build-args adds to that.",
+    "cpu_build": "No toolchain for your {subject} GPU was found, or the project offers no option"
+    " for it, so builds may run on the CPU.",
+    "warmed": "{subject} filled its caches, so that launch is no sample.",
     "untestable": "{subject} is untestable: {reason}",
 }
 _STAGES = {"ends": "Checking the ends, round", "revert": "Revert proof, round"}
 
 
 def is_warning(event: events.Event) -> bool:
-    grave = isinstance(event, events.Notice) and event.kind in ("cpu_only", "untestable", "busy")
+    grave = isinstance(event, events.Notice) and event.kind in (
+        "cpu_only",
+        "untestable",
+        "busy",
+        "cpu_build",
+    )
     return grave or isinstance(event, Caveat)
 
 
@@ -68,6 +77,8 @@ def message(event: events.Event) -> str:
             who += " ".join(
                 code(text, 70) for text in (target.revision.label, target.revision.subject) if text
             )
+            if backends := culprit.comparison.backends:
+                return f"The loaded backend changes from {backends[0]} to {backends[1]} at {who}."
             return f"Confirmed {who}: {words.movement(culprit.comparison)}."
         case events.Narrowed(noun, left, (old, new), suspects):
             leaders = ", ".join(f"{label} {chance:.0%}" for label, chance in suspects)

@@ -86,7 +86,11 @@ limits: Callable[[Any], Any] = _all_of(
 )
 
 measuring: Callable[[Any], Any] = _all_of(
-    option("--server", metavar="NAME|FILE", help="ollama (default), llama.cpp, vllm or a profile."),
+    option(
+        "--server",
+        metavar="NAME|FILE",
+        help="ollama (default), llama.cpp, vllm, transformers or a profile.",
+    ),
     option("--server-args", type=words, metavar="'FLAGS'", help="Added to the start command."),
     option("--scenario", metavar="NAME|FILE", help="What to replay. See `regbisect scenarios`."),
     option("--model", metavar="NAME|FILE", help="Default: your newest model, or `synthetic`."),
@@ -94,6 +98,12 @@ measuring: Callable[[Any], Any] = _all_of(
     option("--request", metavar="LABEL", help="Judge this request alone."),
     option("--env", type=variable, metavar="NAME=VALUE", multiple=True, help="For the server."),
     option("--build", metavar="CMD", help="Build a commit with this, not by detection."),
+    option(
+        "--build-args",
+        type=words,
+        metavar="'FLAGS'",
+        help="For the recipe, such as -DGGML_CUDA=ON.",
+    ),
     option("--binary", metavar="PATH", help="The server that a build leaves."),
     option("--command", metavar="CMD", help="Measure the number that this prints, not a server."),
     option("--higher-is-better", is_flag=True, help="For the numbers of --command."),
@@ -107,6 +117,7 @@ job: Callable[[Any], Any] = _all_of(
     option("--versions", metavar="A..B|A,B,C", help="Releases, revisions or local binaries."),
     option("--repo", metavar="PATH|URL", help="Build the versions from this git repository."),
     option("--from", "source", type=_SOURCES, help="Where versions come from (auto)."),
+    option("--package", metavar="NAME", help="The Python package, for --from pypi."),
     option("--image", metavar="NAME", help="The image repository, for --from docker."),
     option("--vary", type=varied, metavar="NAME=A,B", multiple=True, help="An option or env.NAME."),
     option(
@@ -161,6 +172,12 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
         raise click.UsageError(
             f"--repo builds from source, so leave out --from {chosen['source']}."
         )
+    if "package" in chosen and (
+        "repo" in chosen or chosen.setdefault("source", "pypi") not in ("auto", "pypi")
+    ):
+        raise click.UsageError("--package goes with --from pypi.")
+    if "build_args" in chosen and "build" in chosen:
+        raise click.UsageError("--build replaces the recipe, so put --build-args into it.")
     if "image" in chosen and chosen.get("source", "auto") not in ("auto", "docker"):
         raise click.UsageError("--image goes with --from docker.")
     if "survey" in chosen and "scenario" in chosen:

@@ -81,7 +81,7 @@ class Lines(Progress):
             before, self._narrowed = self._narrowed, event.ends
             text *= before != event.ends
         elif isinstance(event, Activity):
-            text = f"{text}." if event.verb in ("build", "wait") else ""
+            text = f"{text}." if event.verb in ("build", "install", "wait") else ""
         if text:
             click.echo(styled(text).plain, err=True)
 

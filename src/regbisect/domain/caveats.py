@@ -14,7 +14,7 @@ Code = (
     | Literal["merge_base", "untestable_base", "other_branch", "merged_branch", "reverted"]
     | Literal["gradual", "unresolved", "revert_conflict", "revert_ineffective"]
     | Literal["temporary", "ambiguous", "remainder", "build_noise", "few_builds", "no_value"]
-    | Literal["same_commit", "out_of_time", "chosen_key", "zero"]
+    | Literal["same_commit", "out_of_time", "chosen_key", "zero", "store_changed"]
     | Literal["packaging", "backend_differs", "not_reproduced"]
 )
 # What more rounds may change

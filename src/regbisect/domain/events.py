@@ -22,7 +22,10 @@ class Activity(NamedTuple):
 
 
 class Notice(NamedTuple):
-    kind: Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable", "busy"]
+    kind: (
+        Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable", "busy"]
+        | Literal["build_options", "cpu_build", "warmed"]
+    )
     subject: str
     reason: str = ""
 

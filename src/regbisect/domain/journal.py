@@ -12,7 +12,7 @@ from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.result import Comparison, Culprit, Machine, Result, Revert, WarningInfo
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
-from regbisect.domain.text import Logged, Ours
+from regbisect.domain.text import Logged, Ours, Words
 from regbisect.domain.workload import Store, Workload
 
 FORMAT = 2
@@ -71,6 +71,8 @@ class Obtained:
     digest: str | None = None
     failure: Logged | None = None
     log: str | None = None
+    packages: dict[str, Ours] = field(default_factory=dict)
+    options: Words = ()
     type: Literal["obtained"] = "obtained"
 
 

@@ -52,6 +52,7 @@ class Comparison:
     baseline_stalls: int = 0
     target_stalls: int = 0
     less_work: bool = False  # the target looks faster, but it lost replies or handled fewer tokens
+    backends: tuple[str, str] | None = None  # those that the two sides loaded, if they differ
 
     @property
     def size(self) -> float:
@@ -109,6 +110,8 @@ class TargetInfo:
     url: str | None = None
     files: tuple[str, ...] = ()
     digest: str | None = None
+    packages: dict[str, Ours] = field(default_factory=dict)
+    build_options: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

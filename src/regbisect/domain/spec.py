@@ -18,7 +18,9 @@ class SourceSpec:
     source: Ours = "auto"
     repo: str | None = None
     image: str | None = None
+    package: str | None = None
     build: str | None = None
+    build_args: Words = ()
     binary: str | None = None
     build_timeout: float = 2 * 60 * 60
 

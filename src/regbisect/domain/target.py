@@ -84,6 +84,8 @@ class Delivery:
     artifact: Artifact
     digest: str | None = None
     built: bool = False  # compiled just now, as opposed to downloaded or cached
+    packages: dict[str, str] = field(default_factory=dict)  # name → version, of all that it holds
+    options: tuple[str, ...] = ()  # that its recipe was given
 
 
 def short(name: str) -> str:

@@ -92,7 +92,9 @@ class _Attempt:
         self.waiting_for = "load"
         with Sampler(running.processes, self._gpu, running.started) as sampler:
             replay = Replay(client, protocol, self._model.alias, sampler, self._from_idle)
-            if loaded := replay.load(self._requests[0]):
+            if loaded := replay.load(
+                self._requests[0], on_request=self._server.profile.loads_on_request
+            ):
                 self._values["load"] = 1000 * (loaded.finished - loaded.sent)
             elif ready > answered:
                 self._values["load"] = 1000 * (ready - answered)
@@ -104,6 +106,7 @@ class _Attempt:
             replay, sampler=Sampler(list, GpuWatch([], keep_samples=False), 0), from_idle=False
         )
         further = [again.play(self._requests, number) for number in range(1, self._passes)]
+        self._server.linger()
         self._gauges |= {"passes": self._passes} if further else {}
         return self._outcome(exchanges, further, sampler, running.started)
 

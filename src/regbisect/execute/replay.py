@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import httpx
 
@@ -31,9 +31,13 @@ class Replay:
     model: str
     sampler: Sampler
     from_idle: bool  # let the GPU go idle before each request
+    _openings: set[str] = field(default_factory=set)
 
-    def load(self, first: Request) -> Reply | None:
+    def load(self, first: Request, *, on_request: bool = False) -> Reply | None:
         request = self.protocol.load_request(first, self.model)
+        if on_request and not request:
+            least = {"prompt": "Hi", "options": {"num_predict": 1}}
+            request = self.protocol.request("/api/generate", least, self.model)
         loaded = send(self.client, *request, self.protocol.read) if request else None
         self.sampler.find_processes()
         return loaded
@@ -68,11 +72,23 @@ class Replay:
         reply = send(self.client, path, body, self.protocol.read)
         if reply.misshapen is not None:
             raise LaunchFailed(f"the reply is not what {path} promises: {reply.misshapen}")
+        if (
+            (opening := _opening(body)) in self._openings
+            and reply.counts_cached
+            and not request.cold
+        ):
+            reply.processed_tokens = None  # a cache hit would pass for speed
+        self._openings.add(opening)
         return Exchange(request, reply, self.sampler.memory())
 
     def _settle(self) -> None:
         if self.from_idle:
             self.sampler.gpu.wait_until_idle(time.perf_counter())
+
+
+def _opening(body: Body) -> str:
+    first = (body.get("messages") or [{}])[0].get("content")
+    return str(body.get("system") or body.get("prompt") or first)[:64]
 
 
 def _with_opening(body: Body, number: int) -> Body:

@@ -1,7 +1,7 @@
 """Starts a server and waits until it answers."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +28,8 @@ class Server:
     env: Mapping[str, str] = field(default_factory=dict)
     model: ModelFiles | None = None
     flags: Sequence[str] = ()
+    startup: float = 0  # seconds, where starting may take longer than `timeout`
+    linger: Callable[[], None] = lambda: None  # called before a measured server is ended
 
     def start(self, log: Path) -> AbstractContextManager[Running]:
         return self.runtime.start(self._command, self.model.files if self.model else {}, log)
@@ -40,12 +42,10 @@ class Server:
 
     def wait_until_ready(self, running: Running, client: httpx.Client) -> tuple[float, float]:
         """When it first answered at all, and when it was ready."""
-        answered = None
-        while (waited := time.perf_counter() - running.started) < self.timeout:
+        answered, limit = None, max(self.timeout, self.startup)
+        while (waited := time.perf_counter() - running.started) < limit:
             with suppress(httpx.HTTPError):
-                with client.stream(
-                    "GET", self.profile.ready, timeout=self.timeout - waited
-                ) as reply:
+                with client.stream("GET", self.profile.ready, timeout=limit - waited) as reply:
                     now = time.perf_counter()
                 answered = answered or now
                 if not running.listens():
@@ -55,7 +55,7 @@ class Server:
             if ending := running.ending():
                 raise LaunchFailed(f"the server {ending} before it was ready")
             time.sleep(max(0.002, waited / 100))
-        raise TimedOut(f"the server was not ready after {duration(self.timeout)}")
+        raise TimedOut(f"the server was not ready after {duration(limit)}")
 
     def _command(self, place: Place) -> Command:
         profile, model = self.profile, self.model

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import stat
+from collections.abc import Mapping
 from pathlib import Path
 
 from regbisect.domain.text import file_size
@@ -52,6 +53,15 @@ def link_or_copy(source: Path, destination: Path) -> None:
             continue
     shutil.copyfile(source, destination)
     return None
+
+
+def stock(folder: Path, files: Mapping[str, Path]) -> None:
+    """Small files are copied: a server may rewrite a manifest, or refuse one that is a link."""
+    for name, source in files.items():
+        if not (destination := folder / name).exists():
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            is_small = source.is_file() and source.stat().st_size < 1_000_000
+            (shutil.copyfile if is_small else link_or_copy)(source, destination)
 
 
 def remove_tree(folder: Path) -> None:

@@ -36,6 +36,7 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
     troubles: dict[Code, tuple[str, Callable[[float], bool]]] = {
         "throttling": ("throttled", bool),
         "other_load": ("other_cpu_cores", lambda cores: is_busy(cores, result.machine.cores)),
+        "store_changed": ("store_growth_mb", bool),
         "page_cache": ("still_cached", lambda share: share > 0.1),
     }
     for code, (gauge, is_trouble) in troubles.items():

@@ -65,9 +65,11 @@ def revisions(journal: Journal, culprits: Sequence[Culprit]) -> dict[str, Target
     known = {}
     for revision in (target.revision for target in journal.targets.values()):
         _, name, *description = vars(revision).values()
-        known[name] = replace(
-            TargetInfo(*description), digest=obtained[name].digest if name in obtained else None
-        )
+        known[name] = info = TargetInfo(*description)
+        if record := obtained.get(name):
+            known[name] = replace(
+                info, digest=record.digest, packages=record.packages, build_options=record.options
+            )
     # A culprit goes by its SHA, even where the user called it a tag, a branch or HEAD.
     blamed = {name for culprit in culprits for name in (culprit.previous, *culprit.candidates)}
     commits = {

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, mode
 from typing import get_args
 
 import numpy as np
 
 from regbisect.domain.journal import Blame, Compared, Journal, Plan, Proved, RevertTrial, Searched
-from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.metrics import LOST, Wait
 from regbisect.domain.result import Comparison, Culprit, Revert
 from regbisect.domain.target import TargetId
@@ -161,7 +161,15 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
         baseline_stalls=single.stalls[0],
         target_stalls=single.stalls[1],
         less_work=contrast.less_work,
+        backends=_backends(old, new),
     )
+
+
+def _backends(*sides: Iterable[Launch]) -> tuple[str, str] | None:
+    old, new = (
+        mode([one.facts.get("backend", "") for one in completed(side)] or [""]) for side in sides
+    )
+    return (old, new) if old and new and old != new else None
 
 
 def _typical_value(scale: Scale, launches: Iterable[Launch]) -> float | None:

@@ -55,7 +55,19 @@ def _outdated(run: SourceSpec, given: dict[str, Any]) -> dict[str, Any]:
     """A newly named source wins over whatever led to the run's."""
     source = given.get("source", "auto")
     if "repo" in given:
-        return {} if run.repo else {"source": "auto", "image": None}
-    if "image" in given or source not in ("auto", "docker", "git"):
-        return {"source": "auto", "image": None, "repo": None, "build": None}
-    return {"image": None} if source == "git" else {}
+        return {} if run.repo else {"source": "auto", "image": None, "package": None}
+    if {"image", "package"} & given.keys() or source not in ("auto", "docker", "git"):
+        package = run.package if source == run.source else None
+        return {
+            "source": "auto",
+            "image": None,
+            "package": package,
+            "repo": None,
+            "build": None,
+            "build_args": (),
+        }
+    return (
+        {}
+        if source == "auto"
+        else {"package": None, "image": run.image if source == "docker" else None}
+    )

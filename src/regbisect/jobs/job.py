@@ -30,7 +30,7 @@ from regbisect.domain.journal import (
 )
 from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.spec import Spec
-from regbisect.domain.target import Artifact, Configuration
+from regbisect.domain.target import Artifact, Configuration, Revision
 from regbisect.domain.text import count, duration
 from regbisect.domain.workload import Workload
 from regbisect.errors import Changed, InputError, Untestable
@@ -38,7 +38,7 @@ from regbisect.execute.probes import machine
 from regbisect.files import write_atomically
 from regbisect.jobs import configurations, folders
 from regbisect.jobs.lab import JournalledLab
-from regbisect.jobs.launcher import CommandLauncher, Launcher, ServerLauncher
+from regbisect.jobs.launcher import CommandLauncher, Launcher, Recorded, ServerLauncher
 from regbisect.jobs.phases import Phases
 from regbisect.jobs.storage import OpenJournal, locked
 from regbisect.jobs.supply import Supply
@@ -70,7 +70,7 @@ class Job:
             folders.check_vacant(out)
         configurations.check(self._spec.sweep, self._profile)
         expanded = configurations.expand(self._spec.sweep, Path.cwd())
-        self._drafts = self._launcher.draft(expanded, {})
+        self._draft(expanded, {})
         self._source = choice.choose(self._context)
         journal = Journal([self._start(after)])
         plan = self._plan_ends if self._spec.kind == "bisect" else self._plan_versions
@@ -96,14 +96,12 @@ class Job:
         for name, before in vars(start.machine).items():
             if before != (after := getattr(now, name)):
                 raise Changed(f"The machine ({name} was {before}, and is {after})")
+        known = {one.configuration.name: one.configuration for one in journal.targets.values()}
+        self._draft([*known.values()], journal.workloads)
         self.folder, self._source = folder, sources.named(start.source)(self._context)
         for what, fingerprint in self._fingerprints().items():
             if start.fingerprints.get(what, fingerprint) != fingerprint:
                 raise Changed(f"The {what}")
-        known = {
-            target.configuration.name: target.configuration for target in journal.targets.values()
-        }
-        self._drafts = self._launcher.draft([*known.values()], journal.workloads)
         return self
 
     def work(self) -> None:
@@ -128,6 +126,14 @@ class Job:
             lab = JournalledLab(journal, supply, self._launcher, turns, tell)
             Phases(journal, lab, tell).run(self._spec.kind)
             journal.append_once(End())
+
+    def _draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> None:
+        self._drafts = self._launcher.draft(configurations, recorded)
+        self._context = replace(self._context, features=self._launcher.features(self._drafts))
+
+    def _check(self, revisions: Sequence[Revision]) -> None:
+        self._launcher.check(self._drafts, revisions)
+        self._source.check(revisions)
 
     def _start(self, after: Start | None) -> Start:
         spec, profile, source = self._spec, self._profile, self._source
@@ -167,7 +173,7 @@ class Job:
         ):
             hint = "Name two, name it twice for a control, or add --vary or --config."
             raise InputError("One version gives nothing to compare.", hint)
-        self._source.check(revisions)
+        self._check(revisions)
         names = [revision.name for revision in revisions]
         copies = [
             (revision, names[:at].count(revision.name)) for at, revision in enumerate(revisions)
@@ -187,7 +193,7 @@ class Job:
             raise InputError("A bisection follows one configuration.", hint)
         source, wanted = self._source, versions.wanted(self._spec.sources)
         revisions, names, caveats = axes.of(source.name).survey(source, wanted, self._spec.search)
-        source.check([revisions[0], revisions[-1]])
+        self._check([revisions[0], revisions[-1]])
         old, *_, new = (journal.identify(revision, expanded[0]) for revision in revisions)
         journal.append(Line(tuple(names)))
         journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))

@@ -6,7 +6,7 @@ learn here therefore depends only on what has been handed to it so far.
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from regbisect.domain.caveats import Caveat
@@ -97,7 +97,10 @@ class JournalledLab:
         )
         self.tell(Activity("launch", target.label))
         started, clock = time.time(), time.perf_counter()
-        outcome = self.launcher.launch(artifact, workload, terms)
+        while not (outcome := self.launcher.launch(artifact, target, workload, terms)):
+            self.tell(Notice("warmed", target.label))
+            terms = replace(terms, deadline=deadline + time.perf_counter() - clock)
+            started, clock = time.time(), time.perf_counter()
         if logs.shows_full_disk(outcome.failure or ""):
             raise MachineError("The disk filled up during a launch.", "Free some, then resume.")
         return Launch(target.id, stage, number, outcome, time.perf_counter() - clock, started, log)

@@ -1,6 +1,5 @@
 """Puts an artifact and a workload together, and launches them: as a server, or with a command."""
 
-import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -11,11 +10,11 @@ import httpx
 
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.models.library import LIBRARIES
-from regbisect.artifacts.sources.versions import names_files
+from regbisect.artifacts.sources.versions import comparable, names_files, order
 from regbisect.domain.events import Activity, Progress
 from regbisect.domain.launch import Outcome, Terms
-from regbisect.domain.spec import Spec
-from regbisect.domain.target import Artifact, Configuration, Program
+from regbisect.domain.spec import LaunchSpec, Spec
+from regbisect.domain.target import Artifact, Configuration, Program, Revision, Target, TargetId
 from regbisect.domain.workload import ModelFiles, Workload
 from regbisect.errors import InputError
 from regbisect.execute import command, probes
@@ -25,21 +24,25 @@ from regbisect.execute.runtimes import Runtime
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import ProcessRuntime
 from regbisect.execute.serving import Server
+from regbisect.files import stock
 from regbisect.jobs import workloads
-from regbisect.servers.profile import Profile
+from regbisect.jobs.homes import Home
+from regbisect.servers.profile import Change, Profile
 
 Recorded = Mapping[str | None, Workload]
 
 
 class ServerLauncher(ExitStack):
-    """Private model stores last until it closes."""
+    """Each target's home and model store last until it closes."""
 
     def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
         super().__init__()
         self.name, self.profile, self.probes = profile.name, profile, probes.detect()
         self._spec, self._cache, self._progress = spec, cache, progress
-        self._library = LIBRARIES[profile.model_store](profile.name, cache, progress)
-        self._models: dict[str | None, tuple[ModelFiles, Path]] = {}
+        self._library = LIBRARIES[profile.model_store](profile, cache, progress)
+        self._models: dict[str | None, ModelFiles] = {}
+        self._stocks: dict[tuple[Path, ...], Path] = {}
+        self._targets: dict[TargetId, tuple[Home, Runtime]] = {}
 
     def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
         spec, has_gpu = self._spec, bool(self.probes)
@@ -52,36 +55,86 @@ class ServerLauncher(ExitStack):
         """Fetch the model. Where the server does its own pulls and imports, `helper` gives one."""
 
         def serve(store: Path) -> AbstractContextManager[httpx.Client]:
-            names = [name for name in os.environ if name.lower().endswith("_proxy")]
-            proxies = {name: os.environ[name] for name in names}
-            runtime = self._runtime(helper(), store, writable=True)
-            return Server(self.profile, runtime, 3600, proxies).serving(log)
+            home = self._home(store)
+            runtime = self._runtime(helper(), home, writable=True)
+            return Server(self.profile, runtime, 3600, self.profile.for_downloads()).serving(log)
 
         assert draft.model
         model = self._library.obtain(draft.model.name, serve)
         if folder := draft.configuration.model_dir:
             model = self._copied(model, folder)
-        store = self.enter_context(scratch_folder(self._cache.root))
-        self._models[draft.configuration.name] = (model, store)
+        self._models[draft.configuration.name] = model
         return replace(draft, model=model.model)
 
-    def launch(self, artifact: Artifact, workload: Workload, terms: Terms) -> Outcome:
+    def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
+        """What these models need of the server."""
+        needs = (self._library.needs(draft.model.name) for draft in drafts if draft.model)
+        return tuple(sorted(set(filter(None, needs))))
+
+    def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
+        ggufs = [
+            one.model.name for one in drafts if one.model and self._library.is_gguf(one.model.name)
+        ]
+        for revision in revisions:
+            if ggufs and not all(change.gguf for change in self._changes(revision)):
+                raise InputError(
+                    f"{self.name} {revision.label} cannot load {ggufs[0]}, which is a GGUF model.",
+                    "Give --model a Hugging Face name or a folder, or leave it out.",
+                )
+
+    def launch(
+        self, artifact: Artifact, target: Target, workload: Workload, terms: Terms
+    ) -> Outcome | None:
+        """None, if the launch went into filling the target's caches."""
         assert workload.scenario
         spec, configuration = self._spec.launch, workload.configuration
-        model, store = self._models[configuration.name]
-        flags = self.profile.flags(workload.scenario, configuration.options)
+        model, profile = self._models[configuration.name], self.profile
+        flags = [flag for change in self._changes(target.revision) for flag in change.flags]
+        flags += profile.flags(workload.scenario, configuration.options)
         flags += [*spec.server_args, *configuration.flags]
-        runtime = self._runtime(artifact, store)
-        server = Server(self.profile, runtime, spec.timeout, terms.env, model, flags)
-        return launch(server, workload, self.probes, terms)
+        env = (profile.for_downloads() if profile.downloads_models else {}) | terms.env
+        if is_first := target.id not in self._targets:
+            home = self._home(self._store(model if isinstance(artifact, Program) else None))
+            self._targets[target.id] = home, self._runtime(artifact, home)
+        home, runtime = self._targets[target.id]
+        startup = profile.startup if spec.timeout == LaunchSpec.timeout else 0
+        server = Server(profile, runtime, spec.timeout, env, model, flags, startup)
+        if not is_first:
+            outcome = launch(server, workload, self.probes, terms)
+            growth = {"store_growth_mb": grown} if (grown := home.store_growth()) > 1 else {}
+            return replace(outcome, gauges=outcome.gauges | growth)
+        before = home.files()
+        server = replace(server, linger=lambda: home.wait_for_store(spec.timeout))
+        outcome = launch(server, workload, self.probes, terms)
+        return outcome if isinstance(artifact, Program) and home.files() == before else None
 
-    def _runtime(self, artifact: Artifact, store: Path, *, writable: bool = False) -> Runtime:
+    def _changes(self, revision: Revision) -> list[Change]:
+        """Those that hold for it. A commit or a local binary has no version to go by."""
+        name, known = revision.name, self.profile.changes if revision.name[:1].isdigit() else []
+        since = (one for one in known if name != revision.commit and comparable(name, one.since))
+        return [change for change in since if order(name) >= order(change.since)]
+
+    def _store(self, model: ModelFiles | None) -> Path:
+        """Where links cannot be made, the model is copied once, and linked from there."""
+        store = self.enter_context(scratch_folder(self._cache.root))
+        if model:
+            if (key := (*model.files.values(),)) not in self._stocks:
+                self._stocks[key] = self.enter_context(scratch_folder(self._cache.root))
+                stock(self._stocks[key], model.files)
+            stock(store, {name: self._stocks[key] / name for name in model.files})
+        return store
+
+    def _home(self, store: Path) -> Home:
         downloads = self._cache.workspace("downloads", "by-servers")
+        home = Home(self.enter_context(scratch_folder()), store, downloads, self.profile.not_caches)
+        return replace(home, stocked=home.store_size())
+
+    def _runtime(self, artifact: Artifact, home: Home, *, writable: bool = False) -> Runtime:
         if isinstance(artifact, Program):
-            return ProcessRuntime(artifact, store, downloads)
+            return ProcessRuntime(artifact, home.store, home.downloads, home.home)
         from regbisect.execute.runtimes.container import ContainerRuntime
 
-        return ContainerRuntime(artifact, downloads, store if writable else None)
+        return ContainerRuntime(artifact, home.downloads, home.store if writable else None)
 
     def _copied(self, model: ModelFiles, folder: str) -> ModelFiles:
         self._progress.tell(Activity("copy", folder))
@@ -99,7 +152,11 @@ class CommandLauncher(ExitStack):
     def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
         super().__init__()
         self._spec, sources = spec, spec.sources
-        if not (sources.repo or names_files(sources)) and sources.source in ("auto", "docker"):
+        if (
+            not (sources.repo or names_files(sources))
+            and sources.source in ("auto", "docker")
+            and not sources.package
+        ):
             raise InputError("--command needs files to run in.", "Add --repo PATH.")
         # The profile still says where releases are, but no server need be found or built.
         self.profile = profile.model_copy(update={"start": [], "cmake_target": None})
@@ -121,7 +178,15 @@ class CommandLauncher(ExitStack):
     def equip(self, draft: Workload, helper: Callable[[], Artifact], log: Path) -> Workload:
         return draft
 
-    def launch(self, artifact: Artifact, workload: Workload, terms: Terms) -> Outcome:
+    def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
+        return ()
+
+    def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
+        """Any revision can run a command."""
+
+    def launch(
+        self, artifact: Artifact, target: Target, workload: Workload, terms: Terms
+    ) -> Outcome | None:
         if not isinstance(artifact, Program):
             raise InputError("--command cannot run in an image.", "Leave out --from docker.")
         spec = self._spec.launch

@@ -7,6 +7,7 @@ from regbisect.artifacts import sources
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.domain.events import Built, Notice
 from regbisect.domain.journal import Obtained
+from regbisect.domain.secrets import mask_words
 from regbisect.domain.target import Artifact, Delivery, Target
 from regbisect.errors import Changed, Untestable
 from regbisect.jobs.storage import OpenJournal
@@ -57,7 +58,14 @@ class Supply:
                 tell(Notice("untestable", label, error.cause))
             else:
                 seconds = time.perf_counter() - started
-                obtained = Obtained(target.id, seconds, delivery.built, delivery.digest)
+                obtained = Obtained(
+                    target.id,
+                    seconds,
+                    delivery.built,
+                    delivery.digest,
+                    packages=delivery.packages,
+                    options=mask_words(delivery.options),
+                )
                 if delivery.built:
                     tell(Built(label, seconds))
         self.journal.append(obtained)

@@ -28,6 +28,18 @@ def finding(result: Result) -> list[Block]:
         title, lines = _change(result, lead)
     else:
         title, lines = _no_change(result)
+    if lead and lead.backends and lead.baseline_variant == lead.variant:
+        before, after = map(code, lead.backends)
+        is_ours = result.targets[lead.target].commit
+        cause = (
+            "our build rather than the code; `--build-args` chooses the backend"
+            if is_ours
+            else "packaging or a driver rather than the code"
+        )
+        lines.insert(0, f"{title}, but that may be {cause}.")
+        title = (
+            f"The loaded backend changes from {before} to {after} at {words.sides(result, lead)[1]}"
+        )
     if synthetic := [workload for workload in result.workloads if workload.synthetic]:
         some = listing([code(workload.variant) for workload in synthetic])
         measured = "Measured" if len(synthetic) == len(result.workloads) else f"{some}: measured"

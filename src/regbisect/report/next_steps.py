@@ -40,7 +40,14 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
         line = words.shell(bisect)
     elif result.culprits and are_releases:
         ends = {"good": result.culprits[0].previous, "bad": result.culprits[0].candidates[-1]}
-        anew = {"versions": None, "source": "auto", "image": None, "repo": repo, "seed": 0}
+        anew = {
+            "versions": None,
+            "source": "auto",
+            "image": None,
+            "package": None,
+            "repo": repo,
+            "seed": 0,
+        }
         line = words.shell(command(journal, **ends, **anew))
     else:
         return blocks

@@ -13,8 +13,30 @@ from regbisect.report.warnings import warning
 from regbisect.report.words import as_typed
 
 _ORDER = (
-    *("versions", "good", "bad", "source", "repo", "image", "server", "server_args", "scenario"),
-    *("request", "build", "binary", "command", "model", "env", "configs", "vary", "metrics"),
+    *(
+        "versions",
+        "good",
+        "bad",
+        "source",
+        "repo",
+        "image",
+        "package",
+        "server",
+        "server_args",
+        "scenario",
+    ),
+    *(
+        "request",
+        "build",
+        "build_args",
+        "binary",
+        "command",
+        "model",
+        "env",
+        "configs",
+        "vary",
+        "metrics",
+    ),
     *("paths", "margin", "max_rounds", "max_time", "timeout", "build_timeout", "seed"),
     *("find_fix", "survey", "higher_is_better", "check", "revert_proof"),
 )
@@ -53,7 +75,7 @@ def _values(name: str, value: Any) -> list[str]:
         join: Any = {"env": str, "vary": ",".join, "configs": _quoted}[name]
         return [f"{key}={join(given)}" for key, given in value.items()]
     if isinstance(value, tuple):
-        return [_quoted(value)] if name == "server_args" else [*value]
+        return [_quoted(value)] if name.endswith("_args") else [*value]
     if isinstance(value, str | bool):
         return [value] if isinstance(value, str) else []
     return [f"{100 * value:g}%" if name == "margin" else f"{value:.15g}"]

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 
 from regbisect.domain.result import Comparison, Culprit, Result, Setup
 from regbisect.domain.text import code, count, figure, listing
@@ -199,6 +200,37 @@ def configs(result: Result, most: int) -> list[Block]:
     return [Heading("Set-ups"), Bullets(asked[:most]), *facts(result, most)] if asked else []
 
 
+def packages(result: Result, most: int) -> list[Block]:
+    """What else differs across each step, or else between neighbours."""
+    names = [
+        name
+        for name in dict.fromkeys(setup.target for setup in result.setups)
+        if name in result.targets
+    ]
+    found = (*(culprit.comparison for culprit in result.culprits), *result.steps)
+    blocks: list[Block] = []
+    for old, new in [*dict.fromkeys((row.baseline, row.target) for row in found)][:3] or [
+        *pairwise(names)
+    ][:6]:
+        before, after = (
+            result.targets[name].packages if name in result.targets else {} for name in (old, new)
+        )
+        changed = sorted(name for name in before | after if before.get(name) != after.get(name))
+        rows = [
+            [
+                code(name),
+                *(code(side[name]) if name in side else "absent" for side in (before, after)),
+            ]
+            for name in changed
+        ]
+        if before and after and rows[1:]:  # one of them is the server
+            blocks += [
+                Table(["Package", words.name(result, old), words.name(result, new)], rows[:most]),
+                *left_out(rows, most),
+            ]
+    return [Heading("Packages that differ"), *blocks] if blocks else []
+
+
 def warnings(result: Result, most: int) -> list[Block]:
     messages = [warning.message[:600] for warning in result.warnings]
     return (
@@ -250,6 +282,8 @@ def machine(result: Result, flags: Sequence[str]) -> list[Block]:
         size = count(workload.requests, "request")
         items.append(f"Scenario {code(workload.scenario)} ({size}) on {model}")
     items += [f"Server flags: {code(shlex.join(flags), 400)}"] if flags else []
+    options = dict.fromkeys(shlex.join(info.build_options) for info in result.targets.values())
+    items += [f"Built with {code(chosen, 400)}" for chosen in options if chosen]
     if variables := [code(f"{name}={value}") for name, value in result.environment.items()]:
         items.append(f"Environment: {listing(variables, 30)}")
     return [Heading("Machine and workload"), Bullets([*items[:20], *not_measured(result)])]

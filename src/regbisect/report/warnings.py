@@ -32,6 +32,8 @@ _WORDING: dict[Code, str] = {
     " {figures[1]} MB.",
     "throttling": "The GPU was throttled, by heat or power, under {all}.",
     "page_cache": "The model could not be evicted from the page cache for {all}: loads were warm.",
+    "store_changed": "{all} wrote into its own copy of the model store, and may have loaded"
+    " converted weights from there.",
     "other_load": "Other programs kept the processor busy while {all} ran. Stop them, or give the"
     " server fewer threads (`num_thread`).",
     "other_server": "{all} (process {number}) has a model loaded, and may hold the GPU."

@@ -60,6 +60,7 @@ def send(client: httpx.Client, path: str, body: Body, read: Reader) -> Reply:
     if not response.is_success:
         cause = error_text(b"".join(data for _, data in chunks))
         raise LaunchFailed(f"{path} answered HTTP {response.status_code}: {cause}")
+    is_events = "event-stream" in response.headers.get("content-type", "")  # asked for or not
     reply = Reply(path, sent, chunks[-1][0] if chunks else sent)
-    read_chunks(reply, chunks, read, streamed=is_streamed(path, body))
+    read_chunks(reply, chunks, read, streamed=is_streamed(path, body) or is_events)
     return reply

@@ -37,7 +37,7 @@ class Ollama:
         reply.finish = str(message.get("done_reason") or "") or reply.finish
         reply.ended |= message.get("done") is True
         reply.prompt_tokens = count_of(message.get("prompt_eval_count")) or reply.prompt_tokens
-        reply.processed_tokens = reply.prompt_tokens
+        reply.processed_tokens, reply.counts_cached = reply.prompt_tokens, True
         reply.output_tokens = count_of(message.get("eval_count")) or reply.output_tokens
         timers = {name: message[key] for name, key in _TIMERS.items() if key in message}
         reply.server_ms |= {name: round(time / 1e6, 3) for name, time in timers.items()}

@@ -45,7 +45,7 @@ class OpenAI:
         thought = any(map(part.get, ("reasoning", "reasoning_content", "thinking")))
         reply.note_text(arrived, answer=answer, thought=thought)
         reply.finish = str(choice.get("finish_reason") or "") or reply.finish
-        reply.ended |= message.get("stop") is True
+        reply.ended |= message.get("stop") is True or bool(reply.finish)  # not all send [DONE]
         usage, timings = message.get("usage") or {}, message.get("timings") or {}
         prompt = message.get("tokens_evaluated") or usage.get("prompt_tokens")
         output = usage.get("completion_tokens") or timings.get("predicted_n")

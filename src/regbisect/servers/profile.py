@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,6 +16,7 @@ from regbisect.domain.workload import Body, Scenario, Store
 from regbisect.errors import InputError, did_you_mean
 from regbisect.files import yaml
 from regbisect.files.yaml import Document, Text
+from regbisect.servers import installed
 from regbisect.servers.protocols import PROTOCOLS
 
 DEFAULT = "ollama"
@@ -25,8 +26,20 @@ _NAMES = ("binary", "host", "port", "model", "models", "downloads")
 _TUNING = (
     *("CUDA_*", "HIP_*", "ROCR_*", "HSA_*", "GPU_*", "GGML_*", "VK_*", "RADV_*", "ONEAPI_*"),
     *("OMP_*", "MKL_*", "OPENBLAS_*", "GOMAXPROCS", "GOGC", "GOMEMLIMIT"),
+    *("MESA_*", "__GL_*", "TRITON_*", "JETSON_*"),
 )
-_NEVER = ("*_HOST", "*_PORT", "*_ORIGINS", "*_MODELS", "*_MODEL", "*_PATH*", "*_HOME", "*_URL")
+_NEVER = (
+    *("*_HOST", "*_PORT", "*_ORIGINS", "*_MODELS", "*_MODEL", "*_PATH*", "*_HOME", "*_URL"),
+    *("*_CACHE_DIR", "*_CACHE_ROOT"),  # each target has caches of its own, in its home
+)
+_FOR_DOWNLOADS = (
+    "*_PROXY",
+    "HF_TOKEN",
+    "HF_ENDPOINT",
+    "HF_HUB_*_TIMEOUT",
+    "HF_HUB_*XET",
+    "*_CA_BUNDLE",
+)
 
 
 def _known_placeholders(text: str) -> str:
@@ -55,6 +68,7 @@ Argv = Annotated[
 
 class ImageSpec(Document):
     name: Text
+    names: dict[Gpu | Literal["cpu"], Text] = Field(default={})  # where they differ from `name`
     tags: dict[Gpu | Literal["default"], Text] = Field(default={"default": "{version}"})
     binary: Text | None = None
 
@@ -62,8 +76,25 @@ class ImageSpec(Document):
 class ReleaseSpec(Document):
     repo: Text
     tag: Text = "v{version}"
-    # "system-machine" or "system-machine-gpu" → patterns of the assets, unpacked in this order
+    # "system-machine" or "system-machine-gpu" → patterns of the assets, unpacked in this order.
+    # "system-machine-gpu-fallback" serves older releases, and "system-machine-mlx" is an add-on.
     assets: dict[str, list[Pattern]]
+    gpus: list[Gpu] | None = None  # that the plain archives can use; by default, all
+    pointer: Text | None = None  # the asset in which a release without binaries names its build
+
+
+class PypiSpec(Document):
+    package: Text
+    needs: list[Text] = Field(default=[])  # what serving needs, and the package does not declare
+    commits: Text | None = None  # an index with the wheels of {commit}
+
+
+class Change(Document):
+    """What holds from one version on."""
+
+    since: Text
+    flags: list[Text] = Field(default=[])
+    gguf: bool = True
 
 
 class Fact(Document):
@@ -71,6 +102,8 @@ class Fact(Document):
 
     pattern: Pattern
     take: Literal["last", "all", "count"] = "last"
+    names: dict[Text, Text] = Field(default={})  # one name for what versions spell differently
+    unless_alone: Text | None = None  # with `all`: left out beside any other match
     otherwise: Text | None = None
     pin: Text | None = None
 
@@ -81,6 +114,12 @@ class Profile(Document):
     protocol: Literal["ollama", "openai"]
     store: Store | None = None
     port: int | None = None  # where its users usually run it
+    model: Text | None = None  # the default, where the user's Ollama models will not do
+    loads_on_request: bool = False
+    downloads_models: bool = False  # so that it gets the user's proxy and Hugging Face token
+    startup: float = 0  # seconds that it may take to get ready, if more than the default timeout
+    not_caches: list[Text] = Field(default=[])  # files that it writes into any new home
+    changes: list[Change] = Field(default=[])
     start: Argv
     ready: Annotated[Text, Field(pattern=r"^/")]
     binary: Text | None = None
@@ -90,6 +129,8 @@ class Profile(Document):
     detect: dict[str, Pattern] = Field(default={})
     build: Text | None = None
     cmake_target: Text | None = None
+    build_env: list[Text] = Field(default=[])  # prefixes of variables that shape a build
+    pypi: PypiSpec | None = None
     conda: Text | None = None
     image: ImageSpec | None = None
     release: ReleaseSpec | None = None
@@ -104,12 +145,14 @@ class Profile(Document):
         takes_file = any("{model}" in part for part in [*self.start, *self.env.values()])
         return self.store or PROTOCOLS[self.protocol].store or ("file" if takes_file else "own")
 
-    def tuning(self, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    def for_downloads(self) -> dict[str, str]:
+        """These are never recorded."""
+        names = (name for name in os.environ if matches(name.upper(), _FOR_DOWNLOADS))
+        return {name: os.environ[name] for name in names}
+
+    def tuning(self) -> dict[str, str]:
         """The user's variables that the server gets."""
-
-        def matches(name: str, patterns: tuple[str, ...]) -> bool:
-            return any(fnmatchcase(name, pattern) for pattern in patterns)
-
+        environment = installed.environment() if self.store == "ollama" else os.environ
         return {
             name: value
             for name, value in sorted(environment.items())
@@ -121,15 +164,22 @@ class Profile(Document):
         """The request options that this server takes when it starts."""
         options = (scenario.requests[0].body.get("options") or {}) | options
         options |= {"embeddings": True} if scenario.embeds_only else {}
+        options |= (
+            {"tools": True} if any(one.body.get("tools") for one in scenario.requests) else {}
+        )
         flags = []
         for name, flag in self.options.items():
             if name in options and options[name] is not False:
-                flags += [flag] if options[name] is True else [flag, str(options[name])]
+                flags += flag.split() if options[name] is True else [flag, str(options[name])]
         return flags
 
     def read_facts(self, log: str) -> dict[str, str]:
         found = {name: _read_fact(fact, log) for name, fact in self.facts.items()}
         return {name: value for name, value in found.items() if value is not None}
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def fill(template: str, values: Mapping[str, object]) -> str:
@@ -158,12 +208,9 @@ def detect(read_file: Callable[[str], str] | None) -> str:
 
 
 def _read_fact(fact: Fact, log: str) -> str | None:
-    matches = [
-        next((group for group in match.groups() if group), match[0])
-        for match in re.finditer(fact.pattern, log)
-    ]
-    if not matches:
+    groups = (next(filter(None, one.groups()), one[0]) for one in re.finditer(fact.pattern, log))
+    if not (found := [fact.names.get(group, group) for group in groups]):
         return fact.otherwise
-    if fact.take == "count":
-        return str(len(matches))
-    return ", ".join(sorted(set(matches))) if fact.take == "all" else matches[-1]
+    if fact.take == "all":
+        return ", ".join(sorted(set(found) - {fact.unless_alone} or found[:1]))
+    return str(len(found)) if fact.take == "count" else found[-1]

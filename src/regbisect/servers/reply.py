@@ -21,6 +21,7 @@ class Reply:
     last_text: float | None = None
     prompt_tokens: int | None = None
     processed_tokens: int | None = None  # of the prompt, as the server's timer counts them
+    counts_cached: bool = False  # in `processed_tokens`, though its timer does not
     output_tokens: int | None = None
     finish: str | None = None
     thinking: bool = False

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from regbisect.errors import InputError
+from regbisect.servers import installed
 
 WEIGHTS = "application/vnd.ollama.image.model"
+_TENSOR = "application/vnd.ollama.image.tensor"
 _DEFAULT_PLACE = ("registry.ollama.ai", "library")
 _NAME = re.compile(r"((?:\w[\w.:-]*/){0,2})(\w[\w.-]*)(?::(\w[\w.-]*))?")
 _EMBEDDING_FAMILIES = ("bert", "nomic-bert", "nomic-bert-moe", "xlm-roberta")
@@ -21,19 +23,21 @@ _EMBEDDING_FAMILIES = ("bert", "nomic-bert", "nomic-bert-moe", "xlm-roberta")
 class StoredModel:
     name: str
     files: dict[str, Path]  # path within a store → the real file
-    weights: str
+    weights: str | None  # the GGUF file, which an MLX model lacks
+    digest: str
     embeds: bool
     changed: float
 
-    @property
-    def digest(self) -> str:
-        return self.weights.removeprefix("blobs/sha256-")
-
 
 def user_stores() -> list[Path]:
-    if chosen := os.environ.get("OLLAMA_MODELS"):
+    if chosen := installed.environment().get("OLLAMA_MODELS"):
         return [Path(chosen).expanduser().absolute()]
-    return [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
+    services = (
+        "/usr/share/ollama/.ollama/models",
+        "/var/lib/ollama/.ollama/models",
+        "/var/lib/ollama",
+    )
+    return [Path.home() / ".ollama/models", *map(Path, services)]
 
 
 def manifest_path(name: str) -> str:
@@ -56,10 +60,16 @@ def find(name: str, stores: list[Path]) -> StoredModel | None:
 
 def models_in(store: Path) -> Iterator[StoredModel]:
     """Complete local models; broken ones and those in the cloud are passed over."""
+    seen = set()
     with suppress(OSError):
-        for manifest in sorted(store.glob("manifests/*/*/*/*")):
+        for manifest in (
+            *sorted(store.glob("manifests-v2/*/*/*/*")),
+            *sorted(store.glob("manifests/*/*/*/*")),
+        ):
             with suppress(OSError, ValueError, LookupError, TypeError, InputError):
-                yield _read(store, manifest)
+                if (model := _read(store, manifest)).name not in seen:
+                    seen.add(model.name)
+                    yield model
 
 
 def write(store: Path, name: str, weights: Path, layers: Mapping[str, str], family: str) -> None:
@@ -87,24 +97,42 @@ def write(store: Path, name: str, weights: Path, layers: Mapping[str, str], fami
 
 
 def _read(store: Path, path: Path) -> StoredModel:
-    manifest = json.loads(path.read_bytes())
-
-    def blob(layer: Mapping[str, str]) -> str:
-        if not re.fullmatch("sha256[:-][0-9a-f]{64}", layer["digest"]):
-            raise ValueError(layer["digest"])
-        return f"blobs/{layer['digest'].replace(':', '-')}"
-
-    files = {name: store / name for name in map(blob, [manifest["config"], *manifest["layers"]])}
+    """With a manifest in the old layout in any case, so that every version finds the model."""
+    layout, host, namespace, model, tag = path.parts[-5:]
+    host = _DEFAULT_PLACE[0] if host == "ollama.com" else unquote(host)
+    name = f"{host}/{namespace}/{model}:{tag}".removeprefix(f"{_DEFAULT_PLACE[0]}/")
+    top, files = json.loads(path.read_bytes()), {path.relative_to(store).as_posix(): path}
+    # A list has a child for each runner, of which only some were pulled. Old versions know `ggml`.
+    children = sorted(top.get("manifests", ()), key=lambda child: child.get("runner") != "ggml")
+    present = [store / _blob(child) for child in children if (store / _blob(child)).exists()]
+    manifests = (
+        {file: json.loads(file.read_bytes()) for file in present} if children else {path: top}
+    )
+    layers = [layer for one in manifests.values() for layer in (one["config"], *one["layers"])]
+    files |= {blob: store / blob for blob in map(_blob, layers)}
+    files |= {file.relative_to(store).as_posix(): file for file in present}
+    if layout == "manifests-v2":  # where a manifest is a blob too
+        own = f"blobs/sha256-{hashlib.sha256(path.read_bytes()).hexdigest()}"
+        files[own] = path
     for file in files.values():
         file.open("rb").close()
-    weights = {layer["mediaType"]: blob(layer) for layer in reversed(manifest["layers"])}[WEIGHTS]
-    family = json.loads(files[blob(manifest["config"])].read_bytes()).get("model_family")
-    host, namespace, model, tag = path.parts[-4:]
-    name = f"{host}/{namespace}/{model}:{tag}".removeprefix(f"{_DEFAULT_PLACE[0]}/")
+    kinds = {layer["mediaType"]: _blob(layer) for layer in reversed(layers)}
+    main = max(
+        manifests,
+        key=lambda file: any(one["mediaType"] == WEIGHTS for one in manifests[file]["layers"]),
+    )
+    config = json.loads((store / _blob(manifests[main]["config"])).read_bytes())
     return StoredModel(
         name.removeprefix(f"{_DEFAULT_PLACE[1]}/"),
-        files | {manifest_path(name): path},
-        weights,
-        embeds=family in _EMBEDDING_FAMILIES or "embed" in model,
-        changed=path.stat().st_mtime,
+        files | {manifest_path(name): main},
+        kinds.get(WEIGHTS),
+        digest=(kinds.get(WEIGHTS) or kinds[_TENSOR]).removeprefix("blobs/sha256-"),
+        embeds=config.get("model_family") in _EMBEDDING_FAMILIES or "embed" in model,
+        changed=path.lstat().st_mtime,
     )
+
+
+def _blob(layer: Mapping[str, str]) -> str:
+    if not re.fullmatch("sha256[:-][0-9a-f]{64}", layer["digest"]):
+        raise ValueError(layer["digest"])
+    return f"blobs/{layer['digest'].replace(':', '-')}"

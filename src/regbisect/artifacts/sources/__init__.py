@@ -11,6 +11,7 @@ SOURCES = {
     "release": "release:Releases",
     "docker": "images:Images",
     "conda": "conda:Conda",
+    "pypi": "pypi:PyPI",
     "git": "git.builds:Builds",
     "local": "local:Local",
 }

@@ -68,7 +68,10 @@ class Catalogue(Source):
             if end not in self._offers:
                 raise NotOffered(self.title, end, self._offers)
         names = [name for span in wanted for name in versions.expand(span, self._offers)]
-        return [Revision(self.name, name, name, url=self._url(name)) for name in names]
+        return [
+            Revision(self.name, name, name, date=self._date(name), url=self._url(name))
+            for name in names
+        ]
 
     def check(self, revisions: Sequence[Revision]) -> None:
         missing = sorted({revision.name for revision in revisions if not self.has(revision.name)})
@@ -100,6 +103,9 @@ class Catalogue(Source):
             self._context.progress.tell(Notice("stale_listing", self.title, error.cause))
         else:
             write_atomically(self._memo, json.dumps(self._offers))
+
+    def _date(self, version: str) -> str | None:
+        return None
 
     def _url(self, version: str) -> str | None:
         return None

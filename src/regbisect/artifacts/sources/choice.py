@@ -13,10 +13,10 @@ def choose(context: Context) -> Source:
         name = "git"
     elif versions.names_files(spec):
         name = "local"
-    elif spec.source == "git" or spec.build:
+    elif spec.source == "git" or spec.build or spec.build_args:
         raise InputError("Building commits needs a repository.", "Add --repo PATH.")
     else:
-        name = "docker" if spec.image else spec.source
+        name = "docker" if spec.image else "pypi" if spec.package else spec.source
     return _automatic(context) if name == "auto" else named(name)(context)
 
 

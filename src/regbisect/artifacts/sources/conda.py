@@ -62,7 +62,9 @@ class Conda(Catalogue):
         binary = find_binary(prefix, self._context.profile.binary or self._package)
         paths = (prefix / "bin", prefix, prefix / "Library/bin")
         package = next(prefix.glob(f"conda-meta/{self._package}-{revision.name}-*.json"))
-        return Delivery(Program(prefix, binary, {"PATH": paths}), package.stem)
+        installed = (file.stem.rsplit("-", 2) for file in prefix.glob("conda-meta/*.json"))
+        packages = {name: version for name, version, _ in installed}
+        return Delivery(Program(prefix, binary, {"PATH": paths}), package.stem, packages=packages)
 
     def _key(self, version: str) -> str:
         return key_of(self._channel, self._package, version, self._offers[version]["flavour"])
@@ -98,7 +100,9 @@ class Conda(Catalogue):
                 [spec],
                 gateway=self._gateway(),
                 platforms=_platforms(),
-                virtual_packages=rattler.VirtualPackage.detect(),
+                virtual_packages=rattler.VirtualPackage.detect(
+                    rattler.VirtualPackageOverrides.from_env()
+                ),
             )
             await rattler.install(
                 records,

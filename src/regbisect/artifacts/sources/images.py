@@ -29,13 +29,14 @@ class Images(Catalogue):
 
     def __init__(self, context: Context) -> None:
         spec, image = context.profile.image, context.spec.image
-        if not (name := image or (spec.name if spec else None)):
+        if not (image or spec):
             raise InputError(f"The profile {context.profile.name} names no image.", "Give --image.")
+        self._engine = connect()
+        self._gpu = passable(context.gpu, self._engine)
+        name = image or (spec.names.get(self._gpu or "cpu", spec.name) if spec else "")
         if not re.fullmatch(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*", name):
             raise InputError(f"{name} is not an image repository.", "Leave the tag to --versions.")
         self._image = name
-        self._engine = connect()
-        self._gpu = passable(context.gpu, self._engine)
         tags = spec.tags if spec else {}
         self._tag = tags.get(self._gpu or "default") or tags.get("default", "{version}")
         self._any_tag = image is not None
@@ -64,7 +65,8 @@ class Images(Catalogue):
         return self._by_version(self._registry.tags())
 
     def _by_version(self, tags: Sequence[str]) -> Offers:
-        pattern = re.escape(self._tag).replace(r"\{version\}", r"(\d[\d.]*(?:(?:-?rc|post)\d+)?)")
+        pattern = re.escape(self._tag).replace(r"b\{version\}", r"[bv]\{version\}")
+        pattern = pattern.replace(r"\{version\}", r"(\d[\d.]*(?:(?:-?rc|post)\d+)?)")
         matches = (re.fullmatch(pattern, tag) for tag in tags)
         others = {versions.plain(tag): tag for tag in tags if self._any_tag or not tag[0].isdigit()}
         return others | {match[1]: match[0] for match in matches if match}

@@ -4,6 +4,8 @@ import os
 import platform
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +16,27 @@ from regbisect.artifacts.sources import archives, versions, web
 from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered, Offers
 from regbisect.artifacts.sources.source import Context
+from regbisect.artifacts.sources.versions import Span, Wanted
 from regbisect.domain.events import Activity, Notice
 from regbisect.domain.target import Delivery, Program, Revision
 from regbisect.errors import InputError, MachineError, Untestable
+from regbisect.files import write_atomically
 
 _MOST_PAGES = 10  # GitHub lists no more than 1,000 releases
 _MACHINES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
 _CHECKSUMS = re.compile(r"(?i)(sha256sums?|checksums)(\.txt)?")
+JETSON_RELEASE = Path("/etc/nv_tegra_release")
 _TOKEN = "Set GITHUB_TOKEN, which raises the limit, or wait."
+
+
+def _jetpack() -> list[str]:
+    """NVIDIA's Jetson boards need an add-on for their system's release."""
+    with suppress(OSError):
+        said = JETSON_RELEASE.read_text()
+        return [
+            name for line, name in {"R35": "jetpack5", "R36": "jetpack6"}.items() if line in said
+        ]
+    return []
 
 
 def this_platform() -> str:
@@ -40,31 +55,49 @@ class Releases(Catalogue):
                 "Use --from docker, --from conda or --repo.",
             )
         self._spec = spec
-        self._patterns = spec.assets.get(f"{system}-{context.gpu}") or spec.assets[system]
+        own = spec.assets.get(f"{system}-{context.gpu}")
+        self._is_for_gpu = bool(own) or spec.gpus is None or context.gpu in spec.gpus
+        features = (*context.features, *_jetpack())
+        add_ons = [asset for name in features for asset in spec.assets.get(f"{system}-{name}", ())]
+        self._patterns = [*(own or spec.assets[system]), *add_ons]
+        self._fallback = spec.assets.get(f"{system}-{context.gpu}-fallback")
+        self._aliases: dict[str, str] = {}
         api = os.environ.get("REGBISECT_GITHUB_API", "https://api.github.com").rstrip("/")
         self._api = f"{api}/repos/{spec.repo}"
         self._web = web.client()
         self.title = f"the GitHub releases of {spec.repo}"
         super().__init__(context, self._api, self._patterns)
 
+    def resolve(self, wanted: Wanted) -> list[Revision]:
+        """A release that only points to a build stands for that build."""
+        if self._spec.pointer:
+            wanted = tuple(part for span in wanted for part in self._as_builds(span))
+        revisions = super().resolve(wanted)
+        return [replace(one, label=self._aliases.get(one.name, one.label)) for one in revisions]
+
     def has(self, version: str) -> bool:
         return self._context.cache.has("releases", self._key(version))
 
     def uses_gpu(self, version: str) -> bool:
-        return True
+        return self._is_for_gpu and not self._falls_back
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
-        profile = self._context.profile
+        profile, spec = self._context.profile, self._context.spec
+        if self._fallback and not self._aliases and (spec.versions or spec.good):
+            for end in versions.ends_of(versions.wanted(spec)) if self._spec.pointer else ():
+                self._build_of(end)  # after a resume, so that the same archives are chosen
 
         def fill(folder: Path) -> None:
             release = self._release(revision.name)
-            digests = [self._install(asset, release, folder) for asset in release["assets"]]
+            digests = [self._install(asset, release, folder) for asset in self._assets(release)]
             (folder / "regbisect.sha256").write_text(digests[0])
 
         label = f"{profile.name} {revision.name}"
         folder = self._context.cache.entry("releases", self._key(revision.name), label, fill)
         binary = find_binary(folder, profile.binary or profile.name)
-        libraries = (binary.parent,) if binary else ()
+        # A runtime's archive may unpack into a folder of its own.
+        runtimes = sorted(path for path in folder.glob("cudart*") if path.is_dir())
+        libraries = (binary.parent, *runtimes) if binary else ()
         digest = (folder / "regbisect.sha256").read_text()
         program = Program(
             folder, binary, {"LD_LIBRARY_PATH": libraries, "PATH": (*libraries, folder)}
@@ -72,14 +105,59 @@ class Releases(Catalogue):
         return Delivery(program, f"sha256:{digest}")
 
     def _key(self, version: str) -> str:
-        return key_of(self._api, version, self._patterns)
+        return key_of(self._api, version, self._fallback if self._falls_back else self._patterns)
+
+    @property
+    def _falls_back(self) -> bool:
+        """For the whole job, if an end needs it: a change of backend would pass for a step."""
+        spec = self._context.spec
+        ends = versions.ends_of(versions.wanted(spec)) if spec.versions or spec.good else []
+        builds = {alias: build for build, alias in self._aliases.items()}
+        offers = (self._offers.get(builds.get(end, end), {"assets": True}) for end in ends)
+        return bool(self._fallback) and not all(offer and offer["assets"] for offer in offers)
+
+    def _assets(self, release: Any) -> list[Any]:
+        if assets := release.get("fallback") if self._falls_back else release["assets"]:
+            return [*assets]
+        raise Untestable("its GitHub release lacks the archive that the other versions have")
+
+    def _as_builds(self, span: Span) -> list[Span]:
+        first, last = map(versions.plain, (span.first, span.last))
+        if versions.is_build(first) or versions.is_build(last):
+            return [Span(self._build_of(first), self._build_of(last))]
+        names = versions.expand(span, self._tags("v") if first != last else ())
+        return [Span(build, build) for build in map(self._build_of, names)]
+
+    def _build_of(self, version: str) -> str:
+        if "." not in version:
+            return version
+        if not (memo := self._context.cache.memo(self._api, "build of", version)).exists():
+            response = self._ask(f"{self._api}/releases/tags/v{version}")
+            assets = {one["name"]: one for one in (response.json()["assets"] if response else ())}
+            if not (pointer := assets.get(self._spec.pointer)):
+                raise NotOffered(self.title, version, dict.fromkeys(self._tags("v")))
+            said = web.get(self._web, pointer["browser_download_url"], {}, _TOKEN).text
+            if not versions.is_build(build := versions.plain(said.strip())):
+                raise MachineError(f"The release {version} names no build.", "Try again later.")
+            write_atomically(memo, build)
+        self._aliases[build := memo.read_text()] = version
+        return build
+
+    def _tags(self, prefix: str) -> list[str]:
+        tags = self._ask(f"{self._api}/git/matching-refs/tags/{prefix}")
+        refs = (tag["ref"] for tag in (tags.json() if tags else []))
+        return [versions.plain(ref.removeprefix("refs/tags/")) for ref in refs]
 
     def _url(self, version: str) -> str | None:
         return (self._offers[version] or {}).get("url")
 
     def _download_size(self, missing: Sequence[str]) -> int:
         known = [self._offers[version] for version in missing if self._offers.get(version)]
-        total = sum(asset["size"] for release in known for asset in release["assets"])
+        total = sum(
+            asset["size"]
+            for release in known
+            for asset in (release.get("fallback") if self._falls_back else release["assets"]) or ()
+        )
         return int(total / max(1, len(known)) * len(missing))
 
     def _list(self, ends: Sequence[str]) -> Offers:
@@ -101,12 +179,7 @@ class Releases(Catalogue):
             if all(end in offers for end in ends):
                 return offers
         oldest = min(map(versions.order, versions.stable(offers)), default=versions.order(""))
-        prefix = self._spec.tag.partition("{")[0]
-        tags = self._ask(f"{self._api}/git/matching-refs/tags/{prefix}")
-        names = (
-            versions.plain(tag["ref"].removeprefix("refs/tags/"))
-            for tag in (tags.json() if tags else [])
-        )
+        names = self._tags(self._spec.tag.partition("{")[0])
         older = (name for name in versions.stable(names) if versions.order(name) < oldest)
         return {name: self._offers.get(name) for name in older} | offers
 
@@ -132,14 +205,18 @@ class Releases(Catalogue):
             }
             for asset in release["assets"]
         }
-        matches = [
-            [name for name in assets if re.fullmatch(pattern, name)] for pattern in self._patterns
-        ]
-        if release.get("draft") or not matches[0]:
+
+        def matching(patterns: Sequence[str]) -> list[Any]:
+            found = [[name for name in assets if re.fullmatch(one, name)] for one in patterns]
+            return [assets[max(names, key=len)] for names in found if names and found[0]]
+
+        own, fallback = matching(self._patterns), matching(self._fallback or ())
+        if release.get("draft") or not (own or fallback):
             return {}
         offer = {
             "url": release.get("html_url"),
-            "assets": [assets[max(names, key=len)] for names in matches if names],
+            "assets": own,
+            "fallback": fallback,
             "checksums": next(
                 (assets[name]["url"] for name in assets if _CHECKSUMS.fullmatch(name)), None
             ),

@@ -23,6 +23,7 @@ class Context:
     gpu: Gpu | None
     spec: SourceSpec = field(default_factory=SourceSpec)
     repository: Repository | None = None
+    features: tuple[str, ...] = ()  # what the models need of the server, such as `mlx`
 
 
 class Source(ABC):

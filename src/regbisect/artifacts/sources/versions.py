@@ -61,6 +61,16 @@ def is_stable(version: str) -> bool:
     return re.fullmatch(r"\d+(\.\d+)*(\.post\d+)?", version) is not None
 
 
+def is_build(version: str) -> bool:
+    """A count of commits, such as 9222, beside which a project may have releases such as 0.5.0."""
+    return version.isdigit() and int(version) >= 1000
+
+
+def comparable(first: str, second: str) -> bool:
+    small = [order(version)[0] < (1000,) and "." in version for version in (first, second)]
+    return not ((is_build(first) and small[1]) or (is_build(second) and small[0]))
+
+
 def order(version: str) -> tuple[tuple[int, ...], bool, tuple[int, ...]]:
     """A candidate comes before its release. `packaging` would reject 0.1.2-ci3."""
     suffix = version.lstrip("0123456789.")
@@ -72,8 +82,14 @@ def expand(span: Span, offered: Collection[str]) -> list[str]:
     first, last = plain(span.first), plain(span.last)
     if first == last:
         return [first]
+    if not comparable(first, last):
+        cause = f"{first} and {last} are numbered in different ways."
+        raise InputError(cause, "Name two builds or two releases, or use --from release or --repo.")
     if order(first) > order(last):
         raise InputError(f"{first}..{last} runs backwards.", f"Write {last}..{first}.")
+    offered = [
+        version for version in offered if comparable(version, first) and comparable(version, last)
+    ]
     inside = (version for version in stable(offered) if order(first) < order(version) < order(last))
     return [first, *inside, last]
 

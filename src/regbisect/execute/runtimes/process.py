@@ -13,9 +13,8 @@ from regbisect.domain.target import Program
 from regbisect.errors import LaunchFailed
 from regbisect.execute.runtimes import Command, Place, Running
 from regbisect.execute.runtimes.build_path import in_place
-from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.tree import Tree, spawn
-from regbisect.files import link_or_copy
+from regbisect.files import stock
 
 # What any program needs from the user's environment. Nothing else passes unasked.
 _BASICS = {
@@ -54,28 +53,26 @@ class Server:
 
 
 class ProcessRuntime:
-    """`store` is kept between launches, since filling it may mean copying."""
+    """The server's model store and its home outlast a launch, as they do for its users."""
 
-    def __init__(self, program: Program, store: Path, downloads: Path) -> None:
+    def __init__(self, program: Program, store: Path, downloads: Path, home: Path) -> None:
         self._program = program
         self._store = store
         self._downloads = downloads
+        self._home = home
 
     @contextmanager
     def start(
         self, command: Callable[[Place], Command], models: Mapping[str, Path], log: Path
     ) -> Iterator[Running]:
-        for name, source in models.items():
-            if not (self._store / name).exists():
-                link_or_copy(source, self._store / name)
+        stock(self._store, models)
         port = _free_port()
         binary = str(self._program.binary) if self._program.binary else None
         wanted = command(Place(binary, "127.0.0.1", port, str(self._store), str(self._downloads)))
         with ExitStack() as stack:
-            home = stack.enter_context(scratch_folder())
             stack.enter_context(in_place(self._program))
             env = {name: value for name, value in os.environ.items() if name.upper() in _BASICS}
-            env |= dict.fromkeys(_PRIVATE, str(home)) | {"PYTHONUNBUFFERED": "1"}
+            env |= dict.fromkeys(_PRIVATE, str(self._home)) | {"PYTHONUNBUFFERED": "1"}
             env = with_search_paths(env | dict(wanted.env), self._program)
             argv = list(wanted.argv)
             argv[0] = shutil.which(argv[0], path=env.get("PATH")) or argv[0]

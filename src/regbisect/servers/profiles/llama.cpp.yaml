@@ -5,6 +5,11 @@ store: file
 binary: llama-server
 start: ["{binary}", -m, "{model}", --host, "{host}", --port, "{port}"]
 ready: /health
+# From 9151 the default log no longer says where the model went. Before, level 4 logged every token.
+changes:
+  - {since: 9151, flags: [--log-verbosity, "4"]}
+env:
+  LLAMA_ARG_LOG_VERBOSITY: "4"  # for commits and local builds; only recent ones read it
 pass_env: [LLAMA_ARG_*]
 options:
   num_ctx: --ctx-size
@@ -27,12 +32,21 @@ image:
 release:
   repo: ggml-org/llama.cpp
   tag: "b{version}"
+  pointer: nightly-tag.txt
+  gpus: [apple]
   assets:
     linux-x64: ['llama-b\d+-bin-ubuntu-x64\.(tar\.gz|zip)']
-    linux-x64-nvidia: &linux-vulkan ['llama-b\d+-bin-ubuntu-vulkan-x64\.(tar\.gz|zip)']
+    linux-x64-nvidia:
+      - 'llama-b\d+-bin-ubuntu-cuda-12[\d.]*-x64\.tar\.gz'
+      - 'cudart-llama-b\d+-bin-ubuntu-cuda-12[\d.]*-x64\.tar\.gz'
+    linux-x64-nvidia-fallback: &linux-vulkan ['llama-b\d+-bin-ubuntu-vulkan-x64\.(tar\.gz|zip)']
     linux-x64-amd: *linux-vulkan
     linux-x64-intel: *linux-vulkan
-    linux-arm64: ['llama-b\d+-bin-ubuntu-arm64\.(tar\.gz|zip)']
+    linux-arm64: &linux-arm64 ['llama-b\d+-bin-ubuntu-arm64\.(tar\.gz|zip)']
+    linux-arm64-nvidia:
+      - 'llama-b\d+-bin-ubuntu-cuda-13[\d.]*-arm64\.tar\.gz'
+      - 'cudart-llama-b\d+-bin-ubuntu-cuda-13[\d.]*-arm64\.tar\.gz'
+    linux-arm64-nvidia-fallback: *linux-arm64
     darwin-x64: ['llama-b\d+-bin-macos-x64\.(tar\.gz|zip)']
     darwin-arm64: ['llama-b\d+-bin-macos-arm64\.(tar\.gz|zip)']
     windows-x64: ['llama-b\d+-bin-win-(cpu|avx2)-x64\.zip']
@@ -44,13 +58,15 @@ release:
     windows-arm64: ['llama-b\d+-bin-win-cpu-arm64\.zip']
 facts:
   backend:
-    pattern: '\b(CPU|CUDA|ROCm|Vulkan|Metal|SYCL)\w* +(?:model|compute) buffer size|\| (CPU|CUDA|ROCm|Metal) : '
+    pattern: '\b(CPU|CUDA|ROCm|Vulkan|Metal|MTL|SYCL)\w* +(?:model|compute) buffer size|\| (CPU|CUDA|ROCm|Metal) : '
     take: all
+    names: {MTL: Metal}
+    unless_alone: CPU
   layers on the GPU:
     pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
     pin: the request option num_gpu
   context size:
-    pattern: 'n_ctx +=\s+(\d+)'
+    pattern: '(?:context|model): +n_ctx +=\s+(\d+)'
     pin: the request option num_ctx
   parallel slots:
     pattern: 'n_slots = (\d+)'
@@ -58,6 +74,10 @@ facts:
   threads:
     pattern: 'n_threads = (\d+)'
     pin: the request option num_thread
+  KV cache:
+    pattern: 'K \((\w+)\): +[\d.]+ MiB'
+    pin: --server-args '-ctk f16'
   flash attention:
     pattern: 'flash_attn += (\w+)'
+    names: {"0": "off", "1": "on", disabled: "off", enabled: "on"}
     pin: --env LLAMA_ARG_FLASH_ATTN=off

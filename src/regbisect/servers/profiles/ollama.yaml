@@ -11,6 +11,7 @@ env:
   OLLAMA_NOPRUNE: "1"
   OLLAMA_NO_CLOUD: "1"
   OLLAMA_KEEP_ALIVE: "-1"
+not_caches: [".ollama/*"]
 pass_env: [OLLAMA_*, LLAMA_ARG_*]
 detect:
   go.mod: 'module github\.com/\w+/ollama'
@@ -22,20 +23,26 @@ image:
 release:
   repo: ollama/ollama
   assets:
-    linux-x64: [&linux 'ollama-linux-amd64\.(tgz|tar\.zst)']
+    linux-x64: [&linux 'ollama-linux-amd64(\.tgz|\.tar\.zst)?']  # a bare binary up to 0.3.6
     linux-x64-amd: [*linux, 'ollama-linux-amd64-rocm\.(tgz|tar\.zst)']
-    linux-arm64: ['ollama-linux-arm64\.(tgz|tar\.zst)']
+    linux-x64-mlx: ['ollama-linux-amd64-mlx\.tar\.zst']
+    linux-arm64: ['ollama-linux-arm64(\.tgz|\.tar\.zst)?']
+    linux-arm64-jetpack5: ['ollama-linux-arm64-jetpack5\.(tgz|tar\.zst)']
+    linux-arm64-jetpack6: ['ollama-linux-arm64-jetpack6\.(tgz|tar\.zst)']
     darwin-x64: &darwin ['ollama-darwin(\.tgz)?']
     darwin-arm64: *darwin
     windows-x64: [&windows 'ollama-windows-amd64\.zip']
     windows-x64-amd: [*windows, 'ollama-windows-amd64-rocm\.zip']
+    windows-x64-mlx: ['ollama-windows-amd64-mlx\.zip']
     windows-arm64: ['ollama-windows-arm64\.zip']
 facts:
   engine:
-    pattern: 'starting (ollama engine|go runner|llama-server)"(?![\s\S]{0,900}?msg="discover)'
-    pin: --env OLLAMA_NEW_ENGINE=1
+    pattern: 'starting (ollama engine|go runner|llama-server)"(?![\s\S]{0,900}?msg="discover)|(MLX) engine initialized'
+    pin: "`--env OLLAMA_NEW_ENGINE=1` up to 0.24; from 0.30 there is no choice"
   backend:
-    pattern: 'loaded (\w+) backend from|(Metal)\.0\.|(Metal)_Mapped|ggml_(metal)_init'
+    pattern: 'loaded (\w+) backend from|(Metal)\.0\.|(Metal)_Mapped|ggml_(metal)_init|\b(CPU|CUDA|ROCm|Vulkan|MTL)\w* +(?:model|compute) buffer size|(MLX) engine initialized.*device=gpu'
+    names: {MTL: Metal, metal: Metal}
+    unless_alone: CPU
     take: all
     pin: --env OLLAMA_LLM_LIBRARY=NAME
   CPU library:
@@ -53,7 +60,8 @@ facts:
     pattern: '--threads (\d+)|NumThreads:(\d+)|n_threads = (\d+)'
     pin: the request option num_thread
   flash attention:
-    pattern: 'FlashAttention:(true|Enabled|Auto)|--(flash-attn)\b'
+    pattern: 'FlashAttention:(true|Enabled|Auto)|--flash-attn (on|off|auto)\b|--(flash-attn)\b'
+    names: {"true": "on", Enabled: "on", flash-attn: "on", Auto: auto}
     otherwise: "off"
     pin: --env OLLAMA_FLASH_ATTENTION=0
   model loads:

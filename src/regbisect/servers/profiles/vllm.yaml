@@ -3,6 +3,11 @@ title: vLLM
 protocol: openai
 store: file
 port: 8000
+model: Qwen/Qwen3-0.6B
+downloads_models: true
+startup: 1800  # its first launch downloads the model and compiles kernels
+changes:
+  - {since: 0.24.0, gguf: false}  # GGUF moved to a plug-in, which its images leave out
 binary: vllm
 start: ["{binary}", serve, "{model}", --served-model-name, regbisect, --host, "{host}", --port, "{port}"]
 ready: /health
@@ -15,11 +20,17 @@ pass_env: [VLLM_*, NCCL_*, PYTORCH_*, TORCH_*]
 options:
   num_ctx: --max-model-len
   num_batch: --max-num-batched-tokens
+  tools: --enable-auto-tool-choice --tool-call-parser hermes  # the default model's format
 detect:
   pyproject.toml: 'name = "vllm"'
+build_env: [VLLM_USE_PRECOMPILED, VLLM_PRECOMPILED_, VLLM_TARGET_DEVICE, TORCH_CUDA_ARCH_LIST]
+pypi:
+  package: vllm
+  commits: https://wheels.vllm.ai/{commit}
 conda: vllm
 image:
   name: vllm/vllm-openai
+  names: {amd: vllm/vllm-openai-rocm, intel: vllm/vllm-openai-xpu, cpu: vllm/vllm-openai-cpu}
   tags: {default: "v{version}"}
 facts:
   engine:
@@ -30,5 +41,5 @@ facts:
     pattern: 'max_seq_len=(\d+)'
     pin: the request option num_ctx
   attention:
-    pattern: 'Using (\w[\w ]*?) (?:attention )?backend'
-    pin: --env VLLM_ATTENTION_BACKEND=NAME
+    pattern: 'Using (?:AttentionBackendEnum\.)?(\w+) attention backend|Using (Flash ?Attention|FlashInfer|XFormers|Triton|Torch SDPA) backend'
+    pin: "`--server-args '--attention-backend NAME'`, or in older releases `--env VLLM_ATTENTION_BACKEND=NAME`"

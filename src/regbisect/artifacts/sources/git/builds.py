@@ -1,6 +1,7 @@
 """Builds commits, once for each commit and recipe."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import time
@@ -19,13 +20,16 @@ from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import Wanted
 from regbisect.domain.caveats import Caveat
-from regbisect.domain.events import Activity
+from regbisect.domain.events import Activity, Notice
+from regbisect.domain.secrets import mask_words
 from regbisect.domain.target import Delivery, Image, Program, Revision
 from regbisect.domain.text import duration
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.runtimes.engine import connect, engine_errors
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.files import logs
+
+_DOCKERFILES = ("Dockerfile", "docker/Dockerfile")
 
 
 class Builds(Source):
@@ -39,12 +43,18 @@ class Builds(Source):
         self.tree = WorkTree(self._repository)
         self._binary = self._spec.binary or (profile.binary if profile.needs_binary else None)
         self._command = self._spec.build or profile.build
+        self._variables = (*recipes.VARIABLES, *profile.build_env)
+        builds_itself = self._command or self._spec.build_args or self._spec.source == "docker"
+        self._wheels = (
+            profile.pypi if profile.pypi and profile.pypi.commits and not builds_itself else None
+        )
+        self._told: set[Notice] = set()
 
     def conditions(self) -> object:
-        return recipes.conditions(self._command or "")
+        return recipes.conditions(self._command or "", self._variables)
 
     def is_shaped_by(self, variable: str) -> bool:
-        return bool(self._command) or variable.startswith(recipes.VARIABLES)
+        return bool(self._command) or variable.startswith(self._variables)
 
     def resolve(self, wanted: Wanted) -> list[Revision]:
         return [revision for span in wanted for revision in self.history.expand(span)]
@@ -56,7 +66,7 @@ class Builds(Source):
         return [Caveat("same_commit", tuple(same)) for same in names.values() if same[1:]]
 
     def check(self, revisions: Sequence[Revision]) -> None:
-        for commit in {str(revision.commit) for revision in revisions}:
+        for commit in {str(revision.commit) for revision in revisions if not self._wheels}:
             files = self._repository.files(commit)
             instructions = self._instructions(commit, files)
             if self._wants_image(files, instructions):
@@ -72,13 +82,18 @@ class Builds(Source):
                     )
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
+        if self._wheels:
+            from regbisect.artifacts.sources.pypi import commit_wheel
+
+            return commit_wheel(self._context, self._wheels, revision, log)
         commit = str(revision.commit)
         files = self._repository.files(commit)
         instructions = self._instructions(commit, files)
         if self._wants_image(files, instructions):
-            if "Dockerfile" not in files:
+            if not (dockerfile := next(filter(files.__contains__, _DOCKERFILES), None)):
                 raise Untestable("it has no Dockerfile")
-            return self._image(revision, log)
+            return self._image(revision, dockerfile, log)
+        self._announce(instructions)
         built = False
 
         def build(folder: Path) -> None:
@@ -90,12 +105,24 @@ class Builds(Source):
         label = f"{self._repository.theirs.name} {revision.label}"
         folder = self._context.cache.entry("builds", self._key(commit, instructions), label, build)
         paths = {"PATH": tuple(folder / place for place in instructions.path)}
-        return Delivery(Program(folder, self._find(folder), paths, self.tree.path), commit, built)
+        program = Program(folder, self._find(folder), paths, self.tree.path)
+        return Delivery(program, commit, built, options=instructions.options)
+
+    def _announce(self, instructions: Instructions) -> None:
+        gpu, options = self._context.gpu, instructions.options
+        notices = [Notice("build_options", shlex.join(mask_words(options)))] if options else []
+        has_backend = any(not option.endswith("=OFF") for option in options)
+        if gpu and gpu != "apple" and "cmake" in instructions.name and not has_backend:
+            notices.append(Notice("cpu_build", gpu))
+        for notice in notices:
+            if notice not in self._told:
+                self._told.add(notice)
+                self._context.progress.tell(notice)
 
     def _instructions(self, commit: str, files: Mapping[str, str]) -> Instructions:
         profile = self._context.profile.model_copy(update={"binary": self._binary})
         read = partial(self._repository.read, commit)
-        return recipes.choose(files, read, profile, self._command)
+        return recipes.choose(files, read, profile, self._spec, self._context.gpu)
 
     def _key(self, commit: str, instructions: Instructions) -> str:
         place = (self.tree.path, self._repository.sparse_patterns())
@@ -151,7 +178,7 @@ class Builds(Source):
         only_way = "Dockerfile" in files and not instructions.commands and self._binary is not None
         return self._spec.source == "docker" or only_way
 
-    def _image(self, revision: Revision, log: Path) -> Delivery:
+    def _image(self, revision: Revision, dockerfile: str, log: Path) -> Delivery:
         from regbisect.artifacts.sources.images import passable
 
         engine, tag = connect(), f"localhost/regbisect-build:{revision.commit}"
@@ -160,10 +187,18 @@ class Builds(Source):
             if not engine.is_podman and shutil.which("docker"):
                 # Only the command line has BuildKit, which most Dockerfiles now need.
                 deadline = time.monotonic() + self._spec.build_timeout
-                return self._run(["docker", "build", "--tag", tag, "."], {}, deadline, log)
+                return self._run(
+                    ["docker", "build", "--tag", tag, "--file", dockerfile, "."], {}, deadline, log
+                )
             timeout = int(self._spec.build_timeout)
             events = engine.client.api.build(
-                str(self.tree.path), tag, rm=True, forcerm=True, decode=True, timeout=timeout
+                str(self.tree.path),
+                tag,
+                dockerfile=dockerfile,
+                rm=True,
+                forcerm=True,
+                decode=True,
+                timeout=timeout,
             )
             with log.open("w", encoding="utf-8") as file:
                 for event in events:

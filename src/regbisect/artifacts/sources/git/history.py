@@ -54,7 +54,8 @@ class History:
         first, last = self.revision(span.first), self.revision(span.last)
         if span.first == span.last:
             return [first]
-        if first.name in self.releases and last.name in self.releases:
+        are_tags = first.name in self.releases and last.name in self.releases
+        if are_tags and versions.comparable(first.name, last.name):
             return [*map(self.revision, versions.expand(span, self.releases))]
         if first.commit != last.commit and self.is_ancestor(str(last.commit), str(first.commit)):
             cause = f"{span.first}..{span.last} runs backwards."
@@ -62,6 +63,9 @@ class History:
         between = git(self._ours, "rev-list", "--ancestry-path", f"{first.commit}..{last.commit}")
         inside = set(between.split()) - {last.commit}
         names = [name for name in versions.stable(self.releases) if self.releases[name] in inside]
+        names = [
+            *filter(versions.is_build, names)
+        ] or names  # one scheme, so that they are in order
         return [first, *map(self.revision, names), last]
 
     def describe(self, commit: str, name: str | None = None, label: str | None = None) -> Revision:

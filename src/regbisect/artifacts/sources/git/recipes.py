@@ -12,6 +12,9 @@ from pathlib import Path
 from pydantic import Field
 
 from regbisect.artifacts.cache import key_of
+from regbisect.artifacts.sources.git import backends
+from regbisect.domain.spec import SourceSpec
+from regbisect.domain.target import Gpu
 from regbisect.errors import MachineError
 from regbisect.files import bundled, yaml
 from regbisect.files.yaml import Document, Text
@@ -42,6 +45,7 @@ class Instructions:
     tools: tuple[str, ...] = ()
     path: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    options: tuple[str, ...] = ()
 
     def require_tools(self) -> None:
         if missing := missing_tools(self.tools):
@@ -51,12 +55,12 @@ class Instructions:
             )
 
 
-def conditions(command: str) -> list[object]:
+def conditions(command: str, variables: tuple[str, ...]) -> list[object]:
     """What else shapes a build. A cached one from other conditions would look like a step."""
     scripts = (Path(script).expanduser() for script in _SCRIPT.findall(command))
     compilers = [Path(found).resolve() for found in map(shutil.which, _COMPILERS) if found]
     return [
-        sorted(variable for variable in os.environ.items() if variable[0].startswith(VARIABLES)),
+        sorted(variable for variable in os.environ.items() if variable[0].startswith(variables)),
         [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in compilers],
         [script.read_bytes().hex() for script in scripts if script.is_file()],
     ]
@@ -74,17 +78,25 @@ def recipes() -> dict[str, Recipe]:
 
 
 def choose(
-    files: Mapping[str, str], read: Callable[[str], str], profile: Profile, build: str | None
+    files: Mapping[str, str],
+    read: Callable[[str], str],
+    profile: Profile,
+    spec: SourceSpec,
+    gpu: Gpu | None,
 ) -> Instructions:
     env = _go_environment(files)
-    if build:
+    if build := spec.build or profile.build:
         return Instructions("your command", (build,), env=env)
     fitting = {name: recipe for name, recipe in recipes().items() if _has(files, recipe.files)}
     if not fitting:
         return Instructions("no toolchain")
     name = max(fitting, key=lambda key: fitting[key].rank)
     recipe = fitting[name]
+    is_cmake = recipe.commands[0][0] == "cmake"
+    discovered = backends.cmake_options(files, read, gpu) if is_cmake else []
+    options = (*discovered, *spec.build_args)  # the later of two definitions holds
     values = {
+        "{options}": [*options],
         "{python}": [sys.executable],
         "{venv_python}": [
             ".venv/Scripts/python" if sys.platform == "win32" else ".venv/bin/python"
@@ -97,7 +109,7 @@ def choose(
         tuple(word for part in command for word in values.get(part, [part]))
         for command in recipe.commands
     )
-    return Instructions(name, commands, tuple(recipe.tools), tuple(recipe.path), env)
+    return Instructions(name, commands, tuple(recipe.tools), tuple(recipe.path), env, options)
 
 
 def _has(files: Mapping[str, str], wanted: list[str]) -> bool:

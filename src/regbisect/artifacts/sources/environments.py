@@ -1,0 +1,93 @@
+"""Python environments, made by uv. They share the files of their common packages."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from importlib.metadata import distributions
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, PyPISimple
+from requests import RequestException
+from uv import find_uv_bin
+
+from regbisect.artifacts.cache import key_of
+from regbisect.artifacts.sources.binaries import find_binary
+from regbisect.artifacts.sources.source import Context
+from regbisect.domain.events import Activity
+from regbisect.domain.target import Delivery, Program
+from regbisect.errors import MachineError, Untestable
+from regbisect.execute.runtimes.tree import spawn
+from regbisect.files import logs
+
+_INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+_UNREACHABLE = ("failed to fetch", "request failed", "failed to download `")
+
+
+def index() -> str:
+    return next(filter(None, map(os.environ.get, _INDEX_VARIABLES)), PYPI_SIMPLE_ENDPOINT)
+
+
+def files_of(package: str, index: str) -> list[DistributionPackage]:
+    try:
+        with PyPISimple(index) as client:
+            return client.get_project_page(package, timeout=60).packages
+    except NoSuchProjectError:
+        return []
+    except (RequestException, ValueError) as error:
+        cause = f"Cannot list the releases of {package}: {type(error).__name__}."
+        raise MachineError(
+            cause, "Check the network, and UV_DEFAULT_INDEX if you set it."
+        ) from None
+
+
+def key(requirements: Sequence[str], until: str | None) -> str:
+    choices = [os.environ.get(name) for name in ("UV_PYTHON", "UV_TORCH_BACKEND", "UV_INDEX")]
+    return key_of(requirements, until, index(), sys.executable, choices)
+
+
+def install(
+    context: Context, label: str, requirements: Sequence[str], until: str | None, log: Path
+) -> Delivery:
+    """With the dependencies that there were at `until`."""
+
+    def fill(folder: Path) -> None:
+        context.progress.tell(Activity("install", label))
+        python = os.environ.get("UV_PYTHON", sys.executable)
+        _uv(context, ["venv", "--allow-existing", "--python", python, str(folder)], log)
+        # Compiled now, or a version's first launch would pay for it.
+        options = ["--python", str(folder), "--compile-bytecode", "--default-index", index()]
+        options += ["--exclude-newer", until] if until else []
+        _uv(context, ["pip", "install", *options, *requirements], log)
+        log.unlink()
+
+    folder = context.cache.entry("environments", key(requirements, until), label, fill)
+    name = context.spec.binary or context.profile.binary
+    binary = find_binary(folder, name) if name else None
+    if context.profile.needs_binary and not binary:
+        raise Untestable(f"it installs no {name}; name the server with --server or --binary")
+    places = [*map(str, folder.glob("lib/*/site-packages")), str(folder / "Lib/site-packages")]
+    packages: dict[str, str] = {
+        canonicalize_name(one.name): one.version for one in distributions(path=places)
+    }
+    program = Program(folder, binary, {"PATH": (folder / "bin", folder / "Scripts")})
+    return Delivery(program, key_of(sorted(packages.items())), packages=packages)
+
+
+def _uv(context: Context, arguments: list[str], log: Path) -> None:
+    cache = context.cache.workspace("downloads", "python-packages")
+    env = {**os.environ, "UV_CACHE_DIR": str(cache), "UV_NATIVE_TLS": "1", "NO_COLOR": "1"}
+    log.unlink(missing_ok=True)
+    with spawn([find_uv_bin(), *arguments], cache, env, log) as tree:
+        while tree.ending() is None:
+            time.sleep(0.05)
+        if tree.root.returncode == 0:
+            return
+    text = logs.trim(log)
+    reason = "\n".join(line.strip() for line in text.strip().splitlines()[-4:])
+    if logs.shows_full_disk(text) or any(sign in text.lower() for sign in _UNREACHABLE):
+        raise MachineError(
+            f"uv cannot install: {reason}", "Check the network and the disk, then resume."
+        )
+    raise Untestable(f"uv cannot install it on this machine\n{reason}")

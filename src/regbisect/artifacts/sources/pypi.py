@@ -1,0 +1,106 @@
+"""Releases from PyPI, and wheels that a project publishes for each commit."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date, timedelta
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.tags import sys_tags
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from regbisect.artifacts.sources import environments
+from regbisect.artifacts.sources.catalogue import Catalogue, Offers
+from regbisect.artifacts.sources.source import Context
+from regbisect.domain.target import Delivery, Revision
+from regbisect.errors import InputError, Untestable
+from regbisect.servers.profile import PypiSpec
+
+
+class PyPI(Catalogue):
+    name = "pypi"
+
+    def __init__(self, context: Context) -> None:
+        own, named = context.profile.pypi, context.spec.package
+        if own and (not named or canonicalize_name(named) == _parsed(own.package).name):
+            self._spec = own
+        elif named:
+            self._spec = PypiSpec(package=named)
+        else:
+            raise InputError(
+                f"The profile {context.profile.name} names no package.", "Give --package."
+            )
+        self._package = _parsed(self._spec.package)
+        self.title = f"PyPI's releases of {self._package.name}"
+        super().__init__(context, self._package.name, environments.index())
+
+    def has(self, version: str) -> bool:
+        key = version in self._offers and environments.key(*self._wanted(version))
+        return bool(key and self._context.cache.has("environments", key))
+
+    def uses_gpu(self, version: str) -> bool:
+        return self._context.gpu in ("nvidia", "apple")  # what PyTorch's own wheels there support
+
+    def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
+        label = f"{self._package.name} {revision.name}"
+        return environments.install(self._context, label, *self._wanted(revision.name), log)
+
+    def _wanted(self, version: str) -> tuple[list[str], str | None]:
+        return [f"{self._package}=={version}", *self._spec.needs], _day_after(
+            self._offer(version)["date"]
+        )
+
+    def _download_size(self, missing: Sequence[str]) -> int:
+        return 0  # the dependencies are most of it, and only resolving tells
+
+    def _list(self, ends: Sequence[str]) -> Offers:
+        days = defaultdict(list)
+        for file in environments.files_of(self._package.name, environments.index()):
+            if file.version and (not file.is_yanked or file.version in ends):
+                days[file.version].append(
+                    file.upload_time.date().isoformat() if file.upload_time else None
+                )
+        return {
+            version: {"date": min(filter(None, own), default=None)} for version, own in days.items()
+        }
+
+    def _date(self, version: str) -> str | None:
+        day: str | None = self._offers[version]["date"]
+        return day
+
+
+def commit_wheel(context: Context, spec: PypiSpec, revision: Revision, log: Path) -> Delivery:
+    """A commit without one is not built instead: the step would be our build's."""
+    package, index = _parsed(spec.package), str(spec.commits).format(commit=revision.commit)
+    remembered = context.cache.memo("wheel", index, package.name, str(next(iter(sys_tags()))))
+    if not remembered.exists():
+        files = environments.files_of(package.name, index)
+        wheels = {
+            tag: file.url
+            for file in files
+            if file.package_type == "wheel"
+            for tag in parse_wheel_filename(file.filename)[3]
+        }
+        if not (url := next((wheels[tag] for tag in sys_tags() if tag in wheels), None)):
+            raise Untestable("no wheel of it is published for this machine; --build builds commits")
+        remembered.write_text(url)
+    requirements = [f"{package} @ {remembered.read_text()}", *spec.needs]
+    label = f"{package.name} {revision.label}"
+    return environments.install(context, label, requirements, _day_after(revision.date), log)
+
+
+def _parsed(text: str) -> Requirement:
+    try:
+        if not ((package := Requirement(text)).specifier or package.url or package.marker):
+            package.name = canonicalize_name(package.name)
+            return package
+    except InvalidRequirement:
+        pass
+    raise InputError(
+        f"{text} is not a package's name.", "Write NAME or NAME[EXTRA], and its --versions apart."
+    )
+
+
+def _day_after(day: str | None) -> str | None:
+    """A release's own files, and those that it needs, are uploaded over some hours."""
+    return day and f"{date.fromisoformat(day) + timedelta(days=1)}T23:59:59Z"

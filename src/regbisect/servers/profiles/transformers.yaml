@@ -1,0 +1,20 @@
+name: transformers
+title: Transformers
+protocol: openai
+store: own
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+loads_on_request: true
+downloads_models: true
+port: 8000
+binary: transformers
+start: ["{binary}", serve, --host, "{host}", --port, "{port}"]
+ready: /health
+env:
+  HF_HUB_DISABLE_TELEMETRY: "1"
+  HF_HOME: "{downloads}"
+pass_env: [TRANSFORMERS_*, TOKENIZERS_*, PYTORCH_*, TORCH_*]
+detect:
+  setup.py: 'name="transformers"'
+pypi:
+  package: transformers[serving]
+  needs: [torch, requests, pillow]
