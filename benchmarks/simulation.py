@@ -110,7 +110,7 @@ class Numbered(Axis):
         return position
 
 
-def search(machine, seed, fix=False, axis=None, **lab):
+def search(machine, seed, fix=False, axis=None, spare_seconds=0, **lab):
     """The steps that `regbisect bisect` finds on this machine, with default options."""
     axis = axis or Numbered(len(machine.factors))
     rounds = Rounds(SimulatedLab(machine, **lab), "search", BISECT_BUDGET, seed)
@@ -125,7 +125,11 @@ def search(machine, seed, fix=False, axis=None, **lab):
         return reverted and prove(rounds, rounds.stage("revert", new, reverted, old), step, rules)
 
     ends = lead(check_ends(rounds, rounds.stage("ends", old, new), rules, fix=fix), fix=fix)
-    return bisect(rounds, axis, ends, revert_helps=revert_helps) if ends else []
+    return (
+        bisect(rounds, axis, ends, revert_helps=revert_helps, spare_seconds=spare_seconds)
+        if ends
+        else []
+    )
 
 
 def compare(lab, seed, metrics=("ttft", "decode_tps"), budget=RUN_BUDGET):

@@ -14,6 +14,7 @@ from benchmarks.simulation import Machine, Numbered, SimulatedLab, compare, hist
 from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.target import Configuration
 from regbisect.domain.workload import Request, Scenario, Workload
+from regbisect.search.bisection import SPARE_SECONDS
 from regbisect.search.passes import passes
 from regbisect.search.rounds import RUN_BUDGET
 
@@ -66,9 +67,18 @@ class Mended(Numbered):
         return len(self.factors) - 1
 
 
-def mended(factor, how, seed):
+def mended(factor, how, seed, seconds=1):
     axis = Mended(factor, how, seed)
-    return score(search(Machine(axis.factors, normal(0.01, seed)), seed, axis=axis), axis.culprit)
+    return score(
+        search(
+            Machine(axis.factors, normal(0.01, seed)),
+            seed,
+            axis=axis,
+            spare_seconds=SPARE_SECONDS,
+            seconds=seconds,
+        ),
+        axis.culprit,
+    )
 
 
 def mishap(kind, rate, since, seed):
@@ -208,6 +218,10 @@ WORLDS = {
         for factor in (1.2, 1.5, 0.5)
         for how in ("conflicts", "idle", "no reverts")
     },
+    "The 1.2× with no reverts, where a build takes 0.2 s": (
+        partial(mended, 1.2, "no reverts", seconds=0.01),
+        SOUND,
+    ),
     "40 commits print zero, a 1.2× step": (zeros, {"wrong %": 1}),
     **{
         f"20% of launches {kind}": (partial(intermittent, kind), {"same %": 5})

@@ -33,6 +33,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, shared_cache):
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "own-models"))
     monkeypatch.setenv("REGBISECT_GITHUB_API", "http://127.0.0.1:1")
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+    monkeypatch.setattr("regbisect.servers.installed.UNITS", ())
     monkeypatch.setattr(tempfile, "tempdir", None)
 
 

@@ -4,6 +4,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
+from regbisect.artifacts.sources.git import backends
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import needs, posix, regbisect, server_options
 
@@ -224,3 +227,52 @@ def test_the_revert_proof_survives_a_missing_file_outside_the_sparse_patterns():
     (repo.path / ".git/objects" / lost[:2] / lost[2:]).unlink()
     ran = regbisect("bisect", *repo.ends(), "--command", BENCH)
     assert ran.result["culprits"][0]["revert"]["recovered"] > 0.9
+
+
+TREE = {
+    "lib/CMakeLists.txt": 'option(LIB_CUDA "Use CUDA" OFF)\noption(LIB_VULKAN "Use Vulkan" OFF)\n'
+    'option(LIB_CUDA_GRAPHS "Graphs" OFF)\noption(APP_CURL "Download" ON)',
+    "cmake/local.cmake": 'set(APP_BACKENDS "" CACHE STRING\n'
+    ' "Any of: cuda_v12;cuda_v13;rocm_v7_1;rocm_v7_2")',
+    "vendor/other/CMakeLists.txt": 'option(OTHER_CUDA "Use CUDA" OFF)',
+}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "compiler", "version", "expected"),
+    [
+        ("nvidia", "nvcc", "13.1", ["-DLIB_CUDA=ON", "-DAPP_BACKENDS=cuda_v13"]),
+        ("amd", "hipcc", "7.1", ["-DAPP_BACKENDS=rocm_v7_1"]),
+        ("nvidia", "glslc", "2023.2", ["-DLIB_VULKAN=ON"]),
+        ("amd", "nvcc", "13.1", []),
+        (None, "nvcc", "13.1", []),
+    ],
+)
+def test_backend_options_are_discovered_for_the_gpu_and_the_toolchain(
+    gpu, compiler, version, expected, monkeypatch
+):
+    Path(compiler).write_text(f"#!/bin/sh\necho release {version}")
+    Path(compiler).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    assert backends.cmake_options(TREE, TREE.get, gpu) == ["-DAPP_CURL=OFF", *expected]
+
+
+@needs("cmake")
+def test_build_args_reach_the_recipe_and_the_report_and_part_the_cache():
+    text = "cmake_minimum_required(VERSION 3.13)\nproject(p NONE)\nfile(WRITE build/cost ${COST})\n"
+    repo = Repo(files={"CMakeLists.txt": text})
+    repo.idle(1)
+    for cost in (1, 2):
+        printed, ran = values(
+            repo.path, ["main~1", "main"], "cat build/cost", "--build-args", f"-DCOST={cost}"
+        )
+        assert printed == [cost] * 2 and ran.stderr.count(f"Building with -DCOST={cost}") == 1
+        assert f"Built with `-DCOST={cost}`" in (ran.folder / "report.md").read_text()
+
+
+def test_a_range_between_a_release_and_a_build_follows_history():
+    repo = Repo()
+    for tag in ("b9000", "v0.5.0", "b11000", "v0.6.0", "b11500"):
+        repo.git("tag", tag, repo.idle(1)[0])
+    ran = values(repo.path, ["v0.5.0..b11500"], BENCH)[1]
+    assert [each["target"] for each in ran.result["setups"]] == ["0.5.0", "11000", "11500"]

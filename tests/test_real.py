@@ -122,4 +122,5 @@ def test_two_setups_of_one_llama_cpp_build():
     options = [word for config in configs for word in ("--config", config)]
     ran = conda("run", "9222", "--server", "llama.cpp", "--max-rounds", 2, *options)
     assert [each["facts"]["parallel slots"] for each in ran.result["setups"]] == ["1", "4"]
+    assert [each["facts"]["KV cache"] for each in ran.result["setups"]] == ["f16", "q8_0"]
     assert "invalid argument: --no-such-flag" in ran.result["untestable"][0]["reason"]

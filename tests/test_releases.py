@@ -18,6 +18,7 @@ from regbisect.artifacts.sources.registry import Registry, locate
 from regbisect.artifacts.sources.release import Releases
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Progress
+from regbisect.domain.spec import SourceSpec
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.servers import profile
 from tests.support.web import serving
@@ -288,3 +289,88 @@ def test_the_cache_keeps_to_its_limit_but_spares_what_is_in_use(empty_cache):
     with pytest.raises(ZeroDivisionError):
         cache.entry("models", "d", "d", lambda folder: 1 / 0)
     assert not cache.has("models", "d")
+
+
+def llama(github, versions_, gpu="nvidia"):
+    for build in (9000, 11000, 11146, 11500):
+        names = [
+            f"llama-b{build}-bin-ubuntu-{kind}x64.tar.gz" for kind in ("", "vulkan-", "cuda-12.8-")
+        ]
+        names = names[:2] if build < 11000 else [*names, f"cudart-{names[2]}"]
+        inside = {
+            name: "cudart/lib.so" if "cudart" in name else "llama/llama-server" for name in names
+        }
+        github.publish(
+            f"b{build}", {name: packed(TGZ, {inside[name]: name.encode()}) for name in names}
+        )
+    for tag, build in {"v0.4.1": "b11000", "v0.5.0": "b11146"}.items():
+        github.publish(tag, {"nightly-tag.txt": f"{build}\n".encode()})
+    spec = SourceSpec(versions=versions_)
+    releases = Releases(Context(profile.load("llama.cpp"), Cache(), Progress(), gpu, spec))
+    return releases, releases.resolve(versions.wanted(spec))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "labels"),
+    [
+        ("0.4.1,v0.5.0", ["0.4.1", "0.5.0"]),
+        ("0.4.1..0.5.0", ["0.4.1", "0.5.0"]),
+        ("b9000..v0.5.0", ["9000", "11000", "0.5.0"]),
+        ("v0.5.0..b11500", ["0.5.0", "11500"]),
+    ],
+)
+def test_a_stable_llama_cpp_release_stands_for_its_build(github, wanted, labels):
+    releases, revisions = llama(github, wanted, gpu=None)
+    assert [revision.label for revision in revisions] == labels
+    stable = revisions[labels.index("0.5.0")]
+    assert b"b11146" in releases.obtain(stable, None, Path("log")).artifact.binary.read_bytes()
+
+
+@pytest.mark.parametrize(("wanted", "backend"), [("11000,11500", "cuda"), ("9000,11500", "vulkan")])
+def test_cuda_archives_are_used_only_if_both_ends_have_them(github, wanted, backend):
+    releases, revisions = llama(github, wanted)
+    program = releases.obtain(revisions[-1], None, Path("log")).artifact
+    assert backend.encode() in program.binary.read_bytes()
+    is_cuda = backend == "cuda"
+    assert releases.uses_gpu("11500") == is_cuda
+    assert (program.folder / "cudart" in program.search_paths["LD_LIBRARY_PATH"]) == is_cuda
+
+
+def test_add_ons_follow_the_board_and_the_model(github, monkeypatch):
+    monkeypatch.setattr("regbisect.artifacts.sources.release.JETSON_RELEASE", Path("tegra"))
+    Path("tegra").write_text("# R36 (release), REVISION: 4.0")
+    names = [
+        "amd64.tgz",
+        "amd64-mlx.tar.zst",
+        "arm64.tgz",
+        "arm64-jetpack5.tgz",
+        "arm64-jetpack6.tgz",
+    ]
+    github.publish("v1.0", {f"ollama-linux-{name}": packed(name, {name: b""}) for name in names})
+    for system, expected in {"linux-x64": names[:2], "linux-arm64": names[2::2]}.items():
+        monkeypatch.setattr("regbisect.artifacts.sources.release.this_platform", lambda: system)  # noqa: B023
+        releases = Releases(
+            Context(profile.load("ollama"), Cache(), Progress(), None, features=("mlx",))
+        )
+        folder = releases.obtain(
+            releases.resolve(versions.parse("1.0"))[0], None, Path("log")
+        ).artifact.folder
+        assert {file.name for file in folder.glob("a*")} == set(expected)
+
+
+def test_a_version_that_cannot_load_gguf_is_refused_before_any_download(github):
+    for tag in ("v0.23.0", "v0.24.0"):
+        github.publish(tag, {TGZ: ARCHIVE})
+    keys = {
+        "protocol": "openai",
+        "start": "x {model}",
+        "ready": "/",
+        "changes": [{"since": "0.24.0", "gguf": False}],
+    }
+    Path("p.yaml").write_text(
+        json.dumps(keys | {"release": {"repo": "o/r", "assets": {"linux-x64": [TGZ]}}})
+    )
+    options = ["--from", "release", "--server", "p.yaml", "--model", "synthetic"]
+    said = regbisect("run", *options, "--versions", "0.23.0,0.24.0", status=2).stderr
+    assert "0.24.0 cannot load synthetic" in said
+    assert not any(path.startswith("/download") for path, _ in github.seen)

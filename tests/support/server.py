@@ -26,7 +26,28 @@ def work_on_gpu(seconds):
     time.sleep(seconds)
 
 
+def keep_files():
+    """As a driver compiles kernels once, and as a server converts a model in the background."""
+    from pathlib import Path  # slow to import
+
+    if (
+        "compiles_into" in HOW
+        and not (kernel := Path(os.environ[HOW["compiles_into"]], "k")).exists()
+    ):
+        time.sleep(1)
+        kernel.touch()
+    if "converts" in HOW:
+        converted = Path(os.environ["OLLAMA_MODELS"], "converted")
+        if converted.exists():
+            print("loaded the converted model", flush=True)
+        else:
+            (partial := converted.with_name("partial")).write_bytes(bytes(2_000_000))
+            threading.Timer(HOW["converts"], partial.rename, [converted]).start()
+
+
 def generate(path, body):
+    if HOW.keys() & {"compiles_into", "converts"}:
+        keep_files()
     if FAULT == "killed":
         os.kill(os.getpid(), 9)
     slow = HOW.get("slow_when")
@@ -64,6 +85,8 @@ def generate(path, body):
             "eval_count": tokens,
             "prompt_eval_count": prompt,
         } | timers
+    elif HOW.get("no_done"):
+        yield {"choices": [{"delta": {}, "finish_reason": "length"}]}
     else:
         yield {"choices": [], "usage": {"completion_tokens": tokens, "prompt_tokens": prompt}}
         yield b"[DONE]"

@@ -27,6 +27,10 @@ def serving(answer):
 
         do_POST = do_GET
 
+        def do_HEAD(self):
+            self.send_response(200)
+            self.end_headers()
+
         def log_message(self, *_):
             pass
 

@@ -14,7 +14,7 @@ from regbisect.domain.target import TargetId
 from regbisect.domain.text import Logged, Ours
 
 _FEWEST_FOR_A_TAIL = 10
-StageKind = Literal["run", "ends", "search", "confirm", "builds", "revert"]
+StageKind = Literal["run", "ends", "search", "confirm", "builds", "probe", "revert"]
 
 
 @dataclass(frozen=True)

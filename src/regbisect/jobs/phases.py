@@ -77,6 +77,7 @@ class Phases:
             ends,
             old_label=old.revision.label,
             thorough=bool(journal.of(Extended)),
+            spare_seconds=bisection.SPARE_SECONDS * spec.revert_proof,
             found=self._announce,
             revert_helps=self.prove,
         )

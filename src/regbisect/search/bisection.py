@@ -14,6 +14,7 @@ from regbisect.stats.belief import Gap
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import exceeds
 
+SPARE_SECONDS = 60
 _MOST_OF_IT = 0.6  # of a step, which a branch that came in with it must show to take the blame
 _ALIKE = 0.75  # the smaller of two steps ÷ the larger, if one undoes the other
 _SMALL = 1 / 6  # of the change between the ends
@@ -80,13 +81,14 @@ def bisect(
     *,
     old_label: str = "",
     thorough: bool = False,
+    spare_seconds: float = 0,
     found: Callable[[Step], None] = lambda step: None,
     revert_helps: Callable[[Step], bool | None] = lambda step: None,
 ) -> list[Step]:
     """The lasting steps that make the change between the ends. The old end may lie off the axis.
 
     `found` hears of each step as soon as it is confirmed. Only a `thorough` search goes after a
-    small remainder.
+    small remainder. `spare_seconds` go into looking for the end of a step that has no proof.
     """
     scale = ends.scale.reversed() if ends.verdict == "better" else ends.scale
     if ends.intermittent:
@@ -99,7 +101,7 @@ def bisect(
         labels = axis.label(0), old_label
         rounds.tell(Caveat("other_branch" if measured else "untestable_base", labels))
         return []
-    return _Steps(search, *rise, thorough, found, revert_helps).lasting()
+    return _Steps(search, *rise, thorough, found, revert_helps, spare_seconds).lasting()
 
 
 @dataclass
@@ -112,6 +114,7 @@ class _Steps:
     thorough: bool
     found: Callable[[Step], None]
     revert_helps: Callable[[Step], bool | None]
+    spare_seconds: float = 0
     _rises: dict[Gap, Step] = field(default_factory=dict, init=False)
     _falls: dict[Gap, Step] = field(default_factory=dict, init=False)
     _culprits: dict[Gap, list[Step]] = field(default_factory=dict, init=False)
@@ -187,6 +190,11 @@ class _Steps:
         """If the end is as slow without a step, look for the one that makes it so."""
         helps = [self.revert_helps(step) for step in self._culprits[gap] if step.is_single]
         self._helps[gap] = any(helps) or (False if False in helps else None)
+        if self._helps[gap] is None and not self._unmatched():
+            end = min([old for old, _ in self._cuts if old >= gap[1]], default=self.span[1])
+            odd = self.search.odd_one((gap[1], end), self.spare_seconds)
+            if odd and abs(self.search.hint((gap[1], odd))) > self._rises[gap].proof.estimate / 2:
+                self._cuts.add((odd, odd))
         if self._helps[gap] is not False:
             return
         if fall := next((fall for fall in self._unmatched() if gap in self._matches(fall)), None):

@@ -26,7 +26,7 @@ _WORTH_CONFIRMING = 0.8
 _WORTH_PURSUING = 0.3
 _MOST_REFUTED = 3
 _PATIENCE = 3  # the search for one step gets this many times a comparison's time
-_MOST_BUILD_ROUNDS = 30
+_MOST_BUILD_ROUNDS, _MOST_PROBES = 30, 64
 _SURE = 0.97  # that a step stands out from the other builds
 
 
@@ -133,6 +133,18 @@ class LineSearch:
             if not played and position not in self._broken:
                 break
         return self._give_up(span, size, modest=modest)
+
+    def odd_one(self, span: Gap, seconds: float) -> int | None:
+        """The position least like the span's start, of as many as there is time to launch."""
+        launch = float(np.median([launch.seconds for launch in self._launches]))
+        affordable = seconds / (launch * (1 + self.rounds.lab.build_cost()) + 1e-9)
+        number = int(min(affordable, _MOST_PROBES, span[1] - span[0] - 1)) * (self.scale.batch == 1)
+        stage = self.rounds.stage("probe", *map(self._target, span))
+        for position in np.linspace(*span, number + 2)[1:-1].round().astype(int).tolist():
+            self.learn(self.rounds.play(stage, 0, [self._target(position)], 0))
+        levels = {at: np.median(own) for at, own in self._levels(self._launches).items()}
+        inside = [at for at in levels if span[0] < at < span[1] and span[0] in levels]
+        return max(inside, key=lambda at: abs(levels[at] - levels[span[0]]), default=None)
 
     def _confirm(self, gap: Gap, span: Gap, size: float) -> Trial:
         """Test a suspect on fresh launches, for as long as it stays a suspect."""

@@ -77,9 +77,9 @@ def install(
 
 def _uv(context: Context, arguments: list[str], log: Path) -> None:
     cache = context.cache.workspace("downloads", "python-packages")
-    env = {**os.environ, "UV_CACHE_DIR": str(cache), "UV_NATIVE_TLS": "1", "NO_COLOR": "1"}
+    env = {**os.environ, "UV_CACHE_DIR": str(cache), "UV_SYSTEM_CERTS": "1", "NO_COLOR": "1"}
     log.unlink(missing_ok=True)
-    with spawn([find_uv_bin(), *arguments], cache, env, log) as tree:
+    with spawn([find_uv_bin(), *arguments], cache.parent, env, log) as tree:
         while tree.ending() is None:
             time.sleep(0.05)
         if tree.root.returncode == 0:

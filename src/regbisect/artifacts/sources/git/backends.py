@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterable
-from functools import cache
 
 from regbisect.domain.target import Gpu
 
@@ -58,7 +57,6 @@ def _fitting(offered: list[str], compiler: str) -> list[str]:
     return [name for name in offered if name.partition("_")[2] in suffixes]
 
 
-@cache
 def _version(compiler: str) -> list[str]:
     said = subprocess.run(
         [compiler, "--version"], capture_output=True, text=True, check=False

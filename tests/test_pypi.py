@@ -1,0 +1,112 @@
+"""Python packages as targets, from an index on loopback."""
+
+import io
+import json
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.repos import Repo
+from tests.support.web import serving
+from tests.support.world import posix, regbisect
+
+pytestmark = [posix, pytest.mark.usefixtures("empty_cache")]
+PRINT = "python -c 'import app; print(app.cost())'"
+USES = "import dep\ndef cost(): return dep.COST + {}\n".format
+
+
+def wheel(name, version, code, needs=()):
+    info = f"{name}-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr(f"{name}.py", code)
+        archive.writestr(
+            f"{info}/METADATA", metadata + "".join(f"Requires-Dist: {n}\n" for n in needs)
+        )
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return buffer.getvalue()
+
+
+class Index:
+    def __init__(self):
+        self.pages, self.files = {}, {}
+
+    def publish(self, name, version, day, code, needs=(), under="simple", yanked=False):
+        filename = f"{name}-{version}-py3-none-any.whl"
+        self.files[f"/{under}/{filename}"] = wheel(name, version, code, needs)
+        file = {"filename": filename, "url": f"{self.url}/{under}/{filename}", "hashes": {}}
+        file |= {"upload-time": f"{day}T12:00:00Z", "yanked": yanked}
+        self.pages.setdefault(f"/{under}/{name}/", []).append(file)
+
+    def __call__(self, request):
+        if request.path in self.pages:
+            page = {"meta": {"api-version": "1.0"}, "name": request.path.split("/")[-2]}
+            kind = {"Content-Type": "application/vnd.pypi.simple.v1+json"}
+            return 200, kind, page | {"files": self.pages[request.path]}
+        return (200, {}, self.files[request.path]) if request.path in self.files else (404, {}, b"")
+
+
+@pytest.fixture
+def index(monkeypatch):
+    with serving(index := Index()) as index.url:
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"{index.url}/simple")
+        index.publish("dep", "1.0", "2020-01-01", "COST = 100")
+        index.publish("dep", "2.0", "2022-06-01", "COST = 300")
+        yield index
+
+
+def test_dependencies_are_those_of_each_releases_day_and_their_differences_are_shown(
+    index, empty_cache
+):
+    for version, day in {
+        "1.0": "2021-01-01",
+        "1.1": "2022-01-01",
+        "1.2": "2023-01-01",
+        "1.3": "2024-01-01",
+    }.items():
+        index.publish("app", version, day, USES(0), ["dep"])
+    index.publish("app", "1.1.5", "2022-02-02", "broken", yanked=True)
+    ran = regbisect("bisect", "--package", "app", "--versions", "1.0..1.3", "--command", PRINT)
+    assert ran.blamed == ["1.2"] and "1.1.5" not in ran.result["targets"]
+    assert ran.result["targets"]["1.2"]["packages"] == {"app": "1.2", "dep": "2.0"}
+    assert "| `dep` | `1.0` | `2.0` |" in (ran.folder / "report.md").read_text()
+    copies = [file.stat().st_ino for file in empty_cache.glob("environments/*/lib/*/*/dep.py")]
+    assert len(copies) == 4 and (len(set(copies)) == 2 or sys.platform == "darwin")
+
+
+def test_a_release_that_cannot_be_installed_is_untestable(index):
+    index.publish("app", "1.0", "2021-01-01", USES(0), ["dep"])
+    index.publish("app", "1.1", "2021-02-01", USES(0), ["dep>=2"])
+    options = ["run", "--from", "pypi", "--package", "app", "--command", PRINT, "--versions"]
+    (broken,) = regbisect(*options, "1.0,1.1").result["untestable"]
+    assert broken["target"] == "1.1" and "dep>=2" in broken["reason"]
+    assert "The nearest: 1.0 and 1.1" in regbisect(*options, "1.0,7", status=2).stderr
+    assert (
+        "not a package's name" in regbisect(*options, "1,2", "--package", "a==1", status=2).stderr
+    )
+
+
+def test_wheels_for_each_commit_stand_in_for_building(index):
+    repo = Repo(files={"pyproject.toml": "cannot be built"})
+    commits = [repo.first, *(repo.cost("base", at) for at in range(4))]
+    for at, commit in enumerate(commits):
+        if at != 1:
+            index.publish(
+                "app",
+                f"1.0.dev{at}",
+                "2020-01-01",
+                f"def cost(): return {100 * (1 + (at > 2))}",
+                under=commit,
+            )
+    pypi = {"package": "app", "commits": f"{index.url}/{{commit}}"}
+    Path("app.yaml").write_text(
+        json.dumps({"protocol": "openai", "start": "x", "ready": "/", "pypi": pypi})
+    )
+    options = ["--server", "app.yaml", "--command", PRINT]
+    ran = regbisect("bisect", *repo.ends(), *options, "--no-revert-proof")
+    assert ran.blamed == [commits[3]] and ran.result["builds"] == 0
+    ran = regbisect("run", "--repo", repo.path, "--versions", ",".join(commits[:2]), *options)
+    assert "no wheel of it" in ran.result["untestable"][0]["reason"]
