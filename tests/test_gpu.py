@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -77,7 +78,7 @@ def test_trouble_with_the_gpu_costs_only_its_metric(trouble, reason, monkeypatch
 
 
 def test_claims_stand_beside_what_the_driver_sees(monkeypatch):
-    monkeypatch.setenv("GPU_HOT", "1")
+    monkeypatch.setenv("GPU_HOT", "2")
     ran = one_round({"busy": 0.2, "loaded": [{"size": 5e9, "size_vram": 4e9}]}, "--metric", "ttft")
     assert (
         "claims 4,000 MB of GPU memory; the driver sees 2,000 MB" in ran.warnings["claim_mismatch"]
@@ -99,3 +100,47 @@ def test_another_server_with_a_model_gets_a_warning_and_is_left_running():
         assert theirs.poll() is None
         theirs.kill()
     assert "may hold the GPU" in warnings["other_server"]
+
+
+READ = """
+import json, os, struct, time
+from regbisect.execute.gpu import GpuWatch
+from regbisect.execute.probes.nvml import Nvml
+
+watch, pids, seen = GpuWatch([Nvml()], keep_samples=True), [os.getpid()], {}
+for state, seconds in ("idle", 0), ("working", 99), ("idle again", 0):
+    with open("schedule", "wb") as schedule:
+        now = time.monotonic()
+        schedule.write(struct.pack("ddq", now - seconds, now + seconds, *pids))
+    for _ in range(3):
+        memory, seen[state] = watch.memory(pids), watch.poll(pids)
+        time.sleep(0.11)
+    seen[state] = watch.poll(pids)
+seen |= {"gpus": len(watch.probe.gpus), "why": watch.why_no_activity}
+print(json.dumps(seen | vars(memory)))
+"""
+CLEAR = {"idle": 0, "working": 1, "idle again": 0, "used_mb": 2000}
+
+
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        ({"DESKTOP": 30}, CLEAR | {"estimated": False}),
+        ({"DESKTOP": 30, "OLD": 1}, {"idle": 0.3, "working": 1}),
+        ({"DESKTOP": 30, "HOST_IDS": 1}, {"working": 1}),
+        ({"DESKTOP": 30, "HOST_IDS": 2}, {"working": 1, "used_mb": 2000, "estimated": True}),
+        ({"NO_SIZES": 1}, CLEAR | {"estimated": True}),
+        ({"REFUSED": 1}, CLEAR | {"gpus": 1}),
+        ({"MIG": 1}, CLEAR),
+        ({"MIG": 2}, {"working": None, "used_mb": 2000}),
+        ({"CAPPED": 2, "HOT": 1}, {"throttled": False}),
+    ],
+    ids=lambda case: "+".join(f"{key}={case[key]}" for key in case if key.isupper()),
+)
+def test_nvml_on_other_machines(machine, expected, monkeypatch):
+    """In a process of its own, since the loader reads LD_LIBRARY_PATH only at the start."""
+    for name, value in machine.items():
+        monkeypatch.setenv(f"GPU_{name}", str(value))
+    seen = json.loads(subprocess.check_output([sys.executable, "-c", READ]))
+    assert {key: seen[key] for key in expected} == expected
+    assert ("MIG" in seen["why"]) == (seen["working"] is None)

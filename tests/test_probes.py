@@ -3,19 +3,27 @@
 import ctypes
 import math
 import plistlib
+import subprocess
+import sys
+import time
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from regbisect.domain.result import Setup
 from regbisect.execute.gpu import GpuWatch
-from regbisect.execute.probes import onset, pdh, windows
+from regbisect.execute.probes import nvml, onset, pdh, windows
 from regbisect.execute.probes.amdgpu import Amdgpu
 from regbisect.execute.probes.apple import Apple
 from regbisect.execute.probes.fdinfo import Fdinfo
 from regbisect.execute.probes.onset import Sample
-from tests.support.world import posix
+from regbisect.execute.probes.probe import Memory
+from regbisect.execute.sampler import Sampler
+from regbisect.findings import caveats
+from tests.support.world import eventually, posix
 
 
 @pytest.fixture
@@ -36,7 +44,7 @@ def test_the_interval_holds_the_onset_whatever_the_window(delay, length, window,
         return round(max(0, min(closed, end) - max(closed - window, start)) / window, 2)
 
     samples = [Sample(at / 100, at / 100 + 1e-4, reading(at / 100)) for at in range(800)]
-    lag = onset.lag(samples, windowed=True)
+    lag = onset.lag(samples, nvml.WINDOW)
     low, high = onset.onset(samples, 2, end, lag, windowed=True)
     assert low <= delay <= high and high - low <= lag + 0.011
 
@@ -102,6 +110,29 @@ def test_fdinfo_intel_xe(clock, tmp_path):
 
 
 @posix
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("drm-memory-vram", "drm-memory-gtt"),
+        ("drm-resident-vram", "drm-resident-gtt", "drm-memory-gtt", "drm-total-gtt"),
+        ("drm-total-local0", "drm-total-system0"),
+    ],
+)
+def test_fdinfo_counts_an_integrated_gpus_shared_memory_once(keys, tmp_path):
+    card(0, "0x1002")
+    shared = "".join(f"{key}:\t9000 KiB\n" for key in keys[1:])
+    opened(7, 3, "/dev/dri/renderD128", f"drm-client-id:\t1\n{keys[0]}:\t1000 KiB\n{shared}")
+    memory = Fdinfo(tmp_path).memory([7])
+    assert (memory.used_mb, memory.shared_mb) == (10.24, 9.216)
+
+
+@pytest.mark.parametrize("period", [0.03, 1.5])
+def test_amds_window_is_measured_and_not_taken_from_nvidia(period):
+    samples = [Sample(at / 100, at / 100, at // round(100 * period) % 2) for at in range(800)]
+    assert period <= onset.lag(samples, Amdgpu.window) <= 1.05 * (period + 0.011)
+
+
+@posix
 def test_rocm_falls_back_from_fdinfo_to_sysfs_and_leaves_a_sleeping_card_alone(tmp_path):
     card(0, "0x1002", gpu_busy_percent=40)
     card(1, "0x1002", gpu_busy_percent=99, **{"power/runtime_status": "suspended"})
@@ -121,6 +152,7 @@ def test_windows_counters(clock):
     readings = {
         windows.RUNNING_TIME: [],
         windows.DEDICATED_USAGE: [(f"pid_73_{luid}", 5_000_000), (f"pid_731_{luid}", 1)],
+        windows.SHARED_USAGE: [],
     }
     probe = windows.Windows(
         lambda path: lambda: readings[path], lambda: ["Intel(R) UHD", "AMD Radeon RX 7900 XTX"]
@@ -140,6 +172,8 @@ def test_windows_counters(clock):
         engines(Compute=5 * 10**6),
     ] == [0, 0, 0.5, 0]
     assert (probe.vendor, probe.memory([73]).used_mb) == ("amd", 5)
+    readings[windows.SHARED_USAGE] = [(f"pid_73_{luid}", 40_000_000), (f"pid_7_{luid}", 1)]
+    assert (probe.memory([73]).used_mb, probe.memory([73]).shared_mb) == (45, 40)
     assert ctypes.sizeof(pdh._RawItem) == 48  # PDH_RAW_COUNTER_ITEM_W on 64-bit Windows
 
 
@@ -169,3 +203,66 @@ def test_apple_registry(clock):
     probe = Apple(ioreg)
     assert [probe.busy([48]) for _ in range(3)] == pytest.approx([0, 0, 0.4])
     assert probe.gpus == ("Apple M2",) and "unified" in probe.memory([48]).why_absent
+
+
+def apple(on_poll):
+    def ioreg(kind):
+        if kind == "AGXAccelerator":
+            return plistlib.dumps([{"model": "Apple M2"}])
+        on_poll()
+        return b""
+
+    return Apple(ioreg)
+
+
+@posix
+def test_the_programs_that_a_probe_starts_count_towards_its_cost():
+    burn = [sys.executable, "-S", "-c", "import time\nwhile time.process_time() < 0.1: pass"]
+    watch = GpuWatch([apple(lambda: subprocess.run(burn, check=True))], keep_samples=True)
+    for _ in range(4):
+        watch.poll([48])
+    assert watch.interval > 1.5
+
+
+def test_the_length_of_a_call_counts_towards_the_resolution():
+    watch = GpuWatch([apple(lambda: time.sleep(0.1))], keep_samples=True)
+    watch.poll([48])
+    assert watch.resolution() >= watch.interval + 0.2
+
+
+def test_a_slow_probe_is_polled_no_faster_than_its_interval():
+    polls = []
+    probe = apple(None)
+    probe.interval, probe.busy = 0.2, lambda pids: polls.append(time.perf_counter()) or 0.5
+    with Sampler(list, GpuWatch([probe], keep_samples=False), 0) as sampler:
+        eventually(lambda: len(polls) > 2)
+    assert min(later - earlier for earlier, later in pairwise(polls)) > 0.15
+    busy = sampler.timeline().columns["gpu_busy"]
+    assert set(busy[busy.index(50) :]) == {50}  # rows between two polls hold the last reading
+
+
+def test_one_throttled_reading_is_no_throttling_and_the_peak_keeps_its_shared_part():
+    readings = iter([Memory(90, None, True, shared_mb=80), Memory(10, None, True, shared_mb=5)])
+    probe = apple(None)
+    probe.memory = lambda pids: next(readings)
+    sampler = Sampler(list, GpuWatch([probe], keep_samples=False), 0)
+    sampler.memory()
+    assert sampler.gauges == {"shared_vram_mb": 80}
+    sampler.memory()
+    assert sampler.gauges == {"shared_vram_mb": 80, "throttled": 1}
+
+
+@pytest.mark.parametrize(
+    ("measured", "gauges", "warned"),
+    [
+        (4000, {"shared_vram_mb": 3800}, False),  # integrated
+        (9000, {"shared_vram_mb": 5000}, False),  # the CPU's layers, pinned
+        (9000, {"shared_vram_mb": 1000}, True),
+        (2000, {"shared_vram_mb": 1000}, True),
+        (2000, {"vram_estimated": 1}, False),
+    ],
+)
+def test_a_claim_may_leave_out_shared_memory(measured, gauges, warned):
+    gauges |= {"claimed_vram_mb": 4000}
+    setup = Setup("a", None, launches=1, values={"vram": measured}, facts={}, gauges=gauges)
+    assert [found.code for found in caveats._gpu([(None, setup)])] == ["claim_mismatch"] * warned

@@ -1,5 +1,6 @@
 """Follows the GPU through one launch. A probe that fails costs its metrics, not the launch."""
 
+import os
 import random
 import threading
 import time
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 from regbisect.execute.probes import onset
 from regbisect.execute.probes.onset import Sample
-from regbisect.execute.probes.probe import Memory, Pids, Probe
+from regbisect.execute.probes.probe import Memory, MemoryOnly, Pids, Probe
 
 NO_GPU = "no GPU was found on this machine"
 _IDLE_WAIT = 5.0
@@ -17,14 +18,20 @@ T = TypeVar("T")
 
 
 class GpuWatch:
+    """Make it before the server starts."""
+
     def __init__(self, probes: Sequence[Probe], *, keep_samples: bool) -> None:
         self._probes = list(probes)
         self._keep_samples = keep_samples
         self._samples: list[Sample] = []
         self._lock = threading.Lock()
         self._cost = 0.0
+        self._polls, self._polling_seconds = 0, 0.0
         self._never_idle = False
         self.why_absent = NO_GPU
+        self.why_no_activity = ""  # where the probe still gives memory
+        for probe in probes:
+            probe.begin()
 
     @property
     def probe(self) -> Probe | None:
@@ -35,11 +42,17 @@ class GpuWatch:
         return max(probe.interval, self._cost / _COST_SHARE) if (probe := self.probe) else 1.0
 
     def poll(self, pids: Pids) -> float | None:
-        asked, spent = time.perf_counter(), time.thread_time()
-        busy = self._ask(lambda probe: probe.busy(pids))
+        asked, spent = time.perf_counter(), cpu_seconds()
+        try:
+            busy, self.why_no_activity = self._ask(lambda probe: probe.busy(pids)), ""
+        except MemoryOnly as reason:
+            busy, self.why_no_activity = None, str(reason)
         if busy is not None:
-            self._cost += (time.thread_time() - spent - self._cost) / 8
-            self._remember(Sample(asked, time.perf_counter(), busy))
+            answered = time.perf_counter()
+            self._polls += 1
+            self._polling_seconds += answered - asked
+            self._cost += (cpu_seconds() - spent - self._cost) / 8
+            self._remember(Sample(asked, answered, busy))
         return busy
 
     def memory(self, pids: Pids) -> Memory:
@@ -48,11 +61,11 @@ class GpuWatch:
     def wait_until_idle(self, since: float) -> None:
         """Until a reading that covers only time after `since` is idle."""
         deadline = time.perf_counter() + _IDLE_WAIT
-        while (probe := self.probe) and not self._never_idle:
+        while (probe := self.probe) and not (self._never_idle or self.why_no_activity):
             samples = self._samples[-200:]
-            lag = onset.lag(samples, windowed=probe.windowed)
+            lag = onset.lag(samples, probe.window)
             fresh = samples and samples[-1].asked > since + lag
-            if fresh and onset.is_idle(samples[-1], windowed=probe.windowed):
+            if fresh and onset.is_idle(samples[-1], windowed=bool(probe.window)):
                 # Else every request would start at the same point of the window, and be biased.
                 time.sleep(random.uniform(0, lag or self.interval))
                 return
@@ -62,20 +75,23 @@ class GpuWatch:
     def onsets(self, spans: Sequence[tuple[float, float]]) -> list[tuple[float, float] | str]:
         if not (probe := self.probe):
             return [self.why_absent] * len(spans)
-        if self._never_idle:
-            return [onset.NOT_IDLE] * len(spans)
-        lag = onset.lag(self._samples, windowed=probe.windowed)
-        return [onset.onset(self._samples, *span, lag, windowed=probe.windowed) for span in spans]
+        if self._never_idle or self.why_no_activity:
+            return [self.why_no_activity or onset.NOT_IDLE] * len(spans)
+        lag, windowed = onset.lag(self._samples, probe.window), bool(probe.window)
+        return [onset.onset(self._samples, *span, lag, windowed=windowed) for span in spans]
 
     def resolution(self) -> float:
-        windowed = bool(self.probe and self.probe.windowed)
-        return onset.lag(self._samples, windowed=windowed) + self.interval
+        """An onset lies between the start of one call and the end of the next."""
+        lag = onset.lag(self._samples, self.probe.window if self.probe else None)
+        return lag + self.interval + 2 * self._polling_seconds / max(1, self._polls)
 
     def _ask(self, question: Callable[[Probe], T]) -> T | None:
         with self._lock:
             while probe := self.probe:
                 try:
                     return question(probe)
+                except MemoryOnly:
+                    raise
                 except Exception as error:
                     self.why_absent = f"the {probe.name} probe failed: {error}"
                     # Another vendor's GPU is not the one that the server uses.
@@ -93,3 +109,9 @@ class GpuWatch:
             self._samples[-1] = sample
         else:
             self._samples.append(sample)
+
+
+def cpu_seconds() -> float:
+    """Of this thread, and of the programs that have run for us, such as `ioreg`."""
+    times = os.times()
+    return time.thread_time() + times.children_user + times.children_system

@@ -17,6 +17,7 @@ from regbisect.execute.gpu import GpuWatch
 _ROW_SECONDS = 0.05
 _TREE_SECONDS = 0.1
 _MOST_ROWS = 400
+_FEWEST_THROTTLED = 2  # a single reading can be a change of clocks
 OUT_OF_SIGHT = "the server's processes run in a virtual machine, out of our sight"
 Row = dict[str, float]
 
@@ -36,6 +37,7 @@ class Sampler:
         self._rows: list[Row] = []
         self._pending: list[Row] = []
         self._stride = 1
+        self._throttled = 0
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
@@ -66,8 +68,12 @@ class Sampler:
         self.absent = {"rss": OUT_OF_SIGHT, "vram": gpu.why_absent}
         if gpu.free_mb is not None:
             self.gauges["free_vram_mb"] = min(gpu.free_mb, self.gauges.get("free_vram_mb", 1e12))
-        if gpu.throttled:
+        self._throttled += gpu.throttled
+        if self._throttled >= _FEWEST_THROTTLED:
             self.gauges["throttled"] = 1
+        if gpu.used_mb and gpu.used_mb > self.peaks.get("vram", 0):
+            about = {"shared_vram_mb": gpu.shared_mb, "vram_estimated": float(gpu.estimated)}
+            self.gauges |= {name: of for name, of in about.items() if of or name in self.gauges}
         sizes = {"rss": resident / 1e6, "vram": gpu.used_mb}
         known = {name: size for name, size in sizes.items() if size}
         self.peaks |= {name: max(size, self.peaks.get(name, 0)) for name, size in known.items()}
@@ -81,9 +87,13 @@ class Sampler:
 
     def _run(self) -> None:
         row_at = tree_at = time.perf_counter()
-        cpu, busy = self._tree_cpu(), []
-        while not self._stop.wait(min(_ROW_SECONDS, self.gpu.interval)):
-            if (share := self.gpu.poll([process.pid for process in self._processes])) is not None:
+        cpu, busy, share = self._tree_cpu(), [], None
+        pause = self.gpu.interval  # until the next poll; a costly probe is polled less than rows
+        while not self._stop.wait(step := min(_ROW_SECONDS, pause)):
+            if (pause := pause - step) <= 0:
+                share = self.gpu.poll([process.pid for process in self._processes])
+                pause = self.gpu.interval
+            if share is not None:
                 busy.append(100 * share)
             now = time.perf_counter()
             if now - tree_at > _TREE_SECONDS:
@@ -134,6 +144,6 @@ def busy_cores(seconds: float) -> float:
 
 
 def _others_cpu() -> float:
-    """The processor time of everything but this process."""
+    """The processor time of everything but this process and the programs that it has run."""
     machine = psutil.cpu_times()
-    return machine.user + machine.system + getattr(machine, "nice", 0.0) - sum(os.times()[:2])
+    return machine.user + machine.system + getattr(machine, "nice", 0.0) - sum(os.times()[:4])

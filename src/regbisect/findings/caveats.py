@@ -128,13 +128,19 @@ def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Caveat]:
         backend, measured = setup.facts.get("backend"), setup.values.get("vram")
         if not measured and (claimed == 0 or (backend and not _GPU_BACKEND.search(backend))):
             unused.append(target)
-        if claimed and measured and abs(claimed - measured) > max(200, 0.25 * claimed):
+        if claimed and measured and _contradicts(measured, claimed, setup.gauges):
             yield Caveat("claim_mismatch", (), (target,), (claimed, measured), about=setup.target)
         free = setup.gauges.get("free_vram_mb", 0)
         if size and claimed and 0.01 * size < size - claimed < free:
             yield Caveat("layers_on_cpu", (), (target,), (size - claimed, free), about=setup.target)
     if unused:
         yield Caveat("gpu_unused", targets=tuple(unused))
+
+
+def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -> bool:
+    """Shared memory holds the model on an integrated GPU, and the CPU's layers on another."""
+    dedicated, slack = measured - gauges.get("shared_vram_mb", 0), max(200, 0.25 * claimed)
+    return not (gauges.get("vram_estimated") or dedicated - slack <= claimed <= measured + slack)
 
 
 def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Caveat]:

@@ -15,7 +15,7 @@ from regbisect.artifacts.sources.git import recipes
 from regbisect.domain.text import code, file_size, listing
 from regbisect.errors import MachineError
 from regbisect.execute import probes
-from regbisect.execute.gpu import GpuWatch
+from regbisect.execute.gpu import GpuWatch, cpu_seconds
 from regbisect.execute.probes import machine
 from regbisect.execute.probes.probe import Probe
 from regbisect.execute.runtimes.engine import connect
@@ -85,16 +85,18 @@ def _raw(probe: Probe) -> object:
 
 def _trial(probe: Probe) -> str:
     watch = GpuWatch([probe], keep_samples=True)
-    started, spent, readings = time.perf_counter(), time.process_time(), set()
+    started, spent, readings = time.perf_counter(), cpu_seconds(), set()
     while watch.probe and time.perf_counter() - started < _TRIAL_SECONDS:
         readings.add(watch.poll([os.getpid()]))
         time.sleep(watch.interval)
     if not watch.probe:
         return watch.why_absent
-    cost = (time.process_time() - spent) / (time.perf_counter() - started)
+    if watch.why_no_activity:
+        return f"gives memory only: {watch.why_no_activity}."
+    cost = (cpu_seconds() - spent) / (time.perf_counter() - started)
     unseen = (
         " or better (its window shows only under a changing load)"
-        if probe.windowed and len(readings) < 3
+        if probe.window and len(readings) < 3
         else ""
     )
     return (

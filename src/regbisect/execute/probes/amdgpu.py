@@ -6,16 +6,16 @@ from typing import Any
 
 from regbisect.domain.target import Gpu
 from regbisect.execute.probes import drm
-from regbisect.execute.probes.probe import Memory, Pids, Unavailable
+from regbisect.execute.probes.probe import Memory, Pids, Probe, Unavailable, Window
 
 _BUSY = "gpu_busy_percent"
 
 
-class Amdgpu:
+class Amdgpu(Probe):
     name = "amdgpu sysfs"
     vendor: Gpu | None = "amd"
     interval = 0.01
-    windowed = True
+    window = Window(0, 2)  # AMD documents none, so it is measured, up to a limit of our own
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._processes = root / "sys/class/kfd/kfd/proc"

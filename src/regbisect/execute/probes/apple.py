@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from regbisect.domain.target import Gpu
-from regbisect.execute.probes.probe import Counters, Memory, Pids, Unavailable
+from regbisect.execute.probes.probe import Counters, Memory, Pids, Probe, Unavailable
 
 
 def _ioreg(kind: str) -> bytes:
@@ -14,11 +14,10 @@ def _ioreg(kind: str) -> bytes:
     return subprocess.run(command, capture_output=True, timeout=10, check=False).stdout
 
 
-class Apple:
+class Apple(Probe):
     name = "Apple I/O registry"
     vendor: Gpu | None = "apple"
     interval = 0.05
-    windowed = False
 
     def __init__(self, ioreg: Callable[[str], bytes] = _ioreg) -> None:
         self._ioreg = ioreg

@@ -7,18 +7,19 @@ from typing import Any
 
 from regbisect.domain.target import Gpu
 from regbisect.execute.probes import drm
-from regbisect.execute.probes.probe import Counters, Memory, Pids, Unavailable
+from regbisect.execute.probes.probe import Counters, Memory, Pids, Probe, Unavailable
 
 Client = dict[str, str]
 _UNITS = {"KiB": 2**10, "MiB": 2**20}
-_MEMORY = ("drm-resident-vram", "drm-memory-vram", "drm-total-vram0", "drm-total-local0")
+_DEDICATED = ("drm-resident-vram", "drm-memory-vram", "drm-total-vram0", "drm-total-local0")
+# An integrated GPU keeps most of a model in the system's memory.
+_SHARED = ("drm-resident-gtt", "drm-memory-gtt", "drm-total-gtt", "drm-total-system0")
 _NOT_COMPUTE = ("dma", "copy", "bcs", "capacity")
 
 
-class Fdinfo:
+class Fdinfo(Probe):
     name = "DRM fdinfo"
     interval = 0.005
-    windowed = False
 
     def __init__(self, root: Path = Path("/")) -> None:
         self._root = root
@@ -50,13 +51,16 @@ class Fdinfo:
         return min(1.0, max(self._counters.share(seconds), *shares))
 
     def memory(self, pids: Pids) -> Memory:
-        sizes = [
-            next((client[key] for key in _MEMORY if key in client), "0").split()
-            for client in self._clients(pids).values()
-        ]
-        used = sum(int(size[0]) * _UNITS.get(size[-1], 1) for size in sizes)
-        why = "the server holds no dedicated GPU memory"
-        return Memory(used / 1e6 or None, drm.free_mb(self._cards), why_absent=why)
+        clients = self._clients(pids).values()
+        dedicated, shared = (
+            sum(_bytes(client, keys) for client in clients) for keys in (_DEDICATED, _SHARED)
+        )
+        return Memory(
+            (dedicated + shared) / 1e6 or None,
+            drm.free_mb(self._cards),
+            why_absent="the server holds no GPU memory",
+            shared_mb=shared / 1e6,
+        )
 
     def raw(self, pids: Pids) -> Any:
         return self._clients(pids)
@@ -89,3 +93,9 @@ class Fdinfo:
         except (FileNotFoundError, ProcessLookupError):
             return []
         return files
+
+
+def _bytes(client: Client, keys: tuple[str, ...]) -> int:
+    """Drivers and kernels name one amount in several ways, so the first counts."""
+    size = next((client[key] for key in keys if key in client), "0").split()
+    return int(size[0]) * _UNITS.get(size[-1], 1)

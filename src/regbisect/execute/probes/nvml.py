@@ -1,68 +1,153 @@
 """NVIDIA, through the driver's management library."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
 import pynvml
 
 from regbisect.domain.target import Gpu
-from regbisect.execute.probes.probe import Memory, Pids, Unavailable
+from regbisect.execute.probes.probe import Memory, MemoryOnly, Pids, Probe, Unavailable, Window
 
-_THROTTLING = 0x04 | 0x08 | 0x20 | 0x40 | 0x80  # power cap, slowdown, thermal twice, power brake
+WINDOW = Window(1 / 6, 1.0)  # as NVIDIA documents it
+# Slowdown, thermal twice, power brake. The power cap (0x04) is ordinary under load.
+_THROTTLING = 0x08 | 0x20 | 0x40 | 0x80
+_SMALLEST_SERVER = 100e6  # bytes; a desktop's own use drifts by less
 
 
-class Nvml:
+@dataclass
+class _Device:
+    handle: Any
+    listed: dict[int, int] = field(default_factory=dict)  # process → bytes, or 0 if not given
+    unclaimed_before: int | None = None
+    ids_are_ours: bool = False  # inside a container they can be the host's
+    gives_sizes: bool = False
+    is_shared: bool = False
+    rate: int = 0
+    rates: dict[int, int] = field(default_factory=dict)  # by process, in the newest period
+    stamp: int = 0  # of that period, on the driver's own clock
+
+    def busy(self, pids: Pids) -> int:
+        """In percent. A server that is alone has the device's figure, whose window is known."""
+        before, self.rate = self.rate, pynvml.nvmlDeviceGetUtilizationRates(self.handle).gpu
+        if not self.read_rates() and before and not self.rate:
+            self.rates = {}  # an idle period has no records
+        working = {pid for pid, rate in self.rates.items() if rate and pid not in pids}
+        # An id that is not listed may be the server's own, as the host knows it.
+        if not (pids and self.ids_are_ours and working <= self.listed.keys()):
+            return self.rate
+        self.is_shared |= bool(working)
+        own = sum(rate for pid, rate in self.rates.items() if pid in pids)
+        return min(own, self.rate) if self.is_shared else self.rate
+
+    def read_rates(self) -> bool:
+        """Whether a new period has ended. Drivers also hand out stale and impossible records."""
+        records = _or_none(pynvml.nvmlDeviceGetProcessUtilization, self.handle, self.stamp) or []
+        fresh = [one for one in records if one.timeStamp > self.stamp and one.smUtil <= 100]
+        if fresh:
+            self.stamp = max(record.timeStamp for record in fresh)
+            self.rates = {record.pid: record.smUtil for record in fresh if record.pid}
+        return bool(fresh)
+
+    def read_memory(self, pids: Pids) -> Any:
+        self.listed = _processes(self.handle)
+        self.ids_are_ours |= self.lists(pids)
+        self.gives_sizes |= any(map(self.listed.get, pids))
+        return _or_none(pynvml.nvmlDeviceGetMemoryInfo, self.handle)
+
+    def lists(self, pids: Pids) -> bool:
+        return any(pid in self.listed for pid in pids)
+
+    def unclaimed(self, used: int) -> int:
+        """The bytes in use that no process in our sight accounts for."""
+        return used - sum(size for pid, size in self.listed.items() if psutil.pid_exists(pid))
+
+    def gained(self, total: Any) -> int:
+        """Since the launch began, if it is enough to be a server."""
+        if self.gives_sizes or not total or self.unclaimed_before is None:
+            return 0
+        gain = self.unclaimed(total.used) - self.unclaimed_before
+        return gain if gain > _SMALLEST_SERVER else 0
+
+
+class Nvml(Probe):
     name = "NVML"
     vendor: Gpu | None = "nvidia"
     interval = 0.02
-    windowed = True
+    window = WINDOW
 
     def __init__(self) -> None:
-        self._in_use: list[Any] = []
+        self._in_use: list[_Device] = []
         try:
             pynvml.nvmlInit()
             indices = range(pynvml.nvmlDeviceGetCount())
-            self._devices = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in indices]
+            handles = [_or_none(pynvml.nvmlDeviceGetHandleByIndex, index) for index in indices]
+            self._devices = [_Device(handle) for handle in handles if handle]
             driver = pynvml.nvmlSystemGetDriverVersion()
-            names = map(pynvml.nvmlDeviceGetName, self._devices)
-            self.gpus = tuple(f"{name}, driver {driver}" for name in names)
         except pynvml.NVMLError as error:
             raise Unavailable(f"no NVIDIA driver ({error})") from None
         if not self._devices:
-            raise Unavailable("the NVIDIA driver sees no GPU")
+            refused = " that this user may read" if handles else ""
+            raise Unavailable(f"the NVIDIA driver sees no GPU{refused}")
+        names = (_or_none(pynvml.nvmlDeviceGetName, device.handle) for device in self._devices)
+        self.gpus = tuple(f"{name or 'NVIDIA GPU'}, driver {driver}" for name in names)
+
+    def begin(self) -> None:
+        self._in_use = []
+        for device in self._devices:
+            total = device.read_memory(())
+            device.unclaimed_before = device.unclaimed(total.used) if total else None
 
     def busy(self, pids: Pids) -> float:
-        """With several GPUs, those where the server was last seen to hold memory."""
-        rates = map(pynvml.nvmlDeviceGetUtilizationRates, self._in_use or self._devices)
-        return float(max(rate.gpu for rate in rates)) / 100
+        """With several GPUs, those where the server was last seen."""
+        rates, errors = [], []
+        for device in self._in_use or self._devices:
+            try:
+                rates.append(device.busy(pids))
+            except pynvml.NVMLError as error:
+                errors.append(error)
+        if rates:
+            return max(rates) / 100
+        if errors[0].value == pynvml.NVML_ERROR_NOT_SUPPORTED:
+            raise MemoryOnly("the NVIDIA driver reports no utilisation for this GPU, as under MIG")
+        raise errors[0]
 
     def memory(self, pids: Pids) -> Memory:
-        held = [_held(device, pids) for device in self._devices]
-        self._in_use = [device for device, size in zip(self._devices, held, strict=True) if size]
-        totals = [_or_none(pynvml.nvmlDeviceGetMemoryInfo, device) for device in self._devices]
-        reasons = map(_clock_reasons, self._devices)
+        """WSL2 gives no sizes, and a container may get the host's ids. Then the gain counts."""
+        totals = [(device, device.read_memory(pids)) for device in self._devices]
+        held = sum(device.listed.get(pid, 0) for device in self._devices for pid in pids)
+        gains = [] if held else [(device, device.gained(total)) for device, total in totals]
+        listing = [device for device in self._devices if device.lists(pids)]
+        self._in_use = listing or [device for device, gain in gains if gain]
+        gained = sum(gain for device, gain in gains if device in self._in_use)
+        free = [total.free for _, total in totals if total]
         return Memory(
-            used_mb=sum(held) / 1e6 if any(held) else None,
-            free_mb=sum(total.free for total in totals) / 1e6 if all(totals) else None,
-            throttled=any(reason & _THROTTLING for reason in reasons),
+            used_mb=(held or gained) / 1e6 or None,
+            free_mb=sum(free) / 1e6 if free else None,
+            throttled=any(_clock_reasons(device.handle) & _THROTTLING for device in self._in_use),
             why_absent="the driver attributes no GPU memory to the server's processes",
+            estimated=bool(gained),
         )
 
     def raw(self, pids: Pids) -> Any:
+        for device in self._devices:
+            device.read_rates()
         return [
             {
-                "utilisation": str(_or_none(pynvml.nvmlDeviceGetUtilizationRates, device)),
-                "memory": str(_or_none(pynvml.nvmlDeviceGetMemoryInfo, device)),
-                "clock reasons": _clock_reasons(device),
-                "processes": _processes(device),
+                "utilisation": str(_or_none(pynvml.nvmlDeviceGetUtilizationRates, device.handle)),
+                "memory": str(_or_none(pynvml.nvmlDeviceGetMemoryInfo, device.handle)),
+                "clock reasons": _clock_reasons(device.handle),
+                "processes": _processes(device.handle),
+                "process utilisation": {"stamp": device.stamp, "rates": device.rates},
             }
             for device in self._devices
         ]
 
 
-def _or_none(query: Callable[[Any], Any], device: Any) -> Any:
+def _or_none(query: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return query(device)
+        return query(*arguments)
     except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):  # the latter on older drivers
         return None
 
@@ -78,9 +163,5 @@ def _processes(device: Any) -> dict[int, int]:
         pynvml.nvmlDeviceGetComputeRunningProcesses,
         pynvml.nvmlDeviceGetGraphicsRunningProcesses,
     )
-    running = [each for query in queries for each in _or_none(query, device) or []]
-    return {each.pid: each.usedGpuMemory or 0 for each in running}
-
-
-def _held(device: Any, pids: Pids) -> int:
-    return sum(size for pid, size in _processes(device).items() if pid in pids)
+    running = [process for query in queries for process in _or_none(query, device) or []]
+    return {process.pid: process.usedGpuMemory or 0 for process in running}

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from regbisect.execute.probes.probe import Window
+
 _DESKTOP_NOISE = 0.05  # a whole device is seldom quite idle
-_WINDOWS = (1 / 6, 1.0)  # the shortest and longest that NVIDIA documents
 NOT_IDLE = (
     "the GPU was never idle before a request: another program uses it, or the driver holds it"
     " at 100%, as ROCm can (try --env GPU_MAX_HW_QUEUES=1)"
@@ -26,17 +27,17 @@ def is_idle(sample: Sample, *, windowed: bool) -> bool:
     return sample.busy <= (_DESKTOP_NOISE if windowed else 0)
 
 
-def lag(samples: Sequence[Sample], *, windowed: bool) -> float:
+def lag(samples: Sequence[Sample], window: Window | None) -> float:
     """How long work can go on before a reading shows it.
 
     A windowed reading changes only when its window ends, so no window is longer than the time
     between two changes. Work below the noise can hide in the window before.
     """
-    if not windowed:
+    if not window:
         return 0.0
     changes = [pair for pair in pairwise(samples) if pair[0].busy != pair[1].busy]
     gaps = [later[1].answered - earlier[0].asked for earlier, later in pairwise(changes)]
-    return max(_WINDOWS[0], min([_WINDOWS[1], *gaps])) * (1 + _DESKTOP_NOISE)
+    return max(window.shortest, min([window.longest, *gaps])) * (1 + _DESKTOP_NOISE)
 
 
 def onset(

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from regbisect.domain.target import Gpu
 
@@ -14,12 +14,25 @@ class Unavailable(Exception):
     """This interface does not work here, for the reason given."""
 
 
+class MemoryOnly(Exception):
+    """This interface gives the GPU's memory but not its activity, for the reason given."""
+
+
+class Window(NamedTuple):
+    """The seconds over which a driver may average its figure."""
+
+    shortest: float
+    longest: float
+
+
 @dataclass(frozen=True)
 class Memory:
     used_mb: float | None = None
     free_mb: float | None = None
     throttled: bool = False
     why_absent: str = "the driver does not report it"
+    shared_mb: float = 0  # the part of `used_mb` that lies in the system's memory
+    estimated: bool = False  # `used_mb` is what the whole device gained
 
 
 class Probe(Protocol):
@@ -27,7 +40,11 @@ class Probe(Protocol):
     vendor: Gpu | None
     gpus: tuple[str, ...]
     interval: float  # seconds between polls
-    windowed: bool  # the driver averages over a window of its own, for the whole device
+    window: Window | None = None  # counters have none
+
+    def begin(self) -> None:
+        """A server is about to start."""
+        return
 
     def busy(self, pids: Pids) -> float:
         """The share of recent time with work scheduled, on the busiest GPU."""

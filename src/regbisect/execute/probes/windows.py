@@ -8,10 +8,11 @@ from typing import Any
 
 from regbisect.domain.target import Gpu
 from regbisect.execute.probes.pdh import Query
-from regbisect.execute.probes.probe import Counters, Memory, Pids, Unavailable
+from regbisect.execute.probes.probe import Counters, Memory, Pids, Probe, Unavailable
 
 RUNNING_TIME = r"\GPU Engine(*)\Running Time"
 DEDICATED_USAGE = r"\GPU Process Memory(*)\Dedicated Usage"
+SHARED_USAGE = r"\GPU Process Memory(*)\Shared Usage"  # all that an integrated GPU may have
 _TICK = 100e-9
 _VENDORS: dict[str, Gpu] = {"nvidia": "nvidia", "amd|radeon": "amd", "intel": "intel"}
 _ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
@@ -33,10 +34,9 @@ def _adapters() -> list[str]:
     return names
 
 
-class Windows:
+class Windows(Probe):
     name = "Windows counters"
     interval = 0.05
-    windowed = False
 
     def __init__(
         self,
@@ -55,6 +55,7 @@ class Windows:
         self.gpus = tuple(name for _, name in known)
         self._running_time = query(RUNNING_TIME)
         self._dedicated_usage = query(DEDICATED_USAGE)
+        self._shared_usage = query(SHARED_USAGE)
         self._counters = Counters()
 
     def busy(self, pids: Pids) -> float:
@@ -67,12 +68,16 @@ class Windows:
         )
 
     def memory(self, pids: Pids) -> Memory:
-        used = sum(size for _, size in _of(pids, self._dedicated_usage()))
-        return Memory(used / 1e6 or None, why_absent="the server holds no dedicated GPU memory")
+        dedicated, shared = (
+            sum(size for _, size in _of(pids, usage()))
+            for usage in (self._dedicated_usage, self._shared_usage)
+        )
+        why = "the server holds no GPU memory"
+        return Memory((dedicated + shared) / 1e6 or None, why_absent=why, shared_mb=shared / 1e6)
 
     def raw(self, pids: Pids) -> Any:
-        both = [*self._running_time(), *self._dedicated_usage()]
-        return [each for each in both if each[1]]
+        instances = [*self._running_time(), *self._dedicated_usage(), *self._shared_usage()]
+        return [instance for instance in instances if instance[1]]
 
 
 def _of(pids: Pids, instances: list[tuple[str, int]]) -> Iterator[tuple[str, int]]:
