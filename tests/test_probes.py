@@ -13,7 +13,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.result import Setup
+from regbisect.errors import MachineError
 from regbisect.execute.gpu import GpuWatch
 from regbisect.execute.probes import nvml, onset, pdh, windows
 from regbisect.execute.probes.amdgpu import Amdgpu
@@ -23,6 +25,7 @@ from regbisect.execute.probes.onset import Sample
 from regbisect.execute.probes.probe import Memory
 from regbisect.execute.sampler import Sampler
 from regbisect.findings import caveats
+from regbisect.jobs.calibration import Calibration
 from tests.support.world import eventually, posix
 
 
@@ -266,3 +269,32 @@ def test_a_claim_may_leave_out_shared_memory(measured, gauges, warned):
     gauges |= {"claimed_vram_mb": 4000}
     setup = Setup("a", None, launches=1, values={"vram": measured}, facts={}, gauges=gauges)
     assert [found.code for found in caveats._gpu([(None, setup)])] == ["claim_mismatch"] * warned
+
+
+@pytest.mark.parametrize(
+    ("found", "output", "objects"),
+    [
+        ((0.0, 0.25), 0.03, False),  # the window ended long after the first token
+        ((0.04, 0.29), 0.03, False),  # within one poll
+        ((0.06, 0.31), 0.03, True),
+        (onset.NOT_SEEN, 0.03, True),
+        (onset.NOT_SEEN, None, False),  # an empty reply needs no work
+        (onset.NOT_IDLE, 0.03, False),
+    ],
+)
+def test_the_self_check_allows_for_the_resolution(found, output, objects):
+    assert bool(onset.objection(found, output, slack=0.02)) == objects
+
+
+@pytest.mark.parametrize(
+    ("interval", "why", "complaint"),
+    [((100, 350), "", "before the request was sent"), ((700, 950), "it is late", "it is late")],
+)
+def test_a_calibration_fails_an_early_or_a_late_probe_and_shows_its_error(interval, why, complaint):
+    values = {"ttft": 450, "first_gpu_activity": sum(interval) / 2}
+    timing = Timing("400 ms", 0, values, gpu_onset_ms=interval)
+    outcome = Outcome(absent={"first_gpu_activity": why} if why else {}, timings=(timing,))
+    measured = Calibration("NVML", "0.9.0", outcome)
+    assert measured.table()[1].rows[0][2] == f"{sum(interval) / 2 - 400:+.0f}"
+    with pytest.raises(MachineError, match=complaint):
+        measured.verdict()

@@ -134,6 +134,16 @@ job: Callable[[Any], Any] = _all_of(
     no_prompts,
     as_json,
 )
+one_server: Callable[[Any], Any] = _all_of(
+    option("--versions", metavar="VERSION|FILE", help="One release or local binary."),
+    option("--from", "source", type=_SOURCES, help="Where it comes from (auto)."),
+    option("--image", metavar="NAME", help="The image repository, for --from docker."),
+    option("--server", metavar="NAME|FILE", help="A built-in server (ollama) or a profile."),
+    option("--server-args", type=words, metavar="'FLAGS'", help="Added to the start command."),
+    option("--model", metavar="NAME|FILE", help="Default: your newest model, or `synthetic`."),
+    option("--env", type=variable, metavar="NAME=VALUE", multiple=True, help="For the server."),
+    option("--timeout", type=seconds, metavar="T", help="For start-up and each request (5m)."),
+)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

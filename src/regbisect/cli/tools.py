@@ -1,5 +1,7 @@
 """The commands around a job."""
 
+from typing import Any
+
 import click
 
 from regbisect.cli import options
@@ -78,8 +80,25 @@ def synthetic(folder: str, model: str) -> None:
 @click.command()
 @click.option("--save", type=click.Path(dir_okay=False), help="Save raw GPU readings to this file.")
 @click.option("--time", type=options.seconds, default="10s", metavar="T", help="For --save (10s).")
-def doctor(save: str | None, time: float) -> None:
-    """Check this machine's GPU probes, container engine and toolchains."""
+@click.option("--calibrate", is_flag=True, help="Start a server, and measure the probe's error.")
+@click.option("--repeat", type=click.IntRange(1, 1000), metavar="N", help="For each delay (5).")
+@options.one_server
+def doctor(save: str | None, time: float, calibrate: bool, **chosen: Any) -> None:
+    """Check this machine's GPU probes, container engine and toolchains.
+
+    --calibrate starts a server of its own, holds requests back by known delays, and compares them
+    with what the GPU probe measures. It exits with 4 unless the probe passes.
+
+    \b
+    Example:
+      regbisect doctor --calibrate --versions 0.12.3
+    """
+    if calibrate and save:
+        raise click.UsageError("--save and --calibrate are separate checks. Give one.")
+    if calibrate:
+        return _calibrate(**chosen)
+    if any(chosen.values()):
+        raise click.UsageError("The options for a server, and --repeat, go with --calibrate.")
     from pathlib import Path
 
     from regbisect.cli.terminal import show
@@ -89,6 +108,21 @@ def doctor(save: str | None, time: float) -> None:
     if save:
         click.echo("Reading the probes. Send your server a request now.", err=True)
         click.echo(f"Saved {save_readings(Path(save), time)} readings to {save}.")
+    return None
+
+
+def _calibrate(repeat: int | None, **chosen: Any) -> None:
+    if not chosen["versions"]:
+        raise click.UsageError("Name the server to start, such as --versions 0.12.3.")
+    from regbisect.cli import terminal
+    from regbisect.domain.spec import Spec
+    from regbisect.jobs import calibration
+
+    spec = Spec.of("run", **options.given(chosen))
+    with terminal.progress() as progress:
+        measured = calibration.measure(spec, repeat or 5, progress)
+    terminal.show(measured.table())
+    terminal.show([measured.verdict()])
 
 
 @click.group(invoke_without_command=True)

@@ -10,7 +10,7 @@ Code = (
     Literal["value_dropped", "env_not_in_build", "same_setup", "timer_changed", "not_streamed"]
     | Literal["launch_failed", "metric_missing", "gpu_metric_missing", "gpu_metric_lost"]
     | Literal["gpu_unused", "layers_on_cpu", "claim_mismatch", "throttling", "page_cache"]
-    | Literal["other_load", "other_server", "other_job", "unlocked"]
+    | Literal["other_load", "other_server", "other_job", "unlocked", "probe_disqualified"]
     | Literal["merge_base", "untestable_base", "other_branch", "merged_branch", "reverted"]
     | Literal["gradual", "unresolved", "revert_conflict", "revert_ineffective"]
     | Literal["temporary", "ambiguous", "remainder", "build_noise", "few_builds", "no_value"]

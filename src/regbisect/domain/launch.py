@@ -106,6 +106,7 @@ class Terms:
     log: Path
     passes: int
     deadline: float
+    held_back: dict[str, float] = field(default_factory=dict)  # request → seconds, to calibrate
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Literal
 
 Wait = Literal["ready", "load", "request"]  # what a launch can time out on
 GPU_ONSET = "first_gpu_activity"
+DISQUALIFIED = "probe_disqualified"  # the gauge of a launch whose onsets cannot be true
 LOST = "lost_replies"  # judged in every job, as soon as a launch fails or a reply is empty
 SLOWEST = "slowest"  # stands for a launch's slowest request, whichever that is
 LLAMA_BENCH_SPEED = "avg_ts"

@@ -80,6 +80,10 @@ class GpuWatch:
         lag, windowed = onset.lag(self._samples, probe.window), bool(probe.window)
         return [onset.onset(self._samples, *span, lag, windowed=windowed) for span in spans]
 
+    def objection(self, found: tuple[float, float] | str, output: float | None) -> str:
+        """Why this onset disqualifies the probe, if it does."""
+        return onset.objection(found, output, slack=self.interval)
+
     def resolution(self) -> float:
         """An onset lies between the start of one call and the end of the next."""
         lag = onset.lag(self._samples, self.probe.window if self.probe else None)

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 
 from regbisect.domain.launch import Outcome, Terms
-from regbisect.domain.metrics import GPU_ONSET, LOST, METRICS, Wait
+from regbisect.domain.metrics import DISQUALIFIED, GPU_ONSET, LOST, METRICS, Wait
 from regbisect.domain.workload import Workload, configured
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.execute import figures, page_cache
@@ -23,6 +23,7 @@ from regbisect.execute.serving import PortTaken, Server
 from regbisect.files import logs
 from regbisect.servers.client import connect
 from regbisect.servers.protocols import PROTOCOLS
+from regbisect.servers.reply import Reply
 
 _PORT_TRIES = 3
 _PORT_IN_USE = re.compile(r"(?i)address already in use|couldn't bind|only one usage of each socket")
@@ -32,7 +33,7 @@ def launch(server: Server, workload: Workload, probes: Sequence[Probe], terms: T
     log = terms.log
     for _ in range(_PORT_TRIES):
         log.unlink(missing_ok=True)
-        attempt = _Attempt(server, workload, probes, terms.passes)
+        attempt = _Attempt(server, workload, probes, terms)
         outcome = attempt.run(log, terms.deadline)
         text = logs.trim(log)
         if not (
@@ -46,17 +47,19 @@ def launch(server: Server, workload: Workload, probes: Sequence[Probe], terms: T
 
 class _Attempt:
     def __init__(
-        self, server: Server, workload: Workload, probes: Sequence[Probe], passes: int
+        self, server: Server, workload: Workload, probes: Sequence[Probe], terms: Terms
     ) -> None:
         assert workload.scenario and server.model
         self.waiting_for: Wait = "ready"
         self.port_taken = False
         self._server = server
         self._model = server.model
-        self._passes, self._repeatable = passes, workload.scenario.repeatable
+        self._passes, self._repeatable = terms.passes, workload.scenario.repeatable
+        self._held_back = terms.held_back
         self._cold = workload.scenario.cold_start
         self._requests = configured(workload.scenario, workload.configuration.options)
         self._from_idle = GPU_ONSET in workload.primary
+        self._probes = probes
         self._gpu = GpuWatch(probes, keep_samples=self._from_idle)
         self._values: dict[str, float] = {}
         self._gauges: dict[str, float] = {}
@@ -91,7 +94,9 @@ class _Attempt:
         self._values["ready"] = 1000 * (ready - running.started)
         self.waiting_for = "load"
         with Sampler(running.processes, self._gpu, running.started) as sampler:
-            replay = Replay(client, protocol, self._model.alias, sampler, self._from_idle)
+            replay = Replay(
+                client, protocol, self._model.alias, sampler, self._from_idle, self._held_back
+            )
             if loaded := replay.load(
                 self._requests[0], on_request=self._server.profile.loads_on_request
             ):
@@ -126,6 +131,8 @@ class _Attempt:
         if why_no_onset:
             # A mean over whichever requests happened to show would not be comparable.
             values.pop(GPU_ONSET, None)
+        if self._gpu.probe and (position := self._probes.index(self._gpu.probe)):
+            self._gauges["gpu_probe"] = position  # the first gave way to this one
         if onsets:
             self._gauges["gpu_resolution_ms"] = round(1000 * self._gpu.resolution(), 1)
         reasons = figures.WHY_ABSENT | sampler.absent | {GPU_ONSET: why_no_onset}
@@ -156,4 +163,14 @@ class _Attempt:
         known = {
             at: onset for at, onset in zip(alone, found, strict=True) if not isinstance(onset, str)
         }
+        objections = map(self._gpu.objection, found, map(_first_output, alone.values()))
+        if objection := next(filter(None, objections), ""):
+            self._gauges[DISQUALIFIED] = 1
+            # Its other onsets are no better. Only a calibration wants to see how wrong they are.
+            return known if self._held_back else {}, objection
         return known, next((onset for onset in found if isinstance(onset, str)), "")
+
+
+def _first_output(reply: Reply) -> float | None:
+    arrived = reply.finished if reply.embedded else reply.first_text
+    return arrived - reply.sent if arrived else None

@@ -1,7 +1,7 @@
 """Sends a scenario's requests, in order, and keeps the times of each."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -31,6 +31,7 @@ class Replay:
     model: str
     sampler: Sampler
     from_idle: bool  # let the GPU go idle before each request
+    held_back: Mapping[str, float] = field(default_factory=dict)  # request → seconds
     _openings: set[str] = field(default_factory=set)
 
     def load(self, first: Request, *, on_request: bool = False) -> Reply | None:
@@ -69,7 +70,10 @@ class Replay:
             self.protocol.unload(self.client, self.model)
         if alone:
             self._settle()
+        if delay := self.held_back.get(request.label, 0):
+            time.sleep(delay)
         reply = send(self.client, path, body, self.protocol.read)
+        reply.sent -= delay  # the clock ran while we held it back
         if reply.misshapen is not None:
             raise LaunchFailed(f"the reply is not what {path} promises: {reply.misshapen}")
         if (

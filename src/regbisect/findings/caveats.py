@@ -8,7 +8,14 @@ from collections.abc import Callable, Iterator, Mapping
 from regbisect.domain.caveats import Caveat, Code, Difference
 from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
-from regbisect.domain.metrics import GPU_METRICS, LLAMA_BENCH_SPEED, LOST, is_busy
+from regbisect.domain.metrics import (
+    DISQUALIFIED,
+    GPU_METRICS,
+    GPU_ONSET,
+    LLAMA_BENCH_SPEED,
+    LOST,
+    is_busy,
+)
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
 from regbisect.domain.text import listing
@@ -33,6 +40,7 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
     yield from same_work.differences(journal, result)
     yield from _one_sided(journal, seen)
     yield from _gpu(setups if result.machine.gpus else [])
+    yield from _disqualified(journal)
     troubles: dict[Code, tuple[str, Callable[[float], bool]]] = {
         "throttling": ("throttled", bool),
         "other_load": ("other_cpu_cores", lambda cores: is_busy(cores, result.machine.cores)),
@@ -135,6 +143,16 @@ def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Caveat]:
             yield Caveat("layers_on_cpu", (), (target,), (size - claimed, free), about=setup.target)
     if unused:
         yield Caveat("gpu_unused", targets=tuple(unused))
+
+
+def _disqualified(journal: Journal) -> Iterator[Caveat]:
+    launches: dict[str, Counter[TargetId]] = defaultdict(Counter)
+    for launch in journal.of(Launch):
+        if launch.outcome.gauges.get(DISQUALIFIED):
+            launches[launch.outcome.absent.get(GPU_ONSET, "")][launch.target] += 1
+    for reason, counts in launches.items():
+        targets = tuple(journal.targets[target] for target in counts)
+        yield Caveat("probe_disqualified", (), targets, (counts.total(),), (reason,))
 
 
 def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -> bool:

@@ -25,6 +25,8 @@ _WORDING: dict[Code, str] = {
     "gpu_metric_missing": _MISSING,
     "gpu_metric_lost": "first_gpu_activity could not be measured on these builds, so the search"
     " follows ttft. Source builds run on the CPU unless a GPU toolchain is installed.",
+    "probe_disqualified": "The GPU probe was disqualified in {launches} of {all}, so"
+    " first_gpu_activity is left out there: {terms[0]}. `regbisect doctor --calibrate` tests it.",
     "gpu_unused": "THE GPU WAS NOT USED by {all}: these are CPU figures.",
     "layers_on_cpu": "{all} keeps {figures[0]} MB of the model on the CPU while {figures[1]} MB of"
     " GPU memory is free. The option `num_gpu` moves it.",

@@ -13,6 +13,14 @@ NOT_IDLE = (
     " at 100%, as ROCm can (try --env GPU_MAX_HW_QUEUES=1)"
 )
 NOT_SEEN = "the GPU showed no activity during a request"
+_SILENT = (
+    "the probe saw no GPU activity while the server generated. Either the server runs on the CPU,"
+    " or the probe misses its work, as it can with very short replies"
+)
+_LATE = (
+    "the probe saw the GPU start only after the first token. Either the probe lags, or the server"
+    " runs on the CPU and something else used the GPU"
+)
 
 
 class Sample(NamedTuple):
@@ -54,3 +62,16 @@ def onset(
         if not is_idle(samples[index], windowed=windowed):
             return max(0.0, earliest - sent), samples[index].answered - sent
     return NOT_SEEN
+
+
+def objection(found: tuple[float, float] | str, output: float | None, slack: float) -> str:
+    """Why a reading cannot be true of a server on the GPU, whose work precedes its output.
+
+    `output` is in seconds after the request was sent, and None for an empty reply. The interval
+    already allows for the probe's window.
+    """
+    if output is None:
+        return ""
+    if isinstance(found, str):
+        return _SILENT if found == NOT_SEEN else ""
+    return _LATE if found[0] > output + slack else ""
