@@ -59,6 +59,14 @@ def test_onset_is_unknown_without_an_idle_baseline_or_without_activity():
     assert (on(1), on(0.01)) == (onset.NOT_IDLE, onset.NOT_SEEN)
 
 
+def test_a_turn_to_another_figure_is_not_the_end_of_a_window():
+    def sample(at):
+        own = at >= 130
+        return Sample(at / 100, at / 100, at // 100 % 2 / 2 + 0.3 * (not own), basis=own)
+
+    assert onset.lag([*map(sample, range(500))], nvml.WINDOW) == pytest.approx(1.05)
+
+
 def write(path, text):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(text)

@@ -47,12 +47,12 @@ class GpuWatch:
             busy, self.why_no_activity = self._ask(lambda probe: probe.busy(pids)), ""
         except MemoryOnly as reason:
             busy, self.why_no_activity = None, str(reason)
-        if busy is not None:
+        if busy is not None and self.probe:
             answered = time.perf_counter()
             self._polls += 1
             self._polling_seconds += answered - asked
             self._cost += (cpu_seconds() - spent - self._cost) / 8
-            self._remember(Sample(asked, answered, busy))
+            self._remember(Sample(asked, answered, busy, self.probe.basis))
         return busy
 
     def memory(self, pids: Pids) -> Memory:
@@ -108,7 +108,9 @@ class GpuWatch:
     def _remember(self, sample: Sample) -> None:
         """Of a run of equal readings only the first and the last say anything."""
         recent = self._samples[-2:]
-        repeats = len(recent) == 2 and all(last.busy == sample.busy for last in recent)
+        repeats = len(recent) == 2 and all(
+            (last.busy, last.basis) == (sample.busy, sample.basis) for last in recent
+        )
         if repeats or (recent and not self._keep_samples):
             self._samples[-1] = sample
         else:

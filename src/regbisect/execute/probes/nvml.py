@@ -24,6 +24,7 @@ class _Device:
     ids_are_ours: bool = False  # inside a container they can be the host's
     gives_sizes: bool = False
     is_shared: bool = False
+    by_process: bool = False  # the last reading
     rate: int = 0
     rates: dict[int, int] = field(default_factory=dict)  # by process, in the newest period
     stamp: int = 0  # of that period, on the driver's own clock
@@ -35,11 +36,11 @@ class _Device:
             self.rates = {}  # an idle period has no records
         working = {pid for pid, rate in self.rates.items() if rate and pid not in pids}
         # An id that is not listed may be the server's own, as the host knows it.
-        if not (pids and self.ids_are_ours and working <= self.listed.keys()):
-            return self.rate
-        self.is_shared |= bool(working)
+        attributable = bool(pids) and self.ids_are_ours and working <= self.listed.keys()
+        self.is_shared |= attributable and bool(working)
+        self.by_process = attributable and self.is_shared
         own = sum(rate for pid, rate in self.rates.items() if pid in pids)
-        return min(own, self.rate) if self.is_shared else self.rate
+        return min(own, self.rate) if self.by_process else self.rate
 
     def read_rates(self) -> bool:
         """Whether a new period has ended. Drivers also hand out stale and impossible records."""
@@ -102,11 +103,12 @@ class Nvml(Probe):
     def busy(self, pids: Pids) -> float:
         """With several GPUs, those where the server was last seen."""
         rates, errors = [], []
-        for device in self._in_use or self._devices:
+        for device in (devices := self._in_use or self._devices):
             try:
                 rates.append(device.busy(pids))
             except pynvml.NVMLError as error:
                 errors.append(error)
+        self.basis = hash(tuple((id(device), device.by_process) for device in devices))
         if rates:
             return max(rates) / 100
         if errors[0].value == pynvml.NVML_ERROR_NOT_SUPPORTED:

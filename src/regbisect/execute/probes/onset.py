@@ -15,7 +15,7 @@ NOT_IDLE = (
 NOT_SEEN = "the GPU showed no activity during a request"
 _SILENT = (
     "the probe saw no GPU activity while the server generated. Either the server runs on the CPU,"
-    " or the probe misses its work, as it can with very short replies"
+    " or the probe shows its work too late or not at all, as it can with very short replies"
 )
 _LATE = (
     "the probe saw the GPU start only after the first token. Either the probe lags, or the server"
@@ -29,6 +29,7 @@ class Sample(NamedTuple):
     asked: float
     answered: float
     busy: float
+    basis: int = 0
 
 
 def is_idle(sample: Sample, *, windowed: bool) -> bool:
@@ -43,7 +44,8 @@ def lag(samples: Sequence[Sample], window: Window | None) -> float:
     """
     if not window:
         return 0.0
-    changes = [pair for pair in pairwise(samples) if pair[0].busy != pair[1].busy]
+    alike = (pair for pair in pairwise(samples) if pair[0].basis == pair[1].basis)
+    changes = [pair for pair in alike if pair[0].busy != pair[1].busy]
     gaps = [later[1].answered - earlier[0].asked for earlier, later in pairwise(changes)]
     return max(window.shortest, min([window.longest, *gaps])) * (1 + _DESKTOP_NOISE)
 

@@ -41,6 +41,7 @@ class Probe(Protocol):
     gpus: tuple[str, ...]
     interval: float  # seconds between polls
     window: Window | None = None  # counters have none
+    basis: int = 0  # changes whenever `busy` turns to another of the driver's figures
 
     def begin(self) -> None:
         """A server is about to start."""
