@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo test test-containers test-install lint bench schemas
+.PHONY: demo test test-containers test-install lint bench gpu-check schemas
 
 demo: .venv/has-package
 	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
@@ -31,6 +31,10 @@ bench: .venv/has-dev .venv/has-bench
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.worlds
+
+# Needs an NVIDIA GPU with its driver.
+gpu-check: .venv/has-package
+	$(BIN)/python -m benchmarks.gpu_check
 
 schemas: .venv/has-package
 	$(BIN)/regbisect scenarios --schema > scenarios/schema.json

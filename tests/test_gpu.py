@@ -1,6 +1,7 @@
 """The real nvidia-ml-py on a stand-in library, driven by a server with a known delay."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,8 +9,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.conftest import ROOT
 from tests.support.repos import Repo
-from tests.support.world import SERVER, in_new_process, linux, needs, server_options, servers
+from tests.support.world import (
+    SERVER,
+    in_new_process,
+    linux,
+    needs,
+    regbisect,
+    server_options,
+    servers,
+)
 
 pytestmark = [linux, needs("cc")]
 
@@ -33,6 +43,7 @@ def test_the_interval_holds_the_true_onset():
     ran = one_round({"delay": 0.3, "busy": 0.05, "tokens": 1}, requests=20)
     replies = [reply for launch in ran.launches for reply in launch.outcome.timings]
     held = [low <= 300 <= high for low, high in (reply.gpu_onset_ms for reply in replies)]
+    assert "probe_disqualified" not in ran.warnings
     assert len(held) == 40 and sum(held) >= 38
     for outcome in (launch.outcome for launch in ran.launches):
         assert 200 <= outcome.gauges["gpu_resolution_ms"] < 300
@@ -75,6 +86,58 @@ def test_trouble_with_the_gpu_costs_only_its_metric(trouble, reason, monkeypatch
     ran = one_round({"busy": 0.05})
     assert reason in ran.result["not_measured"]["first_gpu_activity"]
     assert ran.row("ttft")["target_value"] < 500
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "late", "reason"),
+    [
+        ({"busy": 0.1, "tokens": 2, "per_token": 1}, 700, "only after the first token"),
+        ({}, 0, "no GPU activity while the server generated"),
+    ],
+)
+def test_readings_that_cannot_be_true_disqualify_the_probe(behaviour, late, reason, monkeypatch):
+    monkeypatch.setenv("GPU_LATE_MS", str(late))
+    ran = one_round(behaviour)
+    warning = ran.warnings["probe_disqualified"]
+    assert reason in warning and "runs on the CPU" in warning and "2 launches" in warning
+    assert reason in ran.stdout and reason in ran.result["not_measured"]["first_gpu_activity"]
+    for outcome in (launch.outcome for launch in ran.launches):
+        assert "first_gpu_activity" not in outcome.values | outcome.by_request
+        assert "ttft" in outcome.values
+
+
+def calibrate(behaviour, status):
+    options = [*servers(a=behaviour), *server_options()[:2], "--repeat", 1]
+    return in_new_process("doctor", "--calibrate", *options, status=status)
+
+
+def test_calibration_finds_the_delays_beside_a_busy_desktop(monkeypatch):
+    monkeypatch.setenv("GPU_DESKTOP", "30")
+    shown = calibrate({"busy": 0.1, "tokens": 1}, status=0).stdout
+    rows = re.findall(r"(?m)^ *(\d+) +([\d.]+) +([-+]\d+) ", shown)
+    assert [int(delay) for delay, _, _ in rows] == [0, 200, 400, 800]
+    for delay, measured, error in (map(float, row) for row in rows):
+        assert abs(error) < 200 and measured - delay == pytest.approx(error, abs=1)
+    assert "The NVML probe passes" in shown
+    assert int(re.search(r"resolution is (\d+) ms", shown)[1]) > 200  # the stand-in's window
+
+
+def test_calibration_says_when_there_is_no_gpu_to_read(monkeypatch):
+    monkeypatch.setenv("GPU_REFUSED", "3")
+    assert "no GPU that this user may read" in calibrate({}, status=4).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        (["--calibrate"], "Name the server"),
+        (["--versions", "./a"], "go with --calibrate"),
+        (["--calibrate", "--versions", "./a,./b"], "one version"),
+        (["--calibrate", "--versions", "./a", "--save", "raw.json"], "Give one"),
+    ],
+)
+def test_calibration_refuses_options_that_cannot_work(options, complaint):
+    assert complaint in regbisect("doctor", *options, status=2).stderr
 
 
 def test_claims_stand_beside_what_the_driver_sees(monkeypatch):
@@ -144,3 +207,24 @@ def test_nvml_on_other_machines(machine, expected, monkeypatch):
     seen = json.loads(subprocess.check_output([sys.executable, "-c", READ]))
     assert {key: seen[key] for key in expected} == expected
     assert ("MIG" in seen["why"]) == (seen["working"] is None)
+
+
+def test_the_hardware_check_passes_on_stand_ins_and_fails_readings_that_lag():
+    def check(*options):
+        command = [sys.executable, "-m", "benchmarks.gpu_check", *map(str, options)]
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    source, file = SERVER.with_name("cuda.c"), Path("readings.json").absolute()
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", source], check=True)
+    ran = check("--save", file, "--repeat", 1, "--no-bisect")
+    assert ran.returncode == 0 and "3 of 3 intervals hold" in ran.stdout, ran.stdout + ran.stderr
+    saved = json.loads(file.read_text())
+    for request in saved["requests"]:
+        assert request["kernel"][0] - request["sent"] == pytest.approx(request["delay"], abs=0.15)
+    rates = [entry["devices"][1]["process utilisation"]["rates"] for entry in saved["raw"]]
+    assert any(rate.get(str(saved["server"])) for rate in rates)
+    for reading in saved["readings"]:
+        reading[:2] = reading[0] + 0.4, reading[1] + 0.4
+    file.write_text(json.dumps(saved))
+    ran = check("--replay", file)
+    assert ran.returncode == 1 and "0 of 3 intervals hold" in ran.stdout
