@@ -138,6 +138,7 @@ one_server: Callable[[Any], Any] = _all_of(
     option("--versions", metavar="VERSION|FILE", help="One release or local binary."),
     option("--from", "source", type=_SOURCES, help="Where it comes from (auto)."),
     option("--image", metavar="NAME", help="The image repository, for --from docker."),
+    option("--package", metavar="NAME", help="The Python package, for --from pypi."),
     option("--server", metavar="NAME|FILE", help="A built-in server (ollama) or a profile."),
     option("--server-args", type=words, metavar="'FLAGS'", help="Added to the start command."),
     option("--model", metavar="NAME|FILE", help="Default: your newest model, or `synthetic`."),
