@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DOCKER := $(CURDIR)/.test_cache/docker
+UNDER_WINE := $(patsubst %,tests/test_%.py,platforms faults releases bisect)
 export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo test test-containers test-install lint bench gpu-check schemas
+.PHONY: demo test test-containers test-windows test-install lint bench gpu-check schemas
 
 demo: .venv/has-package
 	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
@@ -10,11 +12,27 @@ demo: .venv/has-package
 test: .venv/has-dev
 	$(BIN)/pytest -m "not engine"
 
-# Needs root, podman and docker-registry. Nothing can be downloaded beside the engine.
+# Needs root and Debian's podman, crun and docker-registry. Nothing can be downloaded beside an engine.
 test-containers: export REGBISECT_TEST_CACHE ?= $(CURDIR)/.test_cache
-test-containers: .venv/has-dev
+test-containers: .venv/has-dev .test_cache/docker/unpacked
 	REGBISECT_CACHE=$$REGBISECT_TEST_CACHE $(BIN)/python -m tests.support.conda 0.9.0 0.9.6
-	tests/support/with-engine $(BIN)/pytest -m engine
+	tests/support/with-engine podman $(BIN)/pytest -m engine
+	PATH="$(DOCKER)/usr/bin:$(DOCKER)/usr/sbin:$$PATH" tests/support/with-engine docker $(BIN)/pytest -m engine
+
+# Unpacked and not installed, so that no service starts.
+.test_cache/docker/unpacked:
+	rm -rf $(DOCKER) && mkdir -p $(DOCKER)
+	cd $(DOCKER) && apt-get download -qq docker.io containerd
+	cd $(DOCKER) && for package in *.deb; do dpkg -x $$package . && rm $$package || exit; done
+	touch $@
+
+# Needs root and Debian's wine, wine64 and binutils.
+test-windows: .test_cache/windows/installed
+	tests/support/with-wine .test_cache/windows -m pytest -p no:cacheprovider -m "not posix" $(UNDER_WINE)
+
+.test_cache/windows/installed: .venv/has-dev tests/support/wine/install.py
+	$(BIN)/python tests/support/wine/install.py $(@D)
+	touch $@
 
 test-install:
 	PYTHON=$(PYTHON) tests/support/try-install

@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -48,6 +49,11 @@ def no_pictures(request, monkeypatch):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("REGBISECT_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("uses a POSIX shell or signals")
 
 
 @pytest.hookimpl(wrapper=True)

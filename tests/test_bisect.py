@@ -12,8 +12,6 @@ from regbisect.jobs import follow
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import REGBISECT, posix, regbisect
 
-pytestmark = posix
-
 
 def bisect(repo, *options, good=None, status=0):
     return regbisect("bisect", *repo.ends(good), "--command", BENCH, *options, status=status)
@@ -50,6 +48,7 @@ def test_no_change_blames_nothing_after_two_builds(repo):
     assert "Nothing to blame" in ran.stdout
 
 
+@posix
 def test_a_bare_bisect_follows_the_newest_run_with_its_settings(repo):
     repo.git("tag", "v0.9.1")
     repo.idle(3)
@@ -118,6 +117,7 @@ def test_find_fix(repo):
     assert regbisect("bisect", *options, "--higher-is-better").blamed == [fix]
 
 
+@posix
 @pytest.mark.parametrize(
     "options",
     [["--build", "test ! -e broken"], ["--command", f"test -e broken && exit 125; {BENCH}"]],
@@ -133,6 +133,7 @@ def test_a_broken_stretch_gives_the_exact_range(repo, options):
     assert {each["target"] for each in ran.result["untestable"]} == set(stretch[:3])
 
 
+@posix
 def test_a_timeout_is_evidence_of_slowness(repo):
     repo.idle(2)
     culprit = repo.commit("Hang", {"hang": ""})
@@ -179,6 +180,7 @@ def test_a_culprit_inside_a_merged_branch(repo):
     assert ran.blamed == [culprit] and "merged_branch" in ran.warnings
 
 
+@posix
 def test_a_merge_is_blamed_when_only_the_combination_is_slow(repo):
     repo.git("checkout", "-b", "feature")
     repo.commit("One half", {"one": ""})
@@ -217,6 +219,7 @@ def test_a_conflicting_revert_is_said_and_not_forced(repo):
     assert "revert_conflict" in ran.warnings
 
 
+@posix
 def test_a_command_can_print_several_numbers(repo):
     culprit = repo.cost("slow", 100)
     repo.idle(2)
@@ -229,6 +232,7 @@ def test_a_command_can_print_several_numbers(repo):
     )
 
 
+@posix
 def test_judge_serves_a_plain_git_bisect_run(repo):
     repo.idle(2)
     culprit = repo.cost("slow", 100)
@@ -239,6 +243,7 @@ def test_judge_serves_a_plain_git_bisect_run(repo):
     )
 
 
+@posix
 def test_judge_skips_the_untestable_and_stops_when_the_ends_agree(repo):
     broken = repo.commit("Break", {"broken": ""})
     repo.commit("Mend", {"broken": None})
@@ -279,6 +284,7 @@ def test_a_fix_on_the_good_ends_own_branch_is_pointed_to(repo):
     assert ran.blamed == [] and "other_branch" in ran.warnings
 
 
+@posix
 def test_a_metric_that_one_side_lacks_does_not_pass_a_check(repo):
     repo.commit("Report less", {"less": ""})
     command = """test -e less && echo '{"x": 1}' || echo '{"x": 1, "y": 1}'"""
@@ -288,6 +294,7 @@ def test_a_metric_that_one_side_lacks_does_not_pass_a_check(repo):
     )
 
 
+@posix
 def test_a_merge_base_that_cannot_be_built_is_passed_by(repo):
     repo.commit("Break", {"broken": ""})
     repo.git("checkout", "-b", "stable")
@@ -303,6 +310,7 @@ def test_a_merge_base_that_cannot_be_built_is_passed_by(repo):
     assert ran.result["culprits"][0]["revert"]["recovered"] > 0.9
 
 
+@posix
 def test_a_change_hidden_behind_an_untestable_merge_base_is_not_called_absent(repo):
     repo.commit("Break", {"broken": ""})
     repo.git("checkout", "-b", "stable")
@@ -346,6 +354,7 @@ def levels(repo, changes, length=40):
     return [repo.commit("Work", {f"src/{at}": "", **changes.get(at, {})}) for at in range(length)]
 
 
+@posix
 @pytest.mark.parametrize(
     ("temporary", "mend"),
     [
@@ -362,6 +371,7 @@ def test_a_temporary_change_is_told_and_the_lasting_step_is_blamed(repo, tempora
     assert ran.blamed == [commits[29]] and commits[5][:10] in ran.warnings["temporary"]
 
 
+@posix
 def test_a_stretch_of_zeros_is_passed_over(repo):
     commits = levels(repo, {3: {"costs/real": "50\n"}, 15: {"zero": ""}, 25: {"zero": None}})
     ran = bisect(repo, "--command", f"test -e zero && echo 0 || {{ {BENCH}; }}")
@@ -385,6 +395,7 @@ def test_a_culprit_is_told_at_once_and_a_small_remainder_waits_for_resume(repo):
     assert ran.blamed == [commits[8], commits[30]] and "remainder" not in ran.warnings
 
 
+@posix
 def test_commits_to_docs_and_ci_are_tried_last_but_can_be_blamed(repo):
     for at in range(30):
         repo.commit("Write", {["README.md", "docs/a.txt", ".github/ci.yml"][at % 3]: str(at)})

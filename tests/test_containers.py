@@ -1,4 +1,4 @@
-"""A real engine and registry, with images made from real Ollama. Run by `make test-containers`."""
+"""Real engines and a registry, with images made from real Ollama. Run by `make test-containers`."""
 
 import io
 import os
@@ -6,14 +6,19 @@ import re
 import subprocess
 import tarfile
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import docker
 import pytest
 
-from regbisect.execute.runtimes.container import gpu_options
+from regbisect.domain.target import Image
+from regbisect.errors import MachineError
+from regbisect.execute.runtimes import Command
+from regbisect.execute.runtimes.container import ContainerRuntime, gpu_options
+from regbisect.execute.runtimes.engine import connect
 from tests.support.conda import install
 from tests.support.repos import Repo
-from tests.support.world import REGBISECT, eventually, regbisect
+from tests.support.world import REGBISECT, eventually, linux, posix, regbisect
 
 IMAGE = "127.0.0.1:5000/test/ollama"
 WORKLOAD = ["--model", "synthetic", "--scenario", "one.yaml"]
@@ -84,11 +89,96 @@ def test_a_commit_is_built_from_its_dockerfile(engine):
     repo.commit("Upgrade", {"Dockerfile": f"FROM {IMAGE}:0.9.6\n"})
     ran = regbisect("run", "--repo", repo.path, "--versions", "main~2,main~1,main", *WORKLOAD)
     assert ran.row("ttft")["verdict"] == "worse" and ran.result["builds"] == 3
-    assert "image build failed" in ran.result["untestable"][0]["reason"]
+    (broken,) = ran.result["untestable"]
+    podman = connect().is_podman  # Docker builds through its command line
+    assert broken["reason"].startswith("the image build failed" if podman else "the build exited")
+    assert "absent" in broken["reason"]
+
+
+@pytest.mark.engine
+def test_a_model_folders_links_lead_somewhere_in_the_container(engine, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    (tmp_path / "blobs/1234").write_text("weights")
+    (snapshot := tmp_path / "snapshots/main").joinpath("part").mkdir(parents=True)
+    (snapshot / "part/model.safetensors").symlink_to("../../../blobs/1234")
+    (snapshot / "config.json").write_text("{}")
+    image = Image(engine.images.pull(IMAGE, "0.9.0").id, None)
+    command = Command(["/bin/ollama", "serve"], {})
+    runtime = ContainerRuntime(image, tmp_path)
+    with runtime.start(lambda place: command, {"model": snapshot}, Path("log")) as server:
+        seen = Path(f"/proc/{server.processes()[0].pid}/root/regbisect/models/model")
+        assert (seen / "part/model.safetensors").read_text() == "weights"
+        assert (seen / "config.json").read_text() == "{}"
+
+
+@pytest.fixture
+def stand_in(monkeypatch, tmp_path):
+    """In place of every engine's client, so that nothing is called."""
+    client = MagicMock()
+    client.version.return_value, client.info.return_value = {"Version": "28"}, {}
+    for name in ("from_env", "DockerClient"):
+        monkeypatch.setattr(docker, name, lambda *_: client)
+    for name in ("DOCKER_HOST", "DOCKER_CONTEXT"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    Path("config.json").write_text("{}")
+    connect.cache_clear()
+    yield client
+    connect.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("host", "remote"),
+    [
+        ("ssh://me@other.invalid", True),
+        ("tcp://localhost.invalid:2375", True),
+        ("tcp://127.0.0.1:1", False),
+        ("unix:///absent.sock", False),
+    ],
+)
+def test_a_context_on_another_machine_is_refused(stand_in, host, remote):
+    docker.ContextAPI.create_context("chosen", host=host)
+    Path("config.json").write_text('{"currentContext": "chosen"}')
+    if remote:
+        with pytest.raises(MachineError, match="context names another machine"):
+            connect()
+    else:
+        assert connect().client is stand_in
+
+
+@posix
+@pytest.mark.parametrize(
+    ("files", "info", "route"),
+    [
+        (["nvidia-container-runtime-hook"], {}, "hook"),
+        ([], {"Runtimes": {"nvidia": {}}}, "hook"),
+        (["nvidia.yaml"], {"CDISpecDirs": ["."]}, "cdi"),
+        (["nvidia.yaml"], {"CDISpecDirs": []}, None),
+    ],
+)
+def test_docker_passes_an_nvidia_gpu_by_its_hook_or_by_cdi(stand_in, files, info, route):
+    for name in files:
+        Path(name).touch(0o755)
+    stand_in.info.return_value = info
+    assert connect().nvidia == route
+
+
+@linux
+@pytest.mark.parametrize(("security", "user"), [([], "1000:100"), (["name=rootless"], "0:0")])
+def test_a_store_is_written_as_the_user_who_is_us(stand_in, security, user, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+    monkeypatch.setattr(os, "getgid", lambda: 100)
+    stand_in.info.return_value = {"SecurityOptions": security}
+    stand_in.containers.create.side_effect = docker.errors.DockerException
+    runtime = ContainerRuntime(Image("id", None), tmp_path, tmp_path)
+    with pytest.raises(MachineError), runtime.start(lambda _: Command(["x"], {}), {}, Path("log")):
+        pass
+    assert stand_in.containers.create.call_args.kwargs["user"] == user
 
 
 def test_each_gpu_is_asked_for_in_the_way_that_its_engine_honours():
-    (for_docker,) = gpu_options("nvidia", podman=False)["device_requests"]
-    (for_podman,) = gpu_options("nvidia", podman=True)["device_requests"]
+    (for_docker,) = gpu_options("nvidia", cdi=False)["device_requests"]
+    (for_podman,) = gpu_options("nvidia", cdi=True)["device_requests"]
     assert (for_docker["Capabilities"], for_podman["Driver"]) == ([["gpu"]], "cdi")
-    assert gpu_options("amd", podman=False)["devices"] == ["/dev/kfd", "/dev/dri"]
+    assert gpu_options("amd", cdi=False)["devices"] == ["/dev/kfd", "/dev/dri"]

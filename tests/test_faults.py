@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -13,22 +14,23 @@ from filelock import FileLock
 from regbisect.jobs.storage import Stored
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import (
-    REGBISECT,
+    WINDOWS,
     eventually,
+    interrupt,
+    posix,
+    python,
     regbisect,
     running_in,
     server_options,
     servers,
+    start,
 )
 
-resource = pytest.importorskip("resource", reason="these tests use POSIX signals")
+KILL, TERMINATE = subprocess.Popen.kill, subprocess.Popen.terminate
 
 
-def start(*arguments, **how):
-    command = [*REGBISECT, *map(str, arguments)]
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **how
-    )
+def slowly(command, seconds):
+    return f"{python(f'import time; time.sleep({seconds})')} && {command}"
 
 
 def launches_in(folder):
@@ -45,7 +47,7 @@ def launches_in(folder):
         ("garbage", "sent garbage"),
         ("error", "no more memory"),
         ("truncated", "without its closing message"),
-        ("killed", "memory runs out"),
+        ("killed", "exited with status 9" if WINDOWS else "memory runs out"),
         ("flood", "flooded its log"),
     ],
 )
@@ -68,38 +70,35 @@ def test_a_taken_port_is_retried():
     assert [each.outcome.failure for each in ran.launches] == [None, None]
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("how", [KILL, pytest.param(TERMINATE, marks=posix)])
 def test_no_process_outlives_us_not_even_an_orphan(how, tmp_path):
     stuck = {"fault": "hang", "orphan": "yes"}
     job = start("run", *servers(a=stuck, b=stuck), *server_options())
     eventually(lambda: any("yes" in each.cmdline()[-1:] for each in running_in(tmp_path)))
-    bystander = subprocess.Popen(["sleep", "60"])
-    job.send_signal(how)
+    bystander = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+    how(job)
     job.communicate()
     eventually(lambda: not running_in(tmp_path), seconds=5)
     assert bystander.poll() is None
     bystander.kill()
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [interrupt, KILL])
 def test_resume_reaches_the_same_answer_without_rebuilding(how, tmp_path):
     repo = Repo()
     repo.idle(9)
     culprit = repo.cost("slow", 100)
     repo.idle(5)
-    counting = [
-        "--build",
-        f"git rev-parse HEAD >> {tmp_path}/built",
-        "--command",
-        f"sleep 0.03; {BENCH}",
-    ]
+    head = "open(open('.git').read().split(maxsplit=1)[1].strip() + '/HEAD').read()"
+    count = python(f"open(r'{tmp_path / 'built'}', 'a').write({head})")
+    counting = ["--build", count, "--command", slowly(BENCH, 0.02)]
     job = start("bisect", *repo.ends(), *counting, "--out", "out")
-    eventually(lambda: launches_in("out") >= 12)
-    job.send_signal(how)
+    eventually(lambda: launches_in("out") >= 12, seconds=60)
+    how(job)
     said = job.communicate()[0]
-    if how == signal.SIGINT:
+    if how is interrupt:
         assert job.returncode == 130 and "regbisect resume out" in said
-        assert "unfinished" in Path("out/report.md").read_text()
+        assert "unfinished" in Path("out/report.md").read_text("utf-8")
     kept = Path("out/journal.jsonl").read_bytes()
     Path("out/journal.jsonl").write_bytes(kept + b'{"arm": {"tar')
     repo.cost("moved on", 1000)
@@ -140,6 +139,7 @@ def test_resume_refuses_when_something_changed(what):
     assert f"The {what}" in said and "has changed" in said
 
 
+@posix
 @pytest.mark.parametrize("what", ["flags", "script"])
 def test_resume_refuses_when_the_build_changed(what, monkeypatch):
     (script := Path("build.sh").absolute()).write_text("true")
@@ -161,6 +161,7 @@ def test_a_lock_of_another_users_is_told_for_what_it_is(monkeypatch):
     assert "ran without it" in ran.warnings["unlocked"] and "other_job" not in ran.warnings
 
 
+@posix
 def test_a_launch_through_which_we_slept_yields_no_sample(tmp_path):
     slow = {"delay": 1}
     job = start(
@@ -185,7 +186,7 @@ def test_two_jobs_share_a_cache_and_take_turns(empty_cache):
     repo = Repo()
     repo.cost("slow", 100)
     options = ["run", "--repo", repo.path, "--versions", "main~1,main", "--max-rounds", 4]
-    jobs = [start(*options, "--command", f"sleep 0.2; {BENCH}", "--out", out) for out in "ab"]
+    jobs = [start(*options, "--command", slowly(BENCH, 0.2), "--out", out) for out in "ab"]
     said = [job.communicate()[0] for job in jobs]
     assert [job.returncode for job in jobs] == [0, 0], said
     results = [json.loads(Path(out, "result.json").read_text()) for out in "ab"]
@@ -198,7 +199,10 @@ def test_two_jobs_share_a_cache_and_take_turns(empty_cache):
     assert all(earlier[1] <= later[0] + 0.01 for earlier, later in pairwise(spans))
 
 
+@posix
 def test_a_disk_that_fills_gives_a_clear_error_and_loses_nothing():
+    import resource
+
     repo = Repo()
     repo.cost("slow", 100)
     options = ["run", "--repo", repo.path, "--versions", "main~1,main", "--command", BENCH]

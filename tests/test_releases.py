@@ -24,7 +24,7 @@ from regbisect.servers import profile
 from tests.support.web import serving
 from tests.support.world import SERVER, posix, regbisect, server_options
 
-pytestmark = [posix, pytest.mark.usefixtures("empty_cache")]
+pytestmark = pytest.mark.usefixtures("empty_cache")
 
 
 def packed(name, files, links=()):
@@ -129,6 +129,7 @@ TGZ = "ollama-linux-amd64.tgz"
 ARCHIVE = packed(TGZ, {"bin/ollama": b"binary"})
 
 
+@posix
 def test_auto_takes_releases_compares_them_and_then_works_offline(github):
     for tag, delay in {
         "v0.9.0": 0,

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import subprocess
+import sys
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,6 +11,8 @@ from unittest.mock import patch
 BENCH = (
     "cat costs/* | awk -v seed=$$ 'BEGIN {srand(seed)} {s += $1} END {print s * (1 + rand() / 50)}'"
 )
+if sys.platform == "win32":
+    BENCH = subprocess.list2cmdline([sys.executable, "-IS", Path(__file__).with_name("bench.py")])
 IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
 
 
@@ -29,7 +32,7 @@ class Repo:
         for name, content in files.items():
             file = self.path / name
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.unlink() if content is None else file.write_text(content)
+            file.unlink() if content is None else file.write_text(content, newline="")
         self.git("add", "-A")
         self.git("commit", "--allow-empty", "-m", subject)
         return self.git("rev-parse", "HEAD")

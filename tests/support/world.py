@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -17,9 +18,20 @@ from click.testing import CliRunner
 from regbisect.cli import main
 from regbisect.domain.launch import Launch
 from regbisect.jobs.storage import Stored
+from regbisect.report.words import shell
 
 SERVER = Path(__file__).with_name("server.py")
 REGBISECT = [sys.executable, "-m", "regbisect"]
+WINDOWS = sys.platform == "win32"
+# Ctrl-C goes to all that share a console, so the sender joins the job's and ignores it.
+PRESS_CTRL_C = """
+import ctypes, sys, time
+kernel = ctypes.windll.kernel32
+kernel.FreeConsole()
+assert kernel.AttachConsole(int(sys.argv[1])) and kernel.SetConsoleCtrlHandler(None, True)
+print(time.time())
+assert kernel.GenerateConsoleCtrlEvent(0, 0)
+"""
 
 
 @dataclass
@@ -71,6 +83,28 @@ def in_new_process(*arguments, status=0):
     ran = subprocess.run([*REGBISECT, *map(str, arguments)], capture_output=True, text=True)
     assert ran.returncode == status, ran.stdout + ran.stderr
     return Ran(ran.returncode, ran.stdout, ran.stderr)
+
+
+def start(*arguments, **how):
+    how |= {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {}  # its own console
+    command = [*REGBISECT, *map(str, arguments)]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", **how
+    )
+
+
+def interrupt(job):
+    """Presses Ctrl-C, and says when."""
+    if WINDOWS:
+        sender = [sys.executable, "-IS", "-c", PRESS_CTRL_C, str(job.pid)]
+        return float(subprocess.check_output(sender))
+    job.send_signal(signal.SIGINT)
+    return time.time()
+
+
+def python(code):
+    """A command for this system's shell."""
+    return shell([sys.executable, "-IS", "-c", code])
 
 
 def server_options(protocol="ollama", requests=1):
@@ -136,5 +170,5 @@ def needs(*tools):
     return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
 
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="uses a POSIX shell or signals")
+posix = pytest.mark.posix
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses an interface of Linux")

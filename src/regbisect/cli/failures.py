@@ -1,6 +1,7 @@
 """Turns whatever goes wrong into a message and an exit code."""
 
 import errno
+import os
 import sys
 from typing import Any
 
@@ -52,4 +53,6 @@ def _prepare_process() -> None:
             signal.signal(number, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            # Windows gives a file or a pipe a legacy code page, which lacks most of our signs.
+            legacy = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+            stream.reconfigure(encoding="utf-8" if legacy else None, errors="replace")

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ import click
 
 from regbisect.artifacts.sources import SOURCES
 from regbisect.domain.spec import MOST_ROUNDS, MOST_SECONDS, PATH_OPTIONS
+from regbisect.domain.text import words
 
 F = TypeVar("F", bound=Callable[..., Any])
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -48,13 +48,6 @@ def varied(text: str) -> tuple[str, tuple[str, ...]]:
     if not (name.strip() and listed.strip(", ")):
         raise ValueError(f"{text} lists no value. Write num_batch=64,512 or env.NAME=0,1.")
     return name.strip(), tuple(map(str.strip, listed.split(",")))
-
-
-def words(text: str) -> tuple[str, ...]:
-    """As a shell splits them, but on Windows a backslash is part of a path."""
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "\\" * (os.name != "nt")
-    return tuple(lexer)
 
 
 def config(text: str) -> tuple[str, tuple[str, ...]]:

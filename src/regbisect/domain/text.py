@@ -1,7 +1,9 @@
 """Figures and foreign text as they appear in sentences."""
 
 import math
+import os
 import re
+import shlex
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -23,6 +25,13 @@ def code(text: object, longest: int = 200) -> str:
     """Marks foreign text within a sentence. Renderers show what is between backticks verbatim."""
     line = " ".join(printable(str(text)).replace("`", "'").split()) or "''"
     return f"`{line if len(line) <= longest else line[: longest - 1] + '…'}`"
+
+
+def words(text: str) -> tuple[str, ...]:
+    """As a shell splits them, but on Windows a backslash is part of a path."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "\\" * (os.name != "nt")
+    return tuple(lexer)
 
 
 def figure(value: float) -> str:

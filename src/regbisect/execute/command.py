@@ -18,6 +18,7 @@ from regbisect.execute.runtimes.build_path import in_place
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import with_search_paths
 from regbisect.execute.runtimes.tree import spawn
+from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
 
 _UNTESTABLE = 125
@@ -36,7 +37,7 @@ def run(
             Guard(tree.kill, terms.deadline, log, output) as guard,
         ):
             with suppress(subprocess.TimeoutExpired):
-                tree.root.wait(timeout)
+                interruptibly(lambda: tree.root.wait(timeout))
             status, ending = tree.root.poll(), tree.ending()
         printed = logs.trim(output)
     errors = logs.trim(log)

@@ -20,6 +20,7 @@ from regbisect.execute.replay import Exchange, Replay
 from regbisect.execute.runtimes import Running
 from regbisect.execute.sampler import Sampler
 from regbisect.execute.serving import PortTaken, Server
+from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
 from regbisect.servers.client import connect
 from regbisect.servers.protocols import PROTOCOLS
@@ -70,7 +71,7 @@ class _Attempt:
         try:
             with self._server.start(log) as running:
                 with Guard(running.kill, deadline, log) as guard:
-                    outcome = self._supervise(running)
+                    outcome = interruptibly(lambda: self._supervise(running))
                 return Outcome(failure=guard.objection) if guard.objection else outcome
         except LaunchFailed as error:
             return Outcome(failure=error.cause)

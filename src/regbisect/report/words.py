@@ -2,8 +2,8 @@
 
 import math
 import os
+import re
 import shlex
-import subprocess
 from collections.abc import Sequence
 
 from regbisect.domain.metrics import LOST, METRICS, SLOWEST
@@ -151,7 +151,20 @@ def verdict(row: Comparison) -> str:
 
 
 def shell(words: Sequence[str]) -> str:
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return " ".join(map(_for_cmd, words)) if os.name == "nt" else shlex.join(words)
+
+
+def _for_cmd(word: str) -> str:
+    """Quoted for cmd.exe as well as for the program, which is all that list2cmdline does."""
+    if re.fullmatch(r"[\w+=:./\\~-]+", word):
+        return word
+
+    def quoted(text: str) -> str:
+        # A doubled quote, unlike an escaped one, leaves cmd.exe within the quotation.
+        return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""') + '"'
+
+    # Quotes do not keep %NAME% from being expanded, and a caret works only outside them.
+    return "^%".join(map(quoted, word.split("%"))) if re.search(r"%\w+%", word) else quoted(word)
 
 
 def as_typed(path: str, directory: str) -> str:

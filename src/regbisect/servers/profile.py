@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.target import Gpu
+from regbisect.domain.text import words
 from regbisect.domain.workload import Body, Scenario, Store
 from regbisect.errors import InputError, did_you_mean
 from regbisect.files import yaml
@@ -61,7 +61,7 @@ Template = Annotated[Text, AfterValidator(_known_placeholders)]
 Pattern = Annotated[Text, AfterValidator(_compiles)]
 Argv = Annotated[
     list[Template],
-    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
+    BeforeValidator(lambda value: list(words(value)) if isinstance(value, str) else value),
     Field(min_length=1),
 ]
 

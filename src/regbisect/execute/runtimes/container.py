@@ -82,15 +82,16 @@ class ContainerRuntime:
         wanted = command(_PLACE)
         mounts = [
             Mount(f"{_PLACE.models}/{name}", str(source.resolve()), "bind", read_only=True)
-            for name, source in models.items()
+            for name, source in _without_links(models).items()
         ]
         mounts.append(Mount(_PLACE.downloads, str(self._downloads), "bind"))
-        options = gpu_options(self._image.gpu, podman=engine.is_podman)
+        options = gpu_options(self._image.gpu, cdi=engine.nvidia == "cdi")
         env = {"HOME": "/tmp", **options.pop("environment", {}), **wanted.env}
         if self._store:
             mounts.append(Mount(_PLACE.models, str(self._store), "bind"))
             if sys.platform == "linux" and not engine.is_podman:
-                options["user"] = f"{os.getuid()}:{os.getgid()}"  # so that the files are ours
+                # So that the files are ours. A rootless engine's root is our own user.
+                options["user"] = "0:0" if engine.rootless else f"{os.getuid()}:{os.getgid()}"
         with held("engine", engine.address):
             with engine_errors("create a container"):
                 container = engine.client.containers.create(
@@ -119,13 +120,12 @@ class ContainerRuntime:
                     container.remove(force=True)
 
 
-def gpu_options(gpu: Gpu | None, *, podman: bool) -> dict[str, Any]:
+def gpu_options(gpu: Gpu | None, *, cdi: bool) -> dict[str, Any]:
     if gpu == "nvidia":
         environment = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility,graphics"}
-        # Podman drops other requests without a word.
         request = (
             DeviceRequest(driver="cdi", device_ids=["nvidia.com/gpu=all"])
-            if podman
+            if cdi
             else DeviceRequest(count=-1, capabilities=[["gpu"]])
         )
         return {"device_requests": [request], "environment": environment}
@@ -135,6 +135,24 @@ def gpu_options(gpu: Gpu | None, *, podman: bool) -> dict[str, Any]:
         groups = sorted({str(node.stat().st_gid) for node in nodes})
         return {"devices": devices, "group_add": groups}
     return {}
+
+
+def _without_links(models: Mapping[str, Path]) -> dict[str, Path]:
+    """A folder with links, as a Hugging Face snapshot is, goes in file by file.
+
+    Mounted whole, its links would lead to what the container cannot see.
+    """
+    found = {}
+    for name, source in models.items():
+        inside = [*source.rglob("*")] if source.is_dir() else []
+        if any(path.is_symlink() for path in inside):
+            parts = (
+                path for path in inside if path.is_file() or (path.is_symlink() and path.exists())
+            )
+            found |= {f"{name}/{path.relative_to(source).as_posix()}": path for path in parts}
+        else:
+            found[name] = source
+    return found
 
 
 def _local_process(container: Container) -> psutil.Process | None:

@@ -1,17 +1,23 @@
 """The connection to Docker or Podman."""
 
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlsplit
 
 from regbisect.errors import MachineError
 
 if TYPE_CHECKING:
     from docker import DockerClient
+
+NvidiaRoute = Literal["hook", "cdi"]
+_CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 
 
 @dataclass(frozen=True)
@@ -20,8 +26,13 @@ class Engine:
     address: str  # empty where the environment names it
     name: str
     version: str
-    has_nvidia: bool
+    nvidia: NvidiaRoute | None
     storage: Path
+    rootless: bool
+
+    @property
+    def has_nvidia(self) -> bool:
+        return self.nvidia is not None
 
     @property
     def is_podman(self) -> bool:
@@ -33,11 +44,10 @@ def connect() -> Engine:
     import docker
 
     host = os.environ.get("DOCKER_HOST", "")
-    if host.startswith("ssh:") or (
-        host.startswith("tcp:") and not host.startswith(("tcp://127.", "tcp://localhost"))
-    ):
+    if _is_remote(host or _context_host()):
+        setting = "DOCKER_HOST" if host else "Docker's current context"
         raise MachineError(
-            "DOCKER_HOST names another machine, whose servers we could not reach on loopback.",
+            f"{setting} names another machine, whose servers we could not reach on loopback.",
             "Run regbisect on that machine, or use --from release.",
         )
     failure = ""
@@ -50,11 +60,10 @@ def connect() -> Engine:
             failure = failure or ("permission denied" if denied else "none is running")
             continue
         name = "Podman" if "Podman" in str(version.get("Components")) else "Docker"
-        nvidia = "nvidia" in (info.get("Runtimes") or {}) or any(
-            any(Path(folder).glob("nvidia*")) for folder in ("/etc/cdi", "/var/run/cdi")
-        )
+        nvidia = _nvidia_route(info, podman=name == "Podman")
+        rootless = "name=rootless" in (info.get("SecurityOptions") or [])
         storage = Path(info.get("DockerRootDir") or "/")
-        return Engine(client, address, name, version["Version"], nvidia, storage)
+        return Engine(client, address, name, version["Version"], nvidia, storage, rootless)
     raise MachineError(
         f"Cannot reach a container engine: {failure}.",
         "Start Docker or `podman system service`, set DOCKER_HOST, or use --from release.",
@@ -74,6 +83,36 @@ def engine_errors(doing: str) -> Iterator[None]:
             f"The container engine failed to {doing}: {cause}",
             "Check it with `regbisect doctor`, then resume.",
         ) from None
+
+
+def _context_host() -> str:
+    import docker
+
+    try:
+        context = docker.ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
+    except Exception as error:  # a damaged context raises a bare Exception
+        raise MachineError(
+            f"Cannot read Docker's current context: {error}", "Check `docker context ls`."
+        ) from None
+    return (context and context.Host) or ""
+
+
+def _is_remote(host: str) -> bool:
+    address = urlsplit(host if "://" in host else f"tcp://{host}")
+    if address.scheme not in ("tcp", "http", "https"):
+        return address.scheme == "ssh"
+    return not re.fullmatch(r"localhost|127(\.\d+){3}|::1", address.hostname or "localhost")
+
+
+def _nvidia_route(info: dict[str, Any], *, podman: bool) -> NvidiaRoute | None:
+    if not podman and shutil.which("nvidia-container-runtime-hook"):
+        return "hook"
+    # Docker lists these folders only if it has CDI and that is switched on.
+    folders = _CDI_FOLDERS if podman else info.get("CDISpecDirs") or ()
+    if any(any(Path(folder).glob("nvidia*")) for folder in folders):
+        return "cdi"
+    # An engine in a virtual machine has its hook where we cannot see it.
+    return "hook" if not podman and "nvidia" in (info.get("Runtimes") or {}) else None
 
 
 def _usual_sockets() -> list[str]:

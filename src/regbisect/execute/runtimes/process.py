@@ -23,6 +23,7 @@ _BASICS = {
     *("PATHEXT", "PROGRAMFILES", "PROGRAMDATA", "NUMBER_OF_PROCESSORS", "CUDA_PATH", "HIP_PATH"),
 }
 _PRIVATE = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TMPDIR", "TEMP", "TMP")
+_BAD_EXE = (191, 193, 216)  # Windows' codes for a damaged or foreign program, which name no file
 
 
 class Server:
@@ -81,7 +82,7 @@ class ProcessRuntime:
             except (FileNotFoundError, PermissionError) as error:
                 raise LaunchFailed(f"cannot start {argv[0]}: {error.strerror}") from None
             except OSError as error:
-                if error.filename != argv[0]:
+                if error.filename != argv[0] and getattr(error, "winerror", 0) not in _BAD_EXE:
                     raise
                 raise LaunchFailed(f"{argv[0]} is not a program for this machine") from None
             yield Server(tree, port)

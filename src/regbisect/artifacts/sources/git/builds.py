@@ -27,6 +27,7 @@ from regbisect.domain.text import duration
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.runtimes.engine import connect, engine_errors
 from regbisect.execute.runtimes.tree import spawn
+from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
 
 _DOCKERFILES = ("Dockerfile", "docker/Dockerfile")
@@ -190,6 +191,9 @@ class Builds(Source):
                 return self._run(
                     ["docker", "build", "--tag", tag, "--file", dockerfile, "."], {}, deadline, log
                 )
+            return interruptibly(build_by_api)
+
+        def build_by_api() -> None:
             timeout = int(self._spec.build_timeout)
             events = engine.client.api.build(
                 str(self.tree.path),
@@ -205,7 +209,6 @@ class Builds(Source):
                     file.write(event.get("stream", ""))
                     if "error" in event:
                         raise Untestable(f"the image build failed\n{event['error'].strip()}")
-            return None
 
         with engine_errors("build an image"):
             if built := not engine.client.images.list(tag):
