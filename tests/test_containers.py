@@ -66,7 +66,7 @@ def test_images_are_listed_pulled_compared_and_leave_no_container(engine):
     assert ran.row("ttft")["verdict"] == "worse" and ran.row("ttft")["ratio"] > 3
     assert ran.result["targets"]["0.9.6"]["digest"].startswith(f"{IMAGE}@sha256:")
     assert ran.row("rss")["target_value"] > 20
-    assert engine.containers.list(all=True) == []
+    assert engine.containers.list(all=True) == engine.volumes.list() == []
 
 
 @pytest.mark.engine
@@ -77,9 +77,9 @@ def test_a_container_is_private_and_does_not_outlive_a_kill(engine):
     job.kill()
     job.wait()
     assert [port["HostIp"] for port in container.ports["8000/tcp"]] == ["127.0.0.1"]
-    models = [each["RW"] for each in container.attrs["Mounts"] if "models" in each["Destination"]]
+    models = [one["RW"] for one in container.attrs["Mounts"] if "models/" in one["Destination"]]
     assert models and not any(models)
-    eventually(lambda: not engine.api.containers(all=True), seconds=10)
+    eventually(lambda: not (engine.api.containers(all=True) or engine.volumes.list()), seconds=10)
 
 
 @pytest.mark.engine
@@ -105,10 +105,27 @@ def test_a_model_folders_links_lead_somewhere_in_the_container(engine, tmp_path)
     image = Image(engine.images.pull(IMAGE, "0.9.0").id, None)
     command = Command(["/bin/ollama", "serve"], {})
     runtime = ContainerRuntime(image, tmp_path)
-    with runtime.start(lambda place: command, {"model": snapshot}, Path("log")) as server:
+    with runtime, runtime.start(lambda place: command, {"model": snapshot}, Path("log")) as server:
         seen = Path(f"/proc/{server.processes()[0].pid}/root/regbisect/models/model")
         assert (seen / "part/model.safetensors").read_text() == "weights"
         assert (seen / "config.json").read_text() == "{}"
+
+
+@pytest.mark.engine
+def test_a_target_keeps_its_home_and_its_store_and_no_other_sees_them(engine, tmp_path):
+    image = Image(engine.images.pull(IMAGE, "0.9.0").id, None)
+
+    def finds_its_marks(runtime):
+        with runtime.start(lambda _: Command(["/bin/ollama", "serve"], {}), {}, Path("log")) as on:
+            root = Path(f"/proc/{on.processes()[0].pid}/root")
+            marks = [root / "tmp/kernel", root / "regbisect/models/converted"]
+            found = [mark.exists() for mark in marks]
+            for mark in marks:
+                mark.touch()
+        return found
+
+    with ContainerRuntime(image, tmp_path) as one, ContainerRuntime(image, tmp_path) as other:
+        assert [*map(finds_its_marks, (one, other, one))] == [[False] * 2, [False] * 2, [True] * 2]
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def test_a_release_that_cannot_be_installed_is_untestable(index):
     index.publish("app", "1.0", "2021-01-01", USES(0), ["dep"])
     index.publish("app", "1.1", "2021-02-01", USES(0), ["dep>=2"])
     options = ["run", "--from", "pypi", "--package", "app", "--command", PRINT, "--versions"]
-    (broken,) = regbisect(*options, "1.0,1.1").result["untestable"]
+    (broken,) = regbisect(*options, "1.0,1.1", status=4).result["untestable"]
     assert broken["target"] == "1.1" and "dep>=2" in broken["reason"]
     assert "The nearest: 1.0 and 1.1" in regbisect(*options, "1.0,7", status=2).stderr
     assert (
@@ -108,5 +108,7 @@ def test_wheels_for_each_commit_stand_in_for_building(index):
     options = ["--server", "app.yaml", "--command", PRINT]
     ran = regbisect("bisect", *repo.ends(), *options, "--no-revert-proof")
     assert ran.blamed == [commits[3]] and ran.result["builds"] == 0
-    ran = regbisect("run", "--repo", repo.path, "--versions", ",".join(commits[:2]), *options)
+    ran = regbisect(
+        "run", "--repo", repo.path, "--versions", ",".join(commits[:2]), *options, status=4
+    )
     assert "no wheel of it" in ran.result["untestable"][0]["reason"]

@@ -134,7 +134,8 @@ class ServerLauncher(ExitStack):
             return ProcessRuntime(artifact, home.store, home.downloads, home.home)
         from regbisect.execute.runtimes.container import ContainerRuntime
 
-        return ContainerRuntime(artifact, home.downloads, home.store if writable else None)
+        store = home.store if writable else None
+        return self.enter_context(ContainerRuntime(artifact, home.downloads, store))
 
     def _copied(self, model: ModelFiles, folder: str) -> ModelFiles:
         self._progress.tell(Activity("copy", folder))

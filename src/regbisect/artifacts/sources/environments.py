@@ -85,7 +85,7 @@ def _uv(context: Context, arguments: list[str], log: Path) -> None:
         if tree.root.returncode == 0:
             return
     text = logs.trim(log)
-    reason = "\n".join(line.strip() for line in text.strip().splitlines()[-4:])
+    reason = "\n".join(line.strip() for line in text.strip().splitlines()[-8:])
     if logs.shows_full_disk(text) or any(sign in text.lower() for sign in _UNREACHABLE):
         raise MachineError(
             f"uv cannot install: {reason}", "Check the network and the disk, then resume."

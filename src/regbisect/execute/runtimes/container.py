@@ -4,8 +4,10 @@ import os
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from regbisect.execute.runtimes.engine import connect, engine_errors
 from regbisect.execute.runtimes.ownership import OWNER, held
 from regbisect.execute.runtimes.watchdog import LABEL
 
+_HOME = "/tmp"
 _PLACE = Place(None, "0.0.0.0", 8000, "/regbisect/models", "/regbisect/downloads")
 
 
@@ -66,13 +69,22 @@ class ContainedServer:
                 file.write(chunk)
 
 
-class ContainerRuntime:
-    """With `store`, the server writes its model store there; otherwise it is thrown away."""
+class ContainerRuntime(ExitStack):
+    """The server's home and model store are volumes, which last until this closes.
+
+    With `store`, it writes its models to that folder instead.
+    """
 
     def __init__(self, image: Image, downloads: Path, store: Path | None = None) -> None:
+        super().__init__()
         self._image = image
         self._downloads = downloads
         self._store = store
+
+    @cached_property
+    def _volumes(self) -> list[Mount]:
+        places = [] if self._store else [_HOME, _PLACE.models]
+        return [Mount(place, self.enter_context(_volume()), "volume") for place in places]
 
     @contextmanager
     def start(
@@ -85,8 +97,9 @@ class ContainerRuntime:
             for name, source in _without_links(models).items()
         ]
         mounts.append(Mount(_PLACE.downloads, str(self._downloads), "bind"))
+        mounts += self._volumes
         options = gpu_options(self._image.gpu, cdi=engine.nvidia == "cdi")
-        env = {"HOME": "/tmp", **options.pop("environment", {}), **wanted.env}
+        env = {"HOME": _HOME, **options.pop("environment", {}), **wanted.env}
         if self._store:
             mounts.append(Mount(_PLACE.models, str(self._store), "bind"))
             if sys.platform == "linux" and not engine.is_podman:
@@ -120,6 +133,19 @@ class ContainerRuntime:
                     container.remove(force=True)
 
 
+@contextmanager
+def _volume() -> Iterator[str]:
+    engine, name = connect(), f"regbisect-{uuid.uuid4().hex}"
+    with held("volume", f"{name} {engine.address}"):
+        with engine_errors("create a volume"):
+            volume = engine.client.volumes.create(name)
+        try:
+            yield name
+        finally:
+            with engine_errors("remove a volume"):
+                volume.remove(force=True)
+
+
 def gpu_options(gpu: Gpu | None, *, cdi: bool) -> dict[str, Any]:
     if gpu == "nvidia":
         environment = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility,graphics"}
@@ -142,7 +168,7 @@ def _without_links(models: Mapping[str, Path]) -> dict[str, Path]:
 
     Mounted whole, its links would lead to what the container cannot see.
     """
-    found = {}
+    found: dict[str, Path] = {}
     for name, source in models.items():
         inside = [*source.rglob("*")] if source.is_dir() else []
         if any(path.is_symlink() for path in inside):

@@ -15,6 +15,7 @@ from typing import Literal
 from regbisect.execute.runtimes import watchdog
 from regbisect.files import remove_tree
 
+Kind = Literal["starting", "group", "folder", "engine", "volume"]
 OWNER = uuid.uuid4().hex
 
 if sys.platform == "win32":
@@ -24,7 +25,7 @@ else:
 
 
 @contextmanager
-def held(kind: Literal["starting", "group", "folder", "engine"], name: object) -> Iterator[None]:
+def held(kind: Kind, name: object) -> Iterator[None]:
     """The hold outlasts an interruption, which may have cut our own clearing short."""
     _tell("hold", kind, name)
     try:

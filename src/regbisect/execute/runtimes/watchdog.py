@@ -11,7 +11,10 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from docker import DockerClient
 MARK = "REGBISECT_OWNER"
 LABEL = "regbisect.owner"
 
@@ -32,10 +35,16 @@ def end_processes(owner: str, groups: set[int]) -> None:
         time.sleep(0.1)
 
 
+def connect(address: str) -> "DockerClient":
+    import docker
+
+    return docker.DockerClient(base_url=address) if address else docker.from_env()
+
+
 def remove_containers(owner: str, address: str) -> None:
     import docker
 
-    client = docker.DockerClient(base_url=address) if address else docker.from_env()
+    client = connect(address)
     for _ in range(3):  # one that was being created appears a little later
         with suppress(docker.errors.DockerException, OSError):
             for container in client.containers.list(
@@ -60,6 +69,11 @@ def main(owner: str) -> None:
     for kind, name in held:
         if kind == "engine":
             remove_containers(owner, name)
+    for kind, name in held:
+        if kind == "volume":
+            volume, _, address = name.partition(" ")
+            with suppress(OSError):  # as the engine's errors are
+                connect(address).api.remove_volume(volume, force=True)
 
 
 if __name__ == "__main__":
