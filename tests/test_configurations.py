@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from regbisect.cli import options
+from regbisect.domain.secrets import mask_words
+from regbisect.domain.text import words
 from tests.support.repos import BENCH, Repo
 from tests.support.world import posix, regbisect, server_options, servers, shared_text
 
@@ -139,3 +141,11 @@ def test_a_sweep_over_folders_resumes_from_elsewhere(monkeypatch):
     journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-3]))
     monkeypatch.chdir("elsewhere")
     assert json.loads(regbisect("resume", journal.parent, "--json").stdout)["launches"] == 2
+
+
+@pytest.mark.parametrize(
+    "flags", ["--api-key S1 S2", "-hft S1", "--api-keys=S1", "--password -S1", "-H 'Cookie: S1'"]
+)
+def test_a_secret_among_flags_is_masked(flags):
+    masked = " ".join(mask_words(words(f"{flags} --threads 4")))
+    assert "S1" not in masked and "S2" not in masked and masked.endswith("--threads 4")

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from regbisect.domain.result import Comparison
+from regbisect.errors import MachineError
 from regbisect.report import words
 from regbisect.servers import profile
 from tests.support.repos import BENCH, Repo
@@ -202,3 +203,59 @@ def test_a_load_that_is_logged_twice_counts_once():
     log += 'msg="starting runner" cmd="ollama runner --model m --port 2"\n'
     log += 'msg="llama runner started in 0.37 seconds"\n' * 2
     assert profile.load("ollama").read_facts(log)["model loads"] == "1"
+
+
+@posix
+@pytest.mark.parametrize(
+    ("old", "new"), [(1200, [1000, 1001, 3000]), (1000, [800, 801, 802, 8000])]
+)
+def test_a_steady_gain_hides_no_stall(old, new):
+    ran = regbisect("run", *printing(a=[old, old + 1], b=new), "--check", status=1)
+    assert ran.row("value")["intermittent"]
+
+
+@posix
+def test_a_version_that_always_prints_zero_passes_no_check():
+    options = [*printing(a=[100, 101], b=[100, 101], c=[0]), "--check"]
+    ran = regbisect("run", *options, "--higher-is-better", status=1)
+    assert Path(ran.result["steps"][0]["target"]).name == "c"
+    assert "zero" in regbisect("run", *options, status=3).warnings
+
+
+@posix
+def test_a_command_that_loses_its_slow_line_is_not_better():
+    chosen = servers(a={}, b={})
+    Path("a/out").write_text('{"ms": 10}\n{"ms": 1000}')
+    Path("b/out").write_text('{"ms": 10}')
+    ran = regbisect("run", *chosen, "--command", "cat out", "--check", status=3)
+    assert ran.row("ms")["less_work"] and "2 → 1" in ran.warnings["result_lines"]
+
+
+@posix
+def test_only_a_key_that_describes_the_run_is_left_out():
+    chosen = servers(a={}, b={})
+    for name, time_ in (("a", 1), ("b", 9)):
+        Path(name, "out").write_text(json.dumps({"ms": 5, "get_by_id": time_, "run_id": time_}))
+    ran = regbisect("run", *chosen, "--command", "cat out")
+    assert ran.row("get_by_id")["verdict"] == "worse" and [*ran.result["not_measured"]] == [
+        "run_id"
+    ]
+
+
+def test_a_judged_request_is_still_judged_beside_lost_replies():
+    mute = {"mute_when": "number 1"}
+    options = [*servers(a=mute, b=mute | {"delay": 0.1}), *server_options(requests=2)]
+    ran = regbisect("run", *options, "--request", "1. generate", "--max-rounds", 2)
+    assert "of the request 1. generate" in ran.stdout
+
+
+def test_an_extension_that_cannot_start_keeps_the_findings(monkeypatch):
+    ran = regbisect("run", *servers(a={}, b={"delay": 0.2}), *server_options())
+    before = ran.result
+
+    def fail(*_):
+        raise MachineError("The model is gone.")
+
+    monkeypatch.setattr("regbisect.jobs.launcher.ServerLauncher.equip", fail)
+    regbisect("resume", "--max-rounds", 99, status=4)
+    assert before["complete"] and ran.result == before

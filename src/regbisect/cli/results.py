@@ -66,7 +66,7 @@ def present(stored: Stored, folder: Path, *, as_json: bool, prompts: bool = True
 
 
 def exit_code(result: Result, *, check: bool) -> int:
-    primary = [row for row in result.comparisons if row.primary] or result.requests
+    primary = result.deciding
     worse = any(row.verdict == "worse" for row in (*primary, *result.steps))
     if check and (worse or result.untestable):
         return WORSE
@@ -75,5 +75,5 @@ def exit_code(result: Result, *, check: bool) -> int:
         told_apart = result.kind == "run" and result.setups and result.untestable
         return DONE if told_apart else NOTHING_MEASURED
     undecided = any(row.verdict == "inconclusive" and not row.below_resolution for row in primary)
-    undecided |= any(warning.code == "metric_missing" for warning in result.warnings)
+    undecided |= any(warning.code in ("metric_missing", "zero") for warning in result.warnings)
     return INCONCLUSIVE if check and undecided else DONE

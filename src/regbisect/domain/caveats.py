@@ -17,8 +17,11 @@ Code = (
     | Literal["same_commit", "out_of_time", "chosen_key", "zero", "store_changed"]
     | Literal["packaging", "backend_differs", "not_reproduced"]
 )
-# What more rounds may change
+# What an extended job finds out anew
 OPEN_ENDS = {
+    "revert_conflict",
+    "merged_branch",
+    "reverted",
     "unresolved",
     "gradual",
     "build_noise",

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from regbisect.domain.metrics import LOST
 from regbisect.domain.spec import Kind
 from regbisect.domain.target import TargetId
 from regbisect.domain.text import Logged, Ours
@@ -178,3 +179,9 @@ class Result:
     seconds_a_round: float | None = None
     sought: Literal["worse", "better"] = "worse"
     configs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def deciding(self) -> list[Comparison]:
+        """With `--request`, that request's rows stand in for the whole scenario's."""
+        rows = [row for row in self.comparisons if row.primary]
+        return rows if any(row.metric != LOST for row in rows) else [*self.requests, *rows]

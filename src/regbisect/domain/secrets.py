@@ -6,7 +6,7 @@ from collections.abc import Sequence
 REMOVED = "[removed]"
 # Matches HF_TOKEN and api_key, but not MAX_BATCHED_TOKENS or prompt_tokens.
 _SECRET_NAME = re.compile(
-    r"(?i)(?<![a-z])(token|key|apikey|auth|authorization|cookie)(?![a-z])"
+    r"(?i)(?<![a-z])(token|keys?|apikey|hft|auth|authorization|cookie)(?![a-z])"
     r"|secret|passw|credential|[a-z]token$"
 )
 
@@ -20,13 +20,16 @@ def without_secrets(environment: dict[str, str]) -> dict[str, str]:
 
 
 def mask_words(words: Sequence[str]) -> tuple[str, ...]:
-    """Without the values in `API_KEY=x`, `--api-key=x` and `--api-key x`."""
-
-    def masked(before: str, word: str) -> str:
-        name, equals, _ = word.partition("=")
-        is_value = before.startswith("-") and "=" not in before and not word.startswith("-")
-        if is_value and is_secret_name(before):
-            return REMOVED
-        return f"{name}={REMOVED}" if equals and is_secret_name(name) else word
-
-    return tuple(map(masked, ["", *words], words))
+    """Without the values in `API_KEY=x`, `--api-key=x`, `--api-key x y` and `X-Api-Key: x`."""
+    masked, flag = [], ""
+    for before, word in zip(["", *words], words, strict=False):
+        is_first_value = before == flag and is_secret_name(flag) and not word.startswith("--")
+        if word.startswith("-") and not is_first_value:
+            flag = word * ("=" not in word)
+        named = re.match(r"([\w.-]+)(=|: )", word)
+        if word != flag and is_secret_name(flag):
+            word = REMOVED
+        elif named and is_secret_name(named[1]):
+            word = named[0] + REMOVED
+        masked.append(word)
+    return tuple(masked)

@@ -22,7 +22,10 @@ from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
 
 _UNTESTABLE = 125
-_LABEL = re.compile(r"(?i)(^|_)(build_number|version|commit|seed|id|pid|timestamp)$")
+_LABEL = re.compile(
+    r"(?i)(\w+_)?(build_number|version|seed|pid|timestamp)|commit|((run|build|job|test)_)?id"
+)
+_DESCRIBES = "by its name it only describes the run; --metric judges it all the same"
 
 
 def run(
@@ -63,7 +66,10 @@ def run(
         for at, row in enumerate(rows, 1)
     ]
     values = {key: typical(key, [row[key] for row in rows]) for key in keys}
-    return Outcome(values, timings=tuple(timings)) if rows[1:] else Outcome(timings[0].values)
+    absent = {key: _DESCRIBES for key in last if key not in keys and LLAMA_BENCH_SPEED not in keys}
+    if not rows[1:]:
+        return Outcome(timings[0].values, absent)
+    return Outcome(values, absent, tuple(timings))
 
 
 def _numbers(line: str) -> dict[str, float]:
@@ -78,7 +84,9 @@ def _measured_keys(numbers: Mapping[str, float], named: Sequence[str]) -> list[s
     """Without those that only describe the run, unless the user named them."""
 
     def is_measured(key: str) -> bool:
-        return key == LLAMA_BENCH_SPEED if LLAMA_BENCH_SPEED in numbers else not _LABEL.search(key)
+        return (
+            key == LLAMA_BENCH_SPEED if LLAMA_BENCH_SPEED in numbers else not _LABEL.fullmatch(key)
+        )
 
     return [key for key in numbers if key in named or is_measured(key)] or [*numbers]
 

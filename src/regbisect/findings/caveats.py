@@ -61,8 +61,8 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
 
 def _source_builds(journal: Journal, result: Result) -> Iterator[Caveat]:
     """When the releases differed and source builds of the same tags do not."""
-    earlier, rows = result.earlier, [row for row in result.comparisons if row.primary]
-    if not (earlier and result.complete and (rows := rows or [*result.requests])):
+    earlier, rows = result.earlier, result.deciding
+    if not (earlier and result.complete and rows):
         return
     ends, names = rows[0], (rows[0].baseline, rows[0].target)
     was_built, is_built = (

@@ -78,6 +78,9 @@ def _observations(pair: Pair) -> Iterator[tuple[str, Observation, Observation]]:
         before, after = (_totals(side, attrgetter(name)) for side in (pair.before, pair.after))
         if _apart(before, after):
             yield name, median(before), median(after)
+    lines = [mode(max(1, len(one.timings)) for one in side) for side in (pair.before, pair.after)]
+    if lines[0] != lines[1]:
+        yield "result_lines", lines[0], lines[1]
     endings = [dict(mode(map(_finishes, side))) for side in (pair.before, pair.after)]
     if all(endings) and endings[0] != endings[1]:
         yield "finish_reasons", endings[0], endings[1]

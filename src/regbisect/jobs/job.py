@@ -107,8 +107,6 @@ class Job:
     def work(self) -> None:
         with locked(self.folder), self._launcher:
             journal, progress = OpenJournal(self.folder), self._context.progress
-            if self._extension:
-                journal.append(self._extension)
 
             def tell(event: Event) -> None:
                 if not isinstance(event, Caveat) or journal.append_once(Note(event)):
@@ -119,6 +117,8 @@ class Job:
             for draft in self._drafts:
                 log = self.folder / "logs/model.log"
                 _record(journal, self._launcher.equip(draft, lambda: _newest(supply), log))
+            if self._extension:  # only now, since it takes back what the job concluded
+                journal.append(self._extension)
             if self._launcher.probes:
                 turns.look_for_other_server()
             if self._drafts[0].scenario:

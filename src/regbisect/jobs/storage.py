@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from regbisect.domain.journal import FILE_NAME, FORMAT, RECORD, Journal, Record, Start, encode
+from regbisect.domain.journal import FILE_NAME, FORMAT, RECORD, Journal, Plan, Record, Start, encode
 from regbisect.domain.target import Target
 from regbisect.errors import InputError
 from regbisect.files import write_atomically
@@ -48,7 +48,7 @@ class Stored:
                 f"{self.path / FILE_NAME}, line {number} is damaged.",
                 "Delete that line in a copy of the folder; only what it recorded is lost.",
             ) from None
-        if not journal.of(Start):
+        if not journal.of(Start) or not journal.of(Plan):
             raise InputError(f"{self.path} records no job.", "Start it again with `regbisect run`.")
         if old:
             old.keep_verdicts(self._read("result.json", _LARGEST_JOURNAL) or b"")

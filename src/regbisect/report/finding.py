@@ -143,8 +143,7 @@ def _by_variant(result: Result) -> list[str]:
 
 
 def _no_change(result: Result) -> tuple[str, list[str]]:
-    rows = [row for row in result.comparisons if row.primary] or list(result.requests)
-    if not rows:
+    if not (rows := result.deciding):
         broken = listing(
             list(dict.fromkeys(words.name(result, broken.target) for broken in result.untestable))
         )
@@ -176,7 +175,7 @@ def _no_change(result: Result) -> tuple[str, list[str]]:
         f"After {rounds}, {words.subject(doubt)} went from {old} to {new}: {words.movement(doubt)}."
     ]
     if doubt.less_work:
-        why = "It lost replies or handled far fewer tokens, so its times are no improvement."
+        why = "It lost replies or results, or handled far fewer tokens. That is no improvement."
         return f"{new} did less work than {old}", [why, *lines]
     if doubt.metric == LOST:
         so_far = f"{new} lost {words.amount(doubt.target_value, '%')} of its replies"
@@ -199,7 +198,7 @@ def _no_change(result: Result) -> tuple[str, list[str]]:
 
 def most_doubtful(result: Result) -> Comparison | None:
     """The undecided row that looks worst."""
-    rows = [row for row in result.comparisons if row.primary] or result.requests
+    rows = result.deciding
     undecided = (row for row in rows if row.verdict == "inconclusive" and not row.below_resolution)
     return max(undecided, key=_doubt, default=None)
 

@@ -49,7 +49,8 @@ class Scrubber:
     def __init__(self, journal: Journal, *, prompts: bool) -> None:
         start, own = journal.start, own_scenarios(journal)
         configurations = [target.configuration for target in journal.targets.values()]
-        environments = (os.environ, start.spec.launch.env, *(setup.env for setup in configurations))
+        environments = [os.environ, start.spec.launch.env, *(setup.env for setup in configurations)]
+        environments += [setup.varied for setup in configurations]
         secrets = {
             value for env in environments for name, value in env.items() if is_secret_name(name)
         }

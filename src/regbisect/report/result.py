@@ -6,7 +6,7 @@ from typing import Any
 
 from regbisect.domain.journal import Journal
 from regbisect.domain.result import Result
-from regbisect.domain.secrets import mask_words, without_secrets
+from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words, without_secrets
 from regbisect.domain.spec import PATH_OPTIONS, Spec
 from regbisect.findings import Findings
 from regbisect.report.warnings import warning
@@ -73,7 +73,8 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
 def _values(name: str, value: Any) -> list[str]:
     if isinstance(value, dict):
         join: Any = {"env": str, "vary": ",".join, "configs": _quoted}[name]
-        return [f"{key}={join(given)}" for key, given in value.items()]
+        hidden = {key: REMOVED for key in value if name == "vary" and is_secret_name(key)}
+        return [f"{key}={hidden.get(key) or join(given)}" for key, given in value.items()]
     if isinstance(value, tuple):
         return [_quoted(value)] if name.endswith("_args") else [*value]
     if isinstance(value, str | bool):

@@ -92,6 +92,7 @@ _DIFFERENCES = {  # what differs, and advice
         "The template or the tokenizer changed.",
     ),
     "output_tokens": ("output tokens for the same requests", "`max_tokens` caps it."),
+    "result_lines": ("how many lines of results it prints", "Their means cannot be compared."),
     "finish_reasons": ("why replies ended", ""),
     "thinking": ("thinking", 'Pin it with `"think": false` in a raw request.'),
     "gpu_share": ("the share of the model on the GPU", "Pin it with `num_gpu`."),

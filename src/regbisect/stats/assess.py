@@ -48,9 +48,8 @@ class Assessment:
         self.rounds: dict[TargetId, dict[int, Launch]] = defaultdict(dict)
         for launch in launches:
             self.rounds[launch.target][launch.round] = launch
-        self._outcomes = [
-            launch.outcome for target in targets for launch in self.rounds[target].values()
-        ]
+        self._sides = [[one.outcome for one in self.rounds[target].values()] for target in targets]
+        self._outcomes = [outcome for side in self._sides for outcome in side]
         self._measured = list({name: 0 for outcome in self._outcomes for name in outcome.values})
         self.primary = [
             scale
@@ -165,7 +164,7 @@ class Assessment:
     def scale(self, name: str, request: str | None = None) -> Scale:
         metric = self.rules.metric(name)
         request = request if metric.per_request else None
-        return Scale.fit(metric, self.rules.margin, self._outcomes, request)
+        return Scale.fit(metric, self.rules.margin, self._sides, request)
 
     def _takes_part(self, target: TargetId) -> bool:
         """Also one that answers with nothing, where another has something to say."""

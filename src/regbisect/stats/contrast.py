@@ -40,6 +40,8 @@ class Contrast:
     def verdict(self) -> Verdict:
         if self._shown == "same" and self._may_stall:
             return "inconclusive"
+        if self._shown == "better" and self._gain and self._stalls_more:
+            return "inconclusive"
         return "inconclusive" if self.less_work else self._shown
 
     @cached_property
@@ -58,7 +60,7 @@ class Contrast:
     @cached_property
     def stalls(self) -> tuple[int, int]:
         """In how many rounds the old side, and the new, was far worse than the other."""
-        stalls = self.differences[self._outlying]
+        stalls = self.differences[self._outlying] - self._gain
         return int((stalls < 0).sum()), int((stalls > 0).sum())
 
     @cached_property
@@ -103,7 +105,7 @@ class Contrast:
         """It looks worse, so that more rounds are likely to pay."""
         if not self.open:
             return False
-        return self.stalls[1] - 2 * self.stalls[0] >= 2 or (
+        return self._stalls_more or (
             self._centre > self.scale.margin
             and bool(evidence(self.differences, self.pairs.spread) > _SUSPICIOUS)
         )
@@ -134,9 +136,20 @@ class Contrast:
         return self._stall_verdict or typical
 
     @cached_property
+    def _gain(self) -> float:
+        """The usual difference, where an improvement would otherwise hide the new side's stalls."""
+        harmful = self.scale.direction > 0 and (self.differences > 3 * self.scale.margin).sum() > 1
+        hides = harmful and exceeds(-self.differences, 0, self._alpha, self.pairs.spread)
+        return min(0, float(np.median(self.differences))) if hides else 0
+
+    @property
+    def _stalls_more(self) -> bool:
+        return self.stalls[1] - 2 * self.stalls[0] >= 2
+
+    @cached_property
     def _outlying(self) -> NDArray[np.bool]:
         """It goes by sizes alone, so without a change each outlier's sign is a fair coin."""
-        sizes = np.abs(self.differences)
+        sizes = np.abs(self.differences - self._gain)
         usual = np.sort(sizes)[int(0.3 * len(sizes))] if len(sizes) and not self._is_rate else 0
         return np.asarray(sizes > max(10 * usual, 3 * self.scale.margin))
 
@@ -146,12 +159,12 @@ class Contrast:
         bets = [more * math.log(2 * p) + fewer * math.log(2 - 2 * p) for p in (0.99, 0.8)]
         if np.logaddexp(bets[0] - 0.357, bets[1] - 1.204) < -math.log(self.alpha * _STALL_SHARE):
             return None  # the two bets weigh 0.7 and 0.3
-        return "worse" if self.stalls[1] > self.stalls[0] else "better"
+        return "worse" if self.stalls[1] > self.stalls[0] else None if self._gain else "better"
 
     @property
     def _own_stalls(self) -> Floats:
         stalls = self.differences[self._outlying]
-        return np.asarray(stalls[(stalls > 0) == (self.stalls[1] > self.stalls[0])])
+        return np.asarray(stalls[(stalls > self._gain) == (self.stalls[1] > self.stalls[0])])
 
     @property
     def _may_stall(self) -> bool:

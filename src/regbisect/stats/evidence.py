@@ -79,10 +79,15 @@ def verdict(
         return "inconclusive"
     cases = np.stack([differences, -differences, differences + margin, margin - differences])
     above, below, within_low, within_high = evidence(cases, spread) >= -math.log(alpha)
-    if above and centre_of(differences) > margin:
-        return "worse"
-    if below and centre_of(differences) < -margin:
-        return "better"
+    centre = centre_of(differences)
+    if abs(centre) > margin:
+        return (
+            "worse"
+            if above and centre > 0
+            else "better"
+            if below and centre < 0
+            else "inconclusive"
+        )
     return "same" if (within_low or above) and (within_high or below) else "inconclusive"
 
 

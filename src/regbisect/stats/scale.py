@@ -22,9 +22,7 @@ class Pairs:
 
     differences: Floats
     spread: float | None  # see `evidence`; None after a timeout
-    shortfalls: tuple[
-        int, int
-    ]  # rounds in which the old side, and the new, did less than the other
+    shortfalls: tuple[int, int]  # rounds in which the old side, and the new, did less
     wary: Floats  # the differences, with each shortfall of the new side as the worst value
 
 
@@ -39,16 +37,23 @@ class Scale:
 
     @classmethod
     def fit(
-        cls, metric: Metric, margin: float, outcomes: Iterable[Outcome], request: str | None = None
+        cls,
+        metric: Metric,
+        margin: float,
+        sides: Iterable[Iterable[Outcome]],
+        request: str | None = None,
     ) -> "Scale":
-        measured = [outcome for outcome in outcomes if metric.name in outcome.values]
+        """`sides` holds each target's outcomes."""
+        by_side = [[one for one in side if metric.name in one.values] for side in sides]
+        measured = [outcome for side in by_side for outcome in side]
         if metric.absolute_margin is not None:
             limits = [metric.absolute_margin]
             if metric.name == GPU_ONSET:
                 limits += [outcome.gauges.get("gpu_resolution_ms", 0) for outcome in measured]
             return cls(metric, request, False, max(limits))
         values = [outcome.values[metric.name] for outcome in measured]
-        if min(values, default=0) >= 0 and 3 * values.count(0) <= len(values):  # a zero is a stray
+        strays = all(any(one.values[metric.name] for one in side) for side in by_side if side)
+        if min(values, default=0) >= 0 and strays and 3 * values.count(0) <= len(values):
             return cls(metric, request, True, math.log1p(margin))
         return cls(metric, request, False, margin * median(map(abs, values)) or 1e-9)
 
@@ -140,10 +145,12 @@ class Scale:
         return self._level(before), self._level(after)
 
     def _did_less(self, one: Outcome, other: Outcome) -> bool:
-        if self.metric.name == LOST or not (one.failure or one.timings):
+        if self.metric.name == LOST:
             return False
         if one.failure or other.failure:
             return not other.failure and one.timed_out not in self.metric.timeouts
+        if len(one.timings) < len(other.timings):  # a command printed fewer lines
+            return True
         if (one.tokens, one.empties) == (other.tokens, other.empties):
             return False
         # Shorter prompts make every time shorter, and shorter replies the time to their end.
