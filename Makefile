@@ -45,6 +45,7 @@ lint: .venv/has-dev
 
 bench: .venv/has-dev .venv/has-bench
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.load
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.accuracy

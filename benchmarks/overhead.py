@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 from benchmarks.workbench import workbench
 from regbisect.domain.target import Program
-from regbisect.domain.workload import Request
+from regbisect.domain.workload import Model, ModelFiles, Request
 from regbisect.execute import figures, probes
 from regbisect.execute.gpu import GpuWatch
 from regbisect.execute.replay import Replay
@@ -39,7 +39,13 @@ def replaying(**behaviour):
         server.wait_until_ready(running, client)
         gpu = GpuWatch(probes.detect(), keep_samples=False)
         with Sampler(running.processes, gpu, running.started) as sampler:
-            yield Replay(client, PROTOCOLS["ollama"], "model", sampler, from_idle=False)
+            yield Replay(
+                client,
+                PROTOCOLS["ollama"],
+                ModelFiles(Model("model", ""), "model"),
+                sampler,
+                from_idle=False,
+            )
 
 
 def play(replay, repeat):

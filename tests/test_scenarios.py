@@ -1,6 +1,7 @@
 """Input as people really save it."""
 
 import json
+import subprocess
 import time
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def quoted(body):
 
 
 def for_cmd(body):
-    return '"' + json.dumps(body).replace("\\", "\\\\").replace('"', '\\"') + '"'
+    return subprocess.list2cmdline([json.dumps(body)])
 
 
 FORMS = {

@@ -15,7 +15,7 @@ with open("behaviour.json") as file:  # noqa: PTH123 (pathlib is slow to import)
     HOW = json.load(file) | json.loads(os.environ.get("BEHAVIOUR", "{}"))
 FAULT = HOW.get("fault") if random.random() < HOW.get("fault_chance", 1) else None
 FAULT = random.choice(FAULT) if isinstance(FAULT, list) else FAULT
-LEAKED = []
+LEAKED, RESIDENT = [], []
 
 
 def work_on_gpu(seconds):
@@ -53,7 +53,13 @@ def generate(path, body):
     slow = HOW.get("slow_when")
     delay = HOW.get("delay", 0.002) * (10 if slow and slow in json.dumps(body) else 1)
     mute = HOW.get("mute_when") and HOW["mute_when"] in json.dumps(body)
-    delay *= 0 if mute else 10 if (len(LEAKED) + 1) % HOW.get("stall_every", 10**9) == 0 else 1
+    delay *= (
+        0
+        if mute
+        else HOW.get("stall", 10)
+        if (len(LEAKED) + 1) % HOW.get("stall_every", 10**9) == 0
+        else 1
+    )
     delay += 0 if LEAKED else HOW.get("first", 0)
     LEAKED.append(b"x" * HOW.get("leak", 0))
     time.sleep(delay + HOW.get("creep", 0) * len(LEAKED))
@@ -64,7 +70,7 @@ def generate(path, body):
     for number in range(10**9 if FAULT == "endless" else tokens):
         while (left := began + number * HOW.get("per_token", 0.002) - time.perf_counter()) > 0:
             time.sleep(left)
-        text = {"content": "word\u2028"}
+        text = {"thinking" if number < HOW.get("thoughts", 0) else "content": "word\u2028"}
         yield {"message": text} if native else {"choices": [{"delta": text}]}
         if FAULT == "hang":
             time.sleep(600)
@@ -92,25 +98,60 @@ def generate(path, body):
         yield b"[DONE]"
 
 
+def typed_events(path, body):
+    """The Responses and Messages APIs."""
+    time.sleep(HOW.get("delay", 0.002))
+    usage = {"input_tokens": 10, "output_tokens": 2}
+    if path == "/v1/responses":
+        output = [{"type": "message", "content": [{"type": "output_text", "text": "a b"}]}]
+        whole = {"status": "completed", "output": output, "usage": usage}
+        delta, last = {"type": "response.output_text.delta", "delta": "a"}, "response.completed"
+    else:
+        whole = {"content": [{"type": "text", "text": "a b"}], "stop_reason": "end", "usage": usage}
+        delta, last = {"type": "content_block_delta", "delta": {"text": "a"}}, "message_stop"
+    end = {"type": last} | ({"response": whole} if path == "/v1/responses" else {"usage": usage})
+    return [delta, delta, end] if body.get("stream") else [whole]
+
+
+def load(body):
+    """As Ollama does: on demand, and again after another model or an unload."""
+    if [body.get("model")] != RESIDENT:
+        time.sleep(HOW.get("load", 0))
+    RESIDENT[:] = [body.get("model")] * (body.get("keep_alive") != 0)
+
+
 def answer(connection, path, body):
     if path in ("/api/ps", "/api/version", "/health"):
         parts = [{"models": HOW.get("loaded", [])}]
-    elif body.get("prompt") == "" or body.get("input") == [] or "keep_alive" in body:
-        time.sleep(HOW.get("load", 0))
+    elif path in ("/api/show", "/api/tags", "/tokenize"):
+        time.sleep(HOW.get("delay", 0.002))
+        parts = [{"details": {}}]
+    elif not any(map(body.get, ("prompt", "messages", "input", "content", "query"))):
+        RESIDENT.clear() if body.get("keep_alive") == 0 else load(body)
         parts = [{"done": True}]
-    elif FAULT == "detail":
+    elif load(body) or FAULT == "detail":
         parts = [{"detail": "out of memory"}]
-    elif "input" in body:
+    elif path in ("/v1/responses", "/v1/messages"):
+        parts = typed_events(path, body)
+    elif body.keys() & {"input", "content", "query"}:
         parts = [{"embeddings": [[0.5]], "data": [{"embedding": [0.5]}]}]
     else:
         os.write(1, f"request {path} {json.dumps(body)}\n".encode())  # whole, among threads
         parts = generate(path, body)
-    if body.get("stream") is False:
-        parts = [{key: value for part in parts if part != b"[DONE]" for key, value in part.items()}]
+    streams = body.get("stream", path.startswith("/api/"))
+    if not streams:
+        parts = [
+            {
+                key: value
+                for part in [*parts][::-1]
+                if part != b"[DONE]"
+                for key, value in part.items()
+            }
+        ]
     connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
     for part in parts:
         line = part if isinstance(part, bytes) else json.dumps(part, ensure_ascii=False).encode()
-        line = b"data: %s\n\n" % line if path.startswith("/v1/") else line + b"\n"
+        line = b"data: %s\n\n" % line if streams and path[:5] != "/api/" else line + b"\n"
         connection.sendall(b"%x\r\n%s\r\n" % (len(line), line))
     connection.sendall(b"0\r\n\r\n")
 
@@ -121,7 +162,13 @@ def serve(connection):
         while first := stream.readline():
             headers = dict(line.lower().split(b":", 1) for line in iter(stream.readline, b"\r\n"))
             content = stream.read(int(headers.get(b"content-length", 0)))
-            answer(connection, first.split()[1].decode(), json.loads(content or "{}"))
+            method, path, _ = first.decode().split()
+            if "wire" in HOW and path not in ("/api/ps", "/health"):
+                with open(HOW["wire"], "ab") as wire:  # noqa: PTH123
+                    wire.write(
+                        b"%f %s %s %s\n" % (time.time(), method.encode(), path.encode(), content)
+                    )
+            answer(connection, path, json.loads(content or "{}"))
 
 
 def main():
@@ -144,7 +191,7 @@ def main():
         sys.stdout.write("x" * 10**6 + "\n")
     time.sleep(600 if FAULT == "never ready" else 0)
     host, port = os.environ["OLLAMA_HOST"].split(":")
-    listener = socket.create_server((host, int(port)))
+    listener = socket.create_server((host, int(port)), backlog=1024)
     while True:
         threading.Thread(target=serve, args=listener.accept()[:1], daemon=True).start()
 

@@ -107,7 +107,7 @@ def python(code):
     return shell([sys.executable, "-IS", "-c", code])
 
 
-def server_options(protocol="ollama", requests=1):
+def server_options(protocol="ollama", requests=1, **more):
     """Writes a profile for the test server and a short scenario, and names them."""
     profile = {
         "protocol": protocol,
@@ -120,7 +120,7 @@ def server_options(protocol="ollama", requests=1):
             "threads": {"pattern": r"threads (\d+)", "pin": "--env THREADS=1"},
         },
     }
-    Path("fake.yaml").write_text(json.dumps(profile))
+    Path("fake.yaml").write_text(json.dumps(profile | more))
     lines = (json.dumps({"prompt": f"question number {each}"}) for each in range(requests))
     Path("requests.jsonl").write_text("\n".join(lines))
     return ["--server", "fake.yaml", "--scenario", "requests.jsonl"]

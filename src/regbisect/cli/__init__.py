@@ -3,7 +3,7 @@
 import click
 
 from regbisect import __version__
-from regbisect.cli import jobs, tools
+from regbisect.cli import jobs, tools, traffic
 from regbisect.cli.failures import Guarded
 
 
@@ -19,5 +19,5 @@ def main() -> None:
     """
 
 
-for command in (*jobs.COMMANDS, *tools.COMMANDS):
+for command in (*jobs.COMMANDS, *traffic.COMMANDS, *tools.COMMANDS):
     main.add_command(command)

@@ -8,63 +8,6 @@ from regbisect.cli import options
 
 
 @click.command()
-@click.argument("file", required=False, type=click.Path(dir_okay=False))
-@click.option("--out", type=click.Path(dir_okay=False), metavar="FILE", help="The same as FILE.")
-@click.option("--to", "upstream", metavar="URL", help="Your server (OLLAMA_HOST, or port 11434).")
-@click.option("--port", type=click.IntRange(0, 65535), default=11435, help="Ours (11435).")
-def record(file: str | None, out: str | None, upstream: str | None, port: int) -> None:
-    """Record your app's requests as a scenario (recorded.jsonl), until Ctrl-C.
-
-    \b
-    Example:
-      regbisect record chat.jsonl
-      OLLAMA_HOST=127.0.0.1:11435 your-app
-    """
-    from pathlib import Path
-
-    from regbisect.domain.text import count
-    from regbisect.report.words import shell
-    from regbisect.scenario.recorder import record_until_interrupted
-
-    path = Path(file or out or "recorded.jsonl")
-    recorded = record_until_interrupted(
-        path, upstream, port, lambda line: click.echo(line, err=True)
-    )
-    click.echo(f"Recorded {count(recorded, 'request')}.")
-    if recorded:
-        click.echo(f"  {shell(['regbisect', 'run', '--scenario', str(path)])} --versions A..B")
-
-
-@click.command()
-@click.argument("names", metavar="[NAME|FILE]...", nargs=-1)
-@click.option("--schema", is_flag=True, help="Print the JSON Schema of YAML scenarios.")
-def scenarios(names: tuple[str, ...], schema: bool) -> None:
-    """List the built-in scenarios, or check the ones named and list their requests."""
-    from regbisect import scenario
-    from regbisect.cli.terminal import show
-    from regbisect.domain.text import code, count
-    from regbisect.report.document import Heading, Table
-    from regbisect.scenario.schema import json_schema
-
-    if schema:
-        return click.echo(json_schema(), nl=False)
-    for loaded in [*map(scenario.load, names)]:
-        rows = [
-            [code(step.label), code(step.path), str(step.repeat)] for step in loaded.requests[:50]
-        ]
-        title = f"{code(loaded.name)} is valid: {count(loaded.size, 'request')}"
-        show([Heading(title), Table(["Request", "Path", "Repeat"], rows, [2])])
-    if not names:
-        library = map(scenario.load, scenario.built_in())
-        rows = [
-            [known.name, "yes" * (known.name in scenario.SURVEY), known.description]
-            for known in library
-        ]
-        show([Table(["Scenario", "In --survey", "What it sends"], rows)])
-    return None
-
-
-@click.command()
 @click.argument("folder", type=click.Path(file_okay=False))
 @click.option("--model", default="synthetic", help="synthetic, -large or -embedding.")
 def synthetic(folder: str, model: str) -> None:
@@ -178,4 +121,4 @@ def prune(keep: str | None, days: float | None) -> None:
     )
 
 
-COMMANDS = (record, scenarios, synthetic, doctor, cache)
+COMMANDS = (synthetic, doctor, cache)

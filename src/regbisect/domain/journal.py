@@ -1,5 +1,6 @@
 """The append-only record of a job, from which everything else is derived."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -159,7 +160,10 @@ R = TypeVar("R", bound=Record)
 
 
 def encode(records: Iterable[Record]) -> bytes:
-    return b"".join(RECORD.dump_json(record) + b"\n" for record in records)
+    """Half an emoji, which a client may well send, becomes its JSON escape."""
+    values = (RECORD.dump_python(record, mode="json") for record in records)
+    lines = (json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values)
+    return "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
 
 
 class Journal:

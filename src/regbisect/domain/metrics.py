@@ -1,13 +1,18 @@
 """What can be measured, and how each figure is judged."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Literal
+
+from regbisect.errors import did_you_mean
 
 Wait = Literal["ready", "load", "request"]  # what a launch can time out on
 GPU_ONSET = "first_gpu_activity"
 DISQUALIFIED = "probe_disqualified"  # the gauge of a launch whose onsets cannot be true
+LATENESS = "late_p99_ms"  # the gauge of how long after their time our client sent requests
 LOST = "lost_replies"  # judged in every job, as soon as a launch fails or a reply is empty
 SLOWEST = "slowest"  # stands for a launch's slowest request, whichever that is
+GOODPUT = "goodput"  # for which zero is a measurement
 LLAMA_BENCH_SPEED = "avg_ts"
 
 
@@ -31,9 +36,12 @@ METRICS = {
     for metric in (
         _speed(GPU_ONSET, "ms", "time to first GPU activity", margin=5),
         _speed("ttft", "ms", "time to first token"),
+        _speed("time_to_answer", "ms", "time to the first text that is not thinking"),
+        _speed("itl", "ms", "gap between chunks of text"),
         _speed("decode_tps", "tokens/s", "generation speed"),
         _speed("latency", "ms", "time to the complete reply"),
         Metric("throughput", "tokens/s", "throughput", True, timeouts=("request",)),
+        Metric(GOODPUT, "requests/s", "goodput", True, timeouts=("request",)),
         Metric("prefill_tps", "tokens/s", "prompt speed, as the server reports it", True, True),
         Metric("ready", "ms", "start-up time", timeouts=("ready",)),
         Metric("load", "ms", "model load time", timeouts=("ready", "load")),
@@ -47,6 +55,23 @@ METRICS = {
 }
 GPU_METRICS = (GPU_ONSET, "vram", "vram_growth")
 DEFAULT_PRIMARY = (GPU_ONSET, "ttft", "decode_tps")
+
+
+def percentile_of(name: str) -> tuple[str, float] | None:
+    """Such as (`ttft`, 99) for `ttft_p99`."""
+    match = re.fullmatch(r"(ttft|latency|itl)_p([1-9]\d?(?:\.\d+)?)", name)
+    return (match[1], float(match[2])) if match else None
+
+
+def server_metric(name: str) -> Metric | None:
+    if not (percentile := percentile_of(name)):
+        return METRICS.get(name)
+    base, rank = METRICS[percentile[0]], percentile[1]
+    return replace(base, name=name, title=f"p{rank:g} {base.title}", per_request=False)
+
+
+def did_you_mean_metric(name: str) -> str:
+    return did_you_mean(name, [*METRICS, "ttft_p99", "latency_p90", "itl_p99"])
 
 
 def command_metric(name: str, higher_is_better: bool) -> Metric:

@@ -146,6 +146,7 @@ class WorkloadInfo:
     model: str
     model_digest: str
     synthetic: bool
+    other_models: dict[str, str] = field(default_factory=dict)  # name → digest
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,7 @@ class Result:
     seconds_a_round: float | None = None
     sought: Literal["worse", "better"] = "worse"
     configs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    changes: tuple[str, ...] = ()  # to the user's requests, and what was passed over
 
     @property
     def deciding(self) -> list[Comparison]:

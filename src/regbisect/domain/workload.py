@@ -2,30 +2,31 @@
 
 import hashlib
 import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from regbisect.domain.metrics import METRICS, Metric, Wait, command_metric
+from regbisect.domain import routes
+from regbisect.domain.metrics import Metric, Wait, command_metric, server_metric
+from regbisect.domain.remarks import Remark, Remarks
+from regbisect.domain.routes import Body
 from regbisect.domain.target import Configuration
 from regbisect.domain.text import Ours
 
-Body = dict[str, Any]
 Store = Literal["ollama", "file", "own"]  # how a server gets its model
-EMBEDDING_PATHS = ("/api/embed", "/api/embeddings", "/v1/embeddings")
-ROUTES = (
-    *("/api/chat", "/api/generate", "/v1/chat/completions", "/v1/completions"),
-    *("/completion", "/completions", "/chat/completions", *EMBEDDING_PATHS),
-)
-
-
-def is_streamed(path: str, body: Body) -> bool:
-    return path not in EMBEDDING_PATHS and bool(body.get("stream", path.startswith("/api/")))
+EDITION = 2  # of the rules by which a file becomes a scenario
 
 
 @dataclass(frozen=True)
 class Request:
-    """One request and its repeats. Every protocol takes the /api routes, or translates them."""
+    """One request and its repeats. Every protocol takes the /api routes, or translates them.
+
+    It waits `pause` seconds after all before it have finished; with `overlap`, after the one
+    before it began.
+    """
 
     label: str
     path: Ours
@@ -35,11 +36,72 @@ class Request:
     concurrency: int = 1
     cold: bool = False
     defeat_cache: bool = False
+    method: Ours = "POST"
+    model: str | None = None  # if it is not the workload's
+    rate: float | None = None  # arrivals a second
+    pause: float = 0
+    overlap: bool = False
+    names_model: bool = True
+    pinned: tuple[Ours, ...] = field(default=(), compare=False)  # the options that we chose
+    line: int = field(default=0, compare=False)
+
+    @property
+    def generates(self) -> bool:
+        return self.path in routes.TEXT and not routes.only_loads(self.path, self.body)
 
     @property
     def is_buffered(self) -> bool:
         """It generates text, and gets it all at once."""
-        return self.path not in EMBEDDING_PATHS and not is_streamed(self.path, self.body)
+        return self.generates and not routes.is_streamed(self.path, self.body)
+
+    @property
+    def unloads(self) -> bool:
+        return routes.unloads(self.path, self.body)
+
+    @property
+    def is_timed(self) -> bool:
+        """The reply to a bare unload comes before its work is done."""
+        return not (self.unloads and routes.only_loads(self.path, self.body))
+
+    def sent_body(self, number: int) -> Body:
+        """Servers reuse the longest prefix that they know, so a new opening defeats the cache."""
+        return _opened(self.body, f"{str(number)[::-1]}. ") if self.defeat_cache else self.body
+
+
+def _opened(value: Any, opening: str) -> Any:
+    """With the opening before its first text, or before each text of a batch."""
+    if isinstance(value, str):
+        return opening + value
+    if isinstance(value, dict):
+        for key in ("system", "instructions", *routes.PAYLOADS, "text"):
+            if key in value and (opened := _opened(value[key], opening)) != value[key]:
+                return value | {key: opened}
+    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return [opening + item for item in value]
+    for at, item in enumerate(value) if isinstance(value, list) else ():
+        if (opened := _opened(item, opening)) != item:
+            return [*value[:at], opened, *value[at + 1 :]]
+    return value
+
+
+def loaded_for(requests: Sequence[Request]) -> Request | None:
+    """The request whose model is loaded first. If they leave it unloaded, they start cold too."""
+    first = next((request for request in requests if request.path in routes.ROUTES), None)
+    own = [
+        one for one in requests if first and one.model == first.model and one.path in routes.ROUTES
+    ]
+    return None if own and (own[-1].unloads or own[0].unloads) else first
+
+
+def same_name(model: str | None) -> str:
+    return (model or "").lower().removesuffix(":latest")
+
+
+def seconds(text: str) -> float:
+    """Of a time such as 500ms or 1.5s."""
+    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *(ms|s|m|min)", text.strip())):
+        raise ValueError(f"{text} is not a time with its unit, such as 500ms or 2s")
+    return float(match[1]) * {"ms": 0.001, "s": 1}.get(match[2], 60)
 
 
 @dataclass(frozen=True)
@@ -52,27 +114,74 @@ class Scenario:
     metrics: tuple[Ours, ...] = ()
     cold_start: bool = False
     builtin: bool = False
+    slo: dict[str, float] = field(default_factory=dict)  # metric → milliseconds
+    remarks: tuple[Remark, ...] = ()
+    edition: int = 1
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        requests: Sequence[Request],
+        model: str | None,
+        remarks: Remarks,
+        *,
+        by_default: bool = False,
+    ) -> "Scenario":
+        """Its own model is the one given, the user's default, or the first that generates text."""
+        named = [one for one in requests if one.model]
+        unnamed = [one for one in requests if one.names_model and not one.model]
+        first = next((one for one in named if one.generates), next(iter(named), None))
+        if first and not (model or by_default):
+            model = first.model
+            for request in unnamed if len({same_name(one.model) for one in named}) > 1 else ():
+                remarks.add("default_model", request.line, str(model))
+        own = tuple(
+            replace(one, model=None) if same_name(one.model) == same_name(model) else one
+            for one in requests
+        )
+        return cls(name, own, model=model, remarks=remarks.all(), edition=EDITION)._fitted()
+
+    def on_one_model(self) -> "Scenario":
+        if not self.other_models:
+            return self
+        requests = tuple(replace(request, model=None) for request in self.requests)
+        told = Remark("one_model", (), (*filter(None, [self.model]), *self.other_models))
+        return replace(self, requests=requests, remarks=(*self.remarks, told))._fitted()
+
+    def _fitted(self) -> "Scenario":
+        return replace(self, synthetic="synthetic-embedding" if self.embeds_only else "synthetic")
+
+    @property
+    def other_models(self) -> list[str]:
+        return [*dict.fromkeys(request.model for request in self.requests if request.model)]
 
     @property
     def size(self) -> int:
-        return sum(request.repeat for request in self.requests)
+        return sum(request.repeat for request in self.requests if request.is_timed)
 
     @property
     def embeds_only(self) -> bool:
-        return all(request.path in EMBEDDING_PATHS for request in self.requests)
+        """On the workload's own model."""
+        own = [one for one in self.requests if one.path in routes.ROUTES and not one.model]
+        working = [one.path for one in own if not routes.only_loads(one.path, one.body)]
+        return bool(working) and all(path not in routes.TEXT for path in working)
 
     @property
     def repeatable(self) -> set[str]:
         """The metrics that a second pass within a launch would measure as the first does."""
-        if self.cold_start or any(request.cold for request in self.requests):
+        uneven = (one.cold or one.unloads or one.model or one.pause for one in self.requests)
+        if self.cold_start or any(uneven):
             return set()
         # Otherwise a second pass meets a filled prompt cache, and misses the first request's costs.
         fresh = all(request.defeat_cache and request.warmup for request in self.requests)
-        return {"decode_tps", "ttft", "latency", "prefill_tps"} if fresh else {"decode_tps"}
+        starts = {"ttft", "time_to_answer", "latency", "prefill_tps"} if fresh else set()
+        return {"decode_tps", "itl", *starts}
 
     @property
     def digest(self) -> str:
-        content = json.dumps([[*map(vars, self.requests)], self.cold_start, self.metrics])
+        requests = [vars(request) | {"line": 0} for request in self.requests]
+        content = json.dumps([requests, self.cold_start, self.metrics, self.slo])
         return hashlib.sha256(content.encode()).hexdigest()
 
 
@@ -89,6 +198,8 @@ class ModelFiles:
     alias: str  # what requests call it
     files: dict[str, Path] = field(default_factory=dict)
     weights: str | None = None  # among the files; None where the server fetches by name
+    options: tuple[str, ...] = ()  # that the model sets for itself
+    aliases: dict[str, str] = field(default_factory=dict)  # of the other models among the files
 
 
 @dataclass(frozen=True)
@@ -100,23 +211,35 @@ class Workload:
     scenario: Scenario | None = None
     model: Model | None = None
     higher_is_better: bool = False  # for a command's numbers
+    others: tuple[Model, ...] = ()  # the models that single requests name
+    chosen: tuple[Ours, ...] = ()  # options that the user set elsewhere, so that we pin none
+    remarks: tuple[Remark, ...] = ()  # beside the scenario's own
     type: Literal["workload"] = "workload"
 
     def metric(self, name: str) -> Metric:
-        return METRICS[name] if self.scenario else command_metric(name, self.higher_is_better)
+        known = server_metric(name) if self.scenario else None
+        return known or command_metric(name, self.higher_is_better)
+
+    @property
+    def sends_to_several(self) -> bool:
+        """Models of the user's own choice, which a `--model` would replace."""
+        return bool(self.others and self.scenario and not self.scenario.builtin)
 
     def counts(self, timed_out: Wait | None) -> bool:
         """Whether such a timeout is evidence on a primary metric."""
         return any(timed_out in self.metric(name).timeouts for name in self.primary or ("value",))
 
+    @cached_property
+    def requests(self) -> list[Request]:
+        """The scenario's, with this configuration's options where there is a place for them."""
+        return [*map(self._configured, self.scenario.requests if self.scenario else ())]
 
-def configured(scenario: Scenario, options: Body) -> list[Request]:
-    """A configuration's options go into the requests that have a place for them."""
-
-    def configure(request: Request) -> Request:
-        if not (options and request.path.startswith("/api/")):
-            return request
-        merged = (request.body.get("options") or {}) | options
-        return replace(request, body=request.body | {"options": merged})
-
-    return [*map(configure, scenario.requests)]
+    def _configured(self, request: Request) -> Request:
+        has_place = request.path in routes.ROUTES and request.path.startswith("/api/")
+        yielded = set(self.chosen) & set(request.pinned)
+        if has_place and (yielded or self.configuration.options):
+            own = (request.body.get("options") or {}).items()
+            kept = {name: value for name, value in own if name not in yielded}
+            options = kept | self.configuration.options
+            request = replace(request, body=request.body | {"options": options})
+        return request

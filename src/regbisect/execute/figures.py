@@ -1,22 +1,28 @@
 """From the times of a launch's requests to its metrics."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from statistics import median
 
 import numpy as np
 
 from regbisect.domain.launch import Timing, typical
-from regbisect.domain.metrics import GPU_ONSET, METRICS
-from regbisect.domain.workload import ROUTES
+from regbisect.domain.metrics import GOODPUT, GPU_ONSET, LATENESS, METRICS, percentile_of
+from regbisect.domain.routes import ROUTES, only_loads
 from regbisect.execute.replay import Exchange
 
 FEWEST_FOR_A_SLOPE = 10
 _MOST_BINS = 100
+_USUAL_TAILS = ("ttft_p99", "latency_p99", "itl_p99")
 _TOO_FEW = f"a slope needs at least {FEWEST_FOR_A_SLOPE} requests"
 WHY_ABSENT = {
     "ttft": "no reply held generated text",
+    "time_to_answer": "no reply held text beyond its thinking",
+    "itl": "no reply streamed several chunks of text",
+    GOODPUT: "the scenario sets no `slo`",
     "decode_tps": "no reply streamed several tokens with a count from the server",
     "throughput": "the server counted no output tokens",
     "prefill_tps": "the server does not report it",
@@ -35,10 +41,15 @@ def timing(exchange: Exchange, onset: tuple[float, float] | None, zero: float) -
         tokens, seconds = reply.output_tokens or 0, reply.last_text - reply.first_text
         if tokens > 1 and seconds > 0:
             values["decode_tps"] = (tokens - 1) / seconds
+    if reply.first_answer:
+        values["time_to_answer"] = 1000 * (reply.first_answer - reply.sent)
+    if reply.gaps:
+        values["itl"] = 1000 * sum(reply.gaps) / len(reply.gaps)
     if reply.processed_tokens and reply.server_ms.get("prompt", 0) > 0:
         values["prefill_tps"] = 1000 * reply.processed_tokens / reply.server_ms["prompt"]
     if onset:
         values[GPU_ONSET] = 500 * sum(onset)
+    promises = reply.path in ROUTES and not only_loads(exchange.request.path, exchange.request.body)
     return Timing(
         request=exchange.request.label,
         sent=round(reply.sent - zero, 4),
@@ -49,7 +60,7 @@ def timing(exchange: Exchange, onset: tuple[float, float] | None, zero: float) -
         thinking=reply.thinking,
         server_ms=reply.server_ms,
         gpu_onset_ms=(round(1000 * onset[0], 1), round(1000 * onset[1], 1)) if onset else None,
-        empty=not (reply.first_text or reply.embedded) and reply.path in ROUTES,
+        empty=promises and not (reply.first_text or reply.embedded),
     )
 
 
@@ -76,7 +87,8 @@ def overall(exchanges: Sequence[Exchange], timings: Sequence[Timing]) -> dict[st
         if seen := [timing.values[name] for timing in timings if name in timing.values]:
             values[name] = typical(name, seen)
     if tokens := sum(timing.output_tokens or 0 for timing in timings):
-        values["throughput"] = tokens / _time_in_flight(exchanges)
+        in_flight = [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
+        values["throughput"] = tokens / _covered(in_flight)
     if len(exchanges) >= FEWEST_FOR_A_SLOPE:
         values["latency_drift"] = _drift(exchanges)
     for name in ("rss", "vram"):
@@ -88,6 +100,52 @@ def overall(exchanges: Sequence[Exchange], timings: Sequence[Timing]) -> dict[st
         if len(sizes) >= FEWEST_FOR_A_SLOPE:
             values[f"{name}_growth"] = slope(sizes)
     return values
+
+
+def tails(
+    exchanges: Sequence[Exchange], named: Sequence[str]
+) -> tuple[dict[str, float], dict[str, str]]:
+    """The percentiles that were named, and why any is absent. A load gets the usual ones too."""
+    replies = [exchange.reply for exchange in exchanges]
+    samples = {
+        "ttft": [one.first_text - one.sent for one in replies if one.first_text],
+        "latency": [one.finished - one.sent for one in replies],
+        "itl": [gap for one in replies for gap in one.gaps],
+    }
+    values, absent = {}, {}
+    for name in (*named, *_USUAL_TAILS * any(not exchange.alone for exchange in exchanges)):
+        if percentile := percentile_of(name):
+            own, rank = samples[percentile[0]], percentile[1]
+            if len(own) >= (fewest := math.ceil(round(100 / min(rank, 100 - rank), 6))):
+                values[name] = 1000 * float(np.percentile(own, rank))
+            elif name in named:
+                kind = "gaps between chunks" if percentile[0] == "itl" else "requests with a value"
+                absent[name] = f"it needs {fewest:,} {kind} in a launch, and there are {len(own):,}"
+    return values, absent
+
+
+def goodput(
+    exchanges: Sequence[Exchange], timings: Sequence[Timing], slo: Mapping[str, float]
+) -> float:
+    """A reply of one chunk has no gap to break a limit with. Pauses under a load count as time."""
+    met = sum(
+        not timing.empty
+        and all(
+            timing.values.get(name, 0 if name == "itl" else math.inf) <= most
+            for name, most in slo.items()
+        )
+        for timing in timings
+    )
+    spans = [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
+    for _, run in groupby(exchanges, lambda exchange: exchange.alone):
+        if loaded := [exchange.reply for exchange in run if not exchange.alone]:
+            spans.append((loaded[0].sent, loaded[-1].sent))
+    return met / _covered(spans)
+
+
+def lateness(exchanges: Sequence[Exchange]) -> dict[str, float]:
+    late = [exchange.late for exchange in exchanges if exchange.late is not None]
+    return {LATENESS: round(1000 * float(np.percentile(late, 99)), 2)} if late else {}
 
 
 def slope(points: Sequence[tuple[float, float]]) -> float:
@@ -111,12 +169,10 @@ def _drift(exchanges: Sequence[Exchange]) -> float:
     return slope(centred)
 
 
-def _time_in_flight(exchanges: Sequence[Exchange]) -> float:
+def _covered(spans: Sequence[tuple[float, float]]) -> float:
     """Our own waits between requests are left out."""
     total, covered = 0.0, 0.0
-    for sent, finished in sorted(
-        (exchange.reply.sent, exchange.reply.finished) for exchange in exchanges
-    ):
+    for sent, finished in sorted(spans):
         total += max(0.0, finished - max(sent, covered))
         covered = max(covered, finished)
     return total

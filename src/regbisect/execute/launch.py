@@ -9,8 +9,9 @@ from pathlib import Path
 import httpx
 
 from regbisect.domain.launch import Outcome, Terms
-from regbisect.domain.metrics import DISQUALIFIED, GPU_ONSET, LOST, METRICS, Wait
-from regbisect.domain.workload import Workload, configured
+from regbisect.domain.metrics import DISQUALIFIED, GOODPUT, GPU_ONSET, LOST, METRICS, Wait
+from regbisect.domain.routes import ROUTES, only_loads
+from regbisect.domain.workload import Workload
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.execute import figures, page_cache
 from regbisect.execute.gpu import NO_GPU, GpuWatch
@@ -58,7 +59,8 @@ class _Attempt:
         self._passes, self._repeatable = terms.passes, workload.scenario.repeatable
         self._held_back = terms.held_back
         self._cold = workload.scenario.cold_start
-        self._requests = configured(workload.scenario, workload.configuration.options)
+        self._requests = workload.requests
+        self._primary, self._slo = workload.primary, workload.scenario.slo
         self._from_idle = GPU_ONSET in workload.primary
         self._probes = probes
         self._gpu = GpuWatch(probes, keep_samples=self._from_idle)
@@ -96,10 +98,10 @@ class _Attempt:
         self.waiting_for = "load"
         with Sampler(running.processes, self._gpu, running.started) as sampler:
             replay = Replay(
-                client, protocol, self._model.alias, sampler, self._from_idle, self._held_back
+                client, protocol, self._model, sampler, self._from_idle, self._held_back
             )
             if loaded := replay.load(
-                self._requests[0], on_request=self._server.profile.loads_on_request
+                self._requests, on_request=self._server.profile.loads_on_request
             ):
                 self._values["load"] = 1000 * (loaded.finished - loaded.sent)
             elif ready > answered:
@@ -129,6 +131,11 @@ class _Attempt:
         ]
         timings = figures.averaged(timings, further, self._repeatable)
         values = self._values | sampler.peaks | figures.overall(exchanges, timings)
+        tails, why_no_tail = figures.tails(exchanges, self._primary)
+        values |= tails | (
+            {GOODPUT: figures.goodput(exchanges, timings, self._slo)} if self._slo else {}
+        )
+        self._gauges |= figures.lateness(exchanges)
         if why_no_onset:
             # A mean over whichever requests happened to show would not be comparable.
             values.pop(GPU_ONSET, None)
@@ -137,12 +144,16 @@ class _Attempt:
         if onsets:
             self._gauges["gpu_resolution_ms"] = round(1000 * self._gpu.resolution(), 1)
         reasons = figures.WHY_ABSENT | sampler.absent | {GPU_ONSET: why_no_onset}
+        if any(request.unloads for request in self._requests):
+            reasons["load"] = "the scenario unloads the model, so its requests load it"
         reasons |= {
             f"{name}_growth": reasons[name] for name in sampler.absent if name not in values
         }
+        unasked = {LOST} | {GOODPUT, "itl", "time_to_answer"} - set(self._primary)
+        told = (name for name in METRICS if name not in unasked)
         return Outcome(
             values=values,
-            absent={name: reasons[name] for name in METRICS if name not in (*values, LOST)},
+            absent={name: reasons[name] for name in told if name not in values} | why_no_tail,
             timings=tuple(timings),
             gauges=self._gauges,
             timeline=sampler.timeline(),
@@ -153,7 +164,9 @@ class _Attempt:
         alone = {
             at: exchange.reply
             for at, exchange in enumerate(exchanges)
-            if exchange.request.concurrency == 1
+            if exchange.alone
+            and exchange.request.path in ROUTES
+            and not only_loads(exchange.request.path, exchange.request.body)
         }
         if not self._from_idle:
             unasked = f"it needs idle pauses, which only --metric {GPU_ONSET} adds here"

@@ -1,18 +1,21 @@
-"""Sends a scenario's requests, in order, and keeps the times of each."""
+"""Sends a scenario's requests, each at its time, and keeps the times of each."""
 
+import asyncio
 import time
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import httpx
 
-from regbisect.domain.workload import Body, Request
+from regbisect.domain.routes import Body
+from regbisect.domain.workload import ModelFiles, Request, loaded_for
 from regbisect.errors import LaunchFailed
+from regbisect.execute import load
+from regbisect.execute.load import Step
 from regbisect.execute.sampler import Sampler
-from regbisect.servers.client import send
-from regbisect.servers.protocols import ServerProtocol
-from regbisect.servers.reply import Reply
+from regbisect.servers.client import Response, encode_body, fetch
+from regbisect.servers.protocols import ServerProtocol, as_sent
+from regbisect.servers.reply import Reply, error_text, reply_to
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,86 +25,122 @@ class Exchange:
     request: Request
     reply: Reply
     memory: dict[str, float]
+    alone: bool = True
+    late: float | None = None  # seconds, if it was due at a set time
 
 
 @dataclass(frozen=True)
 class Replay:
     client: httpx.Client
     protocol: ServerProtocol
-    model: str
+    model: ModelFiles
     sampler: Sampler
     from_idle: bool  # let the GPU go idle before each request
     held_back: Mapping[str, float] = field(default_factory=dict)  # request → seconds
     _openings: set[str] = field(default_factory=set)
 
-    def load(self, first: Request, *, on_request: bool = False) -> Reply | None:
-        request = self.protocol.load_request(first, self.model)
-        if on_request and not request:
-            least = {"prompt": "Hi", "options": {"num_predict": 1}}
-            request = self.protocol.request("/api/generate", least, self.model)
-        loaded = send(self.client, *request, self.protocol.read) if request else None
+    def load(self, requests: Sequence[Request], *, on_request: bool = False) -> Reply | None:
+        if not (first := loaded_for(requests)):
+            return None
+        sent = self.protocol.load_request(first, self._alias(first))
+        if on_request and not sent:
+            sent = "/api/generate", {"prompt": "Hi", "options": {"num_predict": 1}}
+        with load.runner() as runner:
+            request = sent and Request("", *sent, model=first.model)
+            loaded = (
+                self._read(request, 0, runner.run(self._fetch(request, 0))) if request else None
+            )
         self.sampler.find_processes()
         return loaded
 
     def play(self, requests: Sequence[Request], earlier_passes: int = 0) -> list[Exchange]:
         exchanges: list[Exchange] = []
         sent = earlier_passes * sum(request.warmup + request.repeat for request in requests)
-        for request in requests:
-            numbers = range(sent, sent := sent + request.warmup + request.repeat)
-            for number in numbers[: request.warmup]:
-                self._send(request, number)
-            exchanges += self._measure(request, numbers[request.warmup :])
+        with load.runner() as runner:
+            for group in _overlapping(requests):
+                steps = []
+                for request in group:
+                    numbers = range(sent, sent := sent + request.warmup + request.repeat)
+                    for number in numbers[: request.warmup]:
+                        self._alone(runner, replace(request, pause=0), number, settle=False)
+                    steps.append((request, numbers[request.warmup :]))
+                if group[1:] or request.rate or request.concurrency > 1:
+                    exchanges += self._together(runner, steps)
+                else:
+                    exchanges += [self._alone(runner, request, number) for number in steps[0][1]]
         self._settle()
+        return [exchange for exchange in exchanges if exchange.request.is_timed]
+
+    def _alone(
+        self, runner: asyncio.Runner, request: Request, number: int, *, settle: bool = True
+    ) -> Exchange:
+        time.sleep(request.pause)
+        if request.cold:
+            self.protocol.unload(self.client, self._alias(request))
+        if settle:
+            self._settle()
+        time.sleep(delay := self.held_back.get(request.label, 0))
+        reply = self._checked(request, number, runner.run(self._fetch(request, number)))
+        reply.sent -= delay  # the clock ran while we held it back
+        exchange = Exchange(request, reply, self.sampler.memory())
+        if request.unloads:
+            self.protocol.unload(self.client, self._alias(request), ask=False)
+        return exchange
+
+    def _together(self, runner: asyncio.Runner, steps: Sequence[Step]) -> list[Exchange]:
+        """Replies are parsed once all are in, so that parsing holds up no other request."""
+        arrived: list[tuple[int, Request, float | None, Response, dict[str, float]]] = []
+
+        async def send(request: Request, number: int, due: float | None) -> None:
+            response = await self._fetch(request, number)
+            arrived.append((number, request, due, response, self.sampler.latest))
+
+        load.play(runner, steps, send)
+        exchanges = []
+        for number, request, due, response, memory in sorted(arrived, key=lambda one: one[0]):
+            reply = self._checked(request, number, response)
+            late, reply.sent = due and max(0, reply.sent - due), min(reply.sent, due or reply.sent)
+            exchanges.append(Exchange(request, reply, memory, False, late))
+        if (last := steps[-1][0]).unloads:
+            self.protocol.unload(self.client, self._alias(last), ask=False)
         return exchanges
 
-    def _measure(self, request: Request, numbers: range) -> list[Exchange]:
-        if request.concurrency == 1:
-            return [self._send(request, number, alone=True) for number in numbers]
-        pool = ThreadPoolExecutor(request.concurrency)
-        try:
-            return list(pool.map(lambda number: self._send(request, number), numbers))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    async def _fetch(self, request: Request, number: int) -> Response:
+        path, body = as_sent(self.protocol, request, self._alias(request), number)
+        content = encode_body(body) if request.method != "GET" else b""
+        port, timeout = self.client.base_url.port or 0, self.client.timeout.read or 0
+        response = await fetch(port, request.method, path, content, timeout)
+        if not 200 <= response.status < 300:
+            cause = error_text(response.content)
+            raise LaunchFailed(f"{path} answered HTTP {response.status}: {cause}")
+        return response
 
-    def _send(self, request: Request, number: int, *, alone: bool = False) -> Exchange:
-        body = _with_opening(request.body, number) if request.defeat_cache else request.body
-        path, body = self.protocol.request(request.path, body, self.model)
-        if request.cold:
-            self.protocol.unload(self.client, self.model)
-        if alone:
-            self._settle()
-        if delay := self.held_back.get(request.label, 0):
-            time.sleep(delay)
-        reply = send(self.client, path, body, self.protocol.read)
-        reply.sent -= delay  # the clock ran while we held it back
-        if reply.misshapen is not None:
-            raise LaunchFailed(f"the reply is not what {path} promises: {reply.misshapen}")
-        if (
-            (opening := _opening(body)) in self._openings
-            and reply.counts_cached
-            and not request.cold
-        ):
+    def _read(self, request: Request, number: int, response: Response) -> Reply:
+        return reply_to(*as_sent(self.protocol, request, "", number), response, self.protocol.read)
+
+    def _checked(self, request: Request, number: int, response: Response) -> Reply:
+        reply = self._read(request, number, response)
+        if reply.misshapen is not None and request.is_timed:
+            raise LaunchFailed(f"the reply is not what {reply.path} promises: {reply.misshapen}")
+        opening = _opening(request.sent_body(number))
+        if opening in self._openings and reply.counts_cached and not request.cold:
             reply.processed_tokens = None  # a cache hit would pass for speed
         self._openings.add(opening)
-        return Exchange(request, reply, self.sampler.memory())
+        return reply
+
+    def _alias(self, request: Request) -> str:
+        return self.model.aliases.get(request.model or "", self.model.alias)
 
     def _settle(self) -> None:
         if self.from_idle:
             self.sampler.gpu.wait_until_idle(time.perf_counter())
 
 
+def _overlapping(requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
+    starts = [at for at, request in enumerate(requests) if not (at and request.overlap)]
+    return (requests[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True))
+
+
 def _opening(body: Body) -> str:
     first = (body.get("messages") or [{}])[0].get("content")
     return str(body.get("system") or body.get("prompt") or first)[:64]
-
-
-def _with_opening(body: Body, number: int) -> Body:
-    """Servers reuse the longest prefix that they know, so a new opening defeats the cache."""
-    opening = f"{str(number)[::-1]}. "
-    for key in ("system", "prompt"):
-        if isinstance(body.get(key), str):
-            return body | {key: opening + body[key]}
-    first, *rest = body.get("messages") or [{}]
-    if isinstance(first.get("content"), str):
-        return body | {"messages": [first | {"content": opening + first["content"]}, *rest]}
-    return body

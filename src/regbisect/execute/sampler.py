@@ -28,6 +28,7 @@ class Sampler:
     ) -> None:
         self.gpu = gpu
         self.peaks: Row = {}
+        self.latest: Row = {}
         self.gauges: Row = {}
         self.absent: dict[str, str] = {}
         self._tree = tree
@@ -77,6 +78,7 @@ class Sampler:
         sizes = {"rss": resident / 1e6, "vram": gpu.used_mb}
         known = {name: size for name, size in sizes.items() if size}
         self.peaks |= {name: max(size, self.peaks.get(name, 0)) for name, size in known.items()}
+        self.latest = known
         return known
 
     def timeline(self) -> Timeline | None:

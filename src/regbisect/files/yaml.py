@@ -1,6 +1,7 @@
 """YAML files checked against a model, with mistakes reported by line."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,13 +42,17 @@ D = TypeVar("D", bound=Document)
 
 
 def load(path: Path, model: type[D]) -> D:
+    return load_with_nodes(path, model)[0]
+
+
+def load_with_nodes(path: Path, model: type[D]) -> tuple[D, Node]:
     root, data = _parse(path, read_text(path, MOST_BYTES))
     try:
-        return model.model_validate(data)
+        return model.model_validate(data), root
     except ValidationError as invalid:
         # An unknown key is usually the misspelling of a missing one.
         error = min(invalid.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        line, key = _locate(root, error["loc"])
+        line, key = locate(root, error["loc"])
         if error["type"] == "extra_forbidden":
             hint = did_you_mean(key, set(_field_names(model)))
             raise InputError(f"{path}, line {line}: unknown key {key}.", hint) from None
@@ -122,7 +127,7 @@ def _check_size(path: Path, root: Node) -> None:
             pending.append((child, depth + 1))
 
 
-def _locate(node: Node, location: Sequence[str | int]) -> tuple[int, str]:
+def locate(node: Node, location: Sequence[str | int]) -> tuple[int, str]:
     """The line and the last key on a path. Parts that name a union's branch are passed over."""
     line, name = node.start_mark.line, ""
     for part in location:
@@ -135,6 +140,20 @@ def _locate(node: Node, location: Sequence[str | int]) -> tuple[int, str]:
                     node, line, name = child, key.start_mark.line, key.value
                     break
     return line + 1, name
+
+
+def cut_by_comments(path: Path, root: Node) -> Iterator[int]:
+    """The lines on which a # that touches the next word ends an unquoted text."""
+    lines, pending = read_text(path, MOST_BYTES).split("\n"), [root]
+    while pending:
+        if not isinstance(node := pending.pop(), ScalarNode):
+            pending += [item[1] if isinstance(item, tuple) else item for item in node.value]
+        elif not node.style and str(node.tag).endswith(":str"):
+            rest = "".join(lines[node.end_mark.line : node.end_mark.line + 1])[
+                node.end_mark.column :
+            ]
+            if re.match(r" #\S", rest) or (" " in node.value and re.match(r" # ", rest)):
+                yield node.end_mark.line + 1
 
 
 def _field_names(annotation: Any) -> Iterator[str]:

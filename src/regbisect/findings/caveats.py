@@ -10,15 +10,17 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import (
     DISQUALIFIED,
+    GOODPUT,
     GPU_METRICS,
     GPU_ONSET,
+    LATENESS,
     LLAMA_BENCH_SPEED,
     LOST,
     is_busy,
 )
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
-from regbisect.domain.text import listing
+from regbisect.domain.text import figure, listing
 from regbisect.findings import same_work
 
 _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
@@ -55,6 +57,7 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
     scenarios = filter(None, (workload.scenario for workload in journal.workloads.values()))
     if any(request.is_buffered for scenario in scenarios for request in scenario.requests):
         yield Caveat("not_streamed")
+    yield from _late(journal)
     yield from _printed(journal, setups)
     yield from _lost_launches(journal, {broken.target for broken in result.untestable})
 
@@ -125,7 +128,12 @@ def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[C
     for name in dict.fromkeys(name for _, setup in setups for name in setup.values):
         zeros = [target for target, setup in setups if setup.values.get(name) == 0]
         is_relative = journal.workload(setups[0][0].id).metric(name).absolute_margin is None
-        if is_relative and zeros and any(setup.values.get(name) for _, setup in setups):
+        if (
+            is_relative
+            and name != GOODPUT
+            and zeros
+            and any(setup.values.get(name) for _, setup in setups)
+        ):
             yield Caveat("zero", targets=tuple(zeros), terms=(name,))
 
 
@@ -153,6 +161,21 @@ def _disqualified(journal: Journal) -> Iterator[Caveat]:
     for reason, counts in launches.items():
         targets = tuple(journal.targets[target] for target in counts)
         yield Caveat("probe_disqualified", (), targets, (counts.total(),), (reason,))
+
+
+def _late(journal: Journal) -> Iterator[Caveat]:
+    """Lateness counts in the times, so it matters once it is a part of them."""
+    late = [
+        (journal.targets[launch.target], lateness)
+        for launch in journal.of(Launch)
+        for values in [launch.outcome.values]
+        if (lateness := launch.outcome.gauges.get(LATENESS, 0))
+        > max(5, 0.05 * values.get("ttft", values.get("latency", 0)))
+    ]
+    if late:
+        targets = tuple({target.id: target for target, _ in late}.values())
+        worst = figure(max(lateness for _, lateness in late))
+        yield Caveat("client_behind", (), targets, (len(late),), (worst,))
 
 
 def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -> bool:

@@ -80,7 +80,15 @@ def revisions(journal: Journal, culprits: Sequence[Culprit]) -> dict[str, Target
 
 def workloads(journal: Journal) -> tuple[WorkloadInfo, ...]:
     return tuple(
-        WorkloadInfo(name, scenario.name, scenario.size, model.name, model.digest, model.synthetic)
+        WorkloadInfo(
+            name,
+            scenario.name,
+            scenario.size,
+            model.name,
+            model.digest,
+            model.synthetic,
+            {other.name: other.digest for other in workload.others},
+        )
         for name, workload in journal.workloads.items()
         if (scenario := workload.scenario) and (model := workload.model)
     )

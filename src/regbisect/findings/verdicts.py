@@ -38,7 +38,7 @@ def compared(journal: Journal, plan: Plan) -> Compared:
             rows.append(row(journal, whole))
             if whole.verdict == "same" and (whole.old, whole.new, whole.scale.metric) in partly:
                 rows[-1] = replace(rows[-1], verdict="inconclusive")
-        rows += [row(journal, other, primary=False) for other in group.secondary]
+        rows += [row(journal, other, primary=False) for other in group.secondary if _adds(other)]
     sought = "better" if journal.start.spec.search.find_fix else "worse"
     found = [step for group in groups for step in group.steps]
     found.sort(key=lambda step: (step.verdict != sought, -weight(step)))
@@ -87,6 +87,13 @@ def proved(journal: Journal, phase: str) -> Proved:
             revert = Revert(round(part / (all_of_it or 1), 3), row(journal, gain))
             reverts[trial.blame.stage.between[1]] = revert
     return Proved(phase, reverts)
+
+
+def _adds(secondary: Contrast) -> bool:
+    """Where nothing thinks, the time to the answer is the time to the first token."""
+    launches = (*secondary.before.values(), *secondary.after.values())
+    thinks = (timing.thinking for launch in launches for timing in launch.outcome.timings)
+    return secondary.scale.metric.name != "time_to_answer" or any(thinks)
 
 
 def _assessments(journal: Journal, plan: Plan) -> list[Assessment]:

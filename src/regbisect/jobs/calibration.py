@@ -8,23 +8,19 @@ import math
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
-from regbisect.artifacts.cache import Cache
-from regbisect.artifacts.sources import choice, versions
-from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Activity, Notice, Progress
 from regbisect.domain.launch import Outcome, Terms, Timing
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.spec import Spec
-from regbisect.domain.target import Configuration, Target, TargetId
+from regbisect.domain.target import Configuration
 from regbisect.domain.text import code, count
 from regbisect.domain.workload import Workload
-from regbisect.errors import InputError, LaunchFailed, MachineError
+from regbisect.errors import LaunchFailed, MachineError
 from regbisect.execute import probes
 from regbisect.execute.runtimes.ownership import scratch_folder
-from regbisect.jobs.launcher import ServerLauncher
+from regbisect.jobs import single
 from regbisect.jobs.turns import Turns
 from regbisect.report.document import Block, Heading, Paragraph, Table
-from regbisect.servers import profile as profiles
 
 _DELAYS = {f"{delay} ms": delay for delay in (0, 200, 400, 800)}  # by the request's label
 _TOKENS = 128  # so that even a small model's work fills a good part of a window
@@ -85,13 +81,9 @@ class Calibration:
 
 
 def measure(spec: Spec, repeat: int, progress: Progress) -> Calibration:
-    wanted = versions.wanted(spec.sources)
-    if len(wanted) > 1 or wanted[0].first != wanted[0].last:
-        raise InputError("A calibration starts one version.", "Name only one in --versions.")
     spec = replace(spec, verdicts=replace(spec.verdicts, metrics=(GPU_ONSET,)))
-    cache, turns = Cache(), Turns(progress.tell)
-    profile = profiles.load(spec.launch.server or profiles.DEFAULT)
-    with ServerLauncher(spec, profile, cache, progress) as launcher, scratch_folder() as logs:
+    turns = Turns(progress.tell)
+    with single.launcher_for(spec, progress) as launcher, scratch_folder() as logs:
         if not launcher.probes:
             reasons = "".join(f"\n  {name}: {why}" for name, why in probes.survey().items())
             raise MachineError(
@@ -99,29 +91,21 @@ def measure(spec: Spec, repeat: int, progress: Progress) -> Calibration:
                 "Nothing was downloaded or started. --metric ttft needs no GPU.",
             )
         (draft,) = launcher.draft([Configuration(options={"num_predict": _TOKENS})], {})
-        vendor = launcher.probes[0].vendor
-        needs = launcher.features([draft])
-        context = Context(profile, cache, progress, vendor, spec.sources, features=needs)
-        source = choice.choose(context)
-        (revision,) = source.resolve(wanted)
-        launcher.check([draft], [revision])
-        source.check([revision])
-        with turns.take():
-            artifact = source.obtain(revision, None, logs / "obtain.log").artifact
-        workload = launcher.equip(_repeated(draft, repeat), lambda: artifact, logs / "model.log")
+        artifact, target, workload = single.obtain(
+            spec, launcher, _repeated(draft, repeat), logs, progress
+        )
         turns.look_for_other_server()
         held_back = {label: delay / 1000 for label, delay in _DELAYS.items()}
-        env = profile.tuning() | spec.launch.env
+        env = launcher.profile.tuning() | spec.launch.env
         terms = Terms(env, logs / "server.log", 1, math.inf, held_back=held_back)
         with turns.take():
-            progress.tell(Activity("launch", revision.label))
-            target = Target(TargetId(0), revision, draft.configuration)
+            progress.tell(Activity("launch", target.label))
             while not (outcome := launcher.launch(artifact, target, workload, terms)):
-                progress.tell(Notice("warmed", revision.label))
+                progress.tell(Notice("warmed", target.label))
     if outcome.failure:
-        raise LaunchFailed(f"{revision.label} did not run: {outcome.failure}")
+        raise LaunchFailed(f"{target.label} did not run: {outcome.failure}")
     used = launcher.probes[int(outcome.gauges.get("gpu_probe", 0))]
-    return Calibration(used.name, revision.label, outcome)
+    return Calibration(used.name, target.label, outcome)
 
 
 def _repeated(draft: Workload, repeat: int) -> Workload:

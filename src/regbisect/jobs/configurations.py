@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from regbisect.domain.caveats import Caveat
+from regbisect.domain.options import NUMBERS, SWITCHES
 from regbisect.domain.spec import SweepSpec
 from regbisect.domain.target import Configuration
 from regbisect.errors import InputError, did_you_mean
@@ -18,13 +19,6 @@ from regbisect.servers.profile import Profile
 
 _MOST = 200
 _PLACES = ("model_dir", "scenario")
-# Servers ignore an option that they cannot read, so a misspelt one would vary nothing.
-_NUMBERS = (
-    *("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "num_keep", "seed"),
-    *("num_predict", "top_k", "top_p", "min_p", "typical_p", "temperature", "repeat_last_n"),
-    *("repeat_penalty", "presence_penalty", "frequency_penalty"),
-)
-_SWITCHES = ("use_mmap",)
 
 
 def expand(sweep: SweepSpec, directory: Path) -> list[Configuration]:
@@ -99,15 +93,15 @@ def _with(base: Configuration, name: str, value: str, directory: Path) -> Config
 
 
 def _check_setting(name: str, value: str, profile: Profile) -> None:
-    known = (*_NUMBERS, *_SWITCHES, *_PLACES, *profile.options)
+    known = (*NUMBERS, *SWITCHES, *_PLACES, *profile.options)
     if not (name in known or _is_variable(name) or name.startswith("option.")):
         hint = did_you_mean(name, known)
         raise InputError(f"There is no option {name}.", f"{hint} option.{name} sends it anyway.")
     if name == "model_dir" and not Path(value).expanduser().is_dir():
         raise InputError(f"There is no folder {value}.", "The model is copied into it.")
-    if name in _SWITCHES and not isinstance(_typed(value), bool):
+    if name in SWITCHES and not isinstance(_typed(value), bool):
         raise InputError(f"{name} cannot be {value}.", "Write true or false.")
-    if name in _NUMBERS and type(_typed(value)) not in (int, float):
+    if name in NUMBERS and type(_typed(value)) not in (int, float):
         raise InputError(f"{name} cannot be {value}.", "Write each number out, as in 2048,4096.")
 
 

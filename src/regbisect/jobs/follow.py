@@ -44,7 +44,11 @@ def newest_run(given: dict[str, Any], progress: Progress) -> tuple[Spec, Start]:
             "metrics": (step.metric,),
             "request": None if "metrics" in given else step.request,
         }
-        options |= {"model": workload.model.name} if workload.model else {}
+        options |= (
+            {"model": workload.model.name}
+            if workload.model and not workload.sends_to_several
+            else {}
+        )
     old, new = (result.targets[name].label for name in (step.baseline, step.target))
     progress.tell(Following(step.metric, old, new, folder))
     options |= given | {"env": run.launch.env | given.get("env", {})}

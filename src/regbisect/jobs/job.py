@@ -224,5 +224,5 @@ def _newest(supply: Supply) -> Artifact:
 def _record(journal: Journal, workload: Workload) -> None:
     if not (before := journal.workloads.get(workload.configuration.name)):
         journal.append(workload)
-    elif workload.model and before.model != workload.model:
+    elif workload.model and (before.model, before.others) != (workload.model, workload.others):
         raise Changed(f"The model {workload.model.name}")

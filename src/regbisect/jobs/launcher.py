@@ -41,12 +41,20 @@ class ServerLauncher(ExitStack):
         self._spec, self._cache, self._progress = spec, cache, progress
         self._library = LIBRARIES[profile.model_store](profile, cache, progress)
         self._models: dict[str | None, ModelFiles] = {}
+        self._settings: set[str] = set()  # the variables and flags that any configuration has
         self._stocks: dict[tuple[Path, ...], Path] = {}
         self._targets: dict[TargetId, tuple[Home, Runtime]] = {}
 
     def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
         spec, has_gpu = self._spec, bool(self.probes)
         drafts = [*workloads.draft(spec, configurations, self._library, recorded, has_gpu=has_gpu)]
+        flags = [*spec.launch.server_args, *(flag for one in configurations for flag in one.flags)]
+        variables = [
+            *self.profile.tuning(),
+            *spec.launch.env,
+            *(name for one in configurations for name in one.env),
+        ]
+        self._settings = {*variables, *(flag.partition("=")[0] for flag in flags)}
         for workload in drafts:
             workloads.check_fit(workload, self.profile, spec.verdicts.request)
         return drafts
@@ -59,12 +67,17 @@ class ServerLauncher(ExitStack):
             runtime = self._runtime(helper(), home, writable=True)
             return Server(self.profile, runtime, 3600, self.profile.for_downloads()).serving(log)
 
-        assert draft.model
+        assert draft.model and draft.scenario
         model = self._library.obtain(draft.model.name, serve)
+        others = [self._library.obtain(other.name, serve) for other in draft.others]
+        model = self._library.together(
+            model, dict(zip(draft.scenario.other_models, others, strict=True))
+        )
         if folder := draft.configuration.model_dir:
             model = self._copied(model, folder)
         self._models[draft.configuration.name] = model
-        return replace(draft, model=model.model)
+        workload = replace(draft, model=model.model, others=tuple(one.model for one in others))
+        return workloads.settle(workload, self.profile, model.options, self._settings)
 
     def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
         """What these models need of the server."""
@@ -86,19 +99,9 @@ class ServerLauncher(ExitStack):
         self, artifact: Artifact, target: Target, workload: Workload, terms: Terms
     ) -> Outcome | None:
         """None, if the launch went into filling the target's caches."""
-        assert workload.scenario
-        spec, configuration = self._spec.launch, workload.configuration
-        model, profile = self._models[configuration.name], self.profile
-        flags = [flag for change in self._changes(target.revision) for flag in change.flags]
-        flags += profile.flags(workload.scenario, configuration.options)
-        flags += [*spec.server_args, *configuration.flags]
-        env = (profile.for_downloads() if profile.downloads_models else {}) | terms.env
-        if is_first := target.id not in self._targets:
-            home = self._home(self._store(model if isinstance(artifact, Program) else None))
-            self._targets[target.id] = home, self._runtime(artifact, home)
-        home, runtime = self._targets[target.id]
-        startup = profile.startup if spec.timeout == LaunchSpec.timeout else 0
-        server = Server(profile, runtime, spec.timeout, env, model, flags, startup)
+        is_first, spec = target.id not in self._targets, self._spec.launch
+        server = self.server(artifact, target, workload, terms.env)
+        home, _ = self._targets[target.id]
         if not is_first:
             outcome = launch(server, workload, self.probes, terms)
             growth = {"store_growth_mb": grown} if (grown := home.store_growth()) > 1 else {}
@@ -107,6 +110,22 @@ class ServerLauncher(ExitStack):
         server = replace(server, linger=lambda: home.wait_for_store(spec.timeout))
         outcome = launch(server, workload, self.probes, terms)
         return outcome if isinstance(artifact, Program) and home.files() == before else None
+
+    def server(
+        self, artifact: Artifact, target: Target, workload: Workload, env: Mapping[str, str]
+    ) -> Server:
+        spec, configuration = self._spec.launch, workload.configuration
+        model, profile = self._models[configuration.name], self.profile
+        flags = [flag for change in self._changes(target.revision) for flag in change.flags]
+        flags += [*profile.flags(workload), *spec.server_args, *configuration.flags]
+        env = {**(profile.for_downloads() if profile.downloads_models else {}), **env}
+        if target.id not in self._targets:
+            home = self._home(self._store(model if isinstance(artifact, Program) else None))
+            self._targets[target.id] = home, self._runtime(artifact, home)
+        startup = profile.startup if spec.timeout == LaunchSpec.timeout else 0
+        return Server(
+            profile, self._targets[target.id][1], spec.timeout, env, model, flags, startup
+        )
 
     def _changes(self, revision: Revision) -> list[Change]:
         """Those that hold for it. A commit or a local binary has no version to go by."""

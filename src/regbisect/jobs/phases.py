@@ -7,7 +7,7 @@ from regbisect import axes
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Confirmed, Event, Forecast, RoundDone
 from regbisect.domain.journal import Blame, Extended, Journal, Line, PhaseResult, RevertTrial
-from regbisect.domain.launch import Stage
+from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.spec import Kind
 from regbisect.findings import verdicts
@@ -38,6 +38,8 @@ class Phases:
         plan = self.journal.plan
         rounds = self._rounds(plan.stage.phase, budget)
         rounds.compare(plan.stage, verdicts.rules(self.journal, plan), settled)
+        if self._fall_back():
+            rounds.compare(plan.stage, verdicts.rules(self.journal, plan), settled)
         self._record(verdicts.compared(self.journal, plan))
 
     def check_ends(self) -> Contrast | None:
@@ -63,6 +65,8 @@ class Phases:
             self.tell(Caveat("gpu_metric_lost"))
             journal.append(replace(workload, primary=("ttft",)))
             ends = on(("ttft",))
+        if self._fall_back():
+            ends = on(("latency",))
         self._record(verdicts.compared(journal, plan))
         return bisection.lead(ends, fix=fix)
 
@@ -97,6 +101,24 @@ class Phases:
         rules = Rules.of(spec.verdicts, journal.workload(new))
         rules = replace(rules, primary=(blame.metric,), request=blame.request)
         return bisection.prove(rounds, stage, step, rules)
+
+    def _fall_back(self) -> bool:
+        """Where the replies give none of the metrics that we chose, their latency decides."""
+        journal, changed = self.journal, False
+        for workload in (
+            [*journal.workloads.values()] if not journal.start.spec.verdicts.metrics else ()
+        ):
+            own = (one for one in journal.of(Launch) if journal.workload(one.target) is workload)
+            seen = {name for outcome in completed(own) for name in outcome.values}
+            if (
+                "latency" in seen
+                and workload.scenario
+                and not (workload.scenario.metrics or seen & {*workload.primary})
+            ):
+                self.tell(Caveat("fell_back", workload.primary))
+                journal.append(replace(workload, primary=("latency",)))
+                changed = True
+        return changed
 
     def _announce(self, step: Step) -> None:
         if self.journal.append_once(blame := self._blame(step)):

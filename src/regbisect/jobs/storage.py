@@ -41,7 +41,8 @@ class Stored:
                 )
             old = Upgrade(journal, lines) if stated < FORMAT else None
             for line in lines:
-                old.add(json.loads(line)) if old else journal.append(RECORD.validate_json(line))
+                record = json.loads(line)
+                old.add(record) if old else journal.append(RECORD.validate_python(record))
                 number += 1
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(

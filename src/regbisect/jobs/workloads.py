@@ -1,19 +1,31 @@
 """What each configuration replays, and which metrics decide. All is checked before any download."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from regbisect import scenario as scenarios
-from regbisect.artifacts.models.library import Library
-from regbisect.domain.metrics import DEFAULT_PRIMARY, GPU_METRICS, METRICS, SLOWEST
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.models.library import LIBRARIES, Library
+from regbisect.domain.events import Progress
+from regbisect.domain.metrics import (
+    DEFAULT_PRIMARY,
+    GOODPUT,
+    GPU_METRICS,
+    SLOWEST,
+    did_you_mean_metric,
+    server_metric,
+)
+from regbisect.domain.remarks import Remarks
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration
 from regbisect.domain.text import listing
-from regbisect.domain.workload import Model, Scenario, Workload, configured
+from regbisect.domain.workload import EDITION, Model, Scenario, Workload
 from regbisect.errors import Changed, InputError, MachineError, did_you_mean
 from regbisect.execute.figures import FEWEST_FOR_A_SLOPE
 from regbisect.servers.profile import Profile
-from regbisect.servers.protocols import PROTOCOLS
+from regbisect.servers.protocols import PROTOCOLS, as_sent
 
 
 def draft(
@@ -29,7 +41,7 @@ def draft(
     for configuration in configurations:
         earlier = recorded.get(configuration.name)
         name = configuration.scenario or spec.launch.scenario or scenarios.DEFAULT
-        scenario = _scenario(name, earlier.scenario if earlier else None)
+        scenario = _scenario(name, spec.launch.model, earlier.scenario if earlier else None)
         needs, named = (scenario.model, scenario.embeds_only), spec.launch.model
         if earlier and earlier.model:
             # Plain `synthetic` stands for whichever of them suits a scenario.
@@ -39,17 +51,29 @@ def draft(
             for_chats = spec.sweep.survey and scenario.embeds_only and named != "synthetic"
             models[needs] = library.choose(None if for_chats else named, scenario)
         primary = _primary(spec.verdicts.metrics, scenario, has_gpu=has_gpu)
-        model = scenario.synthetic if models[needs] == "synthetic" else models[needs]
-        yield Workload(configuration, primary, scenario, Model(model, ""))
+        others = tuple(Model(library.choose(name, scenario), "") for name in scenario.other_models)
+        yield Workload(
+            configuration, primary, scenario, _model(models[needs], scenario), others=others
+        )
 
 
 def check_fit(workload: Workload, profile: Profile, judged: str | None) -> None:
     protocol, scenario = PROTOCOLS[profile.protocol], workload.scenario
     assert scenario
-    if any(request.cold for request in scenario.requests) and not protocol.can_unload:
+    cold = next((one for one in scenario.requests if one.cold or one.unloads), None)
+    if cold and not protocol.can_unload:
         raise InputError(
-            f"{profile.name} cannot unload its model, which a `cold` step needs.",
+            f"{profile.name} cannot unload its model, which line {cold.line} of"
+            f" {scenario.name} needs.",
             "Use `cold_start: true` and the metric `load`.",
+        )
+    if workload.others and profile.model_store == "file":
+        raise InputError(
+            f"{profile.name} serves one model, and {scenario.name} names"
+            f" {1 + len(workload.others)}.",
+            "Choose another scenario."
+            if scenario.builtin
+            else "--model sends all requests to one.",
         )
     labels = [request.label for request in scenario.requests]
     if judged and judged not in (*labels, SLOWEST):
@@ -57,11 +81,8 @@ def check_fit(workload: Workload, profile: Profile, judged: str | None) -> None:
         raise InputError(f"The scenario has no request {judged}.", hint)
 
     def effect(options: dict[str, object]) -> object:
-        sent = [
-            protocol.request(request.path, request.body, "")
-            for request in configured(scenario, options)
-        ]
-        return sent, profile.flags(scenario, options)
+        trial = replace(workload, configuration=replace(workload.configuration, options=options))
+        return [as_sent(protocol, one, "", 0) for one in trial.requests], profile.flags(trial)
 
     for name in workload.configuration.options:
         if effect({name: 1}) == effect({name: 2}):
@@ -71,10 +92,63 @@ def check_fit(workload: Workload, profile: Profile, judged: str | None) -> None:
             )
 
 
-def _scenario(name: str, recorded: Scenario | None) -> Scenario:
-    if recorded and (recorded.builtin or not Path(name).exists()):
+def preview(name: str, model: str | None, profile: Profile) -> Workload:
+    """As far as it is known without a download. Its models need not be at hand."""
+    library = LIBRARIES[profile.model_store](profile, Cache(), Progress())
+    scenario, options = _scenario(name, model, None), tuple[str, ...]()
+    model = model or scenario.model or library.choose(None, scenario)
+    others = tuple(Model(other, "") for other in scenario.other_models)
+    workload = Workload(Configuration(), (), scenario, _model(model, scenario), others=others)
+    check_fit(workload, profile, None)
+    with suppress(InputError):
+        options = library.options(model)
+    return settle(workload, profile, options, profile.tuning())
+
+
+def settle(
+    workload: Workload, profile: Profile, own_options: Sequence[str], settings: Collection[str]
+) -> Workload:
+    """Our pins give way to the model's own options, and to the user's variables and flags.
+
+    What the server's protocol then does to the requests is told.
+    """
+    set_elsewhere = (
+        name for name, same in profile.same_as.items() if any(map(settings.__contains__, same))
+    )
+    workload, remarks = replace(workload, chosen=(*own_options, *set_elsewhere)), Remarks()
+    protocol = PROTOCOLS[profile.protocol]
+    for request in workload.requests:
+        for name in request.pinned:
+            if name in workload.chosen and name not in workload.configuration.options:
+                remarks.add("yielded", 0, name)
+        path, body = as_sent(protocol, request, "", 0)
+        if path != request.path:
+            remarks.add("translated", 0, f"{request.path} → {path}")
+        elif body.get("stream_options") != request.body.get("stream_options"):
+            remarks.add("usage", request.line)
+        first = workload.requests[0].body.get("options") or {}
+        for name in protocol.unsent(request.path, request.body):
+            is_flag = name in profile.options and first.get(name) == request.body.get(
+                "options", {}
+            ).get(name)
+            if is_flag or name not in request.pinned:
+                remarks.add(
+                    "as_flags" if is_flag else "unsent", 0 if is_flag else request.line, name
+                )
+    return replace(workload, remarks=remarks.all())
+
+
+def _model(name: str, scenario: Scenario) -> Model:
+    return Model(scenario.synthetic if name == "synthetic" else name, "")
+
+
+def _scenario(name: str, model: str | None, recorded: Scenario | None) -> Scenario:
+    """A job that an earlier release began goes on with the requests as that one read them."""
+    if recorded and (recorded.builtin or recorded.edition < EDITION or not Path(name).exists()):
         return recorded
     scenario = scenarios.load(name)
+    if model and not scenario.builtin:
+        scenario = scenario.on_one_model()
     if recorded and recorded.digest != scenario.digest:
         raise Changed(f"The scenario {name}")
     return scenario
@@ -82,15 +156,19 @@ def _scenario(name: str, recorded: Scenario | None) -> Scenario:
 
 def _primary(named: Sequence[str], scenario: Scenario, *, has_gpu: bool) -> tuple[str, ...]:
     for name in named:
-        if name not in METRICS:
-            raise InputError(f"There is no metric {name}.", did_you_mean(name, METRICS))
-        if METRICS[name].unit.endswith("/request") and scenario.size < FEWEST_FOR_A_SLOPE:
+        if not (metric := server_metric(name)):
+            raise InputError(f"There is no metric {name}.", did_you_mean_metric(name))
+        if metric.unit.endswith("/request") and scenario.size < FEWEST_FOR_A_SLOPE:
             raise InputError(
                 f"{name} needs at least {FEWEST_FOR_A_SLOPE} requests; there are {scenario.size}.",
                 "Use --scenario soak, or `repeat` in your own.",
             )
-    default = ("latency",) if scenario.embeds_only else DEFAULT_PRIMARY
+    timed = [request.generates for request in scenario.requests if request.is_timed]
+    default = DEFAULT_PRIMARY * any(timed) + ("latency",) * (not (timed and all(timed)))
     wanted = tuple(dict.fromkeys(named or scenario.metrics or default))
+    if GOODPUT in wanted and not scenario.slo:
+        hint = "Add a line such as `slo: {ttft: 500ms, itl: 50ms}` to a YAML scenario."
+        raise InputError(f"{GOODPUT} needs limits, and {scenario.name} sets none.", hint)
     if usable := tuple(name for name in wanted if has_gpu or name not in GPU_METRICS):
         return usable
     raise MachineError(

@@ -15,8 +15,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 from regbisect.domain.journal import Journal
 from regbisect.domain.metrics import METRICS
+from regbisect.domain.routes import ROUTES
 from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words
-from regbisect.domain.workload import ROUTES, Scenario, Workload
+from regbisect.domain.workload import Scenario, Workload
 from regbisect.scenario import built_in
 
 _HOME = re.compile(

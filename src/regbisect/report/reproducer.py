@@ -3,10 +3,12 @@
 import json
 import re
 import shlex
+from dataclasses import replace
 
 from regbisect.domain.journal import ServerInfo
-from regbisect.domain.workload import Model, Request, Scenario, Store, Workload, configured
-from regbisect.servers.protocols import PROTOCOLS
+from regbisect.domain.routes import Body
+from regbisect.domain.workload import Model, Request, Scenario, Store, Workload, loaded_for
+from regbisect.servers.protocols import PROTOCOLS, as_sent
 
 _SCRIPT = """\
 #!/bin/sh
@@ -37,23 +39,30 @@ def files(server: ServerInfo, workload: Workload) -> dict[str, str]:
     scenario, model = workload.scenario, workload.model
     if not (scenario and model and server.protocol in PROTOCOLS):
         return {}
-    protocol, steps = (
-        PROTOCOLS[server.protocol],
-        configured(scenario, workload.configuration.options),
-    )
+    protocol, steps = PROTOCOLS[server.protocol], workload.requests
     alias = "regbisect" if model.name.lower().endswith(".gguf") else model.name
     requests = {
-        f"{number:03}": (step.warmup + step.repeat, *protocol.request(step.path, step.body, alias))
+        f"{number:03}": (
+            step.warmup + step.repeat,
+            *as_sent(protocol, replace(step, defeat_cache=False), step.model or alias, 0),
+        )
         for number, step in enumerate(steps, 1)
+        if step.method == "POST"
     }
-    if load := protocol.load_request(steps[0], alias):
+    if (first := loaded_for(steps)) and (
+        load := protocol.load_request(first, first.model or alias)
+    ):
         requests = {"load": (1, *load)} | requests
     calls = (
         f"send {times:d} {name} {shlex.quote('/' + path.lstrip('/'))}"
         for name, (times, path, _) in requests.items()
     )
     script = _SCRIPT.format(
-        model="\n".join(f"# {line}" for line in _how_to_get(model, server.store)),
+        model="\n".join(
+            f"# {line}"
+            for one in (model, *workload.others)
+            for line in _how_to_get(one, server.store)
+        ),
         port=server.port,
         calls="\n".join(calls),
     )
@@ -85,24 +94,39 @@ def _how_to_get(model: Model, store: Store) -> list[str]:
 
 
 def _scenario_file(scenario: Scenario) -> dict[str, str]:
-    if (
-        all(step == Request(step.label, step.path, step.body) for step in scenario.requests)
-        and not scenario.cold_start
-    ):
-        lines = (
-            json.dumps({"path": step.path, "body": step.body}) + "\n" for step in scenario.requests
-        )
-        return {"scenario.jsonl": "".join(lines)}
+    def body(step: Request) -> Body:
+        name = step.model or (scenario.model if scenario.other_models else None)
+        return ({"model": name} if name and step.names_model else {}) | step.body
+
+    def plain(step: Request) -> Body:
+        timing = {"pause": step.pause, "overlap": step.overlap}
+        row = {"path": step.path, "body": body(step)} | {
+            key: how for key, how in timing.items() if how
+        }
+        return row | ({} if step.method == "POST" else {"method": step.method})
+
+    shaped = ("repeat", "warmup", "concurrency", "cold", "defeat_cache", "rate")
+    is_plain = all(
+        getattr(step, key) == getattr(Request, key) for step in scenario.requests for key in shaped
+    )
+    if is_plain and not (scenario.cold_start or scenario.slo):
+        return {
+            "scenario.jsonl": "".join(json.dumps(plain(step)) + "\n" for step in scenario.requests)
+        }
     steps = [
         {
             "name": step.label.partition(" ")[2],
-            "raw": {"path": step.path, "body": step.body},
-            **{key: getattr(step, key) for key in ("repeat", "warmup", "concurrency", "cold")},
+            "raw": {"path": step.path, "method": step.method, "body": body(step)},
+            **{
+                key: getattr(step, key)
+                for key in ("repeat", "warmup", "concurrency", "cold", "rate", "overlap")
+            },
+            "pause": f"{step.pause:.4f}s",
             "prompt_cache": "defeat" if step.defeat_cache else "keep",
         }
         for step in scenario.requests
     ]
     top = {key: getattr(scenario, key) for key in ("synthetic", "metrics", "cold_start")}
-    return {
-        "scenario.yaml": json.dumps(top | {"steps": steps}, indent=1, ensure_ascii=False) + "\n"
-    }
+    top["slo"] = {name: f"{limit:.4f}ms" for name, limit in scenario.slo.items()}
+    text = json.dumps(top | {"steps": steps}, indent=1, ensure_ascii=False)
+    return {"scenario.yaml": text.encode(errors="backslashreplace").decode() + "\n"}

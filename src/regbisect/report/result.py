@@ -9,6 +9,7 @@ from regbisect.domain.result import Result
 from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words, without_secrets
 from regbisect.domain.spec import PATH_OPTIONS, Spec
 from regbisect.findings import Findings
+from regbisect.report import remarks
 from regbisect.report.warnings import warning
 from regbisect.report.words import as_typed
 
@@ -45,7 +46,11 @@ _FLAGS = {"source": "from", "configs": "config", "metrics": "metric", "paths": "
 
 def worded(findings: Findings, journal: Journal) -> Result:
     warnings = tuple(dict.fromkeys(map(warning, findings.caveats)))
-    return replace(findings.result, warnings=warnings, command=command(journal))
+    own = (one for one in journal.workloads.values() if one.scenario and not one.scenario.builtin)
+    changes = remarks.worded(remark for workload in own for remark in remarks.of(workload))
+    return replace(
+        findings.result, warnings=warnings, command=command(journal), changes=tuple(changes)
+    )
 
 
 def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
@@ -56,6 +61,8 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
         for workload in journal.workloads.values()
         if workload.model and workload.scenario
     }
+    if any(workload.sends_to_several for workload in journal.workloads.values()):
+        models = set()
     options = spec.options
     options |= {"env": without_secrets(start.environment | spec.launch.env)}
     options |= ({"model": models.pop()} if len(models) == 1 else {}) | changes

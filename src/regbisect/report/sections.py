@@ -240,6 +240,11 @@ def warnings(result: Result, most: int) -> list[Block]:
     )
 
 
+def changes(result: Result, most: int) -> list[Block]:
+    told = [change[:600] for change in result.changes[:most]]
+    return [Heading("Changed or passed over in the requests"), Bullets(told)] if told else []
+
+
 def untestable(result: Result, most: int) -> list[Block]:
     """Those that fail in the same words are listed together."""
     alike: dict[str, list[tuple[str, str]]] = {}
@@ -280,7 +285,8 @@ def machine(result: Result, flags: Sequence[str]) -> list[Block]:
         digest = workload.model_digest.removeprefix("sha256:")[:12]
         model = code(workload.model) + (f" ({code(digest)})" if digest else "")
         size = count(workload.requests, "request")
-        items.append(f"Scenario {code(workload.scenario)} ({size}) on {model}")
+        models = listing([model, *map(code, workload.other_models)])
+        items.append(f"Scenario {code(workload.scenario)} ({size}) on {models}")
     items += [f"Server flags: {code(shlex.join(flags), 400)}"] if flags else []
     options = dict.fromkeys(shlex.join(info.build_options) for info in result.targets.values())
     items += [f"Built with {code(chosen, 400)}" for chosen in options if chosen]

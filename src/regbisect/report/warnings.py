@@ -20,6 +20,9 @@ _WORDING: dict[Code, str] = {
     " use it.",
     "not_streamed": "Some requests do not stream: their ttft is the whole reply, with no"
     " decode_tps.",
+    "client_behind": "In {launches} of {all} our own client fell behind: one request in a hundred"
+    " left up to {terms[0]} ms late, which counts in its time. Free a core, or lower the rate.",
+    "fell_back": "No reply gave a value for {all}, so `latency` decides.",
     "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
     "metric_missing": _MISSING,
     "gpu_metric_missing": _MISSING,

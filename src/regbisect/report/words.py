@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from regbisect.domain.metrics import LOST, METRICS, SLOWEST
+from regbisect.domain.metrics import LOST, SLOWEST, server_metric
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, figure
@@ -30,7 +30,7 @@ def sides(result: Result, row: Comparison) -> tuple[str, str]:
 
 def title(row: Comparison) -> str:
     """A command's numbers have no unit, whatever it calls them."""
-    return METRICS[row.metric].title if row.unit and row.metric in METRICS else code(row.metric)
+    return known.title if row.unit and (known := server_metric(row.metric)) else code(row.metric)
 
 
 def subject(row: Comparison) -> str:

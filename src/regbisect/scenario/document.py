@@ -2,36 +2,57 @@
 
 import base64
 import json
+from dataclasses import replace
 from pathlib import Path
 
-from regbisect.domain.workload import Body, Request, Scenario
+from regbisect.domain.remarks import Remarks
+from regbisect.domain.routes import Body
+from regbisect.domain.workload import Request, Scenario, seconds
 from regbisect.errors import InputError
 from regbisect.files import yaml
 from regbisect.scenario import limits
 from regbisect.scenario.prose import prose
 from regbisect.scenario.schema import Conversation, Generated, Message, ScenarioSpec, StepSpec
+from regbisect.scenario.traffic import note_options
 
 # Servers change their defaults between versions. Greedy sampling would trip repetition guards.
 _PINNED = {"seed": 1, "temperature": 0.8, "num_ctx": 4096}
 
 
 def read(path: Path) -> Scenario:
-    spec = yaml.load(path, ScenarioSpec)
-    writer = _Writer(path, spec)
-    steps = tuple(writer.step(number, step) for number, step in enumerate(spec.steps, 1))
-    limits.check_requests(path, steps)
-    embeds = all(step.embed is not None for step in spec.steps)
-    model = spec.model
-    if model and (path.parent / model).is_file():
-        model = str((path.parent / model).absolute())
-    return Scenario(
-        name=path.name,
-        requests=steps,
+    spec, root = yaml.load_with_nodes(path, ScenarioSpec)
+    writer, remarks = _Writer(path, spec), Remarks()
+    requests = [
+        writer.step(at + 1, step, yaml.locate(root, ("steps", at))[0])
+        for at, step in enumerate(spec.steps)
+    ]
+    limits.check_requests(path, requests)
+    for line in yaml.cut_by_comments(path, root):
+        remarks.add("cut", line)
+    for request in requests:
+        note_options(request, remarks)
+        if request.pinned:
+            remarks.add("pinned", 0, *request.pinned)
+        if request.defeat_cache:
+            if request.sent_body(0) == request.body:
+                cause = f"{path}, line {request.line}: this step has no text to give a new opening."
+                raise InputError(cause, "Leave out prompt_cache.")
+            remarks.add("opening", request.line)
+    model = writer.model(spec.model)
+    scenario = Scenario.of(
+        path.name,
+        requests,
+        model,
+        remarks,
+        by_default=any(not step.model and not step.raw for step in spec.steps),
+    )
+    return replace(
+        scenario,
         description=spec.description,
-        model=model,
-        synthetic=spec.synthetic or ("synthetic-embedding" if embeds else "synthetic"),
+        synthetic=spec.synthetic or scenario.synthetic,
         metrics=tuple(spec.metrics),
         cold_start=spec.cold_start,
+        slo={name: 1000 * seconds(limit) for name, limit in spec.slo.items()},
     )
 
 
@@ -43,19 +64,32 @@ class _Writer:
         self._words = 0
         self._bytes = 0
 
-    def step(self, number: int, spec: StepSpec) -> Request:
+    def model(self, name: str | None) -> str | None:
+        file = self._path.parent / (name or "")
+        return str(file.absolute()) if file.is_file() else name
+
+    def step(self, number: int, spec: StepSpec, line: int) -> Request:
         path, body = (spec.raw.path, spec.raw.body) if spec.raw else self._request(spec)
         content = json.dumps(body)
         self._grow(len(content))
+        pins = () if spec.raw or spec.embed is not None else _PINNED
+        named = body.get("model")
         return Request(
             label=f"{number}. {spec.name or path.rsplit('/', 1)[-1]}",
             path=path,
-            body=json.loads(content),
+            body={key: value for key, value in json.loads(content).items() if key != "model"},
             repeat=spec.repeat,
             warmup=spec.warmup,
             concurrency=spec.concurrency,
             cold=spec.cold,
             defeat_cache=spec.prompt_cache == "defeat",
+            method=spec.raw.method if spec.raw else "POST",
+            model=self.model(spec.model or (str(named) if named else None)),
+            rate=spec.rate,
+            pause=seconds(spec.pause or "0s"),
+            overlap=spec.overlap,
+            pinned=tuple(name for name in pins if name not in self._spec.options | spec.options),
+            line=line,
         )
 
     def _request(self, spec: StepSpec) -> tuple[str, Body]:

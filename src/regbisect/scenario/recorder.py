@@ -1,52 +1,113 @@
-"""A loopback proxy that writes down the inference requests that pass through it."""
+"""A loopback proxy that writes down the requests that pass through it, with their times."""
 
 import json
 import os
+import shutil
+import subprocess
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
 
+from regbisect.domain import routes
+from regbisect.domain.remarks import Remarks
 from regbisect.domain.secrets import is_secret_name
-from regbisect.domain.workload import ROUTES, Body
 from regbisect.errors import InputError
 
-_HOP_BY_HOP = {"connection", "keep-alive", "transfer-encoding", "host", "upgrade", "expect", "te"}
+_HOP_BY_HOP = {
+    "connection",
+    "keep-alive",
+    "transfer-encoding",
+    "host",
+    "upgrade",
+    "expect",
+    "te",
+    "proxy-connection",
+}
+_LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+_USUAL_PORTS = (11434, 8080, 8000)
 
 
 class Recorder(ThreadingHTTPServer):
     """Headers and query strings are passed on, and never written: credentials travel in them."""
 
-    def __init__(self, port: int, upstream: str, path: Path, tell: Callable[[str], None]) -> None:
+    request_queue_size = 1024
+
+    def __init__(
+        self, port: int, upstream: httpx.URL, path: Path, tell: Callable[[str], None]
+    ) -> None:
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.client = httpx.Client(
-            base_url=upstream, timeout=httpx.Timeout(None, connect=10), trust_env=False
+            timeout=httpx.Timeout(None, connect=10), trust_env=False, limits=limits
         )
         self.client.headers.clear()
         super().__init__(("127.0.0.1", port), _Relay)
-        self.recorded = 0
-        self.tell = tell
-        self._path = path
-        self._lock = threading.Lock()
+        self.upstream, self.is_named = upstream, True
+        self.tell, self.remarks = tell, Remarks()
+        self.ends: list[float] = []  # of each request that was written
+        self._path, self._lock, self._zero = path, threading.Lock(), time.perf_counter()
 
-    def record(self, route: str, content: bytes) -> None:
-        try:
-            body: Body = json.loads(content)
-            if route not in ROUTES or not any(map(body.get, ("messages", "prompt", "input"))):
-                return
-        except (ValueError, AttributeError):
-            return
-        kept = {key: value for key, value in body.items() if not is_secret_name(key)}
-        with self._lock, self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"path": route, "body": kept}) + "\n")
-            self.recorded += 1
-            self.tell(f"{self.recorded}. {route}, {len(content):,} bytes")
+    @property
+    def address(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}"
 
-    def server_close(self) -> None:
-        super().server_close()
+    def now(self) -> float:
+        return round(time.perf_counter() - self._zero, 4)
+
+    def destination(self, asked: httpx.URL) -> tuple[httpx.URL, bool] | None:
+        """Where a request goes, and whether that is the inference server. None refuses it."""
+        is_ours = asked.host in _LOOPBACK and asked.port == self.server_port
+        if not (is_ours or asked.host in _LOOPBACK or asked.netloc == self.upstream.netloc):
+            return None
+        is_server = asked.path in routes.ROUTES or asked.port in (*_USUAL_PORTS, self.upstream.port)
+        if is_ours or (is_server and self.is_named):
+            prefix = self.upstream.raw_path.rstrip(b"/")
+            return self.upstream.copy_with(raw_path=prefix + asked.raw_path), True
+        return asked, is_server
+
+    def record(
+        self, method: str, route: str, content: bytes, status: int, start: float
+    ) -> int | None:
+        """Its position in the file, unless it is passed over."""
+        body = None
+        with suppress(ValueError, RecursionError):
+            body = json.loads(content)
+        if method in ("GET", "HEAD", "OPTIONS"):
+            self.remarks.add("status", 0, route)
+        elif method != "POST" or route.startswith((*routes.MANAGING, *routes.DEFINING)):
+            self.remarks.add("managing", 0, route.partition("sha256")[0])
+        elif status >= 300 or not isinstance(body, dict):
+            self.remarks.add("failed" if status >= 300 else "not_a_request", 0, route)
+        else:
+            for key in [key for key in body if is_secret_name(key) and isinstance(body[key], str)]:
+                self.remarks.add("secret_keys", 0, key)
+                del body[key]
+            with self._lock, self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps({"path": route, "body": body, "start": start}) + "\n")
+                self.ends.append(self.now())
+                self.tell(f"{len(self.ends)}. {route}, {len(content):,} bytes")
+                return len(self.ends) - 1
+        return None
+
+    def finish(self) -> None:
+        """Lines are written as replies begin, so that a crash loses none. They end only now."""
         self.client.close()
+        with self._lock:
+            lines = self._path.read_text("utf-8").splitlines()
+            ended = [
+                f'{line[:-1]}, "end": {end}}}\n'
+                for line, end in zip(lines, self.ends, strict=False)
+            ]
+            if ended:
+                self._path.write_text(
+                    "".join(sorted(ended, key=lambda line: json.loads(line)["start"])), "utf-8"
+                )
+            else:
+                self._path.unlink()
 
 
 class _Relay(BaseHTTPRequestHandler):
@@ -56,28 +117,43 @@ class _Relay(BaseHTTPRequestHandler):
 
     def _relay(self) -> None:
         self.close_connection = True
-        host = httpx.URL(f"//{self.headers.get('Host', 'localhost')}").host
-        # We replace the Host header, so the server's own guard against DNS rebinding is ours now.
-        if host not in ("localhost", "127.0.0.1") or not self.path.startswith("/"):
-            self.send_error(403, "Call this proxy as http://127.0.0.1")
+        start, recorder = self.server.now(), self.server
+        if not (found := self._destination()):
+            self.send_error(403, "This proxy serves only loopback addresses")
             return
+        url, is_server = found
         content = self._content()
         headers = [
             header for header in self.headers.items() if header[0].lower() not in _HOP_BY_HOP
         ]
-        client = self.server.client
-        request = client.build_request(self.command, self.path, headers=headers, content=content)
+        request = recorder.client.build_request(self.command, url, headers=headers, content=content)
         try:
-            response = client.send(request, stream=True)
+            response = recorder.client.send(request, stream=True)
         except httpx.HTTPError as error:
-            self.server.tell(f"Cannot reach {client.base_url}: {error}. Is the server running?")
+            recorder.tell(f"Cannot reach {url.netloc.decode()}: {error}. Is the server running?")
             self.send_error(502, "regbisect cannot reach the server")
             return
-        if response.is_success and self.command == "POST":
-            self.server.record(self.path.partition("?")[0], content)
-        with suppress(httpx.HTTPError, OSError):
-            self._answer(response)
+        route, position = routes.of_url(self.path), None
+        if is_server:
+            position = recorder.record(self.command, route, content, response.status_code, start)
+        try:
+            self._answer(response, position)
+        except (httpx.HTTPError, OSError):
+            recorder.remarks.add("cut_off", 0, route)
         response.close()
+
+    def _destination(self) -> tuple[httpx.URL, bool] | None:
+        """We replace the Host header, so the server's own guard against DNS rebinding is ours."""
+        with suppress(httpx.InvalidURL):
+            if self.path.startswith("http://"):
+                asked = httpx.URL(self.path)
+                if not (found := self.server.destination(asked)):
+                    self.server.tell(f"Refused a request to {asked.host}. --to names your server.")
+                return found
+            host = httpx.URL(f"//{self.headers.get('Host', 'localhost')}").host
+            if host in _LOOPBACK[:2] and self.path.startswith("/"):
+                return self.server.destination(httpx.URL(self.server.address + self.path))
+        return None
 
     do_GET = do_POST = do_PUT = do_DELETE = do_HEAD = do_OPTIONS = do_PATCH = _relay
 
@@ -90,7 +166,7 @@ class _Relay(BaseHTTPRequestHandler):
         self.rfile.readline()
         return b"".join(chunks)
 
-    def _answer(self, response: httpx.Response) -> None:
+    def _answer(self, response: httpx.Response, position: int | None) -> None:
         chunked = "transfer-encoding" in response.headers and self.command != "HEAD"
         self.send_response_only(response.status_code)
         for name, value in response.headers.multi_items():
@@ -101,34 +177,70 @@ class _Relay(BaseHTTPRequestHandler):
         self.send_header("Connection", "close")
         self.end_headers()
         for data in response.iter_raw():
+            if position is not None:  # before the client can answer it with its next request
+                self.server.ends[position] = self.server.now()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data) if chunked else data)
-        self.wfile.write(b"0\r\n\r\n" if chunked else b"")
+        with suppress(OSError):  # a client may leave once it has the last message
+            self.wfile.write(b"0\r\n\r\n" if chunked else b"")
 
     def log_message(self, format: str, *args: object) -> None:
         """The default would print query strings."""
 
 
-def record_until_interrupted(
-    path: Path, upstream: str | None, port: int, tell: Callable[[str], None]
-) -> int:
-    url = _address(upstream or os.environ.get("OLLAMA_HOST") or "127.0.0.1")
-    if url.host in ("127.0.0.1", "localhost") and url.port == port:
-        raise InputError("The proxy would forward to itself.", "Name your server with --to.")
+def check_new(path: Path) -> None:
     if path.suffix.lower() in (".yaml", ".yml") or path.exists():
         raise InputError(f"{path} exists, or is named as YAML.", "Name a new .jsonl file.")
+
+
+@contextmanager
+def recording(
+    path: Path, upstream: str | None, port: int, tell: Callable[[str], None]
+) -> Iterator[Recorder]:
+    url = _address(upstream or os.environ.get("OLLAMA_HOST") or "127.0.0.1")
+    if url.host in _LOOPBACK and url.port == port:
+        raise InputError("The proxy would forward to itself.", "Name your server with --to.")
     try:
-        recorder = Recorder(port, str(url), path, tell)
+        recorder = Recorder(port, url, path, tell)
     except OSError as error:
         cause = f"Cannot listen on port {port}: {error.strerror}."
         raise InputError(cause, "Choose another with --port.") from None
-    with recorder, suppress(KeyboardInterrupt):
+    recorder.is_named = upstream is not None
+    with recorder:
         path.touch(mode=0o600)
-        where = f"http://127.0.0.1:{recorder.server_port}"
-        tell(f"Point your app at {where}; it goes on to {url.netloc.decode()}. Ctrl-C ends.")
-        recorder.serve_forever(0.1)
-    if not recorder.recorded:
-        path.unlink()
-    return recorder.recorded
+        threading.Thread(target=recorder.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            with suppress(KeyboardInterrupt):
+                yield recorder
+        finally:
+            recorder.shutdown()
+            recorder.finish()
+
+
+def run_client(command: Sequence[str], address: str) -> int:
+    """With the variables of the usual clients pointing at us. Returns its exit status."""
+    at_root = (
+        "OLLAMA_HOST",
+        "OLLAMA_BASE_URL",
+        "OLLAMA_API_BASE",
+        "ANTHROPIC_BASE_URL",
+        "http_proxy",
+        "HTTP_PROXY",
+    )
+    env = {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"} | dict(os.environ)
+    env |= dict.fromkeys(at_root, address) | dict.fromkeys(
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{address}/v1"
+    )
+    for name in {"no_proxy", "NO_PROXY"} & env.keys():
+        hosts = (host.strip() for host in env[name].split(","))
+        env[name] = ",".join(
+            host for host in hosts if not host.startswith((*_LOOPBACK, "127.", "*", "[::1"))
+        )
+    try:
+        program = shutil.which(command[0]) or command[0]
+        return subprocess.run([program, *command[1:]], env=env, check=False).returncode
+    except OSError as error:
+        hint = "Name a program and its arguments. For a pipeline or a loop: -- sh -c '…'"
+        raise InputError(f"Cannot run {command[0]}: {error.strerror}.", hint) from None
 
 
 def _address(text: str) -> httpx.URL:

@@ -1,12 +1,14 @@
 """The YAML form of a scenario. `scenarios/schema.json` is generated from it."""
 
 import json
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from regbisect.domain.metrics import METRICS
-from regbisect.errors import did_you_mean
+from regbisect.domain.metrics import did_you_mean_metric, server_metric
+from regbisect.domain.options import KNOWN, wrong_type
+from regbisect.domain.workload import seconds
 from regbisect.files.yaml import Document, Text
 from regbisect.scenario.limits import MOST_AT_ONCE, MOST_REQUESTS, MOST_WORDS
 
@@ -18,9 +20,26 @@ def _shape(value: Any) -> str:
 
 
 def _known_metric(name: Any) -> Any:
-    if isinstance(name, str) and name not in METRICS:
-        raise ValueError(f"there is no metric {name}. {did_you_mean(name, METRICS)}")
+    if isinstance(name, str) and not server_metric(name):
+        raise ValueError(f"there is no metric {name}. {did_you_mean_metric(name)}")
     return name
+
+
+def _typed_options(given: dict[str, Any]) -> dict[str, Any]:
+    if causes := [*filter(None, map(wrong_type, given, given.values()))]:
+        unknown = [f"Ollama knows no option {name}" for name in given if name not in KNOWN]
+        raise ValueError("; ".join([*causes, *unknown][:6]))
+    return given
+
+
+def _time(text: str) -> str:
+    if seconds(text) > 86_400:
+        raise ValueError("a time lasts at most a day")
+    return text
+
+
+Options = Annotated[dict[str, Any], AfterValidator(_typed_options)]
+Time = Annotated[Text, AfterValidator(_time)]
 
 
 class Generated(Document):
@@ -61,7 +80,8 @@ class Raw(Document):
     """Sent as it stands, but for the model's name."""
 
     path: Annotated[Text, Field(pattern=r"^/[!-~]*$")]
-    body: dict[str, Any]
+    body: dict[str, Any] = Field(default={})
+    method: Literal["POST", "GET"] = "POST"
 
 
 class StepSpec(Document):
@@ -77,12 +97,16 @@ class StepSpec(Document):
     tools: list[dict[str, Any]] = Field(default=[])
     response_schema: dict[str, Any] | None = Field(None, alias="schema")
     max_tokens: Count | None = None
-    options: dict[str, Any] = Field(default={}, description="Under Ollama's names.")
+    options: Options = Field(default={}, description="Under Ollama's names.")
     repeat: int = Field(1, ge=1, le=MOST_REQUESTS)
     warmup: int = Field(0, ge=0, le=MOST_REQUESTS, description="Unmeasured requests first.")
     concurrency: int = Field(1, ge=1, le=MOST_AT_ONCE, description="Repeats in flight at once.")
     cold: bool = Field(False, description="Unload the model before each request.")
     prompt_cache: Literal["keep", "defeat"] = "keep"
+    model: Text | None = Field(None, description="If it is not the scenario's.")
+    rate: float | None = Field(None, ge=0.001, le=100_000, description="Poisson arrivals a second.")
+    pause: Time | None = Field(None, description="Before each request, such as 500ms.")
+    overlap: bool = Field(False, description="Start while the step before is still running.")
 
     @model_validator(mode="after")
     def _is_one_request(self) -> Self:
@@ -98,8 +122,10 @@ class StepSpec(Document):
             raise ValueError("the list is empty")
         if self.concurrency > self.repeat:
             raise ValueError("concurrency needs a repeat that is at least as large")
-        if self.cold and self.concurrency > 1:
+        if self.cold and (self.concurrency > 1 or self.rate or self.overlap):
             raise ValueError("a cold step cannot be concurrent")
+        if self.rate and (self.concurrency > 1 or self.repeat < 2):
+            raise ValueError("rate needs a repeat, and no concurrency: arrivals wait for nothing")
         return self
 
 
@@ -116,8 +142,17 @@ class ScenarioSpec(Document):
     )
     cold_start: bool = Field(False, description="Evict the model from the page cache first.")
     max_tokens: Count = 32
-    options: dict[str, Any] = Field(default={}, description="For all steps but raw ones.")
+    options: Options = Field(default={}, description="For all steps but raw ones.")
+    slo: dict[Literal["ttft", "time_to_answer", "itl", "latency"], Time] = Field(
+        default={}, description="The limits that a request must meet to count in goodput."
+    )
     steps: list[StepSpec] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _cold_steps_stand_alone(self) -> Self:
+        if any(first.cold and second.overlap for first, second in pairwise(self.steps)):
+            raise ValueError("no step can overlap a cold one")
+        return self
 
 
 def json_schema() -> str:

@@ -1,16 +1,18 @@
-"""HTTP to a server on loopback, timed on our clock."""
+"""HTTP to a server on loopback. What is timed goes through a client light enough for a load."""
 
+import asyncio
 import json
 import time
-from typing import Any
+from dataclasses import dataclass, field
 
+import h11
 import httpx
 
+from regbisect.domain.routes import Body
 from regbisect.domain.text import duration
-from regbisect.domain.workload import Body, is_streamed
 from regbisect.errors import LaunchFailed, TimedOut
-from regbisect.servers.reply import Chunk, Reader, Reply, error_text, read_chunks
 
+Chunk = tuple[float, bytes]
 _LONGEST_REPLY = 64_000_000
 
 
@@ -19,48 +21,99 @@ def encode_body(body: Body) -> bytes:
 
 
 def connect(port: int, timeout: float) -> httpx.Client:
+    """For all that is not timed."""
     # No proxy may capture loopback. There is no TLS, so don't spend time on loading certificates.
     return httpx.Client(
         base_url=f"http://127.0.0.1:{port}",
         timeout=timeout,
         trust_env=False,
         verify=False,
-        # llama.cpp closes a connection after a stream without saying so, so none is used twice.
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
     )
 
 
-def send(client: httpx.Client, path: str, body: Body, read: Reader) -> Reply:
-    """Chunks are only stamped as they come. They are parsed once the clock has stopped."""
-    timeout = client.timeout.read or 0
-    sent = time.perf_counter()
-    chunks: list[Chunk] = []
-    size = 0
+@dataclass(slots=True)
+class Response:
+    """Chunks are only stamped as they come, by `time.perf_counter`, and parsed later."""
 
-    def trace(event: str, _: Any) -> None:
-        nonlocal sent
-        if event == "http11.send_request_body.started":
-            sent = time.perf_counter()
+    sent: float = 0
+    status: int = 0
+    content_type: str = ""
+    chunks: list[Chunk] = field(default_factory=list)
 
+    @property
+    def content(self) -> bytes:
+        return b"".join(data for _, data in self.chunks)
+
+
+async def fetch(port: int, method: str, path: str, content: bytes, timeout: float) -> Response:
+    """On a new connection: llama.cpp closes one after a stream without saying so."""
+    loop, transport = asyncio.get_running_loop(), None
+    headers = [("Host", f"127.0.0.1:{port}"), ("Accept-Encoding", "identity")]
+    if content or method == "POST":
+        headers += [("Content-Type", "application/json"), ("Content-Length", str(len(content)))]
+    call = _Call(h11.Request(method=method, target=path, headers=headers), content)
     try:
-        content = encode_body(body)
-        with client.stream("POST", path, content=content, extensions={"trace": trace}) as response:
-            for data in response.iter_raw():
-                chunks.append((arrived := time.perf_counter(), data))
-                size += len(data)
-                if size > _LONGEST_REPLY:
-                    raise LaunchFailed("the reply was still streaming after 64 MB")
-                if arrived - sent > timeout:
-                    raise TimedOut(f"the reply was still streaming after {duration(timeout)}")
-    except httpx.TimeoutException:
-        raise TimedOut(f"the server sent nothing for {duration(timeout)}") from None
-    except httpx.HTTPError as error:
-        raise LaunchFailed(f"the connection broke: {str(error).rstrip('.')}") from None
-    if not response.is_success:
-        cause = error_text(b"".join(data for _, data in chunks))
-        raise LaunchFailed(f"{path} answered HTTP {response.status_code}: {cause}")
-    is_events = "event-stream" in response.headers.get("content-type", "")  # asked for or not
-    reply = Reply(path, sent, chunks[-1][0] if chunks else sent)
-    read_chunks(reply, chunks, read, streamed=is_streamed(path, body) or is_events)
-    return reply
+        async with asyncio.timeout(timeout):
+            transport, _ = await loop.create_connection(lambda: call, "127.0.0.1", port)
+            await call.over.wait()
+    except TimeoutError:
+        if (silence := time.perf_counter() - call.heard) > timeout / 2:
+            raise TimedOut(f"the server sent nothing for {duration(silence)}") from None
+        raise TimedOut(f"the reply was still streaming after {duration(timeout)}") from None
+    except ConnectionError as error:
+        raise LaunchFailed(f"the connection broke: {type(error).__name__}") from None
+    finally:
+        if transport:
+            transport.abort()
+    if call.failure:
+        raise LaunchFailed(call.failure)
+    return call.response
+
+
+class _Call(asyncio.Protocol):
+    def __init__(self, request: h11.Request, content: bytes) -> None:
+        self.response, self.failure, self.over = Response(), "", asyncio.Event()
+        self.heard, self._size = time.perf_counter(), 0
+        self._http = h11.Connection(h11.CLIENT)
+        events = (request, h11.Data(content), h11.EndOfMessage())
+        self._outgoing = b"".join(self._http.send(event) or b"" for event in events)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.WriteTransport)
+        self.response.sent = time.perf_counter()
+        transport.write(self._outgoing)
+
+    def data_received(self, data: bytes) -> None:
+        self.heard, self._size = time.perf_counter(), self._size + len(data)
+        if self._size > _LONGEST_REPLY:
+            self._end("the reply was still streaming after 64 MB")
+        self._http.receive_data(data)
+        try:
+            while (
+                not self.over.is_set() and (event := self._http.next_event()) is not h11.NEED_DATA
+            ):
+                if type(event) is h11.Data:
+                    self.response.chunks.append((self.heard, bytes(event.data)))
+                elif type(event) is h11.Response:
+                    kind = dict(event.headers).get(b"content-type", b"").decode("latin-1")
+                    self.response.status, self.response.content_type = event.status_code, kind
+                elif type(event) is h11.EndOfMessage:
+                    self.response.chunks += [] if self.response.chunks else [(self.heard, b"")]
+                    self._end("")
+                elif type(event) is not h11.InformationalResponse:
+                    self._end("the connection broke before the reply")
+        except h11.ProtocolError as error:
+            self._end(f"the connection broke: {error if self._size else 'there was no reply'}")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if exc:
+            self._end(f"the connection broke: {type(exc).__name__}")
+        elif not self.over.is_set():
+            self.data_received(b"")
+
+    def _end(self, failure: str) -> None:
+        if not self.over.is_set():
+            self.failure = failure
+            self.over.set()

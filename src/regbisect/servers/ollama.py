@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import httpx
 
-from regbisect.domain.workload import EMBEDDING_PATHS, Body, Request, Store
+from regbisect.domain.routes import EMBEDDING, Body
+from regbisect.domain.workload import Request, Store
 from regbisect.errors import LaunchFailed
-from regbisect.servers.client import send
 from regbisect.servers.openai import OpenAI
 from regbisect.servers.reply import Reply, count_of
 
@@ -24,11 +24,14 @@ class Ollama:
             return OpenAI().request(path, body, model)
         return path, body | {"model": model}
 
+    def unsent(self, path: str, body: Body) -> list[str]:
+        return []
+
     def read(self, reply: Reply, message: Body, arrived: float) -> None:
         if not reply.path.startswith("/api/"):
             return OpenAI().read(reply, message, arrived)
         vectors = ("embeddings", "embedding")
-        promised = vectors if reply.path in EMBEDDING_PATHS else ("done", "message", "response")
+        promised = vectors if reply.path in EMBEDDING else ("done", "message", "response")
         reply.note_shape(message, promised)
         reply.embedded |= any(map(message.get, vectors))
         part = message.get("message") or message
@@ -46,23 +49,30 @@ class Ollama:
     def load_request(self, first: Request, model: str) -> tuple[str, Body]:
         # Other options than the first request's would make the server load the model again.
         body = {"model": model, "options": first.body.get("options") or {}}
-        if first.path in EMBEDDING_PATHS:
+        if first.path in EMBEDDING:
             return "/api/embed", body | {"input": []}
         return "/api/generate", body | {"prompt": ""}
 
-    def unload(self, client: httpx.Client, model: str) -> None:
-        send(client, "/api/generate", {"model": model, "keep_alive": 0}, self.read)
+    def unload(self, client: httpx.Client, model: str, *, ask: bool = True) -> None:
+        if ask:
+            with suppress(httpx.HTTPError):  # the next request finds out what is wrong
+                client.post("/api/generate", json={"model": model, "keep_alive": 0})
+        names = (model.lower(), f"{model.lower()}:latest")
         for _ in range(3000):
-            if not self.claims(client):
+            if not any(str(one.get("name", model)).lower() in names for one in _loaded(client)):
                 return
             time.sleep(0.01)
         raise LaunchFailed("the server did not unload the model within 30 s")
 
     def claims(self, client: httpx.Client) -> dict[str, float]:
-        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
-            loaded = client.get("/api/ps", timeout=5).json()["models"][0]
-            return {
-                "claimed_mb": loaded["size"] / 1e6,
-                "claimed_vram_mb": loaded["size_vram"] / 1e6,
-            }
+        with suppress(LookupError, TypeError):
+            if loaded := _loaded(client):
+                sizes = {"claimed_mb": "size", "claimed_vram_mb": "size_vram"}
+                return {name: sum(one[key] for one in loaded) / 1e6 for name, key in sizes.items()}
         return {}
+
+
+def _loaded(client: httpx.Client) -> list[Body]:
+    with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+        return [*map(dict, client.get("/api/ps", timeout=5).json()["models"])]
+    return []

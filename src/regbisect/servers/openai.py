@@ -1,10 +1,12 @@
 """OpenAI-compatible servers, and the translation of server-neutral requests for them."""
 
-import base64
-
 import httpx
 
-from regbisect.domain.workload import EMBEDDING_PATHS, Body, Request, Store
+from regbisect.domain import routes
+from regbisect.domain.options import AT_LOADING, SWITCHES
+from regbisect.domain.routes import Body
+from regbisect.domain.workload import Request, Store
+from regbisect.servers import events
 from regbisect.servers.reply import Reply, count_of
 
 _PATHS = {
@@ -13,11 +15,24 @@ _PATHS = {
     "/api/embed": "/v1/embeddings",
     "/api/embeddings": "/v1/embeddings",
 }
-_SAME_NAME = (
-    *("seed", "temperature", "top_p", "top_k", "min_p", "stop", "ignore_eos"),
-    *("presence_penalty", "frequency_penalty", "cache_prompt"),
+# llama.cpp and vLLM each know one name for the penalty, and ignore the other.
+_NAMES = {
+    "num_predict": ("max_tokens",),
+    "repeat_penalty": ("repeat_penalty", "repetition_penalty"),
+}
+_NOT_IN_REQUESTS = (*AT_LOADING, *SWITCHES, "use_mlock", "low_vram", "numa")
+_SAME_KEYS = ("tools", "logprobs", "top_logprobs")
+_TRANSLATED = (
+    "messages",
+    "prompt",
+    "input",
+    "system",
+    "images",
+    "format",
+    "raw",
+    "stream",
+    "think",
 )
-_OPTIONS = {"num_predict": "max_tokens"} | {name: name for name in _SAME_NAME}
 
 
 class OpenAI:
@@ -29,16 +44,28 @@ class OpenAI:
         if path in _PATHS:
             path, body = _translate(path, body)
         body = body | {"model": model}
-        if path.startswith("/v1/") and body.get("stream"):
-            body["stream_options"] = {"include_usage": True}
+        if path in ("/v1/chat/completions", "/v1/completions") and body.get("stream"):
+            body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
         return path, body
+
+    def unsent(self, path: str, body: Body) -> list[str]:
+        if path not in _PATHS:
+            return []
+        options = body.get("options") or {}
+        lost = [name for name in options if name in _NOT_IN_REQUESTS or path in routes.EMBEDDING]
+        return lost + [
+            key for key in body if key not in (*_TRANSLATED, *_SAME_KEYS, "options", "dimensions")
+        ]
 
     def read(self, reply: Reply, message: Body, arrived: float) -> None:
         """llama.cpp's own routes have no `choices`, and it adds `timings` to all."""
-        reply.note_shape(
-            message, ("data",) if reply.path in EMBEDDING_PATHS else ("choices", "content")
-        )
-        reply.embedded |= bool(message.get("data"))
+        if reply.path in routes.RESPONSES:
+            return events.read_response(reply, message, arrived)
+        if reply.path in routes.MESSAGES:
+            return events.read_message(reply, message, arrived)
+        vectors = ("data", "embedding", "results")
+        reply.note_shape(message, ("choices", "content") if reply.path in routes.TEXT else vectors)
+        reply.embedded |= any(map(message.get, vectors)) and reply.path in routes.ROUTES
         choice = (message.get("choices") or [message])[0]
         part = choice.get("delta") or choice.get("message") or choice
         answer = any(map(part.get, ("content", "text", "tool_calls")))
@@ -55,11 +82,12 @@ class OpenAI:
         for name, key in {"prompt": "prompt_ms", "generation": "predicted_ms"}.items():
             if timings.get(key) is not None:
                 reply.server_ms[name] = float(timings[key])
+        return None
 
     def load_request(self, first: Request, model: str) -> None:
         return None
 
-    def unload(self, client: httpx.Client, model: str) -> None:
+    def unload(self, client: httpx.Client, model: str, *, ask: bool = True) -> None:
         """These servers hold their model for life; `can_unload` keeps cold steps away."""
 
     def claims(self, client: httpx.Client) -> dict[str, float]:
@@ -68,9 +96,14 @@ class OpenAI:
 
 def _translate(path: str, body: Body) -> tuple[str, Body]:
     if _PATHS[path] == "/v1/embeddings":
-        return _PATHS[path], {"input": body.get("input", body.get("prompt"))}
-    options = body.get("options") or {}
-    translated = {_OPTIONS[name]: value for name, value in options.items() if name in _OPTIONS}
+        size = {"dimensions": body["dimensions"]} if "dimensions" in body else {}
+        return _PATHS[path], {"input": body.get("input", body.get("prompt"))} | size
+    translated = {
+        new: value
+        for name, value in (body.get("options") or {}).items()
+        for new in _NAMES.get(name, [name])
+        if name not in _NOT_IN_REQUESTS and not (name == "num_predict" and value in (-1, -2))
+    }
     translated["stream"] = body.get("stream", True)
     if path == "/api/generate" and body.get("raw"):
         return _PATHS[path], translated | {"prompt": body.get("prompt", "")}
@@ -80,8 +113,11 @@ def _translate(path: str, body: Body) -> tuple[str, Body]:
     translated["messages"] = [
         _message(message) for message in body.get("messages") or [*system, user]
     ]
-    if body.get("tools"):
-        translated["tools"] = body["tools"]
+    translated |= {key: body[key] for key in _SAME_KEYS if body.get(key)}
+    if isinstance(think := body.get("think"), bool):
+        translated["chat_template_kwargs"] = {"enable_thinking": think}
+    elif think:
+        translated["reasoning_effort"] = think
     if schema := body.get("format"):
         translated["response_format"] = (
             {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
@@ -100,5 +136,5 @@ def _message(message: Body) -> Body:
 
 
 def _data_url(image: str) -> str:
-    kind = "png" if base64.b64decode(image[:8] + "==").startswith(b"\x89PNG") else "jpeg"
+    kind = {"iVBO": "png", "UklG": "webp", "R0lG": "gif"}.get(image[:4], "jpeg")  # in base64
     return f"data:image/{kind};base64,{image}"

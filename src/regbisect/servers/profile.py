@@ -9,10 +9,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from regbisect.domain.routes import RANKING
 from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.target import Gpu
 from regbisect.domain.text import words
-from regbisect.domain.workload import Body, Scenario, Store
+from regbisect.domain.workload import Store, Workload
 from regbisect.errors import InputError, did_you_mean
 from regbisect.files import yaml
 from regbisect.files.yaml import Document, Text
@@ -126,6 +127,7 @@ class Profile(Document):
     env: dict[str, Template] = Field(default={})
     pass_env: list[Text] = Field(default=[])
     options: dict[str, Text] = Field(default={})  # request option → its start-up flag
+    same_as: dict[str, list[Text]] = Field(default={})  # option → variables and flags that set it
     detect: dict[str, Pattern] = Field(default={})
     build: Text | None = None
     cmake_target: Text | None = None
@@ -160,13 +162,15 @@ class Profile(Document):
             and not (matches(name, _NEVER) or is_secret_name(name) or name in self.env)
         }
 
-    def flags(self, scenario: Scenario, options: Body) -> list[str]:
+    def flags(self, workload: Workload) -> list[str]:
         """The request options that this server takes when it starts."""
-        options = (scenario.requests[0].body.get("options") or {}) | options
-        options |= {"embeddings": True} if scenario.embeds_only else {}
+        assert workload.scenario
+        requests, ranks = workload.requests, any(one.path in RANKING for one in workload.requests)
+        options = (requests[0].body.get("options") or {}) | workload.configuration.options
         options |= (
-            {"tools": True} if any(one.body.get("tools") for one in scenario.requests) else {}
+            {"reranking" if ranks else "embeddings": True} if workload.scenario.embeds_only else {}
         )
+        options |= {"tools": True} if any(one.body.get("tools") for one in requests) else {}
         flags = []
         for name, flag in self.options.items():
             if name in options and options[name] is not False:

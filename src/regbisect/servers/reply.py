@@ -1,13 +1,13 @@
 """A reply as it came off the wire: JSON lines, server-sent events, or one JSON body."""
 
 import json
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from regbisect.domain.workload import ROUTES, Body
+from regbisect.domain.routes import ROUTES, Body, is_streamed
 from regbisect.errors import LaunchFailed
-
-Chunk = tuple[float, bytes]
+from regbisect.servers.client import Chunk, Response
 
 
 @dataclass(slots=True)
@@ -19,6 +19,8 @@ class Reply:
     finished: float
     first_text: float | None = None
     last_text: float | None = None
+    first_answer: float | None = None  # text that is not thinking
+    gaps: "array[float]" = field(default_factory=lambda: array("f"))  # between its chunks of text
     prompt_tokens: int | None = None
     processed_tokens: int | None = None  # of the prompt, as the server's timer counts them
     counts_cached: bool = False  # in `processed_tokens`, though its timer does not
@@ -28,7 +30,7 @@ class Reply:
     server_ms: dict[str, float] = field(default_factory=dict)
     ended: bool = False
     shaped: bool = False  # some message had the shape that its route promises
-    embedded: bool = False
+    embedded: bool = False  # it holds vectors or ranks
     misshapen: str | None = None  # what it said, if none had
 
     def note_shape(self, message: Body, promised: Sequence[str]) -> None:
@@ -36,10 +38,14 @@ class Reply:
         if self.path in ROUTES:
             self.shaped |= any(key in message for key in promised)
         else:
-            self.shaped |= not message.keys() <= {"detail", "message"}
+            self.shaped |= not (message and message.keys() <= {"detail", "message"})
 
     def note_text(self, arrived: float, *, answer: object, thought: object) -> None:
+        if answer:
+            self.first_answer = self.first_answer or arrived
         if answer or thought:
+            if self.last_text and arrived > self.last_text:
+                self.gaps.append(arrived - self.last_text)
             self.first_text, self.last_text = self.first_text or arrived, arrived
             self.thinking |= bool(thought)
 
@@ -47,24 +53,31 @@ class Reply:
 Reader = Callable[[Reply, Body, float], None]
 
 
-def read_chunks(reply: Reply, chunks: Sequence[Chunk], read: Reader, *, streamed: bool) -> None:
+def reply_to(path: str, body: Body, response: Response, read: Reader) -> Reply:
     """Raises unless the reply ended properly: errors also arrive under HTTP 200."""
-    whole = [(reply.finished, b"".join(data for _, data in chunks))]
-    for arrived, line in _lines(chunks) if streamed else whole:
+    reply = Reply(path, response.sent, response.chunks[-1][0])
+    is_events = "event-stream" in response.content_type  # asked for or not
+    streamed = is_streamed(path, body) or is_events
+    for arrived, line in (
+        _lines(response.chunks) if streamed else [(reply.finished, response.content)]
+    ):
         payload = line.removeprefix(b"data:").strip()
         if payload == b"[DONE]":
             reply.ended = True
         elif payload and not line.startswith((b":", b"event:", b"id:", b"retry:")):
             try:
                 read(reply, _parse(payload), arrived)
-            except (AttributeError, TypeError, ValueError, KeyError, RecursionError):
+            except (AttributeError, TypeError, ValueError, LookupError, RecursionError):
+                if path not in ROUTES:  # nothing is promised
+                    return reply
                 excerpt = payload[:120].decode(errors="replace")
                 raise LaunchFailed(f"the server sent garbage: {excerpt!r}") from None
             reply.ended |= not streamed
-    if not reply.ended:
+    if path in ROUTES and not reply.ended:
         raise LaunchFailed("the reply stopped without its closing message")
-    if not reply.shaped:
-        reply.misshapen = repr(whole[0][1][:120].decode(errors="replace").strip())
+    if not reply.shaped and (path in ROUTES or response.content):
+        reply.misshapen = repr(response.content[:120].decode(errors="replace").strip())
+    return reply
 
 
 def count_of(value: int | None) -> int | None:

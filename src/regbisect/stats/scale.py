@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 
 from regbisect.domain.launch import Launch, Outcome, typical
-from regbisect.domain.metrics import GPU_ONSET, LOST, Metric
+from regbisect.domain.metrics import GOODPUT, GPU_ONSET, LOST, Metric, percentile_of
 from regbisect.stats.evidence import Floats
 
 ByRound = Mapping[int, Launch]
@@ -53,9 +53,15 @@ class Scale:
             return cls(metric, request, False, max(limits))
         values = [outcome.values[metric.name] for outcome in measured]
         strays = all(any(one.values[metric.name] for one in side) for side in by_side if side)
+        strays &= metric.name != GOODPUT or 0 not in values
         if min(values, default=0) >= 0 and strays and 3 * values.count(0) <= len(values):
             return cls(metric, request, True, math.log1p(margin))
-        return cls(metric, request, False, margin * median(map(abs, values)) or 1e-9)
+        return cls(
+            metric,
+            request,
+            False,
+            margin * median([abs(value) for value in values if value] or [1]),
+        )
 
     def reversed(self) -> "Scale":
         return replace(self, direction=-self.direction)
@@ -154,6 +160,9 @@ class Scale:
         if (one.tokens, one.empties) == (other.tokens, other.empties):
             return False
         # Shorter prompts make every time shorter, and shorter replies the time to their end.
-        counted = {GPU_ONSET: 1, "ttft": 1, "latency": 2}.get(self.metric.name, 0)
+        name = (percentile_of(self.metric.name) or [self.metric.name])[0]
+        counted = {GPU_ONSET: 1, "ttft": 1, "time_to_answer": 1, "latency": 2, GOODPUT: 2}.get(
+            name, 0
+        )
         tokens = zip(one.tokens[:counted], other.tokens, strict=False)
         return one.lost > other.lost or any(0 < own < _MUCH_LESS * theirs for own, theirs in tokens)

@@ -3,16 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import httpx
 
 from regbisect.artifacts.cache import Cache, key_of
-from regbisect.artifacts.models import fetch, store, synthetic
+from regbisect.artifacts.models import fetch, modelfile, store, synthetic
 from regbisect.domain.events import ModelChosen, Notice, Progress
 from regbisect.domain.workload import Model, ModelFiles, Scenario, Store
 from regbisect.errors import InputError, MachineError, did_you_mean
@@ -38,6 +38,14 @@ class Library:
     def obtain(self, name: str, helper: Helper) -> ModelFiles:
         return ModelFiles(Model(name, ""), name)
 
+    def together(self, main: ModelFiles, others: Mapping[str, ModelFiles]) -> ModelFiles:
+        """As one store, in which requests tell them apart."""
+        return replace(main, aliases={name: other.alias for name, other in others.items()})
+
+    def options(self, name: str) -> tuple[str, ...]:
+        """Those that the model sets for itself, as far as we know without fetching it."""
+        return ()
+
     def is_gguf(self, name: str) -> bool:
         return False
 
@@ -56,7 +64,7 @@ class FileLibrary(Library):
         if (path := Path(name).expanduser()).is_file():
             with path.open("rb") as file:
                 if file.read(4) != b"GGUF":
-                    raise InputError(f"{name} is not a GGUF file.", "Name a .gguf file.")
+                    self._check_modelfile(path)
             return str(path.absolute())
         if name.lower().endswith(".gguf"):
             raise InputError(f"There is no file {name}.", "Check the path given to --model.")
@@ -81,6 +89,10 @@ class FileLibrary(Library):
 
     def is_gguf(self, name: str) -> bool:
         return name in synthetic.NAMES or Path(name).is_file() or self._own(name) is not None
+
+    def _check_modelfile(self, path: Path) -> None:
+        hint = "Only Ollama reads a Modelfile. " * modelfile.is_one(path) + "Name a .gguf file."
+        raise InputError(f"{path} is not a GGUF file.", hint)
 
     def _own(self, name: str) -> store.StoredModel | None:
         return None if Path(name).is_absolute() else store.find(name, store.user_stores())
@@ -132,6 +144,50 @@ class FileLibrary(Library):
 class OllamaLibrary(FileLibrary):
     """For a server with a store of manifests and blobs, into which it pulls and imports."""
 
+    def obtain(self, name: str, helper: Helper) -> ModelFiles:
+        if not modelfile.is_one(Path(name)):
+            return super().obtain(name, helper)
+        wanted = modelfile.read(Path(name))
+        base = super().obtain(wanted.base, helper)
+        parameters = store.parameters(base.alias, base.files) | wanted.parameters
+        layers = wanted.layers | {"params": json.dumps(parameters)}
+        manifest = json.loads(base.files[store.manifest_path(base.alias)].read_bytes())
+        key = key_of(manifest, layers)
+        folder = self.cache.entry(
+            "models",
+            key,
+            Path(name).name,
+            lambda to: store.write_manifest(to, _ALIAS, manifest, layers),
+        )
+        own = [*folder.glob("blobs/*"), folder / store.manifest_path(_ALIAS)]
+        files = _blobs(base) | {file.relative_to(folder).as_posix(): file for file in own}
+        model = Model(name, key_of(base.model.digest, layers), base.model.synthetic)
+        return ModelFiles(model, _ALIAS, files, base.weights, tuple(parameters))
+
+    def together(self, main: ModelFiles, others: Mapping[str, ModelFiles]) -> ModelFiles:
+        files, aliases = dict(main.files), {}
+        for number, (name, other) in enumerate(others.items(), 2):
+            aliases[name] = f"{_ALIAS}-{number}" if other.alias == _ALIAS else other.alias
+            manifest = other.files[store.manifest_path(other.alias)]
+            files |= _blobs(other) if other.alias == _ALIAS else other.files
+            files[store.manifest_path(aliases[name])] = manifest
+        return replace(main, files=files, aliases=aliases)
+
+    def _check_modelfile(self, path: Path) -> None:
+        if not modelfile.is_one(path):
+            raise InputError(f"{path} is not a GGUF file or a Modelfile.", "Name one of those.")
+        base = Path(name := modelfile.read(path).base)
+        if base.is_dir() or modelfile.is_one(base):
+            hint = f"Run `ollama create NAME -f {path}`, and give that name to --model."
+            raise InputError(f"{path} starts from neither a model nor a GGUF file.", hint)
+        self.choose(name, Scenario("", ()))
+
+    def options(self, name: str) -> tuple[str, ...]:
+        if modelfile.is_one(Path(name)):
+            wanted = modelfile.read(Path(name))
+            return (*self.options(wanted.base), *wanted.parameters)
+        return tuple(store.parameters(own.name, own.files)) if (own := self._own(name)) else ()
+
     def needs(self, name: str) -> str | None:
         own = self._own(name)
         return "mlx" if own and not own.weights else None
@@ -155,7 +211,8 @@ class OllamaLibrary(FileLibrary):
         return self._cached(key_of(name), name, name, pull)
 
     def _stored(self, stored: store.StoredModel, model: Model) -> ModelFiles:
-        return ModelFiles(model, stored.name, stored.files, stored.weights)
+        options = tuple(store.parameters(stored.name, stored.files))
+        return ModelFiles(model, stored.name, stored.files, stored.weights, options)
 
 
 LIBRARIES: dict[Store, type[Library]] = {
@@ -163,6 +220,10 @@ LIBRARIES: dict[Store, type[Library]] = {
     "file": FileLibrary,
     "ollama": OllamaLibrary,
 }
+
+
+def _blobs(model: ModelFiles) -> dict[str, Path]:
+    return {name: file for name, file in model.files.items() if name.startswith("blobs/")}
 
 
 def _is_whole(snapshot: Path) -> bool:

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from regbisect.errors import InputError
 from regbisect.servers import installed
 
-WEIGHTS = "application/vnd.ollama.image.model"
-_TENSOR = "application/vnd.ollama.image.tensor"
+_LAYER = "application/vnd.ollama.image."
+WEIGHTS, _TENSOR = f"{_LAYER}model", f"{_LAYER}tensor"
 _DEFAULT_PLACE = ("registry.ollama.ai", "library")
 _NAME = re.compile(r"((?:\w[\w.:-]*/){0,2})(\w[\w.-]*)(?::(\w[\w.-]*))?")
 _EMBEDDING_FAMILIES = ("bert", "nomic-bert", "nomic-bert-moe", "xlm-roberta")
@@ -74,26 +75,43 @@ def models_in(store: Path) -> Iterator[StoredModel]:
 
 def write(store: Path, name: str, weights: Path, layers: Mapping[str, str], family: str) -> None:
     """Make a store of one model. `layers` maps a kind, such as `template`, to its text."""
-    (store / "blobs").mkdir()
-
-    def blob(media_type: str, data: bytes) -> dict[str, object]:
-        digest = hashlib.sha256(data).hexdigest()
-        (store / "blobs" / f"sha256-{digest}").write_bytes(data)
-        return {"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(data)}
-
     config = {"model_format": "gguf", "model_family": family, "model_families": [family]}
     manifest = {
         "schemaVersion": 2,
         "mediaType": "application/vnd.docker.distribution.manifest.v2+json",
-        "config": blob(
-            "application/vnd.docker.container.image.v1+json", json.dumps(config).encode()
+        "config": _write_blob(
+            store, "application/vnd.docker.container.image.v1+json", json.dumps(config).encode()
         ),
-        "layers": [blob(WEIGHTS, weights.read_bytes())]
-        + [blob(f"application/vnd.ollama.image.{k}", text.encode()) for k, text in layers.items()],
+        "layers": [_write_blob(store, WEIGHTS, weights.read_bytes())],
     }
+    write_manifest(store, name, manifest, layers)
+
+
+def write_manifest(
+    store: Path, name: str, base: Mapping[str, Any], layers: Mapping[str, str]
+) -> None:
+    """That of `base`, with these layers in place of its own."""
+    own = [_write_blob(store, _LAYER + kind, text.encode()) for kind, text in layers.items()]
+    kept = [one for one in base["layers"] if one["mediaType"].removeprefix(_LAYER) not in layers]
     path = store / manifest_path(name)
     path.parent.mkdir(parents=True)
-    path.write_text(json.dumps(manifest))
+    path.write_text(json.dumps({**base, "layers": kept + own}))
+
+
+def parameters(name: str, files: Mapping[str, Path]) -> dict[str, Any]:
+    """The options that a model sets for itself."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        for layer in json.loads(files[manifest_path(name)].read_bytes())["layers"]:
+            if layer["mediaType"] == f"{_LAYER}params":
+                return dict(json.loads(files[_blob(layer)].read_bytes()))
+    return {}
+
+
+def _write_blob(store: Path, media_type: str, data: bytes) -> dict[str, object]:
+    digest = hashlib.sha256(data).hexdigest()
+    (store / "blobs").mkdir(exist_ok=True)
+    (store / "blobs" / f"sha256-{digest}").write_bytes(data)
+    return {"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(data)}
 
 
 def _read(store: Path, path: Path) -> StoredModel:

@@ -8,10 +8,11 @@ from matplotlib.figure import Figure
 
 from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
+from regbisect.domain.metrics import percentile_of
 from regbisect.domain.result import Comparison, Result
 from regbisect.report.document import Picture
 from regbisect.report.finding import leading, most_doubtful
-from regbisect.report.pictures.across import launches, search, sweep
+from regbisect.report.pictures.across import distributions, launches, search, sweep
 from regbisect.report.pictures.axes import value_of
 from regbisect.report.pictures.within import soak, timeline_of
 
@@ -36,13 +37,18 @@ def draw(result: Result, journal: Journal) -> list[Picture]:
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of glyphs that the font lacks
         timeline, dots = timeline_of(result, lead, sides), launches(journal, lead)
+        spread = ("distributions", "Percentiles over the requests of all launches.")
+        curves = distributions(result, journal, lead)
         figures = {
+            spread: curves,
             ("sweep", "Speed and memory in each variant."): sweep(result, journal),
             ("soak", "Memory and latency through one typical launch."): soak(result, lead, sides),
             ("timeline", "One typical launch of each side, on one scale."): timeline,
             ("search", "The search: each dot is one launch."): search(result, journal, lead),
             ("launches", "Each dot is one launch; the bar is their median."): dots,
         }
+        if not percentile_of(lead.metric):
+            figures[spread] = figures.pop(spread)
         return [
             Picture(f"{name}.png", caption, _png(figure))
             for (name, caption), figure in figures.items()

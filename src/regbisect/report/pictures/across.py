@@ -2,11 +2,13 @@
 
 from statistics import median
 
+import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from regbisect.domain.journal import Journal, Line
-from regbisect.domain.launch import Launch
+from regbisect.domain.launch import Launch, completed
+from regbisect.domain.metrics import METRICS
 from regbisect.domain.result import Comparison, Result
 from regbisect.report import sections, words
 from regbisect.report.layout import is_sweep
@@ -20,6 +22,8 @@ from regbisect.report.pictures.axes import (
     value_axis,
     value_of,
 )
+
+_FEWEST_FOR_A_CURVE = 10  # requests in a launch
 
 
 def launches(journal: Journal, lead: Comparison) -> Figure | None:
@@ -49,6 +53,50 @@ def launches(journal: Journal, lead: Comparison) -> Figure | None:
     )
     name_ticks(axes, [*map(plain, names)])
     value_axis(axes, lead, [value for own in values.values() for value in own])
+    return figure
+
+
+def distributions(result: Result, journal: Journal, lead: Comparison) -> Figure | None:
+    """The share of requests that took longer than each time, which makes a tail visible."""
+    sides = [
+        completed(one for one in journal.of(Launch) if one.target == side) for side in lead.sides
+    ]
+    if not all(side and len(side[0].timings) >= _FEWEST_FOR_A_CURVE for side in sides):
+        return None
+    names = [name for name in ("ttft", "latency") if all(name in side[0].values for side in sides)]
+    if not names:
+        return None
+    figure = Figure((9, 3.9))
+    for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        for side, label, (colour, _), dashes in zip(
+            sides, words.sides(result, lead), SERIES, ("--", "-"), strict=False
+        ):
+            times = [
+                one.values[name]
+                for outcome in side
+                for one in outcome.timings
+                if name in one.values
+            ]
+            shares = np.geomspace(100, max(0.1, 100 / max(1, len(times))), 300)
+            axes.plot(
+                np.percentile(times or [0], 100 - shares),
+                shares,
+                dashes,
+                color=colour,
+                label=plain(label),
+            )
+        axes.set(xscale="log", yscale="log", title=f"{METRICS[name].title}, ms")
+        shown = [share for share in (50, 10, 1, 0.1) if share >= axes.get_ylim()[0]]
+        axes.set_yticks(shown, [f"p{100 - share:g}" for share in shown])
+        axes.minorticks_off()
+        axes.invert_yaxis()
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5)) if high > 4 * low else MaxNLocator(5)
+        )
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+        axes.grid(alpha=0.3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
 

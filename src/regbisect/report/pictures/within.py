@@ -14,6 +14,7 @@ from regbisect.report import words
 from regbisect.report.pictures.axes import BLUE, GREEN, GREY, ORANGE, SERIES, plain
 
 _MOST_BARS = 400
+_ROUNDING = 0.0002  # seconds
 
 
 def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Figure | None:
@@ -21,13 +22,16 @@ def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Fi
         "latency" in one.outcome.values and "ready" in one.outcome.values for one in sides
     ):
         return None
-    figure = Figure((9, 5))
-    rows = figure.subplots(4, 1, sharex=True, height_ratios=[1, 2.2, 1, 2.2])
+    lanes = [_lanes(side.outcome) for side in sides]
+    deepest = 1 + max(max(own, default=0) for own in lanes)
+    height = min(3.5, 1 + 0.25 * (deepest - 1))
+    figure = Figure((9, 4 + height))
+    rows = figure.subplots(4, 1, sharex=True, height_ratios=[height, 2.2, height, 2.2])
     values = (lead.baseline_value, lead.target_value)
     for at, (launch, name) in enumerate(zip(sides, words.sides(result, lead), strict=True)):
         figures = f"{words.title(lead)} {words.amount(values[at], lead.unit)}"
         rows[2 * at].set_title(f"{plain(name)}: {plain(figures)}")
-        _request_lane(rows[2 * at], launch.outcome)
+        _request_lanes(rows[2 * at], launch.outcome, lanes[at], deepest)
         _load_lane(rows[2 * at + 1], launch.outcome)
     rows[3].sharey(rows[1])
     rows[3].set_xlabel("seconds since the server started")
@@ -41,19 +45,31 @@ def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Fi
     return figure
 
 
-def _request_lane(axes: Axes, outcome: Outcome) -> None:
-    timings = outcome.timings[:: len(outcome.timings) // _MOST_BARS + 1]
-    waits = [
-        (timing.sent, timing.values.get("ttft", timing.values["latency"]) / 1000)
-        for timing in timings
-    ]
-    rests = [
-        (sent + wait, timing.values["latency"] / 1000 - wait)
-        for (sent, wait), timing in zip(waits, timings, strict=True)
-    ]
-    axes.broken_barh(waits, (0, 1), facecolor=ORANGE, hatch="//", edgecolor="white", linewidth=0)
-    axes.broken_barh(rests, (0, 1), facecolor=BLUE)
-    axes.set_yticks([0.5], ["requests"])
+def _lanes(outcome: Outcome) -> list[int]:
+    """Each request takes the first lane that is free when it is sent."""
+    ends: list[float] = []
+    lanes = [0] * len(outcome.timings)
+    for at, timing in sorted(enumerate(outcome.timings), key=lambda one: one[1].sent):
+        free = (lane for lane, end in enumerate(ends) if end <= timing.sent + _ROUNDING)
+        lanes[at] = lane = next(free, len(ends))
+        ends[lane : lane + 1] = [timing.sent + timing.values["latency"] / 1000]
+    return lanes
+
+
+def _request_lanes(axes: Axes, outcome: Outcome, lanes: Sequence[int], deepest: int) -> None:
+    every = len(lanes) // (5 * _MOST_BARS) + 1
+    timings, lanes = outcome.timings[::every], lanes[::every]
+    sent = np.array([timing.sent for timing in timings])
+    whole = np.array([timing.values["latency"] for timing in timings]) / 1000
+    waits = np.array([one.values.get("ttft", one.values["latency"]) for one in timings]) / 1000
+    axes.barh(lanes, waits, 0.85, sent, color=ORANGE, hatch="//", edgecolor="white", linewidth=0)
+    axes.barh(lanes, whole - waits, 0.85, sent + waits, color=BLUE)
+    axes.use_sticky_edges = False
+    axes.set_ylim(deepest - 0.5, -0.5)
+    most = 1 + max(lanes, default=0)
+    axes.set_yticks(
+        [(deepest - 1) / 2], [f"requests,\n{most} at once" if deepest > 1 else "requests"]
+    )
     axes.spines[["left", "bottom"]].set_visible(False)
     axes.tick_params(length=0)
 

@@ -17,6 +17,11 @@ options:
   num_gpu: --n-gpu-layers
   num_thread: --threads
   embeddings: --embeddings
+  reranking: --reranking
+same_as:
+  num_ctx: [LLAMA_ARG_CTX_SIZE, -c, --ctx-size]
+  temperature: [--temp]
+  seed: [-s, --seed]
 detect:
   CMakeLists.txt: 'project\("?llama\.cpp'
 cmake_target: llama-server

@@ -13,6 +13,8 @@ env:
   OLLAMA_KEEP_ALIVE: "-1"
 not_caches: [".ollama/*"]
 pass_env: [OLLAMA_*, LLAMA_ARG_*]
+same_as:
+  num_ctx: [OLLAMA_CONTEXT_LENGTH]
 detect:
   go.mod: 'module github\.com/\w+/ollama'
 conda: ollama

@@ -21,6 +21,8 @@ options:
   num_ctx: --max-model-len
   num_batch: --max-num-batched-tokens
   tools: --enable-auto-tool-choice --tool-call-parser hermes  # the default model's format
+same_as:
+  num_ctx: [--max-model-len, --max_model_len]
 detect:
   pyproject.toml: 'name = "vllm"'
 build_env: [VLLM_USE_PRECOMPILED, VLLM_PRECOMPILED_, VLLM_TARGET_DEVICE, TORCH_CUDA_ARCH_LIST]

@@ -1,0 +1,142 @@
+"""The commands that capture a user's requests, and show them."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from regbisect.cli import options
+
+if TYPE_CHECKING:
+    from regbisect.scenario.recorder import Recorder
+
+
+class _WithClient(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """What follows `--` is the client, also where no FILE stands before it."""
+        at = args.index("--") if "--" in args else len(args)
+        ctx.meta["client"] = args[at + 1 :]
+        return super().parse_args(ctx, args[:at])
+
+
+@click.command(cls=_WithClient)
+@click.argument(
+    "file", metavar="[FILE] [-- COMMAND...]", required=False, type=click.Path(dir_okay=False)
+)
+@click.option("--out", type=click.Path(dir_okay=False), metavar="FILE", help="The same as FILE.")
+@click.option("--to", "upstream", metavar="URL", help="Your server (OLLAMA_HOST, or port 11434).")
+@click.option("--port", type=click.IntRange(0, 65535), help="Ours (11435; with a COMMAND, any).")
+@options.one_server
+def record(
+    file: str | None, out: str | None, upstream: str | None, port: int | None, **chosen: Any
+) -> None:
+    """Record your own requests as a scenario (recorded.jsonl), with their timing.
+
+    With a COMMAND, it runs that against the recorder. Without, it records until Ctrl-C.
+    --versions starts a server for it, so that you need none running.
+
+    \b
+    Examples:
+      regbisect record chat.jsonl -- python app.py
+      regbisect record chat.jsonl --versions 0.12.3 -- ollama run gemma3 "Name a river."
+    """
+    import time
+    from contextlib import ExitStack
+    from pathlib import Path
+
+    from regbisect.cli import terminal
+    from regbisect.domain.spec import Spec
+    from regbisect.scenario import recorder as recorders
+
+    path, client = Path(file or out or "recorded.jsonl"), click.get_current_context().meta["client"]
+    if any(chosen.values()) and (upstream or not chosen["versions"]):
+        raise click.UsageError("The options for a server go with --versions, and without --to.")
+    recorders.check_new(path)
+    status = 0
+    with ExitStack() as stack:
+        if chosen["versions"]:
+            from regbisect.jobs.single import serving
+
+            with terminal.progress() as progress:
+                upstream = stack.enter_context(
+                    serving(Spec.of("run", **options.given(chosen)), progress)
+                )
+        port = (0 if client else 11435) if port is None else port
+        recorder = stack.enter_context(
+            recorders.recording(path, upstream, port, lambda line: click.echo(line, err=True))
+        )
+        if client:
+            status = recorders.run_client(client, recorder.address)
+        else:
+            onward = recorder.upstream.netloc.decode()
+            click.echo(
+                f"Point your app at {recorder.address}; it goes on to {onward}. Ctrl-C ends.",
+                err=True,
+            )
+        while not client:
+            time.sleep(0.2)
+    _sum_up(recorder, str(path), status)
+    if client and not recorder.ends:
+        from regbisect.errors import MachineError
+
+        hint = (
+            "A client must follow OLLAMA_HOST, OPENAI_BASE_URL or http_proxy. Else point it at"
+            " us yourself, and record without a command."
+        )
+        raise MachineError(f"{client[0]} made no request that could be recorded.", hint)
+
+
+def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
+    from regbisect.cli.terminal import show
+    from regbisect.domain.text import count
+    from regbisect.report import remarks
+    from regbisect.report.document import Bullets
+    from regbisect.report.words import shell
+
+    told = remarks.worded(recorder.remarks.all())
+    told += [f"The command exited with status {status}, so some may be missing."] * bool(status)
+    click.echo(f"Recorded {count(len(recorder.ends), 'request')}.")
+    show([Bullets(told)])
+    if recorder.ends:
+        click.echo(
+            f"To replay them:\n  {shell(['regbisect', 'run', '--scenario', path])} --versions A..B"
+        )
+
+
+@click.command()
+@click.argument("names", metavar="[NAME|FILE]...", nargs=-1)
+@click.option("--server", metavar="NAME|FILE", help="Show them as this server gets them (ollama).")
+@click.option("--model", metavar="NAME|FILE", help="As for `run`.")
+@click.option("--json", "as_json", is_flag=True, help="Print every request whole, as JSON Lines.")
+@click.option("--schema", is_flag=True, help="Print the JSON Schema of YAML scenarios.")
+def scenarios(
+    names: tuple[str, ...], schema: bool, as_json: bool, server: str | None, model: str | None
+) -> None:
+    """List the built-in scenarios, or show the requests of the ones named as they will be sent."""
+    from regbisect import scenario
+    from regbisect.cli.terminal import show
+    from regbisect.report.document import Table
+    from regbisect.scenario.schema import json_schema
+
+    if schema:
+        return click.echo(json_schema(), nl=False)
+    for name in names:
+        from regbisect.jobs.workloads import preview
+        from regbisect.report import requests
+        from regbisect.servers import profile as profiles
+        from regbisect.servers.protocols import PROTOCOLS
+
+        profile = profiles.load(server or profiles.DEFAULT)
+        workload, protocol = preview(name, model, profile), PROTOCOLS[profile.protocol]
+        if as_json:
+            click.echo(requests.as_json(workload, protocol), nl=False)
+        show(requests.listing(workload, protocol, bodies=not as_json), stderr=as_json)
+    if not names:
+        library = map(scenario.load, scenario.built_in())
+        rows = [
+            [one.name, "yes" * (one.name in scenario.SURVEY), one.description] for one in library
+        ]
+        show([Table(["Scenario", "In --survey", "What it sends"], rows)])
+    return None
+
+
+COMMANDS = (record, scenarios)

@@ -1,0 +1,47 @@
+"""The routes whose replies we understand. A request to any other is only timed."""
+
+import re
+from typing import Any
+
+Body = dict[str, Any]
+RESPONSES = ("/v1/responses", "/responses")
+MESSAGES = ("/v1/messages",)
+TEXT = (
+    *("/api/chat", "/api/generate", "/v1/chat/completions", "/v1/completions"),
+    *("/completion", "/completions", "/chat/completions", "/infill", *RESPONSES, *MESSAGES),
+)
+EMBEDDING = ("/api/embed", "/api/embeddings", "/v1/embeddings", "/embedding", "/embeddings")
+RANKING = ("/rerank", "/reranking", "/v1/rerank", "/v1/reranking", "/v2/rerank")
+ROUTES = (*TEXT, *EMBEDDING, *RANKING)
+MANAGING = ("/api/pull", "/api/push", "/api/delete", "/api/blobs/")
+DEFINING = ("/api/create", "/api/copy")
+PAYLOADS = ("messages", "prompt", "input", "content", "query", "input_prefix", "input_suffix")
+
+
+def is_streamed(path: str, body: Body) -> bool:
+    by_default = path in ("/api/chat", "/api/generate")
+    return path not in (*EMBEDDING, *RANKING) and bool(body.get("stream", by_default))
+
+
+def has_work(body: Body) -> bool:
+    return any(map(body.get, PAYLOADS))
+
+
+def only_loads(path: str, body: Body) -> bool:
+    """Or unloads: Ollama does that for a request with nothing in it."""
+    return (
+        path in ROUTES and path.startswith("/api/") and not (has_work(body) or body.get("images"))
+    )
+
+
+def unloads(path: str, body: Body) -> bool:
+    """Whether Ollama drops the model once it has answered."""
+    is_zero = re.fullmatch(r"(0+(\.0*)?[a-zµ]*)+", str(body.get("keep_alive")))
+    return path in ROUTES and path.startswith("/api/") and bool(is_zero)
+
+
+def of_url(url: str) -> str:
+    """Whatever names the host is left out, since every request goes to our own server."""
+    has_host = not url.startswith(("/", "api/", "v1/"))
+    path = re.sub(r"^(\w+://)?[^/]*", "", url) if has_host else url
+    return "/" + re.split("[?#]", path)[0].strip("/")

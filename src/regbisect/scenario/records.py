@@ -1,0 +1,144 @@
+"""One JSON value of a user's file: a request, a browser's HAR archive, or a row of a data set."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from regbisect.domain import routes
+from regbisect.domain.routes import Body
+from regbisect.errors import did_you_mean
+from regbisect.scenario.traffic import Sent, Traffic
+from regbisect.scenario.values import EXAMPLE, values
+
+TOKENS = 32  # of each reply to a data set or a plain prompt, which set no limit of their own
+_KEYS = (
+    "path",
+    "body",
+    "method",
+    "headers",
+    "url",
+    "custom_id",
+    "start",
+    "end",
+    "pause",
+    "overlap",
+)
+_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bard": "assistant",
+    "bing": "assistant",
+    "model": "assistant",
+}
+
+
+def read(traffic: Traffic, line: int, value: Any, text: str) -> None:
+    if isinstance(value, str):
+        traffic.remarks.add("prompts")
+        return _chat(traffic, line, [{"role": "user", "content": value}])
+    row = as_object(traffic, line, value)
+    try:
+        if "path" in row or "body" in row:
+            _request(traffic, line, row)
+        elif "log" in row and "entries" in row["log"]:
+            _archive(traffic, row["log"]["entries"], text)
+        elif "conversations" in row or "conversation" in row:
+            _conversation(traffic, line, row.get("conversations") or row.get("conversation") or [])
+        elif "instruction" in row:
+            traffic.remarks.add("data_set", 0, "Alpaca")
+            asked = "\n\n".join(filter(None, map(row.get, ("instruction", "input", "context"))))
+            turns = [("system", row["system"])] if row.get("system") else []
+            for question, answer in row.get("history") or ():
+                turns += [("user", question), ("assistant", answer)]
+            _chat(
+                traffic,
+                line,
+                [{"role": who, "content": said} for who, said in [*turns, ("user", asked)]],
+            )
+        else:
+            traffic.add(Sent(line, None, row))
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        cause = (
+            f"the key {error} is missing"
+            if isinstance(error, KeyError)
+            else "a value has the wrong type"
+        )
+        raise traffic.refusal(line, cause, "docs/scenarios.md shows the forms.") from None
+    return None
+
+
+def as_object(traffic: Traffic, line: int, value: Any) -> Body:
+    if not isinstance(value, dict):
+        raise traffic.refusal(line, "expected a JSON object", EXAMPLE)
+    return value
+
+
+def _request(traffic: Traffic, line: int, row: Body) -> None:
+    """Ours, or a line of an OpenAI batch file."""
+    if unknown := sorted(row.keys() - _KEYS):
+        raise traffic.refusal(line, f"unknown key {unknown[0]}", did_you_mean(unknown[0], _KEYS))
+    method, url = row.get("method", "POST").upper(), row.get("path") or row.get("url")
+    if not isinstance(body := row.get("body", None if method == "POST" else {}), dict):
+        raise traffic.refusal(line, "body must be a JSON object", EXAMPLE)
+    if row.get("headers"):
+        traffic.remarks.add("headers", line)
+    times = {key: float(row[key]) for key in ("pause", "start", "end") if key in row}
+    if not 0 <= times.get("pause", 0) <= 86_400:
+        raise traffic.refusal(line, "a pause lasts between 0 and 86,400 seconds", "Correct it.")
+    traffic.add(
+        Sent(line, url and str(url), body, method, overlap=row.get("overlap") is True, **times)
+    )
+
+
+def _archive(traffic: Traffic, entries: list[Body], text: str) -> None:
+    """A page makes many requests. Only those to an inference route concern the server."""
+    line, counted, marks = 1, 0, re.finditer(r'"request"\s*:\s*\{', text)
+    for entry in entries:
+        if mark := next(marks, None):
+            line, counted = line + text.count("\n", counted, mark.start()), mark.start()
+        request, status = entry["request"], (entry.get("response") or {}).get("status") or 200
+        path = routes.of_url(request["url"])
+        # A front end serves the routes below a prefix of its own.
+        known = [
+            route
+            for route in routes.ROUTES
+            if path == route or (path.endswith(route) and route.count("/") > 1)
+        ]
+        if request["method"] != "POST" or not known:
+            traffic.remarks.add("not_a_request", line, path)
+        elif status >= 400:
+            traffic.remarks.add("failed", line, path)
+        else:
+            if (route := max(known, key=len)) != path:
+                traffic.remarks.add("guessed_route", line, route)
+            if not (data := (request.get("postData") or {}).get("text")):
+                raise traffic.refusal(
+                    line, "the archive lacks this request's body", "Save it with content."
+                )
+            began = entry.get("startedDateTime")
+            start = datetime.fromisoformat(began).timestamp() if began else None
+            end = start and start + max(0, entry.get("time") or 0) / 1000
+            for _, body in values(traffic.path, data, line):
+                traffic.add(Sent(line, route, as_object(traffic, line, body), start=start, end=end))
+            if request.get("headers"):
+                traffic.remarks.add("headers", line)
+
+
+def _conversation(traffic: Traffic, line: int, turns: list[Body]) -> None:
+    traffic.remarks.add("data_set", 0, "ShareGPT")
+    messages = [
+        {"role": _ROLES.get(who, who), "content": turn["value" if "from" in turn else "content"]}
+        for turn in turns
+        for who in [turn["from" if "from" in turn else "role"]]
+    ]
+    while messages and messages[-1]["role"] != "user":
+        messages.pop()
+    if messages:
+        _chat(traffic, line, messages)
+    else:
+        traffic.remarks.add("not_a_request", line)
+
+
+def _chat(traffic: Traffic, line: int, messages: list[Body]) -> None:
+    traffic.add(Sent(line, "/api/chat", {"messages": messages, "options": {"num_predict": TOKENS}}))
