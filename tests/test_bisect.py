@@ -189,7 +189,7 @@ def test_a_merge_is_blamed_when_only_the_combination_is_slow(repo):
     repo.git("merge", "--no-ff", "-m", "Merge", "feature")
     ran = bisect(repo, "--command", f"test -e one -a -e other && echo 300 || {{ {BENCH}; }}")
     assert ran.blamed == [repo.git("rev-parse", "HEAD")]
-    assert f"Culprit: {ran.blamed[0][:10]}" in ran.stdout  # not `main`, which will move
+    assert f"Commit {ran.blamed[0][:10]} made" in ran.stdout  # not `main`, which will move
     assert ran.result["culprits"][0]["revert"]["recovered"] > 0.9
 
 

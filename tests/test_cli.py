@@ -65,9 +65,7 @@ def test_a_bug_is_exit_70(monkeypatch):
 @pytest.mark.parametrize("doc", DOCS, ids=lambda doc: doc.name)
 def test_documented_commands_parse_and_links_lead_somewhere(doc):
     text = doc.read_text("utf-8").replace("\\\n", " ")
-    for line in re.findall(
-        r'(?m)^ *(?:\$ |- run: |git bisect run )?regbisect (\w[^|#>\n"]*)', text
-    ):
+    for line in re.findall(r"(?m)^ *(?:\$ |- run: |git bisect run )?regbisect (\w[^|#>\n]*)", text):
         name, *arguments = shlex.split(line)
         main.commands[name].make_context(name, arguments, click.Context(main))
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):

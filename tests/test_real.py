@@ -89,6 +89,22 @@ def test_recorded_traffic_shows_the_slowdown_and_so_does_the_reproducer():
     assert waits[1] > 3 * waits[0]
 
 
+def test_a_report_is_verified_from_another_folder_without_trust(monkeypatch, tmp_path_factory):
+    report = conda("run", "0.9.0,0.9.6").folder / "report.zip"
+    monkeypatch.chdir(tmp_path_factory.mktemp("maintainer"))
+    assert regbisect("verify", report).result["verified"] == "reproduced"
+
+
+def test_two_models_of_which_one_is_a_modelfile():
+    Path("Modelfile").write_text('FROM synthetic\nPARAMETER num_ctx 1024\nSYSTEM """Be\nbrief"""')
+    ran = conda(
+        "run", "0.9.0,0.9.6", "--scenario", "two-models", "--model", "Modelfile", "--max-rounds", 1
+    )
+    assert [one.outcome.lost for one in ran.launches] == [0, 0]
+    assert ran.result["setups"][0]["facts"]["model loads"] == "2"
+    assert "--ctx-size 2048" in next((ran.folder / "logs").glob("*0.9.0.log")).read_text()
+
+
 def test_every_short_scenario_runs():
     ran = regbisect(
         "run", "--from", "conda", "--versions", "0.9.0,0.9.0", "--survey", "--max-rounds", 1

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import sys
 import tarfile
 import time
@@ -147,7 +148,7 @@ def test_auto_takes_releases_compares_them_and_then_works_offline(github):
     options = ["run", "--versions", "0.9.1..v0.10.0", *server_options()[2:]]
     ran = regbisect(*options)
     assert "(--from release): it has every version" in ran.stderr and "3 downloads" in ran.stderr
-    assert "The step lies between 0.9.2 and 0.10.0" in ran.stdout
+    assert re.search("0.10.0 has .* worse .* than 0.9.2", ran.stdout)
     assert (
         "The nearest: 0.9.1, 0.9.2, 0.10.0 and 0.11.0"
         in regbisect("run", "--versions", "0.9.1,0.9.5", status=2).stderr

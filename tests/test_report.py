@@ -182,7 +182,7 @@ def test_the_zip_holds_the_scenario_and_a_reproducer_that_runs_no_prompt():
     printed = subprocess.check_output(
         ["sh", "zip/reproduce.sh", "h"], env={"PATH": f"{Path.cwd()}:{os.defpath}"}, text=True
     )
-    assert printed.split() == ["h/api/generate", *["h" + step["raw"]["path"]] * 2]
+    assert printed.split() == ["h" + step["raw"]["path"]] * 2
     assert not Path("zip/ran").exists()
 
 

@@ -46,7 +46,7 @@ def test_a_crashing_version_is_untestable_and_the_rest_go_on():
     assert broken["reason"].splitlines()[1:] == [
         "GGML_ASSERT(prev != ggml_uncaught_exception) failed"
     ]
-    assert "The step lies between ./a and ./c" in ran.stdout
+    assert re.search("./c has .* worse .* than ./a", ran.stdout)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from regbisect.artifacts.models import store
 from regbisect.artifacts.models.library import LIBRARIES
 from regbisect.domain.events import Progress
 from regbisect.files import stock
+from regbisect.jobs.workloads import preview
 from regbisect.servers import installed, profile
 from tests.support.world import regbisect, server_options, servers
 
@@ -50,8 +51,8 @@ def test_one_setup_has_one_name_in_every_version(server, log, fact, value):
 
 def test_a_scenario_with_tools_switches_them_on_in_vllm():
     vllm = profile.load("vllm")
-    assert "--enable-auto-tool-choice" in vllm.flags(scenario.load("tools"), {})
-    assert "--enable-auto-tool-choice" not in vllm.flags(scenario.load("default"), {})
+    assert "--enable-auto-tool-choice" in vllm.flags(preview("tools", None, vllm))
+    assert "--enable-auto-tool-choice" not in vllm.flags(preview("default", None, vllm))
 
 
 class Store:

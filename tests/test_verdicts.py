@@ -206,12 +206,14 @@ def test_a_load_that_is_logged_twice_counts_once():
 
 
 @posix
-@pytest.mark.parametrize(
-    ("old", "new"), [(1200, [1000, 1001, 3000]), (1000, [800, 801, 802, 8000])]
-)
-def test_a_steady_gain_hides_no_stall(old, new):
-    ran = regbisect("run", *printing(a=[old, old + 1], b=new), "--check", status=1)
+def test_a_steady_gain_hides_no_stall():
+    ran = regbisect("run", *printing(a=[1000, 1001], b=[800, 801, 802, 8000]), "--check", status=1)
     assert ran.row("value")["intermittent"]
+
+
+@posix
+def test_a_gain_that_frequent_stalls_obscure_passes_no_check():
+    regbisect("run", *printing(a=[1200, 1201], b=[1000, 1001, 3000]), "--check", status=3)
 
 
 @posix

@@ -16,6 +16,8 @@ with open("behaviour.json") as file:  # noqa: PTH123 (pathlib is slow to import)
 FAULT = HOW.get("fault") if random.random() < HOW.get("fault_chance", 1) else None
 FAULT = random.choice(FAULT) if isinstance(FAULT, list) else FAULT
 LEAKED, RESIDENT = [], []
+if HOW.keys() & {"compiles_into", "converts"}:
+    from pathlib import Path  # slow to import
 
 
 def work_on_gpu(seconds):
@@ -28,8 +30,6 @@ def work_on_gpu(seconds):
 
 def keep_files():
     """As a driver compiles kernels once, and as a server converts a model in the background."""
-    from pathlib import Path  # slow to import
-
     if (
         "compiles_into" in HOW
         and not (kernel := Path(os.environ[HOW["compiles_into"]], "k")).exists()
@@ -75,9 +75,10 @@ def generate(path, body):
         if FAULT == "hang":
             time.sleep(600)
         if FAULT in ("garbage", "error", "truncated"):
-            yield from {"garbage": [b"<html>"], "error": [{"error": "no more memory"}]}.get(
-                FAULT, []
-            )
+            yield from {
+                "garbage": [b"<html>"],
+                "error": [{"error": HOW.get("error", "no more memory")}],
+            }.get(FAULT, [])
             return
     prompt = HOW.get("prompt_tokens", 10)
     if native:

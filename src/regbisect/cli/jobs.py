@@ -83,8 +83,7 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path())
-@options.limits
-@options.as_json
+@options.named("max-rounds max-time json")
 def resume(
     folder: str | None, max_rounds: int | None, max_time: float | None, as_json: bool
 ) -> None:
@@ -126,8 +125,7 @@ def resume(
 @click.option(
     "--format", "export", type=click.Choice(["csv", "benchstat"]), help="Print this instead."
 )
-@options.no_prompts
-@options.as_json
+@options.named("no-prompts json")
 def report(
     results: str | None, out: str | None, export: str | None, no_prompts: bool, as_json: bool
 ) -> None:
@@ -157,6 +155,39 @@ def report(
     )
     folder.mkdir(parents=True, exist_ok=True)
     present(stored, folder, as_json=as_json, prompts=not no_prompts)
+
+
+@click.command()
+@click.argument("results", metavar="ZIP|DIR", type=click.Path(exists=True))
+@click.option("--trust", is_flag=True, help="Run the commands and settings that it chose.")
+@options.named("from repo model versions scenario server server-args env command build build-args")
+@options.named("max-rounds max-time timeout seed out json")
+def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: Any) -> None:
+    """Measure the leading finding of someone's report on this machine.
+
+    Without --trust it runs only built-in servers from their official sources, with harmless
+    settings. The options take the place of the report's own.
+
+    \b
+    Examples:
+      regbisect verify report.zip
+      regbisect verify report.zip --repo ./ollama --model synthetic
+    """
+    from pathlib import Path
+
+    from regbisect.cli.results import see_through
+    from regbisect.domain.events import Progress
+    from regbisect.jobs import verify as verifying
+    from regbisect.jobs.job import Job
+    from regbisect.jobs.storage import Stored
+
+    def prepare(progress: Progress) -> Job:
+        theirs = verifying.prepare(
+            Stored(Path(results)), options.given(chosen), progress, trusted=trust
+        )
+        return Job(theirs.spec, progress).begin_from(_path(out), theirs)
+
+    see_through(prepare, as_json=as_json)
 
 
 class _ForGit(click.Command):
@@ -197,4 +228,4 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
         sys.exit(_ABORT)
 
 
-COMMANDS = (run, bisect, resume, report, judge)
+COMMANDS = (run, bisect, verify, resume, report, judge)

@@ -57,63 +57,23 @@ def config(text: str) -> tuple[str, tuple[str, ...]]:
     return name.strip(), words(rest)
 
 
-def _all_of(*decorators: Callable[[F], F]) -> Callable[[F], F]:
-    def apply(function: F) -> F:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return apply
-
-
 option = click.option
 _SOURCES = click.Choice(["auto", *(name for name in SOURCES if name != "local")])
-no_prompts = option("--no-prompts", is_flag=True, help="Leave your own prompts out of the reports.")
-as_json = option("--json", "as_json", is_flag=True, help="Print result.json alone on stdout.")
-
-limits: Callable[[Any], Any] = _all_of(
-    option(
-        "--max-rounds", type=click.IntRange(1, MOST_ROUNDS), metavar="N", help="For one comparison."
+_OPTIONS: dict[str, Callable[[Any], Any]] = {
+    "versions": option(
+        "--versions", metavar="A..B|A,B,C", help="Releases, revisions or local binaries."
     ),
-    option("--max-time", type=seconds, metavar="T", help="For one comparison, such as 20m."),
-)
-
-measuring: Callable[[Any], Any] = _all_of(
-    option(
-        "--server",
-        metavar="NAME|FILE",
-        help="ollama (default), llama.cpp, vllm, transformers or a profile.",
+    "version": option("--versions", metavar="VERSION|FILE", help="One release or local binary."),
+    "repo": option(
+        "--repo", metavar="PATH|URL", help="Build the versions from this git repository."
     ),
-    option("--server-args", type=words, metavar="'FLAGS'", help="Added to the start command."),
-    option("--scenario", metavar="NAME|FILE", help="What to replay. See `regbisect scenarios`."),
-    option("--model", metavar="NAME|FILE", help="Default: your newest model, or `synthetic`."),
-    option("--metric", "metrics", metavar="NAME", multiple=True, help="A metric that decides."),
-    option("--request", metavar="LABEL", help="Judge this request alone."),
-    option("--env", type=variable, metavar="NAME=VALUE", multiple=True, help="For the server."),
-    option("--build", metavar="CMD", help="Build a commit with this, not by detection."),
-    option(
-        "--build-args",
-        type=words,
-        metavar="'FLAGS'",
-        help="For the recipe, such as -DGGML_CUDA=ON.",
+    "from": option("--from", "source", type=_SOURCES, help="Where versions come from (auto)."),
+    "package": option("--package", metavar="NAME", help="The Python package, for --from pypi."),
+    "image": option("--image", metavar="NAME", help="The image repository, for --from docker."),
+    "vary": option(
+        "--vary", type=varied, metavar="NAME=A,B", multiple=True, help="An option or env.NAME."
     ),
-    option("--binary", metavar="PATH", help="The server that a build leaves."),
-    option("--command", metavar="CMD", help="Measure the number that this prints, not a server."),
-    option("--higher-is-better", is_flag=True, help="For the numbers of --command."),
-    option("--margin", type=share, metavar="P", help="The smallest change that matters (5%)."),
-    limits,
-    option("--timeout", type=seconds, metavar="T", help="For start-up and each request (5m)."),
-    option("--build-timeout", type=seconds, metavar="T", help="For one build (2h)."),
-    option("--seed", type=int, metavar="N", help="Fixes the order of launches."),
-)
-job: Callable[[Any], Any] = _all_of(
-    option("--versions", metavar="A..B|A,B,C", help="Releases, revisions or local binaries."),
-    option("--repo", metavar="PATH|URL", help="Build the versions from this git repository."),
-    option("--from", "source", type=_SOURCES, help="Where versions come from (auto)."),
-    option("--package", metavar="NAME", help="The Python package, for --from pypi."),
-    option("--image", metavar="NAME", help="The image repository, for --from docker."),
-    option("--vary", type=varied, metavar="NAME=A,B", multiple=True, help="An option or env.NAME."),
-    option(
+    "config": option(
         "--config",
         "configs",
         type=config,
@@ -121,22 +81,87 @@ job: Callable[[Any], Any] = _all_of(
         multiple=True,
         help="A set-up to compare: VARIABLE=x option=y, then server flags.",
     ),
-    measuring,
-    option("--out", type=click.Path(), metavar="DIR", help="The results folder."),
-    option("--check", is_flag=True, help="Exit 1 if worse or untestable, 3 if inconclusive."),
-    no_prompts,
-    as_json,
+    "server": option(
+        "--server",
+        metavar="NAME|FILE",
+        help="ollama (default), llama.cpp, vllm, transformers or a profile.",
+    ),
+    "server-args": option(
+        "--server-args", type=words, metavar="'FLAGS'", help="Added to the start command."
+    ),
+    "scenario": option(
+        "--scenario", metavar="NAME|FILE", help="What to replay. See `regbisect scenarios`."
+    ),
+    "model": option(
+        "--model", metavar="NAME|FILE", help="Default: your newest model, or `synthetic`."
+    ),
+    "metric": option(
+        "--metric", "metrics", metavar="NAME", multiple=True, help="A metric that decides."
+    ),
+    "request": option("--request", metavar="LABEL", help="Judge this request alone."),
+    "env": option(
+        "--env", type=variable, metavar="NAME=VALUE", multiple=True, help="For the server."
+    ),
+    "build": option("--build", metavar="CMD", help="Build a commit with this, not by detection."),
+    "build-args": option(
+        "--build-args",
+        type=words,
+        metavar="'FLAGS'",
+        help="For the recipe, such as -DGGML_CUDA=ON.",
+    ),
+    "binary": option("--binary", metavar="PATH", help="The server that a build leaves."),
+    "command": option(
+        "--command", metavar="CMD", help="Measure the number that this prints, not a server."
+    ),
+    "higher-is-better": option(
+        "--higher-is-better", is_flag=True, help="For the numbers of --command."
+    ),
+    "margin": option(
+        "--margin", type=share, metavar="P", help="The smallest change that matters (5%)."
+    ),
+    "max-rounds": option(
+        "--max-rounds", type=click.IntRange(1, MOST_ROUNDS), metavar="N", help="For one comparison."
+    ),
+    "max-time": option(
+        "--max-time", type=seconds, metavar="T", help="For one comparison, such as 20m."
+    ),
+    "timeout": option(
+        "--timeout", type=seconds, metavar="T", help="For start-up and each request (5m)."
+    ),
+    "build-timeout": option(
+        "--build-timeout", type=seconds, metavar="T", help="For one build (2h)."
+    ),
+    "seed": option("--seed", type=int, metavar="N", help="Fixes the order of launches."),
+    "out": option("--out", type=click.Path(), metavar="DIR", help="The results folder."),
+    "check": option(
+        "--check", is_flag=True, help="Exit 1 if worse or untestable, 3 if inconclusive."
+    ),
+    "no-prompts": option(
+        "--no-prompts", is_flag=True, help="Leave your own prompts out of the reports."
+    ),
+    "json": option("--json", "as_json", is_flag=True, help="Print result.json alone on stdout."),
+}
+_MEASURING = (
+    "server server-args scenario model metric request env build build-args binary command"
+    " higher-is-better margin max-rounds max-time timeout build-timeout seed"
 )
-one_server: Callable[[Any], Any] = _all_of(
-    option("--versions", metavar="VERSION|FILE", help="One release or local binary."),
-    option("--from", "source", type=_SOURCES, help="Where it comes from (auto)."),
-    option("--image", metavar="NAME", help="The image repository, for --from docker."),
-    option("--package", metavar="NAME", help="The Python package, for --from pypi."),
-    option("--server", metavar="NAME|FILE", help="A built-in server (ollama) or a profile."),
-    option("--server-args", type=words, metavar="'FLAGS'", help="Added to the start command."),
-    option("--model", metavar="NAME|FILE", help="Default: your newest model, or `synthetic`."),
-    option("--env", type=variable, metavar="NAME=VALUE", multiple=True, help="For the server."),
-    option("--timeout", type=seconds, metavar="T", help="For start-up and each request (5m)."),
+
+
+def named(names: str) -> Callable[[F], F]:
+    def apply(function: F) -> F:
+        for name in reversed(names.split()):
+            function = _OPTIONS[name](function)
+        return function
+
+    return apply
+
+
+measuring: Callable[[Any], Any] = named(_MEASURING)
+job: Callable[[Any], Any] = named(
+    f"versions repo from package image vary config {_MEASURING} out check no-prompts json"
+)
+one_server: Callable[[Any], Any] = named(
+    "version from image package server server-args model env timeout"
 )
 
 

@@ -16,6 +16,7 @@ Code = (
     | Literal["temporary", "ambiguous", "remainder", "build_noise", "few_builds", "no_value"]
     | Literal["same_commit", "out_of_time", "chosen_key", "zero", "store_changed"]
     | Literal["packaging", "backend_differs", "not_reproduced", "client_behind", "fell_back"]
+    | Literal["masked", "other_metric", "other_model"]
 )
 # What an extended job finds out anew
 OPEN_ENDS = {

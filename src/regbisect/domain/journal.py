@@ -10,10 +10,19 @@ from pydantic import Field, TypeAdapter
 
 from regbisect.domain.caveats import OPEN_ENDS, Caveat
 from regbisect.domain.launch import Launch, Stage
-from regbisect.domain.result import Comparison, Culprit, Machine, Result, Revert, WarningInfo
+from regbisect.domain.result import (
+    Claim,
+    Comparison,
+    Culprit,
+    Machine,
+    Result,
+    Revert,
+    Verification,
+    WarningInfo,
+)
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
-from regbisect.domain.text import Logged, Ours, Words
+from regbisect.domain.text import Logged, LogName, Ours, Settings, Words
 from regbisect.domain.workload import Store, Workload
 
 FORMAT = 2
@@ -39,9 +48,12 @@ class Start:
     machine: Machine
     server: ServerInfo
     source: Ours
-    environment: dict[str, str] = field(default_factory=dict)  # the user's tuning variables
+    environment: Settings = field(default_factory=dict)  # the user's tuning variables
     fingerprints: dict[str, Ours] = field(default_factory=dict)  # of what must stay as it was
     earlier: Result | None = None  # the run that this bisection follows
+    profile: dict[str, Any] | None = None  # the user's own
+    claim: Claim | None = None  # the finding of another job that this one starts from
+    inherited: tuple[Workload, ...] = ()  # that job's, in place of a scenario file
     type: Literal["start"] = "start"
 
 
@@ -71,7 +83,7 @@ class Obtained:
     built: bool = False
     digest: str | None = None
     failure: Logged | None = None
-    log: str | None = None
+    log: LogName | None = None
     packages: dict[str, Ours] = field(default_factory=dict)
     options: Words = ()
     type: Literal["obtained"] = "obtained"
@@ -138,6 +150,13 @@ class Proved:
 
 
 @dataclass(frozen=True)
+class Verified:
+    phase: Ours
+    answer: Verification
+    type: Literal["verified"] = "verified"
+
+
+@dataclass(frozen=True)
 class Extended:
     """The job goes on under these limits. It concludes anew, from the launches that it has."""
 
@@ -151,7 +170,7 @@ class End:
     type: Literal["end"] = "end"
 
 
-PhaseResult = Compared | Searched | Proved
+PhaseResult = Compared | Searched | Proved | Verified
 Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped) | (
     Blame | RevertTrial | Note | PhaseResult | Extended | End
 )
@@ -221,7 +240,7 @@ class Journal:
                 self._by_type[Note] = [
                     one for one in self.of(Note) if one.caveat.code not in OPEN_ENDS
                 ]
-            case Compared() | Searched() | Proved():
+            case _ if isinstance(record, PhaseResult):
                 self.results[record.phase] = record
 
     def append_once(self, record: Record) -> bool:

@@ -11,7 +11,7 @@ from typing import Literal
 
 from regbisect.domain.metrics import METRICS, SLOWEST, Wait
 from regbisect.domain.target import TargetId
-from regbisect.domain.text import Logged, Ours
+from regbisect.domain.text import Logged, LogName, Ours
 
 _FEWEST_FOR_A_TAIL = 10
 StageKind = Literal["run", "ends", "search", "confirm", "builds", "probe", "revert"]
@@ -117,7 +117,7 @@ class Launch:
     outcome: Outcome
     seconds: float
     started: float = 0
-    log: str | None = None
+    log: LogName | None = None
     type: Literal["launch"] = "launch"
 
 

@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
 from regbisect.domain.metrics import LOST
 from regbisect.domain.spec import Kind
 from regbisect.domain.target import TargetId
-from regbisect.domain.text import Logged, Ours
+from regbisect.domain.text import Logged, Ours, Words
 
 Verdict = Literal["worse", "better", "same", "inconclusive"]
+Verification = Literal["reproduced", "not_reproduced", "inconclusive"]
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ class TargetInfo:
     files: tuple[str, ...] = ()
     digest: str | None = None
     packages: dict[str, Ours] = field(default_factory=dict)
-    build_options: tuple[str, ...] = ()
+    build_options: Words = ()
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,17 @@ class WorkloadInfo:
 
 
 @dataclass(frozen=True)
+class Claim:
+    """Another job's leading finding, and where it was measured."""
+
+    comparison: Comparison
+    machine: Machine
+    source: str
+    model: str | None
+    facts: dict[str, str]  # how the second side set itself up
+
+
+@dataclass(frozen=True)
 class Result:
     format: int
     kind: Kind
@@ -170,7 +182,7 @@ class Result:
     server: str
     source: Ours
     machine: Machine
-    environment: dict[str, str]
+    environment: Annotated[dict[str, str], "settings"]
     started: str
     measuring_seconds: float
     obtaining_seconds: float
@@ -179,8 +191,10 @@ class Result:
     earlier: "Result | None" = None
     seconds_a_round: float | None = None
     sought: Literal["worse", "better"] = "worse"
-    configs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    configs: dict[str, Words] = field(default_factory=dict)
     changes: tuple[str, ...] = ()  # to the user's requests, and what was passed over
+    claim: Claim | None = None
+    verified: Verification | None = None
 
     @property
     def deciding(self) -> list[Comparison]:

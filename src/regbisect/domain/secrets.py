@@ -1,18 +1,41 @@
-"""What counts as a credential."""
+"""What counts as a credential, and what is plainly none."""
 
 import re
 from collections.abc import Sequence
 
 REMOVED = "[removed]"
+_NUMBER = r"-?\d{1,7}(?:[smhkKMG%]|ms|m0s|[KMG]i?B)?"
+_TYPE = (
+    r"(?i:(?:i?q|b?f|fp|int|b?float|avx|gfx|sm_?|v)\d{1,4}(?:_[a-z\d]{1,4}){0,2})"  # such as q8_0
+)
 # Matches HF_TOKEN and api_key, but not MAX_BATCHED_TOKENS or prompt_tokens.
 _SECRET_NAME = re.compile(
-    r"(?i)(?<![a-z])(token|keys?|apikey|hft|auth|authorization|cookie)(?![a-z])"
+    r"(?i)(?<![a-z])(token|keys?|apikey|hft|auth|authorization|cookie|pass$|pwd|pat|sig|signature)(?![a-z])"
     r"|secret|passw|credential|[a-z]token$"
 )
 
 
 def is_secret_name(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+    return name not in ("PWD", "OLDPWD") and _SECRET_NAME.search(name) is not None
+
+
+def is_number(value: str) -> bool:
+    """Or a few of them, with a unit. One long enough to be a key is not."""
+    return re.fullmatch(rf"{_NUMBER}([,.:/x]{_NUMBER}){{0,15}}", value) is not None
+
+
+def is_harmless(name: str, value: str, *, known: bool = False) -> bool:
+    """A number or one short word. A `known` setting may have a few longer words."""
+    if is_secret_name(name):
+        return False
+    if (
+        not value
+        or is_number(value)
+        or re.fullmatch(rf"{_TYPE}|[a-z]{{1,8}}|[A-Z][a-z]{{1,7}}|[A-Z]{{1,5}}", value)
+    ):
+        return True
+    word = rf"(?:{_TYPE}|[a-z]{{1,12}}|[A-Z]{{1,12}}|\d{{1,12}})"
+    return known and re.fullmatch(rf"{word}([_,:+-]{word}){{0,3}}", value) is not None
 
 
 def without_secrets(environment: dict[str, str]) -> dict[str, str]:

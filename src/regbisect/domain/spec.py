@@ -1,11 +1,11 @@
 """What the user chose for one job. Each field bears the name of its option."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, Self, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
-from regbisect.domain.text import Ours, Words
+from regbisect.domain.text import Ours, Settings, Shell, Words
 
-Kind = Literal["run", "bisect", "judge"]
+Kind = Literal["run", "bisect", "judge", "verify"]
 MOST_ROUNDS, MOST_SECONDS = 2000, 1e8
 PATH_OPTIONS = ("repo", "server", "scenario", "model")  # stored as absolute where they are files
 
@@ -19,7 +19,7 @@ class SourceSpec:
     repo: str | None = None
     image: str | None = None
     package: str | None = None
-    build: str | None = None
+    build: Shell | None = None
     build_args: Words = ()
     binary: str | None = None
     build_timeout: float = 2 * 60 * 60
@@ -31,16 +31,16 @@ class LaunchSpec:
     server_args: Words = ()
     scenario: str | None = None
     model: str | None = None
-    command: str | None = None
+    command: Shell | None = None
     higher_is_better: bool = False
-    env: dict[str, str] = field(default_factory=dict)
+    env: Settings = field(default_factory=dict)
     timeout: float = 300
 
 
 @dataclass(frozen=True)
 class SweepSpec:
     survey: bool = False
-    vary: dict[str, tuple[str, ...]] = field(default_factory=dict)  # name → values
+    vary: Annotated[dict[str, tuple[str, ...]], "settings"] = field(default_factory=dict)
     configs: dict[str, Words] = field(default_factory=dict)
 
 

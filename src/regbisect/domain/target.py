@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NewType
+from typing import Literal, NewType
 
-from regbisect.domain.text import Ours, Words
+from regbisect.domain.text import Ours, Settings, Words
 
 Gpu = Literal["nvidia", "amd", "intel", "apple"]
 TargetId = NewType("TargetId", int)  # means nothing outside its job
@@ -31,9 +31,9 @@ class Configuration:
 
     name: str | None = None
     config: str | None = None
-    varied: dict[str, str] = field(default_factory=dict)
-    options: dict[str, Any] = field(default_factory=dict)
-    env: dict[str, str] = field(default_factory=dict)
+    varied: Settings = field(default_factory=dict)
+    options: Settings = field(default_factory=dict)
+    env: Settings = field(default_factory=dict)
     flags: Words = ()
     model_dir: str | None = None
     scenario: str | None = None

@@ -5,12 +5,15 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 # What sharing does to a field. A plain `str` is free text, and is scrubbed.
 Ours = Annotated[str, "ours"]  # our own vocabulary, which is never touched
 Logged = Annotated[str, "logged"]  # a program's output, which may also quote a prompt
 Words = Annotated[tuple[str, ...], "words"]  # of a command line, where a flag may name a secret
+Shell = Annotated[str, "shell"]  # a command, of which only the plainly harmless words are shown
+Settings = Annotated[dict[str, Any], "settings"]  # by name; only plainly harmless values are shown
+LogName = Annotated[str, "log name"]
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?)")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

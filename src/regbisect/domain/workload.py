@@ -1,11 +1,10 @@
 """What a launch replays, and on which model."""
 
-import hashlib
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -153,6 +152,11 @@ class Scenario:
         return replace(self, synthetic="synthetic-embedding" if self.embeds_only else "synthetic")
 
     @property
+    def is_stripped(self) -> bool:
+        """Of its requests' bodies, for a report without prompts."""
+        return all(request.body.keys() == {"stream"} for request in self.requests)
+
+    @property
     def other_models(self) -> list[str]:
         return [*dict.fromkeys(request.model for request in self.requests if request.model)]
 
@@ -178,11 +182,9 @@ class Scenario:
         starts = {"ttft", "time_to_answer", "latency", "prefill_tps"} if fresh else set()
         return {"decode_tps", "itl", *starts}
 
-    @property
-    def digest(self) -> str:
-        requests = [vars(request) | {"line": 0} for request in self.requests]
-        content = json.dumps([requests, self.cold_start, self.metrics, self.slo])
-        return hashlib.sha256(content.encode()).hexdigest()
+    def does_the_same(self, other: "Scenario") -> bool:
+        parts = attrgetter("requests", "cold_start", "metrics", "slo")
+        return parts(self) == parts(other)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,17 @@
 from dataclasses import dataclass, replace
 
 from regbisect.domain.caveats import Caveat, Difference
-from regbisect.domain.journal import Blame, Compared, End, Journal, Note, Obtained, Proved, Searched
+from regbisect.domain.journal import (
+    Blame,
+    Compared,
+    End,
+    Journal,
+    Note,
+    Obtained,
+    Proved,
+    Searched,
+    Verified,
+)
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Result, WarningInfo
 from regbisect.domain.secrets import mask_words, without_secrets
@@ -37,6 +47,7 @@ def of(journal: Journal) -> Findings:
     }
     planned = [launch for launch in launches if launch.stage == journal.plan.stage]
     rounds = len({launch.round for launch in planned})
+    verified = journal.result(Verified)
     seen = setups.setups(journal)
     result = Result(
         format=RESULT_FORMAT,
@@ -68,6 +79,12 @@ def of(journal: Journal) -> Findings:
         seconds_a_round=round(sum(one.seconds for one in planned) / rounds, 3) if rounds else None,
         sought="better" if start.spec.search.find_fix else "worse",
         configs={name: mask_words(words) for name, words in start.spec.sweep.configs.items()},
+        claim=start.claim,
+        verified=verified.answer
+        if verified
+        else "inconclusive"
+        if start.spec.kind == "verify"
+        else None,
     )
     noted = (note.caveat for note in journal.of(Note))
     return Findings(result, (*noted, *caveats.caveats(journal, result, seen)))

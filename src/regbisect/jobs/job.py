@@ -37,6 +37,7 @@ from regbisect.errors import Changed, InputError, Untestable
 from regbisect.execute.probes import machine
 from regbisect.files import write_atomically
 from regbisect.jobs import configurations, folders
+from regbisect.jobs.inherit import Inherited
 from regbisect.jobs.lab import JournalledLab
 from regbisect.jobs.launcher import CommandLauncher, Launcher, Recorded, ServerLauncher
 from regbisect.jobs.phases import Phases
@@ -78,6 +79,28 @@ class Job:
         varied = {name for configuration in expanded for name in configuration.env}
         if unbuilt := sorted(filter(self._source.is_shaped_by, varied)):
             caveats.append(Caveat("env_not_in_build", tuple(unbuilt)))
+        return self._write(out, journal, caveats)
+
+    def begin_from(self, out: Path | None, earlier: Inherited) -> "Job":
+        """On the two sides of another job's finding."""
+        if out:
+            folders.check_vacant(out)
+        setups = [side.configuration for side in earlier.sides]
+        self._draft([*{one.name: one for one in setups}.values()], _by_name(earlier.workloads))
+        self._source = choice.choose(self._context)
+        if len(revisions := self._source.resolve(versions.wanted(self._spec.sources))) != 2:
+            raise InputError("A finding has two sides.", "Write --versions OLD,NEW.")
+        self._check(revisions)
+        start = replace(self._start(None), claim=earlier.claim, inherited=earlier.workloads)
+        journal = Journal([replace(start, environment=earlier.environment)])
+        old = journal.identify(revisions[0], setups[0])
+        new = journal.identify(
+            revisions[1], setups[1], int((revisions[0], setups[0]) == (revisions[1], setups[1]))
+        )
+        journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
+        return self._write(out, journal, earlier.caveats)
+
+    def _write(self, out: Path | None, journal: Journal, caveats: Sequence[Caveat]) -> "Job":
         self.folder = folders.create(out, self._spec.kind)
         with locked(self.folder):
             folders.check_vacant(self.folder)
@@ -97,7 +120,7 @@ class Job:
             if before != (after := getattr(now, name)):
                 raise Changed(f"The machine ({name} was {before}, and is {after})")
         known = {one.configuration.name: one.configuration for one in journal.targets.values()}
-        self._draft([*known.values()], journal.workloads)
+        self._draft([*known.values()], _by_name(start.inherited) | journal.workloads)
         self.folder, self._source = folder, sources.named(start.source)(self._context)
         for what, fingerprint in self._fingerprints().items():
             if start.fingerprints.get(what, fingerprint) != fingerprint:
@@ -155,6 +178,9 @@ class Job:
             environment=(after.environment if after else {}) | profile.tuning(),
             fingerprints=self._fingerprints(),
             earlier=after.earlier if after else None,
+            profile=None
+            if self._is_built_in
+            else profile.model_dump(mode="json", exclude_unset=True),
         )
 
     def _fingerprints(self) -> dict[str, str]:
@@ -198,6 +224,10 @@ class Job:
         journal.append(Line(tuple(names)))
         journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
         return caveats
+
+
+def _by_name(workloads: Sequence[Workload]) -> dict[str | None, Workload]:
+    return {workload.configuration.name: workload for workload in workloads}
 
 
 def _require_more(journal: Journal, extension: Extended) -> None:

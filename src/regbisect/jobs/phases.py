@@ -6,13 +6,21 @@ from dataclasses import dataclass, replace
 from regbisect import axes
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Confirmed, Event, Forecast, RoundDone
-from regbisect.domain.journal import Blame, Extended, Journal, Line, PhaseResult, RevertTrial
+from regbisect.domain.journal import (
+    Blame,
+    Extended,
+    Journal,
+    Line,
+    PhaseResult,
+    RevertTrial,
+    Verified,
+)
 from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.spec import Kind
 from regbisect.findings import verdicts
 from regbisect.jobs.lab import JournalledLab
-from regbisect.search import bisection
+from regbisect.search import bisection, claims
 from regbisect.search.line import Step
 from regbisect.search.rounds import BISECT_BUDGET, RUN_BUDGET, Budget, Rounds
 from regbisect.stats.assess import Assessment, Rules
@@ -31,8 +39,26 @@ class Phases:
             self.compare(RUN_BUDGET, lambda group: group.settled(thorough=thorough))
         elif kind == "judge":
             self.compare(BISECT_BUDGET, _sides_are_known)
+        elif kind == "verify":
+            self.verify()
         elif ends := self.check_ends():
             self.search(ends)
+
+    def verify(self) -> None:
+        plan, claim = self.journal.plan, self.journal.start.claim
+        assert claim
+
+        def settled(so_far: Assessment) -> bool:
+            is_open = any(
+                pair.open or pair.verdict == claim.comparison.verdict for pair in so_far.overall
+            )
+            return not is_open or claims.answer(so_far, claim.comparison) != "inconclusive"
+
+        (measured,) = self._rounds(plan.stage.phase).compare(
+            plan.stage, verdicts.rules(self.journal, plan), settled
+        )
+        self._record(verdicts.compared(self.journal, plan))
+        self._record(Verified("verification", claims.answer(measured, claim.comparison)))
 
     def compare(self, budget: Budget, settled: Callable[[Assessment], bool]) -> None:
         plan = self.journal.plan

@@ -22,6 +22,9 @@ from regbisect.servers import profile as profiles
 
 
 def launcher_for(spec: Spec, progress: Progress) -> ServerLauncher:
+    wanted = versions.wanted(spec.sources)
+    if len(wanted) > 1 or wanted[0].first != wanted[0].last:
+        raise InputError("This starts one version.", "Name only one in --versions.")
     profile = profiles.load(spec.launch.server or profiles.DEFAULT)
     return ServerLauncher(spec, profile, Cache(), progress)
 
@@ -30,8 +33,6 @@ def obtain(
     spec: Spec, launcher: ServerLauncher, draft: Workload, folder: Path, progress: Progress
 ) -> tuple[Artifact, Target, Workload]:
     wanted = versions.wanted(spec.sources)
-    if len(wanted) > 1 or wanted[0].first != wanted[0].last:
-        raise InputError("This starts one version.", "Name only one in --versions.")
     vendor = launcher.probes[0].vendor if launcher.probes else None
     needs = launcher.features([draft])
     source = choice.choose(

@@ -6,20 +6,22 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock, Timeout
 
 from regbisect.domain.journal import FILE_NAME, FORMAT, RECORD, Journal, Plan, Record, Start, encode
 from regbisect.domain.target import Target
+from regbisect.domain.text import file_size
 from regbisect.errors import InputError
 from regbisect.files import write_atomically
 from regbisect.jobs.upgrade import Upgrade
 
 _LARGEST_JOURNAL = 500_000_000
+_LARGEST_ZIP, _LARGEST_UNPACKED = 30_000_000, 200_000_000
 _LARGEST_LOG = 2_000_000
 
 
@@ -54,6 +56,24 @@ class Stored:
         if old:
             old.keep_verdicts(self._read("result.json", _LARGEST_JOURNAL) or b"")
         return journal
+
+    def check_as_a_strangers(self) -> None:
+        """By its table of contents alone. No report of ours comes near these limits."""
+        if not self.path.is_file():
+            return
+        hint = "regbisect wrote no such zip. Ask for the report.zip of the results folder."
+        if self.path.stat().st_size > _LARGEST_ZIP:
+            raise InputError(f"{self.path} is larger than {file_size(_LARGEST_ZIP)}.", hint)
+        with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(self.path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > _LARGEST_UNPACKED:
+                raise InputError(
+                    f"{self.path} unpacks to more than {file_size(_LARGEST_UNPACKED)}.", hint
+                )
+            for name in archive.namelist():
+                if (path := PureWindowsPath(name)).anchor or ".." in path.parts:
+                    raise InputError(f"{self.path} names a path outside itself: {name[:100]}", hint)
+                if len(path.parts) > 4 or path.suffix.lower() in (".zip", ".gz", ".tar"):
+                    raise InputError(f"{self.path} is nested too deeply: {name[:100]}", hint)
 
     def log(self, name: str | None) -> str | None:
         """The journal names the log, so the name cannot be trusted."""

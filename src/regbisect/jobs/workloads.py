@@ -40,6 +40,12 @@ def draft(
     models: dict[object, str] = {}
     for configuration in configurations:
         earlier = recorded.get(configuration.name)
+        if earlier and earlier.scenario and spec.kind not in ("run", "bisect", "judge"):
+            primary = _primary(
+                spec.verdicts.metrics or earlier.primary, earlier.scenario, has_gpu=has_gpu
+            )
+            yield replace(earlier, configuration=configuration, primary=primary)
+            continue
         name = configuration.scenario or spec.launch.scenario or scenarios.DEFAULT
         scenario = _scenario(name, spec.launch.model, earlier.scenario if earlier else None)
         needs, named = (scenario.model, scenario.embeds_only), spec.launch.model
@@ -115,7 +121,12 @@ def settle(
     set_elsewhere = (
         name for name, same in profile.same_as.items() if any(map(settings.__contains__, same))
     )
-    workload, remarks = replace(workload, chosen=(*own_options, *set_elsewhere)), Remarks()
+    workload, remarks = (
+        replace(
+            workload, chosen=(*dict.fromkeys([*workload.chosen, *own_options, *set_elsewhere]),)
+        ),
+        Remarks(),
+    )
     protocol = PROTOCOLS[profile.protocol]
     for request in workload.requests:
         for name in request.pinned:
@@ -149,7 +160,7 @@ def _scenario(name: str, model: str | None, recorded: Scenario | None) -> Scenar
     scenario = scenarios.load(name)
     if model and not scenario.builtin:
         scenario = scenario.on_one_model()
-    if recorded and recorded.digest != scenario.digest:
+    if recorded and not recorded.does_the_same(scenario):
         raise Changed(f"The scenario {name}")
     return scenario
 

@@ -1,16 +1,19 @@
 """The first lines of a report: what was found, how large it is, and how sure."""
 
+from functools import partial
+
 from regbisect.domain.metrics import LOST
-from regbisect.domain.result import Comparison, Culprit, Result
+from regbisect.domain.result import Claim, Comparison, Culprit, Result
 from regbisect.domain.text import code, count, duration, listing
 from regbisect.report import words
-from regbisect.report.document import Block, Bullets, Heading
+from regbisect.report.document import Block, Bullets, Heading, Link
 from regbisect.servers import profile
 from regbisect.stats.assess import ALPHA
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 
 _SURE = f"The chance that noise alone gives such a finding is at most {ALPHA:.0%}."
 _MOST_STEPS = 4
+Lines = list[str | Link]
 
 
 def leading(result: Result) -> Comparison | None:
@@ -22,7 +25,9 @@ def leading(result: Result) -> Comparison | None:
 
 def finding(result: Result) -> list[Block]:
     lead = leading(result)
-    if result.culprits:
+    if result.claim and result.verified:
+        title, lines = _verification(result, result.claim)
+    elif result.culprits:
         title, lines = _blame(result, result.culprits[0])
     elif lead:
         title, lines = _change(result, lead)
@@ -57,7 +62,7 @@ def finding(result: Result) -> list[Block]:
     return [Heading(title, 1), Bullets(lines)]
 
 
-def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
+def _blame(result: Result, culprit: Culprit) -> tuple[str, Lines]:
     row, previous = culprit.comparison, words.name(result, culprit.previous)
     last = words.name(result, culprit.candidates[-1])
     who = last if culprit.target else f"one of {len(culprit.candidates)} after {previous}"
@@ -76,8 +81,9 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
         title += ", but reverting it does not help" * (
             not (culprit.revert.comparison.changed or culprit.revert.comparison.less_work)
         )
-    lines = [
-        f"From {previous} to {last}, {words.subject(row)}: {words.movement(row)}.",
+    lines: Lines = [
+        *map(partial(words.described, result), culprit.candidates[:1] if kind else ()),
+        f"{words.measured(row)} against {previous}: {words.movement(row)}.",
         sure,
     ]
     if len(result.culprits) > 1:
@@ -85,7 +91,7 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, list[str]]:
     return title, lines
 
 
-def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
+def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:
     old, new = words.sides(result, lead)
     what = f"{words.how_much(lead)} {words.title(lead)}"
     title = f"{_server(result)}{new} has {what} than {old}{_how_often(lead)}"
@@ -94,10 +100,9 @@ def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
         title = (
             f"{_server(result)}{new} lost {next(shares)} of its replies, and {old} {next(shares)}"
         )
-    lines = [
-        f"The step lies between {_step(result, lead)}."
-        if lead in result.steps
-        else f"No single step was confirmed, but there is a change between {_step(result, lead)}.",
+    lines: Lines = [
+        f"{words.measured(lead)}: {words.movement(lead)}."
+        + " No single step was confirmed." * (lead not in result.steps),
         f"Measured in {count(lead.rounds, 'interleaved round')}. {_SURE}",
     ]
     if len({row.baseline_variant for row in result.comparisons}) > 1:
@@ -108,7 +113,48 @@ def _change(result: Result, lead: Comparison) -> tuple[str, list[str]]:
     }
     others.pop((lead.baseline, lead.target, lead.variant, lead.verdict, lead.metric == LOST), None)
     also = list(reversed(others.values()))[:_MOST_STEPS]
-    return title, lines + [f"Also {step.verdict} between {_step(result, step)}." for step in also]
+    return title, [*lines, *(_also(result, step) for step in also)]
+
+
+def _also(result: Result, step: Comparison) -> str:
+    """A step back must not read as a cure."""
+    text = f"Also {step.verdict} between {_step(result, step)}."
+    for row in result.comparisons if step.verdict == "better" else ():
+        if (row.target_id, row.metric, row.verdict) == (step.target_id, step.metric, "worse"):
+            old, new = words.sides(result, row)
+            text += f" {new} is still {words.how_much(row)} than {old}."
+    return text
+
+
+def _verification(result: Result, claim: Claim) -> tuple[str, Lines]:
+    theirs = claim.comparison
+    ours = (
+        next((row for row in result.deciding if row.metric != LOST), None)
+        if theirs.metric != LOST
+        else None
+    )
+    ours = ours or next(iter(result.deciding), None)
+    old, new = words.sides(result, ours or theirs)
+    found = (
+        f"{_server(result)}{new} has {words.how_much(ours or theirs)}"
+        f" {words.title(ours or theirs)} than {old}"
+    )
+    title = {
+        "reproduced": f"Reproduced: {found}",
+        "not_reproduced": f"Not reproduced: {new} against {old}, on this machine",
+        "inconclusive": f"Not sure yet whether {new} against {old} is reproduced here",
+    }[result.verified or "inconclusive"]
+    lines: Lines = [f"Reported, {words.measured(theirs)}: {words.movement(theirs)}."]
+    if not ours:
+        return title, [*lines, *_no_change(result)[1]]
+    lines.append(f"Here, in {count(ours.rounds, 'interleaved round')}: {words.movement(ours)}.")
+    if result.verified == "reproduced":
+        lines += ["The change is far smaller here."] * (ours.size < theirs.size / 3)
+    elif result.verified == "not_reproduced":
+        lines.append(
+            "That does not refute the report: it may need the reporter's machine or model."
+        )
+    return title, lines
 
 
 def _how_often(row: Comparison) -> str:
@@ -121,7 +167,7 @@ def _step(result: Result, row: Comparison) -> str:
     return f"{old} and {new}, in {words.subject(row)}: {words.movement(row)}"
 
 
-def _by_variant(result: Result) -> list[str]:
+def _by_variant(result: Result) -> Lines:
     verdicts: dict[str, set[str]] = {}
     for row in (*result.comparisons, *result.steps):
         if row.primary and not row.below_resolution:
@@ -142,7 +188,7 @@ def _by_variant(result: Result) -> list[str]:
     ]
 
 
-def _no_change(result: Result) -> tuple[str, list[str]]:
+def _no_change(result: Result) -> tuple[str, Lines]:
     if not (rows := result.deciding):
         broken = listing(
             list(dict.fromkeys(words.name(result, broken.target) for broken in result.untestable))
@@ -171,7 +217,7 @@ def _no_change(result: Result) -> tuple[str, list[str]]:
         ruled_out = [f"After {rounds}, a slowdown above {limits} is ruled out."] * bounded
         return f"No change beyond {margin} {scope}", [*ruled_out, rare]
     old, new = words.sides(result, doubt)
-    lines = [
+    lines: Lines = [
         f"After {rounds}, {words.subject(doubt)} went from {old} to {new}: {words.movement(doubt)}."
     ]
     if doubt.less_work:

@@ -7,9 +7,11 @@ from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Result
 from regbisect.domain.text import code, count, duration, figure
-from regbisect.report import sections, words
+from regbisect.report import maintainers, sections, words
+from regbisect.report.advice import what_to_do
 from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
 from regbisect.report.finding import finding, leading
+from regbisect.report.privacy import own_scenarios
 
 _TERMINAL_ROWS = 60
 _METHOD = (
@@ -44,6 +46,7 @@ def for_terminal(result: Result) -> list[Block]:
         *sections.changes(result, 20),
         *sections.warnings(result, 20),
         *sections.culprits(result, 10),
+        *sections.machines(result),
         *finding(result),
     ]
 
@@ -69,8 +72,10 @@ def for_sharing(
     }
     return [
         *finding(result),
-        *sections.culprits(result, min(most, 20)),
+        *what_to_do(result, has_prompts=not any(one.is_stripped for one in own_scenarios(journal))),
+        *sections.machines(result),
         *pictures[:1],
+        *sections.culprits(result, min(most, 20)),
         *_earlier(result.earlier, most),
         *([Heading("The ends" if result.kind == "bisect" else "Versions")] if versions else []),
         *versions,
@@ -79,11 +84,14 @@ def for_sharing(
         *sections.packages(result, min(most, 60)),
         *sections.warnings(result, most // 4),
         *sections.untestable(result, most),
+        *maintainers.section(result, logs),
         *sections.machine(result, journal.start.spec.launch.server_args),
         *sections.changes(result, most),
         *pictures[1:],
         *(Fold(summary, blocks) for summary, blocks in folds.items() if blocks),
         Heading("To reproduce"),
+        *[Paragraph("In the unpacked zip:")]
+        * bool({"--scenario", "profile.yaml"} & {*result.command}),
         Code(words.shell(result.command)[:8000]),
     ]
 

@@ -57,6 +57,13 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
 
 def _rounds_to_go_on(result: Result, journal: Journal) -> int | None:
     """The limit under which an undecided job is likely to decide."""
+    if result.verified:
+        played = max((row.rounds for row in result.deciding), default=0)
+        return (
+            min(MOST_ROUNDS, max(30, 2 * played))
+            if result.verified == "inconclusive" and played
+            else None
+        )
     if _is_cut_short(result) and not (
         result.culprits or (result.kind == "run" and leading(result))
     ):

@@ -1,148 +1,157 @@
-"""Takes home paths, names and tokens out of what is meant to be shared."""
+"""Makes the copy of a job that is meant to be shared. What a field may show goes by its type."""
 
-import getpass
-import json
 import os
 import re
-import socket
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import is_dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
-from regbisect.domain.journal import Journal
-from regbisect.domain.metrics import METRICS
-from regbisect.domain.routes import ROUTES
-from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words
+from regbisect.domain.journal import Journal, Obtained, Start
+from regbisect.domain.launch import Outcome, Timing
+from regbisect.domain.result import Result, WarningInfo
+from regbisect.domain.secrets import is_harmless, is_secret_name
+from regbisect.domain.target import Target
 from regbisect.domain.workload import Scenario, Workload
-from regbisect.scenario import built_in
+from regbisect.report import known_lines
+from regbisect.report.masks import Masks
+from regbisect.report.patterns import IMPERSONAL, Patterns
+from regbisect.servers import profile as profiles
 
-_HOME = re.compile(
-    r"(?i)(?:(?<![\w.])/(?:var/)?(?:home|Users)/[^/\\\s\"':,]+|\b[A-Z]:[\\/]+Users[\\/]+[^/\\\n\"':,]+)"
-)
-_TOKEN = re.compile(
-    r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|AIza|npm_|pypi-)[\w-]{16,}"
-    r"|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
-    r"|(?<=://)[^/@\s]+(?=@)"
-    r"|(?<=\b[Bb]earer )[\w.~+/=-]{8,}"
-    r"|(?<=ssh-ed25519 )[\w+/=]{20,}"
-)
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?=([\w-]{3,60})("?[=:] ?["']?|(?<=key) )([^\s"'&,\]\\]{6,}))"""
-)
 _BODY_TERMS = ("role", "type", "images")
-# Accounts and hosts of these names identify nobody, and the words are all over the logs.
-_IMPERSONAL = {
-    *("root", "user", "admin", "administrator", "ubuntu", "debian", "runner", "ollama", "llama"),
-    *("localhost", "server", "test", "docker", "linux", "build", "model", "vllm", "main"),
-}
 
 
 def own_scenarios(journal: Journal) -> list[Scenario]:
-    scenarios = (workload.scenario for workload in journal.of(Workload))
-    return [scenario for scenario in scenarios if scenario and not scenario.builtin]
+    workloads = (*journal.of(Workload), *journal.start.inherited)
+    return [one.scenario for one in workloads if one.scenario and not one.scenario.builtin]
 
 
 class Scrubber:
     def __init__(self, journal: Journal, *, prompts: bool) -> None:
-        start, own = journal.start, own_scenarios(journal)
-        configurations = [target.configuration for target in journal.targets.values()]
-        environments = [os.environ, start.spec.launch.env, *(setup.env for setup in configurations)]
-        environments += [setup.varied for setup in configurations]
-        secrets = {
-            value for env in environments for name, value in env.items() if is_secret_name(name)
-        }
-        for flags in (start.spec.launch.server_args, *(setup.flags for setup in configurations)):
-            secrets |= {word.split("=", 1)[-1] for word in set(flags) - set(mask_words(flags))}
-        # OPENAI_API_KEY=ollama is a common placeholder.
-        self._secrets = sorted(secret for secret in secrets - _IMPERSONAL if len(secret) >= 6)
-        places = {start.directory: ".", str(Path.home()): "~"}
-        self._places = {_as_path(place): sign for place, sign in places.items() if len(place) > 3}
-        self._names = {
-            _as_name(name): stand_in
-            for name, stand_in in _names().items()
-            if len(name) > 2 and name.lower() not in _IMPERSONAL
-        }
+        start, name = journal.start, journal.start.server.name
+        profile = profiles.load(name if name in profiles.built_in() else profiles.DEFAULT)
+        self.masks = Masks(profile.is_setting, prompts=prompts)
+        self.patterns = Patterns(start.directory, self.masks)
+        self._keeps_prompts = prompts
+        self._logs: dict[str, int] = {}
         bodies = (
-            [] if prompts else [request.body for scenario in own for request in scenario.requests]
+            [] if prompts else [one.body for own in own_scenarios(journal) for one in own.requests]
         )
         self._phrases = {phrase for text in _strings(bodies) for phrase in _phrases(text)}
-        self._keeps_prompts = prompts
-        self._masks: dict[str, dict[str, int]] = defaultdict(dict)
+        for variable, value in os.environ.items():
+            # OPENAI_API_KEY=ollama is a common placeholder.
+            if is_secret_name(variable) and len(value) >= 6 and value not in IMPERSONAL:
+                self.masks.watch_for(value)
+        for setup in start.earlier.setups if start.earlier else ():
+            for varied in re.findall(r"(\S+?)=(.*?)(?= \S+=|$)", setup.variant or ""):
+                self.masks.setting(*varied)
+        # A first pass learns the masked values, so that the second finds them in any text.
+        self.text: Callable[[str], str] = str
+        self.shared([start, *journal.of(Target), *journal.of(Obtained)])
         self.text = cache(self._text)  # a journal repeats its labels in every launch
 
     def journal(self, journal: Journal) -> Journal:
         return Journal(map(self.shared, journal.records))
 
     def shared(self, value: Any, key: str = "", mark: str = "") -> Any:
-        """A copy of a record or of findings. Only its free text changes."""
-        if isinstance(value, Scenario) and (value.builtin or not self._keeps_prompts):
-            if value.builtin:
-                return value
-            bare = (
-                replace(request, body={"stream": not request.is_buffered})
-                for request in value.requests
-            )
-            value = replace(value, requests=tuple(bare), description="")
-        if is_dataclass(value) and not isinstance(value, type):
+        """A copy of a record or of findings."""
+        if mark == "settings":
+            return {
+                name: self.shared(self.masks.setting(name, item)) for name, item in value.items()
+            }
+        if isinstance(value, Scenario) and value.builtin:
+            return value
+        if is_dataclass(value := self._without_private_parts(value)) and not isinstance(
+            value, type
+        ):
             texts = _text_fields(type(value)).items()
             return replace(
                 value, **{name: self.shared(getattr(value, name), name, its) for name, its in texts}
             )
         if isinstance(value, dict):
-            rename = self.text if key in ("targets", "configs") else lambda name: name
+            rename = self.text if key in ("targets", "configs", "other_models") else str
             return {
-                rename(name): item if name in _BODY_TERMS else self.shared(item, str(name), mark)
+                rename(name) if isinstance(name, str) else name: item
+                if name in _BODY_TERMS
+                else self.shared(item, str(name), mark)
                 for name, item in value.items()
             }
         if isinstance(value, list | tuple):
-            items = mask_words(value) if mark == "words" else value
+            items = self.masks.words(value) if mark == "words" else value
             return type(value)(self.shared(item, key, mark) for item in items)
         if not isinstance(value, str):
             return value
-        if mark == "logged":
-            return self.log(value).rstrip()
-        return self._mask(value) if is_secret_name(key) and mark != "words" else self.text(value)
-
-    def _text(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, self._mask(secret)) if secret in text else text
-        for place, sign in self._places.items():
-            text = place.sub(sign, text)
-        text = _HOME.sub(lambda home: f"~{self._number('home', home[0])}", text)
-        text = _TOKEN.sub(lambda token: self._mask(token[0]), text)
-        for name, _, value in _ASSIGNMENT.findall(text):
-            if _is_credential(name, value):
-                text = text.replace(value, self._mask(value))
-        for pattern, stand_in in self._names.items():
-            text = pattern.sub(stand_in, text)
-        return text
-
-    def _mask(self, secret: str) -> str:
-        if secret.startswith(REMOVED[:-1]):
-            return secret
-        number = self._number("secret", secret)
-        return REMOVED if number == 1 else f"{REMOVED[:-1]}-{number}]"
-
-    def _number(self, kind: str, value: str) -> int:
-        """Distinct values stay distinct, or two targets could get one name."""
-        return self._masks[kind].setdefault(value, len(self._masks[kind]) + 1)
+        match mark:
+            case "logged" if not self._keeps_prompts:
+                first, _, rest = known_lines.reduced_error(value).partition("\n")
+                return self.text("\n".join([first, *self._unquoted(rest.splitlines())]))
+            case "shell":
+                return self.text(self.masks.shell(value))
+            case "log name":
+                return self.log_name(value)
+        return (
+            self.masks.mask(value) if is_secret_name(key) and mark != "words" else self.text(value)
+        )
 
     def log(self, text: str) -> str:
-        """At debug level a server logs its prompts."""
-        lines = self._without_prompts(text.splitlines(), "[a line with a prompt was removed]")
+        lines = (
+            text.splitlines() if self._keeps_prompts else self._unquoted(known_lines.reduced(text))
+        )
         return self._text("\n".join(lines)) + "\n"
 
-    def _without_prompts(self, lines: list[str], stand_in: str) -> list[str]:
+    def log_name(self, name: str) -> str:
+        """It holds its target's label, which stays only if it is a version or a commit."""
+        prefix, _, label = name.removesuffix(".log").partition("-")
+        if re.fullmatch(r"[\d.]+(rc\d+)?|[\da-f]{10}", label):
+            return name
+        return f"{prefix}-{self._logs.setdefault(label, len(self._logs) + 1)}.log"
+
+    def _without_private_parts(self, value: Any) -> Any:
+        match value:
+            case Start(profile=dict(own)):
+                start = self.masks.words(own["start"], paths=True)
+                env = {
+                    name: self.masks.words([f"{name}={text}"], paths=True)[0].removeprefix(
+                        f"{name}="
+                    )
+                    for name, text in own.get("env", {}).items()
+                }
+                build = {"build": self.masks.shell(own["build"])} if own.get("build") else {}
+                return replace(value, profile=own | {"start": [*start], "env": env} | build)
+            case Result():  # its command is written anew, from the shared journal
+                return replace(value, command=())
+            case _ if self._keeps_prompts:
+                return value
+            case Scenario():
+                bare = (
+                    replace(one, body={"stream": not one.is_buffered}) for one in value.requests
+                )
+                return replace(value, requests=tuple(bare), description="")
+            case WarningInfo(code="launch_failed" | "finish_reasons"):
+                return replace(value, message=value.message.partition(": ")[0] + ".")
+            case Timing(finish=str(finish)) if not is_harmless("", finish, known=True):
+                return replace(value, finish="other")
+            case Outcome():
+                return replace(
+                    value,
+                    facts={
+                        name: "".join(self._unquoted([fact])) for name, fact in value.facts.items()
+                    },
+                )
+        return value
+
+    def _text(self, text: str) -> str:
+        return self.patterns.scrub(self.masks.in_text(text))
+
+    def _unquoted(self, lines: list[str]) -> list[str]:
+        """A prompt may itself hold lines of a log."""
+
         def quotes(line: str) -> bool:
             words = _words(line)
             runs = (tuple(words[at : at + size]) for size in (1, 2, 3) for at in range(len(words)))
             return not self._phrases.isdisjoint(runs)
 
-        return [stand_in if self._phrases and quotes(line) else line for line in lines]
+        return ["[left out]" if self._phrases and quotes(line) else line for line in lines]
 
 
 @cache
@@ -156,34 +165,6 @@ def _text_fields(kind: type) -> dict[str, str]:
 
     hints = get_type_hints(kind, include_extras=True)
     return {name: mark(hint) for name, hint in hints.items() if mark(hint) != "ours"}
-
-
-def _as_name(name: str) -> re.Pattern[str]:
-    """A host called `gpu` or `api` is that only where an address stands."""
-    ours = " ".join([*METRICS, *ROUTES, *built_in(), "request", "messages", "synthetic", "cpu"])
-    is_ours = name.lower() in re.findall("[a-z]+", ours)
-    before = r"(?:(?<=@)|(?<=://)|(?<=host=)|(?<=hostname=))" if is_ours else "(?<![a-z0-9])"
-    return re.compile(rf"(?i){before}{re.escape(name)}(?![a-z0-9])")
-
-
-def _as_path(folder: str) -> re.Pattern[str]:
-    spellings = "|".join(map(re.escape, (folder, json.dumps(folder)[1:-1])))
-    return re.compile(rf"(?<![\w.])(?:{spellings})(?![\w-])")
-
-
-def _is_credential(name: str, value: str) -> bool:
-    """Ollama logs `key=general.alignment`, which is no credential."""
-    opaque = re.fullmatch(r"(?=.*\d)[\w+/=-]{16,}", value) is not None
-    named = name.lower() not in ("key", "token", "auth") and not value.startswith(("[", "Bearer"))
-    return is_secret_name(name) and (opaque or named)
-
-
-def _names() -> dict[str, str]:
-    host = socket.gethostname()
-    names = {host: "HOST", host.partition(".")[0]: "HOST"}
-    with suppress(OSError, KeyError):
-        names[getpass.getuser()] = "USER"
-    return names
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -2,19 +2,20 @@
 
 import io
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from regbisect.domain.journal import FILE_NAME, Journal, Obtained, Record, encode
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Result
+from regbisect.domain.text import code, count, listing
 from regbisect.files import write_atomically
 from regbisect.findings import Findings
-from regbisect.report import exports, html, layout, markdown, pictures, reproducer
+from regbisect.report import attachments, exports, html, layout, markdown, pictures, reproducer
 from regbisect.report.finding import leading
 from regbisect.report.privacy import Scrubber, own_scenarios
-from regbisect.report.result import worded
+from regbisect.report.result import command, worded
 
 MOST_CHARACTERS = 65_000  # GitHub takes 65,536
 MOST_BYTES = 24_000_000  # and files of 25 MB
@@ -34,11 +35,13 @@ def publish(
     scrubber = Scrubber(own, prompts=prompts)
     journal = scrubber.journal(own)
     result = worded(scrubber.shared(found), journal)
+    inputs, names = attachments.inputs(journal, prompts=prompts)
+    result = replace(result, command=command(journal, **names))
     drawn = pictures.draw(result, journal)
     logged = [
         record.log for record in own.records if isinstance(record, Launch | Obtained) and record.log
     ]
-    original = {scrubber.text(name): name for name in logged}
+    original = {scrubber.log_name(name): name for name in logged}
     logs = {
         name: scrubber.log(log)
         for name in _telling_logs(result, journal)
@@ -56,13 +59,16 @@ def publish(
     }
     for name, content in reports.items():
         write_atomically(folder / name, content)
-    essentials = {**reports, **logs, "result.json": exports.as_json(result)}
+    essentials = {
+        **reports,
+        **logs,
+        **attachments.packages(result),
+        "result.json": exports.as_json(result),
+    }
     private = bool(own_scenarios(journal))
-    told = ["report.zip holds your own prompts. --no-prompts leaves them out."] * (
-        private and prompts
-    )
     replay = {} if private and not prompts else _reproducer(result, journal)
-    archive = _zipped({**essentials, **replay, FILE_NAME: encode(journal.records)})
+    archive = _zipped({**essentials, **inputs, **replay, FILE_NAME: encode(journal.records)})
+    told = [_contents([*essentials, *inputs, *replay], private=private, prompts=prompts)]
     if len(archive) > MOST_BYTES:
         lean = _without_timelines(Scrubber(own, prompts=False).journal(own))
         archive = _zipped({**essentials, FILE_NAME: encode(lean)})
@@ -71,7 +77,26 @@ def publish(
         archive = _zipped(essentials)
         told = ["To stay under 25 MB, report.zip leaves out the requests and the journal."]
     write_atomically(folder / "report.zip", archive)
-    return told
+    return [*told, *_masked(scrubber)]
+
+
+def _contents(names: Sequence[str], *, private: bool, prompts: bool) -> str:
+    logs = count(sum(name.startswith("logs/") for name in names), "log")
+    kinds = {"scenario": "the scenario", "profile": "your profile", "packages/": "package lists"}
+    held = [
+        "the reports",
+        "the journal",
+        logs if prompts else f"the lines that we recognise of {logs}",
+    ]
+    held += [kind for start, kind in kinds.items() if any(name.startswith(start) for name in names)]
+    warning = " It holds your own prompts. --no-prompts leaves them out." * (private and prompts)
+    return f"report.zip holds {listing(held)}.{warning}"
+
+
+def _masked(scrubber: Scrubber) -> list[str]:
+    values = listing([*map(code, scrubber.masks.names)], 12)
+    masked = [f"the value of {values}"] * bool(values) + [*+scrubber.patterns.found]
+    return [f"Masked in all that is shared: {'; '.join(masked)}."] if masked else []
 
 
 def _telling_logs(result: Result, journal: Journal) -> list[str]:

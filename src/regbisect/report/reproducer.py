@@ -1,4 +1,4 @@
-"""A script that replays a scenario with curl alone, and the scenario as a file."""
+"""A script that replays a scenario with curl alone."""
 
 import json
 import re
@@ -6,8 +6,7 @@ import shlex
 from dataclasses import replace
 
 from regbisect.domain.journal import ServerInfo
-from regbisect.domain.routes import Body
-from regbisect.domain.workload import Model, Request, Scenario, Store, Workload, loaded_for
+from regbisect.domain.workload import Model, Store, Workload, loaded_for
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 
 _SCRIPT = """\
@@ -67,7 +66,7 @@ def files(server: ServerInfo, workload: Workload) -> dict[str, str]:
         calls="\n".join(calls),
     )
     bodies = {f"requests/{name}.json": json.dumps(body) for name, (_, _, body) in requests.items()}
-    return {"reproduce.sh": script} | bodies | _scenario_file(scenario)
+    return {"reproduce.sh": script} | bodies
 
 
 def _how_to_get(model: Model, store: Store) -> list[str]:
@@ -90,43 +89,10 @@ def _how_to_get(model: Model, store: Store) -> list[str]:
             f"Import the model (SHA-256 {digest}):",
             f"  echo FROM {name} > Modelfile && ollama create regbisect",
         ]
-    return [f"Get the model (digest {digest}):", f"  ollama pull {name}"]
-
-
-def _scenario_file(scenario: Scenario) -> dict[str, str]:
-    def body(step: Request) -> Body:
-        name = step.model or (scenario.model if scenario.other_models else None)
-        return ({"model": name} if name and step.names_model else {}) | step.body
-
-    def plain(step: Request) -> Body:
-        timing = {"pause": step.pause, "overlap": step.overlap}
-        row = {"path": step.path, "body": body(step)} | {
-            key: how for key, how in timing.items() if how
-        }
-        return row | ({} if step.method == "POST" else {"method": step.method})
-
-    shaped = ("repeat", "warmup", "concurrency", "cold", "defeat_cache", "rate")
-    is_plain = all(
-        getattr(step, key) == getattr(Request, key) for step in scenario.requests for key in shaped
-    )
-    if is_plain and not (scenario.cold_start or scenario.slo):
-        return {
-            "scenario.jsonl": "".join(json.dumps(plain(step)) + "\n" for step in scenario.requests)
-        }
-    steps = [
-        {
-            "name": step.label.partition(" ")[2],
-            "raw": {"path": step.path, "method": step.method, "body": body(step)},
-            **{
-                key: getattr(step, key)
-                for key in ("repeat", "warmup", "concurrency", "cold", "rate", "overlap")
-            },
-            "pause": f"{step.pause:.4f}s",
-            "prompt_cache": "defeat" if step.defeat_cache else "keep",
-        }
-        for step in scenario.requests
+    if name.startswith(("/", ".", "~")):
+        return [f"The model was made from the Modelfile {name}. Ask the reporter for it."]
+    return [
+        f"Serve the model {name}, whose weights have the digest {digest}.",
+        "If the reporter made it with `ollama create`, ask for its Modelfile. If it is public:",
+        f"  ollama pull {name}",
     ]
-    top = {key: getattr(scenario, key) for key in ("synthetic", "metrics", "cold_start")}
-    top["slo"] = {name: f"{limit:.4f}ms" for name, limit in scenario.slo.items()}
-    text = json.dumps(top | {"steps": steps}, indent=1, ensure_ascii=False)
-    return {"scenario.yaml": text.encode(errors="backslashreplace").decode() + "\n"}

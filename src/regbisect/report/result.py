@@ -56,6 +56,8 @@ def worded(findings: Findings, journal: Journal) -> Result:
 def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
     """What repeats a job, with all that was chosen for the user spelt out."""
     start, spec = journal.start, journal.start.spec
+    if spec.kind == "verify":
+        return "regbisect", "verify", "report.zip"
     models = {
         "synthetic" if workload.model.name == workload.scenario.synthetic else workload.model.name
         for workload in journal.workloads.values()

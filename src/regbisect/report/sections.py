@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from itertools import pairwise
 
-from regbisect.domain.result import Comparison, Culprit, Result, Setup
+from regbisect.domain.result import Comparison, Culprit, Machine, Result, Setup
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table
@@ -29,6 +29,10 @@ def left_out(items: Sequence[object], most: int) -> list[Block]:
 
 
 def culprits(result: Result, most: int) -> list[Block]:
+    """A single one stands in the report's first lines."""
+    if len(result.culprits) == 1 and result.culprits[0].target:
+        details = _details(result, result.culprits[0])
+        return [Heading("The culprit"), Bullets(details)] if details else []
     blocks: list[Block] = []
     for culprit in result.culprits[:most]:
         last = words.name(result, culprit.candidates[-1])
@@ -39,23 +43,21 @@ def culprits(result: Result, most: int) -> list[Block]:
 
 
 def _about(result: Result, culprit: Culprit, most: int) -> list[str | Link]:
-    items: list[str | Link] = []
-    for name in culprit.candidates[:most]:
-        info = result.targets.get(name)
-        text = code(name) + (
-            f" {code(info.subject)} ({code(info.date)[1:-1]})" if info and info.subject else ""
-        )
-        if info and info.url:
-            items.append(Link(text, info.url))
-        elif text != code(culprit.target):  # a bare version stands in the heading already
-            items.append(text)
-        if info and info.files and culprit.target:
-            items.append(f"Files changed: {listing([*map(code, info.files)], 12)}")
+    described = (words.described(result, name) for name in culprit.candidates[:most])
+    items = [text for text in described if text != code(culprit.target)]  # the heading has that
     if not culprit.target:
         items.append("They could not be told apart: some are untestable, or the budget ran out.")
     row = culprit.comparison
     previous, rounds = words.name(result, culprit.previous), count(row.rounds, "fresh round")
     items.append(f"Against {previous}, in {rounds}: {words.movement(row)}")
+    return [*items, *_details(result, culprit)]
+
+
+def _details(result: Result, culprit: Culprit) -> list[str]:
+    info = result.targets.get(culprit.target or "")
+    items = (
+        [f"Files changed: {listing([*map(code, info.files)], 12)}"] if info and info.files else []
+    )
     if culprit.share is not None and (len(result.culprits) > 1 or culprit.share < 0.6):
         items.append(f"Its share of the change between the ends: {culprit.share:.0%}")
     if revert := culprit.revert:
@@ -71,21 +73,26 @@ def comparisons(result: Result, rows: Sequence[Comparison], most: int) -> list[B
     shown = _keep(sorted(rows, key=lambda row: metrics.index(row.metric)), most)
     baselines = {words.sides(result, row)[0] for row in shown}
     varied = any(row.variant and row.variant == row.baseline_variant for row in shown)
-    headers = ["Metric", "Variant" if shown[0].variant != shown[0].baseline_variant else "Version"]
-    headers += ["Variant"] * varied + [
-        baselines.pop() if len(baselines) == 1 else "Baseline",
-        "Value",
+    targets = {words.sides(result, row)[1] for row in shown}
+    several = len(targets) > 1
+    before = baselines.pop() if len(baselines) == 1 else "Baseline"
+    headers = [
+        "Metric",
+        *["Variant" if shown[0].variant != shown[0].baseline_variant else "Version"] * several,
     ]
+    headers += ["Variant"] * varied + (
+        [f"Before ({before})", "After"] if several else [before, *targets]
+    )
     cells = [
         [
             _metric(row),
-            words.sides(result, row)[1],
+            *[words.sides(result, row)[1]] * several,
             *[code(row.variant)] * varied,
             *_figures(row),
         ]
         for row in shown
     ]
-    first = 2 + varied
+    first = 1 + several + varied
     table = Table([*headers, "Change", "Interval", "Verdict"], cells, range(first, first + 4))
     return [table, *left_out(rows, most)]
 
@@ -269,6 +276,39 @@ def not_measured(result: Result, among: Sequence[str] | None = None) -> list[str
         if among is None or metric in among:
             by_reason.setdefault(reason, []).append(code(metric))
     return [f"No {listing(names)}: {reason}." for reason, names in by_reason.items()]
+
+
+def machines(result: Result) -> list[Block]:
+    """Where the reporter's set-up and this one differ."""
+    if not (result.verified and (claim := result.claim)):
+        return []
+
+    def described(
+        host: Machine, source: str, model: str | None, facts: dict[str, str]
+    ) -> dict[str, object]:
+        known = {
+            "System": f"{host.system} {host.architecture}",
+            "Processor": host.cpu,
+            "Cores": host.cores,
+        }
+        known |= {"Memory, GB": host.memory_gb, "GPU": listing(host.gpus) or "none"}
+        return known | {"Source": source, "Model": model} | facts
+
+    model = next((workload.model for workload in result.workloads), None)
+    theirs = described(claim.machine, claim.source, claim.model, claim.facts)
+    ours = described(
+        result.machine, result.source, model, result.setups[-1].facts if result.setups else {}
+    )
+    rows = [
+        [code(name)[1:-1], code(theirs[name]), code(ours[name])]
+        for name in theirs
+        if ours.get(name, theirs[name]) != theirs[name]
+    ]
+    table = Table(["What differs", "Reported", "Here"], rows)
+    return [
+        Heading("The two machines"),
+        table if rows else Paragraph("They are alike in all that we record."),
+    ]
 
 
 def machine(result: Result, flags: Sequence[str]) -> list[Block]:

@@ -23,6 +23,12 @@ _WORDING: dict[Code, str] = {
     "client_behind": "In {launches} of {all} our own client fell behind: one request in a hundred"
     " left up to {terms[0]} ms late, which counts in its time. Free a core, or lower the rate.",
     "fell_back": "No reply gave a value for {all}, so `latency` decides.",
+    "masked": "The report masks the value of {all}, so it is not set here. `--env` sets it.",
+    "other_metric": (
+        "Without a GPU there is no `{terms[0]}`, so `ttft` stands in. It can confirm the"
+        " finding, and cannot refute it."
+    ),
+    "other_model": "The report was measured on {all}, and this on another model.",
     "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
     "metric_missing": _MISSING,
     "gpu_metric_missing": _MISSING,

@@ -10,6 +10,7 @@ from regbisect.domain.metrics import LOST, SLOWEST, server_metric
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, figure
+from regbisect.report.document import Link
 
 _WIDEST = 100
 
@@ -31,6 +32,21 @@ def sides(result: Result, row: Comparison) -> tuple[str, str]:
 def title(row: Comparison) -> str:
     """A command's numbers have no unit, whatever it calls them."""
     return known.title if row.unit and (known := server_metric(row.metric)) else code(row.metric)
+
+
+def described(result: Result, revision: str) -> str | Link:
+    info = result.targets.get(revision)
+    text = code(revision) + (
+        f" {code(info.subject)} ({code(info.date)[1:-1]})" if info and info.subject else ""
+    )
+    return Link(text, info.url) if info and info.url else text
+
+
+def measured(row: Comparison) -> str:
+    """Its subject in short, where the title has just been said."""
+    return code(row.metric) + subject(row).removeprefix(title(row)).removeprefix(
+        f" ({code(row.metric)})"
+    )
 
 
 def subject(row: Comparison) -> str:

@@ -15,6 +15,13 @@ MOST_AT_ONCE = 256
 def check_requests(name: object, requests: Sequence[Request]) -> None:
     if not requests:
         raise InputError(f"{name} holds no request.", "docs/scenarios.md shows the forms.")
+    if not all(
+        0 < one.concurrency <= MOST_AT_ONCE and one.repeat > 0 and one.warmup >= 0
+        for one in requests
+    ):
+        raise InputError(
+            f"{name} has counts that no scenario may have.", "docs/scenarios.md has the limits."
+        )
     total = sum(request.repeat + request.warmup for request in requests)
     if total > MOST_REQUESTS:
         raise InputError(

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from regbisect.domain.options import NUMBERS, SWITCHES
 from regbisect.domain.routes import RANKING
 from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.target import Gpu
@@ -28,6 +29,12 @@ _TUNING = (
     *("CUDA_*", "HIP_*", "ROCR_*", "HSA_*", "GPU_*", "GGML_*", "VK_*", "RADV_*", "ONEAPI_*"),
     *("OMP_*", "MKL_*", "OPENBLAS_*", "GOMAXPROCS", "GOGC", "GOMEMLIMIT"),
     *("MESA_*", "__GL_*", "TRITON_*", "JETSON_*"),
+)
+_SETTINGS = (
+    *("*_VISIBLE_DEVICES", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+    *("GOMAXPROCS", "GOGC", "GOMEMLIMIT", "HSA_OVERRIDE_GFX_VERSION", "CUDA_DEVICE_ORDER"),
+    *("CUDA_MODULE_LOADING", "GGML_CUDA_FORCE_*", "GGML_CUDA_DISABLE_*", "GGML_VK_DISABLE_*"),
+    *("GGML_CUDA_ENABLE_UNIFIED_MEMORY", "GGML_CUDA_NO_PINNED"),
 )
 _NEVER = (
     *("*_HOST", "*_PORT", "*_ORIGINS", "*_MODELS", "*_MODEL", "*_PATH*", "*_HOME", "*_URL"),
@@ -128,6 +135,7 @@ class Profile(Document):
     pass_env: list[Text] = Field(default=[])
     options: dict[str, Text] = Field(default={})  # request option → its start-up flag
     same_as: dict[str, list[Text]] = Field(default={})  # option → variables and flags that set it
+    settings: list[Text] = Field(default=[])  # variables and flags that only tune it
     detect: dict[str, Pattern] = Field(default={})
     build: Text | None = None
     cmake_target: Text | None = None
@@ -161,6 +169,10 @@ class Profile(Document):
             if matches(name, (*_TUNING, *self.pass_env))
             and not (matches(name, _NEVER) or is_secret_name(name) or name in self.env)
         }
+
+    def is_setting(self, name: str) -> bool:
+        """Known to name no file, address or code, whatever short value it gets."""
+        return matches(name, (*_SETTINGS, *self.settings)) or name in (*NUMBERS, *SWITCHES)
 
     def flags(self, workload: Workload) -> list[str]:
         """The request options that this server takes when it starts."""

@@ -22,6 +22,15 @@ same_as:
   num_ctx: [LLAMA_ARG_CTX_SIZE, -c, --ctx-size]
   temperature: [--temp]
   seed: [-s, --seed]
+settings: [
+  -c, --ctx-size, -b, --batch-size, -ub, --ubatch-size, -t, --threads, -tb, --threads-batch,
+  -ngl, --gpu-layers, --n-gpu-layers, -np, --parallel, -fa, --flash-attn, -ctk, --cache-type-k,
+  -ctv, --cache-type-v, -sm, --split-mode, -ts, --tensor-split, -mg, --main-gpu, -ncmoe,
+  --n-cpu-moe, -cmoe, --cpu-moe, -kvu, --kv-unified, -nkvo, --no-kv-offload, -cram, --cache-ram,
+  --cache-reuse, --no-mmap, --mlock, --swa-full, --jinja, --no-jinja, --no-warmup, --fit, --temp,
+  -cb, --cont-batching, -nocb, --no-cont-batching, LLAMA_ARG_CTX_SIZE, LLAMA_ARG_N_PARALLEL,
+  LLAMA_ARG_FLASH_ATTN, LLAMA_ARG_THREADS, LLAMA_ARG_N_GPU_LAYERS, LLAMA_ARG_BATCH, LLAMA_ARG_UBATCH,
+]
 detect:
   CMakeLists.txt: 'project\("?llama\.cpp'
 cmake_target: llama-server

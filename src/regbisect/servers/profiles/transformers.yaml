@@ -13,6 +13,7 @@ env:
   HF_HUB_DISABLE_TELEMETRY: "1"
   HF_HOME: "{downloads}"
 pass_env: [TRANSFORMERS_*, TOKENIZERS_*, PYTORCH_*, TORCH_*]
+settings: [--device, --dtype, --continuous-batching]
 detect:
   setup.py: 'name="transformers"'
 pypi:

@@ -23,6 +23,12 @@ options:
   tools: --enable-auto-tool-choice --tool-call-parser hermes  # the default model's format
 same_as:
   num_ctx: [--max-model-len, --max_model_len]
+settings: [
+  --max-model-len, --max-num-seqs, --max-num-batched-tokens, --gpu-memory-utilization, --dtype,
+  --kv-cache-dtype, --block-size, -tp, --tensor-parallel-size, --enforce-eager, --async-scheduling,
+  --no-async-scheduling, --enable-prefix-caching, --no-enable-prefix-caching, --attention-backend,
+  --enable-chunked-prefill, --no-enable-chunked-prefill, VLLM_ATTENTION_BACKEND, VLLM_USE_V1,
+]
 detect:
   pyproject.toml: 'name = "vllm"'
 build_env: [VLLM_USE_PRECOMPILED, VLLM_PRECOMPILED_, VLLM_TARGET_DEVICE, TORCH_CUDA_ARCH_LIST]

@@ -1,0 +1,56 @@
+"""The lines of a log that we recognise, and that therefore hold no prompt."""
+
+import re
+
+_TEXT = r"[ -~]*"
+_MESSAGES = (
+    *("inference compute", "system memory", "gpu memory", "offload", "total memory", "load"),
+    *("model weights", "kv cache", "compute graph", "starting (ollama engine|go runner|runner)"),
+    *("starting llama.server", r"llama runner started in [\d.]+ seconds", "system"),
+    *(r"offloaded \d+/\d+ layers to GPU", r"Listening on [\d.:]+ \(version [\w.-]+\)"),
+)
+_LINES = re.compile(
+    "|".join(
+        [
+            r'\[GIN\] [\d/ :-]+\| \d{3} \| +[\d.a-zµ]+ \| +127\.0\.0\.1 \| [A-Z]+ +"[/a-z\d]*"',
+            r"time=[\dTZ:.+-]+ level=INFO source=\w+\.go:\d+"
+            rf' msg="?({"|".join(_MESSAGES)})"?( {_TEXT})?',
+            r"([\d.]+ [IWED] )?(load_backend|load_tensors|print_info|system_info"
+            r"|llama_(context|kv_cache\w*)"
+            rf"|ggml_(cuda|metal|vulkan)\w*): {_TEXT}",
+            r" *(prompt eval|eval|total) time = [\d. a-z/(),]+",
+            r"[^'\"]{0,80}Avg prompt throughput: [\w ,.:/%]+",
+        ]
+    ),
+    re.ASCII,
+)
+_CRASHES = re.compile(
+    r"GGML_ASSERT|(?i:out of memory|segmentation fault|illegal instruction|CUDA error|ROCm error"
+    r"|address already in use|unknown model architecture|context (?:length|size) exceeded)"
+)
+
+
+def reduced(log: str) -> list[str]:
+    """Of any other line, only the name of a crash stays."""
+    lines: list[str] = []
+    left_out = 0
+    for line in log.splitlines():
+        kept = line if _LINES.fullmatch(line) else _crashes(line)
+        if kept and left_out:
+            lines.append(f"[{left_out} left out]")
+        lines += [kept] if kept else []
+        left_out = 0 if kept else left_out + 1
+    return [*lines, f"[{left_out} left out]"] if left_out else lines
+
+
+def reduced_error(error: str) -> str:
+    """Its first line is ours up to a colon, after which the server speaks."""
+    first, _, log = error.partition("\n")
+    ours, _, quoted = first.partition(": ")
+    return "\n".join(
+        [f"{ours}: {_crashes(quoted) or '[left out]'}" if quoted else ours, *reduced(log)]
+    )
+
+
+def _crashes(text: str) -> str:
+    return ", ".join(dict.fromkeys(_CRASHES.findall(text)))

@@ -1,0 +1,140 @@
+"""A maintainer measures someone's finding."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.conftest import ROOT
+from tests.support.repos import BENCH, Repo, tangled
+from tests.support.world import posix, regbisect, server_options, servers
+
+STORED = ROOT / "tests/fixtures/format-1"
+
+
+def reported(*options):
+    ran = regbisect(
+        "run", *servers(a={"delay": 0.02}, b={"delay": 0.1}), *server_options(), *options
+    )
+    Path("fake.yaml").unlink()
+    Path("requests.jsonl").unlink()
+    return ran.folder / "report.zip"
+
+
+@posix
+def test_a_finding_is_reproduced_or_not_from_the_zip_alone():
+    report = reported()
+    assert "server.py" in regbisect("verify", report, status=2).stderr
+    ran = regbisect("verify", report, "--trust")
+    assert ran.result["verified"] == "reproduced" and "Reported, ttft: " in ran.stdout
+    assert (ran.folder / "report.md").read_text("utf-8").startswith("## Reproduced: `./b` has")
+    servers(b={"delay": 0.02})
+    assert regbisect("verify", report, "--trust").result["verified"] == "not_reproduced"
+    short = regbisect("verify", report, "--trust", "--max-rounds", 1)
+    assert short.result["verified"] == "inconclusive" and "Not sure yet" in short.stdout
+    assert (
+        regbisect("resume", short.folder, "--max-rounds", 99).result["verified"] == "not_reproduced"
+    )
+
+
+@posix
+def test_a_report_without_prompts_asks_for_a_scenario():
+    report = reported("--no-prompts")
+    assert "--scenario" in regbisect("verify", report, "--trust", status=2).stderr
+    Path("mine.txt").write_text("Hello")
+    assert (
+        regbisect("verify", report, "--trust", "--scenario", "mine.txt").result["verified"]
+        == "reproduced"
+    )
+
+
+@posix
+def test_no_command_runs_without_trust(tmp_path):
+    repo = Repo()
+    repo.idle(2)
+    repo.cost("slow", 100)
+    command = f"touch {tmp_path.parent / 'ran'}; {BENCH}"
+    report = regbisect("bisect", *repo.ends(), "--command", command).folder / "report.zip"
+    (tmp_path.parent / "ran").unlink()
+    assert "--command touch" in regbisect("verify", report, "--repo", repo.path, status=2).stderr
+    assert not (tmp_path.parent / "ran").exists()
+    own = regbisect("verify", report, "--repo", repo.path, "--command", BENCH)
+    assert own.result["verified"] == "reproduced" and not (tmp_path.parent / "ran").exists()
+    assert own.row("value")["target"] == repo.git("rev-parse", "HEAD")
+
+
+@posix
+def test_a_format_1_result_is_verified():
+    repo, culprit = tangled()
+    ran = regbisect("verify", STORED / "bisection", "--repo", repo.path, "--trust")
+    assert ran.result["verified"] == "reproduced" and ran.row("value")["target"] == culprit
+
+
+def forged(change):
+    """The stored bisection of real Ollama as one of its releases, with a change to each record."""
+    regbisect("report", STORED / "ollama", "--out", "out")
+    lines = zipfile.ZipFile("out/report.zip").read("journal.jsonl").splitlines()
+    records = [*map(json.loads, lines)]
+    for record in records:
+        if record["type"] == "target":
+            record["revision"] |= {"source": "conda", "commit": None, "name": f"0.9.{record['id']}"}
+        change(record, record.get("spec"), record.get("scenario"))
+    with zipfile.ZipFile("forged.zip", "w") as archive:
+        archive.writestr("journal.jsonl", "".join(json.dumps(one) + "\n" for one in records))
+    return regbisect("verify", "forged.zip", status=2).stderr
+
+
+def first_request(**changes):
+    return lambda record, spec, scenario: scenario and scenario["requests"][0].update(changes)
+
+
+def launching(**changes):
+    return lambda record, spec, scenario: spec and spec["launch"].update(changes)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (launching(env={"LD_PRELOAD": "x"}), "LD_PRELOAD=x"),
+        (launching(env={"OLLAMA_LLM_LIBRARY": "../x"}), "OLLAMA_LLM_LIBRARY"),
+        (launching(server_args=["--tools", "all"]), "--tools"),
+        (launching(server="./theirs.yaml"), "profile"),
+        (lambda record, spec, _: spec and spec["sources"].update(image="theirs/x"), "theirs/x"),
+        (lambda record, spec, _: spec and spec["sources"].update(package="theirs"), "theirs"),
+        (lambda record, spec, _: spec and record["environment"].update(PATH="x"), "PATH=x"),
+        (lambda record, *_: record.get("revision", {}).update(name="/bin/sh"), "/bin/sh"),
+        (lambda record, *_: record.get("configuration", {}).update(flags=["--rpc"]), "--rpc"),
+        (lambda record, *_: record.get("model", {}).update(name="theirs/m", digest=""), "theirs/m"),
+        (first_request(path="/api/pull"), "/api/pull"),
+        (
+            first_request(body={"messages": [{"content": [{"image_url": {"url": "file:///x"}}]}]}),
+            "file:///x",
+        ),
+    ],
+)
+def test_whatever_a_zip_chooses_is_listed(change, named):
+    said = forged(change)
+    assert named in said and "--trust" in said and not Path("regbisect-results").exists()
+
+
+def test_a_missing_model_is_named_by_its_digest():
+    said = forged(
+        lambda record, *_: record.get("model", {}).update(name="big:70b", digest="ab" * 32)
+    )
+    assert "abababababab" in said and "ollama pull big:70b" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "cause"),
+    [
+        ("../x", 0, "outside"),
+        ("C:\\x", 0, "outside"),
+        ("a/" * 9 + "x", 0, "nested"),
+        ("x", 201_000_000, "unpacks"),
+    ],
+)
+def test_a_strange_zip_is_refused_by_its_table_of_contents(name, size, cause):
+    with zipfile.ZipFile("strange.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(name, bytes(size))
+    assert cause in regbisect("verify", "strange.zip", "--trust", status=2).stderr
