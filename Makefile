@@ -50,6 +50,7 @@ bench: .venv/has-dev .venv/has-bench
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.worlds
+	$(BIN)/python -m benchmarks.minimiser
 
 # Needs an NVIDIA GPU with its driver.
 gpu-check: .venv/has-package

@@ -98,7 +98,9 @@ def test_differences_in_work_are_named_with_their_pins():
         "`./new` differs from `./old` in prompt tokens for the same requests: 10 → 7"
         in ran.warnings["prompt_tokens"]
     )
-    assert ran.warnings["threads"].endswith("`2` → `8`. Pin it with `--env THREADS=1`.")
+    assert ran.warnings["threads"].endswith(
+        "`2` → `8`. Pin it with `--env THREADS=1`. This hint is untested."
+    )
     assert {"output_tokens", "backend", "timer_changed"} <= ran.warnings.keys()
 
 

@@ -16,6 +16,11 @@ with open("behaviour.json") as file:  # noqa: PTH123 (pathlib is slow to import)
 FAULT = HOW.get("fault") if random.random() < HOW.get("fault_chance", 1) else None
 FAULT = random.choice(FAULT) if isinstance(FAULT, list) else FAULT
 LEAKED, RESIDENT = [], []
+GIVEN = dict(os.environ) | dict(zip(sys.argv, [*sys.argv[1:], ""], strict=True))
+SETTINGS = {name: GIVEN.get(name, default) for name, default in HOW.get("settings", {}).items()}
+if "slow_with" in HOW and HOW["slow_with"].items() <= SETTINGS.items():
+    HOW["delay"] *= 6
+    HOW["leak"] = HOW.get("leak_if_slow", 0)
 if HOW.keys() & {"compiles_into", "converts"}:
     from pathlib import Path  # slow to import
 
@@ -174,6 +179,11 @@ def serve(connection):
 
 def main():
     print(HOW.get("log", ""), flush=True)
+    if "--help" in sys.argv and "help" in HOW:
+        sys.exit(HOW["help"])
+    print(
+        *(f"{name}={value}" for name, value in SETTINGS.items()), flush=True
+    ) if SETTINGS else None
     if "--bogus" in sys.argv:
         sys.exit("flag provided but not defined: --bogus\n" + "usage: a long text\n" * 9)
     print("flags:", *sys.argv[1:], flush=True) if sys.argv[1:] else None

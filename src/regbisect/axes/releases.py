@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from regbisect.artifacts.sources.source import Source
-from regbisect.artifacts.sources.versions import Wanted
+from regbisect.artifacts.sources.versions import Span, Wanted
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Journal
 from regbisect.domain.spec import SearchSpec
@@ -38,7 +38,9 @@ class Releases(Axis):
         return revisions, [*dict.fromkeys(name for name in earlier if name != last), last], []
 
     def target(self, position: int) -> TargetId:
-        return self.journal.identify(self.revisions[self.names[position]], self.configuration)
+        if (name := self.names[position]) not in self.revisions:
+            (self.revisions[name],) = self.source.resolve((Span(name, name),))
+        return self.journal.identify(self.revisions[name], self.configuration)
 
     def label(self, position: int) -> str:
         name = self.names[position]

@@ -20,6 +20,57 @@ def _path(name: str | None) -> "Path | None":
     return Path(name).expanduser() if name else None
 
 
+def _ends(chosen: dict[str, Any]) -> list[str]:
+    ends = [name for name in ("good", "since", "bad", "versions") if chosen[name]]
+    if ends not in (
+        [],
+        ["good", "bad"],
+        ["versions"],
+        ["since"],
+        ["since", "bad"],
+        ["since", "versions"],
+    ):
+        raise click.UsageError(
+            "Give both --good and --bad, or --versions OLD..NEW, or --since, or none."
+        )
+    return ends
+
+
+@click.command()
+@options.named("good bad no-revert-proof path")
+@options.job
+@click.option("--survey", is_flag=True, hidden=True)
+def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
+    """Find what got slower, since which release, and what to do about it.
+
+    It measures whether a newer release or a setting brings the speed back, and with --repo it
+    finds the commit. By default it compares the installed version with the releases of the last
+    six months, on your newest model and on several kinds of work.
+
+    \b
+    Examples:
+      regbisect investigate
+      regbisect investigate --since 2026-03-01 --scenario chat.jsonl
+      regbisect investigate --versions 0.9..installed --repo ./ollama
+    """
+    from regbisect.artifacts.sources.versions import RECENT
+    from regbisect.cli.results import see_through
+    from regbisect.jobs.job import Job
+
+    given = ({} if _ends(chosen) else {"since": RECENT}) | options.given(
+        chosen, repo_beside_source=True
+    )
+    given["survey"] = not given.keys() & {
+        "scenario",
+        "command",
+        "request",
+    } and "scenario" not in given.get("vary", ())
+    see_through(
+        lambda progress: Job(Spec.of("investigate", **given), progress).begin(_path(out)),
+        as_json=as_json,
+    )
+
+
 @click.command()
 @options.job
 @click.option("--survey", is_flag=True, help="Run all the short built-in scenarios.")
@@ -34,8 +85,10 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
       regbisect run --versions 0.9.0 --vary num_batch=16,128,1024
       regbisect run --server llama.cpp --versions 9222 --config one='-np 1' --config four='-np 4'
     """
-    if not chosen["versions"]:
-        raise click.UsageError("Name the versions, such as --versions 0.9.1..0.9.5.")
+    if not (chosen["versions"] or chosen["since"]):
+        raise click.UsageError(
+            "Name the versions, such as --versions 0.9.1..0.9.5, or give --since."
+        )
     from regbisect.cli.results import see_through
     from regbisect.jobs.job import Job
 
@@ -44,17 +97,15 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 
 @click.command()
-@click.option("--good", metavar="REV", help="The old end.")
-@click.option("--bad", metavar="REV", help="The new end.")
+@options.named("good bad no-revert-proof path")
 @click.option("--find-fix", is_flag=True, help="Look for an improvement.")
-@click.option("--no-revert-proof", is_flag=True, help="Don't build the culprit's revert.")
-@click.option("--path", "paths", metavar="PATH", multiple=True, help="Suspect commits here first.")
 @options.job
 def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
     """Find the commit (with --repo) or the release where a metric changed.
 
     Without ends, it follows the step that the newest `run` in this folder found, with that run's
-    settings. It builds and runs the repository's code.
+    settings. It builds and runs the repository's code. With one version and two --config, it
+    finds the smallest set of their differences that makes the change.
 
     \b
     Examples:
@@ -62,9 +113,7 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
       regbisect bisect --versions 0.7.0..0.12.3 --from conda
       regbisect bisect --repo . --good v1.2 --bad main --command ./bench.sh
     """
-    ends = [name for name in ("good", "bad", "versions") if chosen[name]]
-    if ends not in ([], ["good", "bad"], ["versions"]):
-        raise click.UsageError("Give both --good and --bad, or --versions OLD..NEW, or neither.")
+    ends = _ends(chosen)
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
     from regbisect.jobs import follow
@@ -228,4 +277,4 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
         sys.exit(_ABORT)
 
 
-COMMANDS = (run, bisect, verify, resume, report, judge)
+COMMANDS = (investigate, run, bisect, verify, resume, report, judge)

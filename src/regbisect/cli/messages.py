@@ -2,8 +2,8 @@
 
 from regbisect.domain import events
 from regbisect.domain.caveats import Caveat
-from regbisect.domain.text import code, count, duration, file_size
-from regbisect.report import words
+from regbisect.domain.text import code, count, duration, file_size, listing
+from regbisect.report import advice, words
 from regbisect.report.warnings import warning
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 
@@ -18,6 +18,7 @@ _NOTICES = {
     "build_options": "Building with {subject}. --build-args adds to that.",
     "cpu_build": "No toolchain for your {subject} GPU was found, or the project offers no option"
     " for it, so builds may run on the CPU.",
+    "stands_for": "The versions are {subject}.",
     "warmed": "{subject} filled its caches, so that launch is no sample.",
     "untestable": "{subject} is untestable: {reason}",
 }
@@ -80,6 +81,29 @@ def message(event: events.Event) -> str:
             if backends := culprit.comparison.backends:
                 return f"The loaded backend changes from {backends[0]} to {backends[1]} at {who}."
             return f"Confirmed {who}: {words.movement(culprit.comparison)}."
+        case events.Answered(question, result):
+            return advice.answer(result, question)
+        case events.Planned():
+            return _plan(event)
         case events.Narrowed(noun, left, (old, new), suspects):
             leaders = ", ".join(f"{label} {chance:.0%}" for label, chance in suspects)
             return f"{count(left, noun)} left in {old}..{new}; suspects: {leaders}"
+
+
+def _plan(plan: events.Planned) -> str:
+    work = (
+        f"survey {plan.kinds_of_work} kinds of work"
+        if plan.kinds_of_work > 1
+        else "compare the ends"
+    )
+    steps = [work, f"search {count(plan.releases, 'release')}", "try the newest", "try settings"]
+    steps += ["build commits, which can take far longer than the rest"] * plan.has_repo
+    downloads = (
+        f" and about {count(plan.downloads, 'download')} ({file_size(plan.download_size)})"
+        * bool(plan.downloads)
+    )
+    return (
+        f"The plan: {listing(steps)}. Expect about {plan.launches} launches{downloads}. That is"
+        f" {duration(5 * plan.launches)} at 5 s a launch; the first round shows what yours take."
+        " Ctrl-C gives a report of what is known by then."
+    )

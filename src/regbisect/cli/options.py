@@ -36,6 +36,16 @@ def share(text: str) -> float:
     return number / 100 if match[2] or number >= 1 else number
 
 
+def day(text: str) -> str:
+    from datetime import date
+
+    if not (match := re.fullmatch(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?", text.strip())):
+        raise ValueError(f"{text} is not a date. Write it like 2026-03-01.")
+    if (given := date(int(match[1]), int(match[2]), int(match[3] or 1))) > date.today():
+        raise ValueError(f"{text} lies in the future.")
+    return str(given)
+
+
 def variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (equals and re.fullmatch(r"\w+", name)):
@@ -64,6 +74,20 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
         "--versions", metavar="A..B|A,B,C", help="Releases, revisions or local binaries."
     ),
     "version": option("--versions", metavar="VERSION|FILE", help="One release or local binary."),
+    "since": option(
+        "--since",
+        type=day,
+        metavar="DATE",
+        help="From the release that was the newest on that day.",
+    ),
+    "good": option("--good", metavar="REV", help="The old end."),
+    "bad": option("--bad", metavar="REV", help="The new end."),
+    "no-revert-proof": option(
+        "--no-revert-proof", is_flag=True, help="Don't build the culprit's revert."
+    ),
+    "path": option(
+        "--path", "paths", metavar="PATH", multiple=True, help="Suspect commits here first."
+    ),
     "repo": option(
         "--repo", metavar="PATH|URL", help="Build the versions from this git repository."
     ),
@@ -158,14 +182,14 @@ def named(names: str) -> Callable[[F], F]:
 
 measuring: Callable[[Any], Any] = named(_MEASURING)
 job: Callable[[Any], Any] = named(
-    f"versions repo from package image vary config {_MEASURING} out check no-prompts json"
+    f"versions since repo from package image vary config {_MEASURING} out check no-prompts json"
 )
 one_server: Callable[[Any], Any] = named(
     "version from image package server server-args model env timeout"
 )
 
 
-def given(options: dict[str, Any]) -> dict[str, Any]:
+def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[str, Any]:
     """What the user chose, under the names that a `Spec` has."""
     from pathlib import Path
 
@@ -197,12 +221,17 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
         path = Path(chosen[name]).expanduser()
         if chosen[name] not in built_in.get(name, ()) and path.exists():
             chosen[name] = str(path.resolve() if name == "repo" else path.absolute())
-    if "repo" in chosen and chosen.get("source", "git") not in ("auto", "git", "docker"):
+    if "since" in chosen and ("good" in chosen or re.search(r",|\.\.", chosen.get("versions", ""))):
+        raise click.UsageError(
+            "--since is the old end, so name at most one version, as the new end."
+        )
+    builds = "repo" in chosen and not repo_beside_source
+    if builds and chosen.get("source", "git") not in ("auto", "git", "docker"):
         raise click.UsageError(
             f"--repo builds from source, so leave out --from {chosen['source']}."
         )
     if "package" in chosen and (
-        "repo" in chosen or chosen.setdefault("source", "pypi") not in ("auto", "pypi")
+        builds or chosen.setdefault("source", "pypi") not in ("auto", "pypi")
     ):
         raise click.UsageError("--package goes with --from pypi.")
     if "build_args" in chosen and "build" in chosen:

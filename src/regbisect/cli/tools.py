@@ -8,6 +8,38 @@ from regbisect.cli import options
 
 
 @click.command()
+@options.named("server from since package image repo")
+@click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
+def versions(as_json: bool, **chosen: Any) -> None:
+    """List the releases on offer, with their dates, and which are installed or cached."""
+    import json
+
+    from regbisect.cli import terminal
+    from regbisect.domain.spec import Spec
+    from regbisect.domain.text import code
+    from regbisect.jobs.offers import listed
+    from regbisect.report.document import Table
+
+    with terminal.progress() as progress:
+        offers = listed(Spec.of("run", versions="latest", **options.given(chosen)), progress)
+    if as_json:
+        return click.echo(json.dumps([*map(vars, offers)], indent=1))
+    rows = [
+        [
+            code(one.version),
+            one.date or "",
+            ", ".join(
+                ["installed"] * one.installed
+                + ["cached"] * one.cached
+                + ["not on offer"] * (not one.source)
+            ),
+        ]
+        for one in offers
+    ]
+    return terminal.show([Table(["Version", "Date", "Here"], rows)])
+
+
+@click.command()
 @click.argument("folder", type=click.Path(file_okay=False))
 @click.option("--model", default="synthetic", help="synthetic, -large or -embedding.")
 def synthetic(folder: str, model: str) -> None:
@@ -121,4 +153,4 @@ def prune(keep: str | None, days: float | None) -> None:
     )
 
 
-COMMANDS = (synthetic, doctor, cache)
+COMMANDS = (versions, synthetic, doctor, cache)

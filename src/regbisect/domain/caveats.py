@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from regbisect.domain.target import Target
-from regbisect.domain.text import Logged, Ours
+from regbisect.domain.text import Logged, Ours, Words
 
 Code = (
     Literal["value_dropped", "env_not_in_build", "same_setup", "timer_changed", "not_streamed"]
@@ -16,7 +16,8 @@ Code = (
     | Literal["temporary", "ambiguous", "remainder", "build_noise", "few_builds", "no_value"]
     | Literal["same_commit", "out_of_time", "chosen_key", "zero", "store_changed"]
     | Literal["packaging", "backend_differs", "not_reproduced", "client_behind", "fell_back"]
-    | Literal["masked", "other_metric", "other_model"]
+    | Literal["masked", "other_metric", "other_model", "not_smallest", "no_subset"]
+    | Literal["no_commit", "not_in_builds"]
 )
 # What an extended job finds out anew
 OPEN_ENDS = {
@@ -31,6 +32,8 @@ OPEN_ENDS = {
     "remainder",
     "out_of_time",
     "other_branch",
+    "not_smallest",
+    "no_subset",
 }
 Observation = float | bool | str | dict[str, int]
 
@@ -56,3 +59,4 @@ class Difference:
     before: Observation
     after: Observation
     pin: str | None = None
+    restoring: Words = ()  # settings that should give the new one the old value

@@ -7,10 +7,11 @@ from typing import Literal, NamedTuple
 
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.launch import StageKind
-from regbisect.domain.result import Comparison, Culprit
+from regbisect.domain.result import Comparison, Culprit, Result
 from regbisect.domain.target import Gpu, Target
 
 Advance = Callable[[float, float | None], None]  # bytes done, bytes in all
+Question = Literal["work", "release", "mended", "setting", "commit"]
 
 
 class Activity(NamedTuple):
@@ -24,7 +25,7 @@ class Activity(NamedTuple):
 class Notice(NamedTuple):
     kind: (
         Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable", "busy"]
-        | Literal["build_options", "cpu_build", "warmed"]
+        | Literal["build_options", "cpu_build", "warmed", "stands_for"]
     )
     subject: str
     reason: str = ""
@@ -80,6 +81,20 @@ class Confirmed(NamedTuple):
     culprit: Culprit
 
 
+class Planned(NamedTuple):
+    kinds_of_work: int
+    releases: int
+    has_repo: bool
+    downloads: int
+    download_size: int
+    launches: int
+
+
+class Answered(NamedTuple):
+    question: Question
+    result: Result
+
+
 class Narrowed(NamedTuple):
     noun: str
     left: int
@@ -89,7 +104,7 @@ class Narrowed(NamedTuple):
 
 Event = (
     Activity | Notice | Caveat | Began | Following | SourceChosen | ModelChosen | Downloads
-) | (Built | RoundDone | Forecast | Confirmed | Narrowed)
+) | (Built | RoundDone | Forecast | Confirmed | Narrowed | Planned | Answered)
 
 
 class Progress:

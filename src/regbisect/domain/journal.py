@@ -11,6 +11,7 @@ from pydantic import Field, TypeAdapter
 from regbisect.domain.caveats import OPEN_ENDS, Caveat
 from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.result import (
+    Advice,
     Claim,
     Comparison,
     Culprit,
@@ -20,6 +21,7 @@ from regbisect.domain.result import (
     Verification,
     WarningInfo,
 )
+from regbisect.domain.settings import Setter
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
 from regbisect.domain.text import Logged, LogName, Ours, Settings, Words
@@ -36,6 +38,7 @@ class ServerInfo:
     store: Store
     port: int
     pins: dict[str, str]  # fact → what holds it still
+    setters: dict[str, Setter] = field(default_factory=dict)  # by fact
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,14 @@ class Blame:
     request: str | None
     alpha: float
     batch: int = 1
+    plan: int = 0  # the position of the plan whose ends it explains
+    settings: Words = ()
+    sides: tuple[TargetId, ...] = ()  # if they are not the first two of its stage
     type: Literal["blame"] = "blame"
+
+    @property
+    def between(self) -> tuple[TargetId, ...]:
+        return self.sides or self.stage.between[:2]
 
 
 @dataclass(frozen=True)
@@ -157,6 +167,40 @@ class Verified:
 
 
 @dataclass(frozen=True)
+class Cleared:
+    """The ends showed no slowdown, nor any sign of one."""
+
+    phase: Ours
+    type: Literal["cleared"] = "cleared"
+
+
+@dataclass(frozen=True)
+class Mended:
+    phase: Ours
+    answer: Literal["yes", "no", "unsure"]
+    newest: Comparison | None
+    advice: tuple[Advice, ...] = ()
+    type: Literal["mended"] = "mended"
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The settings to try, each with its weight as a suspect."""
+
+    settings: tuple[Words, ...]
+    weights: tuple[float, ...]
+    type: Literal["candidates"] = "candidates"
+
+
+@dataclass(frozen=True)
+class Tuned:
+    phase: Ours
+    tried: tuple[Words, ...]
+    advice: tuple[Advice, ...] = ()
+    type: Literal["tuned"] = "tuned"
+
+
+@dataclass(frozen=True)
 class Extended:
     """The job goes on under these limits. It concludes anew, from the launches that it has."""
 
@@ -170,9 +214,9 @@ class End:
     type: Literal["end"] = "end"
 
 
-PhaseResult = Compared | Searched | Proved | Verified
+PhaseResult = Compared | Searched | Proved | Verified | Cleared | Mended | Tuned
 Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped) | (
-    Blame | RevertTrial | Note | PhaseResult | Extended | End
+    Blame | RevertTrial | Candidates | Note | PhaseResult | Extended | End
 )
 RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
 R = TypeVar("R", bound=Record)
@@ -213,8 +257,9 @@ class Journal:
     def of(self, kind: type[R]) -> list[R]:
         return self._by_type[kind]
 
-    def result(self, kind: type[R]) -> R | None:
-        return next((found for found in self.results.values() if isinstance(found, kind)), None)
+    def result(self, kind: type[R], phase: str | None = None) -> R | None:
+        found = (one for name, one in self.results.items() if phase in (None, name))
+        return next((one for one in found if isinstance(one, kind)), None)
 
     def rounds(self, stage: Stage, target: TargetId) -> dict[int, Launch]:
         return self._rounds[stage, target]

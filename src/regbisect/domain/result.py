@@ -87,6 +87,7 @@ class Culprit:
     revert: Revert | None
     share: float | None
     comparison: Comparison
+    settings: Words = ()  # if it is a difference between two configurations
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,29 @@ class WorkloadInfo:
 
 
 @dataclass(frozen=True)
+class Advice:
+    action: Literal["upgrade", "set", "stay", "report"]
+    target: str
+    settings: Words = ()
+    recovered: float | None = None
+    comparison: Comparison | None = None  # an upgrade against the baseline, or a setting's gain
+    costs: tuple[Comparison, ...] = ()  # what it was measured to make worse
+    logged: bool | None = None  # whether the server's log shows that the setting took effect
+
+
+@dataclass(frozen=True)
+class Investigation:
+    """The answers so far. One that is None was not reached."""
+
+    is_clear: bool = False  # nothing got slower, as far as the rounds can tell
+    releases: tuple[Culprit, ...] | None = None
+    not_offered: tuple[str, ...] = ()
+    newest: Comparison | None = None  # against the baseline
+    mended: Literal["yes", "no", "unsure"] | None = None
+    tried: tuple[Words, ...] | None = None  # the settings
+
+
+@dataclass(frozen=True)
 class Claim:
     """Another job's leading finding, and where it was measured."""
 
@@ -195,6 +219,8 @@ class Result:
     changes: tuple[str, ...] = ()  # to the user's requests, and what was passed over
     claim: Claim | None = None
     verified: Verification | None = None
+    advice: tuple[Advice, ...] = ()
+    investigation: Investigation | None = None
 
     @property
     def deciding(self) -> list[Comparison]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from regbisect.domain.text import Ours, Settings, Shell, Words
 
-Kind = Literal["run", "bisect", "judge", "verify"]
+Kind = Literal["run", "bisect", "judge", "verify", "investigate", "explain"]
 MOST_ROUNDS, MOST_SECONDS = 2000, 1e8
 PATH_OPTIONS = ("repo", "server", "scenario", "model")  # stored as absolute where they are files
 
@@ -15,6 +15,7 @@ class SourceSpec:
     versions: str | None = None
     good: str | None = None
     bad: str | None = None
+    since: str | None = None
     source: Ours = "auto"
     repo: str | None = None
     image: str | None = None

@@ -37,6 +37,7 @@ class Configuration:
     flags: Words = ()
     model_dir: str | None = None
     scenario: str | None = None
+    is_trial: bool = False  # a search made it
 
 
 @dataclass(frozen=True)

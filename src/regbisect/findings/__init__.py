@@ -17,7 +17,7 @@ from regbisect.domain.journal import (
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Result, WarningInfo
 from regbisect.domain.secrets import mask_words, without_secrets
-from regbisect.findings import caveats, setups, verdicts
+from regbisect.findings import advice, caveats, setups, verdicts
 
 RESULT_FORMAT = 1  # result.json only gains keys
 
@@ -33,14 +33,21 @@ class Findings:
 def of(journal: Journal) -> Findings:
     """A phase's recorded result stands. Only an unfinished one is judged here."""
     start, launches, obtained = journal.start, journal.of(Launch), journal.of(Obtained)
-    versions = journal.result(Compared) or verdicts.compared(journal, journal.plan)
+    versions = journal.result(Compared, journal.plan.stage.phase) or verdicts.compared(
+        journal, journal.plan
+    )
     passing = {
         note.caveat.about
         for note in journal.of(Note)
         if isinstance(note.caveat, Caveat) and note.caveat.code == "temporary"
     }
     blames = [blame for blame in journal.of(Blame) if blame.candidates[-1] not in passing]
-    search = journal.result(Searched) or verdicts.searched(journal, "search", blames)
+    first, finer = (
+        journal.result(Searched, phase)
+        or verdicts.searched(journal, phase, [one for one in blames if one.plan == at])
+        for at, phase in enumerate(("search", "commits"))
+    )
+    search = finer if finer.culprits else first
     proof = journal.result(Proved) or verdicts.proved(journal, "proof")
     reverts = {
         culprit: proof.reverts.get(culprit.comparison.sides[1]) for culprit in search.culprits
@@ -86,5 +93,13 @@ def of(journal: Journal) -> Findings:
         if start.spec.kind == "verify"
         else None,
     )
+    if start.spec.kind == "investigate":
+        releases = first.culprits if first.culprits or journal.result(Searched, "search") else None
+        found = advice.investigation(journal, releases)
+        result = replace(
+            result,
+            investigation=found,
+            advice=advice.advice(journal, first.culprits, versions.steps),
+        )
     noted = (note.caveat for note in journal.of(Note))
     return Findings(result, (*noted, *caveats.caveats(journal, result, seen)))

@@ -188,7 +188,11 @@ def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Caveat]:
     failed: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for launch in journal.of(Launch):
         revision = journal.targets[launch.target].revision
-        if launch.outcome.failure and revision.name not in given_up:
+        if (
+            launch.outcome.failure
+            and revision.name not in given_up
+            and not journal.targets[launch.target].configuration.is_trial
+        ):
             failed[revision.name, revision.label][launch.outcome.failure.splitlines()[0]] += 1
     for (name, label), reasons in failed.items():
         errors = tuple(reason for reason, _ in reasons.most_common())

@@ -8,8 +8,8 @@ from operator import attrgetter
 from statistics import median, mode
 
 from regbisect.domain.caveats import Caveat, Difference, Observation
-from regbisect.domain.journal import Journal
-from regbisect.domain.launch import Outcome, Stage, Timing, completed
+from regbisect.domain.journal import Blame, Journal
+from regbisect.domain.launch import Outcome, Timing, completed
 from regbisect.domain.result import Result
 from regbisect.domain.target import Target
 from regbisect.findings.setups import setup
@@ -42,8 +42,11 @@ def differences(journal: Journal, result: Result) -> Iterator[Difference | Cavea
                 # What differs at a culprit need not be said again of the ends.
                 if not result.culprits or (what, before, after) not in told:
                     told.append((what, before, after))
+                    server, facts = journal.start.server, setup(old, pair.before).facts
+                    setter = server.setters.get(what) if what in facts else None
+                    restoring = setter.restoring(what, facts) if setter else ()
                     yield Difference(
-                        what, old, new, before, after, journal.start.server.pins.get(what)
+                        what, old, new, before, after, server.pins.get(what), restoring
                     )
             for timer, client in _TIMERS.items():
                 if moved := _timer_alone_moved(pair, timer, client):
@@ -53,11 +56,9 @@ def differences(journal: Journal, result: Result) -> Iterator[Difference | Cavea
 
 def _pairs(journal: Journal, result: Result) -> Iterator[Pair]:
     """Each culprit with its predecessor, then each target with the one before it."""
-    blamed = (culprit.comparison.sides for culprit in result.culprits)
-    stages, planned = (
-        {sides: Stage("search", "confirm", sides) for sides in blamed},
-        journal.plan.stage,
-    )
+    blamed = {blame.between: blame.stage for blame in journal.of(Blame)}
+    sides = (culprit.comparison.sides for culprit in result.culprits)
+    stages, planned = {pair: blamed[pair] for pair in sides if pair in blamed}, journal.plan.stage
     for group in journal.plan.groups:
         worked = (target for target in group if completed(journal.rounds(planned, target).values()))
         stages |= dict.fromkeys(pairwise(worked), planned)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median, mode
 from typing import TypeVar
 
-from regbisect.domain.journal import Dropped, Journal, Obtained
+from regbisect.domain.journal import Blame, Dropped, Journal, Obtained
 from regbisect.domain.launch import Launch, Outcome, Timing, completed
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import (
@@ -55,7 +55,15 @@ def setups(journal: Journal) -> dict[TargetId, Setup]:
     for launch in journal.of(Launch):
         own = outcomes.setdefault(first[names(journal.targets[launch.target])], [])
         own += completed([launch])
-    return {target: setup(journal.targets[target], own) for target, own in outcomes.items() if own}
+    blamed = {side for blame in journal.of(Blame) for side in blame.between}
+    shown = (
+        one
+        for one in map(journal.targets.__getitem__, outcomes)
+        if one.id in blamed or not one.configuration.is_trial
+    )
+    return {
+        target.id: setup(target, outcomes[target.id]) for target in shown if outcomes[target.id]
+    }
 
 
 def revisions(journal: Journal, culprits: Sequence[Culprit]) -> dict[str, TargetInfo]:
@@ -90,7 +98,9 @@ def workloads(journal: Journal) -> tuple[WorkloadInfo, ...]:
             {other.name: other.digest for other in workload.others},
         )
         for name, workload in journal.workloads.items()
-        if (scenario := workload.scenario) and (model := workload.model)
+        if (scenario := workload.scenario)
+        and (model := workload.model)
+        and not workload.configuration.is_trial
     )
 
 
@@ -113,7 +123,11 @@ def untestable(journal: Journal) -> tuple[UntestableTarget, ...]:
         for record in journal.of(Obtained)
         if record.failure
     }
-    failing |= {names(targets[target]): reason for target, reason in reasons.items()}
+    failing |= {
+        names(targets[target]): reason
+        for target, reason in reasons.items()
+        if not targets[target].configuration.is_trial
+    }
     return tuple(UntestableTarget(name, why, variant) for (name, variant), why in failing.items())
 
 

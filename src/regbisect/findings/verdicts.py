@@ -49,7 +49,10 @@ def compared(journal: Journal, plan: Plan) -> Compared:
 
 def searched(journal: Journal, phase: str, blames: Sequence[Blame]) -> Searched:
     """The largest culprit first."""
-    proofs = [(blame, _followed(journal, blame, blame.stage, blame.alpha)) for blame in blames]
+    proofs = [
+        (blame, _followed(journal, blame, blame.stage, blame.between, blame.alpha))
+        for blame in blames
+    ]
     proofs.sort(key=lambda pair: -abs(pair[1].estimate))
     revisions = {target.revision.name: target.revision for target in journal.targets.values()}
 
@@ -58,7 +61,8 @@ def searched(journal: Journal, phase: str, blames: Sequence[Blame]) -> Searched:
         return (name in revisions and revisions[name].commit) or name
 
     def culprit(blame: Blame, proof: Contrast) -> Culprit:
-        ends = _followed(journal, blame, journal.plan.stage, ALPHA)
+        plan, group = _plan_of(journal, blame)
+        ends = _followed(journal, blame, plan.stage, group[:2], ALPHA)
         whole = max(abs(ends.estimate), sum(abs(other.estimate) for _, other in proofs))
         comparison, candidates = row(journal, proof), tuple(map(exact, blame.candidates))
         return Culprit(
@@ -70,6 +74,7 @@ def searched(journal: Journal, phase: str, blames: Sequence[Blame]) -> Searched:
             revert=None,
             share=round(abs(proof.estimate) / whole, 3),
             comparison=comparison,
+            settings=blame.settings,
         )
 
     return Searched(phase, tuple(culprit(*pair) for pair in proofs))
@@ -78,7 +83,10 @@ def searched(journal: Journal, phase: str, blames: Sequence[Blame]) -> Searched:
 def proved(journal: Journal, phase: str) -> Proved:
     reverts, alpha = {}, ALPHA * PRIMARY_SHARE / 2
     for trial in journal.of(RevertTrial):
-        gain, whole = (_followed(journal, trial.blame, trial.stage, alpha, at) for at in (1, 2))
+        new, *others = trial.stage.between
+        gain, whole = (
+            _followed(journal, trial.blame, trial.stage, (new, other), alpha) for other in others
+        )
         if len(gain.differences) and whole.changed and whole.estimate:
             natural = gain.scale.natural
             part, all_of_it = (natural(pair.estimate) - natural(0) for pair in (gain, whole))
@@ -101,11 +109,23 @@ def _assessments(journal: Journal, plan: Plan) -> list[Assessment]:
     return [Assessment(group, launches, own) for group, own in rules(journal, plan).items()]
 
 
-def _followed(journal: Journal, blame: Blame, stage: Stage, alpha: float, at: int = 1) -> Contrast:
-    """A stage's first target and another, on the scale that the search followed."""
-    scale = _assessments(journal, journal.plan)[0].scale(blame.metric, blame.request)
+def _plan_of(journal: Journal, blame: Blame) -> tuple[Plan, tuple[TargetId, ...]]:
+    """The ends whose change it explains."""
+    plan, name = journal.of(Plan)[blame.plan], journal.targets[blame.between[0]].configuration.name
+    own = (group for group in plan.groups if journal.targets[group[0]].configuration.name == name)
+    return plan, next(own, plan.groups[0])
+
+
+def _followed(
+    journal: Journal, blame: Blame, stage: Stage, sides: Sequence[TargetId], alpha: float
+) -> Contrast:
+    """Two of a stage's targets, on the scale that the search followed."""
+    (plan, group), (old, new) = _plan_of(journal, blame), sides
+    launches = [launch for launch in journal.of(Launch) if launch.stage == plan.stage]
+    scale = Assessment(group, launches, rules(journal, plan)[group]).scale(
+        blame.metric, blame.request
+    )
     scale = replace(scale, batch=blame.batch if stage == blame.stage else 1)
-    old, new = stage.between[0], stage.between[at]
     return Contrast(old, new, scale, alpha, journal.rounds(stage, old), journal.rounds(stage, new))
 
 

@@ -1,16 +1,14 @@
 """Reads `--config`, `--vary` and `--survey`, and crosses them."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.options import NUMBERS, SWITCHES
+from regbisect.domain.settings import typed
 from regbisect.domain.spec import SweepSpec
 from regbisect.domain.target import Configuration
 from regbisect.errors import InputError, did_you_mean
@@ -89,7 +87,7 @@ def _with(base: Configuration, name: str, value: str, directory: Path) -> Config
         return replace(base, model_dir=str(directory / Path(value).expanduser()))
     if _is_variable(name):
         return replace(base, env=base.env | {name.removeprefix("env."): value})
-    return replace(base, options=base.options | {name.removeprefix("option."): _typed(value)})
+    return replace(base, options=base.options | {name.removeprefix("option."): typed(value)})
 
 
 def _check_setting(name: str, value: str, profile: Profile) -> None:
@@ -99,13 +97,7 @@ def _check_setting(name: str, value: str, profile: Profile) -> None:
         raise InputError(f"There is no option {name}.", f"{hint} option.{name} sends it anyway.")
     if name == "model_dir" and not Path(value).expanduser().is_dir():
         raise InputError(f"There is no folder {value}.", "The model is copied into it.")
-    if name in SWITCHES and not isinstance(_typed(value), bool):
+    if name in SWITCHES and not isinstance(typed(value), bool):
         raise InputError(f"{name} cannot be {value}.", "Write true or false.")
-    if name in NUMBERS and type(_typed(value)) not in (int, float):
+    if name in NUMBERS and type(typed(value)) not in (int, float):
         raise InputError(f"{name} cannot be {value}.", "Write each number out, as in 2048,4096.")
-
-
-def _typed(value: str) -> Any:
-    with suppress(ValueError):
-        return json.loads(value.lower() if value.lower() in ("true", "false") else value)
-    return value

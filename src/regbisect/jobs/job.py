@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from regbisect import __version__, axes
+from regbisect import __version__
 from regbisect.artifacts import sources
 from regbisect.artifacts.cache import Cache, key_of
 from regbisect.artifacts.sources import choice, versions
@@ -14,14 +14,13 @@ from regbisect.artifacts.sources.catalogue import Catalogue
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.domain.caveats import Caveat
-from regbisect.domain.events import Event, Progress
+from regbisect.domain.events import Event, Notice, Progress
 from regbisect.domain.journal import (
     FILE_NAME,
     FORMAT,
     End,
     Extended,
     Journal,
-    Line,
     Note,
     Plan,
     ServerInfo,
@@ -38,9 +37,11 @@ from regbisect.execute.probes import machine
 from regbisect.files import write_atomically
 from regbisect.jobs import configurations, folders
 from regbisect.jobs.inherit import Inherited
+from regbisect.jobs.investigate import Investigator
 from regbisect.jobs.lab import JournalledLab
 from regbisect.jobs.launcher import CommandLauncher, Launcher, Recorded, ServerLauncher
 from regbisect.jobs.phases import Phases
+from regbisect.jobs.planner import Planner
 from regbisect.jobs.storage import OpenJournal, locked
 from regbisect.jobs.supply import Supply
 from regbisect.jobs.turns import Turns
@@ -72,10 +73,10 @@ class Job:
         configurations.check(self._spec.sweep, self._profile)
         expanded = configurations.expand(self._spec.sweep, Path.cwd())
         self._draft(expanded, {})
-        self._source = choice.choose(self._context)
+        self._open_source()
         journal = Journal([self._start(after)])
-        plan = self._plan_ends if self._spec.kind == "bisect" else self._plan_versions
-        caveats = [*plan(journal, expanded), *configurations.dropped(self._spec.sweep)]
+        planner = Planner(self._spec, self._source, journal, self._check, self._context.progress)
+        caveats = [*planner.plan(expanded), *configurations.dropped(self._spec.sweep)]
         varied = {name for configuration in expanded for name in configuration.env}
         if unbuilt := sorted(filter(self._source.is_shaped_by, varied)):
             caveats.append(Caveat("env_not_in_build", tuple(unbuilt)))
@@ -87,7 +88,7 @@ class Job:
             folders.check_vacant(out)
         setups = [side.configuration for side in earlier.sides]
         self._draft([*{one.name: one for one in setups}.values()], _by_name(earlier.workloads))
-        self._source = choice.choose(self._context)
+        self._open_source()
         if len(revisions := self._source.resolve(versions.wanted(self._spec.sources))) != 2:
             raise InputError("A finding has two sides.", "Write --versions OLD,NEW.")
         self._check(revisions)
@@ -119,7 +120,11 @@ class Job:
         for name, before in vars(start.machine).items():
             if before != (after := getattr(now, name)):
                 raise Changed(f"The machine ({name} was {before}, and is {after})")
-        known = {one.configuration.name: one.configuration for one in journal.targets.values()}
+        known = {
+            one.configuration.name: one.configuration
+            for one in journal.targets.values()
+            if not one.configuration.is_trial
+        }
         self._draft([*known.values()], _by_name(start.inherited) | journal.workloads)
         self.folder, self._source = folder, sources.named(start.source)(self._context)
         for what, fingerprint in self._fingerprints().items():
@@ -147,8 +152,25 @@ class Job:
             if self._drafts[0].scenario:
                 turns.look_for_other_load()
             lab = JournalledLab(journal, supply, self._launcher, turns, tell)
-            Phases(journal, lab, tell).run(self._spec.kind)
+            phases = Phases(journal, lab, tell)
+            Investigator(
+                phases, self._profile
+            ).run() if self._spec.kind == "investigate" else phases.run(self._spec.kind)
             journal.append_once(End())
+
+    def _open_source(self) -> None:
+        """From here on the versions have their numbers, so that a repeated job gets the same."""
+        choose = choice.choose_releases if self._spec.kind == "investigate" else choice.choose
+        self._source, given = choose(self._context), self._spec.sources
+        if (exact := self._source.spelt_out(wanted := versions.wanted(given))) != wanted:
+            spans = ("..".join(dict.fromkeys([span.first, span.last])) for span in exact)
+            given = replace(given, versions=",".join(spans), good=None, bad=None, since=None)
+            self._spec, self._context = (
+                replace(self._spec, sources=given),
+                replace(self._context, spec=given),
+            )
+            self._context.progress.tell(Notice("stands_for", str(given.versions)))
+            self._source = sources.named(self._source.name)(self._context)
 
     def _draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> None:
         self._drafts = self._launcher.draft(configurations, recorded)
@@ -172,7 +194,12 @@ class Job:
             spec=spec,
             machine=machine.describe(self._launcher.probes),
             server=ServerInfo(
-                self._launcher.name, profile.protocol, profile.model_store, port, pins
+                self._launcher.name,
+                profile.protocol,
+                profile.model_store,
+                port,
+                pins,
+                profile.setters,
             ),
             source=source.name,
             environment=(after.environment if after else {}) | profile.tuning(),
@@ -190,40 +217,6 @@ class Job:
             "server profile": key_of(own),
             "build's compiler, flags or script": key_of(conditions),
         }
-
-    def _plan_versions(self, journal: Journal, expanded: Sequence[Configuration]) -> list[Caveat]:
-        """Versions are compared within each configuration; with one version, those are compared."""
-        revisions = self._source.resolve(wanted := versions.wanted(self._spec.sources))
-        if len(revisions) == 1 and (
-            len(expanded) == 1 or any(setup.scenario for setup in expanded)
-        ):
-            hint = "Name two, name it twice for a control, or add --vary or --config."
-            raise InputError("One version gives nothing to compare.", hint)
-        self._check(revisions)
-        names = [revision.name for revision in revisions]
-        copies = [
-            (revision, names[:at].count(revision.name)) for at, revision in enumerate(revisions)
-        ]
-        groups = [
-            [journal.identify(revision, setup, copy) for revision, copy in copies]
-            for setup in expanded
-        ]
-        if len(revisions) == 1:
-            groups = [[target for (target,) in groups]]
-        journal.append(Plan(Stage("versions", "run"), tuple(map(tuple, groups))))
-        return self._source.doubts(wanted)
-
-    def _plan_ends(self, journal: Journal, expanded: Sequence[Configuration]) -> list[Caveat]:
-        if len(expanded) > 1:
-            hint = "Give one --config, and each --vary one value. `regbisect run` compares several."
-            raise InputError("A bisection follows one configuration.", hint)
-        source, wanted = self._source, versions.wanted(self._spec.sources)
-        revisions, names, caveats = axes.of(source.name).survey(source, wanted, self._spec.search)
-        self._check([revisions[0], revisions[-1]])
-        old, *_, new = (journal.identify(revision, expanded[0]) for revision in revisions)
-        journal.append(Line(tuple(names)))
-        journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
-        return caveats
 
 
 def _by_name(workloads: Sequence[Workload]) -> dict[str | None, Workload]:

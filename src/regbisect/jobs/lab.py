@@ -13,6 +13,7 @@ from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Activity, Event, Notice
 from regbisect.domain.journal import Dropped
 from regbisect.domain.launch import Launch, Stage, Terms
+from regbisect.domain.settings import Change, applied
 from regbisect.domain.target import Artifact, Target, TargetId
 from regbisect.errors import MachineError, OutOfTime
 from regbisect.files import logs
@@ -35,7 +36,9 @@ class JournalledLab:
     turns: Turns
     tell: Callable[[Event], None]
     strikes: Strikes = field(default_factory=Strikes)
-    _passes: dict[str | None, int] = field(default_factory=dict)  # as each first round suggests
+    _passes: dict[str | None, int] = field(
+        default_factory=dict
+    )  # by scenario, from its first round
     _handed: dict[tuple[Stage, int, TargetId], float] = field(default_factory=dict)
 
     def prepare(self, targets: Sequence[TargetId]) -> None:
@@ -68,15 +71,28 @@ class JournalledLab:
                         )
                         break
         launches = [own[number] for one in order if number in (own := journal.rounds(stage, one))]
-        for name, workload in journal.workloads.items():
-            own_launches = (one for one in launches if journal.workload(one.target) is workload)
-            if name not in self._passes and (outcomes := [one.outcome for one in own_launches]):
-                self._passes[name] = passes(workload, outcomes)
+        for launch in launches:
+            workload = journal.workload(launch.target)
+            if (name := workload.configuration.scenario) not in self._passes:
+                alike = (
+                    one
+                    for one in launches
+                    if journal.targets[one.target].configuration.scenario == name
+                )
+                self._passes[name] = passes(workload, [one.outcome for one in alike])
         for launch in launches:
             if (key := (stage, number, launch.target)) not in self._handed:
                 self._handed[key] = launch.seconds
                 self._keep_score(launch)
         return launches
+
+    def varied(self, target: TargetId, changes: Sequence[Change]) -> TargetId:
+        """The same revision and workload, with these changes to its configuration."""
+        base, workload = self.journal.targets[target], self.journal.workload(target)
+        setup = applied(base.configuration, changes)
+        if setup.name not in self.journal.workloads:
+            self.journal.append(replace(workload, configuration=setup))
+        return self.journal.identify(base.revision, setup) if changes else target
 
     def build_cost(self) -> float:
         costs = [obtained.seconds for obtained in self.supply.asked.values() if obtained.built]
@@ -93,7 +109,7 @@ class JournalledLab:
         log = journal.log_name(f"{len(journal.of(Launch)) + 1:04}", target)
         env = start.environment | start.spec.launch.env | target.configuration.env
         terms = Terms(
-            env, journal.folder / log, self._passes.get(target.configuration.name, 1), deadline
+            env, journal.folder / log, self._passes.get(target.configuration.scenario, 1), deadline
         )
         self.tell(Activity("launch", target.label))
         started, clock = time.time(), time.perf_counter()

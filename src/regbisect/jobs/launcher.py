@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from regbisect.domain.launch import Outcome, Terms
 from regbisect.domain.spec import LaunchSpec, Spec
 from regbisect.domain.target import Artifact, Configuration, Program, Revision, Target, TargetId
 from regbisect.domain.workload import ModelFiles, Workload
-from regbisect.errors import InputError
+from regbisect.errors import InputError, LaunchFailed
 from regbisect.execute import command, probes
 from regbisect.execute.launch import launch
 from regbisect.execute.probes.probe import Probe
@@ -24,7 +24,7 @@ from regbisect.execute.runtimes import Runtime
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import ProcessRuntime
 from regbisect.execute.serving import Server
-from regbisect.files import stock
+from regbisect.files import logs, stock
 from regbisect.jobs import workloads
 from regbisect.jobs.homes import Home
 from regbisect.servers.profile import Change, Profile
@@ -40,7 +40,7 @@ class ServerLauncher(ExitStack):
         self.name, self.profile, self.probes = profile.name, profile, probes.detect()
         self._spec, self._cache, self._progress = spec, cache, progress
         self._library = LIBRARIES[profile.model_store](profile, cache, progress)
-        self._models: dict[str | None, ModelFiles] = {}
+        self._models: dict[object, ModelFiles] = {}
         self._settings: set[str] = set()  # the variables and flags that any configuration has
         self._stocks: dict[tuple[Path, ...], Path] = {}
         self._targets: dict[TargetId, tuple[Home, Runtime]] = {}
@@ -75,7 +75,7 @@ class ServerLauncher(ExitStack):
         )
         if folder := draft.configuration.model_dir:
             model = self._copied(model, folder)
-        self._models[draft.configuration.name] = model
+        self._models[_model_key(draft)] = model
         workload = replace(draft, model=model.model, others=tuple(one.model for one in others))
         return workloads.settle(workload, self.profile, model.options, self._settings)
 
@@ -115,7 +115,7 @@ class ServerLauncher(ExitStack):
         self, artifact: Artifact, target: Target, workload: Workload, env: Mapping[str, str]
     ) -> Server:
         spec, configuration = self._spec.launch, workload.configuration
-        model, profile = self._models[configuration.name], self.profile
+        model, profile = self._models[_model_key(workload)], self.profile
         flags = [flag for change in self._changes(target.revision) for flag in change.flags]
         flags += [*profile.flags(workload), *spec.server_args, *configuration.flags]
         env = {**(profile.for_downloads() if profile.downloads_models else {}), **env}
@@ -126,6 +126,15 @@ class ServerLauncher(ExitStack):
         return Server(
             profile, self._targets[target.id][1], spec.timeout, env, model, flags, startup
         )
+
+    def help(self, artifact: Artifact, target: Target, workload: Workload, log: Path) -> str:
+        """What it prints for --help. One that starts to serve instead is soon ended."""
+        server = replace(
+            self.server(artifact, target, workload, {}), flags=["--help"], timeout=60, startup=0
+        )
+        with suppress(LaunchFailed), server.serving(log):
+            return ""
+        return logs.trim(log)
 
     def _changes(self, revision: Revision) -> list[Change]:
         """Those that hold for it. A commit or a local binary has no version to go by."""
@@ -163,6 +172,10 @@ class ServerLauncher(ExitStack):
         for name, source in model.files.items():
             (shutil.copytree if source.is_dir() else shutil.copyfile)(source, files[name])
         return replace(model, files=files)
+
+
+def _model_key(workload: Workload) -> object:
+    return workload.configuration.scenario, workload.configuration.model_dir
 
 
 class CommandLauncher(ExitStack):
@@ -203,6 +216,9 @@ class CommandLauncher(ExitStack):
 
     def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
         """Any revision can run a command."""
+
+    def help(self, artifact: Artifact, target: Target, workload: Workload, log: Path) -> str:
+        return ""
 
     def launch(
         self, artifact: Artifact, target: Target, workload: Workload, terms: Terms

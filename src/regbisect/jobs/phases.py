@@ -1,9 +1,11 @@
-"""The phases of a job. Each measures what it needs, and records its result."""
+"""The phases that jobs are made of. Each measures what it needs, and records its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from regbisect import axes
+from regbisect.domain import settings
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Confirmed, Event, Forecast, RoundDone
 from regbisect.domain.journal import (
@@ -12,16 +14,20 @@ from regbisect.domain.journal import (
     Journal,
     Line,
     PhaseResult,
+    Plan,
     RevertTrial,
     Verified,
 )
 from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.spec import Kind
+from regbisect.domain.target import TargetId
 from regbisect.findings import verdicts
 from regbisect.jobs.lab import JournalledLab
 from regbisect.search import bisection, claims
+from regbisect.search.axis import Axis
 from regbisect.search.line import Step
+from regbisect.search.minimise import Minimiser
 from regbisect.search.rounds import BISECT_BUDGET, RUN_BUDGET, Budget, Rounds
 from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.contrast import Contrast
@@ -34,18 +40,30 @@ class Phases:
     tell: Callable[[Event], None]
 
     def run(self, kind: Kind) -> None:
+        journal = self.journal
         if kind == "run":
-            thorough = self.journal.start.spec.verdicts.check
+            thorough = journal.start.spec.verdicts.check
             self.compare(RUN_BUDGET, lambda group: group.settled(thorough=thorough))
         elif kind == "judge":
             self.compare(BISECT_BUDGET, _sides_are_known)
         elif kind == "verify":
             self.verify()
-        elif ends := self.check_ends():
-            self.search(ends)
+        elif (ends := self.check_ends(journal.plan)) and journal.of(Line):
+            self.search("search", journal.plan, ends, journal.of(Line)[0].revisions)
+        elif ends:
+            self.search_settings(ends)
+
+    def compare(self, budget: Budget, settled: Callable[[Assessment], bool]) -> list[Assessment]:
+        plan = self.journal.plan
+        rounds = self.rounds(plan.stage.phase, budget)
+        groups = rounds.compare(plan.stage, verdicts.rules(self.journal, plan), settled)
+        if self._fall_back():
+            groups = rounds.compare(plan.stage, verdicts.rules(self.journal, plan), settled)
+        self.record(verdicts.compared(self.journal, plan))
+        return groups
 
     def verify(self) -> None:
-        plan, claim = self.journal.plan, self.journal.start.claim
+        claim = self.journal.start.claim
         assert claim
 
         def settled(so_far: Assessment) -> bool:
@@ -54,25 +72,14 @@ class Phases:
             )
             return not is_open or claims.answer(so_far, claim.comparison) != "inconclusive"
 
-        (measured,) = self._rounds(plan.stage.phase).compare(
-            plan.stage, verdicts.rules(self.journal, plan), settled
-        )
-        self._record(verdicts.compared(self.journal, plan))
-        self._record(Verified("verification", claims.answer(measured, claim.comparison)))
+        (measured,) = self.compare(BISECT_BUDGET, settled)
+        self.record(Verified("verification", claims.answer(measured, claim.comparison)))
 
-    def compare(self, budget: Budget, settled: Callable[[Assessment], bool]) -> None:
-        plan = self.journal.plan
-        rounds = self._rounds(plan.stage.phase, budget)
-        rounds.compare(plan.stage, verdicts.rules(self.journal, plan), settled)
-        if self._fall_back():
-            rounds.compare(plan.stage, verdicts.rules(self.journal, plan), settled)
-        self._record(verdicts.compared(self.journal, plan))
-
-    def check_ends(self) -> Contrast | None:
+    def check_ends(self, plan: Plan, following: Contrast | None = None) -> Contrast | None:
         """The change to search for, if the ends show one."""
-        journal, plan, spec = self.journal, self.journal.plan, self.journal.start.spec
+        journal, spec = self.journal, self.journal.start.spec
         workload, fix = journal.workload(plan.groups[0][0]), spec.search.find_fix
-        rounds = self._rounds(plan.stage.phase)
+        rounds, rules = self.rounds(plan.stage.phase), Rules.of(spec.verdicts, workload)
 
         def on(primary: tuple[str, ...]) -> Assessment:
             earlier = journal.start.earlier.steps if journal.start.earlier else ()
@@ -82,41 +89,120 @@ class Phases:
                 if (step.target, step.metric) == (spec.sources.bad, *primary)
             )
             expected = next((step.size for step in same if not step.intermittent), 0)
-            rules = replace(Rules.of(spec.verdicts, workload), primary=primary)
-            return bisection.check_ends(rounds, plan.stage, rules, fix=fix, expected=expected)
+            if (
+                following
+                and (following.scale.metric.name,) == primary
+                and not following.intermittent
+            ):
+                expected = abs(following.estimate)
+            return bisection.check_ends(
+                rounds, plan.stage, replace(rules, primary=primary), fix=fix, expected=expected
+            )
 
-        ends = on(workload.primary)
+        if following:
+            rules = replace(
+                rules, primary=(following.scale.metric.name,), request=following.scale.request
+            )
+        ends = on(rules.primary)
         runnable = all(map(self.lab.testable, plan.stage.between))
-        if workload.primary == (GPU_ONSET,) and runnable and not ends.overall:
+        if rules.primary == (GPU_ONSET,) and runnable and not ends.overall:
             self.tell(Caveat("gpu_metric_lost"))
             journal.append(replace(workload, primary=("ttft",)))
             ends = on(("ttft",))
         if self._fall_back():
             ends = on(("latency",))
-        self._record(verdicts.compared(journal, plan))
+        self.record(verdicts.compared(journal, plan))
         return bisection.lead(ends, fix=fix)
 
-    def search(self, ends: Contrast) -> None:
+    def search(
+        self, phase: str, plan: Plan, ends: Contrast, names: Sequence[str], axis: Axis | None = None
+    ) -> list[Step]:
         """A revert proof is part of the search, since one that fails sends the search on."""
         journal, old = self.journal, self.journal.targets[ends.old]
-        source = self.lab.supply.source(old.revision.source)
-        names, spec = journal.of(Line)[0].revisions, journal.start.spec.search
+        source, spec = self.lab.supply.source(old.revision.source), journal.start.spec.search
         steps = bisection.bisect(
-            self._rounds("search"),
-            axes.of(source.name)(names, source, old.configuration, spec, journal, self.tell),
+            self.rounds(phase),
+            axis
+            or axes.of(source.name)(names, source, old.configuration, spec, journal, self.tell),
             ends,
             old_label=old.revision.label,
             thorough=bool(journal.of(Extended)),
             spare_seconds=bisection.SPARE_SECONDS * spec.revert_proof,
-            found=self._announce,
-            revert_helps=self.prove,
+            found=partial(self._announce, plan),
+            revert_helps=partial(self._prove, plan, ends),
         )
-        self._record(verdicts.searched(journal, "search", [*map(self._blame, steps)]))
-        self._record(verdicts.proved(journal, "proof"))
+        self.record(verdicts.searched(journal, phase, [self.blame(plan, step) for step in steps]))
+        self.record(verdicts.proved(journal, "proof"))
+        return steps
 
-    def prove(self, step: Step) -> bool | None:
-        journal, spec, rounds = self.journal, self.journal.start.spec, self._rounds("proof")
-        (old, new), blame = journal.plan.groups[0], self._blame(step)
+    def search_settings(self, ends: Contrast) -> None:
+        old, new = self.journal.targets[ends.old], self.journal.targets[ends.new]
+        changes, scale = (
+            settings.differences(old.configuration, new.configuration),
+            bisection.followed(ends),
+        )
+
+        def target(subset: frozenset[int]) -> TargetId:
+            return (
+                new.id
+                if len(subset) == len(changes)
+                else self.lab.varied(old.id, [changes[at] for at in sorted(subset)])
+            )
+
+        found, blames = (
+            Minimiser(
+                self.rounds("search"), target, [1] * len(changes), scale, abs(ends.estimate)
+            ).smallest(),
+            [],
+        )
+        if found:
+            words = tuple(word for at in sorted(found.subset) for word in changes[at].words)
+            blames = [
+                Blame(
+                    found.stage,
+                    (new.revision.name,),
+                    scale.metric.name,
+                    scale.request,
+                    found.proof.alpha,
+                    scale.batch,
+                    settings=words,
+                )
+            ]
+            self.journal.append_once(blames[0])
+        if not (found and found.is_smallest):
+            self.tell(Caveat("not_smallest" if found else "no_subset", terms=("settings",)))
+        self.record(verdicts.searched(self.journal, "search", blames))
+
+    def blame(self, plan: Plan, step: Step) -> Blame:
+        suspects, scale = range(step.gap[0] + 1, step.gap[1] + 1), step.proof.scale
+        for position in suspects[:50]:
+            step.axis.target(position)  # so that the report can describe it
+        self.journal.append_once(Line(tuple(step.axis.names)))
+        names, position = (
+            tuple(step.axis.names[at] for at in suspects),
+            self.journal.of(Plan).index(plan),
+        )
+        return Blame(
+            step.stage,
+            names,
+            scale.metric.name,
+            scale.request,
+            step.proof.alpha,
+            scale.batch,
+            position,
+        )
+
+    def rounds(self, phase: str, default: Budget = BISECT_BUDGET) -> Rounds:
+        budget, seed = default.limited(*self.journal.limits), self.journal.start.spec.verdicts.seed
+        return Rounds(self.lab, phase, budget, seed, self.tell, self._watch)
+
+    def record(self, result: PhaseResult) -> None:
+        if self.journal.results.get(result.phase) != result:
+            self.journal.append(result)
+
+    def _prove(self, plan: Plan, ends: Contrast, step: Step) -> bool | None:
+        journal, spec, rounds = self.journal, self.journal.start.spec, self.rounds("proof")
+        old, new, blame = ends.old, ends.new, self.blame(plan, step)
         if not (spec.search.revert_proof and step.axis.is_built_here):
             return None
         if not (reverted := step.axis.without(step.gap[1], new)):
@@ -132,7 +218,7 @@ class Phases:
         """Where the replies give none of the metrics that we chose, their latency decides."""
         journal, changed = self.journal, False
         for workload in (
-            [*journal.workloads.values()] if not journal.start.spec.verdicts.metrics else ()
+            [] if journal.start.spec.verdicts.metrics else [*journal.workloads.values()]
         ):
             own = (one for one in journal.of(Launch) if journal.workload(one.target) is workload)
             seen = {name for outcome in completed(own) for name in outcome.values}
@@ -146,24 +232,10 @@ class Phases:
                 changed = True
         return changed
 
-    def _announce(self, step: Step) -> None:
-        if self.journal.append_once(blame := self._blame(step)):
+    def _announce(self, plan: Plan, step: Step) -> None:
+        if self.journal.append_once(blame := self.blame(plan, step)):
             (culprit,) = verdicts.searched(self.journal, "search", [blame]).culprits
             self.tell(Confirmed(self.journal.targets[step.proof.new], culprit))
-
-    def _blame(self, step: Step) -> Blame:
-        suspects, scale = range(step.gap[0] + 1, step.gap[1] + 1), step.proof.scale
-        for position in suspects[:50]:
-            step.axis.target(position)  # so that the report can describe it
-        self.journal.append_once(Line(tuple(step.axis.names)))
-        names = tuple(step.axis.names[position] for position in suspects)
-        return Blame(
-            step.stage, names, scale.metric.name, scale.request, step.proof.alpha, scale.batch
-        )
-
-    def _rounds(self, phase: str, default: Budget = BISECT_BUDGET) -> Rounds:
-        budget, seed = default.limited(*self.journal.limits), self.journal.start.spec.verdicts.seed
-        return Rounds(self.lab, phase, budget, seed, self.tell, self._watch)
 
     def _watch(
         self, stage: Stage, done: int, seconds: float, most: int, standing: list[Contrast]
@@ -177,10 +249,6 @@ class Phases:
         self.tell(RoundDone(stage.kind, done, seconds * (most - done), next(rows, None)))
         if done == 1 < most and stage == self.journal.plan.stage:
             self.tell(Forecast(seconds))
-
-    def _record(self, result: PhaseResult) -> None:
-        if self.journal.results.get(result.phase) != result:
-            self.journal.append(result)
 
 
 def _sides_are_known(group: Assessment) -> bool:

@@ -38,7 +38,7 @@ def obtain(
     source = choice.choose(
         Context(launcher.profile, Cache(), progress, vendor, spec.sources, features=needs)
     )
-    (revision,) = source.resolve(wanted)
+    (revision,) = source.resolve(source.spelt_out(wanted))
     launcher.check([draft], [revision])
     source.check([revision])
     with Turns(progress.tell).take():

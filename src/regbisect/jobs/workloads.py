@@ -40,7 +40,7 @@ def draft(
     models: dict[object, str] = {}
     for configuration in configurations:
         earlier = recorded.get(configuration.name)
-        if earlier and earlier.scenario and spec.kind not in ("run", "bisect", "judge"):
+        if earlier and earlier.scenario and spec.kind in ("verify", "explain"):
             primary = _primary(
                 spec.verdicts.metrics or earlier.primary, earlier.scenario, has_gpu=has_gpu
             )
@@ -57,9 +57,16 @@ def draft(
             for_chats = spec.sweep.survey and scenario.embeds_only and named != "synthetic"
             models[needs] = library.choose(None if for_chats else named, scenario)
         primary = _primary(spec.verdicts.metrics, scenario, has_gpu=has_gpu)
+        # A changed default is a common cause, and our pins would hide it.
+        unpinned = ("num_ctx", "temperature") * (spec.kind == "investigate")
         others = tuple(Model(library.choose(name, scenario), "") for name in scenario.other_models)
         yield Workload(
-            configuration, primary, scenario, _model(models[needs], scenario), others=others
+            configuration,
+            primary,
+            scenario,
+            _model(models[needs], scenario),
+            others=others,
+            chosen=unpinned,
         )
 
 

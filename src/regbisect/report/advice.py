@@ -1,22 +1,150 @@
-"""What to do about a finding."""
+"""The answers of an investigation, and what to do about a finding."""
 
-from regbisect.domain.result import Result
+import shlex
+
+from regbisect.domain.events import Question
+from regbisect.domain.result import Advice, Comparison, Result
+from regbisect.domain.text import code, count, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading
 from regbisect.report.finding import leading
 
+_QUESTIONS: dict[Question, str] = {
+    "work": "Which work got slower?",
+    "release": "Which release?",
+    "mended": "Is it mended?",
+    "setting": "Does a setting help?",
+    "commit": "Which commit?",
+}
+
 
 def what_to_do(result: Result, *, has_prompts: bool = True) -> list[Block]:
-    lead = leading(result)
-    if not (lead and lead.verdict == "worse" and result.kind in ("run", "bisect")):
-        return []
-    old, new = words.sides(result, lead)
-    lines = []
-    if result.source not in ("git", "local") and lead.baseline_variant == lead.variant:
+    lead, lines = leading(result), _advised(result)
+    if result.investigation and result.investigation.is_clear:
+        lines = [
+            "Nothing needs changing. If your own app feels slower, `regbisect record`"
+            " captures its requests for `--scenario`."
+        ]
+    if lead and lead.verdict == "worse" and result.kind in ("run", "bisect"):
+        old, new = words.sides(result, lead)
+        if result.source not in ("git", "local") and lead.baseline_variant == lead.variant:
+            lines.append(
+                f"{old} is faster than {new}, so going back helps. `regbisect investigate`"
+                " looks for a newer release or a setting that does."
+            )
+        scenario = "" if has_prompts else " --scenario YOURS"
         lines.append(
-            f"To get the speed back, use {old} in place of {new}. `regbisect investigate`"
-            " looks for a newer release or a setting that does."
+            f"To measure this on another machine: `regbisect verify report.zip{scenario}`."
         )
-    scenario = "" if has_prompts else " --scenario YOURS"
-    lines.append(f"To measure this on another machine: `regbisect verify report.zip{scenario}`.")
-    return [Heading("What to do"), Bullets(lines)]
+    return [Heading("What to do"), Bullets(lines)] if lines else []
+
+
+def answers(result: Result) -> list[Block]:
+    lines = [
+        *filter(None, (answer(result, question) for question in _QUESTIONS if question != "commit"))
+    ]
+    return [Heading("The investigation"), Bullets(lines)] if lines and result.advice else []
+
+
+def answer(result: Result, question: Question) -> str:
+    """Nothing for a question that was not reached."""
+    if not (found := result.investigation):
+        return ""
+    text = ""
+    if question == "work":
+        step = next((row for row in result.steps if row.verdict == "worse"), None)
+        text = _change(result, step) if step else "None was shown to."
+    elif question == "release" and found.releases is not None:
+        text = (
+            " ".join(_change(result, culprit.comparison) for culprit in found.releases[:3])
+            or "No single one was confirmed."
+        )
+        text += (
+            f" By their numbers, {listing(found.not_offered)} lie in that gap, and were not"
+            " on offer." * bool(found.not_offered)
+        )
+    elif question == "mended" and found.mended:
+        text = _mended(result, found.mended, found.newest)
+    elif question == "setting" and found.tried is not None:
+        text = _setting(result, [code(shlex.join(one)) for one in found.tried])
+    elif question == "commit" and result.culprits:
+        text = _change(result, result.culprits[0].comparison)
+    return text and f"{_QUESTIONS[question]} {text}"
+
+
+def _change(result: Result, row: Comparison) -> str:
+    old, new = words.sides(result, row)
+    return f"From {old} to {new}, {words.measured(row)}: {words.movement(row)}."
+
+
+def _mended(result: Result, mended: str, newest: Comparison | None) -> str:
+    cures = [words.name(result, one.target) for one in result.advice if one.action == "upgrade"]
+    if not newest:
+        return f"Yes, in {cures[0]}." if cures else "No newer release could be measured."
+    old, new = words.sides(result, newest)
+    state = {
+        "yes": f"is as good as {old}",
+        "no": f"is still {words.how_much(newest)} than {old}",
+        "unsure": f"could not be told from {old} within the budget",
+    }[mended]
+    if newest.less_work or (mended == "no" and newest.verdict != "worse"):
+        state = f"does less work than {old}"
+    opening = f"Yes, in {cures[0]}." if cures else "No." if mended == "no" else "Not sure."
+    return f"{opening} The newest on offer, {new}, {state}: {words.movement(newest)}."
+
+
+def _setting(result: Result, tried: list[str]) -> str:
+    if not (best := next((one for one in result.advice if one.action == "set"), None)):
+        if not tried:
+            return "The two versions' logs and help name none to try."
+        return f"None of these was measured to: {listing(tried, 16)}."
+    assert best.comparison
+    logged = "The log shows that it took effect." if best.logged else "The log does not show it."
+    return (
+        f"Yes, {code(shlex.join(best.settings))}, of {count(len(tried), 'candidate')}:"
+        f" {words.movement(best.comparison)}. {logged}"
+    )
+
+
+def _advised(result: Result) -> list[str]:
+    lines: list[str] = []
+    for advice in result.advice:
+        name, verb = words.name(result, advice.target), "Or " if lines else ""
+        if advice.action == "upgrade" and lines:
+            lines.append(f"{name} is as good too.{_costs(advice)}")
+        elif advice.action == "upgrade":
+            baseline = words.sides(result, advice.comparison)[0] if advice.comparison else ""
+            lines.append(
+                f"Upgrade to {name}, which is measured to be as good as {baseline}.{_costs(advice)}"
+            )
+        elif advice.action == "set":
+            how = (
+                "as a flag"
+                if advice.settings[0].startswith("-")
+                else "in the server's environment"
+                if advice.settings[0].partition("=")[0].isupper()
+                else "as a request option"
+            )
+            lines.append(
+                f"{verb}{'set' if verb else 'Set'} {code(shlex.join(advice.settings))}"
+                f" {how}. On {name} that brings back {advice.recovered:.0%} of the"
+                f" loss.{_costs(advice) or ' No cost was measured.'}"
+            )
+        elif advice.action == "stay":
+            lines.append(
+                f"{verb}{'stay' if verb else 'Stay'} on {name}, the newest release that was"
+                " measured to be good."
+            )
+        else:
+            lines[-1] += " The newest release is still slower, so report it to the maintainers."
+    return lines
+
+
+def _costs(advice: Advice) -> str:
+    costs = [
+        f"{words.title(row)} is {words.how_much(row)}"
+        f" ({words.amount(row.baseline_value, row.unit)} →"
+        f" {words.amount(row.target_value, row.unit)})"
+        for row in advice.costs
+    ]
+    return f" The cost: {listing(costs)}." if costs else ""

@@ -1,5 +1,6 @@
 """The first lines of a report: what was found, how large it is, and how sure."""
 
+import shlex
 from functools import partial
 
 from regbisect.domain.metrics import LOST
@@ -29,7 +30,9 @@ def finding(result: Result) -> list[Block]:
         title, lines = _verification(result, result.claim)
     elif result.culprits:
         title, lines = _blame(result, result.culprits[0])
-    elif lead:
+    elif result.investigation and result.investigation.is_clear:
+        title, lines = _clearance(result)
+    elif lead and not (result.investigation and lead.verdict == "better"):
         title, lines = _change(result, lead)
     else:
         title, lines = _no_change(result)
@@ -68,6 +71,12 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, Lines]:
     who = last if culprit.target else f"one of {len(culprit.candidates)} after {previous}"
     kind = "commit " if culprit.target and result.targets[culprit.target].commit else ""
     title = f"{_server(result)}{kind}{who} made {words.title(row)} {words.how_much(row)}"
+    if culprit.settings:
+        kind, setting = "", code(shlex.join(culprit.settings))
+        previous, title = (
+            words.sides(result, row)[0],
+            f"{setting} made {words.title(row)} {words.how_much(row)} on {_server(result)}{last}",
+        )
     title += _how_often(row)
     if row.metric == LOST:
         how_many = "more" if row.verdict == "worse" else "fewer"
@@ -186,6 +195,20 @@ def _by_variant(result: Result) -> Lines:
     return [
         f"{title}: {listing([*map(code, names)], 10)}." for title, names in groups.items() if names
     ]
+
+
+def _clearance(result: Result) -> tuple[str, Lines]:
+    rows = [row for row in result.deciding if not row.below_resolution and row.metric != LOST]
+    old, new = words.sides(result, result.deciding[0])
+    worst = {
+        row.metric: row for row in sorted(rows, key=words.worst_case) if row.verdict != "better"
+    }
+    limits = listing([f"{words.bound(row)} in {words.title(row)}" for row in worst.values()], 8)
+    work = count(len({row.variant for row in rows}), "scenario")
+    lines: Lines = [f"In {work}, a slowdown above {limits} is ruled out."] if limits else []
+    better = [row for row in rows if row.verdict == "better"][:_MOST_STEPS]
+    lines += [f"Better in {words.subject(row)}: {words.movement(row)}." for row in better]
+    return f"Nothing got slower from {old} to {new}", lines
 
 
 def _no_change(result: Result) -> tuple[str, Lines]:

@@ -8,7 +8,7 @@ from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Result
 from regbisect.domain.text import code, count, duration, figure
 from regbisect.report import maintainers, sections, words
-from regbisect.report.advice import what_to_do
+from regbisect.report.advice import answers, what_to_do
 from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
 from regbisect.report.finding import finding, leading
 from regbisect.report.privacy import own_scenarios
@@ -47,7 +47,9 @@ def for_terminal(result: Result) -> list[Block]:
         *sections.warnings(result, 20),
         *sections.culprits(result, 10),
         *sections.machines(result),
+        *answers(result),
         *finding(result),
+        *(what_to_do(result) if result.investigation else []),
     ]
 
 
@@ -76,8 +78,9 @@ def for_sharing(
         *sections.machines(result),
         *pictures[:1],
         *sections.culprits(result, min(most, 20)),
+        *answers(result),
         *_earlier(result.earlier, most),
-        *([Heading("The ends" if result.kind == "bisect" else "Versions")] if versions else []),
+        *([Heading("Versions" if result.kind == "run" else "The ends")] if versions else []),
         *versions,
         *sections.requests(result, 12),
         *sections.breakdown(result),

@@ -19,6 +19,8 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
         Paragraph("To post the report (attach `report.zip` and the pictures beside it):"),
         Code(words.shell(["gh", "issue", "comment", "NUMBER", "--body-file", report])),
     ]
+    if result.investigation and result.investigation.is_clear:
+        return [Paragraph(f"Report: `{report}`")]
     if rounds := _rounds_to_go_on(result, journal):
         resume = ["regbisect", "resume", str(folder), "--max-rounds", str(rounds)]
         return [
@@ -38,9 +40,9 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
             *["--find-fix"] * (steps[0].verdict == "better"),
         )
         line = words.shell(bisect)
-    elif result.culprits and are_releases:
+    elif result.culprits and are_releases and not result.culprits[0].settings:
         ends = {"good": result.culprits[0].previous, "bad": result.culprits[0].candidates[-1]}
-        anew = {
+        anew: dict[str, object] = {
             "versions": None,
             "source": "auto",
             "image": None,
@@ -48,7 +50,19 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
             "repo": repo,
             "seed": 0,
         }
-        line = words.shell(command(journal, **ends, **anew))
+        row = result.culprits[0].comparison
+        if result.investigation:
+            scenario = (
+                journal.workloads[row.variant].configuration.scenario
+                or journal.start.spec.launch.scenario
+            )
+            anew |= {
+                "scenario": scenario,
+                "survey": False,
+                "metrics": (row.metric,),
+                "request": row.request,
+            }
+        line = words.shell(["regbisect", "bisect", *command(journal, **ends, **anew)[2:]])
     else:
         return blocks
     where = "" if sources.repo else ", with a clone of the source"

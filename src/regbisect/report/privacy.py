@@ -77,7 +77,11 @@ class Scrubber:
                 for name, item in value.items()
             }
         if isinstance(value, list | tuple):
-            items = self.masks.words(value) if mark == "words" else value
+            items = (
+                self.masks.words(value)
+                if mark == "words" and value and isinstance(value[0], str)
+                else value
+            )
             return type(value)(self.shared(item, key, mark) for item in items)
         if not isinstance(value, str):
             return value

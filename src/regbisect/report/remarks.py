@@ -14,7 +14,10 @@ _WORDING: dict[Kind, str] = {
     "seeded": "`seed: 1` was added, so that every launch generates the same text",
     "unseeded": "{names} takes no seed, so replies may differ in length between launches",
     "pinned": "Where the scenario sets none, {names} got our fixed values",
-    "yielded": "Your own choice of {names}, in the model or the server's settings, holds",
+    "yielded": (
+        "Your own choice of {names}, in the model or the server's settings, or else its"
+        " default, holds"
+    ),
     "guessed_route": "The route was taken to be {names}",
     "data_set": (
         f"Each {{names}} row is a chat up to its last question, with a reply of {TOKENS} tokens"

@@ -72,6 +72,7 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
         name: as_typed(options[name], start.directory) for name in PATH_OPTIONS if options[name]
     }
     words, defaults = ["regbisect", spec.kind.replace("judge", "run")], Spec.of("run").options
+    options["survey"] &= spec.kind != "investigate"  # which surveys unless it has a scenario
     for name in (name for name in _ORDER if options[name] != defaults[name]):
         flag = "--" + "no-" * (options[name] is False) + _FLAGS.get(name, name).replace("_", "-")
         values = _values(name, options[name])

@@ -30,6 +30,8 @@ def left_out(items: Sequence[object], most: int) -> list[Block]:
 
 def culprits(result: Result, most: int) -> list[Block]:
     """A single one stands in the report's first lines."""
+    if result.investigation and result.investigation.releases == result.culprits:
+        return []
     if len(result.culprits) == 1 and result.culprits[0].target:
         details = _details(result, result.culprits[0])
         return [Heading("The culprit"), Bullets(details)] if details else []

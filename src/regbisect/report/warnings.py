@@ -29,6 +29,13 @@ _WORDING: dict[Code, str] = {
         " finding, and cannot refute it."
     ),
     "other_model": "The report was measured on {all}, and this on another model.",
+    "not_smallest": "The budget ran out, so a smaller set of {terms[0]} may do.",
+    "no_subset": "No set of {terms[0]} was confirmed to make the change within the budget.",
+    "no_commit": "The commit was not searched for: {errors}",
+    "not_in_builds": (
+        "Source builds of {all} did not show the change. The cause may lie in packaging, or the"
+        " builds may load another backend."
+    ),
     "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
     "metric_missing": _MISSING,
     "gpu_metric_missing": _MISSING,
@@ -142,6 +149,9 @@ def _difference(found: Difference) -> WarningInfo:
         return f"{seen:.0%}" if found.what == "gpu_share" else f"{seen:,.0f}"
 
     pin = found.pin and f"Pin it with {code(found.pin) if found.pin[0] == '-' else found.pin}."
+    if found.restoring:
+        pin = f"{code(' '.join(found.restoring))} should set it back."
+    pin = pin and f"{pin} This hint is untested."
     what, advice = _DIFFERENCES.get(found.what, (found.what, pin or ""))
     message = f"{name(found.new)} differs from {name(found.old)} in {what}: "
     message += f"{value(found.before)} → {value(found.after)}. {advice}"

@@ -13,6 +13,7 @@ from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.belief import Gap
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import exceeds
+from regbisect.stats.scale import Scale
 
 SPARE_SECONDS = 60
 _MOST_OF_IT = 0.6  # of a step, which a branch that came in with it must show to take the blame
@@ -41,6 +42,12 @@ def lead(assessment: Assessment, *, fix: bool) -> Contrast | None:
     """The step to follow. A time says more than a rate, and counts timeouts too."""
     steps = (step for step in assessment.steps if step.verdict == ("better" if fix else "worse"))
     return min(steps, key=lambda step: step.scale.metric.name == LOST, default=None)
+
+
+def followed(ends: Contrast) -> Scale:
+    """The scale on which the change between the ends is a rise."""
+    scale = ends.scale.reversed() if ends.verdict == "better" else ends.scale
+    return scale.batched(max(ends.stalls) / len(ends.differences)) if ends.intermittent else scale
 
 
 def prove(rounds: Rounds, stage: Stage, step: Step, rules: Rules) -> bool | None:
@@ -90,10 +97,7 @@ def bisect(
     `found` hears of each step as soon as it is confirmed. Only a `thorough` search goes after a
     small remainder. `spare_seconds` go into looking for the end of a step that has no proof.
     """
-    scale = ends.scale.reversed() if ends.verdict == "better" else ends.scale
-    if ends.intermittent:
-        scale = scale.batched(max(ends.stalls) / len(ends.differences))
-    search = LineSearch(rounds, axis, scale)
+    search = LineSearch(rounds, axis, followed(ends))
     search.learn([*ends.before.values(), *ends.after.values()])
     span, size, base = (0, len(axis.names) - 1), abs(ends.estimate), axis.target(0)
     if not (rise := (span, size) if base == ends.old else search.rise(span, size)):

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from regbisect.domain.options import NUMBERS, SWITCHES
 from regbisect.domain.routes import RANKING
 from regbisect.domain.secrets import is_secret_name
+from regbisect.domain.settings import Setter
 from regbisect.domain.target import Gpu
 from regbisect.domain.text import words
 from regbisect.domain.workload import Store, Workload
@@ -114,6 +115,9 @@ class Fact(Document):
     unless_alone: Text | None = None  # with `all`: left out beside any other match
     otherwise: Text | None = None
     pin: Text | None = None
+    set: Text | None = None  # the words of `--config` that give it the value {}
+    spelt: dict[Text, Text] = Field(default={})  # as `set` wants it
+    per: Text | None = None
 
 
 class Profile(Document):
@@ -131,6 +135,7 @@ class Profile(Document):
     start: Argv
     ready: Annotated[Text, Field(pattern=r"^/")]
     binary: Text | None = None
+    version: Argv = Field(default=["--version"])  # makes the installed binary print its version
     env: dict[str, Template] = Field(default={})
     pass_env: list[Text] = Field(default=[])
     options: dict[str, Text] = Field(default={})  # request option → its start-up flag
@@ -168,6 +173,12 @@ class Profile(Document):
             for name, value in sorted(environment.items())
             if matches(name, (*_TUNING, *self.pass_env))
             and not (matches(name, _NEVER) or is_secret_name(name) or name in self.env)
+        }
+
+    @property
+    def setters(self) -> dict[str, Setter]:
+        return {
+            name: Setter(one.set, one.spelt, one.per) for name, one in self.facts.items() if one.set
         }
 
     def is_setting(self, name: str) -> bool:

@@ -38,6 +38,7 @@ class Catalogue(Source):
         super().__init__(context)
         self._memo = context.cache.memo(self.name, context.gpu, *identity)
         self._offers: Offers = {}
+        self._is_listed = False
         with suppress(OSError, ValueError, TypeError):
             self._offers = dict(json.loads(self._memo.read_bytes()))
 
@@ -46,17 +47,23 @@ class Catalogue(Source):
         """At least these versions and those between, if they exist."""
 
     @abstractmethod
-    def has(self, version: str) -> bool:
-        """Whether it is on this machine already."""
-
-    @abstractmethod
-    def _download_size(self, missing: Sequence[str]) -> int: ...
-
-    @abstractmethod
     def uses_gpu(self, version: str) -> bool: ...
+
+    def dates(self) -> dict[str, str | None]:
+        if not self._is_listed:
+            self._refresh([], whole=True)
+            self._is_listed = True
+        return {version: self._date(version) for version in self._offers}
+
+    def spelt_out(self, wanted: Wanted) -> Wanted:
+        ends = versions.ends_of(wanted)
+        is_exact = versions.LATEST not in ends and all(end in self._offers for end in ends)
+        return wanted if is_exact else super().spelt_out(wanted)
 
     def holds(self, wanted: Wanted) -> bool:
         """Whether all that the last listing had for these is on this machine."""
+        if not all(end in self._offers for end in versions.ends_of(wanted)):
+            return False
         names = [name for span in wanted for name in versions.expand(span, self._offers)]
         return all(name in self._offers and self.has(name) for name in names)
 
@@ -75,7 +82,7 @@ class Catalogue(Source):
 
     def check(self, revisions: Sequence[Revision]) -> None:
         missing = sorted({revision.name for revision in revisions if not self.has(revision.name)})
-        if not missing or not (size := self._download_size(missing)):
+        if not missing or not (size := self.download_size(missing)):
             return
         free = shutil.disk_usage(self._storage()).free
         if size + size / len(missing) * (_UNPACKED - 1) > free:
@@ -93,19 +100,20 @@ class Catalogue(Source):
             raise NotOffered(self.title, version, self._offers)
         return self._offers[version]
 
-    def _refresh(self, ends: Sequence[str]) -> None:
+    def _refresh(self, ends: Sequence[str], *, whole: bool = False) -> None:
         self._context.progress.tell(Activity("list", self.title))
         try:
-            self._offers |= self._list(ends)
+            self._offers |= self._list(["0"] if whole else ends)  # no release is older than that
         except MachineError as error:
-            if not all(end in self._offers for end in ends):
+            if not (self._offers and all(end in self._offers for end in ends)):
                 raise
             self._context.progress.tell(Notice("stale_listing", self.title, error.cause))
         else:
             write_atomically(self._memo, json.dumps(self._offers))
 
     def _date(self, version: str) -> str | None:
-        return None
+        offer = self._offers[version]
+        return offer.get("date") if isinstance(offer, dict) else None
 
     def _url(self, version: str) -> str | None:
         return None

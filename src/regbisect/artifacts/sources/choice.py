@@ -1,5 +1,8 @@
 """Opens the source that the user named, or picks one for them."""
 
+import re
+from dataclasses import replace
+
 from regbisect.artifacts.sources import SOURCES, named, versions
 from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered
 from regbisect.artifacts.sources.source import Context, Source
@@ -20,6 +23,26 @@ def choose(context: Context) -> Source:
     return _automatic(context) if name == "auto" else named(name)(context)
 
 
+def choose_releases(context: Context) -> Source:
+    """Ready-made ones where there are any, so that a repository serves only to find the commit."""
+    spec, ends = context.spec, versions.ends_of(versions.wanted(context.spec))
+    are_releases = all(
+        re.fullmatch(r"\d+\.[\w.-]+|\d{4,6}|latest|installed|@[\w-]+", end) for end in ends
+    )
+    if (
+        not spec.repo
+        or spec.source == "git"
+        or (spec.source == "auto" and not (are_releases and context.profile.start))
+    ):
+        return choose(context)
+    try:
+        return choose(replace(context, spec=replace(spec, repo=None, build=None, build_args=())))
+    except RegbisectError:
+        if spec.source != "auto":
+            raise
+        return choose(context)
+
+
 def _automatic(context: Context) -> Catalogue:
     """One source for all: versions from different ones would differ in their packaging too."""
     refusals: dict[str, RegbisectError] = {}
@@ -32,14 +55,14 @@ def _automatic(context: Context) -> Catalogue:
     cpu_only = []
     for source in sorted(opened, key=lambda catalogue: not catalogue.holds(wanted)):
         try:
-            revisions = source.resolve(wanted)
+            revisions = source.resolve(exact := source.spelt_out(wanted))
         except RegbisectError as error:
             refusals[source.name] = error
             continue
         if context.gpu and not all(source.uses_gpu(revision.name) for revision in revisions):
             cpu_only.append(source)
             continue
-        cached = source.holds(wanted)
+        cached = source.holds(exact)
         context.progress.tell(SourceChosen(source.name, source.title, cached, context.gpu))
         return source
     if cpu_only:

@@ -69,7 +69,7 @@ class Conda(Catalogue):
     def _key(self, version: str) -> str:
         return key_of(self._channel, self._package, version, self._offers[version]["flavour"])
 
-    def _download_size(self, missing: Sequence[str]) -> int:
+    def download_size(self, missing: Sequence[str]) -> int:
         return sum(self._offer(version)["size"] for version in missing)
 
     def _list(self, ends: Sequence[str]) -> Offers:
@@ -88,9 +88,18 @@ class Conda(Catalogue):
             )
 
         records.sort(key=lambda record: -[*preferred, ""].index(flavour(record)))
+        dated = sorted(
+            (str(one.timestamp)[:10], str(one.version)) for one in records if one.timestamp
+        )
+        first_built = {version: day for day, version in reversed(dated)}
         return {
-            str(record.version): {"flavour": flavour(record), "size": record.size or 0}
+            version: {
+                "flavour": flavour(record),
+                "size": record.size or 0,
+                "date": first_built.get(version),
+            }
             for record in records
+            for version in [str(record.version)]
         }
 
     async def _install(self, spec: str, prefix: Path, advance: Advance) -> None:

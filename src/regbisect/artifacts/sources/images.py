@@ -71,7 +71,7 @@ class Images(Catalogue):
         others = {versions.plain(tag): tag for tag in tags if self._any_tag or not tag[0].isdigit()}
         return others | {match[1]: match[0] for match in matches if match}
 
-    def _download_size(self, missing: Sequence[str]) -> int:
+    def download_size(self, missing: Sequence[str]) -> int:
         # Docker Hub counts each manifest as a pull, so one stands for all.
         return self._registry.size(self._offer(missing[-1])) * len(missing)
 

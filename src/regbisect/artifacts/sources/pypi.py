@@ -50,7 +50,7 @@ class PyPI(Catalogue):
             self._offer(version)["date"]
         )
 
-    def _download_size(self, missing: Sequence[str]) -> int:
+    def download_size(self, missing: Sequence[str]) -> int:
         return 0  # the dependencies are most of it, and only resolving tells
 
     def _list(self, ends: Sequence[str]) -> Offers:
@@ -63,10 +63,6 @@ class PyPI(Catalogue):
         return {
             version: {"date": min(filter(None, own), default=None)} for version, own in days.items()
         }
-
-    def _date(self, version: str) -> str | None:
-        day: str | None = self._offers[version]["date"]
-        return day
 
 
 def commit_wheel(context: Context, spec: PypiSpec, revision: Revision, log: Path) -> Delivery:

@@ -151,7 +151,7 @@ class Releases(Catalogue):
     def _url(self, version: str) -> str | None:
         return (self._offers[version] or {}).get("url")
 
-    def _download_size(self, missing: Sequence[str]) -> int:
+    def download_size(self, missing: Sequence[str]) -> int:
         known = [self._offers[version] for version in missing if self._offers.get(version)]
         total = sum(
             asset["size"]
@@ -215,6 +215,7 @@ class Releases(Catalogue):
             return {}
         offer = {
             "url": release.get("html_url"),
+            "date": (release.get("published_at") or "")[:10] or None,
             "assets": own,
             "fallback": fallback,
             "checksums": next(

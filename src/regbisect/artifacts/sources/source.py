@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.sources import aliases
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.versions import Wanted
 from regbisect.domain.caveats import Caveat
@@ -39,6 +40,22 @@ class Source(ABC):
     @abstractmethod
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         """`pinned` is the digest that an earlier delivery to this job had."""
+
+    def dates(self) -> dict[str, str | None]:
+        """Every release on offer, with its day if that is known."""
+        return {}
+
+    def spelt_out(self, wanted: Wanted) -> Wanted:
+        if not aliases.may_have(wanted):
+            return wanted
+        return aliases.spelt_out(wanted, self.dates(), self._context.profile)
+
+    def has(self, version: str) -> bool:
+        """Whether it is on this machine already."""
+        return False
+
+    def download_size(self, missing: Sequence[str]) -> int:
+        return 0
 
     def check(self, revisions: Sequence[Revision]) -> None:
         """Raise if this machine lacks the disk or the tools for these."""

@@ -18,9 +18,14 @@ class Span:
 
 
 Wanted = tuple[Span, ...]
+LATEST, INSTALLED = "latest", "installed"
+SINCE = "@"  # before a date, for the release that was the newest on that day
+RECENT = "recent"  # in place of a date
 
 
 def wanted(spec: SourceSpec) -> Wanted:
+    if spec.since:
+        return (Span(SINCE + spec.since, spec.bad or spec.versions or LATEST),)
     if not (spec.good and spec.bad):
         return parse(spec.versions or "")
     ends = (spec.good.strip(), spec.bad.strip())

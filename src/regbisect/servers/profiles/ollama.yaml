@@ -47,6 +47,8 @@ facts:
   engine:
     pattern: 'starting (ollama engine|go runner|llama-server)"(?![\s\S]{0,900}?msg="discover)|(MLX) engine initialized'
     pin: "`--env OLLAMA_NEW_ENGINE=1` up to 0.24; from 0.30 there is no choice"
+    set: OLLAMA_NEW_ENGINE={}
+    spelt: {ollama engine: "1", go runner: "0"}
   backend:
     pattern: 'loaded (\w+) backend from|(Metal)\.0\.|(Metal)_Mapped|ggml_(metal)_init|\b(CPU|CUDA|ROCm|Vulkan|MTL)\w* +(?:model|compute) buffer size|(MLX) engine initialized.*device=gpu'
     names: {MTL: Metal, metal: Metal}
@@ -58,20 +60,27 @@ facts:
   layers on the GPU:
     pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
     pin: the request option num_gpu
+    set: num_gpu={}
   context size:
     pattern: '--ctx-size (\d+)|KvSize:(\d+)|llama-server.* -c (\d+)'
     pin: the request option num_ctx, which the parallel slots multiply
+    set: num_ctx={}
+    per: parallel slots
   parallel slots:
     pattern: '--parallel (\d+)|Parallel:(\d+)| -np (\d+)'
     pin: --env OLLAMA_NUM_PARALLEL=1
+    set: OLLAMA_NUM_PARALLEL={}
   threads:
     pattern: '--threads (\d+)|NumThreads:(\d+)|n_threads = (\d+)'
     pin: the request option num_thread
+    set: num_thread={}
   flash attention:
     pattern: 'FlashAttention:(true|Enabled|Auto)|--flash-attn (on|off|auto)\b|--(flash-attn)\b'
     names: {"true": "on", Enabled: "on", flash-attn: "on", Auto: auto}
     otherwise: "off"
     pin: --env OLLAMA_FLASH_ATTENTION=0
+    set: OLLAMA_FLASH_ATTENTION={}
+    spelt: {"on": "1", "off": "0"}
   model loads:
     pattern: 'msg="starting (?:runner|llama.server)" cmd=.* (?:--model|-m) '
     take: count

@@ -7,6 +7,7 @@ loads_on_request: true
 downloads_models: true
 port: 8000
 binary: transformers
+version: [version]
 start: ["{binary}", serve, --host, "{host}", --port, "{port}"]
 ready: /health
 env:

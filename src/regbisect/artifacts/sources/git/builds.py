@@ -12,10 +12,12 @@ from functools import partial
 from pathlib import Path
 
 from regbisect.artifacts.cache import key_of
+from regbisect.artifacts.sources import aliases
 from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.artifacts.sources.git import recipes
 from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.git.recipes import Instructions
+from regbisect.artifacts.sources.git.repository import try_git
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import Wanted
@@ -59,6 +61,20 @@ class Builds(Source):
 
     def resolve(self, wanted: Wanted) -> list[Revision]:
         return [revision for span in wanted for revision in self.history.expand(span)]
+
+    def dates(self) -> dict[str, str | None]:
+        return self.history.dates()
+
+    def spelt_out(self, wanted: Wanted) -> Wanted:
+        """A branch or a tag of such a name keeps its meaning."""
+        theirs = self._repository.theirs
+        ends = [end for span in wanted for end in (span.first, span.last)]
+        if aliases.may_have(wanted) and all(
+            try_git(theirs, "rev-parse", "--verify", "--quiet", "--end-of-options", end)
+            for end in ends
+        ):
+            return wanted
+        return super().spelt_out(wanted)
 
     def doubts(self, wanted: Wanted) -> list[Caveat]:
         names = defaultdict(list)

@@ -31,6 +31,20 @@ class History:
         named = {versions.plain(tag[0]): tag[1] for tag in tags}
         return {name: commit for name, commit in named.items() if name[0].isdigit()}
 
+    def dates(self) -> dict[str, str | None]:
+        layout = "--format=%(refname:strip=2) %(creatordate:short)"
+        tags = (
+            line.partition(" ")
+            for line in git(
+                self._repository.theirs, "for-each-ref", layout, "refs/tags"
+            ).splitlines()
+        )
+        return {
+            name: day or None
+            for tag, _, day in tags
+            if (name := versions.plain(tag)) in self.releases
+        }
+
     def revision(self, revision: str) -> Revision:
         if (name := versions.plain(revision)) in self.releases:
             commit = git(self._ours, "rev-parse", f"{self.releases[name]}^{{commit}}")

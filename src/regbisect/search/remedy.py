@@ -1,0 +1,78 @@
+"""Whether a release or a setting brings the speed back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from regbisect.domain.launch import StageKind
+from regbisect.domain.target import TargetId
+from regbisect.search.axis import Axis
+from regbisect.search.line import LineSearch
+from regbisect.search.rounds import Rounds, Trial
+from regbisect.stats.assess import ALPHA
+from regbisect.stats.scale import Scale
+
+Answer = Literal["yes", "no", "unsure"]
+_PROBES = 3
+
+
+@dataclass(frozen=True)
+class Remedies:
+    """`size` is the slowdown from `baseline`, on `scale`."""
+
+    rounds: Rounds
+    scale: Scale
+    size: float
+    baseline: TargetId
+
+    @property
+    def tolerance(self) -> float:
+        """What may remain of the slowdown in a release that counts as good."""
+        most = 4 * self.scale.margin if self.scale.relative else self.size / 3
+        return max(self.scale.margin, min(self.size / 2, most))
+
+    def is_good(
+        self, target: TargetId, tolerance: float | None = None, kind: StageKind = "confirm"
+    ) -> tuple[Answer, Trial]:
+        trial = Trial(
+            self.rounds, self.rounds.stage(kind, self.baseline, target), self.scale, ALPHA
+        )
+        limit = tolerance or self.tolerance
+        while not trial.exhausted:
+            trial.play()
+            pair = trial.contrast
+            if pair.less_work or (pair.verdict == "worse" and pair.estimate > limit):
+                return "no", trial
+            does_less = 2 * pair.pairs.shortfalls[1] > len(pair.after)
+            if does_less and trial.played > 3:
+                return "no", trial
+            if pair.is_below(limit, ALPHA) and not does_less:
+                return "yes", trial
+        return "unsure", trial
+
+    def promising(self, axis: Axis) -> int | None:
+        """The first of a few releases between the axis's ends that looks good in one round."""
+        inner = len(axis.names) - 2
+        for position in sorted(
+            {1 + inner * part // _PROBES for part in range(_PROBES)} if inner > 0 else ()
+        ):
+            trial = Trial(
+                self.rounds,
+                self.rounds.stage("probe", self.baseline, axis.target(position)),
+                self.scale,
+                ALPHA,
+            )
+            trial.play()
+            if len(trial.contrast.differences) and trial.contrast.estimate < self.size / 3:
+                return position
+        return None
+
+    def first_good(self, axis: Axis, good: int) -> Trial | None:
+        """Between a slow start and a good position. A partial cure on the way is passed."""
+        search, start = LineSearch(self.rounds, axis, self.scale.reversed()), 0
+        while good - start > 1 and (rise := search.rise((start, good), self.size)):
+            if not (step := search.locate(*rise)) or (start := step.gap[1]) == good:
+                break
+            answer, trial = self.is_good(axis.target(start))
+            if answer == "yes":
+                return trial
+        return None

@@ -1,0 +1,212 @@
+"""From "it got slower" to advice that was measured."""
+
+import json
+import math
+import os
+from datetime import date, timedelta
+from pathlib import Path
+
+import pytest
+
+from benchmarks import minimiser
+from regbisect.artifacts.sources import aliases, versions
+from regbisect.search.minimise import Minimiser
+from regbisect.servers import profile, tuning
+from tests.support.repos import Repo
+from tests.support.world import posix, regbisect, server_options, servers
+
+FAST, SLOW = {"delay": 0.015}, {"delay": 0.09}
+
+
+def released(*behaviours):
+    """A repository with the tags 1.0.0, 1.1.0 and so on, and the commit of each change."""
+    repo, commits = Repo(files={"README": ""}), []
+    for number, behaviour in enumerate(behaviours):
+        commits.append(repo.commit("Change", {"behaviour.json": json.dumps(behaviour)}))
+        repo.git("tag", f"v1.{number}.0", repo.idle(2)[-1])
+    return ["--repo", repo.path, *server_options(), "--metric", "ttft"], commits
+
+
+def advice(ran):
+    return [(one["action"], one["target"], *one["settings"]) for one in ran.result["advice"]]
+
+
+def test_a_lasting_slowdown_ends_with_the_release_to_stay_on_and_the_commit():
+    options, commits = released(FAST, FAST, SLOW, SLOW, {"delay": 0.07})
+    ran = regbisect("investigate", *options, "--versions", "1.0..1.3")
+    assert advice(ran) == [("stay", "1.1.0"), ("report", "1.2.0")]
+    assert ran.blamed == [commits[2]] and ran.result["culprits"][0]["revert"]["recovered"] > 0.8
+    assert "The newest on offer, 1.4.0, is still" in ran.stdout and "Stay on 1.1.0" in ran.stdout
+    said = [
+        ran.stderr.index(text)
+        for text in ("The plan", "Which work", "Which release", "Is it mended", "Which commit")
+    ]
+    assert said == sorted(said)
+
+    journal = ran.folder / "journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    cut = next(at for at, line in enumerate(lines) if '"phase":"newest"' in line) + 1
+    journal.write_text("".join(lines[:cut]))
+    assert "Stay on 1.1.0" in regbisect("report").stdout
+    assert advice(regbisect("resume")) == [("stay", "1.1.0"), ("report", "1.2.0")]
+    assert journal.read_text().startswith("".join(lines[:cut]))
+
+
+def test_a_cure_beyond_the_range_is_found_past_a_partial_one():
+    options, _ = released(FAST, SLOW, SLOW, {"delay": 0.04}, FAST, FAST, FAST)
+    ran = regbisect("investigate", *options, "--versions", "1.0.0..1.1.0", "--no-revert-proof")
+    assert advice(ran) == [("upgrade", "1.4.0"), ("upgrade", "1.6.0")]
+
+
+def test_two_changed_defaults_are_found_among_new_switches_and_no_path_is_tried():
+    before = {"OLLAMA_SLOTS": "2", "OLLAMA_CACHE_DIR": "a", "OLLAMA_BATCH": "8", "--chunks": "4"}
+    after = {"OLLAMA_SLOTS": "1", "OLLAMA_CACHE_DIR": "b", "OLLAMA_BATCH": "9", "--chunks": "2"}
+    after |= {"OLLAMA_TURBO": "false", "OLLAMA_API_KEY": "off"}
+    usage = "  --chunks N   how many (default: {})\n".format
+    old = FAST | {"settings": before, "help": usage(4)}
+    new = FAST | {
+        "settings": after,
+        "help": usage(2) + "  --bogus      go faster",
+        "slow_with": {"--chunks": "2"},
+    }
+    ran = regbisect(
+        "investigate", *servers(old=old, new=new), *server_options(), "--metric", "ttft"
+    )
+    assert (
+        advice(ran)[0][0::2] == ("set", "--chunks") and ran.result["advice"][0]["recovered"] > 0.9
+    )
+    tried = {" ".join(words) for words in ran.result["investigation"]["tried"]}
+    assert tried == {
+        "OLLAMA_SLOTS=2",
+        "OLLAMA_BATCH=8",
+        "--chunks 4",
+        "OLLAMA_TURBO=true",
+        "--bogus",
+    }
+    assert ran.result["untestable"] == [] and "Set --chunks 4 as a flag" in ran.stdout
+
+
+def test_a_setting_that_does_not_help_is_not_advised():
+    old, new = (
+        FAST | {"settings": {"OLLAMA_SLOTS": "2"}},
+        SLOW | {"settings": {"OLLAMA_SLOTS": "1"}},
+    )
+    ran = regbisect(
+        "investigate", *servers(old=old, new=new), *server_options(), "--metric", "ttft"
+    )
+    assert [one[0] for one in advice(ran)] == ["stay"] and "None of these" in ran.stdout
+
+
+def test_a_survey_follows_the_kind_of_work_that_got_slower():
+    options = [*servers(old=FAST, new=FAST | {"slow_when": "tools"}), *server_options()[:2]]
+    ran = regbisect("investigate", *options)
+    assert ran.result["culprits"][0]["comparison"]["variant"] == "scenario=tools"
+    rounds = {row["variant"]: row["rounds"] for row in ran.result["comparisons"]}
+    assert rounds["scenario=default"] < rounds["scenario=tools"]
+
+
+def test_equal_versions_get_no_advice():
+    options = [
+        *servers(a={"delay": 0.05}, b={"delay": 0.05}),
+        *server_options(),
+        "--metric",
+        "ttft",
+    ]
+    ran = regbisect("investigate", *options)
+    assert ran.result["advice"] == [] and "Nothing got slower" in ran.stdout
+    assert "Nothing got slower" not in regbisect("investigate", *options, "--max-rounds", 3).stdout
+
+
+def test_bisect_finds_the_two_settings_that_only_matter_together():
+    settings = {"A": "0", "B": "0", "--c": "0"}
+    options = (
+        servers(a=FAST | {"settings": settings, "slow_with": {"B": "1", "--c": "1"}})
+        + server_options()
+    )
+    configs = ["--config", "old=D=1 -x", "--config", "new=A=1 B=1 top_k=3 --c 1 -y 2"]
+    ran = regbisect("bisect", *options, *configs, "--metric", "ttft")
+    assert [one["settings"] for one in ran.result["culprits"]] == [["B=1", "--c", "1"]]
+    assert "B=1 --c 1 made time to first token" in ran.stdout
+
+
+@pytest.mark.parametrize(("candidates", "guilty"), [(12, {1, 4, 7, 9}), (80, {3, 61}), (1, {0})])
+def test_the_minimiser_finds_larger_sets_where_some_cannot_be_launched(candidates, guilty):
+    def broken(subset):
+        return 5 in subset and 6 not in subset
+
+    _, rounds = minimiser.world(guilty, lambda share: 4 ** (share == 1), 0, candidates, broken)
+    found = Minimiser(
+        rounds, minimiser.number, [1] * candidates, minimiser.SCALE, math.log(4)
+    ).smallest()
+    assert found.subset == guilty and found.is_smallest
+
+
+def test_the_minimiser_keeps_a_change_that_the_guilty_one_needs_to_build():
+    _, rounds = minimiser.world(
+        {5}, lambda share: 4**share, 0, 12, lambda subset: 5 in subset and 6 not in subset
+    )
+    assert Minimiser(
+        rounds, minimiser.number, [1] * 12, minimiser.SCALE, math.log(4)
+    ).smallest().subset == {5, 6}
+
+
+LLAMA_HELP = """
+-h,    --help, --usage                  print usage and exit
+-np,   --parallel N                     number of server slots (default: {})
+-m,    --model FNAME                    model path (default: {})
+"""
+LLAMA_NEWS = """
+--repack, -nr, --no-repack              whether to enable weight repacking (default: enabled)
+--swa-full                              use full-size SWA cache (default: false)
+                                        (env: LLAMA_ARG_SWA_FULL)
+--gpt-oss-20b-default           use gpt-oss-20b (note: can download weights from the internet)
+--tools TOOL1,TOOL2,...                 built-in tools (default: no tools)
+"""
+
+
+def test_candidates_come_from_facts_defaults_and_switches():
+    old = tuning.SelfDescription({"context size": "4096"}, "", LLAMA_HELP.format(1, "a"))
+    new = tuning.SelfDescription(
+        {"context size": "8192"}, "", LLAMA_HELP.format(4, "b") + LLAMA_NEWS
+    )
+    found = tuning.candidates(profile.load("llama.cpp"), old, new)
+    assert [*map(" ".join, found)] == [
+        "--ctx-size 4096",
+        "--parallel 1",
+        "--no-repack",
+        "--swa-full",
+    ]
+
+
+@posix
+@pytest.mark.parametrize(
+    ("own", "named", "meant"),
+    [
+        ("0.10.0", "0.9..installed", ("0.9.0", "0.10.0")),
+        ("0.10.0", "0.9", ("0.9.6", "0.9.6")),
+        ("0.10.0", "v0.9.6..latest", ("v0.9.6", "0.11.0")),
+        ("0.10.0", "@recent..latest", ("0.9.6", "0.10.0")),
+        ("0.9.0", "@recent..latest", ("0.9.0", "0.11.0")),
+        ("0.10.0", f"@{date.today() - timedelta(99)}..latest", ("0.10.0", "0.11.0")),
+    ],
+)
+def test_names_for_versions(own, named, meant, monkeypatch):
+    ages = {"0.9.0": 400, "0.9.6": 200, "0.10.0": 100, "0.11.0": 10, "0.12.0-rc1": 1}
+    dates = {name: str(date.today() - timedelta(days)) for name, days in ages.items()}
+    Path("ollama").write_text(
+        f'#!/bin/sh\n[ "$OLLAMA_HOST" = 127.0.0.1:1 ] && echo "Warning: client version is {own}"'
+    )
+    Path("ollama").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
+    assert aliases.spelt_out(versions.parse(named), dates, profile.load("ollama")) == (
+        versions.Span(*meant),
+    )
+
+
+def test_versions_lists_what_is_on_offer():
+    options, _ = released(FAST, FAST)
+    listed = json.loads(regbisect("versions", *options[:4], "--json").stdout)
+    assert [(one["version"], bool(one["date"])) for one in listed] == [
+        ("1.0.0", True),
+        ("1.1.0", True),
+    ]
