@@ -72,9 +72,28 @@ def test_dependencies_are_those_of_each_releases_day_and_their_differences_are_s
     ran = regbisect("bisect", "--package", "app", "--versions", "1.0..1.3", "--command", PRINT)
     assert ran.blamed == ["1.2"] and "1.1.5" not in ran.result["targets"]
     assert ran.result["targets"]["1.2"]["packages"] == {"app": "1.2", "dep": "2.0"}
+    assert ran.result["culprits"][0]["inside"]["target"] == "2.0"
     assert "| `dep` | `1.0` | `2.0` |" in (ran.folder / "report.md").read_text()
     copies = [file.stat().st_ino for file in empty_cache.glob("environments/*/lib/*/*/dep.py")]
-    assert len(copies) == 4 and (len(set(copies)) == 2 or sys.platform == "darwin")
+    assert len(copies) >= 4 and (len(set(copies)) == 2 or sys.platform == "darwin")
+
+
+def test_the_guilty_package_of_five_and_its_release(index):
+    names = ["a", "b", "c", "d"]
+    for name in names:
+        for minor in range(5):
+            cost = 200 * (name == "c" and minor >= 2)
+            index.publish(name, f"1.{minor}", f"202{minor}-01-01", f"COST = {cost}")
+    code = "import a, b, c, d\ndef cost(): return {} + a.COST + b.COST + c.COST + d.COST\n".format
+    index.publish("app", "1.0", "2020-06-01", code(100), names)
+    index.publish("app", "2.0", "2024-06-01", code(100), names)
+    index.publish("a", "1.5", "2025-01-01", "COST = 0")
+    index.publish("app", "3.0", "2025-06-01", code(900), names)
+    options = ["bisect", "--package", "app", "--command", PRINT, "--versions"]
+    inside = regbisect(*options, "1.0..2.0").result["culprits"][0]["inside"]
+    assert (inside["name"], inside["previous"], inside["target"]) == ("c", "1.1", "1.2")
+    ran = regbisect(*options, "2.0..3.0")
+    assert ran.result["culprits"][0]["inside"] is None and "own_package" in ran.warnings
 
 
 def test_a_release_that_cannot_be_installed_is_untestable(index):

@@ -95,6 +95,13 @@ def test_a_report_is_verified_from_another_folder_without_trust(monkeypatch, tmp
     assert regbisect("verify", report).result["verified"] == "reproduced"
 
 
+@needs("perf")
+def test_explain_names_the_tokenizer_in_a_stripped_release():
+    conda("run", "0.9.0,0.9.6")
+    functions = regbisect("explain", "--only", "functions").result["explanation"]["functions"]
+    assert functions[0]["name"].endswith(".Encode")
+
+
 def test_two_models_of_which_one_is_a_modelfile():
     Path("Modelfile").write_text('FROM synthetic\nPARAMETER num_ctx 1024\nSYSTEM """Be\nbrief"""')
     ran = conda(

@@ -43,6 +43,10 @@ class TimedOut(LaunchFailed):
     """We gave up waiting, which is evidence of slowness."""
 
 
+class NoProfiler(RegbisectError):
+    """No profile can be taken here. All else goes on."""
+
+
 class OutOfTime(Exception):
     """A launch was ended for the job's sake. That says nothing about its target."""
 

@@ -15,12 +15,11 @@ with open("behaviour.json") as file:  # noqa: PTH123 (pathlib is slow to import)
     HOW = json.load(file) | json.loads(os.environ.get("BEHAVIOUR", "{}"))
 FAULT = HOW.get("fault") if random.random() < HOW.get("fault_chance", 1) else None
 FAULT = random.choice(FAULT) if isinstance(FAULT, list) else FAULT
-LEAKED, RESIDENT = [], []
+LEAKED, RESIDENT, PRIMED = [], [], []
 GIVEN = dict(os.environ) | dict(zip(sys.argv, [*sys.argv[1:], ""], strict=True))
 SETTINGS = {name: GIVEN.get(name, default) for name, default in HOW.get("settings", {}).items()}
 if "slow_with" in HOW and HOW["slow_with"].items() <= SETTINGS.items():
     HOW["delay"] *= 6
-    HOW["leak"] = HOW.get("leak_if_slow", 0)
 if HOW.keys() & {"compiles_into", "converts"}:
     from pathlib import Path  # slow to import
 
@@ -65,6 +64,8 @@ def generate(path, body):
         if (len(LEAKED) + 1) % HOW.get("stall_every", 10**9) == 0
         else 1
     )
+    delay *= 10 if PRIMED else 1
+    PRIMED[:] = [True] * (HOW.get("primed_by", "\0") in json.dumps(body))
     delay += 0 if LEAKED else HOW.get("first", 0)
     LEAKED.append(b"x" * HOW.get("leak", 0))
     time.sleep(delay + HOW.get("creep", 0) * len(LEAKED))

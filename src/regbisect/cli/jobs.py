@@ -37,7 +37,7 @@ def _ends(chosen: dict[str, Any]) -> list[str]:
 
 
 @click.command()
-@options.named("good bad no-revert-proof path")
+@options.named("good bad no-revert-proof path dependency")
 @options.job
 @click.option("--survey", is_flag=True, hidden=True)
 def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
@@ -97,7 +97,7 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 
 @click.command()
-@options.named("good bad no-revert-proof path")
+@options.named("good bad no-revert-proof path dependency")
 @click.option("--find-fix", is_flag=True, help="Look for an improvement.")
 @options.job
 def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
@@ -207,6 +207,40 @@ def report(
 
 
 @click.command()
+@click.argument(
+    "folder", metavar="[DIR]", required=False, type=click.Path(exists=True, file_okay=False)
+)
+@click.option(
+    "--only",
+    type=click.Choice(["functions", "hunks", "requests"]),
+    multiple=True,
+    help="Just this part.",
+)
+@options.named("max-rounds max-time seed out no-prompts json")
+def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -> None:
+    """Go below the leading finding of a results folder; by default, the newest.
+
+    It names the functions whose time rose, the smallest requests that show the slowdown, and the
+    hunks of a culprit commit that make it. It runs the commands that the folder records.
+    """
+    from dataclasses import replace
+
+    from regbisect.cli.results import see_through
+    from regbisect.jobs import folders
+    from regbisect.jobs.inherit import finding_of
+    from regbisect.jobs.job import Job
+    from regbisect.jobs.storage import Stored
+
+    found = finding_of(Stored(_path(folder) or folders.newest()).journal, "explain")
+    found = replace(
+        found, spec=Spec.of("explain", **found.spec.options | {"only": ()} | options.given(chosen))
+    )
+    see_through(
+        lambda progress: Job(found.spec, progress).begin_from(_path(out), found), as_json=as_json
+    )
+
+
+@click.command()
 @click.argument("results", metavar="ZIP|DIR", type=click.Path(exists=True))
 @click.option("--trust", is_flag=True, help="Run the commands and settings that it chose.")
 @options.named("from repo model versions scenario server server-args env command build build-args")
@@ -262,8 +296,7 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
       git bisect start v0.9.2 v0.9.1
       git bisect run regbisect judge --model synthetic
     """
-    from regbisect.cli import terminal
-    from regbisect.cli.failures import explain
+    from regbisect.cli import failures, terminal
     from regbisect.jobs import judge as judging
     from regbisect.report import layout
 
@@ -273,8 +306,8 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
         terminal.show(layout.for_terminal(result))
         sys.exit(judging.answer(result, head, end))
     except Exception as error:
-        explain(error)
+        failures.explain(error)
         sys.exit(_ABORT)
 
 
-COMMANDS = (investigate, run, bisect, verify, resume, report, judge)
+COMMANDS = (investigate, run, bisect, explain, verify, resume, report, judge)

@@ -88,6 +88,13 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
     "path": option(
         "--path", "paths", metavar="PATH", multiple=True, help="Suspect commits here first."
     ),
+    "dependency": option(
+        "--dependency",
+        "dependencies",
+        metavar="[NAME=]PATH",
+        multiple=True,
+        help="A clone of a pinned dependency, to search its history.",
+    ),
     "repo": option(
         "--repo", metavar="PATH|URL", help="Build the versions from this git repository."
     ),
@@ -208,6 +215,12 @@ def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[
         pairs, chosen[name] = chosen[name], dict(chosen[name])
         if name != "env" and len(pairs) > len(chosen[name]):
             raise click.UsageError(f"--{name.rstrip('s')} names one thing twice.")
+    if "dependencies" in chosen:
+        named = (text.rpartition("=") for text in chosen["dependencies"])
+        chosen["dependencies"] = tuple(
+            name + equals + (place if ":/" in place else str(Path(place).expanduser().absolute()))
+            for name, equals, place in named
+        )
     if "metrics" in chosen:
         chosen["metrics"] = tuple(
             name.strip() for listed in chosen["metrics"] for name in listed.split(",")

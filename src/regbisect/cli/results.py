@@ -16,8 +16,8 @@ from regbisect.domain.result import Result
 from regbisect.files import write_atomically
 from regbisect.jobs.job import Job
 from regbisect.jobs.storage import Stored
-from regbisect.report import exports, layout, words
-from regbisect.report.document import Paragraph
+from regbisect.report import explanation, exports, layout, words
+from regbisect.report.document import Heading, Paragraph
 from regbisect.report.next_steps import next_steps
 from regbisect.report.result import worded
 
@@ -61,6 +61,8 @@ def present(stored: Stored, folder: Path, *, as_json: bool, prompts: bool = True
     else:
         click.echo(err=True)
         shown = layout.for_terminal(result) if result.complete or result.comparisons else []
+        if smallest := explanation.smallest(result, journal):
+            shown += [Heading("The smallest requests"), *smallest]
         terminal.show([*shown, *next_steps(result, journal, folder), *told])
     return result
 

@@ -17,7 +17,7 @@ Code = (
     | Literal["same_commit", "out_of_time", "chosen_key", "zero", "store_changed"]
     | Literal["packaging", "backend_differs", "not_reproduced", "client_behind", "fell_back"]
     | Literal["masked", "other_metric", "other_model", "not_smallest", "no_subset"]
-    | Literal["no_commit", "not_in_builds"]
+    | Literal["no_commit", "not_in_builds", "no_clone", "own_package"]
 )
 # What an extended job finds out anew
 OPEN_ENDS = {

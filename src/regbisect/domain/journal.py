@@ -15,6 +15,8 @@ from regbisect.domain.result import (
     Claim,
     Comparison,
     Culprit,
+    Explanation,
+    Inside,
     Machine,
     Result,
     Revert,
@@ -201,6 +203,25 @@ class Tuned:
 
 
 @dataclass(frozen=True)
+class Descended:
+    phase: Ours
+    insides: dict[TargetId, Inside]  # by culprit
+    type: Literal["descended"] = "descended"
+
+
+@dataclass(frozen=True)
+class Explained:
+    """One part of an explanation, with what its files are made of."""
+
+    phase: Ours
+    part: Explanation
+    stacks: tuple[tuple[str, float, float], ...] = ()  # folded, with ms before and after
+    patch: str | None = None
+    smallest: Workload | None = None
+    type: Literal["explained"] = "explained"
+
+
+@dataclass(frozen=True)
 class Extended:
     """The job goes on under these limits. It concludes anew, from the launches that it has."""
 
@@ -214,7 +235,9 @@ class End:
     type: Literal["end"] = "end"
 
 
-PhaseResult = Compared | Searched | Proved | Verified | Cleared | Mended | Tuned
+PhaseResult = (
+    Compared | Searched | Proved | Verified | Cleared | Mended | Tuned | Descended | Explained
+)
 Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped) | (
     Blame | RevertTrial | Candidates | Note | PhaseResult | Extended | End
 )
@@ -294,8 +317,14 @@ class Journal:
             self.append(record)
         return is_new
 
-    def identify(self, revision: Revision, configuration: Configuration, copy: int = 0) -> TargetId:
-        new = Target(TargetId(len(self.targets) + 1), revision, configuration, copy=copy)
+    def identify(
+        self,
+        revision: Revision,
+        configuration: Configuration,
+        copy: int = 0,
+        pins: dict[str, str] | None = None,
+    ) -> TargetId:
+        new = Target(TargetId(len(self.targets) + 1), revision, configuration, pins or {}, copy)
         for known in self.targets.values():
             same = (known.configuration.name, known.copy) == (configuration.name, copy)
             if same and known.artifact_key == new.artifact_key:

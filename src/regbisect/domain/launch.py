@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from regbisect.domain.target import TargetId
 from regbisect.domain.text import Logged, LogName, Ours
 
 _FEWEST_FOR_A_TAIL = 10
+Stacks = dict[str, float]  # frames, joined by semicolons from the root → milliseconds
 StageKind = Literal["run", "ends", "search", "confirm", "builds", "probe", "revert"]
 
 
@@ -107,6 +108,7 @@ class Terms:
     passes: int
     deadline: float
     held_back: dict[str, float] = field(default_factory=dict)  # request → seconds, to calibrate
+    profiled: Callable[[Stacks, float], None] | None = None  # gets the milliseconds of work too
 
 
 @dataclass(frozen=True)

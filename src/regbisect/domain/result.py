@@ -78,6 +78,19 @@ class Revert:
 
 
 @dataclass(frozen=True)
+class Inside:
+    """Where in a dependency's history the change lies. Without `target`, only a range is known."""
+
+    name: str
+    target: str | None
+    previous: str
+    last: str  # of the range
+    comparison: Comparison | None = None
+    subject: str | None = None
+    url: str | None = None
+
+
+@dataclass(frozen=True)
 class Culprit:
     target: str | None
     previous: str
@@ -88,6 +101,7 @@ class Culprit:
     share: float | None
     comparison: Comparison
     settings: Words = ()  # if it is a difference between two configurations
+    inside: Inside | None = None
 
 
 @dataclass(frozen=True)
@@ -175,6 +189,38 @@ class Investigation:
 
 
 @dataclass(frozen=True)
+class Function:
+    """Processor time in one launch, with that of what it calls."""
+
+    name: str
+    before_ms: float
+    after_ms: float
+
+
+@dataclass(frozen=True)
+class Hunk:
+    file: str
+    line: int  # in the culprit's version
+    text: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    functions: tuple[Function, ...] = ()  # the largest rise first
+    explained: float | None = None  # their share of the slowdown
+    on_processor: float | None = None  # the share that any work on the processor explains
+    hunks: tuple[Hunk, ...] = ()
+    hunks_in_all: int = 0
+    hunks_alone: Comparison | None = None
+    undone: Comparison | None = None  # the new end without those hunks, against itself
+    patch: str | None = None  # a file in the results folder, as is `scenario`
+    scenario: str | None = None
+    requests: int | None = None
+    smallest: Comparison | None = None
+    absent: dict[str, str] = field(default_factory=dict)  # part → why it has no answer
+
+
+@dataclass(frozen=True)
 class Claim:
     """Another job's leading finding, and where it was measured."""
 
@@ -183,6 +229,7 @@ class Claim:
     source: str
     model: str | None
     facts: dict[str, str]  # how the second side set itself up
+    end: str | None = None  # the commit at the new end of its search
 
 
 @dataclass(frozen=True)
@@ -221,6 +268,7 @@ class Result:
     verified: Verification | None = None
     advice: tuple[Advice, ...] = ()
     investigation: Investigation | None = None
+    explanation: Explanation | None = None
 
     @property
     def deciding(self) -> list[Comparison]:

@@ -23,6 +23,7 @@ class SourceSpec:
     build: Shell | None = None
     build_args: Words = ()
     binary: str | None = None
+    dependencies: tuple[str, ...] = ()
     build_timeout: float = 2 * 60 * 60
 
 
@@ -61,6 +62,7 @@ class SearchSpec:
     find_fix: bool = False
     revert_proof: bool = True
     paths: tuple[str, ...] = ()
+    only: tuple[Ours, ...] = ()
 
 
 @dataclass(frozen=True)

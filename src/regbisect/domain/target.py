@@ -23,6 +23,7 @@ class Revision:
     date: str | None = None
     url: str | None = None
     files: tuple[str, ...] = ()
+    is_trial: bool = False  # a search made it
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,17 @@ class Target:
     id: TargetId
     revision: Revision
     configuration: Configuration
-    pins: dict[str, str] = field(default_factory=dict)
+    pins: dict[str, Ours] = field(default_factory=dict)
     copy: int = 0
     type: Literal["target"] = "target"
 
     @property
     def label(self) -> str:
         return f"{self.revision.label} {self.configuration.name or ''}".strip()
+
+    @property
+    def is_trial(self) -> bool:
+        return self.revision.is_trial or self.configuration.is_trial
 
     @property
     def artifact_key(self) -> tuple[object, ...]:

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -13,6 +14,7 @@ from regbisect.domain.launch import Outcome, Terms, Timing, typical
 from regbisect.domain.metrics import LLAMA_BENCH_SPEED
 from regbisect.domain.target import Program
 from regbisect.domain.text import duration
+from regbisect.execute import profilers
 from regbisect.execute.guard import Guard
 from regbisect.execute.runtimes.build_path import in_place
 from regbisect.execute.runtimes.ownership import scratch_folder
@@ -70,6 +72,21 @@ def run(
     if not rows[1:]:
         return Outcome(timings[0].values, absent)
     return Outcome(values, absent, tuple(timings))
+
+
+def profile(command: str, program: Program, timeout: float, terms: Terms) -> Outcome:
+    """Of the whole command. What it prints is not read, since the profiler prints too."""
+    assert terms.profiled
+    with profilers.profiler(
+        is_python=bool(re.search(r"\bpython[\d.]*\b|\.py\b", command))
+    ) as profiler:
+        started = time.perf_counter()
+        run(profiler.around(command), program, (), timeout, terms)
+        milliseconds = 1000 * (time.perf_counter() - started)
+        with in_place(program):
+            if (stacks := profiler.read(terms.log)) is not None:
+                terms.profiled(stacks, milliseconds)
+    return Outcome()
 
 
 def _numbers(line: str) -> dict[str, float]:

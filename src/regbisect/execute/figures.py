@@ -88,7 +88,7 @@ def overall(exchanges: Sequence[Exchange], timings: Sequence[Timing]) -> dict[st
             values[name] = typical(name, seen)
     if tokens := sum(timing.output_tokens or 0 for timing in timings):
         in_flight = [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
-        values["throughput"] = tokens / _covered(in_flight)
+        values["throughput"] = tokens / covered(in_flight)
     if len(exchanges) >= FEWEST_FOR_A_SLOPE:
         values["latency_drift"] = _drift(exchanges)
     for name in ("rss", "vram"):
@@ -140,7 +140,7 @@ def goodput(
     for _, run in groupby(exchanges, lambda exchange: exchange.alone):
         if loaded := [exchange.reply for exchange in run if not exchange.alone]:
             spans.append((loaded[0].sent, loaded[-1].sent))
-    return met / _covered(spans)
+    return met / covered(spans)
 
 
 def lateness(exchanges: Sequence[Exchange]) -> dict[str, float]:
@@ -169,7 +169,7 @@ def _drift(exchanges: Sequence[Exchange]) -> float:
     return slope(centred)
 
 
-def _covered(spans: Sequence[tuple[float, float]]) -> float:
+def covered(spans: Sequence[tuple[float, float]]) -> float:
     """Our own waits between requests are left out."""
     total, covered = 0.0, 0.0
     for sent, finished in sorted(spans):

@@ -13,7 +13,7 @@ from regbisect.domain.metrics import DISQUALIFIED, GOODPUT, GPU_ONSET, LOST, MET
 from regbisect.domain.routes import ROUTES, only_loads
 from regbisect.domain.workload import Workload
 from regbisect.errors import LaunchFailed, TimedOut
-from regbisect.execute import figures, page_cache
+from regbisect.execute import figures, page_cache, profilers
 from regbisect.execute.gpu import NO_GPU, GpuWatch
 from regbisect.execute.guard import Guard
 from regbisect.execute.probes.probe import Probe
@@ -57,7 +57,7 @@ class _Attempt:
         self._server = server
         self._model = server.model
         self._passes, self._repeatable = terms.passes, workload.scenario.repeatable
-        self._held_back = terms.held_back
+        self._held_back, self._profiled = terms.held_back, terms.profiled
         self._cold = workload.scenario.cold_start
         self._requests = workload.requests
         self._primary, self._slo = workload.primary, workload.scenario.slo
@@ -107,7 +107,7 @@ class _Attempt:
             elif ready > answered:
                 self._values["load"] = 1000 * (ready - answered)
             self.waiting_for = "request"
-            exchanges = replay.play(self._requests)
+            exchanges = self._play(replay, running)
         self._gauges |= sampler.gauges | protocol.claims(client)
         # Sampling has ended, so that memory is that of one pass.
         again = replace(
@@ -117,6 +117,19 @@ class _Attempt:
         self._server.linger()
         self._gauges |= {"passes": self._passes} if further else {}
         return self._outcome(exchanges, further, sampler, running.started)
+
+    def _play(self, replay: Replay, running: Running) -> list[Exchange]:
+        if not self._profiled:
+            return replay.play(self._requests)
+        with profilers.profiler(
+            is_python=profilers.runs_python(processes := running.processes())
+        ) as profiler:
+            with profiler.attached(processes):
+                exchanges = replay.play(self._requests)
+            spans = [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
+            if (stacks := profiler.read(in_flight=spans)) is not None:
+                self._profiled(stacks, 1000 * figures.covered(spans))
+        return exchanges
 
     def _outcome(
         self,

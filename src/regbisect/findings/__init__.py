@@ -1,12 +1,15 @@
 """What a journal shows: a pure function from records to findings."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from regbisect.domain.caveats import Caveat, Difference
 from regbisect.domain.journal import (
     Blame,
     Compared,
+    Descended,
     End,
+    Explained,
     Journal,
     Note,
     Obtained,
@@ -15,7 +18,7 @@ from regbisect.domain.journal import (
     Verified,
 )
 from regbisect.domain.launch import Launch
-from regbisect.domain.result import Result, WarningInfo
+from regbisect.domain.result import Explanation, Result, WarningInfo
 from regbisect.domain.secrets import mask_words, without_secrets
 from regbisect.findings import advice, caveats, setups, verdicts
 
@@ -52,6 +55,12 @@ def of(journal: Journal) -> Findings:
     reverts = {
         culprit: proof.reverts.get(culprit.comparison.sides[1]) for culprit in search.culprits
     }
+    insides = {
+        target: inside
+        for one in journal.results.values()
+        if isinstance(one, Descended)
+        for target, inside in one.insides.items()
+    }
     planned = [launch for launch in launches if launch.stage == journal.plan.stage]
     rounds = len({launch.round for launch in planned})
     verified = journal.result(Verified)
@@ -62,7 +71,10 @@ def of(journal: Journal) -> Findings:
         launches=len(launches),
         builds=sum(record.built for record in obtained),
         comparisons=versions.comparisons,
-        culprits=tuple(replace(culprit, revert=revert) for culprit, revert in reverts.items()),
+        culprits=tuple(
+            replace(culprit, revert=revert, inside=insides.get(culprit.comparison.sides[1]))
+            for culprit, revert in reverts.items()
+        ),
         untestable=setups.untestable(journal),
         warnings=(),
         complete=bool(journal.of(End)),
@@ -87,6 +99,7 @@ def of(journal: Journal) -> Findings:
         sought="better" if start.spec.search.find_fix else "worse",
         configs={name: mask_words(words) for name, words in start.spec.sweep.configs.items()},
         claim=start.claim,
+        explanation=_explanation(journal),
         verified=verified.answer
         if verified
         else "inconclusive"
@@ -103,3 +116,17 @@ def of(journal: Journal) -> Findings:
         )
     noted = (note.caveat for note in journal.of(Note))
     return Findings(result, (*noted, *caveats.caveats(journal, result, seen)))
+
+
+def _explanation(journal: Journal) -> Explanation | None:
+    parts = [one.part for one in journal.results.values() if isinstance(one, Explained)]
+    if not parts and journal.start.spec.kind != "explain":
+        return None
+    known: dict[str, Any] = {
+        name: value
+        for part in parts
+        for name, value in vars(part).items()
+        if value or isinstance(value, float)
+    }
+    known["absent"] = {name: why for part in parts for name, why in part.absent.items()}
+    return Explanation(**known)

@@ -191,7 +191,7 @@ def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Caveat]:
         if (
             launch.outcome.failure
             and revision.name not in given_up
-            and not journal.targets[launch.target].configuration.is_trial
+            and not journal.targets[launch.target].is_trial
         ):
             failed[revision.name, revision.label][launch.outcome.failure.splitlines()[0]] += 1
     for (name, label), reasons in failed.items():

@@ -42,16 +42,21 @@ def differences(journal: Journal, result: Result) -> Iterator[Difference | Cavea
                 # What differs at a culprit need not be said again of the ends.
                 if not result.culprits or (what, before, after) not in told:
                     told.append((what, before, after))
-                    server, facts = journal.start.server, setup(old, pair.before).facts
-                    setter = server.setters.get(what) if what in facts else None
-                    restoring = setter.restoring(what, facts) if setter else ()
-                    yield Difference(
-                        what, old, new, before, after, server.pins.get(what), restoring
-                    )
+                    yield Difference(what, old, new, before, after, *_hints(journal, pair, what))
             for timer, client in _TIMERS.items():
                 if moved := _timer_alone_moved(pair, timer, client):
                     terms, about = (timer, client), new.revision.name
                     yield Caveat("timer_changed", (), (old, new), moved, terms, about=about)
+
+
+def _hints(journal: Journal, pair: Pair, fact: str) -> tuple[str | None, tuple[str, ...]]:
+    """What pins it, and what sets it back. One that only follows another fact has neither."""
+    server = journal.start.server
+    sides = setup(pair.old, pair.before).facts, setup(pair.new, pair.after).facts
+    if not ((setter := server.setters.get(fact)) and all(fact in facts for facts in sides)):
+        return server.pins.get(fact), ()
+    old, new = (setter.restoring(fact, facts) for facts in sides)
+    return (None, ()) if old and old == new else (server.pins.get(fact), old)
 
 
 def _pairs(journal: Journal, result: Result) -> Iterator[Pair]:

@@ -59,7 +59,7 @@ def setups(journal: Journal) -> dict[TargetId, Setup]:
     shown = (
         one
         for one in map(journal.targets.__getitem__, outcomes)
-        if one.id in blamed or not one.configuration.is_trial
+        if one.id in blamed or not one.is_trial
     )
     return {
         target.id: setup(target, outcomes[target.id]) for target in shown if outcomes[target.id]
@@ -71,8 +71,10 @@ def revisions(journal: Journal, culprits: Sequence[Culprit]) -> dict[str, Target
         journal.targets[record.target].revision.name: record for record in journal.of(Obtained)
     }
     known = {}
-    for revision in (target.revision for target in journal.targets.values()):
-        _, name, *description = vars(revision).values()
+    for revision in (
+        target.revision for target in journal.targets.values() if not target.revision.is_trial
+    ):
+        _, name, *description, _ = vars(revision).values()
         known[name] = info = TargetInfo(*description)
         if record := obtained.get(name):
             known[name] = replace(
@@ -121,12 +123,12 @@ def untestable(journal: Journal) -> tuple[UntestableTarget, ...]:
     failing: dict[tuple[str, str | None], str] = {
         (targets[record.target].revision.name, None): record.failure
         for record in journal.of(Obtained)
-        if record.failure
+        if record.failure and not targets[record.target].is_trial
     }
     failing |= {
         names(targets[target]): reason
         for target, reason in reasons.items()
-        if not targets[target].configuration.is_trial
+        if not targets[target].is_trial
     }
     return tuple(UntestableTarget(name, why, variant) for (name, variant), why in failing.items())
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from regbisect import findings
 from regbisect.domain.caveats import Caveat
-from regbisect.domain.journal import Journal
+from regbisect.domain.journal import Journal, Plan
 from regbisect.domain.result import Claim, Comparison, Result
 from regbisect.domain.spec import Kind, Spec
 from regbisect.domain.target import Target
@@ -26,7 +26,8 @@ class Inherited:
 
 def finding_of(journal: Journal, kind: Kind) -> Inherited:
     result, start = findings.of(journal).result, journal.start
-    if not (lead := leading(result)):
+    # Where nothing changed, `explain` says just that.
+    if not (lead := leading(result) or next(iter(result.deciding * (kind == "explain")), None)):
         raise InputError(
             f"These results show no change, so there is nothing to {kind}.",
             "`regbisect report` shows them.",
@@ -52,6 +53,8 @@ def finding_of(journal: Journal, kind: Kind) -> Inherited:
         "vary": {},
         "configs": {},
         "paths": (),
+        "dependencies": (),
+        "since": None,
         "metrics": (lead.metric,),
         "request": lead.request,
         "max_rounds": None,
@@ -60,9 +63,14 @@ def finding_of(journal: Journal, kind: Kind) -> Inherited:
         "find_fix": lead.verdict == "better",
     }
     workloads = {side.configuration.name: journal.workload(side.id) for side in (old, new)}
+    end = journal.targets[journal.of(Plan)[-1].groups[0][-1]].revision.commit
     own = tuple(replace(workload, primary=(lead.metric,)) for workload in workloads.values())
     return Inherited(
-        Spec.of(kind, **options), _claim(result, lead, own[-1]), sides, own, start.environment
+        Spec.of(kind, **options),
+        replace(_claim(result, lead, own[-1]), end=end),
+        sides,
+        own,
+        start.environment,
     )
 
 

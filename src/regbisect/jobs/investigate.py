@@ -86,6 +86,7 @@ class Investigator:
                 blame := replace(self.phases.blame(plan, steps[0]), sides=(ends.old, ends.new))
             )
             self.phases.record(verdicts.searched(self.journal, "search", [blame]))
+            self.phases.descend("search", steps)
         largest = max((step.proof.estimate for step in steps), default=0)
         large = (step for step in steps if step.proof.estimate >= advice.LARGE * largest)
         return min(large, key=lambda step: step.gap, default=None)

@@ -35,7 +35,7 @@ from regbisect.domain.workload import Workload
 from regbisect.errors import Changed, InputError, Untestable
 from regbisect.execute.probes import machine
 from regbisect.files import write_atomically
-from regbisect.jobs import configurations, folders
+from regbisect.jobs import configurations, explain, folders
 from regbisect.jobs.inherit import Inherited
 from regbisect.jobs.investigate import Investigator
 from regbisect.jobs.lab import JournalledLab
@@ -45,7 +45,10 @@ from regbisect.jobs.planner import Planner
 from regbisect.jobs.storage import OpenJournal, locked
 from regbisect.jobs.supply import Supply
 from regbisect.jobs.turns import Turns
+from regbisect.search import bisection
+from regbisect.search.rounds import Budget
 from regbisect.servers import profile as profiles
+from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import PROTOCOLS
 
 
@@ -152,10 +155,7 @@ class Job:
             if self._drafts[0].scenario:
                 turns.look_for_other_load()
             lab = JournalledLab(journal, supply, self._launcher, turns, tell)
-            phases = Phases(journal, lab, tell)
-            Investigator(
-                phases, self._profile
-            ).run() if self._spec.kind == "investigate" else phases.run(self._spec.kind)
+            _run(Phases(journal, lab, tell), self._profile)
             journal.append_once(End())
 
     def _open_source(self) -> None:
@@ -217,6 +217,29 @@ class Job:
             "server profile": key_of(own),
             "build's compiler, flags or script": key_of(conditions),
         }
+
+
+def _run(phases: Phases, profile: Profile) -> None:
+    journal, spec = phases.journal, phases.journal.start.spec
+    if spec.kind == "investigate":
+        if step := Investigator(phases, profile).run():
+            ends = journal.of(Plan)[-1].groups[0]
+            explain.explain(
+                phases, step.proof, journal.targets[ends[1]].revision.commit, explain.AFTER_A_SEARCH
+            )
+    elif spec.kind == "explain" and (claim := journal.start.claim):
+        if claim.comparison.changed and (found := phases.check_ends(journal.plan)):
+            explain.explain(
+                phases,
+                replace(found, scale=bisection.followed(found)),
+                claim.end,
+                explain.ALONE,
+                spec.search.only,
+            )
+        elif not claim.comparison.changed:
+            phases.compare(Budget(rounds=4, seconds=60, fewest=1, stretch=1), lambda group: False)
+    else:
+        phases.run(spec.kind)
 
 
 def _by_name(workloads: Sequence[Workload]) -> dict[str | None, Workload]:

@@ -4,19 +4,23 @@ The search is seeded, so a resumed job asks for the same rounds in the same orde
 learn here therefore depends only on what has been handed to it so far.
 """
 
+import json
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from regbisect.artifacts.cache import key_of
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Activity, Event, Notice
-from regbisect.domain.journal import Dropped
-from regbisect.domain.launch import Launch, Stage, Terms
+from regbisect.domain.journal import Dropped, Obtained
+from regbisect.domain.launch import Launch, Stacks, Stage, Terms
 from regbisect.domain.settings import Change, applied
-from regbisect.domain.target import Artifact, Target, TargetId
+from regbisect.domain.target import Artifact, Revision, Target, TargetId
+from regbisect.domain.workload import Request
 from regbisect.errors import MachineError, OutOfTime
-from regbisect.files import logs
+from regbisect.files import logs, write_atomically
 from regbisect.jobs.launcher import Launcher
 from regbisect.jobs.storage import OpenJournal
 from regbisect.jobs.supply import Supply
@@ -86,6 +90,45 @@ class JournalledLab:
                 self._keep_score(launch)
         return launches
 
+    def profile(self, target: TargetId, number: int) -> tuple[Stacks, float] | None:
+        """A launch that counts in no verdict: its stacks, and how long its requests took."""
+        journal, chosen = self.journal, self.journal.targets[target]
+        file = journal.folder / f"logs/profile-{target}-{number}.json"
+        if not file.exists():
+            taken: list[tuple[Stacks, float]] = []
+            artifact, log = self.supply.artifact(chosen), file.with_suffix(".log")
+            terms = Terms(
+                self._env(chosen), log, 1, math.inf, profiled=lambda *both: taken.append(both)
+            )
+            with self.turns.take():
+                self.tell(Activity("launch", chosen.label))
+                while not self.launcher.launch(artifact, chosen, journal.workload(target), terms):
+                    taken.clear()
+            write_atomically(file, json.dumps(taken))
+        return next(((stacks, wall) for stacks, wall in json.loads(file.read_bytes())), None)
+
+    def replaying(self, target: TargetId, requests: Sequence[Request]) -> TargetId:
+        """The same revision and configuration, on other requests."""
+        base, workload = self.journal.targets[target], self.journal.workload(target)
+        assert workload.scenario
+        name = (
+            f"{base.configuration.name or ''} requests-{key_of([*map(vars, requests)])[:6]}".strip()
+        )
+        setup = replace(base.configuration, name=name, is_trial=True)
+        if name not in self.journal.workloads:
+            scenario = replace(workload.scenario, requests=tuple(requests), remarks=())
+            self.journal.append(
+                replace(workload, configuration=setup, scenario=scenario, remarks=())
+            )
+        return self.journal.identify(base.revision, setup)
+
+    def impossible(self, like: Target, label: str, why: str) -> TargetId:
+        """A target that stands for what could not even be put together."""
+        revision = Revision(like.revision.source, label, label, is_trial=True)
+        target = self.journal.identify(revision, like.configuration)
+        self.journal.append_once(Obtained(target, 0, failure=why))
+        return target
+
     def varied(self, target: TargetId, changes: Sequence[Change]) -> TargetId:
         """The same revision and workload, with these changes to its configuration."""
         base, workload = self.journal.targets[target], self.journal.workload(target)
@@ -101,13 +144,9 @@ class JournalledLab:
     def _launch(
         self, target: Target, artifact: Artifact, stage: Stage, number: int, deadline: float
     ) -> Launch:
-        journal, start, workload = (
-            self.journal,
-            self.journal.start,
-            self.journal.workload(target.id),
-        )
+        journal, workload = self.journal, self.journal.workload(target.id)
         log = journal.log_name(f"{len(journal.of(Launch)) + 1:04}", target)
-        env = start.environment | start.spec.launch.env | target.configuration.env
+        env = self._env(target)
         terms = Terms(
             env, journal.folder / log, self._passes.get(target.configuration.scenario, 1), deadline
         )
@@ -120,6 +159,10 @@ class JournalledLab:
         if logs.shows_full_disk(outcome.failure or ""):
             raise MachineError("The disk filled up during a launch.", "Free some, then resume.")
         return Launch(target.id, stage, number, outcome, time.perf_counter() - clock, started, log)
+
+    def _env(self, target: Target) -> dict[str, str]:
+        start = self.journal.start
+        return start.environment | start.spec.launch.env | target.configuration.env
 
     def _keep_score(self, launch: Launch) -> None:
         target, reason = self.journal.targets[launch.target], str(launch.outcome.failure)

@@ -226,6 +226,8 @@ class CommandLauncher(ExitStack):
         if not isinstance(artifact, Program):
             raise InputError("--command cannot run in an image.", "Leave out --from docker.")
         spec = self._spec.launch
+        if terms.profiled:
+            return command.profile(str(spec.command), artifact, spec.timeout, terms)
         return command.run(
             str(spec.command), artifact, self._spec.verdicts.metrics, spec.timeout, terms
         )

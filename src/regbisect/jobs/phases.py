@@ -10,6 +10,7 @@ from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Confirmed, Event, Forecast, RoundDone
 from regbisect.domain.journal import (
     Blame,
+    Descended,
     Extended,
     Journal,
     Line,
@@ -23,6 +24,7 @@ from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.spec import Kind
 from regbisect.domain.target import TargetId
 from regbisect.findings import verdicts
+from regbisect.jobs.inside import Descent
 from regbisect.jobs.lab import JournalledLab
 from regbisect.search import bisection, claims
 from regbisect.search.axis import Axis
@@ -83,11 +85,12 @@ class Phases:
 
         def on(primary: tuple[str, ...]) -> Assessment:
             earlier = journal.start.earlier.steps if journal.start.earlier else ()
-            same = (
+            same = [
                 step
                 for step in earlier
                 if (step.target, step.metric) == (spec.sources.bad, *primary)
-            )
+            ]
+            same += [journal.start.claim.comparison] if journal.start.claim else []
             expected = next((step.size for step in same if not step.intermittent), 0)
             if (
                 following
@@ -133,7 +136,18 @@ class Phases:
         )
         self.record(verdicts.searched(journal, phase, [self.blame(plan, step) for step in steps]))
         self.record(verdicts.proved(journal, "proof"))
+        self.descend(phase, steps)
         return steps
+
+    def descend(self, phase: str, steps: Sequence[Step]) -> None:
+        rounds = self.rounds(f"inside {phase}")
+        found = {
+            step.proof.new: Descent(self.lab, rounds, step.proof).inside()
+            for step in steps
+            if step.is_single
+        }
+        if insides := {target: inside for target, inside in found.items() if inside}:
+            self.record(Descended(rounds.phase, insides))
 
     def search_settings(self, ends: Contrast) -> None:
         old, new = self.journal.targets[ends.old], self.journal.targets[ends.new]

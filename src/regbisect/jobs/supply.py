@@ -73,6 +73,11 @@ class Supply:
 
     def _deliver(self, target: Target, pinned: str | None) -> Delivery:
         log = self.journal.folder / self.journal.log_name("build", target)
-        delivery = self.source(target.revision.source).obtain(target.revision, pinned, log)
+        source, revision = self.source(target.revision.source), target.revision
+        delivery = (
+            source.obtain_with(revision, target.pins, log)
+            if target.pins
+            else source.obtain(revision, pinned, log)
+        )
         self._artifacts[target.artifact_key] = delivery.artifact
         return delivery

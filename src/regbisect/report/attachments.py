@@ -22,7 +22,7 @@ def inputs(journal: Journal, *, prompts: bool) -> tuple[dict[str, str], dict[str
     if profile := journal.start.profile:
         files["profile.yaml"] = json.dumps({"name": journal.start.server.name} | profile, indent=1)
         options["server"] = "profile.yaml"
-    for workload in journal.workloads.values():
+    for workload in (one for one in journal.workloads.values() if not one.configuration.is_trial):
         given, scenario = workload.configuration.scenario or spec.launch.scenario, workload.scenario
         if (
             scenario

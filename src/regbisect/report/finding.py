@@ -4,7 +4,8 @@ import shlex
 from functools import partial
 
 from regbisect.domain.metrics import LOST
-from regbisect.domain.result import Claim, Comparison, Culprit, Result
+from regbisect.domain.result import Claim, Comparison, Culprit, Inside, Result
+from regbisect.domain.target import short
 from regbisect.domain.text import code, count, duration, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading, Link
@@ -95,9 +96,27 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, Lines]:
         f"{words.measured(row)} against {previous}: {words.movement(row)}.",
         sure,
     ]
+    if inside := culprit.inside:
+        lines.insert(len(lines) - 2, _inside(inside))
     if len(result.culprits) > 1:
         lines.append(f"It is the largest of {len(result.culprits)} steps; all are listed below.")
     return title, lines
+
+
+def _inside(inside: Inside) -> str | Link:
+    name, previous, last = code(inside.name), code(short(inside.previous)), code(short(inside.last))
+    if not inside.target:
+        return (
+            f"It moves {name} from {previous} to {last}. The change lies in that range, which"
+            " could not be narrowed."
+        )
+    text = f"The cause lies in {name}, at {last}" + f" {code(inside.subject)}" * bool(
+        inside.subject
+    )
+    text += (
+        f". Against {previous}: {words.movement(inside.comparison)}." if inside.comparison else "."
+    )
+    return Link(text, inside.url) if inside.url else text
 
 
 def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:

@@ -7,7 +7,7 @@ from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Result
 from regbisect.domain.text import code, count, duration, figure
-from regbisect.report import maintainers, sections, words
+from regbisect.report import explanation, maintainers, sections, words
 from regbisect.report.advice import answers, what_to_do
 from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
 from regbisect.report.finding import finding, leading
@@ -47,6 +47,7 @@ def for_terminal(result: Result) -> list[Block]:
         *sections.warnings(result, 20),
         *sections.culprits(result, 10),
         *sections.machines(result),
+        *explanation.blocks(result),
         *answers(result),
         *finding(result),
         *(what_to_do(result) if result.investigation else []),
@@ -79,6 +80,8 @@ def for_sharing(
         *pictures[:1],
         *sections.culprits(result, min(most, 20)),
         *answers(result),
+        *explanation.blocks(result),
+        *(picture for picture in pictures[1:] if picture.name == "flame.png"),
         *_earlier(result.earlier, most),
         *([Heading("Versions" if result.kind == "run" else "The ends")] if versions else []),
         *versions,
@@ -90,9 +93,10 @@ def for_sharing(
         *maintainers.section(result, logs),
         *sections.machine(result, journal.start.spec.launch.server_args),
         *sections.changes(result, most),
-        *pictures[1:],
+        *(picture for picture in pictures[1:] if picture.name != "flame.png"),
         *(Fold(summary, blocks) for summary, blocks in folds.items() if blocks),
         Heading("To reproduce"),
+        *explanation.smallest(result, journal),
         *[Paragraph("In the unpacked zip:")]
         * bool({"--scenario", "profile.yaml"} & {*result.command}),
         Code(words.shell(result.command)[:8000]),

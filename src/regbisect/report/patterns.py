@@ -10,7 +10,7 @@ from pathlib import Path
 
 from regbisect.domain.metrics import METRICS
 from regbisect.domain.routes import ROUTES
-from regbisect.domain.secrets import REMOVED, is_secret_name
+from regbisect.domain.secrets import REMOVED, is_number, is_secret_name
 from regbisect.report.masks import Masks
 from regbisect.scenario import built_in
 
@@ -100,6 +100,8 @@ def _is_credential(name: str, value: str) -> bool:
         or value.lower() in _NO_VALUES
         or value.startswith(("--", REMOVED[:-1]))
     ):
+        return False
+    if is_number(value) and not re.search("(?i)pass|pwd|secret", name):
         return False
     is_vague = re.fullmatch(
         r"(?i)keys?|token|auth|pass|sig|.*(?:[be]os|pad|unk|add|per|first)_token.*", name

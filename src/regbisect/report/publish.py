@@ -12,7 +12,16 @@ from regbisect.domain.result import Result
 from regbisect.domain.text import code, count, listing
 from regbisect.files import write_atomically
 from regbisect.findings import Findings
-from regbisect.report import attachments, exports, html, layout, markdown, pictures, reproducer
+from regbisect.report import (
+    attachments,
+    explanation,
+    exports,
+    html,
+    layout,
+    markdown,
+    pictures,
+    reproducer,
+)
 from regbisect.report.finding import leading
 from regbisect.report.privacy import Scrubber, own_scenarios
 from regbisect.report.result import command, worded
@@ -57,11 +66,12 @@ def publish(
         "report.html": page,
         **{picture.name: picture.png for picture in drawn},
     }
-    for name, content in reports.items():
+    for name, content in {**reports, **explanation.files(own)}.items():
         write_atomically(folder / name, content)
     essentials = {
         **reports,
         **logs,
+        **explanation.files(journal),
         **attachments.packages(result),
         "result.json": exports.as_json(result),
     }

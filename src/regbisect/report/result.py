@@ -38,10 +38,25 @@ _ORDER = (
         "vary",
         "metrics",
     ),
-    *("paths", "margin", "max_rounds", "max_time", "timeout", "build_timeout", "seed"),
+    *(
+        "paths",
+        "dependencies",
+        "margin",
+        "max_rounds",
+        "max_time",
+        "timeout",
+        "build_timeout",
+        "seed",
+    ),
     *("find_fix", "survey", "higher_is_better", "check", "revert_proof"),
 )
-_FLAGS = {"source": "from", "configs": "config", "metrics": "metric", "paths": "path"}
+_FLAGS = {
+    "source": "from",
+    "configs": "config",
+    "metrics": "metric",
+    "paths": "path",
+    "dependencies": "dependency",
+}
 
 
 def worded(findings: Findings, journal: Journal) -> Result:
@@ -56,7 +71,7 @@ def worded(findings: Findings, journal: Journal) -> Result:
 def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
     """What repeats a job, with all that was chosen for the user spelt out."""
     start, spec = journal.start, journal.start.spec
-    if spec.kind == "verify":
+    if spec.kind in ("verify", "explain"):
         return "regbisect", "verify", "report.zip"
     models = {
         "synthetic" if workload.model.name == workload.scenario.synthetic else workload.model.name

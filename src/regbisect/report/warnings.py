@@ -36,6 +36,13 @@ _WORDING: dict[Code, str] = {
         "Source builds of {all} did not show the change. The cause may lie in packaging, or the"
         " builds may load another backend."
     ),
+    "no_clone": (
+        "The culprit moves the pin of {names[0]}, whose history is not at hand. `--dependency"
+        " PATH` names a clone of it."
+    ),
+    "own_package": (
+        "The change lies in {names[0]} itself, and not in the packages that changed with it."
+    ),
     "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
     "metric_missing": _MISSING,
     "gpu_metric_missing": _MISSING,

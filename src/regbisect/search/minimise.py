@@ -21,7 +21,6 @@ _WORTH_CONFIRMING, _WORTH_PURSUING, _SURE = 0.8, 0.2, 0.97
 _SURE_OF_NONE = 0.995
 _MOST_OF_IT = 0.55
 _PROPOSALS = 12
-_MOST_UNUSABLE = 24
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,7 @@ class Minimiser:
     size: float
     nothing: float = 0
     cost: Callable[[], float] = lambda: 0.5
+    most_subsets: int = 200
     _pairs: list[Pair] = field(default_factory=list, init=False)
     _usable: dict[Subset, bool] = field(default_factory=dict, init=False)
     _trials: dict[Subset, "_Confirmation"] = field(default_factory=dict, init=False)
@@ -67,11 +67,7 @@ class Minimiser:
             if not answer and mass > _SURE_OF_NONE:
                 return None
             is_late = self._seconds > budget.seconds and turn > budget.fewest
-            if (
-                is_late
-                or searched > 2 * budget.rounds
-                or len(self._unusable()) > _MOST_UNUSABLE + len(self.weights)
-            ):
+            if is_late or searched > 2 * budget.rounds or len(self._usable) > self.most_subsets:
                 break
             if (
                 (trial := self._trials.get(answer))

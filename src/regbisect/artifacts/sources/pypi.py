@@ -1,17 +1,19 @@
 """Releases from PyPI, and wheels that a project publishes for each commit."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import sys_tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from regbisect.artifacts.sources import environments
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
+from regbisect.artifacts.sources.versions import is_stable
 from regbisect.domain.target import Delivery, Revision
 from regbisect.errors import InputError, Untestable
 from regbisect.servers.profile import PypiSpec
@@ -44,6 +46,28 @@ class PyPI(Catalogue):
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         label = f"{self._package.name} {revision.name}"
         return environments.install(self._context, label, *self._wanted(revision.name), log)
+
+    @property
+    def package(self) -> str:
+        return self._package.name
+
+    def obtain_with(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
+        """Exactly these, whatever they declare: a mix that cannot run fails at its launch."""
+        exact = [f"{name}=={version}" for name, version in sorted(versions.items())]
+        return environments.install(self._context, revision.label, ["--no-deps", *exact], None, log)
+
+    def releases_of(self, package: str, old: str, new: str) -> list[str]:
+        files = environments.files_of(package, environments.index())
+        known = {
+            Version(file.version)
+            for file in files
+            if file.version and not file.is_yanked and is_stable(file.version)
+        }
+        low, high = sorted([Version(old), Version(new)])
+        inside = sorted(
+            (one for one in known if low < one < high), reverse=Version(old) > Version(new)
+        )
+        return [old, *map(str, inside), new]
 
     def _wanted(self, version: str) -> tuple[list[str], str | None]:
         return [f"{self._package}=={version}", *self._spec.needs], _day_after(

@@ -1,7 +1,7 @@
 """What every source is given, and what it does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Progress
 from regbisect.domain.spec import SourceSpec
 from regbisect.domain.target import Delivery, Gpu, Revision
+from regbisect.errors import Untestable
 from regbisect.servers.profile import Profile
 
 
@@ -40,6 +41,10 @@ class Source(ABC):
     @abstractmethod
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         """`pinned` is the digest that an earlier delivery to this job had."""
+
+    def obtain_with(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
+        """With some of its dependencies at other versions."""
+        raise Untestable("its source cannot change a dependency")
 
     def dates(self) -> dict[str, str | None]:
         """Every release on offer, with its day if that is known."""

@@ -14,6 +14,7 @@ from regbisect.report.document import Picture
 from regbisect.report.finding import leading, most_doubtful
 from regbisect.report.pictures.across import distributions, launches, search, sweep
 from regbisect.report.pictures.axes import value_of
+from regbisect.report.pictures.flame import flame
 from regbisect.report.pictures.within import soak, timeline_of
 
 _STYLE = {
@@ -44,6 +45,11 @@ def draw(result: Result, journal: Journal) -> list[Picture]:
             ("sweep", "Speed and memory in each variant."): sweep(result, journal),
             ("soak", "Memory and latency through one typical launch."): soak(result, lead, sides),
             ("timeline", "One typical launch of each side, on one scale."): timeline,
+            (
+                "flame",
+                "Where the slow side's time goes; callers are above. The named functions"
+                " are outlined.",
+            ): flame(journal),
             ("search", "The search: each dot is one launch."): search(result, journal, lead),
             ("launches", "Each dot is one launch; the bar is their median."): dots,
         }

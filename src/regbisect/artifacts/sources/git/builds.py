@@ -8,13 +8,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources import aliases
 from regbisect.artifacts.sources.binaries import find_binary
-from regbisect.artifacts.sources.git import recipes
+from regbisect.artifacts.sources.git import dependencies, pins, recipes
+from regbisect.artifacts.sources.git.dependencies import Moved
 from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.git.recipes import Instructions
 from regbisect.artifacts.sources.git.repository import try_git
@@ -30,7 +32,7 @@ from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.runtimes.engine import connect, engine_errors
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.execute.waiting import interruptibly
-from regbisect.files import logs
+from regbisect.files import logs, remove_tree
 
 _DOCKERFILES = ("Dockerfile", "docker/Dockerfile")
 
@@ -98,11 +100,26 @@ class Builds(Source):
                         "Say how with --build, or name the server with --server.",
                     )
 
+    @property
+    def builds_here(self) -> bool:
+        """As opposed to installing a project's own wheels, or making images."""
+        return not self._wheels and self._spec.source != "docker"
+
+    def moved(self, previous: str, commit: str) -> list[Moved]:
+        return [
+            *dependencies.moved(
+                self._repository, previous, commit, self._spec.dependencies, self._context.cache
+            )
+        ]
+
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         if self._wheels:
             from regbisect.artifacts.sources.pypi import commit_wheel
 
             return commit_wheel(self._context, self._wheels, revision, log)
+        return self.obtain_with(revision, {}, log)
+
+    def obtain_with(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
         commit = str(revision.commit)
         files = self._repository.files(commit)
         instructions = self._instructions(commit, files)
@@ -116,11 +133,17 @@ class Builds(Source):
         def build(folder: Path) -> None:
             nonlocal built
             instructions.require_tools()
-            self._in_tree(revision, log, lambda: self._build(instructions, folder, log))
+            self._in_tree(
+                revision,
+                log,
+                lambda: self._build(self._swapped(instructions, commit, versions), folder, log),
+            )
             built = True
 
         label = f"{self._repository.theirs.name} {revision.label}"
-        folder = self._context.cache.entry("builds", self._key(commit, instructions), label, build)
+        folder = self._context.cache.entry(
+            "builds", self._key(commit + "".join(versions.values()), instructions), label, build
+        )
         paths = {"PATH": tuple(folder / place for place in instructions.path)}
         program = Program(folder, self._find(folder), paths, self.tree.path)
         return Delivery(program, commit, built, options=instructions.options)
@@ -152,6 +175,40 @@ class Builds(Source):
             self.tree.check_out_submodules()
             work()
         logs.trim(log)
+
+    def _swapped(
+        self, instructions: Instructions, commit: str, pinned: Mapping[str, str]
+    ) -> Instructions:
+        """Puts a dependency's tree into ours. Its files are new, so all of it is rebuilt."""
+        for name, wanted in pinned.items():
+            pin = pins.of(self._repository, commit)[name]
+            clones = dependencies.clones(
+                self._repository, pin, self._spec.dependencies, self._context.cache
+            )
+            if not (
+                clone := next(
+                    (one for one in clones if try_git(one.ours, "cat-file", "-t", wanted)), None
+                )
+            ):
+                raise Untestable(f"no clone of {name} has {wanted}")
+            remove_tree(pin.folder(self.tree.path))
+            with (own := WorkTree(clone)).at(wanted):
+                own.check_out_submodules()
+                shutil.copytree(
+                    own.path,
+                    pin.folder(self.tree.path),
+                    True,
+                    shutil.ignore_patterns(".git"),
+                    shutil.copy,
+                )
+            if command := pin.redirect(self.tree.path):
+                flags = f"{os.environ.get('GOFLAGS', '')} -mod=mod".strip()
+                instructions = replace(
+                    instructions,
+                    commands=(command, *instructions.commands),
+                    env={**instructions.env, "GOFLAGS": flags},
+                )
+        return instructions
 
     def _build(self, instructions: Instructions, folder: Path, log: Path) -> None:
         deadline = time.monotonic() + self._spec.build_timeout

@@ -63,6 +63,42 @@ class WorkTree:
             tree = git(self.path, "write-tree", "--missing-ok")
             return git(self.path, "commit-tree", "-p", on, "-m", f"Revert {culprit}", tree)
 
+    def patched(self, on: str, patch: bytes, *, reverse: bool = False) -> str | None:
+        """A commit that is `on` with the patch, if that applies."""
+        file = self._repository.workspace / "hunks.patch"
+        with self.at(on):
+            file.write_bytes(patch)
+            try:
+                git(
+                    self.path,
+                    "apply",
+                    "--cached",
+                    "--whitespace=nowarn",
+                    *["--reverse"] * reverse,
+                    str(file),
+                )
+            except GitFailed:
+                return None
+            tree = git(self.path, "write-tree", "--missing-ok")
+            git(self.path, "reset", "--quiet", on)
+            return git(self.path, "commit-tree", "-p", on, "-m", "Some hunks", tree)
+
+    def diff(self, old: str, new: str, *options: str) -> bytes:
+        file = self._repository.workspace / "hunks.patch"
+        with self.at(old):
+            git(
+                self.path,
+                "diff-tree",
+                "-p",
+                "--binary",
+                "--no-renames",
+                *options,
+                f"--output={file}",
+                old,
+                new,
+            )
+            return file.read_bytes()
+
     def _apply(self, old: str, new: str, on: str) -> bool:
         patch = self._repository.workspace / "revert.patch"
         self._check_out(on)
@@ -96,6 +132,9 @@ class WorkTree:
             theirs = self._repository.common / "modules" / name
             if theirs.is_dir():
                 git(self.path, "config", f"submodule.{name}.url", str(theirs))
+            if not (self.path / path / ".git").exists():  # another tree stood in its place
+                remove_tree(self.path / path)
+                (self.path / path).mkdir()
             if self._update(path, tracked[path]):
                 continue
             try_git(self.path, "submodule", "sync", "--", path)

@@ -1,0 +1,133 @@
+"""The dependencies that a commit pins, by toolchain, and how a build is given another tree."""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from regbisect.artifacts.sources.git.repository import Repository, try_git
+
+_ELSEWHERE = "_regbisect_dependency"  # Go's patterns pass over a leading underscore
+_REQUIRE = re.compile(r"(?m)^\s*(?:require\s+)?([\w.~/-]+)\s+(v\d\S*)\s*(?://.*)?$")
+_DECLARE = re.compile(r"(?is)FetchContent_Declare\s*\(\s*([\w.+-]+)([^)]*)\)")
+
+
+@dataclass(frozen=True)
+class Pin:
+    kind: Literal["submodule", "go", "cmake"]
+    name: str
+    place: str  # the submodule's path, the module's, or the CMake file that declares it
+    revision: str
+    origin: str | None  # a folder or a URL that has its history
+    key: str = ""  # FetchContent's name for it
+
+    def folder(self, tree: Path) -> Path:
+        return tree / (self.place if self.kind == "submodule" else _ELSEWHERE)
+
+    def redirect(self, tree: Path) -> tuple[str, ...]:
+        """Points the tree at `folder`. A command that this needs is returned, and not run."""
+        if self.kind == "go":
+            return "go", "mod", "edit", f"-replace={self.place}=./{_ELSEWHERE}"
+        if self.kind == "cmake":
+            variable, place = (
+                f"FETCHCONTENT_SOURCE_DIR_{self.key.upper()}",
+                self.folder(tree).as_posix(),
+            )
+            for file in {tree / self.place, tree / "CMakeLists.txt"}:
+                line = f'set({variable} "{place}" CACHE PATH "" FORCE)\n'.encode()
+                file.write_bytes(line + file.read_bytes()) if file.exists() else None
+        return ()
+
+
+def of(repository: Repository, commit: str) -> dict[str, Pin]:
+    """By name, which is the last part of its path or URL."""
+    read = partial(repository.read, commit)
+    found = (
+        *_submodules(repository, commit),
+        *_modules(read("go.mod")),
+        *_fetched(repository, commit, read),
+    )
+    return {pin.name: pin for pin in found}
+
+
+def _submodules(repository: Repository, commit: str) -> Iterator[Pin]:
+    listed = try_git(
+        repository.ours,
+        "config",
+        "--blob",
+        f"{commit}:.gitmodules",
+        "--get-regexp",
+        r"\.(path|url)$",
+    )
+    settings = dict(line.partition(" ")[::2] for line in listed.splitlines())
+    files = repository.files(commit) if settings else {}
+    for key, path in settings.items():
+        if key.endswith(".path") and path in files:
+            theirs = (
+                repository.common / "modules" / key.removeprefix("submodule.").removesuffix(".path")
+            )
+            origin = (
+                str(theirs) if theirs.is_dir() else settings.get(key.removesuffix("path") + "url")
+            )
+            yield Pin("submodule", posixpath.basename(path), path, files[path], origin)
+
+
+def _modules(text: str) -> Iterator[Pin]:
+    for module, version in _REQUIRE.findall(text):
+        root = re.sub(r"/v\d+$", "", module)
+        commit = re.search(r"\d{14}-([\da-f]{12})", version)
+        hosted = re.fullmatch(r"github\.com/[^/]+/[^/]+", root)
+        revision = commit[1] if commit else version.removesuffix("+incompatible")
+        yield Pin(
+            "go", posixpath.basename(root), module, revision, f"https://{root}" if hosted else None
+        )
+
+
+def _fetched(repository: Repository, commit: str, read: Callable[[str], str]) -> Iterator[Pin]:
+    is_cmake = re.compile(r"(.*/)?(CMakeLists\.txt|[^/]+\.cmake)")
+    files = sorted(
+        filter(is_cmake.fullmatch, repository.files(commit)), key=lambda file: file.count("/")
+    )[:60]
+    texts = {file: re.sub(r"(?m)^\s*#.*", "", read(file)) for file in files}
+    for file, text in texts.items():
+        for key, arguments in _DECLARE.findall(text):
+            given = dict(re.findall(r'(GIT_REPOSITORY|GIT_TAG)\s+"?([^\s"]+)', arguments))
+            if len(given) == 2:
+                url, tag = (
+                    _expanded(given[name], {file: text} | texts, read)
+                    for name in ("GIT_REPOSITORY", "GIT_TAG")
+                )
+                name = (
+                    key if "$" in url else posixpath.basename(url.rstrip("/")).removesuffix(".git")
+                )
+                yield Pin("cmake", name, file, tag, None if "$" in url else url, key)
+
+
+def _expanded(value: str, texts: dict[str, str], read: Callable[[str], str], depth: int = 0) -> str:
+    """A variable is followed to its `set`, or to the file that it is read from."""
+    if depth > 4 or not (variable := re.search(r"\$\{(\w+)\}", value)):
+        return value
+    name = variable[1]
+    for file, text in texts.items():
+        if found := re.search(
+            rf'(?i:file)\s*\(\s*(?:READ|STRINGS)\s+"?([^\s"]+)"?\s+{name}\b', text
+        ):
+            here = (
+                "."
+                if re.search("(CMAKE|PROJECT)_SOURCE_DIR", found[1])
+                else posixpath.dirname(file)
+            )
+            own = read(
+                posixpath.normpath(posixpath.join(here, re.sub(r"^\$\{\w+\}/", "", found[1])))
+            ).strip()
+        elif found := re.search(rf'(?i:set)\s*\(\s*{name}\s+"?([^\s")]+)', text) or re.search(
+            rf'STRIP\s+"?(\$\{{(?!{name}\}})\w+\}})"?\s+{name}\b', text
+        ):
+            own = found[1]
+        else:
+            continue
+        return _expanded(value.replace(variable[0], own), texts, read, depth + 1)
+    return value

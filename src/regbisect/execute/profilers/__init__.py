@@ -1,0 +1,140 @@
+"""Where a launch's processor time goes: perf for native code, py-spy for Python."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from regbisect.domain.launch import Stacks
+from regbisect.errors import NoProfiler
+from regbisect.execute.profilers import stacks
+from regbisect.execute.runtimes.ownership import scratch_folder
+from regbisect.execute.runtimes.tree import spawn
+from regbisect.files import logs
+
+_PERF_HERTZ, _SPY_HERTZ = 997, 200
+Spans = Sequence[tuple[float, float]]
+
+
+class Profiler:
+    """Its files are in `folder`."""
+
+    def __init__(self, folder: Path, *, is_python: bool) -> None:
+        self._is_python, self._data, self._log = is_python, folder / "samples", folder / "log"
+        if is_python:
+            spy = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or "py-spy"
+            self._command = [
+                spy,
+                "record",
+                "--subprocesses",
+                "--nonblocking",
+                "--nolineno",
+                "--full-filenames",
+            ]
+            self._command += [
+                "--format",
+                "raw",
+                "--rate",
+                str(_SPY_HERTZ),
+                "--output",
+                str(self._data),
+            ]
+        else:
+            self._command = [
+                "perf",
+                "record",
+                "-e",
+                "cpu-clock",
+                "-F",
+                str(_PERF_HERTZ),
+                "-g",
+                "-k",
+                "CLOCK_MONOTONIC",
+            ]
+            self._command += ["--no-buildid", "--no-buildid-cache", "-o", str(self._data)]
+        if sys.platform == "win32" or not (is_python or sys.platform == "linux"):
+            raise NoProfiler(
+                "profiles are not taken on this system",
+                "Run `regbisect explain` on Linux or in WSL.",
+            )
+        if not shutil.which(self._command[0]):
+            raise NoProfiler(
+                f"{self._command[0]} is not installed",
+                "Install it: Debian calls perf `linux-perf`.",
+            )
+
+    def around(self, command: str) -> str:
+        return shlex.join([*self._command, "--", "/bin/sh", "-c", command])
+
+    @contextmanager
+    def attached(self, processes: Sequence[psutil.Process]) -> Iterator[None]:
+        pids = sorted(process.pid for process in processes)
+        chosen = ["--pid", str(pids[0]) if self._is_python else ",".join(map(str, pids))]
+        with spawn([*self._command, *chosen], self._data.parent, os.environ, self._log) as tree:
+            for _ in range(500):
+                has_begun = (
+                    self._log.stat().st_size
+                    if self._is_python
+                    else self._data.exists() and self._data.stat().st_size
+                )
+                if has_begun or tree.ending():
+                    break
+                time.sleep(0.01)
+            time.sleep(0.2)
+            yield
+            tree.root.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                tree.root.wait(60)
+
+    def read(self, log: Path | None = None, in_flight: Spans | None = None) -> Stacks | None:
+        """None if it came too late. py-spy has no times, but leaves out idle threads."""
+        if not (self._data.exists() and self._data.stat().st_size):
+            said = logs.trim(log or self._log)
+            if self._is_python and ("No stack counts" in said or "No python processes" in said):
+                return None if "No python" in said else {}
+            if "ermission" in said or "paranoid" in said or "root" in said:
+                setting = (
+                    "kernel.yama.ptrace_scope=0"
+                    if self._is_python
+                    else "kernel.perf_event_paranoid=2"
+                )
+                raise NoProfiler(
+                    "this system lets no profiler attach", f"Run as root, or set {setting}."
+                )
+            raise NoProfiler(logs.explain("the profiler failed:", said).replace("\n", " ")[:300])
+        if self._is_python:
+            return stacks.of_py_spy(self._data.read_text("utf-8", "replace"), 1000 / _SPY_HERTZ)
+        command = ["perf", "script", "-i", str(self._data), "-F", "time,ip,sym,dso", "--no-inline"]
+        with subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            encoding="utf-8",
+            errors="replace",
+        ) as script:
+            return stacks.of_perf(script.stdout or (), 1000 / _PERF_HERTZ, in_flight)
+
+
+@contextmanager
+def profiler(*, is_python: bool) -> Iterator[Profiler]:
+    with scratch_folder() as folder:
+        yield Profiler(folder, is_python=is_python)
+
+
+def runs_python(processes: Sequence[psutil.Process]) -> bool:
+    if not processes:
+        raise NoProfiler(
+            "the server's processes are out of our sight", "Use a source other than images."
+        )
+    with suppress(psutil.Error):
+        return "python" in Path(min(processes, key=lambda one: one.pid).exe()).name.lower()
+    return False

@@ -1,0 +1,104 @@
+"""Which functions take longer on one side than on the other, from pairs of profiles."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from regbisect.domain.launch import Stacks
+from regbisect.domain.result import Function
+from regbisect.stats.evidence import Floats, evidence
+
+_MOST = 5
+_WORTH_TESTING = 0.03  # of all processor time, on both sides together
+_WORTH_NAMING = 0.08  # of the slowdown
+_MOST_OF_IT = 0.6  # of a function's rise, with which one that it calls takes its place
+_SPINS = re.compile(
+    r"(?i)ggml_barrier|gomp_\w*barrier|kmp_\w*(barrier|wait)|poll_for_work|sched_yield|spin_?wait"
+)
+_ENTRIES = re.compile(r"main(\.main| \(.*\))?|<module> .*|_start|__libc_start\w*")
+
+
+class Profiles:
+    """The two sides' stacks, round by round. A thread that spins is waiting, and is left out."""
+
+    def __init__(self, before: Sequence[Stacks], after: Sequence[Stacks]) -> None:
+        self.stacks = [
+            *{stack: 0 for one in (*before, *after) for stack in one if not _SPINS.search(stack)}
+        ]
+        self._times = np.array(
+            [
+                [[one.get(stack, 0) for stack in self.stacks] for one in side]
+                for side in (before, after)
+            ],
+            float,
+        )
+        self.means: Floats = self._times.mean(1)  # side, stack
+
+    @property
+    def rise(self) -> float:
+        return float(self.means[1].sum() - self.means[0].sum())
+
+    def risen(self, slowdown: float, alpha: float) -> list[tuple[Function, float]]:
+        """The deepest few that rose significantly, each with the milliseconds that it explains."""
+        significant = [
+            name
+            for name, strength in self._evidence.items()
+            if strength > -math.log(alpha / len(self._evidence))
+        ]
+        left, named = self.means[1] - self.means[0], list[tuple[Function, float]]()
+        least = _WORTH_NAMING * max(slowdown, self.rise)
+        while significant and len(named) < _MOST:
+            rises = {name: float(left[self._holding[name]].sum()) for name in significant}
+            if rises[top := max(rises, key=rises.__getitem__)] < least:
+                break
+            name = self._deepest(top, significant, left)
+            significant.remove(name)
+            own = self._holding[name]
+            if not _ENTRIES.fullmatch(name):
+                before, after = (round(float(side[own].sum()), 1) for side in self.means)
+                named.append((Function(name, before, after), float(left[own].sum())))
+                left[own] = 0
+        return sorted(named, key=lambda one: one[0].before_ms - one[0].after_ms)
+
+    def _deepest(self, name: str, significant: Sequence[str], rises: Floats) -> str:
+        own, seen = self._holding[name], {name}
+        while True:
+            below: dict[str, float] = defaultdict(float)
+            for at in own:
+                frames = self.stacks[at].split(";")
+                for callee in (
+                    set(frames[frames.index(name) + 1 :]).intersection(significant) - seen
+                ):
+                    below[callee] += rises[at]
+            callee = max(sorted(below), key=below.__getitem__, default=name)
+            share = 0.15 if _ENTRIES.fullmatch(name) else _MOST_OF_IT
+            if callee == name or below[callee] < share * rises[own].sum():
+                return name
+            name, own = callee, self._holding[callee]
+            seen.add(name)
+
+    @cached_property
+    def _holding(self) -> dict[str, list[int]]:
+        """The positions of the stacks in which each of the program's own functions stands."""
+        holding = defaultdict(list)
+        for at, stack in enumerate(self.stacks):
+            for name in dict.fromkeys(stack.split(";")):
+                if not name.startswith("["):
+                    holding[name].append(at)
+        return holding
+
+    @cached_property
+    def _evidence(self) -> dict[str, float]:
+        """Which are tested goes by both sides together, so it says nothing about a difference."""
+        whole, found = float(self.means.sum()), {}
+        for name, own in self._holding.items():
+            if self.means[:, own].sum() >= _WORTH_TESTING * whole:
+                before, after = np.log(self._times[:, :, own].sum(-1) + 0.02 * whole)
+                found[name] = float(
+                    evidence(after - before, float(np.var(after + before)) * len(after))
+                )
+        return found
