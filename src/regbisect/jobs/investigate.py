@@ -117,9 +117,10 @@ class Investigator:
                 break
         newest = verdicts.row(journal, trial.contrast) if len(trial.contrast.differences) else None
         cures = [trial] if answer == "yes" else []
-        if not cures and (promising := remedies.promising(axis)):
+        for promising in () if cures else remedies.promising(axis):
             found, trial = remedies.is_good(axis.target(position := promising))
-            cures = [trial] if found == "yes" else []
+            if cures := [trial] * (found == "yes"):
+                break
         cures[:0] = filter(None, [remedies.first_good(axis, position) if cures else None])
         upgrades = tuple(
             Advice(

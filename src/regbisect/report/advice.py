@@ -85,7 +85,7 @@ def _mended(result: Result, mended: str, newest: Comparison | None) -> str:
     state = {
         "yes": f"is as good as {old}",
         "no": f"is still {words.how_much(newest)} than {old}",
-        "unsure": f"could not be told from {old} within the budget",
+        "unsure": f"was neither shown to be as good as {old} nor to be clearly worse",
     }[mended]
     if newest.less_work or (mended == "no" and newest.verdict != "worse"):
         state = f"does less work than {old}"

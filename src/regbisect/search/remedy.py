@@ -1,6 +1,8 @@
 """Whether a release or a setting brings the speed back."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, takewhile
 from typing import Literal
 
 from regbisect.domain.launch import StageKind
@@ -12,7 +14,6 @@ from regbisect.stats.assess import ALPHA
 from regbisect.stats.scale import Scale
 
 Answer = Literal["yes", "no", "unsure"]
-_PROBES = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Remedies:
         while not trial.exhausted:
             trial.play()
             pair = trial.contrast
-            if pair.less_work or (pair.verdict == "worse" and pair.estimate > limit):
+            if pair.less_work or (pair.verdict == "worse" and pair.estimate > 0.6 * limit):
                 return "no", trial
             does_less = 2 * pair.pairs.shortfalls[1] > len(pair.after)
             if does_less and trial.played > 3:
@@ -49,22 +50,15 @@ class Remedies:
                 return "yes", trial
         return "unsure", trial
 
-    def promising(self, axis: Axis) -> int | None:
-        """The first of a few releases between the axis's ends that looks good in one round."""
-        inner = len(axis.names) - 2
-        for position in sorted(
-            {1 + inner * part // _PROBES for part in range(_PROBES)} if inner > 0 else ()
+    def promising(self, axis: Axis) -> Iterator[int]:
+        """Releases that look good in one round, at ever longer strides from the slow start."""
+        for position in takewhile(
+            lambda at: at < len(axis.names) - 1, (2**power for power in count())
         ):
-            trial = Trial(
-                self.rounds,
-                self.rounds.stage("probe", self.baseline, axis.target(position)),
-                self.scale,
-                ALPHA,
-            )
-            trial.play()
-            if len(trial.contrast.differences) and trial.contrast.estimate < self.size / 3:
-                return position
-        return None
+            stage = self.rounds.stage("probe", self.baseline, axis.target(position))
+            (trial := Trial(self.rounds, stage, self.scale, ALPHA)).play()
+            if len(trial.contrast.differences) and trial.contrast.estimate < self.size / 2:
+                yield position
 
     def first_good(self, axis: Axis, good: int) -> Trial | None:
         """Between a slow start and a good position. A partial cure on the way is passed."""

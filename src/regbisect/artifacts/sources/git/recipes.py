@@ -84,7 +84,7 @@ def choose(
     spec: SourceSpec,
     gpu: Gpu | None,
 ) -> Instructions:
-    env = _go_environment(files)
+    env = _go_environment(files) | _compiler_cache(files)
     if build := spec.build or profile.build:
         return Instructions("your command", (build,), env=env)
     fitting = {name: recipe for name, recipe in recipes().items() if _has(files, recipe.files)}
@@ -136,3 +136,18 @@ def _go_environment(files: Mapping[str, str]) -> dict[str, str]:
         return {}
     flags = os.environ.get("CGO_CPPFLAGS", "")
     return {"CGO_CPPFLAGS": f"{flags} -DREGBISECT_HEADERS_{key_of(headers)}".strip()}
+
+
+def _compiler_cache(files: Mapping[str, str]) -> dict[str, str]:
+    """It goes by the preprocessed source, so a changed header costs only the files that use it."""
+    if not (tool := next(filter(shutil.which, ("ccache", "sccache")), None)):
+        return {}
+    env = {f"CMAKE_{language}_COMPILER_LAUNCHER": tool for language in ("C", "CXX", "CUDA", "HIP")}
+    if "go.mod" in files and tool == "ccache":
+        # Go gives each build a seed of its own, which changes no code that runs.
+        env["CCACHE_IGNOREOPTIONS"] = "-frandom-seed=*"
+        for variable, usual in {"CC": ("gcc", "clang"), "CXX": ("g++", "clang++")}.items():
+            env |= {variable: f"ccache {compiler}" for compiler in [*filter(shutil.which, usual)][:1]}
+    if "Cargo.toml" in files and tool == "sccache":
+        env["RUSTC_WRAPPER"] = tool
+    return {name: value for name, value in env.items() if name not in os.environ}
