@@ -4,13 +4,19 @@ DOCKER := $(CURDIR)/.test_cache/docker
 UNDER_WINE := $(patsubst %,tests/test_%.py,platforms faults releases bisect)
 export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo test test-containers test-windows test-install lint bench gpu-check schemas
+.PHONY: demo test test-cluster test-containers test-windows test-install lint bench gpu-check schemas
 
 demo: .venv/has-package
 	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
 
+# Real servers have the machine to themselves: their threads spin when they share a core.
 test: .venv/has-dev
-	$(BIN)/pytest -m "not engine"
+	$(BIN)/pytest -m "not (engine or namespace or real)" --numprocesses 3
+	$(BIN)/pytest -m real
+
+# Needs root.
+test-cluster: .venv/has-dev
+	tests/support/in-namespace $(BIN)/pytest -m namespace
 
 # Needs root and Debian's podman, crun and docker-registry. Nothing can be downloaded beside an engine.
 test-containers: export REGBISECT_TEST_CACHE ?= $(CURDIR)/.test_cache
@@ -51,6 +57,7 @@ bench: .venv/has-dev .venv/has-bench
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.worlds
 	$(BIN)/python -m benchmarks.minimiser
+	$(BIN)/python -m benchmarks.cluster
 
 # Needs an NVIDIA GPU with its driver.
 gpu-check: .venv/has-package

@@ -1,11 +1,14 @@
 """A simulated lab, and the product's own procedures driven on it."""
 
 import csv
+import heapq
 import math
 import random
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.metrics import METRICS
@@ -49,6 +52,7 @@ class Machine:
     noise: object
     launches: int = 0
     built: set = field(default_factory=set)
+    waited: int = 0  # for builds, in the time that one takes
 
     def measure(self, commit):
         self.built.add(commit)
@@ -68,9 +72,20 @@ class SimulatedLab:
     seconds: float = 1
     mishap: object = None  # changes a commit's outcome
     strikes: Strikes = field(default_factory=Strikes)
+    builders: int = 1
+    _ready: dict = field(default_factory=dict)  # commit → when its build ends, in builds
+    _free: list = field(default_factory=list)  # when each busy builder is done
 
     def prepare(self, targets):
+        self.expect(targets)
         self.machine.built |= set(targets)
+        self.machine.waited = max(self.machine.waited, *map(self._ready.get, targets))
+
+    def expect(self, targets):
+        for commit in (one for one in targets if one not in self._ready):
+            free = heapq.heappop(self._free) if len(self._free) == self.builders else 0
+            self._ready[commit] = max(free, self.machine.waited) + 1
+            heapq.heappush(self._free, self._ready[commit])
 
     def testable(self, commit):
         broken = commit in self.machine.built and self.machine.factors[commit] is None
@@ -124,6 +139,9 @@ def search(machine, seed, fix=False, axis=None, spare_seconds=0, **lab):
         reverted = step.axis.without(step.gap[1], new)
         return reverted and prove(rounds, rounds.stage("revert", new, reverted, old), step, rules)
 
+    if rounds.lab.builders > 2:
+        rounds.lab.expect([old, new])
+        axis.order_ahead(rounds.lab, np.append(0, axis.prior()[1:]), rounds.lab.builders - 2)
     ends = lead(check_ends(rounds, rounds.stage("ends", old, new), rules, fix=fix), fix=fix)
     return (
         bisect(rounds, axis, ends, revert_helps=revert_helps, spare_seconds=spare_seconds)

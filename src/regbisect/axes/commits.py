@@ -106,6 +106,13 @@ class Commits(Releases):
         name, label = f"{on.name}+revert-{culprit}", f"{on.label}+revert-{short(culprit)}"
         return self.journal.identify(Revision(on.source, name, label, commit), self.configuration)
 
+    def reverted_at_end(self, position: int) -> TargetId | None:
+        return (
+            self.without(position, self.target(len(self.names) - 1))
+            if self.spec.revert_proof
+            else None
+        )
+
     @cached_property
     def _commits(self) -> list[str]:
         """An end may go by a release's name."""

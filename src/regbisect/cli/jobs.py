@@ -132,9 +132,13 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path())
-@options.named("max-rounds max-time json")
+@options.named("max-rounds max-time cluster json")
 def resume(
-    folder: str | None, max_rounds: int | None, max_time: float | None, as_json: bool
+    folder: str | None,
+    max_rounds: int | None,
+    max_time: float | None,
+    cluster: str | None,
+    as_json: bool,
 ) -> None:
     """Go on with a job; by default, the newest one.
 
@@ -163,6 +167,8 @@ def resume(
         click.echo(f"{path} is already finished. --max-rounds extends it.", err=True)
         conclude(path, as_json=as_json)
     spec = journal.start.spec
+    if cluster:  # a new scheduler may have a new address
+        spec = Spec.of(spec.kind, **spec.options | {"cluster": cluster})
     see_through(
         lambda progress: Job(spec, progress).resume(path, journal, extension), as_json=as_json
     )
@@ -216,7 +222,7 @@ def report(
     multiple=True,
     help="Just this part.",
 )
-@options.named("max-rounds max-time seed out no-prompts json")
+@options.named("max-rounds max-time seed cluster out no-prompts json")
 def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -> None:
     """Go below the leading finding of a results folder; by default, the newest.
 
@@ -244,7 +250,7 @@ def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -
 @click.argument("results", metavar="ZIP|DIR", type=click.Path(exists=True))
 @click.option("--trust", is_flag=True, help="Run the commands and settings that it chose.")
 @options.named("from repo model versions scenario server server-args env command build build-args")
-@options.named("max-rounds max-time timeout seed out json")
+@options.named("max-rounds max-time timeout seed cluster out json")
 def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: Any) -> None:
     """Measure the leading finding of someone's report on this machine.
 

@@ -95,6 +95,11 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
         multiple=True,
         help="A clone of a pinned dependency, to search its history.",
     ),
+    "cluster": option(
+        "--cluster",
+        metavar="ADDRESS",
+        help="Build and measure on the workers of this Dask scheduler.",
+    ),
     "repo": option(
         "--repo", metavar="PATH|URL", help="Build the versions from this git repository."
     ),
@@ -174,7 +179,7 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
 }
 _MEASURING = (
     "server server-args scenario model metric request env build build-args binary command"
-    " higher-is-better margin max-rounds max-time timeout build-timeout seed"
+    " higher-is-better margin max-rounds max-time timeout build-timeout seed cluster"
 )
 
 

@@ -59,6 +59,7 @@ class Start:
     profile: dict[str, Any] | None = None  # the user's own
     claim: Claim | None = None  # the finding of another job that this one starts from
     inherited: tuple[Workload, ...] = ()  # that job's, in place of a scenario file
+    builders: int = 1  # how many builds can go on at once
     type: Literal["start"] = "start"
 
 
@@ -92,6 +93,15 @@ class Obtained:
     packages: dict[str, Ours] = field(default_factory=dict)
     options: Words = ()
     type: Literal["obtained"] = "obtained"
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A machine of a cluster, as it first measured."""
+
+    name: str
+    machine: Machine
+    type: Literal["joined"] = "joined"
 
 
 @dataclass(frozen=True)
@@ -238,7 +248,7 @@ class End:
 PhaseResult = (
     Compared | Searched | Proved | Verified | Cleared | Mended | Tuned | Descended | Explained
 )
-Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped) | (
+Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped | Joined) | (
     Blame | RevertTrial | Candidates | Note | PhaseResult | Extended | End
 )
 RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])

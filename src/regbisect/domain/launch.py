@@ -1,6 +1,7 @@
 """One launch of one target: the unit of evidence."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -109,6 +110,10 @@ class Terms:
     deadline: float
     held_back: dict[str, float] = field(default_factory=dict)  # request → seconds, to calibrate
     profiled: Callable[[Stacks, float], None] | None = None  # gets the milliseconds of work too
+    is_abandoned: Callable[[], bool] = bool
+
+    def is_over(self) -> bool:
+        return time.monotonic() > self.deadline or self.is_abandoned()
 
 
 @dataclass(frozen=True)
@@ -120,6 +125,7 @@ class Launch:
     seconds: float
     started: float = 0
     log: LogName | None = None
+    machine: str | None = None  # of a cluster
     type: Literal["launch"] = "launch"
 
 

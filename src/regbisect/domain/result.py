@@ -269,6 +269,7 @@ class Result:
     advice: tuple[Advice, ...] = ()
     investigation: Investigation | None = None
     explanation: Explanation | None = None
+    machines: dict[str, Machine] = field(default_factory=dict)  # of a cluster, that measured
 
     @property
     def deciding(self) -> list[Comparison]:

@@ -37,6 +37,7 @@ class LaunchSpec:
     higher_is_better: bool = False
     env: Settings = field(default_factory=dict)
     timeout: float = 300
+    cluster: str | None = None
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def run(
         output = scratch / "output"
         with (
             spawn(command, program.folder, env, log, output) as tree,
-            Guard(tree.kill, terms.deadline, log, output) as guard,
+            Guard(tree.kill, terms.is_over, log, output) as guard,
         ):
             with suppress(subprocess.TimeoutExpired):
                 interruptibly(lambda: tree.root.wait(timeout))

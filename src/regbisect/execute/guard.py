@@ -16,9 +16,8 @@ SLEPT = "the machine slept, or regbisect was suspended, during the launch"
 
 
 class Guard:
-    def __init__(self, stop: Callable[[], None], deadline: float, *logs: Path) -> None:
-        """`deadline` is by `time.monotonic`."""
-        self._deadline = deadline
+    def __init__(self, stop: Callable[[], None], is_over: Callable[[], bool], *logs: Path) -> None:
+        self._is_over = is_over
         self.objection: str | None = None
         self._stop = stop
         self._logs = logs
@@ -40,7 +39,7 @@ class Guard:
     def _run(self) -> None:
         while not (self.objection or self._done.wait(0.1)):
             self._check()
-            if time.monotonic() > self._deadline:
+            if self._is_over():
                 self.objection = _LATE
         if self.objection:
             self._stop()

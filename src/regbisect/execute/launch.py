@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,7 +36,7 @@ def launch(server: Server, workload: Workload, probes: Sequence[Probe], terms: T
     for _ in range(_PORT_TRIES):
         log.unlink(missing_ok=True)
         attempt = _Attempt(server, workload, probes, terms)
-        outcome = attempt.run(log, terms.deadline)
+        outcome = attempt.run(log, terms.is_over)
         text = logs.trim(log)
         if not (
             attempt.waiting_for == "ready" and (attempt.port_taken or _PORT_IN_USE.search(text))
@@ -67,12 +67,12 @@ class _Attempt:
         self._values: dict[str, float] = {}
         self._gauges: dict[str, float] = {}
 
-    def run(self, log: Path, deadline: float) -> Outcome:
+    def run(self, log: Path, is_over: Callable[[], bool]) -> Outcome:
         if self._cold:
             self._gauges["still_cached"] = page_cache.evict(self._model.files.values())
         try:
             with self._server.start(log) as running:
-                with Guard(running.kill, deadline, log) as guard:
+                with Guard(running.kill, is_over, log) as guard:
                     outcome = interruptibly(lambda: self._supervise(running))
                 return Outcome(failure=guard.objection) if guard.objection else outcome
         except LaunchFailed as error:

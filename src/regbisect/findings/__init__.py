@@ -10,6 +10,7 @@ from regbisect.domain.journal import (
     Descended,
     End,
     Explained,
+    Joined,
     Journal,
     Note,
     Obtained,
@@ -99,6 +100,7 @@ def of(journal: Journal) -> Findings:
         sought="better" if start.spec.search.find_fix else "worse",
         configs={name: mask_words(words) for name, words in start.spec.sweep.configs.items()},
         claim=start.claim,
+        machines={joined.name: joined.machine for joined in journal.of(Joined)},
         explanation=_explanation(journal),
         verified=verified.answer
         if verified

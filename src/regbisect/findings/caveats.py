@@ -21,7 +21,7 @@ from regbisect.domain.metrics import (
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
 from regbisect.domain.text import figure, listing
-from regbisect.findings import same_work
+from regbisect.findings import machines, same_work
 
 _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
 Seen = Mapping[TargetId, Setup]
@@ -58,6 +58,7 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
     if any(request.is_buffered for scenario in scenarios for request in scenario.requests):
         yield Caveat("not_streamed")
     yield from _late(journal)
+    yield from machines.disagreements(journal)
     yield from _printed(journal, setups)
     yield from _lost_launches(journal, {broken.target for broken in result.untestable})
 

@@ -31,7 +31,7 @@ def rules(journal: Journal, plan: Plan) -> dict[tuple[TargetId, ...], Rules]:
 
 
 def compared(journal: Journal, plan: Plan) -> Compared:
-    groups, rows = _assessments(journal, plan), []
+    groups, rows = assessments(journal, plan), []
     for group in groups:
         partly = {(one.old, one.new, one.scale.metric) for one in group.worse_requests}
         for whole in (whole for whole in group.overall if whole.scale.request is None):
@@ -104,7 +104,7 @@ def _adds(secondary: Contrast) -> bool:
     return secondary.scale.metric.name != "time_to_answer" or any(thinks)
 
 
-def _assessments(journal: Journal, plan: Plan) -> list[Assessment]:
+def assessments(journal: Journal, plan: Plan) -> list[Assessment]:
     launches = [launch for launch in journal.of(Launch) if launch.stage == plan.stage]
     return [Assessment(group, launches, own) for group, own in rules(journal, plan).items()]
 

@@ -35,7 +35,11 @@ class Descent:
         source = self.lab.supply.source(new.revision.source)
         if isinstance(source, PyPI):
             return self._in_packages(source, old, new)
-        if isinstance(source, Builds) and source.builds_here:
+        if (
+            isinstance(source, Builds)
+            and source.builds_here
+            and not self.lab.journal.start.spec.launch.cluster
+        ):
             moved = source.moved(str(old.revision.commit), str(new.revision.commit))[:_MOST_PINS]
             is_all = len(moved) == 1 and len(new.revision.files) <= 2  # go.mod comes with go.sum
             return next(

@@ -79,7 +79,7 @@ class Investigator:
         """The earliest of the large steps."""
         plan, axis = self.journal.plan, self._axis(ends, self.journal.of(Line)[0].revisions)
         if len(axis.names) > 2:
-            steps = self.phases.search("search", plan, ends, axis.names, axis)
+            steps = self.phases.search("search", plan, ends, axis)
         else:
             steps = [Step(axis, (0, 1), plan.stage, ends)]
             self.journal.append_once(
@@ -161,7 +161,7 @@ class Investigator:
             # By their SHAs, since the releases go by these names.
             span = Span(str(tagged[0].commit), str(tagged[1].commit))
             revisions, names, caveats = Commits.survey(builds, (span,), journal.start.spec.search)
-            builds.check([revisions[0], revisions[-1]])
+            builds.check([] if journal.start.spec.launch.cluster else [revisions[0], revisions[-1]])
         except (InputError, MachineError) as error:
             self.phases.tell(Caveat("no_commit", errors=(f"{error.cause} {error.next_step}",)))
             return None
@@ -169,14 +169,9 @@ class Investigator:
             self.phases.tell(caveat)
         first, *_, last = (journal.identify(revision, old.configuration) for revision in revisions)
         journal.append_once(plan := Plan(Stage("builds", "ends", (first, last)), ((first, last),)))
-        if not (ends := self.phases.check_ends(plan, step)):
+        if (steps := self.phases.bisect("commits", plan, names, step)) is None:
             self.phases.tell(Caveat("not_in_builds", (old.revision.label, new.revision.label)))
-            return None
-        return max(
-            self.phases.search("commits", plan, ends, names),
-            key=lambda one: one.proof.estimate,
-            default=None,
-        )
+        return max(steps or (), key=lambda one: one.proof.estimate, default=None)
 
     def _axis(self, ends: Contrast, names: tuple[str, ...]) -> Releases:
         journal, old = self.journal, self.journal.targets[ends.old]

@@ -1,7 +1,10 @@
 """Begins a job in a results folder, and carries it on from whatever its journal holds."""
 
+import threading
+import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -36,6 +39,10 @@ from regbisect.errors import Changed, InputError, Untestable
 from regbisect.execute.probes import machine
 from regbisect.files import write_atomically
 from regbisect.jobs import configurations, explain, folders
+from regbisect.jobs.bench import LocalBench
+from regbisect.jobs.cluster.remote import Remote, RemoteSupply
+from regbisect.jobs.cluster.tasks import Brief
+from regbisect.jobs.cluster.workers import Workers
 from regbisect.jobs.inherit import Inherited
 from regbisect.jobs.investigate import Investigator
 from regbisect.jobs.lab import JournalledLab
@@ -67,6 +74,11 @@ class Job:
         kind: type[Launcher] = CommandLauncher if spec.launch.command else ServerLauncher
         self._launcher = launcher = kind(spec, self._profile, cache, progress)
         gpu = launcher.probes[0].vendor if launcher.probes else None
+        self._machine, self._workers = machine.describe(launcher.probes), None
+        if spec.launch.cluster:
+            self._workers = Workers(spec.launch.cluster, progress.tell)
+            about = self._workers.measurers()[0].about
+            self._machine, gpu, launcher.has_gpu = about.machine, about.gpu, bool(about.gpu)
         self._context = Context(launcher.profile, cache, progress, gpu, spec.sources, repository)
 
     def begin(self, out: Path | None, after: Start | None = None) -> "Job":
@@ -119,7 +131,12 @@ class Job:
         if extension:
             _require_more(journal, extension)
         self._extension = extension
-        start, now = journal.start, machine.describe(self._launcher.probes)
+        start = journal.start
+        now = (
+            self._workers.measurers(start.machine)[0].about.machine
+            if self._workers
+            else self._machine
+        )
         for name, before in vars(start.machine).items():
             if before != (after := getattr(now, name)):
                 raise Changed(f"The machine ({name} was {before}, and is {after})")
@@ -136,27 +153,62 @@ class Job:
         return self
 
     def work(self) -> None:
-        with locked(self.folder), self._launcher:
+        with locked(self.folder), self._launcher, self._workers or nullcontext():
             journal, progress = OpenJournal(self.folder), self._context.progress
+            telling = threading.Lock()
 
             def tell(event: Event) -> None:
-                if not isinstance(event, Caveat) or journal.append_once(Note(event)):
-                    progress.tell(event)
+                with telling:  # a cluster's threads do so too
+                    if not isinstance(event, Caveat) or journal.append_once(Note(event)):
+                        progress.tell(event)
 
             turns = Turns(tell)
             supply = Supply(journal, self._context, turns, {self._source.name: self._source})
             for draft in self._drafts:
                 log = self.folder / "logs/model.log"
-                _record(journal, self._launcher.equip(draft, lambda: _newest(supply), log))
+                _record(journal, self._launcher.equip(draft, lambda: self._helper(supply), log))
             if self._extension:  # only now, since it takes back what the job concluded
                 journal.append(self._extension)
-            if self._launcher.probes:
-                turns.look_for_other_server()
-            if self._drafts[0].scenario:
-                turns.look_for_other_load()
-            lab = JournalledLab(journal, supply, self._launcher, turns, tell)
+            lab = (
+                self._remote_lab(self._workers, supply, tell)
+                if self._workers
+                else self._local_lab(supply, tell)
+            )
             _run(Phases(journal, lab, tell), self._profile)
             journal.append_once(End())
+
+    def _local_lab(self, supply: Supply, tell: Callable[[Event], None]) -> JournalledLab:
+        if self._launcher.probes:
+            supply.turns.look_for_other_server()
+        if self._drafts[0].scenario:
+            supply.turns.look_for_other_load()
+        bench = LocalBench(self._launcher, supply.artifact, self.folder, supply.turns, tell)
+        return JournalledLab(supply.journal, supply, bench, tell)
+
+    def _remote_lab(
+        self, workers: Workers, local: Supply, tell: Callable[[Event], None]
+    ) -> JournalledLab:
+        brief = Brief(
+            uuid.uuid4().hex, self._spec, self._profile, self._context.gpu, self._context.features
+        )
+        supply, workers.tell = (
+            RemoteSupply(local.journal, local.context, local.turns, local.opened),
+            tell,
+        )
+        supply.remote = Remote(workers, brief, local, self._launcher)
+        return JournalledLab(local.journal, supply, supply.remote, tell)
+
+    def _helper(self, supply: Supply) -> Artifact:
+        """The version to fetch a model with: registries turn old clients away."""
+        journal = supply.journal
+        for target in map(journal.targets.__getitem__, reversed(journal.plan.groups[0])):
+            if self._workers:  # the workers' copies are the ones on record
+                return self._source.obtain(
+                    target.revision, None, self.folder / "logs/helper.log"
+                ).artifact
+            if not supply.obtain(target).failure:
+                return supply.artifact(target)
+        raise Untestable("No version could be obtained to fetch the model with.", "See the logs.")
 
     def _open_source(self) -> None:
         """From here on the versions have their numbers, so that a repeated job gets the same."""
@@ -178,7 +230,10 @@ class Job:
 
     def _check(self, revisions: Sequence[Revision]) -> None:
         self._launcher.check(self._drafts, revisions)
-        self._source.check(revisions)
+        if not self._workers:  # theirs are the disks and the tools that count
+            self._source.check(revisions)
+        elif any(draft.configuration.model_dir for draft in self._drafts):
+            raise InputError("model_dir names a folder of this machine.", "Leave out --cluster.")
 
     def _start(self, after: Start | None) -> Start:
         spec, profile, source = self._spec, self._profile, self._source
@@ -192,7 +247,8 @@ class Job:
             started=datetime.now(UTC).isoformat(),
             directory=str(Path.cwd()),
             spec=spec,
-            machine=machine.describe(self._launcher.probes),
+            machine=self._machine,
+            builders=len(self._workers.builders()) if self._workers else 1,
             server=ServerInfo(
                 self._launcher.name,
                 profile.protocol,
@@ -212,7 +268,7 @@ class Job:
 
     def _fingerprints(self) -> dict[str, str]:
         own = None if self._is_built_in else self._profile.model_dump(exclude_unset=True)
-        conditions = self._source.conditions()
+        conditions = None if self._workers else self._source.conditions()
         return {
             "server profile": key_of(own),
             "build's compiler, flags or script": key_of(conditions),
@@ -256,15 +312,6 @@ def _require_more(journal: Journal, extension: Extended) -> None:
         if rounds > (extension.max_rounds or rounds) or seconds > (extension.max_time or seconds):
             cause = f"A comparison has had {count(rounds, 'round')} in {duration(seconds)} already."
             raise InputError(cause, "Name a limit beyond that: it counts the launches so far.")
-
-
-def _newest(supply: Supply) -> Artifact:
-    """The version to fetch a model with: registries turn old clients away."""
-    journal = supply.journal
-    for target in map(journal.targets.__getitem__, reversed(journal.plan.groups[0])):
-        if not supply.obtain(target).failure:
-            return supply.artifact(target)
-    raise Untestable("No version could be obtained to fetch the model with.", "See the logs.")
 
 
 def _record(journal: Journal, workload: Workload) -> None:

@@ -5,26 +5,22 @@ learn here therefore depends only on what has been handed to it so far.
 """
 
 import json
-import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
 from regbisect.artifacts.cache import key_of
 from regbisect.domain.caveats import Caveat
-from regbisect.domain.events import Activity, Event, Notice
+from regbisect.domain.events import Event, Notice
 from regbisect.domain.journal import Dropped, Obtained
-from regbisect.domain.launch import Launch, Stacks, Stage, Terms
+from regbisect.domain.launch import Launch, Stacks, Stage
 from regbisect.domain.settings import Change, applied
-from regbisect.domain.target import Artifact, Revision, Target, TargetId
+from regbisect.domain.target import Revision, Target, TargetId
 from regbisect.domain.workload import Request
-from regbisect.errors import MachineError, OutOfTime
-from regbisect.files import logs, write_atomically
-from regbisect.jobs.launcher import Launcher
+from regbisect.files import write_atomically
+from regbisect.jobs.bench import Bench, Order, Round
 from regbisect.jobs.storage import OpenJournal
 from regbisect.jobs.supply import Supply
-from regbisect.jobs.turns import Turns
 from regbisect.search.passes import passes
 from regbisect.search.strikes import Strikes
 
@@ -36,8 +32,7 @@ _CHEAPEST_BUILD = 10  # in launches: a build also costs disk, and the next may n
 class JournalledLab:
     journal: OpenJournal
     supply: Supply
-    launcher: Launcher
-    turns: Turns
+    bench: Bench
     tell: Callable[[Event], None]
     strikes: Strikes = field(default_factory=Strikes)
     _passes: dict[str | None, int] = field(
@@ -46,8 +41,16 @@ class JournalledLab:
     _handed: dict[tuple[Stage, int, TargetId], float] = field(default_factory=dict)
 
     def prepare(self, targets: Sequence[TargetId]) -> None:
+        self.expect(targets)
         for target in targets:
             self.supply.obtain(self.journal.targets[target])
+
+    def expect(self, targets: Sequence[TargetId]) -> None:
+        self.supply.expect([self.journal.targets[target] for target in targets])
+
+    @property
+    def builders(self) -> int:
+        return self.journal.start.builders
 
     def testable(self, target: TargetId) -> bool:
         obtained = self.supply.asked.get(self.journal.targets[target].artifact_key)
@@ -60,20 +63,17 @@ class JournalledLab:
         missing = [
             journal.targets[one] for one in order if number not in journal.rounds(stage, one)
         ]
-        if artifacts := [*map(self.supply.artifact, missing)]:
-            with self.turns.take():
-                # A launch like the earlier ones may finish.
-                grace = max(_GRACE, 2 * max(self._handed.values(), default=0))
-                ends = time.monotonic() + limit
-                for target, artifact in zip(missing, artifacts, strict=True):
-                    try:
-                        deadline = max(ends, time.monotonic() + grace)
-                        journal.append(self._launch(target, artifact, stage, number, deadline))
-                    except OutOfTime:
-                        self.tell(
-                            Caveat("out_of_time", targets=(target,), about=target.revision.name)
-                        )
-                        break
+        first = len(journal.of(Launch)) + 1
+        orders = [self._order(target, f"{at:04}") for at, target in enumerate(missing, first)]
+        grace = max(
+            _GRACE, 2 * max(self._handed.values(), default=0)
+        )  # for one like the earlier ones
+        for launch in self.bench.play(orders, Round(stage, number, limit, grace)) if orders else ():
+            journal.append(launch)
+        if late := next(
+            (one for one in missing if number not in journal.rounds(stage, one.id)), None
+        ):
+            self.tell(Caveat("out_of_time", targets=(late,), about=late.revision.name))
         launches = [own[number] for one in order if number in (own := journal.rounds(stage, one))]
         for launch in launches:
             workload = journal.workload(launch.target)
@@ -90,22 +90,19 @@ class JournalledLab:
                 self._keep_score(launch)
         return launches
 
-    def profile(self, target: TargetId, number: int) -> tuple[Stacks, float] | None:
-        """A launch that counts in no verdict: its stacks, and how long its requests took."""
-        journal, chosen = self.journal, self.journal.targets[target]
-        file = journal.folder / f"logs/profile-{target}-{number}.json"
+    def profile(self, sides: Sequence[TargetId], number: int) -> list[tuple[Stacks, float] | None]:
+        """A round that counts in no verdict: each side's stacks, and how long its requests took."""
+        file = self.journal.folder / f"logs/profiles-{'-'.join(map(str, sides))}-{number}.json"
         if not file.exists():
-            taken: list[tuple[Stacks, float]] = []
-            artifact, log = self.supply.artifact(chosen), file.with_suffix(".log")
-            terms = Terms(
-                self._env(chosen), log, 1, math.inf, profiled=lambda *both: taken.append(both)
-            )
-            with self.turns.take():
-                self.tell(Activity("launch", chosen.label))
-                while not self.launcher.launch(artifact, chosen, journal.workload(target), terms):
-                    taken.clear()
-            write_atomically(file, json.dumps(taken))
-        return next(((stacks, wall) for stacks, wall in json.loads(file.read_bytes())), None)
+            orders = [
+                replace(self._order(self.journal.targets[side], "profile"), passes=1)
+                for side in sides
+            ]
+            write_atomically(file, json.dumps(self.bench.profile(orders)))
+        return [taken and (taken[0], taken[1]) for taken in json.loads(file.read_bytes())]
+
+    def help(self, side: TargetId) -> str:
+        return self.bench.help([self._order(self.journal.targets[side], "help")])[0]
 
     def replaying(self, target: TargetId, requests: Sequence[Request]) -> TargetId:
         """The same revision and configuration, on other requests."""
@@ -141,28 +138,13 @@ class JournalledLab:
         costs = [obtained.seconds for obtained in self.supply.asked.values() if obtained.built]
         return max(_CHEAPEST_BUILD, median(costs or [0]) / median(self._handed.values() or [1]))
 
-    def _launch(
-        self, target: Target, artifact: Artifact, stage: Stage, number: int, deadline: float
-    ) -> Launch:
-        journal, workload = self.journal, self.journal.workload(target.id)
-        log = journal.log_name(f"{len(journal.of(Launch)) + 1:04}", target)
-        env = self._env(target)
-        terms = Terms(
-            env, journal.folder / log, self._passes.get(target.configuration.scenario, 1), deadline
+    def _order(self, target: Target, prefix: str) -> Order:
+        journal, start = self.journal, self.journal.start
+        env = start.environment | start.spec.launch.env | target.configuration.env
+        passes = self._passes.get(target.configuration.scenario, 1)
+        return Order(
+            target, journal.workload(target.id), env, passes, journal.log_name(prefix, target)
         )
-        self.tell(Activity("launch", target.label))
-        started, clock = time.time(), time.perf_counter()
-        while not (outcome := self.launcher.launch(artifact, target, workload, terms)):
-            self.tell(Notice("warmed", target.label))
-            terms = replace(terms, deadline=deadline + time.perf_counter() - clock)
-            started, clock = time.time(), time.perf_counter()
-        if logs.shows_full_disk(outcome.failure or ""):
-            raise MachineError("The disk filled up during a launch.", "Free some, then resume.")
-        return Launch(target.id, stage, number, outcome, time.perf_counter() - clock, started, log)
-
-    def _env(self, target: Target) -> dict[str, str]:
-        start = self.journal.start
-        return start.environment | start.spec.launch.env | target.configuration.env
 
     def _keep_score(self, launch: Launch) -> None:
         target, reason = self.journal.targets[launch.target], str(launch.outcome.failure)

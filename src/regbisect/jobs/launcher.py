@@ -38,15 +38,16 @@ class ServerLauncher(ExitStack):
     def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
         super().__init__()
         self.name, self.profile, self.probes = profile.name, profile, probes.detect()
+        self.has_gpu = bool(self.probes)  # where it measures
         self._spec, self._cache, self._progress = spec, cache, progress
         self._library = LIBRARIES[profile.model_store](profile, cache, progress)
-        self._models: dict[object, ModelFiles] = {}
+        self.models: dict[object, ModelFiles] = {}
         self._settings: set[str] = set()  # the variables and flags that any configuration has
         self._stocks: dict[tuple[Path, ...], Path] = {}
         self._targets: dict[TargetId, tuple[Home, Runtime]] = {}
 
     def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
-        spec, has_gpu = self._spec, bool(self.probes)
+        spec, has_gpu = self._spec, self.has_gpu
         drafts = [*workloads.draft(spec, configurations, self._library, recorded, has_gpu=has_gpu)]
         flags = [*spec.launch.server_args, *(flag for one in configurations for flag in one.flags)]
         variables = [
@@ -75,7 +76,7 @@ class ServerLauncher(ExitStack):
         )
         if folder := draft.configuration.model_dir:
             model = self._copied(model, folder)
-        self._models[_model_key(draft)] = model
+        self.models[model_key(draft)] = model
         workload = replace(draft, model=model.model, others=tuple(one.model for one in others))
         return workloads.settle(workload, self.profile, model.options, self._settings)
 
@@ -115,7 +116,7 @@ class ServerLauncher(ExitStack):
         self, artifact: Artifact, target: Target, workload: Workload, env: Mapping[str, str]
     ) -> Server:
         spec, configuration = self._spec.launch, workload.configuration
-        model, profile = self._models[_model_key(workload)], self.profile
+        model, profile = self.models[model_key(workload)], self.profile
         flags = [flag for change in self._changes(target.revision) for flag in change.flags]
         flags += [*profile.flags(workload), *spec.server_args, *configuration.flags]
         env = {**(profile.for_downloads() if profile.downloads_models else {}), **env}
@@ -132,6 +133,7 @@ class ServerLauncher(ExitStack):
         server = replace(
             self.server(artifact, target, workload, {}), flags=["--help"], timeout=60, startup=0
         )
+        log.unlink(missing_ok=True)
         with suppress(LaunchFailed), server.serving(log):
             return ""
         return logs.trim(log)
@@ -174,7 +176,7 @@ class ServerLauncher(ExitStack):
         return replace(model, files=files)
 
 
-def _model_key(workload: Workload) -> object:
+def model_key(workload: Workload) -> object:
     return workload.configuration.scenario, workload.configuration.model_dir
 
 
@@ -184,6 +186,7 @@ class CommandLauncher(ExitStack):
 
     def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
         super().__init__()
+        self.has_gpu, self.models = False, dict[object, ModelFiles]()
         self._spec, sources = spec, spec.sources
         if (
             not (sources.repo or names_files(sources))

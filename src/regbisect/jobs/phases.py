@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from regbisect import axes
 from regbisect.domain import settings
 from regbisect.domain.caveats import Caveat
@@ -50,10 +52,23 @@ class Phases:
             self.compare(BISECT_BUDGET, _sides_are_known)
         elif kind == "verify":
             self.verify()
-        elif (ends := self.check_ends(journal.plan)) and journal.of(Line):
-            self.search("search", journal.plan, ends, journal.of(Line)[0].revisions)
-        elif ends:
+        elif journal.of(Line):
+            self.bisect("search", journal.plan, journal.of(Line)[0].revisions)
+        elif ends := self.check_ends(journal.plan):
             self.search_settings(ends)
+
+    def bisect(
+        self, phase: str, plan: Plan, names: Sequence[str], following: Contrast | None = None
+    ) -> list[Step] | None:
+        """None if the ends do not differ."""
+        journal, old = self.journal, self.journal.targets[plan.groups[0][0]]
+        source, spec = self.lab.supply.source(old.revision.source), journal.start.spec.search
+        axis = axes.of(source.name)(names, source, old.configuration, spec, journal, self.tell)
+        self.lab.expect(plan.groups[0])
+        if self.lab.builders > 2:
+            axis.order_ahead(self.lab, np.append(0, axis.prior()[1:]), self.lab.builders - 2)
+        ends = self.check_ends(plan, following)
+        return self.search(phase, plan, ends, axis) if ends else None
 
     def compare(self, budget: Budget, settled: Callable[[Assessment], bool]) -> list[Assessment]:
         plan = self.journal.plan
@@ -117,16 +132,13 @@ class Phases:
         self.record(verdicts.compared(journal, plan))
         return bisection.lead(ends, fix=fix)
 
-    def search(
-        self, phase: str, plan: Plan, ends: Contrast, names: Sequence[str], axis: Axis | None = None
-    ) -> list[Step]:
+    def search(self, phase: str, plan: Plan, ends: Contrast, axis: Axis) -> list[Step]:
         """A revert proof is part of the search, since one that fails sends the search on."""
         journal, old = self.journal, self.journal.targets[ends.old]
-        source, spec = self.lab.supply.source(old.revision.source), journal.start.spec.search
+        spec = journal.start.spec.search
         steps = bisection.bisect(
             self.rounds(phase),
-            axis
-            or axes.of(source.name)(names, source, old.configuration, spec, journal, self.tell),
+            axis,
             ends,
             old_label=old.revision.label,
             thorough=bool(journal.of(Extended)),

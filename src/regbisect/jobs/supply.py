@@ -1,7 +1,9 @@
 """Obtains what targets launch: once for each revision, and the same again after a resume."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from regbisect.artifacts import sources
 from regbisect.artifacts.sources.source import Context, Source
@@ -28,6 +30,9 @@ class Supply:
             self.opened[name] = sources.named(name)(self.context)
         return self.opened[name]
 
+    def expect(self, targets: Sequence[Target]) -> None:
+        """These may be wanted. One machine builds nothing ahead: it would disturb a round."""
+
     def obtain(self, target: Target) -> Obtained:
         if (key := target.artifact_key) not in self.asked:
             targets, recorded = self.journal.targets, self.journal.of(Obtained)
@@ -44,40 +49,53 @@ class Supply:
         return self._artifacts[target.artifact_key]
 
     def _first_time(self, target: Target) -> Obtained:
-        label, tell = target.revision.label, self.context.progress.tell
-        with self.turns.take():
-            started = time.perf_counter()
-            try:
-                delivery = self._deliver(target, None)
-            except Untestable as error:
-                log, seconds = self.journal.log_name("build", target), time.perf_counter() - started
-                tried = (self.journal.folder / log).exists()
-                obtained = Obtained(
-                    target.id, seconds, tried, None, error.cause, log * tried or None
-                )
-                tell(Notice("untestable", label, error.cause))
-            else:
-                seconds = time.perf_counter() - started
-                obtained = Obtained(
-                    target.id,
-                    seconds,
-                    delivery.built,
-                    delivery.digest,
-                    packages=delivery.packages,
-                    options=mask_words(delivery.options),
-                )
-                if delivery.built:
-                    tell(Built(label, seconds))
+        obtained, label = self.fetch(target), target.revision.label
+        if obtained.failure or obtained.built:
+            told = (
+                Notice("untestable", label, obtained.failure)
+                if obtained.failure
+                else Built(label, obtained.seconds)
+            )
+            self.context.progress.tell(told)
         self.journal.append(obtained)
         return obtained
 
+    def fetch(self, target: Target) -> Obtained:
+        with self.turns.take():
+            return timed(
+                target,
+                self.journal.folder,
+                self.journal.log_name("build", target),
+                lambda: self._deliver(target, None),
+            )
+
     def _deliver(self, target: Target, pinned: str | None) -> Delivery:
         log = self.journal.folder / self.journal.log_name("build", target)
-        source, revision = self.source(target.revision.source), target.revision
-        delivery = (
-            source.obtain_with(revision, target.pins, log)
-            if target.pins
-            else source.obtain(revision, pinned, log)
-        )
+        delivery = deliver(self.source(target.revision.source), target, pinned, log)
         self._artifacts[target.artifact_key] = delivery.artifact
         return delivery
+
+
+def deliver(source: Source, target: Target, pinned: str | None, log: Path) -> Delivery:
+    if target.pins:
+        return source.obtain_with(target.revision, target.pins, log)
+    return source.obtain(target.revision, pinned, log)
+
+
+def timed(target: Target, folder: Path, log: str, fetch: Callable[[], Delivery]) -> Obtained:
+    started = time.perf_counter()
+    try:
+        delivery = fetch()
+    except Untestable as error:
+        tried = (folder / log).exists()
+        return Obtained(
+            target.id, time.perf_counter() - started, tried, None, error.cause, log * tried or None
+        )
+    return Obtained(
+        target.id,
+        time.perf_counter() - started,
+        delivery.built,
+        delivery.digest,
+        packages=delivery.packages,
+        options=mask_words(delivery.options),
+    )

@@ -99,7 +99,10 @@ def _overridden(job: Inherited, given: dict[str, Any]) -> Inherited:
             else {"source": "auto", "image": None, "repo": None, "build": None, "build_args": ()}
         )
         anew |= {"package": None} if given.get("source", "pypi") != "pypi" else {}
-    return _with(job, **anew | given | {"env": job.spec.launch.env | given.get("env", {})})
+    return _with(
+        job,
+        **{"cluster": None} | anew | given | {"env": job.spec.launch.env | given.get("env", {})},
+    )
 
 
 def _require_inputs(job: Inherited, given: dict[str, Any]) -> None:

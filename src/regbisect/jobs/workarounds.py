@@ -114,11 +114,6 @@ def _described(
 ) -> tuning.SelfDescription:
     lab, journal = phases.lab, phases.lab.journal
     own = [one for one in journal.of(Launch) if one.target == side and not one.outcome.failure]
-    target, help = journal.targets[side], ""
-    if with_help:
-        (log := journal.folder / journal.log_name("help", target)).unlink(missing_ok=True)
-        artifact = lab.supply.artifact(target)
-        with lab.turns.take():
-            help = lab.launcher.help(artifact, target, journal.workload(side), log)
+    target, help = journal.targets[side], lab.help(side) if with_help else ""
     text = logs.trim(journal.folder / str(own[-1].log)) if own else ""
     return tuning.SelfDescription(setups.setup(target, completed(own)).facts, text, help)

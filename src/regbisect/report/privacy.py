@@ -69,7 +69,7 @@ class Scrubber:
                 value, **{name: self.shared(getattr(value, name), name, its) for name, its in texts}
             )
         if isinstance(value, dict):
-            rename = self.text if key in ("targets", "configs", "other_models") else str
+            rename = self.text if key in ("targets", "configs", "other_models", "machines") else str
             return {
                 rename(name) if isinstance(name, str) else name: item
                 if name in _BODY_TERMS

@@ -329,6 +329,11 @@ def machine(result: Result, flags: Sequence[str]) -> list[Block]:
         size = count(workload.requests, "request")
         models = listing([model, *map(code, workload.other_models)])
         items.append(f"Scenario {code(workload.scenario)} ({size}) on {models}")
+    items += (
+        [f"Measured on the workers {listing([*map(code, result.machines)], 20)}"]
+        if result.machines
+        else []
+    )
     items += [f"Server flags: {code(shlex.join(flags), 400)}"] if flags else []
     options = dict.fromkeys(shlex.join(info.build_options) for info in result.targets.values())
     items += [f"Built with {code(chosen, 400)}" for chosen in options if chosen]

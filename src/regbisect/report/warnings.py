@@ -43,6 +43,14 @@ _WORDING: dict[Code, str] = {
     "own_package": (
         "The change lies in {names[0]} itself, and not in the packages that changed with it."
     ),
+    "machines_disagree": (
+        "The workers {names[0]} and {names[1]} disagree on `{terms[0]}`: {terms[1]} against"
+        " {terms[2]}. The result averages over them."
+    ),
+    "worker_refused": (
+        "The worker {names[0]} is not used: it has {names[1]}, and we are {names[2]}."
+    ),
+    "worker_lost": "The worker {all} was lost. What it was doing was done again.",
     "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
     "metric_missing": _MISSING,
     "gpu_metric_missing": _MISSING,

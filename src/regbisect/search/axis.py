@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from regbisect.domain.target import TargetId
+from regbisect.search.rounds import Lab
 from regbisect.stats.evidence import Floats
 
 
 class Axis(ABC):
-    """Targets in order, oldest first. One that knows its history also answers the last three."""
+    """Targets in order, oldest first. One that knows its history also answers the last four."""
 
     noun = "version"
     is_built_here = True  # so that two targets can differ by the luck of their builds
@@ -22,6 +23,26 @@ class Axis(ABC):
 
     def label(self, position: int) -> str:
         return self.names[position]
+
+    @cached_property
+    def ordered(self) -> set[int]:
+        """The positions whose builds were begun ahead of need."""
+        return set()
+
+    def order_ahead(self, lab: Lab, chances: Floats, number: int) -> None:
+        """The positions that cut the chances of being the culprit into equal parts."""
+        before = np.cumsum(chances) / chances.sum()
+        cuts = (
+            int(np.argmin(np.abs(before - part / (number + 1)))) for part in range(1, number + 1)
+        )
+        positions = [
+            at
+            for at in dict.fromkeys(cuts)
+            if 1e-3 < before[at] < 1 - 1e-3 and at not in self.ordered
+        ]
+        positions.sort(key=lambda at: abs(before[at] - 0.5))
+        self.ordered.update(positions)
+        lab.expect([*map(self.target, positions)])
 
     def prior(self) -> Floats:
         """The weight of each position as the culprit."""
@@ -37,6 +58,10 @@ class Axis(ABC):
 
     def without(self, position: int, end: TargetId) -> TargetId | None:
         """`end` with this position's change taken out, if that can be made."""
+        return None
+
+    def reverted_at_end(self, position: int) -> TargetId | None:
+        """What the proof of this culprit will want."""
         return None
 
 

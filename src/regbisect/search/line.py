@@ -100,6 +100,8 @@ class LineSearch:
         for number in range(round(halvings * max(20, budget.rounds / 2))):
             if spent > _PATIENCE * budget.seconds and number >= halvings * budget.fewest:
                 break
+            if lost := [end for end in span if self._is_elsewhere(end)]:
+                self.learn(self.rounds.play(stage, -1 - number, [*map(self._target, lost)], 0))
             belief = self._belief(span, size)
             self._tell(belief)
             gap = belief.leader
@@ -124,7 +126,7 @@ class LineSearch:
             build = belief.best_build(self._broken, lab.build_cost())
             affordable = len(belief.gaps) < 3 * halvings
             if build and affordable and build[1] > gain:
-                position = build[0]
+                position = self._built_ahead(belief, build[0]) if lab.builders > 1 else build[0]
             for turn in range(number * batch, (number + 1) * batch):
                 self.learn(played := self.rounds.play(stage, turn, [self._target(position)], 0))
                 spent += sum(launch.seconds for launch in played)
@@ -133,6 +135,24 @@ class LineSearch:
             if not played and position not in self._broken:
                 break
         return self._give_up(span, size, modest=modest)
+
+    def _built_ahead(self, belief: Belief, wanted: int) -> int:
+        """With several builders, one that was ordered already; or else the first of a new order."""
+        chances = belief.by_position()
+        before, tried = np.cumsum(chances), {*self._position.values()}
+
+        def best() -> int | None:
+            left = (at for at in self.axis.ordered - tried if 0.15 < before[at] < 0.85)
+            return min(left, key=lambda at: (abs(before[at] - 0.5), at), default=None)
+
+        if best() is None:
+            self.axis.order_ahead(self.rounds.lab, chances, self.rounds.lab.builders)
+        return best() or wanted
+
+    def _is_elsewhere(self, position: int) -> bool:
+        """Measured only on a machine that has been lost since."""
+        own = [launch for launch in self._launches if self._position.get(launch.target) == position]
+        return bool(own) and all(launch.machine != self._launches[-1].machine for launch in own)
 
     def odd_one(self, span: Gap, seconds: float) -> int | None:
         """The position least like the span's start, of as many as there is time to launch."""
@@ -148,7 +168,9 @@ class LineSearch:
 
     def _confirm(self, gap: Gap, span: Gap, size: float) -> Trial:
         """Test a suspect on fresh launches, for as long as it stays a suspect."""
-        trial = self._confirmation(gap)
+        trial, lab = self._confirmation(gap), self.rounds.lab
+        if lab.builders > 1 and gap[1] - gap[0] == 1:
+            lab.expect([*filter(None, [self.axis.reverted_at_end(gap[1])])])
         while not trial.over(self._negligible(size)):
             self.learn(trial.play())
             belief = self._belief(span, size)
@@ -208,9 +230,13 @@ class LineSearch:
         return chance > _SURE
 
     def _levels(self, launches: Iterable[Launch]) -> dict[int, list[float]]:
-        levels = defaultdict(list)
-        for launch, level in self.scale.samples(launches):
-            if launch.target in self._position and math.isfinite(level):
+        levels, samples = defaultdict(list), self.scale.samples(launches)
+        for launch, level in samples:
+            if (
+                launch.machine == samples[-1][0].machine
+                and launch.target in self._position
+                and math.isfinite(level)
+            ):
                 levels[self._position[launch.target]].append(level)
         return dict(sorted(levels.items()))
 
@@ -275,12 +301,14 @@ class LineSearch:
         return Belief(self._samples(span, size), self._prior, size)
 
     def _samples(self, span: Gap, size: float) -> list[Sample]:
+        machine = self._machine_for(span)
         samples = [
             (position, level)
             for launch, level in self.scale.samples(self._launches)
             if span[0] <= (position := self._position.get(launch.target, -1)) <= span[1]
             and (position not in self._broken or position in span)
             and not math.isnan(level)
+            and launch.machine == machine
         ]
         # A timeout lands on the slow side's level, or one step from the fast side's.
         finite = [level for _, level in samples if math.isfinite(level)] or [0]
@@ -288,6 +316,15 @@ class LineSearch:
         fast = [level for at, level in samples if at == fast_end and math.isfinite(level)]
         timeout = float(np.median(fast or finite)) + self.scale.direction * size
         return [Sample(at, level if math.isfinite(level) else timeout) for at, level in samples]
+
+    def _machine_for(self, span: Gap) -> str | None:
+        """Levels from different machines are never mixed: the latest that measured both ends."""
+        ends = (
+            {one.machine for one in self._launches if self._position.get(one.target) == end}
+            for end in span
+        )
+        both = set.intersection(*ends)
+        return next((one.machine for one in reversed(self._launches) if one.machine in both), None)
 
     def hint(self, span: Gap) -> float:
         """The change across a span, if the launches so far make it worth a fresh test."""

@@ -24,6 +24,13 @@ class Lab(Protocol):
     def prepare(self, targets: Sequence[TargetId]) -> None:
         """Download or build what these need, so that no round has to."""
 
+    @property
+    def builders(self) -> int:
+        """How many targets it can obtain at once."""
+
+    def expect(self, targets: Sequence[TargetId]) -> None:
+        """Start on these, if a machine is idle."""
+
     def testable(self, target: TargetId) -> bool: ...
 
     def round(

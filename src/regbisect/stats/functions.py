@@ -40,7 +40,9 @@ class Profiles:
 
     @property
     def rise(self) -> float:
-        return float(self.means[1].sum() - self.means[0].sum())
+        """Of the program's own work. A collector's threads run beside it, and delay nothing."""
+        own = sorted({at for stacks in self._holding.values() for at in stacks}) or slice(None)
+        return float(self.means[1, own].sum() - self.means[0, own].sum())
 
     def risen(self, slowdown: float, alpha: float) -> list[tuple[Function, float]]:
         """The deepest few that rose significantly, each with the milliseconds that it explains."""

@@ -30,7 +30,7 @@ def explain(phases: Phases, rounds: Rounds, step: Contrast, end: str | None) -> 
     for number in range(min(_MOST, rounds.budget.rounds_for(2 * seconds))):
         order = random.Random(f"{rounds.seed} {number}").sample([fast, slow], 2)
         try:
-            taken = {side: phases.lab.profile(side, number) for side in order}
+            taken = dict(zip(order, phases.lab.profile(order, number), strict=True))
         except NoProfiler as error:
             return _absent(f"{error.cause}. {error.next_step}".strip())
         if (before := taken[fast]) and (after := taken[slow]):

@@ -13,7 +13,7 @@ from regbisect.domain.journal import Explained, Journal
 from regbisect.report.pictures.axes import plain
 
 _DEEPEST = 28
-_LETTERS = 135  # across the whole width
+_LETTERS = 128  # across the whole width
 Path = tuple[str, ...]
 
 

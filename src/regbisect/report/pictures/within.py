@@ -33,7 +33,9 @@ def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Fi
         rows[2 * at].set_title(f"{plain(name)}: {plain(figures)}")
         _request_lanes(rows[2 * at], launch.outcome, lanes[at], deepest)
         _load_lane(rows[2 * at + 1], launch.outcome)
-    rows[3].sharey(rows[1])
+    top = max(rows[1].get_ylim()[1], rows[3].get_ylim()[1])
+    rows[1].set_ylim(0, top)
+    rows[3].set_ylim(0, top)
     rows[3].set_xlabel("seconds since the server started")
     rows[3].set_xlim(left=0)
     handles = [

@@ -147,7 +147,8 @@ def _compiler_cache(files: Mapping[str, str]) -> dict[str, str]:
         # Go gives each build a seed of its own, which changes no code that runs.
         env["CCACHE_IGNOREOPTIONS"] = "-frandom-seed=*"
         for variable, usual in {"CC": ("gcc", "clang"), "CXX": ("g++", "clang++")}.items():
-            env |= {variable: f"ccache {compiler}" for compiler in [*filter(shutil.which, usual)][:1]}
+            if compiler := next(filter(shutil.which, usual), None):
+                env[variable] = f"ccache {compiler}"
     if "Cargo.toml" in files and tool == "sccache":
         env["RUSTC_WRAPPER"] = tool
     return {name: value for name, value in env.items() if name not in os.environ}

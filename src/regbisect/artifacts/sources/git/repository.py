@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -79,6 +80,10 @@ class Repository:
                 ) from None
             self._borrow()
         self.is_shallow = (self.common / "shallow").exists()
+
+    @cached_property
+    def is_partial(self) -> bool:
+        return bool(try_git(self.theirs, "config", "--get-regexp", r"^remote\..*\.promisor$"))
 
     def config(self, name: str) -> str:
         return try_git(self.theirs, "config", "--get", name)

@@ -1,0 +1,291 @@
+"""The supply and the bench of a job on a cluster."""
+
+import random
+import re
+import subprocess
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from regbisect.artifacts.models import fetch
+from regbisect.artifacts.sources.git.repository import git
+from regbisect.artifacts.sources.git.tree import WorkTree
+from regbisect.domain.events import Progress
+from regbisect.domain.journal import Joined, Obtained
+from regbisect.domain.launch import Launch, Stacks
+from regbisect.domain.target import Program, Target
+from regbisect.domain.workload import ModelFiles
+from regbisect.errors import Changed, MachineError
+from regbisect.jobs.bench import Order, Round
+from regbisect.jobs.cluster import parcels, tasks
+from regbisect.jobs.cluster.tasks import Brief, Logs
+from regbisect.jobs.cluster.workers import Worker, WorkerLost, Workers
+from regbisect.jobs.launcher import Launcher, model_key
+from regbisect.jobs.supply import Supply
+
+T = TypeVar("T")
+_PART = 32_000_000
+_MOST_LOSSES = 5  # of workers, over one build or one round
+
+
+class Remote:
+    """Rounds stay on one worker, since a search compares its launches over time. Only the rounds
+    of a plain comparison, which are judged pair by pair, are shared among alike workers."""
+
+    def __init__(self, workers: Workers, brief: Brief, local: Supply, launcher: Launcher) -> None:
+        self._workers, self._brief, self._local, self._launcher = workers, brief, local, launcher
+        self._journal = local.journal
+        self._threads = ThreadPoolExecutor(256)
+        self._fetches: dict[object, Future[Obtained]] = {}
+        self._ahead: dict[object, Future[tuple[Worker, list[Launch]]]] = {}
+        self._holders: dict[object, list[Worker]] = defaultdict(list)
+        self._building: Counter[Worker] = Counter()
+        self._models: dict[tuple[Worker, object], ModelFiles] = {}
+        self._digests: dict[Path, str] = {}
+        self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
+        self._idle = threading.Condition()
+        workers.callback(self._close)
+
+    def expect(self, targets: Sequence[Target]) -> None:
+        known = {
+            self._journal.targets[one.target].artifact_key for one in self._journal.of(Obtained)
+        }
+        for target in targets:
+            if target.artifact_key not in (*known, *self._fetches):
+                self._fetches[target.artifact_key] = self._threads.submit(
+                    self._despite_losses, self._fetch, target
+                )
+
+    def fetch(self, target: Target) -> Obtained:
+        self.expect([target])
+        return replace(self._fetches[target.artifact_key].result(), target=target.id)
+
+    def play(self, orders: Sequence[Order], round: Round) -> Iterator[Launch]:
+        wanted = frozenset(order.target.id for order in orders)
+        alike = self._measurers() if round.stage.kind == "run" and round.number else []
+        for number in range(round.number, round.number + len(alike)):
+            if (key := (round.stage, number, wanted)) not in self._ahead:
+                shuffled = [
+                    replace(one, log=one.log.replace("logs/", f"logs/{number}."))
+                    for one in random.sample(orders, len(orders))
+                ]
+                self._ahead[key] = self._threads.submit(
+                    self._despite_losses,
+                    self._at_bench,
+                    number,
+                    "play",
+                    shuffled,
+                    replace(round, number=number),
+                )
+        begun = self._ahead.pop((round.stage, round.number, wanted), None)
+        worker, launches = (
+            begun.result()
+            if begun
+            else self._despite_losses(self._at_bench, 0, "play", orders, round)
+        )
+        self._journal.append_once(Joined(worker.name, worker.about.machine))
+        return (replace(launch, machine=worker.name) for launch in launches)
+
+    def profile(self, orders: Sequence[Order]) -> list[tuple[Stacks, float] | None]:
+        return self._despite_losses(self._at_bench, 0, "profile", orders)[1]
+
+    def help(self, orders: Sequence[Order]) -> list[str]:
+        return self._despite_losses(self._at_bench, 0, "help", orders)[1]
+
+    def _despite_losses(self, work: Callable[..., T], *arguments: Any) -> T:
+        for _ in range(_MOST_LOSSES):
+            with suppress(WorkerLost):
+                return work(*arguments)
+        raise MachineError(
+            f"{_MOST_LOSSES} workers were lost over one task.",
+            "See their logs; memory may have run out. Then resume.",
+        )
+
+    def _measurers(self) -> list[Worker]:
+        return self._workers.measurers(self._journal.start.machine)
+
+    def _fetch(self, target: Target) -> Obtained:
+        """A commit is built by an idle worker whose builds fit; the one that measures goes last."""
+        if target.revision.source == "local":
+            return self._local.fetch(target)
+        with self._idle:
+            while True:
+                home = self._measurers()[0]
+                fitting = [
+                    one
+                    for one in self._workers.builders()
+                    if one.about.platform == home.about.platform
+                ]
+                able = (fitting if target.revision.commit else []) or [home]
+                if idle := [one for one in able if not self._building[one]]:
+                    break
+                self._idle.wait(1)
+            self._building[worker := min(idle, key=lambda one: one == home)] += 1
+        try:
+            return self._obtain_on(worker, target, None)
+        finally:
+            with self._idle:
+                self._building[worker] -= 1
+                self._idle.notify_all()
+
+    def _obtain_on(self, worker: Worker, target: Target, pinned: str | None) -> Obtained:
+        if target.revision.commit:
+            self._send_commit(worker, target.revision.commit)
+        obtained, logs = self._workers.call(
+            worker,
+            tasks.obtain,
+            self._brief,
+            target,
+            pinned,
+            self._journal.log_name("build", target),
+        )
+        self._keep(logs)
+        self._holders[target.artifact_key] += [] if obtained.failure else [worker]
+        return obtained
+
+    def _at_bench(
+        self, turn: int, method: str, orders: Sequence[Order], *more: object
+    ) -> tuple[Worker, list[Any]]:
+        alike = self._measurers()
+        with self._locks[worker := alike[turn % len(alike)]]:
+            for order in orders:
+                self._bring(worker, order.target)
+            keys = {model_key(order.workload) for order in orders} & self._launcher.models.keys()
+            models = {key: self._send_model(worker, key) for key in keys}
+            results, logs = self._workers.call(
+                worker, tasks.at_bench, self._brief, models, method, orders, *more
+            )
+        self._keep(logs)
+        return worker, results
+
+    def _bring(self, worker: Worker, target: Target) -> None:
+        """From the worker that built it, if it can travel. Otherwise this one obtains its own."""
+        workers, holders = self._workers, self._holders[target.artifact_key]
+        if worker in holders:
+            return None
+        if target.revision.source == "local":
+            program = self._local.artifact(target)
+            assert isinstance(program, Program)
+            packed = workers.client.scatter(
+                [parcels.pack(program, whole=Path(target.revision.name).is_dir())], hash=False
+            )[0]
+            if not workers.call(worker, tasks.unpack, self._brief, target, packed):
+                raise MachineError(
+                    f"{target.label} is too large to send.", "Name a smaller folder."
+                )
+            return holders.append(worker)
+        for builder in [
+            one
+            for one in holders
+            if one.about.platform == worker.about.platform and target.revision.commit
+        ][:1]:
+            with suppress(WorkerLost):
+                packed = workers.submit(builder, tasks.pack, self._brief, target)
+                if workers.wait(
+                    worker,
+                    workers.submit(worker, tasks.unpack, self._brief, target, packed),
+                    builder,
+                ).result():
+                    return holders.append(worker)
+        recorded = (
+            one
+            for one in self._journal.of(Obtained)
+            if self._journal.targets[one.target].artifact_key == target.artifact_key
+        )
+        digest = next(recorded).digest
+        if (again := self._obtain_on(worker, target, digest)).failure:
+            raise MachineError(
+                f"{worker.name} cannot get {target.label}: {again.failure}",
+                "Mend that, then resume.",
+            )
+        if again.digest != digest:
+            raise Changed(target.revision.label)
+        return None
+
+    def _send_commit(self, worker: Worker, commit: str) -> None:
+        """Its tree alone, and of that only what the worker lacks."""
+        repository, name = self._local.context.repository, self._brief.spec.sources.repo
+        assert repository
+        if repository.is_partial:
+            with self._locks["tree"], WorkTree(repository).at(commit):
+                pass  # which fetches its files
+        listed = git(
+            repository.ours,
+            "rev-list",
+            "--objects",
+            "--no-object-names",
+            "--no-walk",
+            "--missing=allow-any",
+            commit,
+        )
+        lacking = self._workers.call(worker, parcels.lacking_objects, name, listed.split())
+        packing = ["git", "pack-objects", "--stdout", "-q"]
+        pack = (
+            subprocess.run(
+                packing,
+                cwd=repository.ours,
+                input="\n".join(lacking).encode(),
+                capture_output=True,
+                check=True,
+            ).stdout
+            if lacking
+            else b""
+        )
+        self._workers.call(
+            worker, parcels.receive_objects, name, commit, pack, repository.sparse_patterns()
+        )
+
+    def _send_model(self, worker: Worker, key: object) -> ModelFiles:
+        if (worker, key) not in self._models:
+            model = self._launcher.models[key]
+            files = {
+                Path(name, file.relative_to(place)).as_posix(): file
+                for name, place in model.files.items()
+                for file in (place.rglob("*") if place.is_dir() else [place])
+                if file.is_file()
+            }
+            by_digest = {self._digest(file): file for file in files.values()}
+            for digest in self._workers.call(worker, parcels.lacking_files, [*by_digest]):
+                size = by_digest[digest].stat().st_size
+                with by_digest[digest].open("rb") as stream:
+                    for offset in (*range(0, size, _PART), size):
+                        self._workers.call(
+                            worker, parcels.receive_part, digest, offset, stream.read(_PART)
+                        )
+            self._models[worker, key] = replace(
+                model, files={name: Path(self._digest(file)) for name, file in files.items()}
+            )
+        return self._models[worker, key]
+
+    def _digest(self, file: Path) -> str:
+        if file not in self._digests:
+            named = re.fullmatch(r"sha256-([\da-f]{64})", file.name)
+            self._digests[file] = named[1] if named else fetch.sha256(file, Progress())
+        return self._digests[file]
+
+    def _keep(self, logs: Logs) -> None:
+        for name, content in logs.items():
+            (self._journal.folder / "logs" / Path(name).name).write_bytes(content)
+
+    def _close(self) -> None:
+        self._workers.closing.set()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        with suppress(Exception):  # the scheduler may be gone, and the workers then clear up later
+            self._workers.client.run(
+                tasks.close, self._brief.job, on_error="ignore", callback_timeout=2
+            )
+
+
+class RemoteSupply(Supply):
+    remote: Remote
+
+    def expect(self, targets: Sequence[Target]) -> None:
+        self.remote.expect(targets)
+
+    def fetch(self, target: Target) -> Obtained:
+        return self.remote.fetch(target)

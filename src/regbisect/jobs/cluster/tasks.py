@@ -1,0 +1,178 @@
+"""What a worker does. Each task gets the job's brief, so a worker can join at any time."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from regbisect import __version__
+from regbisect.artifacts import sources
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.sources.git.repository import Repository
+from regbisect.artifacts.sources.source import Context
+from regbisect.domain.events import Progress
+from regbisect.domain.journal import Obtained
+from regbisect.domain.result import Machine
+from regbisect.domain.spec import Spec
+from regbisect.domain.target import Artifact, Delivery, Gpu, Program, Target
+from regbisect.domain.workload import ModelFiles
+from regbisect.execute import probes
+from regbisect.execute.probes import machine
+from regbisect.execute.runtimes.ownership import scratch_folder
+from regbisect.jobs import supply
+from regbisect.jobs.bench import LocalBench, Order
+from regbisect.jobs.cluster import parcels
+from regbisect.jobs.launcher import CommandLauncher, Launcher, ServerLauncher
+from regbisect.jobs.turns import Turns
+from regbisect.servers.profile import Profile
+
+_STALE = 6 * 3600  # seconds after which a job that was never closed is
+Logs = dict[str, bytes]
+
+
+@dataclass(frozen=True)
+class Description:
+    version: str
+    machine: Machine
+    gpu: Gpu | None
+    platform: str  # equal where one's builds run on the other
+
+
+@dataclass(frozen=True)
+class Brief:
+    job: str
+    spec: Spec
+    profile: Profile
+    gpu: Gpu | None  # of the machines that measure
+    features: tuple[str, ...]
+
+
+@dataclass
+class _Session:
+    launcher: Launcher
+    artifacts: dict[object, Artifact] = field(default_factory=dict)
+    used: float = 0
+
+
+_SESSIONS: dict[str, _Session] = {}
+_LOCK = threading.Lock()
+
+
+def describe() -> Description:
+    found = probes.detect()
+    return Description(
+        __version__,
+        machine.describe(found),
+        next((one.vendor for one in found), None),
+        parcels.platform(),
+    )
+
+
+def obtain(brief: Brief, target: Target, pinned: str | None, log: str) -> tuple[Obtained, Logs]:
+    cache, session = Cache(), _session(brief)
+    repository = (
+        Repository(str(parcels.repository(brief.spec.sources.repo)), cache)
+        if target.revision.commit
+        else None
+    )
+    context = Context(
+        session.launcher.profile,
+        cache,
+        Progress(),
+        brief.gpu,
+        brief.spec.sources,
+        repository,
+        brief.features,
+    )
+
+    with _logs() as (folder, written), Turns(lambda event: None).take():
+
+        def fetch() -> Delivery:
+            delivery = supply.deliver(
+                sources.named(target.revision.source)(context), target, pinned, folder / log
+            )
+            session.artifacts[target.artifact_key] = delivery.artifact
+            return delivery
+
+        obtained = supply.timed(target, folder, log, fetch)
+    return obtained, written
+
+
+def pack(brief: Brief, target: Target) -> parcels.Packed | None:
+    artifact = _session(brief).artifacts.get(target.artifact_key)
+    return parcels.pack(artifact) if isinstance(artifact, Program) else None
+
+
+def unpack(brief: Brief, target: Target, packed: parcels.Packed | None) -> bool:
+    """Whether it can run here."""
+    if program := packed and parcels.unpack(packed, target.label):
+        _session(brief).artifacts[target.artifact_key] = program
+    return bool(program)
+
+
+def at_bench(
+    brief: Brief,
+    models: Mapping[object, ModelFiles],
+    method: str,
+    orders: Sequence[Order],
+    *more: object,
+) -> tuple[list[Any], Logs]:
+    session, turns = _session(brief), Turns(lambda event: None)
+    session.launcher.models |= {key: parcels.placed(model) for key, model in models.items()}
+    with _logs() as (folder, written):
+        bench = LocalBench(
+            session.launcher,
+            lambda target: session.artifacts[target.artifact_key],
+            folder,
+            turns,
+            turns.tell,
+            _abandonment(),
+        )
+        results = [*getattr(bench, method)(orders, *more)]
+    return results, written
+
+
+def close(job: str) -> None:
+    with _LOCK:
+        if session := _SESSIONS.pop(job, None):
+            session.launcher.close()
+
+
+def _session(brief: Brief) -> _Session:
+    for job in [
+        job
+        for job, one in _SESSIONS.items()
+        if job != brief.job and time.time() - one.used > _STALE
+    ]:
+        close(job)
+    with _LOCK:
+        if brief.job not in _SESSIONS:
+            kind: type[Launcher] = CommandLauncher if brief.spec.launch.command else ServerLauncher
+            _SESSIONS[brief.job] = _Session(kind(brief.spec, brief.profile, Cache(), Progress()))
+        _SESSIONS[brief.job].used = time.time()
+        return _SESSIONS[brief.job]
+
+
+@contextmanager
+def _logs() -> Iterator[tuple[Path, Logs]]:
+    """A results folder for one task. What it holds goes back to the user."""
+    with scratch_folder() as folder:
+        (folder / "logs").mkdir()
+        written: Logs = {}
+        yield folder, written
+        written |= {f"logs/{log.name}": log.read_bytes() for log in folder.glob("logs/*")}
+
+
+def _abandonment() -> Callable[[], bool]:
+    """Dask cannot stop a thread. It marks the task, once its client has given it up or is gone."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    key = worker.get_current_task()
+    return lambda: (
+        getattr(worker.state.tasks.get(key), "state", "released")
+        not in ("executing", "long-running")
+    )

@@ -1,0 +1,142 @@
+"""The cluster as the job sees it: which workers serve, and calls that survive their loss."""
+
+import logging
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from regbisect import __version__
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.events import Event
+from regbisect.domain.result import Machine
+from regbisect.errors import InputError, MachineError
+from regbisect.jobs.cluster import tasks
+from regbisect.jobs.cluster.tasks import Description
+
+T = TypeVar("T")
+_PATIENCE = 30  # seconds without a scheduler, or without a worker
+
+
+class WorkerLost(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Worker:
+    address: str
+    name: str
+    marks: frozenset[str]  # its Dask resources
+    about: Description
+
+
+class Workers(ExitStack):
+    def __init__(self, address: str, tell: Callable[[Event], None]) -> None:
+        super().__init__()
+        try:
+            from distributed import Client
+        except ImportError:
+            raise InputError(
+                "--cluster needs Dask.", "Install it: pip install 'regbisect[cluster]'"
+            ) from None
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong
+        try:
+            self.client = Client(address, timeout=_PATIENCE / 3, set_as_default=False)
+        except (OSError, ValueError, TypeError) as error:
+            cause = f"Cannot reach a Dask scheduler at {address}: {str(error).splitlines()[0]}"
+            raise MachineError(
+                cause, "Check the address. `resume --cluster` takes a new one."
+            ) from None
+        warnings.filterwarnings("ignore", "Sending large graph")
+        self.callback(self.client.close, timeout=2)
+        self.tell, self.closing = tell, threading.Event()
+        self._known: dict[str, Worker | None] = {}
+        self._lock = threading.Lock()
+
+    def builders(self) -> list[Worker]:
+        serving = self._serving()
+        return [one for one in serving if "builder" in one.marks] or serving
+
+    def measurers(self, machine: Machine | None = None) -> list[Worker]:
+        """Those that are like this machine, or like the first of them."""
+        for _ in range(2 * _PATIENCE):
+            serving = self._serving()
+            chosen = (
+                [one for one in serving if "gpu" in one.marks]
+                or [one for one in serving if "builder" not in one.marks]
+                or serving
+            )
+            if alike := [
+                one for one in chosen if one.about.machine == (machine or chosen[0].about.machine)
+            ]:
+                return alike
+            if (not machine and self._known) or self.closing.wait(0.5):
+                break
+        like = " like the machine that this job began on" * bool(machine)
+        raise MachineError(
+            f"The cluster has no worker{like} that can measure.",
+            "Start one with `dask worker`, then resume.",
+        )
+
+    def call(self, worker: Worker, task: Callable[..., T], *arguments: Any) -> T:
+        result: T = self.wait(worker, self.submit(worker, task, *arguments)).result()
+        return result
+
+    def submit(self, worker: Worker, task: Callable[..., Any], *arguments: Any) -> Any:
+        self._addresses()
+        return self.client.submit(task, *arguments, workers=[worker.address], pure=False)
+
+    def wait(self, worker: Worker, future: Any, *others: Worker) -> Any:
+        """Dask would wait for ever for a worker that is gone, since the task is bound to it."""
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        while not done.wait(0.25) or future.status in ("cancelled", "lost"):
+            if lost := next(
+                (one for one in (worker, *others) if one.address not in self._addresses()), None
+            ):
+                future.cancel()
+                self.tell(Caveat("worker_lost", (lost.name,)))
+                raise WorkerLost
+            if done.is_set():
+                raise WorkerLost
+        return future
+
+    def _addresses(self) -> dict[str, Any]:
+        scheduler: Any = self.client.scheduler
+        if self.client.status == "running" and not self.closing.is_set():
+            with suppress(OSError, AttributeError, RuntimeError):
+                return dict(
+                    self.client.sync(scheduler.identity, n_workers=-1, callback_timeout=_PATIENCE)[
+                        "workers"
+                    ]
+                )
+        raise MachineError(
+            "The Dask scheduler was lost.", "Start one again; `resume --cluster` takes its address."
+        )
+
+    def _serving(self) -> list[Worker]:
+        with self._lock:
+            present = self._addresses()
+            if new := [address for address in present if address not in self._known]:
+                answers = self.client.run(tasks.describe, workers=new, on_error="return")
+                for address in sorted(new, key=lambda one: str(present[one]["name"])):
+                    self._known[address] = self._joined(
+                        address, present[address], answers.get(address)
+                    )
+            return [
+                worker for address, worker in self._known.items() if worker and address in present
+            ]
+
+    def _joined(self, address: str, info: dict[str, Any], about: object) -> Worker | None:
+        name = f"worker-{len(self._known) + 1}" if "://" in str(info["name"]) else str(info["name"])
+        if isinstance(about, Description) and about.version == __version__:
+            return Worker(address, name, frozenset(map(str.lower, info["resources"])), about)
+        theirs = (
+            f"regbisect {about.version}"
+            if isinstance(about, Description)
+            else "no regbisect that can serve"
+        )
+        self.tell(Caveat("worker_refused", (str(info["name"]), theirs, __version__)))
+        return None
