@@ -6,18 +6,35 @@ from regbisect import __version__
 from regbisect.cli import jobs, tools, traffic
 from regbisect.cli.failures import Guarded
 
+_SECTIONS = {
+    "Start here": (jobs.investigate, tools.versions, traffic.record),
+    "Step by step": (jobs.run, jobs.bisect, jobs.explain, jobs.judge),
+    "Results": (jobs.resume, jobs.report, jobs.verify),
+    "Tools": (traffic.scenarios, tools.doctor, tools.cache, tools.synthetic),
+}
 
-@click.group(cls=Guarded, context_settings={"help_option_names": ["-h", "--help"]})
+
+class _Main(Guarded):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{one.name:11}", one.get_short_help_str(200)) for one in commands]
+                )
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="regbisect")
 def main() -> None:
-    """Find the release and the commit behind a slowdown in an inference server.
+    """Find why an inference server got slower, and what to do about it.
 
     \b
     Examples:
-      regbisect run --versions 0.9.1..0.9.5   which release, and by how much
-      regbisect bisect --repo ./ollama        which commit, after that run
+      regbisect investigate                  since which release, and what helps
+      regbisect investigate --repo ./ollama  and which commit, lines and function
     """
 
 
-for command in (*jobs.COMMANDS, *traffic.COMMANDS, *tools.COMMANDS):
-    main.add_command(command)
+for commands in _SECTIONS.values():
+    for command in commands:
+        main.add_command(command)

@@ -8,12 +8,14 @@ from typing import Any
 import click
 
 BUG, INTERRUPTED = 70, 130
+_LEAST_ADDRESS_SPACE = 1_500_000_000
 
 
 class Guarded(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         _prepare_process()
         try:
+            _require_address_space()
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
@@ -56,3 +58,15 @@ def _prepare_process() -> None:
             # Windows gives a file or a pipe a legacy code page, which lacks most of our signs.
             legacy = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
             stream.reconfigure(encoding="utf-8" if legacy else None, errors="replace")
+
+
+def _require_address_space() -> None:
+    """Short of it, the arithmetic library ends the process with 1, which would read as "worse"."""
+    if sys.platform == "linux":
+        import resource
+
+        if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) < _LEAST_ADDRESS_SPACE:
+            from regbisect.errors import MachineError
+
+            cause = f"`ulimit -v` allows only {limit // 10**6} MB of address space."
+            raise MachineError(cause, "Raise it to 2 GB or more; servers need far more still.")

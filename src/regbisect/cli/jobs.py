@@ -200,6 +200,8 @@ def report(
     stored = Stored(_path(results) or folders.newest())
     journal = stored.journal
     if export:
+        if out:
+            click.echo("Warning: --out has no effect with --format, which prints.", err=True)
         shared = Scrubber(journal, prompts=True).journal(journal)
         click.echo(
             {"csv": exports.as_csv, "benchstat": exports.as_benchstat}[export](shared), nl=False
@@ -314,6 +316,3 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
     except Exception as error:
         failures.explain(error)
         sys.exit(_ABORT)
-
-
-COMMANDS = (investigate, run, bisect, explain, verify, resume, report, judge)

@@ -56,7 +56,9 @@ def message(event: events.Event) -> str:
         case events.ModelChosen(name, kind):
             return f"Using your newest {kind} model, {name}. --model chooses another."
         case events.Downloads(number, size, free):
-            summary = f"{count(number, 'download')}, about {file_size(size)}"
+            summary = (
+                f"{count(number, 'download')} of about {file_size(size)}, plus any dependencies"
+            )
             return f"{summary}; {file_size(free)} of disk is free."
         case events.Built(label, seconds):
             return f"Built {label} in {duration(seconds)}."

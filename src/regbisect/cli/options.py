@@ -21,6 +21,7 @@ def seconds(text: str) -> float:
     total = sum(float(number) * _SECONDS[unit] for number, unit in parts)
     if (
         "".join(map("".join, parts)) != text.lower().replace(" ", "")
+        or (len(parts) > 1 and not all(unit for _, unit in parts))
         or not 0 < total < MOST_SECONDS
     ):
         raise ValueError(f"{text} is not a time. Write it like 90s, 20m or 1h30m.")
@@ -237,7 +238,9 @@ def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[
     }
     for name in set(PATH_OPTIONS) & chosen.keys():
         path = Path(chosen[name]).expanduser()
-        if chosen[name] not in built_in.get(name, ()) and path.exists():
+        if chosen[name] not in built_in.get(name, ()) and (
+            path.is_file() if name == "model" else path.exists()
+        ):
             chosen[name] = str(path.resolve() if name == "repo" else path.absolute())
     if "since" in chosen and ("good" in chosen or re.search(r",|\.\.", chosen.get("versions", ""))):
         raise click.UsageError(

@@ -151,6 +151,3 @@ def prune(keep: str | None, days: float | None) -> None:
     click.echo(
         f"Removed {len(removed)}, which freed {file_size(sum(entry.size for entry in removed))}."
     )
-
-
-COMMANDS = (versions, synthetic, doctor, cache)

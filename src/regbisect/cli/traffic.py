@@ -137,6 +137,3 @@ def scenarios(
         ]
         show([Table(["Scenario", "In --survey", "What it sends"], rows)])
     return None
-
-
-COMMANDS = (record, scenarios)

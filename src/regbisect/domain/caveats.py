@@ -18,7 +18,7 @@ Code = (
     | Literal["packaging", "backend_differs", "not_reproduced", "client_behind", "fell_back"]
     | Literal["masked", "other_metric", "other_model", "not_smallest", "no_subset"]
     | Literal["no_commit", "not_in_builds", "no_clone", "own_package"]
-    | Literal["machines_disagree", "worker_refused", "worker_lost"]
+    | Literal["machines_disagree", "worker_refused", "worker_lost", "ignored"]
 )
 # What an extended job finds out anew
 OPEN_ENDS = {

@@ -38,7 +38,9 @@ def read_text(path: Path, limit: int) -> str:
 def write_atomically(path: Path, content: str | bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.write_bytes(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -54,7 +54,8 @@ def load_with_nodes(path: Path, model: type[D]) -> tuple[D, Node]:
         error = min(invalid.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         line, key = locate(root, error["loc"])
         if error["type"] == "extra_forbidden":
-            hint = did_you_mean(key, set(_field_names(model)))
+            known = set(_field_names(model))
+            hint = "It belongs at another level." if key in known else did_you_mean(key, known)
             raise InputError(f"{path}, line {line}: unknown key {key}.", hint) from None
         if error["type"] == "missing":
             cause = f"{error['loc'][-1]} is missing"

@@ -1,6 +1,7 @@
 """Where results folders go, and how the newest is found again."""
 
 import json
+import os
 import time
 from contextlib import suppress
 from itertools import count
@@ -11,7 +12,16 @@ from regbisect.domain.journal import FILE_NAME
 from regbisect.errors import InputError
 
 HOME = Path("regbisect-results")
-_OURS = (FILE_NAME, "result.json", "report.md", "report.html", "report.zip")
+_OURS = (
+    FILE_NAME,
+    "result.json",
+    "report.md",
+    "report.html",
+    "report.zip",
+    "undo.patch",
+    "smallest.jsonl",
+    "smallest.yaml",
+)
 
 
 def check_vacant(out: Path) -> None:
@@ -27,8 +37,8 @@ def check_vacant(out: Path) -> None:
 def create(out: Path | None, kind: str) -> Path:
     if out:
         out.mkdir(parents=True, exist_ok=True)
-        with Cache().memo("results", Path.cwd()).open("a", encoding="utf-8") as known:
-            known.write(f"{out.absolute()}\n")
+        with Cache().memo("results", Path.cwd()).open("ab") as known:
+            known.write(bytes(out.absolute()) + b"\n")
         return out
     HOME.mkdir(exist_ok=True)
     (HOME / ".gitignore").write_text("*\n")
@@ -44,7 +54,7 @@ def create(out: Path | None, kind: str) -> Path:
 def newest(kind: str | None = None) -> Path:
     """Of the jobs that were started from the current folder."""
     memo = Cache().memo("results", Path.cwd())
-    elsewhere = memo.read_text(encoding="utf-8").splitlines() if memo.exists() else []
+    elsewhere = os.fsdecode(memo.read_bytes()).splitlines() if memo.exists() else []
     started = {}
     for folder in [*HOME.glob("*"), *Path().glob("*"), *map(Path, elsewhere)]:
         with (

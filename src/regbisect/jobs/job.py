@@ -91,7 +91,11 @@ class Job:
         self._open_source()
         journal = Journal([self._start(after)])
         planner = Planner(self._spec, self._source, journal, self._check, self._context.progress)
-        caveats = [*planner.plan(expanded), *configurations.dropped(self._spec.sweep)]
+        caveats = [
+            *planner.plan(expanded),
+            *planner.ignored(),
+            *configurations.dropped(self._spec.sweep),
+        ]
         varied = {name for configuration in expanded for name in configuration.env}
         if unbuilt := sorted(filter(self._source.is_shaped_by, varied)):
             caveats.append(Caveat("env_not_in_build", tuple(unbuilt)))

@@ -1,8 +1,9 @@
 """What a new job compares first."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from regbisect import axes
 from regbisect.artifacts.sources import versions
@@ -34,6 +35,26 @@ class Planner:
         if len(setups) == 2 and len(versions.ends_of(wanted)) == 1:
             return self._configurations(wanted, *setups)
         return self._ends(wanted, setups)
+
+    def ignored(self) -> Iterator[Caveat]:
+        """These are no errors, since scripts may pass them."""
+        sources, launch, is_local = self.spec.sources, self.spec.launch, self.source.name == "local"
+        files = [Path(name) for name in versions.ends_of(versions.wanted(sources)) if is_local]
+        unused: dict[str, dict[str, object]] = {
+            "with local binaries": {
+                "--build": sources.build and is_local,
+                "--image": sources.image and is_local,
+                "--binary": sources.binary and files and not any(map(Path.is_dir, files)),
+            },
+            "with `--command`": {"--model": launch.command and launch.model},
+            "without `--command`": {
+                "--higher-is-better": launch.higher_is_better and not launch.command
+            },
+        }
+        for when, options in unused.items():
+            yield from (
+                Caveat("ignored", (name,), terms=(when,)) for name in options if options[name]
+            )
 
     def _versions(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Caveat]:
         """Versions are compared within each configuration; with one version, those are compared."""

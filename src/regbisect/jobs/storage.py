@@ -14,6 +14,7 @@ from pathlib import Path, PureWindowsPath
 from filelock import FileLock, Timeout
 
 from regbisect.domain.journal import FILE_NAME, FORMAT, RECORD, Journal, Plan, Record, Start, encode
+from regbisect.domain.launch import Launch
 from regbisect.domain.target import Target
 from regbisect.domain.text import file_size
 from regbisect.errors import InputError
@@ -49,10 +50,19 @@ class Stored:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(
                 f"{self.path / FILE_NAME}, line {number} is damaged.",
-                "Delete that line in a copy of the folder; only what it recorded is lost.",
+                "If it records a launch, delete it in a copy of the folder. Otherwise start anew.",
             ) from None
         if not journal.of(Start) or not journal.of(Plan):
             raise InputError(f"{self.path} records no job.", "Start it again with `regbisect run`.")
+        used = {one.target for one in journal.of(Launch)}
+        planned = {target for plan in journal.of(Plan) for group in plan.groups for target in group}
+        if not used | planned <= journal.targets.keys() or any(
+            journal.targets[one].configuration.name not in journal.workloads for one in used
+        ):
+            raise InputError(
+                f"{self.path} lacks a line that says what was launched.",
+                "Restore the journal, or start the job anew.",
+            )
         if old:
             old.keep_verdicts(self._read("result.json", _LARGEST_JOURNAL) or b"")
         return journal

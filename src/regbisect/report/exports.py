@@ -15,7 +15,16 @@ from regbisect.domain.text import printable
 
 
 def as_json(result: Result) -> str:
-    return json.dumps(json.loads(TypeAdapter(Result).dump_json(result)), indent=1) + "\n"
+    return (
+        json.dumps(
+            json.loads(
+                json.dumps(TypeAdapter(Result).dump_python(result, mode="json")),
+                parse_constant=lambda name: None,
+            ),
+            indent=1,
+        )
+        + "\n"
+    )
 
 
 def json_schema() -> str:

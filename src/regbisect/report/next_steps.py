@@ -28,7 +28,10 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
             Code(words.shell(resume)),
             *blocks,
         ]
-    repo = words.as_typed(sources.repo or f"./{result.server}", journal.start.directory)
+    repo = words.as_typed(
+        sources.repo or ("PATH" if result.server == "command" else f"./{result.server}"),
+        journal.start.directory,
+    )
     steps = [step for step in result.steps if step.baseline != step.target]
     are_releases = sources.source != "auto" and not sources.repo
     if result.kind == "run" and steps and (sources.repo or are_releases):

@@ -22,6 +22,7 @@ from regbisect.report import (
     pictures,
     reproducer,
 )
+from regbisect.report.document import Picture
 from regbisect.report.finding import leading
 from regbisect.report.privacy import Scrubber, own_scenarios
 from regbisect.report.result import command, worded
@@ -46,7 +47,7 @@ def publish(
     result = worded(scrubber.shared(found), journal)
     inputs, names = attachments.inputs(journal, prompts=prompts)
     result = replace(result, command=command(journal, **names))
-    drawn = pictures.draw(result, journal)
+    drawn = [_beside_the_users(picture, folder) for picture in pictures.draw(result, journal)]
     logged = [
         record.log for record in own.records if isinstance(record, Launch | Obtained) and record.log
     ]
@@ -88,6 +89,14 @@ def publish(
         told = ["To stay under 25 MB, report.zip leaves out the requests and the journal."]
     write_atomically(folder / "report.zip", archive)
     return [*told, *_masked(scrubber)]
+
+
+def _beside_the_users(picture: Picture, folder: Path) -> Picture:
+    """A file of that name is ours only if an earlier report here names it."""
+    earlier = folder / "report.md"
+    is_ours = earlier.exists() and f" {picture.name} ".encode() in earlier.read_bytes()
+    is_free = is_ours or not (folder / picture.name).exists()
+    return picture if is_free else replace(picture, name=f"regbisect-{picture.name}")
 
 
 def _contents(names: Sequence[str], *, private: bool, prompts: bool) -> str:
@@ -137,5 +146,8 @@ def _without_timelines(journal: Journal) -> Iterator[Record]:
 def _zipped(files: Files) -> bytes:
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
-            archive.writestr(name, content)
+            archive.writestr(
+                name,
+                content.encode(errors="backslashreplace") if isinstance(content, str) else content,
+            )
     return buffer.getvalue()

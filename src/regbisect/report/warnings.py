@@ -51,6 +51,7 @@ _WORDING: dict[Code, str] = {
         "The worker {names[0]} is not used: it has {names[1]}, and we are {names[2]}."
     ),
     "worker_lost": "The worker {all} was lost. What it was doing was done again.",
+    "ignored": "{all} has no effect {terms[0]}.",
     "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
     "metric_missing": _MISSING,
     "gpu_metric_missing": _MISSING,

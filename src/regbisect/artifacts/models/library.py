@@ -112,7 +112,8 @@ class FileLibrary(Library):
         return self._stored(found, Model(name, found.digest, name in synthetic.NAMES))
 
     def _checked(self, name: str) -> str:
-        if (path := Path(name).expanduser()).is_dir():
+        is_owned = re.fullmatch(r"\w[\w.:-]*", name) and self._own(name)
+        if (path := Path(name).expanduser()).is_dir() and not is_owned:
             return str(path.absolute())
         if name in synthetic.NAMES or "/" in name or store.find(name, store.user_stores()):
             return name

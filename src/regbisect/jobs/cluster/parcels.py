@@ -112,7 +112,7 @@ def receive_objects(name: str | None, commit: str, pack: bytes, sparse: str) -> 
     with Cache().lock(folder := repository(name)):
         if pack:
             subprocess.run(
-                ["git", "index-pack", "--stdin"],
+                ["git", "--git-dir=.", "index-pack", "--stdin"],
                 cwd=folder,
                 input=pack,
                 capture_output=True,

@@ -224,7 +224,7 @@ class Remote:
             commit,
         )
         lacking = self._workers.call(worker, parcels.lacking_objects, name, listed.split())
-        packing = ["git", "pack-objects", "--stdout", "-q"]
+        packing = ["git", "--git-dir=.", "pack-objects", "--stdout", "-q"]
         pack = (
             subprocess.run(
                 packing,

@@ -16,6 +16,7 @@ _SETTINGS = (
     *("core.hooksPath=", "core.fsmonitor=false", "core.longpaths=true", "core.quotePath=false"),
     *("gc.auto=0", "maintenance.auto=false", "commit.gpgSign=false", "log.showSignature=false"),
     *("user.name=regbisect", "user.email=regbisect@localhost", "protocol.file.allow=always"),
+    *("safe.bareRepository=all", "i18n.logOutputEncoding=UTF-8"),
 )
 _POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
