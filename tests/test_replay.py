@@ -189,6 +189,12 @@ CURL = f"curl {URL} -d {BODY}"
         f'curl.exe --% {URL} -d "{{\\"prompt\\":\\"a b\\"}}"',
         f'C:\\>curl {URL} ^\nMore? -d "{{\\"prompt\\":\\"a b\\"}}" > nul & echo done',
         f"```python\nimport ollama\n```\n# {CURL}\n{CURL}",
+        f"Here's what I do\n{CURL}  <- slow\nIt's `curl -N` that hangs.",
+        f"MacBook:~ bob$ {CURL} --trace /tmp/t --max-redirs 3 -H Content-Type: application/json",
+        f"curl --version\n```curl http://<ip>:11434/api/generate -d {BODY}```",
+        f"irm http://{URL} -Method Post -Body {BODY} -ErrorAction Stop",
+        f"<#\nirm http://{URL} -Method Post -Body {BODY}\n#>\ncurl.exe {URL} -d{BODY}",
+        CURL + "\n| 0.1 | 3 s |" * 200,
     ],
 )
 def test_other_spellings_of_one_request(text):
@@ -215,6 +221,13 @@ def test_other_spellings_of_one_request(text):
         f"true\n{CURL} $MORE",
         f"true\ncurl '{URL}?n=[1-9]' -d {BODY}",
         f"true\n{CURL} || {CURL}",
+        f"time for i in 1 2; do\n{CURL}\ndone",
+        f"repeat 5 {{\n{CURL}\n}}",
+        f"while test $i -lt 5\n{CURL}\nend",
+        f":again\n{CURL}\ngoto again",
+        f"Start-Job {{\nirm http://{URL} -Method Post -Body {BODY}\n}}",
+        f"cp big.json req.json\ncurl {URL} -d @req.json",
+        f"./make-body > req.json\ncurl {URL} -d @req.json",
     ],
 )
 def test_other_spellings_of_a_script(text):
@@ -222,6 +235,36 @@ def test_other_spellings_of_a_script(text):
     Path("a.txt").write_text(f"{CURL}\n{text}")
     said = regbisect("scenarios", "a.txt", status=2).stderr
     assert SCRIPT in said and re.search("line [23]: ", said)
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        "sudo ollama stop m",
+        "docker exec -it x ollama stop m",
+        "date; ollama stop m",
+        "2. `ollama stop m`",
+    ],
+)
+def test_other_spellings_of_an_unload(stop):
+    Path("a.txt").write_text(f"{CURL}\n{stop}\nsleep 1m 30s\n{CURL}")
+    requests = scenario.load("a.txt").requests
+    assert [(one.unloads, one.pause) for one in requests] == [(False, 0), (True, 0), (False, 90)]
+
+
+@pytest.mark.parametrize("text", ["Run `curl -s localhost/x` now", "Is %PATH% set? foreach \n> a"])
+def test_a_prompt_may_look_like_a_command(text):
+    Path("a.txt").write_text(f"""curl {URL} -d '{{"prompt":"{text}"}}'""")
+    assert [one.body["prompt"] for one in scenario.load("a.txt").requests] == [text]
+
+
+def test_a_body_is_not_taken_for_a_row_of_a_data_set():
+    bodies = [
+        {"query": "q", "documents": ["a"], "instruction": "i"},
+        {"input": "2+2?", "output": "4"},
+    ]
+    Path("a.json").write_text(json.dumps(bodies))
+    assert [one.path for one in scenario.load("a.json").requests] == ["/v1/rerank", "/api/chat"]
 
 
 def test_sampling_keys_reach_an_openai_server_and_the_rest_is_told():

@@ -4,12 +4,19 @@ import json
 import random
 import string
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
+from regbisect.domain.journal import Explained
+from regbisect.domain.result import Explanation
+from regbisect.domain.workload import Request, Scenario, Workload
+from regbisect.jobs.storage import Stored
 from regbisect.report.masks import Masks
+from regbisect.report.privacy import Scrubber
+from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
 from tests.support.world import posix, regbisect, server_options, servers
 
@@ -33,6 +40,16 @@ LOGGED = [
     "https://me:{}@proxy",
     "C:\\\\Users\\\\{}\\\\x",
     "['--api-key', '{}']",
+    "\x1b[36mapi_key\x1b[0m={}",
+    "api_key=SecretStr('{}')",
+    "(b'x-api-key', b'{}')",
+    "api_key      = {}",
+    "authorization: token {}",
+    "Authorization:[Basic {}]",
+    "Cookie: a=b; sid={}",
+    "accessKey={}",
+    "passphrase={}",
+    "file=%2Fhome%2F{}",
 ]
 
 
@@ -138,6 +155,24 @@ def test_no_secret_in_a_command_is_shared_by_a_run_or_the_bisection_after_it(see
 )
 def test_a_plain_command_stays_whole(command):
     assert Masks(lambda name: False, prompts=True).shell(command) == command
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["./b --prompt '/think Anna has a cold'", "sh -c 'echo Anna has flu'", "./b tell Anna to go"],
+)
+def test_a_sentence_in_a_command_is_a_prompt(command):
+    assert "Anna" not in Masks(lambda name: False, prompts=False).shell(command)
+
+
+def test_a_patch_stays_whole_and_public_prompts_do_not_carry_private_names():
+    journal = Stored(ROOT / "tests/fixtures/format-1/ollama").journal
+    workload, patch = journal.of(Workload)[0], "-cache_key = hash(docs/home/index)\n"
+    request = Request("1", "/u/anna@example.org", {"prompt": "public"}, model="/home/anna/m")
+    scenario = Scenario("anna@example.org.txt", (request,), builtin=True)
+    record = Explained("x", Explanation(), (), patch, replace(workload, scenario=scenario))
+    shared = Scrubber(journal, prompts=False).shared(record)
+    assert shared.patch == patch and "public" in str(shared) and "anna" not in str(shared)
 
 
 @posix

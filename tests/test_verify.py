@@ -107,6 +107,9 @@ def launching(**changes):
         (lambda record, *_: record.get("configuration", {}).update(flags=["--rpc"]), "--rpc"),
         (lambda record, *_: record.get("model", {}).update(name="theirs/m", digest=""), "theirs/m"),
         (first_request(path="/api/pull"), "/api/pull"),
+        (first_request(names_model=False, body={"model": "theirs/any"}), "theirs/any"),
+        (first_request(body={"options": {"num_ctx": "--rpc"}}), "num_ctx=--rpc"),
+        (first_request(body={"image_url": {"url": "/" * 64 + "etc/x"}}), "etc/x"),
         (
             first_request(body={"messages": [{"content": [{"image_url": {"url": "file:///x"}}]}]}),
             "file:///x",
@@ -116,6 +119,35 @@ def launching(**changes):
 def test_whatever_a_zip_chooses_is_listed(change, named):
     said = forged(change)
     assert named in said and "--trust" in said and not Path("regbisect-results").exists()
+
+
+def test_a_zip_cannot_name_a_file_here_as_its_scenario():
+    def change(record, *_):
+        record.get("configuration", {}).update(scenario="private.txt")
+        if record["type"] == "workload":
+            record["scenario"] = None
+
+    Path("private.txt").write_text("Mine")
+    assert "neither its requests" in forged(change)
+
+
+def test_what_only_describes_the_reporters_machine_or_tools_is_no_doubt():
+    def change(record, spec, scenario):
+        if spec:
+            record["environment"] |= {"CUDA_VERSION": "12.4.1", "PATH": "x"}
+        if scenario:
+            call = {"function": {"arguments": {"file_path": "src/a.py"}}}
+            scenario["requests"][0]["body"] = {"messages": [{"tool_calls": [call]}]}
+
+    said = forged(change)
+    assert "PATH=x" in said and "CUDA_VERSION" not in said and "a.py" not in said
+
+
+def test_a_zip_whose_size_cannot_be_bounded_is_not_unpacked():
+    regbisect("report", STORED / "ollama", "--out", "out")
+    with zipfile.ZipFile("strange.zip", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("journal.jsonl", zipfile.ZipFile("out/report.zip").read("journal.jsonl"))
+    assert "no readable" in regbisect("verify", "strange.zip", status=2).stderr
 
 
 def test_a_missing_model_is_named_by_its_digest():

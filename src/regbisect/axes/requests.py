@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from regbisect.domain import routes
 from regbisect.domain.routes import PAYLOADS
 from regbisect.domain.workload import Request
 from regbisect.scenario.prose import prose
@@ -64,7 +65,7 @@ def _smaller(request: Request) -> Iterator[tuple[object, Request]]:
         ),
     )
     yield "fewer", replace(request, repeat=max(half, request.concurrency))
-    extras = [key for key in (*body, *body.get("options", ())) if key not in _NEEDED]
+    extras = [key for key in (*body, *routes.options(body)) if key not in _NEEDED]
     for dropped in [extras, *([key] for key in extras)] if extras else ():
         kept = {key: value for key, value in body.items() if key not in dropped}
         kept |= (

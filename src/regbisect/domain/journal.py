@@ -26,7 +26,7 @@ from regbisect.domain.result import (
 from regbisect.domain.settings import Setter
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
-from regbisect.domain.text import Logged, LogName, Ours, Settings, Words
+from regbisect.domain.text import Logged, LogName, Ours, Settings, Source, Words
 from regbisect.domain.workload import Store, Workload
 
 FORMAT = 2
@@ -226,7 +226,7 @@ class Explained:
     phase: Ours
     part: Explanation
     stacks: tuple[tuple[str, float, float], ...] = ()  # folded, with ms before and after
-    patch: str | None = None
+    patch: Source | None = None
     smallest: Workload | None = None
     type: Literal["explained"] = "explained"
 

@@ -9,6 +9,7 @@ Kind = (
     | Literal["headers", "query", "moved_file", "timed_call", "long_pause", "waits_for_all"]
     | Literal["unknown_option", "misplaced", "cut", "default_model", "one_model", "opening"]
     | Literal["unsent", "translated", "usage", "as_flags", "secret_keys", "cut_off"]
+    | Literal["unclear", "left_out"]
 )
 
 

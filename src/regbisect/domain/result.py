@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from regbisect.domain.metrics import LOST
 from regbisect.domain.spec import Kind
 from regbisect.domain.target import TargetId
-from regbisect.domain.text import Logged, Ours, Words
+from regbisect.domain.text import Logged, Ours, Source, Words
 
 Verdict = Literal["worse", "better", "same", "inconclusive"]
 Verification = Literal["reproduced", "not_reproduced", "inconclusive"]
@@ -201,7 +201,7 @@ class Function:
 class Hunk:
     file: str
     line: int  # in the culprit's version
-    text: str
+    text: Source
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,11 @@ def is_streamed(path: str, body: Body) -> bool:
     return path not in (*EMBEDDING, *RANKING) and bool(body.get("stream", by_default))
 
 
+def options(body: Body) -> Body:
+    """Ollama's. A request to another route may mean anything by that key."""
+    return given if isinstance(given := body.get("options"), dict) else {}
+
+
 def has_work(body: Body) -> bool:
     return any(map(body.get, PAYLOADS))
 
@@ -36,7 +41,7 @@ def only_loads(path: str, body: Body) -> bool:
 
 def unloads(path: str, body: Body) -> bool:
     """Whether Ollama drops the model once it has answered."""
-    is_zero = re.fullmatch(r"(0+(\.0*)?[a-zµ]*)+", str(body.get("keep_alive")))
+    is_zero = re.fullmatch(r"(0++(\.0*+)?[a-zµ]*+)++", str(body.get("keep_alive")))
     return path in ROUTES and path.startswith("/api/") and bool(is_zero)
 
 

@@ -11,7 +11,7 @@ _TYPE = (
 # Matches HF_TOKEN and api_key, but not MAX_BATCHED_TOKENS or prompt_tokens.
 _SECRET_NAME = re.compile(
     r"(?i)(?<![a-z])(token|keys?|apikey|hft|auth|authorization|cookie|pass$|pwd|pat|sig|signature)(?![a-z])"
-    r"|secret|passw|credential|[a-z]token$"
+    r"|secret|passw|passphrase|credential|[a-z]token$|(?-i:[a-z]Key$)"
 )
 
 

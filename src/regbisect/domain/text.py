@@ -13,6 +13,7 @@ Logged = Annotated[str, "logged"]  # a program's output, which may also quote a 
 Words = Annotated[tuple[str, ...], "words"]  # of a command line, where a flag may name a secret
 Shell = Annotated[str, "shell"]  # a command, of which only the plainly harmless words are shown
 Settings = Annotated[dict[str, Any], "settings"]  # by name; only plainly harmless values are shown
+Source = Annotated[str, "code"]  # a patch must still apply, so only known secrets are masked
 LogName = Annotated[str, "log name"]
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?)")

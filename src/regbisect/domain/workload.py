@@ -240,7 +240,7 @@ class Workload:
         has_place = request.path in routes.ROUTES and request.path.startswith("/api/")
         yielded = set(self.chosen) & set(request.pinned)
         if has_place and (yielded or self.configuration.options):
-            own = (request.body.get("options") or {}).items()
+            own = routes.options(request.body).items()
             kept = {name: value for name, value in own if name not in yielded}
             options = kept | self.configuration.options
             request = replace(request, body=request.body | {"options": options})

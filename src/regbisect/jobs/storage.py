@@ -98,7 +98,14 @@ class Stored:
             return file.read_bytes()[-limit:] if ours else None
         try:
             with zipfile.ZipFile(self.path) as archive:
-                return archive.read(name) if archive.getinfo(name).file_size <= limit else None
+                entry = archive.getinfo(name)
+                # Only these methods are unpacked piece by piece, whatever size the zip states.
+                is_bounded = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+                return (
+                    archive.open(entry).read(limit)
+                    if is_bounded and entry.file_size <= limit
+                    else None
+                )
         except (zipfile.BadZipFile, zlib.error, KeyError, RuntimeError, EOFError, OSError):
             return None
 

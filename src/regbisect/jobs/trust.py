@@ -7,6 +7,7 @@ from typing import Any
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.models import synthetic
 from regbisect.artifacts.sources.git.repository import Repository, try_git
+from regbisect.domain import routes
 from regbisect.domain.routes import ROUTES
 from regbisect.domain.secrets import is_harmless
 from regbisect.domain.workload import Workload
@@ -32,6 +33,7 @@ _RISKY_KEYS = (
     "prompt_embeds",
     "kv_transfer_params",
 )
+_FOR_THE_MODEL = ("arguments", "properties")  # of tools: they only become text of the prompt
 
 
 def doubts(
@@ -63,7 +65,7 @@ def doubts(
         if setup.model_dir:
             yield "the folder", setup.model_dir
     for workload in job.workloads:
-        yield from _requests(workload) if "scenario" not in given else ()
+        yield from _requests(profile, workload) if "scenario" not in given else ()
         for model in filter(
             None, [workload.model if "model" not in given else None, *workload.others]
         ):
@@ -80,7 +82,8 @@ def _versions(job: Inherited, given: dict[str, Any]) -> Iterator[tuple[str, str]
         elif "repo" in given:
             # A clone may also hold the commits of anyone's pull request.
             clone = Repository(given["repo"], Cache()).theirs
-            commit = name if len(name) >= 40 else "HEAD"
+            known = try_git(clone, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+            commit = name if known or len(name) >= 40 else "HEAD"
             if not try_git(
                 clone,
                 "for-each-ref",
@@ -112,15 +115,15 @@ def _settings(
         flag *= bool(is_flag)
 
 
-def _requests(workload: Workload) -> Iterator[tuple[str, str]]:
+def _requests(profile: Profile, workload: Workload) -> Iterator[tuple[str, str]]:
     for request in workload.scenario.requests if workload.scenario else ():
         if request.path not in (*ROUTES, *_TIMED) or request.method not in ("GET", "POST"):
             yield "the request", f"{request.method} {request.path}"
-        options = request.body.get("options") or {}
-        for name, value in options.items() if isinstance(options, dict) else ():
-            if name.startswith("num_") and not isinstance(
-                value, int | float | None
-            ):  # it may become a flag
+        if "model" in request.body and not request.names_model:
+            yield "the model", str(request.body["model"])
+        for name, value in routes.options(request.body).items():
+            may_be_a_flag = name.startswith("num_") or name in profile.options
+            if may_be_a_flag and not isinstance(value, int | float | None):
                 yield "the setting", f"{name}={value}"
         yield from (("a request that holds", found) for found in _references(request.body))
 
@@ -128,6 +131,8 @@ def _requests(workload: Workload) -> Iterator[tuple[str, str]]:
 def _references(value: Any, key: str = "") -> Iterator[str]:
     if key in _RISKY_KEYS:
         yield key
+    elif key in _FOR_THE_MODEL:
+        return
     elif isinstance(value, dict):
         yield from (found for name, item in value.items() for found in _references(item, name))
     elif isinstance(value, list):
@@ -135,6 +140,7 @@ def _references(value: Any, key: str = "") -> Iterator[str]:
     elif (
         isinstance(value, str)
         and re.search("url|image|audio|video|file", key)
-        and not re.fullmatch(r"(?s)data:.*|[\w+/=\s]{64,}|\w*", value)
+        and not re.fullmatch(r"(?s)data:.*|\w*", value)
+        and not (key == "images" and re.fullmatch(r"[\w+/=\s]+", value))  # Ollama takes only base64
     ):
         yield value

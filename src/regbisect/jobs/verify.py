@@ -27,6 +27,8 @@ from regbisect.scenario import limits
 from regbisect.servers import profile as profiles
 
 _MASK = REMOVED[:-1]
+_OF_THEIR_MACHINE = ("*_VISIBLE_DEVICES", "*_VERSION", "OLLAMA_NOHISTORY")
+_NO_GPU = ("", "-1")
 
 
 def prepare(
@@ -34,6 +36,11 @@ def prepare(
 ) -> Inherited:
     stored.check_as_a_strangers()
     start, job = stored.journal.start, finding_of(stored.journal, "verify")
+    if not (job.spec.launch.command or all(one.scenario and one.model for one in job.workloads)):
+        raise InputError(
+            f"{stored.path} records neither its requests and model nor a command.",
+            "regbisect wrote no such journal. Ask for the report.zip of the results folder.",
+        )
     own_profile = bool(start.profile) or job.spec.launch.server not in (None, *profiles.built_in())
     job = _overridden(_unmasked(job), given)
     doubts = dict.fromkeys(
@@ -66,7 +73,11 @@ def prepare(
     if "scenario" not in given:
         return replace(job, workloads=workloads)
     model = workloads[-1].model
-    return _with(replace(job, workloads=()), request=None, model=model and model.name)
+    sides = tuple(
+        replace(side, configuration=replace(side.configuration, scenario=None))
+        for side in job.sides
+    )
+    return _with(replace(job, sides=sides, workloads=()), request=None, model=model and model.name)
 
 
 def _with(job: Inherited, **options: Any) -> Inherited:
@@ -75,7 +86,11 @@ def _with(job: Inherited, **options: Any) -> Inherited:
 
 def _unmasked(job: Inherited) -> Inherited:
     """A variable whose value was masked is left out, and that is told."""
-    variables = job.environment | job.spec.launch.env
+    variables = {
+        name: value
+        for name, value in job.environment.items()
+        if not profiles.matches(name, _OF_THEIR_MACHINE) or value in _NO_GPU
+    } | job.spec.launch.env
     masked = tuple(name for name, value in variables.items() if _MASK in str(value))
     kept = {name: str(value) for name, value in variables.items() if name not in masked}
     return replace(

@@ -8,6 +8,7 @@ from pathlib import Path
 from regbisect import scenario as scenarios
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.models.library import LIBRARIES, Library
+from regbisect.domain import routes
 from regbisect.domain.events import Progress
 from regbisect.domain.metrics import (
     DEFAULT_PRIMARY,
@@ -144,10 +145,10 @@ def settle(
             remarks.add("translated", 0, f"{request.path} → {path}")
         elif body.get("stream_options") != request.body.get("stream_options"):
             remarks.add("usage", request.line)
-        first = workload.requests[0].body.get("options") or {}
+        first = routes.options(workload.requests[0].body)
         for name in protocol.unsent(request.path, request.body):
-            is_flag = name in profile.options and first.get(name) == request.body.get(
-                "options", {}
+            is_flag = name in profile.options and first.get(name) == routes.options(
+                request.body
             ).get(name)
             if is_flag or name not in request.pinned:
                 remarks.add(

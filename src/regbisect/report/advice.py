@@ -83,9 +83,9 @@ def _mended(result: Result, mended: str, newest: Comparison | None) -> str:
         return f"Yes, in {cures[0]}." if cures else "No newer release could be measured."
     old, new = words.sides(result, newest)
     state = {
-        "yes": f"is as good as {old}",
+        "yes": f"is close to {old} again",
         "no": f"is still {words.how_much(newest)} than {old}",
-        "unsure": f"was neither shown to be as good as {old} nor to be clearly worse",
+        "unsure": f"was neither shown to be close to {old} nor to be clearly worse",
     }[mended]
     if newest.less_work or (mended == "no" and newest.verdict != "worse"):
         state = f"does less work than {old}"
@@ -111,11 +111,13 @@ def _advised(result: Result) -> list[str]:
     for advice in result.advice:
         name, verb = words.name(result, advice.target), "Or " if lines else ""
         if advice.action == "upgrade" and lines:
-            lines.append(f"{name} is as good too.{_costs(advice)}")
+            lines.append(f"{name} is good too.{_costs(advice)}")
         elif advice.action == "upgrade":
-            baseline = words.sides(result, advice.comparison)[0] if advice.comparison else ""
+            row = advice.comparison
+            assert row
             lines.append(
-                f"Upgrade to {name}, which is measured to be as good as {baseline}.{_costs(advice)}"
+                f"Upgrade to {name}, which is close to {words.sides(result, row)[0]} again:"
+                f" {words.measured(row)} {words.movement(row)}.{_costs(advice)}"
             )
         elif advice.action == "set":
             how = (

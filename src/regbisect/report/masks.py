@@ -19,6 +19,7 @@ _PATH = re.compile(
     re.ASCII,
 )
 _OPAQUE = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}|(?:[a-z]+[A-Z\d]+){4}")
+_PROSE = re.compile(r"(?<= )[^\W\d_]+(?: [^\W\d_]+){2,}(?![\w./=-])")
 _RUNS_CODE = ("-c", "-e", "-lc", "-Command", "/c")
 _SHORTEST = 4  # a shorter value is masked only beside its name
 
@@ -98,6 +99,8 @@ class Masks:
 
     def shell(self, command: str) -> str:
         """Its operators, programs, flags and paths stay, and so does plain code."""
+        if not self._keeps_prompts:
+            command = _PROSE.sub(lambda words: self._hide("", words[0]), command)
         pieces, flag = _WORD.split(command), ""
         for at in range(1, len(pieces), 2):
             word, starts = pieces[at], at == 1 or bool(re.search(r"[;|&(`\n]", pieces[at - 1]))
@@ -125,7 +128,8 @@ class Masks:
         return "".join(pieces)
 
     def _value(self, name: str, value: str, *, paths: bool) -> str:
-        is_place = _PATH.fullmatch(value) and not _OPAQUE.search(value)
+        is_prose = re.search(r"( [^/\\ ]+){3}", value)
+        is_place = _PATH.fullmatch(value) and not (is_prose or _OPAQUE.search(value))
         is_placeholder = re.fullmatch(r"(\{[a-z]+\}[:/]?)+|\$[A-Z_$]{1,30}", value)
         if paths and (is_placeholder or (is_place and not is_secret_name(name))):
             return value

@@ -22,20 +22,25 @@ IMPERSONAL = {
 _HOME = re.compile(
     r"(?i)(?:\b[A-Z]:|/mnt/[a-z])[\\/]+Users[\\/]+(?:[^/\\\n\"':,]+(?=[\\/\"'])|[^/\\\s\"':,]+)"
     r"|(?<![\w.])[\w.]{0,40}(?:\\?/[\w.-]{1,40}){0,3}?\\?/(?:homes?|Users|media)\\?/[^/\\\s\"':,]+"
+    r"|%2F(?:home|Users)%2F[\w.-]+|\\+home\\+[\w.-]+"
 )
 _EMAIL = re.compile(r"(?<![\w.+%-])[\w.+-]{1,64}(?:@|%40)(?:[\w-]{1,63}\.){1,5}[^\W\d_]{2,24}\b")
 _TOKEN = re.compile(
     r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|AIza|npm_|pypi-)[\w-]{16,}"
-    r"|\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
+    r"|(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*"
     r"|(?<=://)[^/\s\"]{1,200}(?=@)"
-    r"|(?:(?<=\b[Bb]earer )|(?<=n: Basic )|(?<=['\"]Basic )|(?<=n: Token ))[\w.~+/=-]{6,}"
+    r"|(?:(?<=\b[Bb]earer )|(?<=['\"]Basic ))[\w.~+/=-]{6,}"
     r"|(?<=ssh-ed25519 )[\w+/=]{20,}"
     r"|(?<=PRIVATE KEY-----)[\w\s\\+/=]+"
 )
+_HEADER = re.compile(r"""(?i)(\b(?:authorization|cookie): ?\[?)([^\]\n"'\\]{6,})""")
 _QUERY = re.compile(r"(https?://[^\s?\"']{1,500}\?)([^\s\"']+)")
 _ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?=(?:(--[\w-]{3,60})(?:['"]?,?\ ['"]?|=) | ([\w-]{3,60})\\?['"]?\ ?[=:]\ ?)
-    (?: \[ ((?:\\?['"][^]\n]{1,500}) ) \] | \\?(['"]) (.{1,500}?) \\?\4 | ([^\s"'&,\]\\}]+) ))""",
+    r"""(?<![\w-])(?=(?:(--[\w-]{3,60})(?:['"]?,?\ ['"]?|=)
+        | ([\w-]{3,60})(?:\\?['"]?\ {0,40}[=:]\ ? | ',\ (?=b')))
+    (?: \[ ((?:\\?['"][^]\n]{1,500}) ) \]
+        | (?:b|\w{1,20}\()? \\?(['"]) (.{1,500}?) \\?\4
+        | ([^\s"'&,\]\\}]{1,500}) ))""",
     re.VERBOSE,
 )
 _NO_VALUES = ("none", "null", "true", "false", "bearer", "basic", "token")
@@ -58,7 +63,8 @@ class Patterns:
             text = place.sub(sign, text)
         text = _HOME.sub(self._home, text)
         text = _QUERY.sub(lambda url: url[1] + self._masked("credentials", url[2]), text)
-        text = _TOKEN.sub(lambda token: self._masked("credentials", token[0]), text)
+        text = _HEADER.sub(lambda line: line[1] + self._masked("credentials", line[2]), text)
+        text = self.without_tokens(text)
         pieces, done = [], 0
         for found in _ASSIGNMENT.finditer(text):
             start, end = found.span(found.lastindex or 0)
@@ -70,6 +76,9 @@ class Patterns:
         for pattern, stand_in in self._names.items():
             text = pattern.sub(stand_in, text)
         return text
+
+    def without_tokens(self, text: str) -> str:
+        return _TOKEN.sub(lambda token: self._masked("credentials", token[0]), text)
 
     def _home(self, found: re.Match[str]) -> str:
         self.found["home folders"] += 1
@@ -101,12 +110,12 @@ def _is_credential(name: str, value: str) -> bool:
         or value.startswith(("--", REMOVED[:-1]))
     ):
         return False
-    if is_number(value) and not re.search("(?i)pass|pwd|secret", name):
+    if is_number(value) and not re.search("(?i)pass.|pwd|secret", name):
         return False
     is_vague = re.fullmatch(
-        r"(?i)keys?|token|auth|pass|sig|.*(?:[be]os|pad|unk|add|per|first)_token.*", name
+        r"(?i)keys?|token|auth|sig|.*(?:[be]os|pad|unk|add|per|first)_token.*", name
     )
-    return not is_vague or re.fullmatch(r"(?=.*\d)[\w+/=-]{16,}", value) is not None
+    return not is_vague or re.fullmatch(r"(?=.*\d)[\w+/=-]{16,}|ya29\..*", value) is not None
 
 
 def _names() -> dict[str, str]:

@@ -10,9 +10,12 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 from regbisect.domain.journal import Journal, Obtained, Start
 from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.result import Result, WarningInfo
+from regbisect.domain.routes import ROUTES
 from regbisect.domain.secrets import is_harmless, is_secret_name
+from regbisect.domain.spec import LaunchSpec
 from regbisect.domain.target import Target
-from regbisect.domain.workload import Scenario, Workload
+from regbisect.domain.text import printable
+from regbisect.domain.workload import Request, Scenario, Workload
 from regbisect.report import known_lines
 from regbisect.report.masks import Masks
 from regbisect.report.patterns import IMPERSONAL, Patterns
@@ -60,7 +63,7 @@ class Scrubber:
                 name: self.shared(self.masks.setting(name, item)) for name, item in value.items()
             }
         if isinstance(value, Scenario) and value.builtin:
-            return value
+            return self._with_public_prompts(value)
         if is_dataclass(value := self._without_private_parts(value)) and not isinstance(
             value, type
         ):
@@ -91,6 +94,8 @@ class Scrubber:
                 return self.text("\n".join([first, *self._unquoted(rest.splitlines())]))
             case "shell":
                 return self.text(self.masks.shell(value))
+            case "code":
+                return self.patterns.without_tokens(self.masks.in_text(value))
             case "log name":
                 return self.log_name(value)
         return (
@@ -98,6 +103,7 @@ class Scrubber:
         )
 
     def log(self, text: str) -> str:
+        text = printable(text)  # colours would hide a name from its value
         lines = (
             text.splitlines() if self._keeps_prompts else self._unquoted(known_lines.reduced(text))
         )
@@ -110,8 +116,23 @@ class Scrubber:
             return name
         return f"{prefix}-{self._logs.setdefault(label, len(self._logs) + 1)}.log"
 
+    def _with_public_prompts(self, scenario: Scenario) -> Scenario:
+        """The names in it can still be the user's."""
+        bare = replace(scenario, builtin=False, requests=())
+        requests = (
+            replace(self.shared(replace(one, body={})), body=one.body) for one in scenario.requests
+        )
+        shown: Scenario = self.shared(bare)
+        return replace(
+            shown, builtin=True, description=scenario.description, requests=tuple(requests)
+        )
+
     def _without_private_parts(self, value: Any) -> Any:
         match value:
+            case Request(path=path) if path not in ROUTES:
+                return replace(value, path=self.text(path))
+            case LaunchSpec(cluster=str(address)):
+                return replace(value, cluster=self.masks.setting("--cluster", address))
             case Start(profile=dict(own)):
                 start = self.masks.words(own["start"], paths=True)
                 env = {

@@ -10,6 +10,7 @@ MOST_BYTES = 200_000_000
 MOST_REQUESTS = 100_000
 MOST_WORDS = 5_000_000
 MOST_AT_ONCE = 256
+LONGEST_PAUSE = 3600  # seconds
 
 
 def check_requests(name: object, requests: Sequence[Request]) -> None:
@@ -22,6 +23,8 @@ def check_requests(name: object, requests: Sequence[Request]) -> None:
         raise InputError(
             f"{name} has counts that no scenario may have.", "docs/scenarios.md has the limits."
         )
+    if paused := next((one for one in requests if one.pause > LONGEST_PAUSE), None):
+        raise InputError(f"{name}, line {paused.line}: it pauses for over an hour.", "Shorten it.")
     total = sum(request.repeat + request.warmup for request in requests)
     if total > MOST_REQUESTS:
         raise InputError(

@@ -1,5 +1,6 @@
 """One JSON value of a user's file: a request, a browser's HAR archive, or a row of a data set."""
 
+import math
 import re
 from datetime import datetime
 from typing import Any
@@ -43,10 +44,15 @@ def read(traffic: Traffic, line: int, value: Any, text: str) -> None:
             _request(traffic, line, row)
         elif "log" in row and "entries" in row["log"]:
             _archive(traffic, row["log"]["entries"], text)
-        elif "conversations" in row or "conversation" in row:
-            _conversation(traffic, line, row.get("conversations") or row.get("conversation") or [])
-        elif "instruction" in row:
+        elif isinstance(turns := row.get("conversations", row.get("conversation")), list):
+            _conversation(traffic, line, row, turns)
+        elif "role" in row:
+            hint = 'Put the messages of a chat into {"messages": […]}.'
+            raise traffic.refusal(line, "this is one message, not a request", hint)
+        elif _is_alpaca(row):
             traffic.remarks.add("data_set", 0, "Alpaca")
+            if "instruction" not in row and row.keys() - {"id", "input", "output", "response"}:
+                raise KeyError("instruction")
             asked = "\n\n".join(filter(None, map(row.get, ("instruction", "input", "context"))))
             turns = [("system", row["system"])] if row.get("system") else []
             for question, answer in row.get("history") or ():
@@ -74,6 +80,12 @@ def as_object(traffic: Traffic, line: int, value: Any) -> Body:
     return value
 
 
+def _is_alpaca(row: Body) -> bool:
+    if {"output", "response"} & row.keys():
+        return bool({"instruction", "input"} & row.keys())
+    return "instruction" in row and not {"prompt", "messages", "documents"} & row.keys()
+
+
 def _request(traffic: Traffic, line: int, row: Body) -> None:
     """Ours, or a line of an OpenAI batch file."""
     if unknown := sorted(row.keys() - _KEYS):
@@ -84,8 +96,8 @@ def _request(traffic: Traffic, line: int, row: Body) -> None:
     if row.get("headers"):
         traffic.remarks.add("headers", line)
     times = {key: float(row[key]) for key in ("pause", "start", "end") if key in row}
-    if not 0 <= times.get("pause", 0) <= 86_400:
-        raise traffic.refusal(line, "a pause lasts between 0 and 86,400 seconds", "Correct it.")
+    if not all(0 <= time < math.inf for time in times.values()):
+        raise traffic.refusal(line, "a time is a number of seconds, from 0 up", "Correct it.")
     traffic.add(
         Sent(line, url and str(url), body, method, overlap=row.get("overlap") is True, **times)
     )
@@ -125,9 +137,12 @@ def _archive(traffic: Traffic, entries: list[Body], text: str) -> None:
                 traffic.remarks.add("headers", line)
 
 
-def _conversation(traffic: Traffic, line: int, turns: list[Body]) -> None:
+def _conversation(traffic: Traffic, line: int, row: Body, turns: list[Body]) -> None:
     traffic.remarks.add("data_set", 0, "ShareGPT")
-    messages = [
+    for key in filter(row.get, ("tools", "image", "images")):
+        traffic.remarks.add("left_out", line, key)
+    messages = [{"role": "system", "content": row["system"]}] if row.get("system") else []
+    messages += [
         {"role": _ROLES.get(who, who), "content": turn["value" if "from" in turn else "content"]}
         for turn in turns
         for who in [turn["from" if "from" in turn else "role"]]

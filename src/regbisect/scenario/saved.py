@@ -23,7 +23,7 @@ _RUNNERS = {
 _LOG = re.compile(
     r"(?m)^\W*(GIN\]|time=\d|(INFO|DEBUG|WARNING|ERROR)[ :]|srv +\w+:"
     r"|\d{4}[-/]\d\d[-/]\d\d[ T]\d\d:)"
-    r"|\"(POST|GET) /\S* HTTP/"
+    r"|\"(POST|GET) /\S* HTTP/|ollama\[\d+\]: |^(llama|ggml)_\w+: "
 )
 _ADDRESS = re.compile(r"(localhost|127\.0\.0\.1|:\d{4,5})/\w|\A\s*#!")
 
@@ -56,6 +56,8 @@ def _read_prompts(traffic: Traffic, text: str) -> None:
     if found := _ADDRESS.search(text):
         line = text.count("\n", 0, found.end()) + 1
         raise traffic.script(line, "this is a script, or a command that cannot be read")
+    if re.search(r"(?m)^FROM \S+$", text) and re.search(r"(?m)^(PARAMETER|SYSTEM|TEMPLATE) ", text):
+        raise InputError(f"{traffic.path} is a Modelfile.", "Give it to --model.")
     if traffic.path.suffix.lower() in (".json", ".jsonl", ".ndjson", ".har") or re.search(
         r'(?m)^\s*\{\s*"', text
     ):
@@ -64,7 +66,9 @@ def _read_prompts(traffic: Traffic, text: str) -> None:
         hint = "Plain prompts go into a .txt file, one to a line. docs/scenarios.md has the forms."
         raise InputError(f"{traffic.path} holds no request.", hint)
     for line, prompt in enumerate(text.split("\n"), 1):
-        if prompt.strip():
+        if prompt.startswith(("# ", "// ")):
+            traffic.remarks.add("comment", line)
+        elif prompt.strip():
             records.read(traffic, line, prompt.strip(), text)
 
 

@@ -170,6 +170,8 @@ class Traffic:
             ]:
                 hint = f"Did you mean {meant[0]}? Only a raw step in YAML sends it as it stands."
                 raise self.refusal(line, f"cannot replay {route}", hint)
+        elif sent.method == "OPTIONS":  # a browser's, before its request
+            return
         elif sent.method != "POST":
             cause = f"this is a {sent.method} request, and {route} takes a POST with a body"
             raise self.refusal(line, cause, "If the command goes on below, end its line with \\.")
@@ -209,13 +211,10 @@ def _passed_over(requests: Sequence[Request]) -> Iterator[Kind | None]:
     usual: list[object] = [None, {}, *(one.body.get("options") for one in working[:1])]
     only_looks = all(one.method != "POST" for one in requests)
     for request in requests:
-        if request.path.startswith(routes.MANAGING) or request.method not in (
-            "GET",
-            "HEAD",
-            "POST",
-        ):
+        is_look = request.method in ("GET", "HEAD", "OPTIONS")
+        if request.path.startswith(routes.MANAGING) or not (is_look or request.method == "POST"):
             yield "managing"
-        elif request.method == "HEAD" or (request.method == "GET" and not only_looks):
+        elif is_look and not (request.method == "GET" and only_looks):
             yield "status"
         elif routes.only_loads(request.path, request.body) and is_warm and working:
             yield "loading" if request.body.get("options") in usual else None

@@ -10,7 +10,7 @@ from regbisect.errors import InputError
 from regbisect.files.yaml import DEEPEST
 
 EXAMPLE = 'A request is {"path": "/api/generate", "body": {"prompt": "…"}}, or its body alone.'
-_BLANK = re.compile(r"(?:[\s\ufeff]|#.*|//.*|```.*)*+")
+_BLANK = re.compile(r"(?:[\s\ufeff]|#.*|//.*|```(?!.*\w.*`).*)*+")
 
 
 def is_json(text: str) -> bool:

@@ -28,8 +28,8 @@ class Remedies:
     @property
     def tolerance(self) -> float:
         """What may remain of the slowdown in a release that counts as good."""
-        most = 4 * self.scale.margin if self.scale.relative else self.size / 3
-        return max(self.scale.margin, min(self.size / 2, most))
+        half, margin = self.size / 2, self.scale.margin
+        return max(margin, min(half, 4 * margin) if self.scale.relative else half)
 
     def is_good(
         self, target: TargetId, tolerance: float | None = None, kind: StageKind = "confirm"
@@ -40,6 +40,7 @@ class Remedies:
         limit = tolerance or self.tolerance
         while not trial.exhausted:
             trial.play()
+            trial.show()
             pair = trial.contrast
             if pair.less_work or (pair.verdict == "worse" and pair.estimate > 0.6 * limit):
                 return "no", trial

@@ -163,10 +163,16 @@ class Trial:
     def exhausted(self) -> bool:
         if self.cut_short or not all(map(self.rounds.lab.testable, self.stage.between)):
             return True
-        budget, promising = self.rounds.budget, self.played > 2 and self.contrast.suspicious
-        return self.played >= budget.rounds_for(
-            self._spent / max(1, self.played), promising=promising
-        )
+        return self.played >= self._most
+
+    @property
+    def _most(self) -> int:
+        promising = self.played > 2 and self.contrast.suspicious
+        return self.rounds.budget.rounds_for(self._spent / max(1, self.played), promising=promising)
+
+    def show(self) -> None:
+        standing = [self.contrast] if len(self.contrast.differences) else []
+        self.rounds.watch(self.stage, self.played, self._spent / self.played, self._most, standing)
 
     def over(self, negligible: float) -> bool:
         """Decided, out of budget, or shown to be smaller than `negligible`."""

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import httpx
 
+from regbisect.domain import routes
 from regbisect.domain.routes import EMBEDDING, Body
 from regbisect.domain.workload import Request, Store
 from regbisect.errors import LaunchFailed
@@ -48,7 +49,7 @@ class Ollama:
 
     def load_request(self, first: Request, model: str) -> tuple[str, Body]:
         # Other options than the first request's would make the server load the model again.
-        body = {"model": model, "options": first.body.get("options") or {}}
+        body = {"model": model, "options": routes.options(first.body)}
         if first.path in EMBEDDING:
             return "/api/embed", body | {"input": []}
         return "/api/generate", body | {"prompt": ""}

@@ -51,7 +51,7 @@ class OpenAI:
     def unsent(self, path: str, body: Body) -> list[str]:
         if path not in _PATHS:
             return []
-        options = body.get("options") or {}
+        options = routes.options(body)
         lost = [name for name in options if name in _NOT_IN_REQUESTS or path in routes.EMBEDDING]
         return lost + [
             key for key in body if key not in (*_TRANSLATED, *_SAME_KEYS, "options", "dimensions")
@@ -100,7 +100,7 @@ def _translate(path: str, body: Body) -> tuple[str, Body]:
         return _PATHS[path], {"input": body.get("input", body.get("prompt"))} | size
     translated = {
         new: value
-        for name, value in (body.get("options") or {}).items()
+        for name, value in routes.options(body).items()
         for new in _NAMES.get(name, [name])
         if name not in _NOT_IN_REQUESTS and not (name == "num_predict" and value in (-1, -2))
     }

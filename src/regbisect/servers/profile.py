@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from regbisect.domain import routes
 from regbisect.domain.options import NUMBERS, SWITCHES
 from regbisect.domain.routes import RANKING
 from regbisect.domain.secrets import is_secret_name
@@ -189,7 +190,7 @@ class Profile(Document):
         """The request options that this server takes when it starts."""
         assert workload.scenario
         requests, ranks = workload.requests, any(one.path in RANKING for one in workload.requests)
-        options = (requests[0].body.get("options") or {}) | workload.configuration.options
+        options = routes.options(requests[0].body) | workload.configuration.options
         options |= (
             {"reranking" if ranks else "embeddings": True} if workload.scenario.embeds_only else {}
         )

@@ -3,130 +3,134 @@
 import re
 from collections.abc import Callable, Iterator
 
-from regbisect.scenario.pasted import bash, windows
+from regbisect.scenario.pasted import bash, lines, windows
 from regbisect.scenario.pasted.commands import Statement
-from regbisect.scenario.pasted.session import CLIENT, Session
+from regbisect.scenario.pasted.lines import CLIENT
+from regbisect.scenario.pasted.session import IN_A_BLOCK, Session
 from regbisect.scenario.traffic import Traffic
 
+Shell = Callable[[Iterator[str]], Statement | None]
 _MOST_FAILURES = 50  # each costs a parse of the whole text
-_MARGIN = re.compile(r"(?:[ \t\xa0]*>+(?=\s|curl))*[ \t\xa0]*(?:(?:[-*]|\d+[.)]) +)?")
-_PROMPT = re.compile(
-    r"""(?:\(\S+\)\ )?  # a Python environment
-    (?: (?P<powershell>PS\b[^>]*>\ *) | (?P<cmd>[A-Za-z]:\\[^>]*>\ *)
-      | (?:\[[^]]*\] | [\w.-]+@[^'"|;&$%#]* | [\w~/.:-]+) [$%#>❯]\ +
-      | (?:[\w~/.:-]+\ )? [$%❯»λ]\ +
-      | ➜\ +\S+ (?:\ git:\S+)? (?:\ ✗)?\ + )""",
-    re.VERBOSE,
-)
-_GOES_ON = re.compile(r"[ \t]*(?:>+ ?|More\? )+")
-_BLOCK = re.compile(
-    r"(?i:for \w+ in |for ?\(|@?for /|foreach\b|(?:while|until|if) ?(?:[(\[:!]|true|sleep|read))"
-    r"|function \w|\w+ ?\(\)|repeat \d|do ?\{|.*(?:\|.*\{|\bdo|\bthen)$"
-)
-_HELPER = re.compile(
-    r"(?:cat|echo|printf|jq|cd|sleep|wait|Start-Sleep|ollama (?:stop|pull|create|cp"
-    r"|rm))(?:\s|;|$)|.*[\\|]$"
-)
-_STRAY = re.compile(r"(-[dHX]|--(data[\w-]*|json|header))[ ='\"]|-(Body|Uri|Method) ")
 _POWERSHELL = re.compile(
-    r"(?im)\b(invoke-\w+|irm|iwr|foreach\S*|start-sleep) |\s`\s*$|'\{\s*\\\"|\| *% *\{"
+    r"(?im)\b(invoke-\w+|irm|iwr|start-\w+|measure-command) |(^|\| *)foreach|\s`\s*$|\| *% *\{"
     r"|\(\$\w+ *[=)]|^curl.* -(Uri|Body) "
 )
 _CMD = re.compile(r'(?im)\^\s*$|\^"|"\{\s*""|^@?for /|%[A-Z_]{2,}%')
-_SHELLS = {
-    "ps1": "powershell",
-    "ps": "powershell",
-    "pwsh": "powershell",
-    "bat": "cmd",
-    "batch": "cmd",
+_SHELLS: dict[str, Shell] = {
+    **dict.fromkeys(("powershell", "ps1", "ps", "pwsh"), windows.powershell),
+    **dict.fromkeys(("bat", "batch"), windows.batch),
+    "cmd": windows.cmd,
 }
-_PROGRAM = re.compile(
-    r"^(import \w[\w., ]*;?$|import .* from ['\"]|from [\w.]+ import |(python3?"
-    r"|node) \S+\.\w+|wget -|https? (POST|:))"
-    r"|^(time )?(ollama run \S|vllm bench |llama-bench -|guidellm \w|aiperf \w|genai-perf "
-    r"|ab -|hey -)"
-    r"|\b(requests|httpx|axios)\.post\(|\bollama\.\w+\(|\.create\(|\bfetch\(['\"`]"
-)
 
 
 def read(traffic: Traffic, text: str) -> bool:
     """Whether the text holds any command that makes a request."""
-    lines, session = text.split("\n"), Session(traffic)
-    has_client = bool(CLIENT.search(text))
-    fence, programs, failures, block = "", [], 0, None
-    number = 0
-    while number < len(lines):
-        line, number = lines[number], number + 1
-        margin = _MARGIN.match(line)
-        start = margin.end() if margin else 0
-        prompt = _PROMPT.match(line, start)
-        first = line[prompt.end() if prompt else start :]
+    text = re.sub(r"(?ms)^<#.*?(#>|\Z)", lambda comment: comment[0].replace("\n", "\n#")[1:], text)
+    reader = _Reader(traffic, text.split("\n"))
+    number = 1
+    while number <= len(reader.rows):
+        number += reader.read(number)
+    if reader.programs and not reader.session.has_requests:
+        number, line = reader.programs[0]
+        if lines.PROGRAM_LINE.search(line):
+            cause = "this is a program's command line, not a request"
+            raise traffic.script(number, cause, line.removeprefix("time ")[:200])
+        raise traffic.script(number, "this is program code, not a request")
+    for number, _ in reader.programs:
+        traffic.remarks.add("not_read", number)
+    return reader.has_client
+
+
+class _Reader:
+    def __init__(self, traffic: Traffic, rows: list[str]) -> None:
+        self.traffic, self.rows = traffic, rows
+        self.has_client = any(
+            CLIENT.search(one) and not lines.only_names_a_client(one) for one in rows
+        )
+        self.session = Session(traffic)
+        self.programs: list[tuple[int, str]] = []
+        self._fence, self._failures = "", 0
+        self._block: tuple[int, int] | None = None  # the line and indent of one that did not parse
+
+    def read(self, number: int) -> int:
+        """Returns how many lines that took."""
+        row, traffic = self.rows[number - 1], self.traffic
+        margin = lines.MARGIN.match(row)
+        indent = margin.end() if margin else 0
+        prompt = lines.PROMPT.match(row, indent)
+        first = row[prompt.end() if prompt else indent :]
         if first.startswith("```") and "`" not in first.lstrip("`"):
-            fence, block = first.strip("` ").lower(), None
-        elif first.startswith(("#", "//", "::", "REM ", "rem ")):
+            self._fence, self._block = first.strip("` ").lower(), None
+            return 1
+        if first.startswith(("#", "//", "::", "REM ", "rem ")):
             if CLIENT.search(first):
                 traffic.remarks.add("comment", number)
-        elif _PROGRAM.search(first) and not CLIENT.search(first):
-            programs.append((number, first))
-        elif has_client and _STRAY.match(first):
+            return 1
+        line = lines.command_in(first)
+        self.session.overwrite(map("".join, lines.WRITES.findall(line)))
+        is_program = lines.PROGRAM_LINE.search(first) or lines.PROGRAM_CODE.search(first)
+        if is_program and not CLIENT.search(first):
+            self.programs.append((number, first))
+        elif self.has_client and self._is_to_parse(number, line, indent):
+            named = (prompt and prompt.lastgroup) or self._fence or traffic.path.suffix[1:].lower()
+            is_marked = bool(prompt) or ">" in row[:indent]
+            for shell in _shells(named, line):
+                if statement := shell(self._continued(line, number, is_marked=is_marked)):
+                    self.session.play(statement.commands, number)
+                    return statement.lines
+            self._failures += 1
+            if CLIENT.search(line) or lines.STOPS.search(line) or self._failures > _MOST_FAILURES:
+                raise self.session.unreadable(number, line)
+            self._block = (number, indent) if lines.OPENS.match(line) else self._block
+        return 1
+
+    def _is_to_parse(self, number: int, line: str, indent: int) -> bool:
+        traffic, last = self.traffic, self.session.last_line
+        if lines.STRAY.match(line) and not self.rows[number - 1][:indent].strip(" \t>"):
             hint = "End the line before it with a backslash."
             raise traffic.refusal(number, "this option belongs to no command", hint)
-        elif has_client and (CLIENT.search(first) or _BLOCK.match(first) or _HELPER.match(first)):
-            if block is not None and start > block and CLIENT.search(first):
-                raise traffic.script(
-                    number, "this request stands in a loop, a branch or a function"
-                )
-            if spans := [
-                span for span in re.findall(r"(?<![\w=\"'])`+([^`]+)`", first) if CLIENT.match(span)
-            ]:
-                first = "; ".join(spans)
-            named = (prompt and prompt.lastgroup) or fence or traffic.path.suffix[1:].lower()
-            parse = _shell(_SHELLS.get(named, named), first)
-            if statement := parse(_continued(first, lines, number)):
-                session.play(statement.commands, number)
-                number += statement.lines - 1
-            elif CLIENT.search(first) or (failures := failures + 1) > _MOST_FAILURES:
-                raise session.unreadable(number, first)
-            elif _BLOCK.match(first):
-                block = start
-    if programs and not session.has_requests:
-        number, first = programs[0]
-        is_command = re.match(
-            r"(time )?(ollama run|vllm|llama-|guidellm|aiperf|genai|python|node|wget|ab "
-            r"|hey |http)",
-            first,
+        is_inside = self._block and last > self._block[0]
+        if (is_inside and lines.CLOSES.match(line)) or (last and lines.JUMPS.match(line)):
+            raise traffic.script(last, IN_A_BLOCK)
+        is_talk = lines.is_prose_or_a_reply(line) or lines.only_names_a_client(line)
+        if not is_talk and CLIENT.search(line):
+            if self._block and indent > self._block[1]:
+                raise traffic.script(number, IN_A_BLOCK)
+            return True
+        is_mention = lines.STOPS.search(line) and (is_talk or "`" in line)
+        if is_mention or lines.only_names_a_client(line) or lines.RESTARTS.search(line[:200]):
+            traffic.remarks.add("unclear", number)
+            return False
+        return not is_talk and bool(
+            lines.OPENS.match(line) or lines.HELPER.match(line) or lines.STOPS.search(line)
         )
-        kind = "a program's command line" if is_command else "program code"
-        raise traffic.script(
-            number,
-            f"this is {kind}, not a request",
-            first.removeprefix("time ")[:200] if is_command else "COMMAND",
-        )
-    for number, _ in programs:
-        traffic.remarks.add("not_read", number)
-    return has_client
+
+    def _continued(self, first: str, number: int, *, is_marked: bool) -> Iterator[str]:
+        """Without the marks of a quotation or of a terminal, as long as every line has them."""
+        yield first
+        is_marked |= first.rstrip().endswith(("\\", "`", "^", "{"))
+        for row in map(self.rows.__getitem__, range(number, len(self.rows))):
+            mark = lines.GOES_ON.match(row) if is_marked else None
+            is_marked = mark is not None
+            yield row[mark.end() :] if mark else row
 
 
-def _shell(named: str, first: str) -> Callable[[Iterator[str]], Statement | None]:
-    """By the prompt, the code fence or the file's name, or else by the command's own spelling."""
-    if named == "powershell" or (named != "cmd" and _POWERSHELL.search(first)):
-        return windows.powershell
-    if named == "cmd" or _CMD.search(first):
-        return windows.cmd
-    if (
-        "curl.exe" in first
-        and not first.rstrip().endswith("\\")
-        and not re.search(r"<<|'\\''|\$'", first)
-    ):
-        return windows.powershell if re.search(r"(?<!\w)'", first) else windows.cmd
-    return bash.statement
-
-
-def _continued(first: str, lines: list[str], start: int) -> Iterator[str]:
-    """Without the marks of a quotation or of a terminal, as long as every line has them."""
-    yield first
-    is_marked = True
-    for line in map(lines.__getitem__, range(start, len(lines))):
-        mark = _GOES_ON.match(line) if is_marked else None
-        is_marked = mark is not None
-        yield line[mark.end() :] if mark else line
+def _shells(named: str, line: str) -> list[Shell]:
+    """By the prompt, the code fence or the file's name, unless the spelling rules that out."""
+    bare, shell = re.sub(r"(?<=\s)'[^']*'?|\\''[^']*'", "''", line), _SHELLS.get(named)
+    if re.match(r"repeat \d", line):  # zsh's, which bash takes for a program
+        return []
+    if line.rstrip().endswith(" \\") or re.search(r"<<|'\\''|\$'", line):
+        return [bash.statement] if shell is not windows.powershell else [bash.statement, shell]
+    if shell is windows.powershell and re.search(r'\s"\{\s*\\"', bare):
+        return [windows.cmd]
+    if shell in (windows.cmd, windows.batch) and re.search(r"\s'\{", line):
+        return [bash.statement]
+    if not shell and (_POWERSHELL.search(bare) or re.search(r"[ d=]'\{\s*\\\"", line)):
+        return [windows.powershell]
+    if not shell and _CMD.search(bare):
+        return [windows.cmd]
+    if not shell and "curl.exe" in line:
+        shell = windows.powershell if re.search(r"(?<!\w)'", line) else windows.cmd
+    is_plain_curl = line.startswith("curl") and not line.rstrip().endswith("`")
+    return [shell, *[bash.statement] * is_plain_curl] if shell else [bash.statement]

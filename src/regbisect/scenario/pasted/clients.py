@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from regbisect.domain.routes import ROUTES, of_url
 from regbisect.scenario.pasted.commands import UNKNOWN
 
 CMDLETS = ("invoke-restmethod", "invoke-webrequest", "irm", "iwr")
@@ -14,6 +15,7 @@ _WITH_VALUE = (
     *("--user-agent", "-e", "--referer", "-x", "--proxy", "--noproxy", "-m", "--max-time", "-D"),
     *("--connect-timeout", "--retry", "--retry-delay", "--dump-header", "-c", "--cookie-jar"),
     *("--cacert", "--cert", "--key", "--resolve", "--unix-socket", "--trace-ascii", "--stderr"),
+    *("--connect-to", "--proxy-user", "-U", "--socks5", "--socks5-hostname", "--doh-url", "-E"),
 )
 _BEYOND_US = (
     *("-F", "--form", "-T", "--upload-file", "-K", "--config", "-G", "--get", "-:", "--next"),
@@ -44,9 +46,14 @@ class Call:
 
 
 def curl(arguments: Sequence[str]) -> Call:
-    call, rest = Call(), list(arguments)
+    call, rest, may_be_a_value = Call(), list(arguments), False
     while rest:
         flag, value = _option(word := rest.pop(0), rest)
+        is_value = may_be_a_value and not (flag or _is_url(word) or UNKNOWN in word or "{" in word)
+        is_header_name = flag in _HEADERS and value.endswith(":")
+        may_be_a_value = is_header_name or (word.startswith("--") and not value)
+        if is_value:
+            continue
         if flag in _DATA:
             call.data.append((flag, value))
         elif flag in ("-X", "--request", "-I", "--head"):
@@ -55,13 +62,20 @@ def curl(arguments: Sequence[str]) -> Call:
             call.has_headers |= not _USUAL_HEADER.match(value)
         elif (
             flag in ("", "--url")
-            and re.search(r"[/:]|^localhost$", value)
+            and (_is_url(value) if call.urls else re.search(r"[/:]|^localhost$", value))
             and not re.search(r"\[\d+-\d|\{.*,|^\{", value)
         ):
             call.urls.append(value)
         elif flag in ("", "--url", *_BEYOND_US):
             call.strange = call.strange or word
     return call
+
+
+def _is_url(word: str) -> bool:
+    has_host = re.search(
+        rf"://|^(localhost|[\w.-]+:\d+|\d+\.\d+\.[\d.]+)(/|$)|^{UNKNOWN}[:/]", word
+    )
+    return bool(has_host) or of_url(word) in ROUTES
 
 
 def _option(word: str, rest: list[str]) -> tuple[str, str]:
@@ -84,7 +98,8 @@ def cmdlet(arguments: Sequence[str]) -> Call:
     call, rest = Call(method="GET"), iter(arguments)
     for word in rest:
         if not word.startswith("-"):
-            call.urls.append(word)
+            # Any other word is the value of a parameter that we do not need.
+            call.urls += [word] * (_is_url(word) or (word == UNKNOWN and not call.urls))
             continue
         name = next((known for known in _PARAMETERS if known.startswith(word[1:].lower())), None)
         value = next(rest, "") if name else ""

@@ -1,7 +1,7 @@
 """Follows pasted commands in their order, as a shell would, and notes the requests they make."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 
 from regbisect.domain.routes import Body, of_url
@@ -10,22 +10,23 @@ from regbisect.files import read_text
 from regbisect.scenario import limits
 from regbisect.scenario.pasted import clients
 from regbisect.scenario.pasted.commands import UNKNOWN, Command
+from regbisect.scenario.pasted.lines import CLIENT, STOPS
 from regbisect.scenario.records import as_object
 from regbisect.scenario.traffic import Sent, Traffic
 from regbisect.scenario.values import values
 
-CLIENT = re.compile(
-    r"(?im)\b(?:curl(?:\.exe)?|invoke-restmethod|invoke-webrequest|irm|iwr)[ \t\xa0]+"
-    r"(?:-\S|[\"'$%^@`\\]|localhost|[\w.\[\]:<>{}-]+[:/][\w/])"
-)
+IN_A_BLOCK = "this request stands in a loop, a branch or a function"
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _WRAPPER = re.compile(
-    r"(?:(?:time|sudo|env|command|exec|nohup|-p|\w+=\S*|timeout \d\S*|/usr/bin/time) )*"
+    r"(?:(?:time|and|sudo|env|command|exec|nohup|-p|\w+=\S*|timeout \d\S*|/usr/bin/time) )*"
 )
 
 
 class Session:
     def __init__(self, traffic: Traffic) -> None:
         self.has_requests = False
+        self.last_line = 0  # of a request
+        self._last_name = ""
         self._traffic = traffic
         self._pause = 0.0
         self._overlap = False  # the last request went to the background
@@ -51,6 +52,10 @@ class Session:
             else:
                 self._other(name, arguments, command, line)
 
+    def overwrite(self, files: Iterable[str]) -> None:
+        """What lies beside the scenario under such a name is not what was sent."""
+        self._written |= {PureWindowsPath(file.strip("'\"")).name: UNKNOWN for file in files}
+
     def unreadable(self, line: int, text: str) -> InputError:
         if re.search("[‘’“”]", text):
             return self._traffic.refusal(
@@ -62,23 +67,19 @@ class Session:
     def _other(self, name: str, arguments: list[str], command: Command, line: int) -> None:
         if command.stdout_file:
             self._written[Path(command.stdout_file).name] = command.printed
-        self._has_moved |= name == "cd"
+        self._has_moved |= name == "cd" and self._last_name != "dirname"  # the script's own folder
+        self._last_name = name
         match [name, *arguments]:
             case ["wait", *_]:
                 self._overlap = self._in_background = False
-            case ["sleep" | "start-sleep", *flags, time] if not command.repeats:
-                if UNKNOWN in time:
+            case ["sleep" | "start-sleep", _, *_] | ["timeout", "/t", *_] if not command.repeats:
+                if UNKNOWN in "".join(arguments):
                     raise self._traffic.script(line, "this pause comes from the shell")
-                if found := re.fullmatch(r"(\d{0,5}\.?\d{1,5})([sm]?)", time):
-                    unit = (
-                        0.001
-                        if "".join(flags).lower().startswith("-m")
-                        else 60
-                        if found[2] == "m"
-                        else 1
-                    )
-                    self._pause += float(found[1]) * unit
-            case ["ollama", "stop", model]:
+                unit = 0.001 if arguments[0].lower().startswith("-m") else 1
+                for word in arguments:
+                    if found := re.fullmatch(r"(\d{0,5}\.?\d{1,5})([smh]?)", word):
+                        self._pause += float(found[1]) * unit * _SECONDS[found[2]]
+            case ["ollama", "stop", model] | ["docker" | "podman", *_, "ollama", "stop", model]:
                 if UNKNOWN in model or command.repeats:
                     raise self._traffic.script(line, "this command depends on the shell")
                 self._add(line, "/api/generate", {"model": model, "keep_alive": 0}, "POST", command)
@@ -86,19 +87,26 @@ class Session:
                 self._traffic.remarks.add("managing", line, f"ollama {verb}")
             case ["ollama", "run", *_]:
                 self._traffic.remarks.add("not_read", line)
+            case _ if STOPS.search(" ".join(command.words)):
+                self._traffic.remarks.add("unclear", line)
 
     def _call(self, call: clients.Call, command: Command, line: int) -> None:
         traffic = self._traffic
         if command.repeats:
-            raise traffic.script(line, "this request stands in a loop, a branch or a function")
+            raise traffic.script(line, IN_A_BLOCK)
         if any(value[:1] in ("‘", "“") for _, value in call.data):
             raise self.unreadable(line, "“")
+        if not (call.data or call.method or call.strange) and UNKNOWN in "".join(
+            map(of_url, call.urls)
+        ):
+            traffic.remarks.add("unclear", line)  # a download
+            return
         texts = [self._data(flag, value, command, line) for flag, value in call.data]
         if UNKNOWN in "".join([*texts, call.strange or "", *map(of_url, call.urls)]):
             raise traffic.script(line, "a part of this request comes from the shell")
         if call.strange:
             raise traffic.script(line, f"cannot tell what {call.strange[:40]} sends")
-        if not call.urls:
+        if not call.urls or any(url.endswith((":", "://")) for url in call.urls):
             raise traffic.refusal(line, "this command has no URL", "Add it; any host will do.")
         data_line = line + max(0, command.data_row - command.row)
         bodies = [body for _, body in values(traffic.path, "&".join(texts), data_line)]
@@ -115,7 +123,8 @@ class Session:
             self._traffic.remarks.add("waits_for_all", line)
         self._traffic.add(Sent(line, url, body, method, self._pause, self._overlap))
         self._in_background = command.background or self._overlap
-        self.has_requests, self._pause, self._overlap = True, 0, command.background
+        self.has_requests |= method == "POST"
+        self.last_line, self._pause, self._overlap = line, 0, command.background
 
     def _data(self, flag: str, value: str, command: Command, line: int) -> str:
         if flag == "--data-raw" or not value.startswith("@"):

@@ -29,17 +29,23 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def powershell(lines: Iterator[str]) -> Statement | None:
-    # The grammar does not know --flag=value.
+    # The grammar knows neither --flag=value nor -d'value'.
     spaced = (
         re.sub(
-            r"(?<=\s--data)(-\w+)?=",
-            r"\1 ",
+            r"(?<=\s)(?:(--data(?:-\w+)?)=|(-d)(?=['\"]))",
+            r"\1\2 ",
             line.rstrip(" \t") if line.rstrip().endswith("`") else line,
         )
         for line in lines
     )
     found = first_statement("powershell", spaced)
     return Statement(found[1], [*_commands(found[0], repeats=False)]) if found else None
+
+
+def batch(lines: Iterator[str]) -> Statement:
+    """In a file, a per cent sign is doubled, or starts an argument."""
+    pattern = r"%%(?![A-Za-z]\b)|%[\d*~]|![A-Za-z_]\w*!"
+    return cmd(re.sub(pattern, lambda at: "%" if at[0] == "%%" else UNKNOWN, one) for one in lines)
 
 
 def cmd(lines: Iterator[str]) -> Statement:
@@ -52,9 +58,9 @@ def cmd(lines: Iterator[str]) -> Statement:
     line = re.sub(r"%[A-Za-z_]\w*%|%%[A-Za-z]\b", UNKNOWN, "".join(parts))
     commands = []
     for found in re.finditer(r'(\|\||)((?:\^.|"[^"]*"?|>&|[^&|])+)', line):
-        words = mslex.split(
-            re.sub(r"\s\d?>>? *[^\s\"]+(?=\s|$)(?!.*\")", "", found[2]), check=False, ucrt=True
-        )
+        quoted, quote, rest = found[2].rpartition('"')
+        plain = quoted + quote + re.sub(r"\s\d?>>? *\S+", "", rest)
+        words = mslex.split(plain, check=False, ucrt=True)
         commands.append(
             Command(
                 0,
@@ -107,9 +113,11 @@ def _literal(node: Node) -> str:
 
 def _expanded(text: str, doubled: str) -> str:
     def piece(found: re.Match[str]) -> str:
+        if found[0].startswith("`u{"):
+            return chr(int(found[0][3:-1], 16))
         return UNKNOWN if found[0][0] == "$" else _ESCAPES.get(found[0][1], found[0][1])
 
-    return re.sub(rf"(?s)`.|\$[\w{{(]{doubled}", piece, text)
+    return re.sub(rf"(?s)`u\{{[\da-fA-F]{{1,5}}\}}|`.|\$[\w{{(]{doubled}", piece, text)
 
 
 def _for_a_program(word: str) -> str:
