@@ -36,7 +36,10 @@ def test_a_lasting_slowdown_ends_with_the_release_to_stay_on_and_the_commit():
     ran = regbisect("investigate", *options, "--versions", "1.0..1.3")
     assert advice(ran) == [("stay", "1.1.0"), ("report", "1.2.0")]
     assert ran.blamed == [commits[2]] and ran.result["culprits"][0]["revert"]["recovered"] > 0.8
-    assert "The newest on offer, 1.4.0, is still" in ran.stdout and "Stay on 1.1.0" in ran.stdout
+    assert (
+        "The newest that could be tested, 1.4.0, is still" in ran.stdout
+        and "Stay on 1.1.0" in ran.stdout
+    )
     said = [
         ran.stderr.index(text)
         for text in ("The plan", "Which work", "Which release", "Is it mended", "Which commit")
@@ -56,6 +59,54 @@ def test_a_cure_beyond_the_range_is_found_past_a_partial_one():
     options, _ = released(FAST, SLOW, SLOW, {"delay": 0.04}, FAST, FAST, FAST)
     ran = regbisect("investigate", *options, "--versions", "1.0.0..1.1.0", "--no-revert-proof")
     assert advice(ran) == [("upgrade", "1.4.0"), ("upgrade", "1.6.0")]
+
+
+def tagged(*scripts):
+    """Releases 1.0.0 and on, each a script that prints its cost."""
+    repo = Repo(files={"README": ""})
+    for number, script in enumerate(scripts):
+        repo.git("tag", f"v1.{number}.0", repo.commit("Change", {"cost.sh": script}))
+    return ["investigate", "--repo", repo.path, "--command", "sh cost.sh", "--no-revert-proof"]
+
+
+@posix
+def test_a_crash_on_one_kind_of_work_is_no_all_clear():
+    job = tagged("echo 100", '[ "$X" = a ] && echo 100')
+    ran = regbisect(*job, "--versions", "1.0.0..1.1.0", "--vary", "X=a,b")
+    assert "1.1.0 fails with X=b, where 1.0.0 works" in ran.stdout
+    assert not ran.result["investigation"]["is_clear"]
+
+
+@posix
+def test_an_upgrade_names_the_other_work_that_it_leaves_slower():
+    costs = [(100, 100), (100, 200), (900, 200), (100, 200)]
+    job = tagged(*(f'[ "$X" = a ] && echo {a} || echo {b}' for a, b in costs))
+    ran = regbisect(*job, "--versions", "1.0.0,1.2.0", "--vary", "X=a,b")
+    assert advice(ran) == [("upgrade", "1.3.0")] and not ran.result["investigation"]["not_offered"]
+    assert [(row["variant"], row["ratio"]) for row in ran.result["advice"][0]["costs"]] == [
+        ("X=b", pytest.approx(2))
+    ]
+
+
+@posix
+def test_a_release_that_often_crashes_is_no_cure(tmp_path):
+    flaky = f"echo >> {tmp_path}/n; [ $(($(wc -l < {tmp_path}/n) % 3)) != 0 ] && echo 100"
+    ran = regbisect(*tagged("echo 100", "echo 300", flaky), "--versions", "1.0.0..1.1.0")
+    assert advice(ran) == [("stay", "1.0.0")]
+
+
+@posix
+def test_staying_names_the_smaller_step_before_it():
+    job = tagged("echo 100", "echo 180", "echo 180", "echo 3000", "exit 1")
+    ran = regbisect(*job, "--versions", "1.0.0..1.3.0")
+    assert advice(ran) == [("stay", "1.2.0")] and "smaller step at 1.1.0: 1.80×" in ran.stdout
+
+
+@posix
+@pytest.mark.parametrize(("named", "cause"), [("1.1.0", "alone"), ("1.1.0,1.0.0", "is newer")])
+def test_versions_that_would_give_a_false_all_clear_are_refused(named, cause):
+    job = tagged("echo 100", "echo 300")
+    assert cause in regbisect(*job, "--versions", named, status=2).stderr
 
 
 def test_two_changed_defaults_are_found_among_new_switches_and_no_path_is_tried():

@@ -98,7 +98,8 @@ def _plan(plan: events.Planned) -> str:
         if plan.kinds_of_work > 1
         else "compare the ends"
     )
-    steps = [work, f"search {count(plan.releases, 'release')}", "try the newest", "try settings"]
+    search = [f"search {plan.releases} releases"] * (plan.releases > 2)
+    steps = [work, *search, "try the newest", "try settings"]
     steps += ["build commits, which can take far longer than the rest"] * plan.has_repo
     downloads = (
         f" and about {count(plan.downloads, 'download')} ({file_size(plan.download_size)})"

@@ -88,6 +88,7 @@ class Inside:
     comparison: Comparison | None = None
     subject: str | None = None
     url: str | None = None
+    together: tuple[str, ...] = ()  # the packages without whose change it was not enough
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def investigation(journal: Journal, releases: tuple[Culprit, ...] | None) -> Inv
         is_clear=journal.result(Cleared) is not None,
         releases=releases,
         not_offered=tuple(_skipped(first.comparison.baseline, first.comparison.target))
-        if first and first.target
+        if first and first.target and (journal.start.spec.sources.versions or "").count(",") < 2
         else (),
         newest=mended.newest if mended else None,
         mended=mended.answer if mended else None,

@@ -140,6 +140,8 @@ def _singles(group: Assessment) -> Iterable[Contrast]:
 
 
 def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Comparison:
+    if contrast.scale.direction < 0:  # a search for a gain counts it as a rise, and no reader does
+        contrast = replace(contrast, scale=contrast.scale.reversed())
     scale, judgement = contrast.scale, contrast.judgement
     baseline, target = journal.targets[contrast.old], journal.targets[contrast.new]
     old, new = contrast.before.values(), contrast.after.values()

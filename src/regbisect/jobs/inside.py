@@ -1,5 +1,6 @@
 """Goes on from a culprit into the dependency that it moved."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,7 +42,12 @@ class Descent:
             and not self.lab.journal.start.spec.launch.cluster
         ):
             moved = source.moved(str(old.revision.commit), str(new.revision.commit))[:_MOST_PINS]
-            is_all = len(moved) == 1 and len(new.revision.files) <= 2  # go.mod comes with go.sum
+            change = (
+                source.tree.diff(str(old.revision.commit), str(new.revision.commit))
+                if moved
+                else b""
+            )
+            is_all = len(moved) == 1 and _only_moves(moved[0], change.decode(errors="replace"))
             return next(
                 filter(None, (self._in_history(one, old, new, is_all=is_all) for one in moved)),
                 None,
@@ -83,12 +89,10 @@ class Descent:
             return after | before | {changed[at]: after[changed[at]] for at in subset}
 
         def target(subset: frozenset[int]) -> TargetId:
+            """Every side has the packages that came or went, so that none is blamed for them."""
+            pins = mixed(subset)
             return (
-                old.id
-                if not subset
-                else new.id
-                if len(subset) == len(changed)
-                else self._pinned(old, mixed(subset))
+                old.id if pins == before else new.id if pins == after else self._pinned(old, pins)
             )
 
         weights = [3 if name == source.package else 1 for name in changed]
@@ -120,7 +124,8 @@ class Descent:
         axis = Pinned(
             releases, partial(self._pinned, old, mixed(found.subset), name), False, "release"
         )
-        return (self._along(name, axis) if releases[2:] else None) or whole
+        narrowed = self._along(name, axis) if releases[2:] else None
+        return replace(narrowed or whole, together=tuple(one for one in guilty if one != name))
 
     def _along(self, name: str, axis: Pinned) -> Inside | None:
         """Nothing, unless the pin alone makes most of the step."""
@@ -145,3 +150,8 @@ class Descent:
             base.source, f"{base.name}+pins-{key}", label, base.commit, is_trial=True
         )
         return self.lab.journal.identify(revision, outer.configuration, pins=pins)
+
+
+def _only_moves(moved: Moved, patch: str) -> bool:
+    lines = re.findall(r"(?m)^(?:[-+](?![-+]{2} )|GIT binary).*", patch)
+    return all(moved.old.revision in line or moved.new.revision in line for line in lines)

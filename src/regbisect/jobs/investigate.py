@@ -1,5 +1,6 @@
 """From "it got slower" to what to do: the work, the release, a cure, a setting and the commit."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from regbisect import findings
@@ -12,7 +13,8 @@ from regbisect.domain.events import Answered, Question
 from regbisect.domain.journal import Cleared, Journal, Line, Mended, Plan
 from regbisect.domain.launch import Stage
 from regbisect.domain.metrics import LOST
-from regbisect.domain.result import Advice
+from regbisect.domain.result import Advice, Comparison
+from regbisect.domain.target import Target
 from regbisect.errors import InputError, MachineError
 from regbisect.findings import advice, verdicts
 from regbisect.jobs import workarounds
@@ -38,14 +40,15 @@ class Investigator:
 
     def run(self) -> Step | None:
         """Returns the commit's step, or else the release's."""
-        ends = self._work()
+        suspects = self._work()
         self._answer("work")
-        if not ends:
+        if not suspects:
             return None
+        ends, *others = suspects
         step = self._release(ends)
         self._answer("release")
         if self.journal.targets[ends.old].revision.source != "local":
-            self._mended(ends)
+            self._mended(ends, others)
             self._answer("mended")
         if self.journal.workload(ends.old).scenario:
             workarounds.search(
@@ -59,21 +62,27 @@ class Investigator:
             return commit
         return step
 
-    def _work(self) -> Contrast | None:
-        """A kind of work that was dropped gets its rounds if the lead comes to nothing."""
+    def _work(self) -> list[Contrast]:
+        """The slowdown to follow, and then any other work that looked slower.
+
+        A kind of work that was dropped gets its rounds if the lead comes to nothing.
+        """
         budget = RUN_BUDGET if self.journal.plan.groups[1:] else replace(BISECT_BUDGET, rounds=60)
         for drops in (True, False):
             groups = self.phases.compare(budget, (race := survey.Race(drops=drops)).settled)
             if leads := [*filter(None, (bisection.lead(group, fix=False) for group in groups))]:
-                return max(
+                lead = max(
                     leads, key=lambda pair: (pair.scale.metric.name != LOST, survey.harm(pair))
                 )
+                return [lead, *survey.runners_up(groups, lead)]
             if not race.has_dropped:
                 break
         measured = [group for group in groups if group.overall]
-        if measured and all(map(survey.is_clear, measured)):
+        works = self.phases.lab.testable
+        has_broken = any(works(old) and not works(new) for old, new in self.journal.plan.groups)
+        if measured and not has_broken and all(map(survey.is_clear, measured)):
             self.phases.record(Cleared("clearance"))
-        return None
+        return []
 
     def _release(self, ends: Contrast) -> Step | None:
         """The earliest of the large steps."""
@@ -91,7 +100,7 @@ class Investigator:
         large = (step for step in steps if step.proof.estimate >= advice.LARGE * largest)
         return min(large, key=lambda step: step.gap, default=None)
 
-    def _mended(self, ends: Contrast) -> None:
+    def _mended(self, ends: Contrast, others: Sequence[Contrast]) -> None:
         journal, bad = self.journal, self.journal.targets[ends.new].revision.name
         if not (later := self._later(ends)):
             is_newest = bad in self.phases.lab.supply.source(journal.start.source).dates()
@@ -116,6 +125,8 @@ class Investigator:
             if len(trial.contrast.differences):
                 break
         newest = verdicts.row(journal, trial.contrast) if len(trial.contrast.differences) else None
+        if answer == "no" and position < len(later) - 1:
+            answer = "unsure"  # of the newest, which did not run
         cures = [trial] if answer == "yes" else []
         for promising in () if cures else remedies.promising(axis):
             found, trial = remedies.is_good(axis.target(position := promising))
@@ -127,11 +138,25 @@ class Investigator:
                 "upgrade",
                 journal.targets[cure.contrast.new].revision.name,
                 comparison=verdicts.row(journal, cure.contrast),
-                costs=advice.costs(journal, cure.stage),
+                costs=(
+                    *advice.costs(journal, cure.stage),
+                    *self._still_slower(journal.targets[cure.contrast.new], others, remedies),
+                ),
             )
             for cure in cures
         )
         self.phases.record(Mended("newest", answer, newest, upgrades))
+
+    def _still_slower(
+        self, cure: Target, others: Sequence[Contrast], remedies: Remedies
+    ) -> Iterator[Comparison]:
+        journal = self.journal
+        for other in others:
+            own = replace(remedies, scale=other.scale, size=other.estimate, baseline=other.old)
+            setup = journal.targets[other.old].configuration
+            _, trial = own.is_good(journal.identify(cure.revision, setup))
+            if trial.contrast.verdict == "worse":
+                yield verdicts.row(journal, trial.contrast, primary=False)
 
     def _later(self, ends: Contrast) -> tuple[str, ...]:
         """The new end and the releases after it, as they were when the job first looked."""

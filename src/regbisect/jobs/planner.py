@@ -1,6 +1,7 @@
 """What a new job compares first."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,10 +101,27 @@ class Planner:
         self.journal.append(Plan(Stage("ends", "ends", ends), (ends,)))
         return []
 
+    def _releases(self, wanted: versions.Wanted) -> Sequence[Revision]:
+        """Of an investigation. Two that are named stand for all between them."""
+        revisions, named = self.source.resolve(wanted), self.spec.sources
+        old, new = revisions[0].name, revisions[-1].name
+        if len(revisions) == 1 and not (named.good or ".." in (named.versions or "")):
+            raise InputError(
+                f"{old} alone gives nothing to compare.",
+                "Name an older version too: --versions OLD..NEW. `bisect` compares two --config.",
+            )
+        is_numbered = all(re.fullmatch(r"\d+(\.\d+)*", name) for name in (old, new))
+        if self.source.name == "local" or not (is_numbered and versions.comparable(old, new)):
+            return revisions
+        if versions.order(old) > versions.order(new):
+            raise InputError(f"{old} is newer than {new}.", "Name the older one first.")
+        is_pair = len(wanted) == len(revisions) == 2 and old != new
+        return self.source.resolve((versions.Span(old, new),)) if is_pair else revisions
+
     def _investigation(
         self, wanted: versions.Wanted, setups: Sequence[Configuration]
     ) -> list[Caveat]:
-        revisions = self.source.resolve(wanted)
+        revisions = self._releases(wanted)
         first, last = revisions[0], revisions[-1]
         self.check([first, last])
         copy = int(first.name == last.name)
@@ -111,7 +129,7 @@ class Planner:
             (self.journal.identify(first, one), self.journal.identify(last, one, copy))
             for one in setups
         )
-        names = tuple(dict.fromkeys(revision.name for revision in revisions))
+        names = (*dict.fromkeys(one.name for one in revisions if one.name != last.name), last.name)
         self.journal.append(Line(names))
         self.journal.append(Plan(Stage("ends", "ends", () if setups[1:] else groups[0]), groups))
         halvings = math.ceil(math.log2(len(names)))

@@ -81,7 +81,7 @@ def _advice(
         journal.targets[slow].revision.name,
         tuple(word for change in chosen for word in change.words),
         round(min(1, recovered), 3),
-        verdicts.row(journal, replace(found.proof, scale=remedies.scale)),
+        verdicts.row(journal, found.proof),
         advice.costs(journal, found.stage),
         logged,
     )

@@ -2,6 +2,7 @@
 
 import shlex
 
+from regbisect.artifacts.sources import versions
 from regbisect.domain.events import Question
 from regbisect.domain.result import Advice, Comparison, Result
 from regbisect.domain.text import code, count, listing
@@ -22,7 +23,7 @@ def what_to_do(result: Result, *, has_prompts: bool = True) -> list[Block]:
     lead, lines = leading(result), _advised(result)
     if result.investigation and result.investigation.is_clear:
         lines = [
-            "Nothing needs changing. If your own app feels slower, `regbisect record`"
+            "No change is advised. If your own app feels slower, `regbisect record`"
             " captures its requests for `--scenario`."
         ]
     if lead and lead.verdict == "worse" and result.kind in ("run", "bisect"):
@@ -86,11 +87,11 @@ def _mended(result: Result, mended: str, newest: Comparison | None) -> str:
         "yes": f"is close to {old} again",
         "no": f"is still {words.how_much(newest)} than {old}",
         "unsure": f"was neither shown to be close to {old} nor to be clearly worse",
-    }[mended]
+    }["no" if mended == "unsure" and newest.verdict == "worse" else mended]
     if newest.less_work or (mended == "no" and newest.verdict != "worse"):
         state = f"does less work than {old}"
     opening = f"Yes, in {cures[0]}." if cures else "No." if mended == "no" else "Not sure."
-    return f"{opening} The newest on offer, {new}, {state}: {words.movement(newest)}."
+    return f"{opening} The newest that could be tested, {new}, {state}: {words.movement(newest)}."
 
 
 def _setting(result: Result, tried: list[str]) -> str:
@@ -134,17 +135,27 @@ def _advised(result: Result) -> list[str]:
             )
         elif advice.action == "stay":
             lines.append(
-                f"{verb}{'stay' if verb else 'Stay'} on {name}, the newest release that was"
-                " measured to be good."
+                f"{verb}{'stay' if verb else 'Stay'} on {name}, the last release that was measured"
+                f" before the slowdown.{_earlier_steps(result, advice.target)}"
             )
         else:
             lines[-1] += " The newest release is still slower, so report it to the maintainers."
     return lines
 
 
+def _earlier_steps(result: Result, name: str) -> str:
+    steps = (result.investigation and result.investigation.releases) or ()
+    return "".join(
+        f" It already has the smaller step at {words.sides(result, row)[1]}: {words.change(row)}."
+        for row in (step.comparison for step in steps)
+        if versions.order(row.target) <= versions.order(name) and result.source != "local"
+    )
+
+
 def _costs(advice: Advice) -> str:
     costs = [
-        f"{words.title(row)} is {words.how_much(row)}"
+        f"{words.title(row)}{f' with {code(row.variant)}' * bool(row.variant)} is"
+        f" {words.how_much(row)}"
         f" ({words.amount(row.baseline_value, row.unit)} →"
         f" {words.amount(row.target_value, row.unit)})"
         for row in advice.costs

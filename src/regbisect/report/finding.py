@@ -61,6 +61,8 @@ def finding(result: Result) -> list[Block]:
         title = f"Nothing to blame. {title}" if result.complete else title
         if lead and lead.verdict != result.sought:
             lines.append("`--find-fix` searches for an improvement; without it, for a slowdown.")
+    if result.kind == "explain" and result.complete and not lead:
+        title, lines = "Nothing to explain", [f"{title}."]
     if not result.complete:
         lines.insert(0, "This job is unfinished; these are its findings so far.")
     return [Heading(title, 1), Bullets(lines)]
@@ -105,10 +107,12 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, Lines]:
 
 def _inside(inside: Inside) -> str | Link:
     name, previous, last = code(inside.name), code(short(inside.previous)), code(short(inside.last))
+    together = f" It needs the change of {listing([*map(code, inside.together)])} too."
+    together *= bool(inside.together)
     if not inside.target:
         return (
             f"It moves {name} from {previous} to {last}. The change lies in that range, which"
-            " could not be narrowed."
+            f" could not be narrowed.{together}"
         )
     text = f"The cause lies in {name}, at {last}" + f" {code(inside.subject)}" * bool(
         inside.subject
@@ -116,7 +120,7 @@ def _inside(inside: Inside) -> str | Link:
     text += (
         f". Against {previous}: {words.movement(inside.comparison)}." if inside.comparison else "."
     )
-    return Link(text, inside.url) if inside.url else text
+    return Link(text, inside.url) if inside.url else text + together
 
 
 def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:
@@ -227,7 +231,10 @@ def _clearance(result: Result) -> tuple[str, Lines]:
     lines: Lines = [f"In {work}, a slowdown above {limits} is ruled out."] if limits else []
     better = [row for row in rows if row.verdict == "better"][:_MOST_STEPS]
     lines += [f"Better in {words.subject(row)}: {words.movement(row)}." for row in better]
-    return f"Nothing got slower from {old} to {new}", lines
+    undecided = [row for row in worst.values() if row.verdict == "inconclusive"]
+    widest = max(undecided, key=lambda row: words.worst_case(row) / row.margin, default=None)
+    beyond = f" by more than {words.bound(widest)}" if widest else ""
+    return f"Nothing got slower from {old} to {new}{beyond}", lines
 
 
 def _no_change(result: Result) -> tuple[str, Lines]:
@@ -241,6 +248,13 @@ def _no_change(result: Result) -> tuple[str, Lines]:
             else "No primary metric has values on two sides."
         )
         return "Nothing could be compared", [why]
+    ran = {(setup.target, setup.variant) for setup in result.setups}
+    for one in (one for one in result.untestable if one.variant):
+        if row := next((row for row in rows if row.target == one.target), None):
+            old, new = words.sides(result, row)
+            if (row.baseline, one.variant) in ran and row.baseline_variant == row.variant:
+                title = f"{_server(result)}{new} fails with {code(one.variant)}, where {old} works"
+                return title, ["No other work was shown to be slower."]
     judged = [row for row in rows if not row.below_resolution] or rows
     others = listing(list(dict.fromkeys(words.sides(result, row)[1] for row in rows)), 3)
     scope = f"from {words.sides(result, rows[0])[0]} to {others}"

@@ -19,7 +19,8 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
         Paragraph("To post the report (attach `report.zip` and the pictures beside it):"),
         Code(words.shell(["gh", "issue", "comment", "NUMBER", "--body-file", report])),
     ]
-    if result.investigation and result.investigation.is_clear:
+    is_clear = result.investigation and result.investigation.is_clear
+    if is_clear or (result.kind == "explain" and not leading(result)):
         return [Paragraph(f"Report: `{report}`")]
     if rounds := _rounds_to_go_on(result, journal):
         resume = ["regbisect", "resume", str(folder), "--max-rounds", str(rounds)]

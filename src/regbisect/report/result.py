@@ -4,6 +4,7 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
+from regbisect.domain.caveats import Difference
 from regbisect.domain.journal import Journal
 from regbisect.domain.result import Result
 from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words, without_secrets
@@ -60,7 +61,16 @@ _FLAGS = {
 
 
 def worded(findings: Findings, journal: Journal) -> Result:
-    warnings = tuple(dict.fromkeys(map(warning, findings.caveats)))
+    found = findings.result.investigation
+    tried = (found and found.tried) or ()
+    caveats = (
+        # A hint gives way to its measurement.
+        replace(one, pin=None, restoring=())
+        if isinstance(one, Difference) and one.restoring in tried
+        else one
+        for one in findings.caveats
+    )
+    warnings = tuple(dict.fromkeys(map(warning, caveats)))
     own = (one for one in journal.workloads.values() if one.scenario and not one.scenario.builtin)
     changes = remarks.worded(remark for workload in own for remark in remarks.of(workload))
     return replace(

@@ -14,6 +14,7 @@ from regbisect.stats.assess import ALPHA
 from regbisect.stats.scale import Scale
 
 Answer = Literal["yes", "no", "unsure"]
+_A_FLUKE = 0.1  # of the launches, that fail or do less
 
 
 @dataclass(frozen=True)
@@ -44,10 +45,10 @@ class Remedies:
             pair = trial.contrast
             if pair.less_work or (pair.verdict == "worse" and pair.estimate > 0.6 * limit):
                 return "no", trial
-            does_less = 2 * pair.pairs.shortfalls[1] > len(pair.after)
-            if does_less and trial.played > 3:
+            lost = (pair.pairs.shortfalls[1] - pair.pairs.shortfalls[0]) / max(1, len(pair.after))
+            if lost > 0.5 and trial.played > 3:
                 return "no", trial
-            if pair.is_below(limit, ALPHA) and not does_less:
+            if pair.is_below(limit, ALPHA) and lost <= _A_FLUKE:
                 return "yes", trial
         return "unsure", trial
 

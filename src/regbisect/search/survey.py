@@ -1,6 +1,7 @@
 """Which kind of work got slower between two ends."""
 
 import math
+from collections.abc import Sequence
 
 from regbisect.domain.target import TargetId
 from regbisect.search.bisection import lead
@@ -9,6 +10,7 @@ from regbisect.stats.contrast import FEWEST_FOR_SAME, Contrast
 
 _GOOD_ENOUGH, _WIDEST = 4, 8  # margins, within which a slowdown is ruled out
 _FAR_BEHIND = 3
+_MOST_RUNNERS_UP = 3
 
 
 class Race:
@@ -36,6 +38,13 @@ class Race:
 def harm(pair: Contrast) -> float:
     """In margins. A rate has none, so any that is established counts as large."""
     return min(pair.estimate / pair.scale.margin, 100) if math.isfinite(pair.estimate) else 0
+
+
+def runners_up(groups: Sequence[Assessment], first: Contrast) -> list[Contrast]:
+    """What looked worst in the other kinds of work, where that was much."""
+    others = (group for group in groups if group.overall and first.old not in group.targets)
+    worst = sorted((max(group.overall, key=harm) for group in others), key=harm, reverse=True)
+    return [pair for pair in worst[:_MOST_RUNNERS_UP] if harm(pair) > _WIDEST]
 
 
 def is_clear(group: Assessment, margins: float = _WIDEST) -> bool:

@@ -44,6 +44,8 @@ def explain(phases: Phases, rounds: Rounds, step: Contrast, end: str | None) -> 
     if not pairs:
         return _absent("no profiled launch finished.")
     part, profiles = _judged(pairs)
+    if not part.functions and not all(after > 1.02 * before for (_, before), (_, after) in pairs):
+        return _absent("under the profiler, the requests did not always take longer.")
     return Explained("functions", part, _pruned(profiles))
 
 

@@ -58,6 +58,8 @@ def explain(phases: Phases, rounds: Rounds, step: Contrast, end: str | None) -> 
         hunks_in_all=len(pieces),
         hunks_alone=verdicts.row(journal, found.proof),
     )
+    if step.scale.direction < 0:  # nobody wants a fix undone
+        return Explained("hunks", part)
     last = (
         journal.identify(source.history.describe(end), old.configuration)
         if end and end != culprit
@@ -71,7 +73,7 @@ def explain(phases: Phases, rounds: Rounds, step: Contrast, end: str | None) -> 
         )
     trial = Trial(rounds, rounds.stage("revert", last, undone), step.scale.reversed(), ALPHA)
     gain = trial.finish(step.estimate / 3)
-    row = verdicts.row(journal, replace(gain, scale=step.scale)) if len(gain.differences) else None
+    row = verdicts.row(journal, gain) if len(gain.differences) else None
     if gain.verdict != "worse":
         return Explained(
             "hunks",

@@ -26,7 +26,9 @@ def moved(
 ) -> Iterator[Moved]:
     before = pins.of(repository, previous)
     for name, new in pins.of(repository, commit).items():
-        if (old := before.get(name)) and old.revision != new.revision:
+        old = before.get(name)
+        is_same_module = old and (new.kind != "go" or pins.root(old.place) == pins.root(new.place))
+        if old and is_same_module and old.revision != new.revision:
             yield next(_with_history(repository, old, new, named, cache), Moved(old, new, None))
 
 

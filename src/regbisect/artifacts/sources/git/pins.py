@@ -2,8 +2,9 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -43,14 +44,23 @@ class Pin:
 
 
 def of(repository: Repository, commit: str) -> dict[str, Pin]:
-    """By name, which is the last part of its path or URL."""
+    """By the last part of its path or URL, or by the whole where two share that."""
     read = partial(repository.read, commit)
     found = (
         *_submodules(repository, commit),
         *_modules(read("go.mod")),
         *_fetched(repository, commit, read),
     )
-    return {pin.name: pin for pin in found}
+    shared = Counter(name for name, _ in {(pin.name, pin.key or pin.place) for pin in found})
+    named = (
+        replace(pin, name=pin.key or pin.place) if shared[pin.name] > 1 else pin for pin in found
+    )
+    return {pin.name: pin for pin in named}
+
+
+def root(module: str) -> str:
+    """A Go module's path, without its major version."""
+    return re.sub(r"/v\d+$", "", module)
 
 
 def _submodules(repository: Repository, commit: str) -> Iterator[Pin]:
@@ -77,12 +87,11 @@ def _submodules(repository: Repository, commit: str) -> Iterator[Pin]:
 
 def _modules(text: str) -> Iterator[Pin]:
     for module, version in _REQUIRE.findall(text):
-        root = re.sub(r"/v\d+$", "", module)
         commit = re.search(r"\d{14}-([\da-f]{12})", version)
-        hosted = re.fullmatch(r"github\.com/[^/]+/[^/]+", root)
+        hosted = re.fullmatch(r"github\.com/[^/]+/[^/]+", path := root(module))
         revision = commit[1] if commit else version.removesuffix("+incompatible")
         yield Pin(
-            "go", posixpath.basename(root), module, revision, f"https://{root}" if hosted else None
+            "go", posixpath.basename(path), module, revision, f"https://{path}" if hosted else None
         )
 
 
