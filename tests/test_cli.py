@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import click
 import pytest
@@ -64,7 +65,9 @@ def test_a_bug_is_exit_70(monkeypatch):
 
 @pytest.mark.parametrize("doc", DOCS, ids=lambda doc: doc.name)
 def test_documented_commands_parse_and_links_lead_somewhere(doc):
-    text = doc.read_text("utf-8").replace("\\\n", " ")
+    text = doc.read_text("utf-8").replace("\\\n", " ").replace('"$@"', "")
+    Path("DIR").mkdir()
+    Path("report.zip").touch()
     for line in re.findall(r"(?m)^ *(?:\$ |- run: |git bisect run )?regbisect (\w[^|#>\n]*)", text):
         name, *arguments = shlex.split(line)
         main.commands[name].make_context(name, arguments, click.Context(main))

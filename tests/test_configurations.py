@@ -38,7 +38,8 @@ def test_a_config_is_variables_then_options_then_flags():
     assert all(text in mine for text in ('"GPUS": "0,1"', '"NONE": ""', '"top_k": 3'))
     assert (ran.row("ttft")["baseline_variant"], ran.row("ttft")["variant"]) == ("base", "mine")
     report = (ran.folder / "report.md").read_text()
-    assert f"`mine`: `{configs[1][5:]}`" in report and "Server flags: `--always`" in report
+    shown = "GPUS=0,1 NONE= top_k=3 -np 4 --name '[removed]' X=y"
+    assert f"`mine`: `{shown}`" in report and "Server flags: `--always`" in report
     again = regbisect(*ran.result["command"][1:])
     assert logs(again)["mine"].splitlines()[1] == mine.splitlines()[1]
 

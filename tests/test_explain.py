@@ -63,7 +63,8 @@ def test_the_commit_inside_a_go_module(monkeypatch):
 
     outer = Repo(files={"main.go": main} | vendored("v1.0.0", 100))
     outer.commit("Bump it", vendored(f"v1.0.1-0.20200101000000-{last[:12]}", 300))
-    assert "--dependency" in inside(outer, "./bench")[1].warnings["no_clone"]
+    unmeasured, ran = inside(outer, "./bench")
+    assert unmeasured is None and "--dependency" in ran.warnings["no_clone"]
     assert inside(outer, "./bench", "--dependency", "library")[0]["target"] == guilty
 
 

@@ -210,7 +210,7 @@ def test_a_disk_that_fills_gives_a_clear_error_and_loses_nothing():
         *options,
         "--out",
         "out",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (6000, 6000)),
     )
     said = job.communicate()[0]
     assert job.returncode == 4 and "Free some space" in said and "Traceback" not in said

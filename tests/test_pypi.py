@@ -96,6 +96,17 @@ def test_the_guilty_package_of_five_and_its_release(index):
     assert ran.result["culprits"][0]["inside"] is None and "own_package" in ran.warnings
 
 
+def test_no_package_is_blamed_for_one_that_came_with_it(index):
+    index.publish("a", "1.0", "2020-01-01", "")
+    index.publish("a", "2.0", "2022-01-01", "")
+    index.publish("slow", "1.0", "2020-01-01", "")
+    code = "import importlib.util as u\ndef cost(): return 300 if u.find_spec('slow') else 100\n"
+    index.publish("app", "1.0", "2021-01-01", code, ["a"])
+    index.publish("app", "2.0", "2023-01-01", code, ["a", "slow"])
+    ran = regbisect("bisect", "--package", "app", "--command", PRINT, "--versions", "1.0..2.0")
+    assert ran.result["culprits"][0]["inside"] is None and "no_subset" in ran.warnings
+
+
 def test_a_release_that_cannot_be_installed_is_untestable(index):
     index.publish("app", "1.0", "2021-01-01", USES(0), ["dep"])
     index.publish("app", "1.1", "2021-02-01", USES(0), ["dep>=2"])

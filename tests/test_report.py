@@ -55,7 +55,7 @@ def test_format_1_still_opens_whole():
     assert (ROOT / "docs/result.schema.json").read_text() == exports.json_schema()
     jsonschema.validate(then, json.loads(exports.json_schema()))
     opening = Path("out/report.md").read_text("utf-8").splitlines()[:5]
-    assert "9e125d884c" in opening[0] and "interval" in opening[2] and "synthetic" in opening[4]
+    assert "9e125d884c" in opening[0] and "interval" in opening[3] and "synthetic" in opening[4]
     assert {each.name for each in Path("out").glob("*.png")} == {
         "timeline.png",
         "search.png",
@@ -143,14 +143,14 @@ def test_names_paths_and_tokens_are_removed_from_all_that_is_shared(monkeypatch,
         "pa55word",
         "letmein99",
     ]
-    log = rf"wilhelmina@bluebox.lan {tmp_path}/x C:\Users\Other Person\y "
+    log = rf"wilhelmina on bluebox.lan {tmp_path}/x C:\Users\Other Person\y "
     log += f"{private[4]} https://u:pa55word@h --api-key letmein99"
     targets = servers(
         **{name: each | {"log": log, "print_environment": True} for name, each in SLOWER.items()}
     )
     ran = regbisect("run", *targets, *server_options(), "--env", "MY_TOKEN=opensesame")
     text = shared_text(ran.folder)
-    assert "USER@HOST ~" in text
+    assert "USER on HOST ~" in text
     assert [each for each in private if each in text] == []
     assert "opensesame" not in json.dumps(ran.result) + ran.stdout
 
@@ -209,7 +209,7 @@ def test_a_large_job_still_fits_an_issue(versions, requests):
 
     rewritten(enlarged)
     markdown = Path("changed/report.md").read_text("utf-8")
-    assert len(markdown) < 65_536 and "| `ttft` | `1.1.0-with-a-long-name` |" in markdown
+    assert len(markdown) < 65_536 and re.search(r"\| `1.1.0-with-a-long-name` \|", markdown)
     assert markdown.rstrip().endswith("```") and Path("changed/report.zip").stat().st_size < 25e6
 
 

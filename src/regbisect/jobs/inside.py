@@ -55,7 +55,9 @@ class Descent:
         return None
 
     def _in_history(self, moved: Moved, old: Target, new: Target, *, is_all: bool) -> Inside | None:
-        """Where the commit `is_all` that pin, its range is an answer without any build."""
+        """The range is all that is known where the pieces do not build together, or where there
+        is no clone and the commit `is_all` that pin.
+        """
         name, commits = moved.new.name, moved.commits
         whole = Inside(
             name,
@@ -77,7 +79,7 @@ class Descent:
                     if found.target
                     else found
                 )
-        return whole if is_all else None
+        return whole
 
     def _in_packages(self, source: PyPI, old: Target, new: Target) -> Inside | None:
         before, after = (self.lab.supply.obtain(side).packages for side in (old, new))

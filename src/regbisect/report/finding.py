@@ -110,10 +110,8 @@ def _inside(inside: Inside) -> str | Link:
     together = f" It needs the change of {listing([*map(code, inside.together)])} too."
     together *= bool(inside.together)
     if not inside.target:
-        return (
-            f"It moves {name} from {previous} to {last}. The change lies in that range, which"
-            f" could not be narrowed.{together}"
-        )
+        shown = f" The change lies in it.{together}" * bool(inside.comparison)
+        return f"It moves {name} from {previous} to {last}, a range that was not narrowed.{shown}"
     text = f"The cause lies in {name}, at {last}" + f" {code(inside.subject)}" * bool(
         inside.subject
     )

@@ -167,7 +167,7 @@ class Trial:
 
     @property
     def _most(self) -> int:
-        promising = self.played > 2 and self.contrast.suspicious
+        promising = len(self.contrast.differences) > 2 and self.contrast.suspicious
         return self.rounds.budget.rounds_for(self._spent / max(1, self.played), promising=promising)
 
     def show(self) -> None:
