@@ -3,6 +3,7 @@ BIN := .venv/bin
 DOCKER := $(CURDIR)/.test_cache/docker
 UNDER_WINE := $(patsubst %,tests/test_%.py,platforms faults releases bisect)
 export OPENBLAS_NUM_THREADS := 1
+unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 
 .PHONY: demo test test-cluster test-containers test-windows test-install lint bench gpu-check schemas
 

@@ -231,7 +231,7 @@ def test_a_wrong_checksum_leaves_nothing(github, empty_cache):
         ("a.tgz", {"../out": b""}, {}),
         ("a.zip", {"..\\out": b""}, {}),
         ("a.tgz", {"up/out": b""}, {"up": ".."}),
-        ("a.tgz", {}, {"a": "b/..", "b": "."}),
+        pytest.param("a.tgz", {}, {"a": "b/..", "b": "."}, marks=posix),
     ],
 )
 def test_an_archive_cannot_leave_its_folder(name, files, links):

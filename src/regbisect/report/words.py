@@ -179,8 +179,8 @@ def _for_cmd(word: str) -> str:
         # A doubled quote, unlike an escaped one, leaves cmd.exe within the quotation.
         return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""') + '"'
 
-    # Quotes do not keep %NAME% from being expanded, and a caret works only outside them.
-    return "^%".join(map(quoted, word.split("%"))) if re.search(r"%\w+%", word) else quoted(word)
+    # Quotes around %NAME% do not keep it from being expanded, but quotes within it do.
+    return "%".join(map(quoted, word.split("%"))) if re.search(r"%\w+%", word) else quoted(word)
 
 
 def as_typed(path: str, directory: str) -> str:
