@@ -128,9 +128,9 @@ def test_the_settings_of_the_service_and_of_the_app_are_the_users_too(monkeypatc
 @pytest.mark.parametrize("place", ["HOME", "TMPDIR"])
 def test_a_server_that_compiles_into_its_home_on_first_use_is_not_slower(place):
     targets = servers(a={"delay": 0.02}, b={"delay": 0.02, "compiles_into": place})
-    ran = regbisect("run", *targets, *server_options(), "--max-rounds", 5)
+    ran = regbisect("run", *targets, *server_options(), "--max-rounds", 3)  # too few to stop early
     assert max(launch.outcome.values["ttft"] for launch in ran.launches) < 1000
-    assert len(ran.launches) == 10 and ran.stderr.count("filled its caches") == 1
+    assert len(ran.launches) == 6 and ran.stderr.count("filled its caches") == 1
 
 
 def test_a_conversion_in_the_background_finishes_once_and_stays_with_its_version():
