@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 ROOT = Path(__file__).parent.parent
+# A suite that runs in the background ignores Ctrl-C, and so would the jobs that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """`bisect` on histories as they really are."""
 
+import json
 import subprocess
 from dataclasses import replace
 
@@ -233,11 +234,12 @@ def test_a_command_can_print_several_numbers(repo):
 
 
 @posix
-def test_judge_serves_a_plain_git_bisect_run(repo):
+@pytest.mark.parametrize("how", [[], ["--no-checkout"]])
+def test_judge_serves_a_plain_git_bisect_run(repo, how):
     repo.idle(2)
     culprit = repo.cost("slow", 100)
     repo.idle(3)
-    repo.git("bisect", "start", "main", repo.first)
+    repo.git("bisect", "start", *how, "main", repo.first)
     assert f"{culprit} is the first" in repo.git(
         "bisect", "run", *REGBISECT, "judge", "--command", BENCH
     )
@@ -251,6 +253,19 @@ def test_judge_skips_the_untestable_and_stops_when_the_ends_agree(repo):
     repo.git("checkout", broken)
     assert subprocess.run([*judge, "--build", "test ! -e broken"], cwd=repo.path).returncode == 125
     assert subprocess.run(judge, cwd=repo.path).returncode == 128
+
+
+@posix
+@pytest.mark.parametrize(
+    ("printed", "status"), [({"x": 0, "y": 1}, 125), ({"y": 1}, 125), ({"x": 1, "y": 3}, 0)]
+)
+def test_judge_goes_by_the_metric_on_which_the_ends_differ(printed, status, monkeypatch):
+    repo = Repo(files={"out": json.dumps({"x": 1, "y": 1})})
+    middle = repo.commit("Change", {"out": json.dumps(printed)})
+    repo.commit("Slow down", {"out": json.dumps({"x": 2, "y": 1})})
+    repo.git("checkout", middle)
+    monkeypatch.chdir(repo.path)
+    regbisect("judge", "--good", repo.first, "--bad", "main", "--command", "cat out", status=status)
 
 
 def test_a_mistyped_option_stops_git_and_is_no_verdict():

@@ -276,3 +276,56 @@ def test_a_range_between_a_release_and_a_build_follows_history():
         repo.git("tag", tag, repo.idle(1)[0])
     ran = values(repo.path, ["v0.5.0..b11500"], BENCH)[1]
     assert [each["target"] for each in ran.result["setups"]] == ["0.5.0", "11000", "11500"]
+
+
+@needs("cmake", "cc")
+def test_a_build_loads_its_own_libraries_before_the_users_installed_ones(monkeypatch):
+    files = {
+        "CMakeLists.txt": CMAKE.format(cost=1, more=""),
+        "cost.c": "int cost(void) { return COST; }",
+        "main.c": '#include <stdio.h>\nint cost(void);\nint main() { printf("%d\\n", cost()); }',
+    }
+    repo = Repo(files=files)
+    repo.commit("Edit", {"CMakeLists.txt": CMAKE.format(cost=2, more="")})
+    subprocess.run(["cc", "-shared", "-DCOST=9", "repo/cost.c", "-o", "libcost.so"], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path.cwd()))
+    assert values(repo.path, [repo.first, "main"], "build/bench")[0] == [1, 2]
+
+
+def test_a_build_for_another_processor_level_is_not_reused(monkeypatch):
+    repo = Repo()
+    for level in (1, 3):
+        monkeypatch.setenv("GOAMD64", f"v{level}")
+        build = ["--build", "echo ${GOAMD64#v} > level"]
+        assert values(repo.path, ["main", "main"], "cat level", *build)[0] == [level]
+
+
+def test_a_build_that_is_killed_leaves_no_object_to_the_next():
+    repo = Repo(files={"hang": ""})
+    repo.commit("Mend", {"hang": None})
+    build = "mkdir CMakeFiles && touch CMakeFiles/half.o && { test ! -e hang || sleep 60; }"
+    options = ["--command", "echo 1", "--build", build, "--build-timeout", "1s", "--max-rounds", 1]
+    ran = regbisect("run", "--repo", repo.path, "--versions", "main~1,main", *options, status=4)
+    assert [one["target"] for one in ran.result["untestable"]] == [repo.first]
+
+
+@needs("cmake", "cc")
+def test_a_dependency_from_an_archive_is_compiled_again():
+    def project(cost):
+        Path("cost.c").write_text(f"int cost(void) {{ return {cost}; }}")
+        subprocess.run(["tar", "--mtime=@1000000", "-cf", f"{cost}.tar", "cost.c"], check=True)
+        return f"""cmake_minimum_required(VERSION 3.14)
+project(bench C)
+include(FetchContent)
+FetchContent_Declare(lib URL {Path.cwd()}/{cost}.tar)
+FetchContent_MakeAvailable(lib)
+file(WRITE ${{lib_SOURCE_DIR}}/CMakeLists.txt "add_library(cost cost.c)")
+add_subdirectory(${{lib_SOURCE_DIR}} ${{lib_BINARY_DIR}})
+add_executable(bench main.c)
+target_link_libraries(bench cost)
+"""
+
+    main = '#include <stdio.h>\nint cost(void);\nint main() { printf("%d\\n", cost()); }'
+    repo = Repo(files={"CMakeLists.txt": project(1), "main.c": main})
+    repo.commit("Bump", {"CMakeLists.txt": project(2)})
+    assert values(repo.path, [repo.first, "main"], "build/bench")[0] == [1, 2]

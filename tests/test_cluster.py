@@ -107,6 +107,26 @@ def test_no_server_outlives_its_job_and_resume_goes_on_after_a_lost_client_and_s
         )
 
 
+def test_a_builder_with_other_compiler_flags_builds_nothing():
+    repo = Repo()
+    repo.idle(6)
+    culprit = repo.cost("slow", 100)
+    repo.idle(6)
+    options = [
+        "--build",
+        "echo $CFLAGS > costs/flags; ln -s costs link",
+        "--command",
+        "cat link/* | awk '{s += $1} END {print s}'",
+    ]
+    with cluster() as running:
+        running.add("a-builder", "--resources", "builder=1", CFLAGS="0")
+        running.add("other-builder", "--resources", "builder=1", CFLAGS="500")
+        running.add("w1")
+        running.wait()
+        ran = regbisect("bisect", *repo.ends(), *options, "--cluster", running.address)
+    assert ran.blamed == [culprit] and not Path("workers/other-builder/cache/builds").exists()
+
+
 def test_a_worker_of_another_version_is_refused_by_name(tmp_path):
     Path("sitecustomize.py").write_text("import regbisect; regbisect.__version__ = '0.0.1'")
     with cluster() as running:

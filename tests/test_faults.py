@@ -74,7 +74,9 @@ def test_a_taken_port_is_retried():
 def test_no_process_outlives_us_not_even_an_orphan(how, tmp_path):
     stuck = {"fault": "hang", "orphan": "yes"}
     job = start("run", *servers(a=stuck, b=stuck), *server_options())
-    eventually(lambda: any("yes" in each.cmdline()[-1:] for each in running_in(tmp_path)))
+    eventually(
+        lambda: any("yes" in (each.info["cmdline"] or [])[-1:] for each in running_in(tmp_path))
+    )
     bystander = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
     how(job)
     job.communicate()

@@ -33,13 +33,14 @@ def test_a_folder_whose_name_is_not_utf_8(monkeypatch):
 
 
 @linux
-def test_too_little_address_space_is_no_verdict():
+@pytest.mark.parametrize(("command", "status"), [("report", 4), ("judge", 128)])
+def test_too_little_address_space_is_no_verdict(command, status):
     ran = subprocess.run(
-        ["sh", "-c", 'ulimit -v 400000; exec "$@"', "-", *REGBISECT, "report"],
+        ["sh", "-c", 'ulimit -v 400000; exec "$@"', "-", *REGBISECT, command],
         capture_output=True,
         text=True,
     )
-    assert ran.returncode == 4 and "ulimit" in ran.stderr
+    assert ran.returncode == status and "ulimit" in ran.stderr
 
 
 def test_a_time_without_its_last_unit_is_refused():

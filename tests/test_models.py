@@ -1,12 +1,16 @@
-"""Pulling a model that the user lacks, from a registry on loopback."""
+"""Models that are pulled from a registry on loopback, or that come in several files."""
 
 import json
+from pathlib import Path
 
 import pytest
 
+from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.models import fetch
+from regbisect.artifacts.models.library import LIBRARIES
 from regbisect.domain.events import Progress
 from regbisect.errors import RegbisectError
+from regbisect.servers import profile
 from regbisect.servers.client import connect
 from tests.support.web import serving
 
@@ -27,3 +31,15 @@ def test_a_pull_counts_only_with_its_closing_message():
         pull(downloading)
     with pytest.raises(RegbisectError, match="does not exist"):
         pull({"error": "pull model manifest: file does not exist"})
+
+
+def test_a_split_model_brings_all_its_shards():
+    library = LIBRARIES["file"](profile.load("llama.cpp"), Cache(), Progress())
+    first, second = (Path(f"mine-0000{number}-of-00002.gguf").absolute() for number in (1, 2))
+    first.write_bytes(b"GGUF")
+    with pytest.raises(RegbisectError, match="00002-of-00002"):
+        library.obtain(str(first), None)
+    second.write_bytes(b"GGUF")
+    model = library.obtain(str(first), None)
+    assert model.files == {model.weights: first, "model-00002-of-00002.gguf": second}
+    assert model.weights == "model-00001-of-00002.gguf"

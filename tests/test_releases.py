@@ -293,6 +293,18 @@ def test_the_cache_keeps_to_its_limit_but_spares_what_is_in_use(empty_cache):
     assert not cache.has("models", "d")
 
 
+def test_the_cache_leaves_the_users_own_folders_alone(empty_cache):
+    (own := empty_cache / "models/my-finetune").mkdir(parents=True)
+    (own / "weights").write_bytes(bytes(1000))
+    regbisect("cache", "prune")
+    assert (own / "weights").exists()
+
+
+def test_an_archive_without_the_server_is_untestable():
+    with pytest.raises(Untestable, match="installs no ollama"):
+        Context(profile.load("ollama"), Cache(), Progress(), None).binary_in(Path())
+
+
 def llama(github, versions_, gpu="nvidia"):
     for build in (9000, 11000, 11146, 11500):
         names = [

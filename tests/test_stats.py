@@ -1,6 +1,9 @@
 """Quick, seeded checks of the statistics. `make bench` has the full figures."""
 
 import math
+import random
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +17,16 @@ from benchmarks.simulation import (
     compare,
     history,
     noise,
+    normal,
     recorded,
     search,
 )
 from benchmarks.worlds import WORLDS
+from regbisect.domain.launch import Outcome
+from regbisect.domain.metrics import GPU_ONSET, METRICS
+from regbisect.search import claims
+from regbisect.search.rounds import BISECT_BUDGET, Rounds
+from regbisect.stats.assess import Rules
 from regbisect.stats.evidence import evidence, judge, rounds_to_decide, verdict
 
 ROWS = recorded("chat_ttft_ms")
@@ -33,11 +42,11 @@ def gaps(factors, seed, **how):
 
 @given(differences)
 def test_a_verdict_agrees_with_its_interval(values):
-    found = judge(values, 0.01, 0.05)
+    found, said = judge(values, 0.01, 0.05), verdict(values, 0.01, 0.05)
     assert found.low <= found.estimate <= found.high
-    if found.verdict == "worse":
+    if said == "worse":
         assert found.low >= 0 and found.estimate > 0.05
-    if found.verdict == "same":
+    if said == "same":
         assert (found.low >= -0.0501 or found.high <= 0) and (
             found.high <= 0.0501 or found.low >= 0
         )
@@ -47,18 +56,19 @@ def test_a_verdict_agrees_with_its_interval(values):
 def test_swapping_the_sides_mirrors_the_verdict(values):
     mirror = {"worse": "better", "better": "worse"}
     forward, backward = judge(values, 0.01, 0.05), judge(-values, 0.01, 0.05)
-    assert backward.verdict == mirror.get(forward.verdict, forward.verdict)
+    said = verdict(values, 0.01, 0.05)
+    assert verdict(-values, 0.01, 0.05) == mirror.get(said, said)
     assert backward.estimate == pytest.approx(-forward.estimate)
 
 
 @pytest.mark.parametrize("shape", ["normal", "heavy tails", "two peaks"])
 def test_looking_after_every_round_keeps_the_error_rate(shape):
-    random = np.random.default_rng(0)
+    chance = np.random.default_rng(0)
     size = (2, 600, 40)
     launches = {
-        "normal": random.normal(size=size),
-        "heavy tails": random.standard_cauchy(size),
-        "two peaks": random.normal(0, 0.02, size) + (random.random(size) < 0.4),
+        "normal": chance.normal(size=size),
+        "heavy tails": chance.standard_cauchy(size),
+        "two peaks": chance.normal(0, 0.02, size) + (chance.random(size) < 0.4),
     }[shape]
     pairs = launches[1] - launches[0]
     ever = np.max([evidence(pairs[:, :rounds]) for rounds in range(1, 41)], axis=0)
@@ -149,3 +159,47 @@ def test_both_sides_variance_narrows_an_obvious_change():
     both = judge(new - old, 0.004, 0.05, 4 * np.var(old + new))
     paired = judge(new - old, 0.004, 0.05)
     assert both.high - both.low < math.log(3) < (paired.high - paired.low) / 2
+
+
+def test_an_early_cost_stays_a_culprit_beside_a_larger_one_that_adds_to_it():
+    costs = {3: 1, 8: 5}
+    factors = [1 + sum(cost for at, cost in costs.items() if at <= commit) for commit in range(12)]
+
+    class Adding(Numbered):
+        def without(self, position, end):
+            factors.append(factors[end] - costs.get(position, 0) * (position <= end))
+            return len(factors) - 1
+
+    steps = search(Machine(factors, normal(0.01, 0)), 0, axis=Adding(12))
+    assert [step.gap for step in steps] == [(2, 3), (7, 8)]
+
+
+def stalling(side, rate, factor, seed, metric="ttft"):
+    """In a lab of two targets, of which the second is steadily `factor` times as slow."""
+    chance = random.Random(seed)
+
+    def befall(commit, outcome):
+        stall = 8 if commit == side and chance.random() < rate else 1
+        return Outcome({metric: 100 * stall * outcome.values["ttft"]})
+
+    return SimulatedLab(Machine([1, factor], normal(0.01, seed)), mishap=befall)
+
+
+def test_the_end_of_stalls_hides_no_steady_loss():
+    found = [compare(stalling(0, 0.4, 1.12, seed), seed, ("ttft",)) for seed in range(12)]
+    shown = [one.overall[0] for one in found if one.overall[0].differences.max() > 0]
+    assert len(shown) > 10 and "better" not in {pair.verdict for pair in shown}
+
+
+def test_a_gpu_figure_is_not_given_up_as_too_coarse_before_a_stall_could_show():
+    for seed in range(10):
+        lab = stalling(1, 1 / 3, 1, seed, GPU_ONSET)
+        assert compare(lab, seed, (GPU_ONSET,)).overall[0].verdict == "worse"
+
+
+def test_a_rare_stall_is_not_ruled_out_by_fifteen_quiet_rounds():
+    claim = SimpleNamespace(verdict="worse", ratio=5, size=1.6, metric="ttft", intermittent=True)
+    rounds = Rounds(stalling(1, 0, 1, 0), "ends", BISECT_BUDGET, 0)
+    group = {(0, 1): Rules(("ttft",), METRICS.get, 0.05)}
+    (found,) = rounds.compare(rounds.stage("ends"), group, partial(claims.settled, claim=claim))
+    assert claims.answer(found, claim) == "not_reproduced" and len(found.rounds[0]) == 30

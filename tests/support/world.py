@@ -160,7 +160,7 @@ def eventually(condition, seconds=20):
 
 def running_in(folder):
     """The servers, and what they started, whose working folder is below this one."""
-    listed = psutil.process_iter(["cwd", "status"])
+    listed = psutil.process_iter(["cwd", "status", "cmdline"])
     alive = (each for each in listed if each.info["cwd"] and each.info["status"] != "zombie")
     return [each for each in alive if folder in Path(each.info["cwd"]).parents]
 

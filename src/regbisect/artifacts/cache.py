@@ -113,8 +113,12 @@ class Cache:
             if total <= limit and limit > 0 and not stale:
                 continue
             with suppress(Timeout), self.lock(entry.folder).acquire(timeout=0):
-                if not _in_use(entry.folder):
-                    _discard(entry.folder)
+                if _in_use(entry.folder):
+                    continue
+                _discard(entry.folder)
+                if not entry.folder.exists():  # a container may have written there as root
+                    for mark in _marks(entry.folder):
+                        mark.unlink()
                     total -= entry.size
                     removed.append(entry)
         return removed
@@ -134,12 +138,7 @@ def _claim(folder: Path) -> None:
 
 
 def _in_use(folder: Path) -> bool:
-    marks = _marks(folder)
-    if any(psutil.pid_exists(int(mark.suffix[1:])) for mark in marks):
-        return True
-    for mark in marks:
-        mark.unlink()
-    return False
+    return any(psutil.pid_exists(int(mark.suffix[1:])) for mark in _marks(folder))
 
 
 def _remove_additions(folder: Path) -> None:
@@ -175,12 +174,14 @@ def _is_intact(folder: Path) -> bool:
 
 
 def _describe(folder: Path) -> Iterator[Entry]:
-    """Nothing, if another job removes the entry meanwhile."""
+    """Nothing, if another job removes the entry meanwhile, or if the folder is the user's own."""
     try:
         contents = json.loads(_inventory(folder).read_bytes())
         used = _inventory(folder).stat().st_mtime
         yield Entry(folder, contents["label"], sum(contents["files"].values()), used, True)
     except (OSError, ValueError, KeyError, TypeError):
+        if not _marks(folder):
+            return
         with suppress(OSError):
             size = sum(_file_sizes(folder).values())
             yield Entry(folder, folder.name, size, folder.stat().st_mtime, False)

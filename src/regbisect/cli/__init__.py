@@ -4,7 +4,7 @@ import click
 
 from regbisect import __version__
 from regbisect.cli import jobs, tools, traffic
-from regbisect.cli.failures import Guarded
+from regbisect.cli.failures import Guarded, require_address_space
 
 _SECTIONS = {
     "Start here": (jobs.investigate, tools.versions, traffic.record),
@@ -33,6 +33,7 @@ def main() -> None:
       regbisect investigate                  since which release, and what helps
       regbisect investigate --repo ./ollama  and which commit, lines and function
     """
+    require_address_space()
 
 
 for commands in _SECTIONS.values():

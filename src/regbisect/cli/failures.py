@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 BUG, INTERRUPTED = 70, 130
+ABORT = 128  # `git bisect run` would take any smaller code for a verdict
 _LEAST_ADDRESS_SPACE = 1_500_000_000
 
 
@@ -15,12 +16,12 @@ class Guarded(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         _prepare_process()
         try:
-            _require_address_space()
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
         except (Exception, KeyboardInterrupt) as error:
-            sys.exit(explain(error))
+            status = explain(error)
+            sys.exit(max(status, ABORT) if ctx.invoked_subcommand == "judge" else status)
 
 
 def explain(error: BaseException) -> int:
@@ -60,7 +61,7 @@ def _prepare_process() -> None:
             stream.reconfigure(encoding="utf-8" if legacy else None, errors="replace")
 
 
-def _require_address_space() -> None:
+def require_address_space() -> None:
     """Short of it, the arithmetic library ends the process with 1, which would read as "worse"."""
     if sys.platform == "linux":
         import resource

@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from regbisect.cli import options
+from regbisect.cli.failures import ABORT
 from regbisect.domain.spec import MOST_ROUNDS, MOST_SECONDS, Spec
 
 if TYPE_CHECKING:
     from pathlib import Path
-
-_ABORT = 128  # `git bisect run` would take any smaller code for a verdict
 
 
 def _path(name: str | None) -> "Path | None":
@@ -287,7 +286,7 @@ class _ForGit(click.Command):
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             error.show()
-            sys.exit(_ABORT)
+            sys.exit(ABORT)
 
 
 @click.command(cls=_ForGit)
@@ -304,15 +303,11 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
       git bisect start v0.9.2 v0.9.1
       git bisect run regbisect judge --model synthetic
     """
-    from regbisect.cli import failures, terminal
+    from regbisect.cli import terminal
     from regbisect.jobs import judge as judging
     from regbisect.report import layout
 
-    try:
-        with terminal.progress() as progress:
-            result, head, end = judging.measure(good, bad, options.given(chosen), progress)
-        terminal.show(layout.for_terminal(result))
-        sys.exit(judging.answer(result, head, end))
-    except Exception as error:
-        failures.explain(error)
-        sys.exit(_ABORT)
+    with terminal.progress() as progress:
+        result, head, end = judging.measure(good, bad, options.given(chosen), progress)
+    terminal.show(layout.for_terminal(result))
+    sys.exit(judging.answer(result, head, end))

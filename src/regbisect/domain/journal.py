@@ -101,6 +101,7 @@ class Joined:
 
     name: str
     machine: Machine
+    host: str = ""  # a digest
     type: Literal["joined"] = "joined"
 
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from regbisect.domain.text import file_size
@@ -72,5 +73,6 @@ def remove_tree(folder: Path) -> None:
     for parent, folders, names in os.walk(folder):
         for path in (Path(parent, name) for name in folders + names):
             if not path.is_symlink():
-                path.chmod(stat.S_IRWXU)
+                with suppress(PermissionError):
+                    path.chmod(stat.S_IRWXU)
     shutil.rmtree(folder, ignore_errors=True)

@@ -66,7 +66,8 @@ def advice(
 def first_large(journal: Journal, releases: Sequence[Culprit]) -> Culprit | None:
     names = journal.of(Line)[0].revisions
     largest = max((culprit.comparison.size for culprit in releases), default=0)
-    large = (one for one in releases if one.comparison.size >= LARGE * largest)
+    # A step to a side that always times out has no size.
+    large = (one for one in releases if not 0 < one.comparison.size < LARGE * largest)
     return min(large, key=lambda one: names.index(one.comparison.target), default=None)
 
 

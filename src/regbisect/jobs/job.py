@@ -14,6 +14,7 @@ from regbisect.artifacts import sources
 from regbisect.artifacts.cache import Cache, key_of
 from regbisect.artifacts.sources import choice, versions
 from regbisect.artifacts.sources.catalogue import Catalogue
+from regbisect.artifacts.sources.git.recipes import TOOLCHAIN
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.domain.caveats import Caveat
@@ -31,6 +32,7 @@ from regbisect.domain.journal import (
     encode,
 )
 from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.result import Machine
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Artifact, Configuration, Revision
 from regbisect.domain.text import count, duration
@@ -64,6 +66,7 @@ class Job:
     _source: Source
     _drafts: list[Workload]
     _extension: Extended | None = None
+    _builders = 1
 
     def __init__(self, spec: Spec, progress: Progress) -> None:
         cache, repo = Cache(), spec.sources.repo
@@ -75,16 +78,23 @@ class Job:
         self._launcher = launcher = kind(spec, self._profile, cache, progress)
         gpu = launcher.probes[0].vendor if launcher.probes else None
         self._machine, self._workers = machine.describe(launcher.probes), None
+        self._context = Context(launcher.profile, cache, progress, gpu, spec.sources, repository)
         if spec.launch.cluster:
             self._workers = Workers(spec.launch.cluster, progress.tell)
-            about = self._workers.measurers()[0].about
-            self._machine, gpu, launcher.has_gpu = about.machine, about.gpu, bool(about.gpu)
-        self._context = Context(launcher.profile, cache, progress, gpu, spec.sources, repository)
+
+    def _take_workers(self, like: Machine | None = None) -> None:
+        """On a cluster, the machine and the GPU that count are those of the workers."""
+        if self._workers:
+            about = (home := self._workers.measurers(like)[0]).about
+            self._machine, self._launcher.has_gpu = about.machine, bool(about.gpu)
+            self._context = replace(self._context, gpu=about.gpu)
+            self._builders = len(self._workers.builders(home)) if self._spec.sources.repo else 1
 
     def begin(self, out: Path | None, after: Start | None = None) -> "Job":
         """Checks all that it can before it makes a folder. `after` is the run that this follows."""
         if out:
             folders.check_vacant(out)
+        self._take_workers()
         configurations.check(self._spec.sweep, self._profile)
         expanded = configurations.expand(self._spec.sweep, Path.cwd())
         self._draft(expanded, {})
@@ -105,6 +115,7 @@ class Job:
         """On the two sides of another job's finding."""
         if out:
             folders.check_vacant(out)
+        self._take_workers()
         setups = [side.configuration for side in earlier.sides]
         self._draft([*{one.name: one for one in setups}.values()], _by_name(earlier.workloads))
         self._open_source()
@@ -136,13 +147,11 @@ class Job:
             _require_more(journal, extension)
         self._extension = extension
         start = journal.start
-        now = (
-            self._workers.measurers(start.machine)[0].about.machine
-            if self._workers
-            else self._machine
-        )
+        if self._workers:
+            self._workers.toolchain = start.fingerprints.get(TOOLCHAIN)
+        self._take_workers(start.machine)
         for name, before in vars(start.machine).items():
-            if before != (after := getattr(now, name)):
+            if before != (after := getattr(self._machine, name)):
                 raise Changed(f"The machine ({name} was {before}, and is {after})")
         known = {
             one.configuration.name: one.configuration
@@ -252,7 +261,7 @@ class Job:
             directory=str(Path.cwd()),
             spec=spec,
             machine=self._machine,
-            builders=len(self._workers.builders()) if self._workers else 1,
+            builders=self._builders,
             server=ServerInfo(
                 self._launcher.name,
                 profile.protocol,
@@ -272,11 +281,10 @@ class Job:
 
     def _fingerprints(self) -> dict[str, str]:
         own = None if self._is_built_in else self._profile.model_dump(exclude_unset=True)
-        conditions = None if self._workers else self._source.conditions()
-        return {
-            "server profile": key_of(own),
-            "build's compiler, flags or script": key_of(conditions),
-        }
+        built = {what: key_of(one) for what, one in self._source.conditions().items()}
+        if self._workers:
+            built = {TOOLCHAIN: self._workers.toolchain} if self._workers.toolchain else {}
+        return {"server profile": key_of(own), **built}
 
 
 def _run(phases: Phases, profile: Profile) -> None:

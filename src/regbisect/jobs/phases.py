@@ -82,14 +82,7 @@ class Phases:
     def verify(self) -> None:
         claim = self.journal.start.claim
         assert claim
-
-        def settled(so_far: Assessment) -> bool:
-            is_open = any(
-                pair.open or pair.verdict == claim.comparison.verdict for pair in so_far.overall
-            )
-            return not is_open or claims.answer(so_far, claim.comparison) != "inconclusive"
-
-        (measured,) = self.compare(BISECT_BUDGET, settled)
+        (measured,) = self.compare(BISECT_BUDGET, partial(claims.settled, claim=claim.comparison))
         self.record(Verified("verification", claims.answer(measured, claim.comparison)))
 
     def check_ends(self, plan: Plan, following: Contrast | None = None) -> Contrast | None:
@@ -279,4 +272,10 @@ class Phases:
 
 def _sides_are_known(group: Assessment) -> bool:
     still_open = any(pair.open for pair in group.neighbours + group.overall)
-    return bool(bisection.lead(group, fix=False)) or not still_open
+    at_the_end = {
+        pair.scale
+        for pair in group.overall
+        if (pair.new, pair.verdict) == (group.targets[-1], "worse")
+    }
+    steps = (step.scale for step in group.steps if step.verdict == "worse")
+    return any(scale.request or scale in at_the_end for scale in steps) or not still_open

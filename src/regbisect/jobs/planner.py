@@ -47,6 +47,10 @@ class Planner:
                 "--image": sources.image and is_local,
                 "--binary": sources.binary and files and not any(map(Path.is_dir, files)),
             },
+            "where no recipe builds": {
+                "--build-args": sources.build_args
+                and (sources.build or sources.source == "docker" or not sources.repo)
+            },
             "with `--command`": {"--model": launch.command and launch.model},
             "without `--command`": {
                 "--higher-is-better": launch.higher_is_better and not launch.command

@@ -35,10 +35,13 @@ class Supply:
 
     def obtain(self, target: Target) -> Obtained:
         if (key := target.artifact_key) not in self.asked:
-            targets, recorded = self.journal.targets, self.journal.of(Obtained)
-            earlier = (record for record in recorded if targets[record.target].artifact_key == key)
-            self.asked[key] = next(earlier, None) or self._first_time(target)
+            self.asked[key] = self.recorded(target) or self._first_time(target)
         return self.asked[key]
+
+    def recorded(self, target: Target) -> Obtained | None:
+        targets, key = self.journal.targets, target.artifact_key
+        own = (one for one in self.journal.of(Obtained) if targets[one.target].artifact_key == key)
+        return next(own, None)
 
     def artifact(self, target: Target) -> Artifact:
         before = self.obtain(target).digest

@@ -4,6 +4,7 @@ import shlex
 
 from regbisect.artifacts.sources import versions
 from regbisect.domain.events import Question
+from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Advice, Comparison, Result
 from regbisect.domain.text import code, count, listing
 from regbisect.report import words
@@ -29,8 +30,10 @@ def what_to_do(result: Result, *, has_prompts: bool = True) -> list[Block]:
     if lead and lead.verdict == "worse" and result.kind in ("run", "bisect"):
         old, new = words.sides(result, lead)
         if result.source not in ("git", "local") and lead.baseline_variant == lead.variant:
+            is_speed = lead.metric != LOST and not lead.unit.startswith("MB")
+            does_better = "is faster" if is_speed else "does better"
             lines.append(
-                f"{old} is faster than {new}, so going back helps. `regbisect investigate`"
+                f"{old} {does_better} than {new}, so going back helps. `regbisect investigate`"
                 " looks for a newer release or a setting that does."
             )
         scenario = "" if has_prompts else " --scenario YOURS"

@@ -206,7 +206,7 @@ def _by_variant(result: Result) -> Lines:
     groups = {
         "Worse": [name for name, seen in verdicts.items() if "worse" in seen],
         "Better": [name for name, seen in verdicts.items() if "better" in seen],
-        f"The same within {margin:.0%}": [
+        f"The same within {100 * margin:g}%": [
             name for name, seen in verdicts.items() if seen == {"same"}
         ],
         "No change shown": [
@@ -265,7 +265,9 @@ def _no_change(result: Result) -> tuple[str, Lines]:
     if not (doubt := most_doubtful(result)):
         widest = max(worst or judged, key=lambda row: words.worst_case(row) / row.margin)
         margin = (
-            f"{widest.margin:.0%}" if widest.ratio else words.amount(widest.margin, widest.unit)
+            f"{100 * widest.margin:g}%"
+            if widest.ratio
+            else words.amount(widest.margin, widest.unit)
         )
         rare = "A stall in fewer than one launch in five may have gone unseen."
         ruled_out = [f"After {rounds}, a slowdown above {limits} is ruled out."] * bounded

@@ -40,7 +40,9 @@ def section(result: Result, logs: Mapping[str, str]) -> list[Block]:
     if result.server == "llama.cpp":
         commit = (
             result.culprits[0].target
-            if result.culprits and result.targets[lead.target].commit
+            if result.culprits
+            and not result.culprits[0].settings
+            and result.targets[lead.target].commit
             else None
         )
         items.insert(

@@ -56,7 +56,7 @@ def _about(result: Result, culprit: Culprit, most: int) -> list[str | Link]:
 
 
 def _details(result: Result, culprit: Culprit) -> list[str]:
-    info = result.targets.get(culprit.target or "")
+    info = None if culprit.settings else result.targets.get(culprit.target or "")
     items = (
         [f"Files changed: {listing([*map(code, info.files)], 12)}"] if info and info.files else []
     )

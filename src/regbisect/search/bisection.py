@@ -1,7 +1,9 @@
 """A whole bisection: show that the ends differ, and find the lasting steps between them."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from statistics import median
 
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.launch import Stage
@@ -56,15 +58,16 @@ def prove(rounds: Rounds, stage: Stage, step: Step, rules: Rules) -> bool | None
     Returns whether the revert helps, if that became clear.
     """
     _, reverted, _ = stage.between
-    direction, size = step.proof.scale.direction, step.proof.estimate
+    direction = step.proof.scale.direction
 
     def useless(gain: Contrast) -> bool:
-        steady = step.proof.scale.batch == 1
+        steady, size = step.proof.scale.batch == 1, _due(step.proof, gain)
         return steady and exceeds(direction * gain.differences, -size / 3, 0.01, gain.pairs.spread)
 
     def settled(trial: Assessment) -> bool:
         if len(followed := _on(trial, rules)) < 2:
-            return not rounds.lab.testable(reverted)
+            # The new end may time out with and without the culprit.
+            return not rounds.lab.testable(reverted) or len(trial.rounds[reverted]) >= 6
         gain, whole = followed
         return not whole.open and (not gain.open or useless(gain))
 
@@ -75,6 +78,20 @@ def prove(rounds: Rounds, stage: Stage, step: Step, rules: Rules) -> bool | None
     if len(followed) < 2:
         return None
     return False if useless(followed[0]) else (followed[0].changed or None)
+
+
+def _due(step: Contrast, gain: Contrast) -> float:
+    """What a revert should gain. Where costs add up, an early step is a small part of the end."""
+    scale, size = step.scale, step.estimate
+    before, end = (
+        [level for one in side.values() if math.isfinite(level := scale.level(one.outcome))]
+        for side in (step.before, gain.before)
+    )
+    if not (scale.relative and before and end):
+        return size
+    share = math.exp(scale.direction * (median(before) - median(end)))
+    left = 1 - share * math.expm1(scale.direction * size)
+    return min(size, abs(math.log(left))) if left > 0 else size
 
 
 def _on(trial: Assessment, rules: Rules) -> list[Contrast]:

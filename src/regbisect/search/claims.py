@@ -6,6 +6,8 @@ from regbisect.stats.assess import Assessment
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 from regbisect.stats.evidence import exceeds
 
+_FEWEST_FOR_RARE = 2 * FEWEST_FOR_SAME  # rounds, to rule out what befalls only some launches
+
 
 def answer(rounds: Assessment, claim: Comparison) -> Verification:
     """Other hardware changes the size, so a third of it will do, or four margins."""
@@ -22,6 +24,17 @@ def answer(rounds: Assessment, claim: Comparison) -> Verification:
     if pair.scale.metric.name != claim.metric or pair.less_work:
         return "inconclusive"
     is_absent = exceeds(-toward * pair.differences, -least, pair.alpha, pair.pairs.spread)
+    is_absent |= pair.verdict == "same"
     if claim.intermittent or claim.metric == LOST:
-        is_absent &= len(pair.differences) >= 2 * FEWEST_FOR_SAME and not pair.stalls[toward > 0]
-    return "not_reproduced" if is_absent or pair.verdict == "same" else "inconclusive"
+        is_absent &= len(pair.differences) >= _FEWEST_FOR_RARE and not pair.stalls[toward > 0]
+    return "not_reproduced" if is_absent else "inconclusive"
+
+
+def settled(rounds: Assessment, claim: Comparison) -> bool:
+    is_open = any(
+        pair.open
+        or pair.verdict == claim.verdict
+        or (pair.verdict == "same" and len(pair.differences) < _FEWEST_FOR_RARE)
+        for pair in rounds.overall
+    )
+    return not is_open or answer(rounds, claim) != "inconclusive"

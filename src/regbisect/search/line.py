@@ -65,7 +65,10 @@ class LineSearch:
         return twin
 
     def learn(self, launches: Iterable[Launch]) -> None:
-        self._launches += sorted(launches, key=lambda launch: (launch.round, launch.started))
+        """A stage that is played again hands back the same launches."""
+        known = {(one.stage, one.round, one.target) for one in self._launches}
+        new = (one for one in launches if (one.stage, one.round, one.target) not in known)
+        self._launches += sorted(new, key=lambda launch: (launch.round, launch.started))
 
     def rise(self, span: Gap, whole: float) -> tuple[Gap, float] | None:
         """The span and the size of its step, if fresh launches show one.

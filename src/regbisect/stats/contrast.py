@@ -40,7 +40,10 @@ class Contrast:
     def verdict(self) -> Verdict:
         if self._shown == "same" and self._may_stall:
             return "inconclusive"
-        if self._shown == "better" and self._gain and self._stalls_more:
+        # A gain must hide neither new stalls nor, if it is the end of stalls, a steady loss.
+        if self._shown == "better" and (
+            (self._gain and self._stalls_more) or self._steady > self.scale.margin
+        ):
             return "inconclusive"
         return "inconclusive" if self.less_work else self._shown
 
@@ -52,9 +55,7 @@ class Contrast:
     @cached_property
     def judgement(self) -> Judgement:
         if self.intermittent:
-            return Judgement(
-                self.estimate, -math.inf, math.inf, self.verdict, len(self.differences)
-            )
+            return Judgement(self.estimate, -math.inf, math.inf, len(self.differences))
         return judge(self.differences, self._alpha, self.scale.margin, self.pairs.spread)
 
     @cached_property
@@ -72,7 +73,7 @@ class Contrast:
             return True
         if min(self.stalls) > 0 or max(self.stalls) < 3:
             return False
-        return abs(centre_of(self.differences[~self._outlying])) <= self.scale.margin
+        return abs(self._steady) <= self.scale.margin
 
     @cached_property
     def less_work(self) -> bool:
@@ -91,7 +92,8 @@ class Contrast:
     @property
     def too_coarse(self) -> bool:
         """A GPU figure that the probe cannot resolve; more rounds would not help."""
-        return self.scale.metric.name == GPU_ONSET and abs(self.estimate) <= self.scale.margin
+        is_gpu = self.scale.metric.name == GPU_ONSET
+        return is_gpu and abs(self.estimate) <= self.scale.margin and not self._may_stall
 
     @property
     def open(self) -> bool:
@@ -125,6 +127,12 @@ class Contrast:
     @cached_property
     def _centre(self) -> float:
         return centre_of(self.differences)
+
+    @cached_property
+    def _steady(self) -> float:
+        """The centre of the rounds without a stall."""
+        steady = self.differences[~self._outlying]
+        return centre_of(steady) if len(steady) else 0
 
     @cached_property
     def _shown(self) -> Verdict:

@@ -48,7 +48,6 @@ class Judgement:
     estimate: float
     low: float
     high: float
-    verdict: Verdict
     rounds: int
 
 
@@ -99,7 +98,6 @@ def judge(
         estimate,
         _lower_bound(differences, estimate, alpha, margin, spread),
         -_lower_bound(-differences, -estimate, alpha, margin, spread),
-        verdict(differences, alpha, margin, spread),
         len(differences),
     )
 

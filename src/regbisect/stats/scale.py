@@ -110,7 +110,8 @@ class Scale:
         ]
 
     def pairs(self, old: ByRound, new: ByRound) -> Pairs:
-        rounds = [(old[n].outcome, new[n].outcome) for n in old if n in new]
+        paired = (n for n in old if n in new and old[n].machine == new[n].machine)
+        rounds = [(old[n].outcome, new[n].outcome) for n in paired]
         levels = np.array([self._on_common_ground(*sides) for sides in rounds]).reshape(-1, 2)
         short = np.array([(self._did_less(a, b), self._did_less(b, a)) for a, b in rounds], bool)
         short = short.reshape(-1, 2) | (np.isnan(levels) & ~np.isnan(levels[:, ::-1]))

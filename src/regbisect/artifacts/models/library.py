@@ -123,7 +123,14 @@ class FileLibrary(Library):
         )
 
     def _file(self, file: Path, digest: str, helper: Helper) -> ModelFiles:
-        return ModelFiles(Model(str(file), digest), _ALIAS, {"model.gguf": file}, "model.gguf")
+        files = {"model.gguf": file}
+        if split := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", file.name):
+            # A server finds the other shards by their names.
+            ends = (f"-{at + 1:05}-of-{split[2]}.gguf" for at in range(int(split[2])))
+            files = {f"model{end}": file.with_name(split[1] + end) for end in ends} or files
+        if missing := next((shard for shard in files.values() if not shard.exists()), None):
+            raise InputError(f"There is no file {missing}.", "Put all of the model's shards there.")
+        return ModelFiles(Model(str(file), digest), _ALIAS, files, next(iter(files)))
 
     def _remote(self, name: str, helper: Helper) -> ModelFiles:
         """From the user's Hugging Face cache if it is there; otherwise the server fetches it."""

@@ -1,5 +1,7 @@
-"""Where builds and archives leave a server's binary."""
+"""Where builds and archives leave a server's binary, and its libraries."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 _FOLDERS = (
@@ -14,3 +16,16 @@ def find_binary(folder: Path, name: str) -> Path | None:
             if found := sorted(path for path in folder.glob(f"{place}/{file}") if path.is_file()):
                 return found[0]
     return None
+
+
+def own_libraries(
+    folder: Path, places: Sequence[str] = (".", "*", "*/*", "build/*/*")
+) -> dict[str, tuple[Path, ...]]:
+    """The folders to search first, or every version would load the copy that the user installed."""
+    paths = {}
+    for variable in ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"):
+        listed = filter(None, os.environ.get(variable, "").split(os.pathsep))
+        if installed := {file.name for place in listed for file in Path(place).glob("lib*.*")}:
+            own = (file for place in places for file in folder.glob(f"{place}/lib*.*"))
+            paths[variable] = tuple(sorted({one.parent for one in own if one.name in installed}))
+    return paths

@@ -12,7 +12,6 @@ from rattler.exceptions import SolverError
 from rattler.install import InstallerReporter
 
 from regbisect.artifacts.cache import key_of
-from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Activity, Advance
@@ -59,7 +58,7 @@ class Conda(Catalogue):
                 asyncio.run(self._install(spec, prefix, advance))
 
         prefix = self._context.cache.entry("conda", self._key(revision.name), label, install)
-        binary = find_binary(prefix, self._context.profile.binary or self._package)
+        binary = self._context.binary_in(prefix, self._package)
         paths = (prefix / "bin", prefix, prefix / "Library/bin")
         package = next(prefix.glob(f"conda-meta/{self._package}-{revision.name}-*.json"))
         installed = (file.stem.rsplit("-", 2) for file in prefix.glob("conda-meta/*.json"))

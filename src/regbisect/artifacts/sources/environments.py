@@ -13,7 +13,6 @@ from requests import RequestException
 from uv import find_uv_bin
 
 from regbisect.artifacts.cache import key_of
-from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Activity
 from regbisect.domain.target import Delivery, Program
@@ -63,10 +62,7 @@ def install(
         log.unlink()
 
     folder = context.cache.entry("environments", key(requirements, until), label, fill)
-    name = context.spec.binary or context.profile.binary
-    binary = find_binary(folder, name) if name else None
-    if context.profile.needs_binary and not binary:
-        raise Untestable(f"it installs no {name}; name the server with --server or --binary")
+    binary = context.binary_in(folder)
     places = [*map(str, folder.glob("lib/*/site-packages")), str(folder / "Lib/site-packages")]
     packages: dict[str, str] = {
         canonicalize_name(one.name): one.version for one in distributions(path=places)

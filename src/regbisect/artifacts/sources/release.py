@@ -13,7 +13,6 @@ import httpx
 
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources import archives, versions, web
-from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import Span, Wanted
@@ -94,7 +93,7 @@ class Releases(Catalogue):
 
         label = f"{profile.name} {revision.name}"
         folder = self._context.cache.entry("releases", self._key(revision.name), label, fill)
-        binary = find_binary(folder, profile.binary or profile.name)
+        binary = self._context.binary_in(folder, profile.name)
         # A runtime's archive may unpack into a folder of its own.
         runtimes = sorted(path for path in folder.glob("cudart*") if path.is_dir())
         libraries = (binary.parent, *runtimes) if binary else ()

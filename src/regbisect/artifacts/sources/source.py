@@ -7,6 +7,7 @@ from pathlib import Path
 
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.sources import aliases
+from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.versions import Wanted
 from regbisect.domain.caveats import Caveat
@@ -26,6 +27,14 @@ class Context:
     spec: SourceSpec = field(default_factory=SourceSpec)
     repository: Repository | None = None
     features: tuple[str, ...] = ()  # what the models need of the server, such as `mlx`
+
+    def binary_in(self, folder: Path, usual: str | None = None) -> Path | None:
+        """Without one, a start command would find the user's own server."""
+        name = self.spec.binary or self.profile.binary or usual
+        binary = find_binary(folder, name) if name else None
+        if self.profile.needs_binary and not binary:
+            raise Untestable(f"it installs no {name}; name the server with --server or --binary")
+        return binary
 
 
 class Source(ABC):
@@ -70,9 +79,9 @@ class Source(ABC):
         """Where these names may not mean what the user thinks."""
         return []
 
-    def conditions(self) -> object:
+    def conditions(self) -> dict[str, object]:
         """What else shapes its artifacts, and must therefore not change within a job."""
-        return None
+        return {}
 
     def is_shaped_by(self, variable: str) -> bool:
         """Whether a user could expect this environment variable to change its artifacts."""

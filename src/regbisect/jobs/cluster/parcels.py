@@ -45,13 +45,19 @@ def platform() -> str:
 
 
 def pack(program: Program, *, whole: bool = True) -> Packed | None:
-    """Nothing for one that is too large, or that depends on the path where it was built."""
+    """Nothing for one that is too large, or that depends on where it lies or was built."""
     files = (
-        [path for path in program.folder.rglob("*") if not path.is_dir()]
+        [path for path in program.folder.rglob("*") if path.is_symlink() or not path.is_dir()]
         if whole
         else [*filter(None, [program.binary])]
     )
     if sum(file.lstat().st_size for file in files) > _LARGEST:
+        return None
+    links = (file for file in files if whole and file.is_symlink())
+    if any(
+        one.readlink().is_absolute() or not one.resolve().is_relative_to(program.folder.resolve())
+        for one in links
+    ):
         return None
     needed: set[str] = set()
     for file in files if program.built_at else ():
@@ -59,7 +65,9 @@ def pack(program: Program, *, whole: bool = True) -> Packed | None:
         needed |= libraries
         if str(program.built_at) in paths:
             return None
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz", compresslevel=1) as archive:
+    with tarfile.open(
+        fileobj=(buffer := io.BytesIO()), mode="w:gz", compresslevel=1, dereference=not whole
+    ) as archive:
         for file in files:
             archive.add(file, file.relative_to(program.folder).as_posix(), recursive=False)
     paths_within = {

@@ -52,11 +52,8 @@ class Remote:
         workers.callback(self._close)
 
     def expect(self, targets: Sequence[Target]) -> None:
-        known = {
-            self._journal.targets[one.target].artifact_key for one in self._journal.of(Obtained)
-        }
         for target in targets:
-            if target.artifact_key not in (*known, *self._fetches):
+            if not (target.artifact_key in self._fetches or self._local.recorded(target)):
                 self._fetches[target.artifact_key] = self._threads.submit(
                     self._despite_losses, self._fetch, target
                 )
@@ -88,8 +85,11 @@ class Remote:
             if begun
             else self._despite_losses(self._at_bench, 0, "play", orders, round)
         )
-        self._journal.append_once(Joined(worker.name, worker.about.machine))
-        return (replace(launch, machine=worker.name) for launch in launches)
+        name, host = worker.name, worker.about.host
+        if any(one.name == name and one.host != host for one in self._journal.of(Joined)):
+            name = f"{name}-{host}"  # after a resume, another machine may go by an old name
+        self._journal.append_once(Joined(name, worker.about.machine, host))
+        return (replace(launch, machine=name) for launch in launches)
 
     def profile(self, orders: Sequence[Order]) -> list[tuple[Stacks, float] | None]:
         return self._despite_losses(self._at_bench, 0, "profile", orders)[1]
@@ -116,12 +116,7 @@ class Remote:
         with self._idle:
             while True:
                 home = self._measurers()[0]
-                fitting = [
-                    one
-                    for one in self._workers.builders()
-                    if one.about.platform == home.about.platform
-                ]
-                able = (fitting if target.revision.commit else []) or [home]
+                able = self._workers.builders(home) if target.revision.commit else [home]
                 if idle := [one for one in able if not self._building[one]]:
                     break
                 self._idle.wait(1)
@@ -176,7 +171,8 @@ class Remote:
             )[0]
             if not workers.call(worker, tasks.unpack, self._brief, target, packed):
                 raise MachineError(
-                    f"{target.label} is too large to send.", "Name a smaller folder."
+                    f"{target.label} is too large to send, or links to files outside itself.",
+                    "Name a smaller folder that holds all it needs.",
                 )
             return holders.append(worker)
         for builder in [
@@ -192,12 +188,9 @@ class Remote:
                     builder,
                 ).result():
                     return holders.append(worker)
-        recorded = (
-            one
-            for one in self._journal.of(Obtained)
-            if self._journal.targets[one.target].artifact_key == target.artifact_key
-        )
-        digest = next(recorded).digest
+        recorded = self._local.recorded(target)
+        assert recorded
+        digest = recorded.digest
         if (again := self._obtain_on(worker, target, digest)).failure:
             raise MachineError(
                 f"{worker.name} cannot get {target.label}: {again.failure}",

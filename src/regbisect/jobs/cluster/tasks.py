@@ -1,7 +1,9 @@
 """What a worker does. Each task gets the job's brief, so a worker can join at any time."""
 
+import socket
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +12,8 @@ from typing import Any
 
 from regbisect import __version__
 from regbisect.artifacts import sources
-from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.cache import Cache, key_of
+from regbisect.artifacts.sources.git import recipes
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Progress
@@ -39,6 +42,8 @@ class Description:
     machine: Machine
     gpu: Gpu | None
     platform: str  # equal where one's builds run on the other
+    toolchain: str
+    host: str
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,8 @@ def describe() -> Description:
         machine.describe(found),
         next((one.vendor for one in found), None),
         parcels.platform(),
+        key_of(recipes.toolchain()),
+        key_of(socket.gethostname(), uuid.getnode())[:6],
     )
 
 

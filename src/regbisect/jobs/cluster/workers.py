@@ -52,12 +52,23 @@ class Workers(ExitStack):
         warnings.filterwarnings("ignore", "Sending large graph")
         self.callback(self.client.close, timeout=2)
         self.tell, self.closing = tell, threading.Event()
+        self.toolchain: str | None = None
         self._known: dict[str, Worker | None] = {}
         self._lock = threading.Lock()
 
-    def builders(self) -> list[Worker]:
+    def builders(self, home: Worker) -> list[Worker]:
+        """Those whose builds run on `home`. They have one toolchain: another would make a step."""
         serving = self._serving()
-        return [one for one in serving if "builder" in one.marks] or serving
+        marked = [one for one in serving if "builder" in one.marks] or serving
+        fitting = [one for one in marked if one.about.platform == home.about.platform]
+        self.toolchain = self.toolchain or (*fitting, home)[0].about.toolchain
+        for chosen in (fitting, [home]):
+            if alike := [one for one in chosen if one.about.toolchain == self.toolchain]:
+                return alike
+        raise MachineError(
+            "The cluster has no worker with the compilers that this job began with.",
+            "Start one with `dask worker`, then resume.",
+        )
 
     def measurers(self, machine: Machine | None = None) -> list[Worker]:
         """Those that are like this machine, or like the first of them."""

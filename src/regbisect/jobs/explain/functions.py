@@ -27,12 +27,16 @@ def explain(phases: Phases, rounds: Rounds, step: Contrast, end: str | None) -> 
     seconds = sum(one.seconds for one in (*step.before.values(), *step.after.values())) / len(
         step.after
     )
+    why = "no profiled launch finished."
     for number in range(min(_MOST, rounds.budget.rounds_for(2 * seconds))):
         order = random.Random(f"{rounds.seed} {number}").sample([fast, slow], 2)
         try:
             taken = dict(zip(order, phases.lab.profile(order, number), strict=True))
         except NoProfiler as error:
-            return _absent(f"{error.cause}. {error.next_step}".strip())
+            why = f"{error.cause}. {error.next_step}".strip()
+            if pairs or number < 2:  # py-spy can miss a process that is starting or ending
+                continue
+            break
         if (before := taken[fast]) and (after := taken[slow]):
             pairs.append([before, after])
         if len(pairs) >= _FEWEST:
@@ -42,7 +46,7 @@ def explain(phases: Phases, rounds: Rounds, step: Contrast, end: str | None) -> 
             ):
                 break
     if not pairs:
-        return _absent("no profiled launch finished.")
+        return _absent(why)
     part, profiles = _judged(pairs)
     if not part.functions and not all(after > 1.02 * before for (_, before), (_, after) in pairs):
         return _absent("under the profiler, the requests did not always take longer.")

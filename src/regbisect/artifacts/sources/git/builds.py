@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources import aliases
-from regbisect.artifacts.sources.binaries import find_binary
+from regbisect.artifacts.sources.binaries import find_binary, own_libraries
 from regbisect.artifacts.sources.git import dependencies, pins, recipes
 from regbisect.artifacts.sources.git.dependencies import Moved
 from regbisect.artifacts.sources.git.history import History
@@ -54,9 +55,11 @@ class Builds(Source):
             profile.pypi if profile.pypi and profile.pypi.commits and not builds_itself else None
         )
         self._told: set[Notice] = set()
+        self._day = date.today()
 
-    def conditions(self) -> object:
-        return recipes.conditions(self._command or "", self._variables)
+    def conditions(self) -> dict[str, object]:
+        own = recipes.conditions(self._command or "", self._variables)
+        return {"build's compiler, flags or script": own, recipes.TOOLCHAIN: recipes.toolchain()}
 
     def is_shaped_by(self, variable: str) -> bool:
         return bool(self._command) or variable.startswith(self._variables)
@@ -126,6 +129,8 @@ class Builds(Source):
         if self._wants_image(files, instructions):
             if not (dockerfile := next(filter(files.__contains__, _DOCKERFILES), None)):
                 raise Untestable("it has no Dockerfile")
+            if versions:
+                raise Untestable("an image's build cannot change a dependency")
             return self._image(revision, dockerfile, log)
         self._announce(instructions)
         built = False
@@ -144,7 +149,9 @@ class Builds(Source):
         folder = self._context.cache.entry(
             "builds", self._key(commit + "".join(versions.values()), instructions), label, build
         )
-        paths = {"PATH": tuple(folder / place for place in instructions.path)}
+        paths = {"PATH": tuple(folder / place for place in instructions.path)} | own_libraries(
+            folder
+        )
         program = Program(folder, self._find(folder), paths, self.tree.path)
         return Delivery(program, commit, built, options=instructions.options)
 
@@ -166,7 +173,9 @@ class Builds(Source):
 
     def _key(self, commit: str, instructions: Instructions) -> str:
         place = (self.tree.path, self._repository.sparse_patterns())
-        return key_of(commit, instructions.commands, self.conditions(), place)
+        # pip takes the newest dependencies, so another day's build may have others.
+        day = self._day if instructions.name.startswith("python") else None
+        return key_of(commit, instructions.commands, self.conditions(), place, day)
 
     def _in_tree(self, revision: Revision, log: Path, work: Callable[[], None]) -> None:
         self._context.progress.tell(Activity("build", revision.label))
@@ -232,6 +241,8 @@ class Builds(Source):
             status, ending = tree.root.poll(), tree.ending()
         if status == 0:
             return
+        if status is None or status < 0:
+            self.tree.clean()  # a compiler that was killed may have left half an object file
         text = logs.trim(log)
         if logs.shows_full_disk(text):
             raise MachineError(

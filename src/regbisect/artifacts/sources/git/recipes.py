@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,11 @@ from regbisect.files.yaml import Document, Text
 from regbisect.servers.profile import Profile
 
 VARIABLES = ("CC", "CXX", "CFLAGS", "LDFLAGS", "GOFLAGS", "RUSTFLAGS", "CGO_", "CMAKE_")
+_TOOLCHAIN_VARIABLES = (
+    *("CPPFLAGS", "GOAMD64", "GOARM", "GOEXPERIMENT", "GOTOOLCHAIN", "RUSTUP_TOOLCHAIN"),
+    *("CARGO_BUILD_", "CARGO_PROFILE_", "CUDAARCHS", "CUDACXX", "CUDAFLAGS", "NVCC_"),
+)
+TOOLCHAIN = "build's toolchain"
 _COMPILERS = ("go", "cc", "c++", "cl", "cmake", "cargo", "nvcc", "hipcc")
 _SCRIPT = re.compile(r"""(?:[A-Z]:|~)?[/\\][^\s"';&|<>]+\.(?:sh|py|ps1|bat|cmd|cmake|mk)\b""")
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
@@ -60,10 +66,31 @@ def conditions(command: str, variables: tuple[str, ...]) -> list[object]:
     scripts = (Path(script).expanduser() for script in _SCRIPT.findall(command))
     compilers = [Path(found).resolve() for found in map(shutil.which, _COMPILERS) if found]
     return [
-        sorted(variable for variable in os.environ.items() if variable[0].startswith(variables)),
+        _set(variables),
         [(path, path.stat().st_size, path.stat().st_mtime_ns) for path in compilers],
         [script.read_bytes().hex() for script in scripts if script.is_file()],
     ]
+
+
+def toolchain() -> list[object]:
+    """The compilers' versions and options. It is equal on machines that build alike."""
+    chosen = (word for name in ("CC", "CXX") for word in os.environ.get(name, "").split())
+    found = filter(None, map(shutil.which, (*_COMPILERS, *chosen)))
+    return [_set((*VARIABLES, *_TOOLCHAIN_VARIABLES)), [*map(_version, found)]]
+
+
+def _set(prefixes: tuple[str, ...]) -> list[tuple[str, str]]:
+    return sorted(variable for variable in os.environ.items() if variable[0].startswith(prefixes))
+
+
+@cache
+def _version(program: str) -> str:
+    path = Path(program).absolute()
+    asking = [path, "version" if path.stem == "go" else "--version"]
+    try:  # from outside any project, which could make it download another version
+        return subprocess.run(asking, cwd=path.parent, input=b"", capture_output=True).stdout.hex()
+    except OSError:
+        return ""
 
 
 def missing_tools(tools: tuple[str, ...] | list[str]) -> list[str]:

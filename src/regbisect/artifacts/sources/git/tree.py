@@ -115,8 +115,13 @@ class WorkTree:
         (ours / "info").mkdir(exist_ok=True)
         (ours / "info/sparse-checkout").write_text(self._repository.sparse_patterns() or "/*\n")
         git(self.path, "config", "core.sparseCheckout", "true")
+        # A dependency unpacked from an archive would look older than the last one's objects.
+        for fetched in [*self.path.glob("build/**/_deps"), *self.path.glob("build/**/*-prefix")]:
+            remove_tree(fetched)
         git(self.path, "checkout", "--quiet", "--force", "--detach", commit)
-        kept = [*_INTERMEDIATES, *(f"/target/*/{name}" for name in _CARGO_INTERMEDIATES)]
+        self.clean(*_INTERMEDIATES, *(f"/target/*/{name}" for name in _CARGO_INTERMEDIATES))
+
+    def clean(self, *kept: str) -> None:
         git(self.path, "clean", "-ffdxq", *(f"--exclude={pattern}" for pattern in kept))
 
     def check_out_submodules(self) -> None:
