@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DOCKER := $(CURDIR)/.test_cache/docker
-UNDER_WINE := $(patsubst %,tests/test_%.py,platforms faults releases bisect)
+# Wine takes a second to start a process, so it gets the tests that bear on the platform.
+UNDER_WINE := tests/test_platforms.py tests/test_releases.py \
+	tests/test_faults.py::test_no_process_outlives_us_not_even_an_orphan \
+	tests/test_faults.py::test_resume_reaches_the_same_answer_without_rebuilding \
+	tests/test_faults.py::test_two_jobs_share_a_cache_and_take_turns \
+	tests/test_bisect.py::test_the_culprit_is_confirmed_and_proved_and_the_checkout_is_untouched
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 
@@ -10,10 +15,10 @@ unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 demo: .venv/has-package
 	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
 
-# Real servers have the machine to themselves: their threads spin when they share a core.
+# Real servers, whose threads spin when they share a core, and deadlines have the machine to themselves.
 test: .venv/has-dev
-	$(BIN)/pytest -m "not (engine or namespace or real)" --numprocesses 3
-	$(BIN)/pytest -m real
+	$(BIN)/pytest -m "not (engine or namespace or real or alone)" --numprocesses 3
+	$(BIN)/pytest -m "real or alone"
 
 # Needs root.
 test-cluster: .venv/has-dev

@@ -95,7 +95,7 @@ def test_resume_reaches_the_same_answer_without_rebuilding(how, tmp_path):
     count = python(f"open(r'{tmp_path / 'built'}', 'a').write({head})")
     counting = ["--build", count, "--command", slowly(BENCH, 0.02)]
     job = start("bisect", *repo.ends(), *counting, "--out", "out")
-    eventually(lambda: launches_in("out") >= 12, seconds=60)
+    eventually(lambda: launches_in("out") >= 12)
     how(job)
     said = job.communicate()[0]
     if how is interrupt:

@@ -30,9 +30,9 @@ def change_profile(**changes):
     Path("fake.yaml").write_text(json.dumps(profile | changes))
 
 
-def assert_ctrl_c_ends(job, folder):
+def assert_ctrl_c_ends(job, folder, hung=True):
     time.sleep(0.3)  # until it is well inside its wait
-    assert running_in(folder)
+    assert not hung or running_in(folder)
     pressed = interrupt(job)
     try:
         said = job.communicate(timeout=20)[0]
@@ -41,8 +41,10 @@ def assert_ctrl_c_ends(job, folder):
     assert time.time() - pressed < 2
     assert job.returncode == 130 and "regbisect resume out" in said
     assert not running_in(folder)
+    return said
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("concurrency", [1, 2])
 def test_ctrl_c_ends_a_hung_request(concurrency, tmp_path):
     Path("s.yaml").write_text(
@@ -50,17 +52,29 @@ def test_ctrl_c_ends_a_hung_request(concurrency, tmp_path):
     )
     options = [*servers(a={"fault": "hang"}, b={"fault": "hang"}), *server_options()[:2]]
     job = start("run", *options, "--scenario", "s.yaml", "--out", "out")
-    eventually(lambda: any("request" in log.read_text() for log in Path().glob("out/logs/*")), 60)
+    eventually(lambda: any("request" in log.read_text() for log in Path().glob("out/logs/*")))
     assert_ctrl_c_ends(job, tmp_path)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("option", ["--command", "--build"])
 def test_ctrl_c_ends_a_hung_command_or_build(option, tmp_path, empty_cache):
     hang = python(f"import time; open(r'{tmp_path / 'began'}', 'w'); time.sleep(600)")
     options = ["--repo", Repo().path, "--versions", "main,main", "--command", BENCH]
     job = start("run", *options, option, hang, "--out", "out")
-    eventually(Path("began").exists, 60)
+    eventually(Path("began").exists)
     assert_ctrl_c_ends(job, tmp_path)
+
+
+@pytest.mark.alone
+@pytest.mark.pictures
+def test_ctrl_c_does_not_wait_for_pictures(tmp_path):
+    options = [*servers(a={"delay": 0.5}, b={"delay": 0.5}), *server_options(), "--out", "out"]
+    job = start("run", *options)
+    eventually(lambda: len([*Path().glob("out/logs/*")]) > 4)
+    assert "adds the pictures" in assert_ctrl_c_ends(job, tmp_path, hung=False)
+    regbisect("report", "out")
+    assert Path("out/launches.png").exists()
 
 
 def test_a_profiles_start_line_takes_this_systems_paths():

@@ -360,7 +360,8 @@ def test_add_ons_follow_the_board_and_the_model(github, monkeypatch):
         "arm64-jetpack5.tgz",
         "arm64-jetpack6.tgz",
     ]
-    github.publish("v1.0", {f"ollama-linux-{name}": packed(name, {name: b""}) for name in names})
+    archives = {name: packed(name, {name: b"", "bin/ollama": b""}) for name in names}
+    github.publish("v1.0", {f"ollama-linux-{name}": archives[name] for name in names})
     for system, expected in {"linux-x64": names[:2], "linux-arm64": names[2::2]}.items():
         monkeypatch.setattr("regbisect.artifacts.sources.release.this_platform", lambda: system)  # noqa: B023
         releases = Releases(

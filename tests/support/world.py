@@ -150,11 +150,11 @@ def shared_text(folder, logs=True):
         return "\n".join(archive.read(name).decode() for name in names)
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(0.2 if WINDOWS else 0.02)  # looking slows all of Wine
     return value
 
 

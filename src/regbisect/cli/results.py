@@ -10,7 +10,7 @@ import click
 
 from regbisect import findings
 from regbisect.cli import terminal
-from regbisect.cli.failures import explain
+from regbisect.cli.failures import INTERRUPTED, explain
 from regbisect.domain.events import Began, Progress
 from regbisect.domain.result import Result
 from regbisect.files import write_atomically
@@ -37,7 +37,7 @@ def see_through(prepare: Callable[[Progress], Job], *, as_json: bool) -> NoRetur
         status = explain(error)
         click.echo(f"To go on: {words.shell(['regbisect', 'resume', str(job.folder)])}", err=True)
         with suppress(OSError):
-            present(Stored(job.folder), job.folder, as_json=as_json)
+            present(Stored(job.folder), job.folder, as_json=as_json, drawing=status != INTERRUPTED)
         sys.exit(status)
     conclude(job.folder, as_json=as_json)
 
@@ -47,14 +47,19 @@ def conclude(folder: Path, *, as_json: bool) -> NoReturn:
     sys.exit(exit_code(result, check=stored.journal.start.spec.verdicts.check))
 
 
-def present(stored: Stored, folder: Path, *, as_json: bool, prompts: bool = True) -> Result:
+def present(
+    stored: Stored, folder: Path, *, as_json: bool, prompts: bool = True, drawing: bool = True
+) -> Result:
     from regbisect.report.publish import publish
 
     found = findings.of(journal := stored.journal)
     result = worded(found, journal)
     write_atomically(folder / "result.json", text := exports.as_json(result))
     prompts = prompts and journal.start.spec.report.prompts
-    told = [*map(Paragraph, publish(found, journal, stored.log, folder, prompts=prompts))]
+    notes = publish(found, journal, stored.log, folder, prompts=prompts, drawing=drawing)
+    if result.comparisons and not drawing:
+        notes += [f"`{words.shell(['regbisect', 'report', str(folder)])}` adds the pictures."]
+    told = [*map(Paragraph, notes)]
     if as_json:
         click.echo(text, nl=False)
         terminal.show(told, stderr=True)

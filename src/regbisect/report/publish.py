@@ -19,13 +19,13 @@ from regbisect.report import (
     html,
     layout,
     markdown,
-    pictures,
     reproducer,
 )
 from regbisect.report.document import Picture
 from regbisect.report.finding import leading
 from regbisect.report.privacy import Scrubber, own_scenarios
 from regbisect.report.result import command, worded
+from regbisect.report.typical import typical_sides
 
 MOST_CHARACTERS = 65_000  # GitHub takes 65,536
 MOST_BYTES = 24_000_000  # and files of 25 MB
@@ -40,6 +40,7 @@ def publish(
     folder: Path,
     *,
     prompts: bool,
+    drawing: bool,
 ) -> list[str]:
     """All is derived from scrubbed copies. Returns what the user should know of the zip."""
     scrubber = Scrubber(own, prompts=prompts)
@@ -47,7 +48,8 @@ def publish(
     result = worded(scrubber.shared(found), journal)
     inputs, names = attachments.inputs(journal, prompts=prompts)
     result = replace(result, command=command(journal, **names))
-    drawn = [_beside_the_users(picture, folder) for picture in pictures.draw(result, journal)]
+    _remove_earlier_pictures(folder)
+    drawn = _pictures(result, journal, folder) if drawing else []
     logged = [
         record.log for record in own.records if isinstance(record, Launch | Obtained) and record.log
     ]
@@ -91,12 +93,23 @@ def publish(
     return [*told, *_masked(scrubber)]
 
 
-def _beside_the_users(picture: Picture, folder: Path) -> Picture:
-    """A file of that name is ours only if an earlier report here names it."""
-    earlier = folder / "report.md"
-    is_ours = earlier.exists() and f" {picture.name} ".encode() in earlier.read_bytes()
-    is_free = is_ours or not (folder / picture.name).exists()
-    return picture if is_free else replace(picture, name=f"regbisect-{picture.name}")
+def _remove_earlier_pictures(folder: Path) -> None:
+    """A picture is ours only if an earlier report here names it."""
+    if (earlier := folder / "report.md").exists():
+        for file in folder.glob("*.png"):
+            if f" {file.name} ".encode() in earlier.read_bytes():
+                file.unlink()
+
+
+def _pictures(result: Result, journal: Journal, folder: Path) -> list[Picture]:
+    from regbisect.report import pictures  # matplotlib takes seconds to load on Windows
+
+    return [
+        replace(picture, name=f"regbisect-{picture.name}")
+        if (folder / picture.name).exists()
+        else picture
+        for picture in pictures.draw(result, journal)
+    ]
 
 
 def _contents(names: Sequence[str], *, private: bool, prompts: bool) -> str:
@@ -120,7 +133,7 @@ def _masked(scrubber: Scrubber) -> list[str]:
 
 def _telling_logs(result: Result, journal: Journal) -> list[str]:
     """Both sides, then one for each target that failed."""
-    sides = [launch.log for launch in pictures.typical_sides(result, journal)]
+    sides = [launch.log for launch in typical_sides(result, journal)]
     failed = {launch.target: launch.log for launch in journal.of(Launch) if launch.outcome.failure}
     names = [*sides, *failed.values(), *(record.log for record in journal.of(Obtained))]
     return [name for name in dict.fromkeys(names) if name][:_MOST_LOGS]

@@ -7,15 +7,13 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from regbisect.domain.journal import Journal
-from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import percentile_of
-from regbisect.domain.result import Comparison, Result
+from regbisect.domain.result import Result
 from regbisect.report.document import Picture
-from regbisect.report.finding import leading, most_doubtful
 from regbisect.report.pictures.across import distributions, launches, search, sweep
-from regbisect.report.pictures.axes import value_of
 from regbisect.report.pictures.flame import flame
 from regbisect.report.pictures.within import soak, timeline_of
+from regbisect.report.typical import subject, typical_sides
 
 _STYLE = {
     "text.parse_math": False,
@@ -31,7 +29,7 @@ _STYLE = {
 
 def draw(result: Result, journal: Journal) -> list[Picture]:
     """The most telling first."""
-    lead = _subject(result)
+    lead = subject(result)
     if lead is None:
         return []
     sides = typical_sides(result, journal)
@@ -60,24 +58,6 @@ def draw(result: Result, journal: Journal) -> list[Picture]:
             for (name, caption), figure in figures.items()
             if figure
         ]
-
-
-def typical_sides(result: Result, journal: Journal) -> list[Launch]:
-    """The median launch on each side of the leading comparison."""
-    sides = []
-    if row := _subject(result):
-        for side in row.sides:
-            own = [launch for launch in journal.of(Launch) if launch.target == side]
-            done = [launch for launch in own if not launch.outcome.failure] or own
-            done.sort(key=lambda launch: value_of(launch.outcome, row) or 0)
-            worst = 0 if row.higher_is_better else -1
-            sides += [done[worst if row.intermittent else len(done) // 2]] if done else []
-    return sides
-
-
-def _subject(result: Result) -> Comparison | None:
-    last = (row for row in reversed(result.comparisons) if row.primary)
-    return leading(result) or most_doubtful(result) or next(last, None)
 
 
 def _png(figure: Figure) -> bytes:

@@ -20,8 +20,8 @@ from regbisect.report.pictures.axes import (
     name_ticks,
     plain,
     value_axis,
-    value_of,
 )
+from regbisect.report.typical import value_of
 
 _FEWEST_FOR_A_CURVE = 10  # requests in a launch
 

@@ -6,8 +6,6 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from regbisect.domain.launch import Outcome
-from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison
 from regbisect.domain.text import code
 from regbisect.report import words
@@ -15,14 +13,6 @@ from regbisect.report import words
 # Okabe and Ito's colours. Shape or hatching repeats whatever colour says.
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#E69F00", "#009E73", "#444444"
 SERIES = list(zip((BLUE, "#D55E00", GREEN, "#CC79A7", GREY), "os^Dv", strict=True))
-
-
-def value_of(outcome: Outcome, row: Comparison) -> float | None:
-    if row.metric == LOST:
-        return outcome.lost
-    if row.request:
-        return outcome.by_request.get(row.metric, {}).get(row.request)
-    return outcome.values.get(row.metric)
 
 
 def plain(text: str) -> str:
