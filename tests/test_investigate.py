@@ -9,7 +9,13 @@ from pathlib import Path
 import pytest
 
 from benchmarks import minimiser
+from regbisect import findings
 from regbisect.artifacts.sources import aliases, versions
+from regbisect.domain.journal import Line
+from regbisect.jobs.storage import Stored
+from regbisect.report.finding import leading
+from regbisect.report.pictures import across
+from regbisect.report.result import worded
 from regbisect.search.minimise import Minimiser
 from regbisect.servers import profile, tuning
 from tests.support.repos import Repo
@@ -45,6 +51,15 @@ def test_a_lasting_slowdown_ends_with_the_release_to_stay_on_and_the_commit():
         for text in ("The plan", "Which work", "Which release", "Is it mended", "Which commit")
     ]
     assert said == sorted(said)
+
+    stored = Stored(ran.folder).journal
+    result = worded(findings.of(stored), stored)
+    dots = across.search(result, stored, leading(result)).axes[0].lines[0].get_xdata()
+    tried = [stored.targets[one.target] for one in ran.launches]
+    on_the_line = [one for one in tried if one.revision.name in stored.of(Line)[-1].revisions]
+    assert (
+        len(dots) == sum(not one.configuration.is_trial for one in on_the_line) < len(on_the_line)
+    )
 
     journal = ran.folder / "journal.jsonl"
     lines = journal.read_text().splitlines(keepends=True)

@@ -104,11 +104,18 @@ def search(result: Result, journal: Journal, lead: Comparison) -> Figure | None:
     lines = (line.revisions for line in journal.of(Line) if lead.target in line.revisions)
     line = max(lines, key=len, default=())
     position = {name: at for at, name in enumerate(line)}
+    searched = journal.targets[lead.sides[1]]
+    # Trials of settings, pins and shorter requests measure something else.
+    alike = {
+        target.id: position[target.revision.name]
+        for target in journal.targets.values()
+        if target.revision.name in position
+        and (target.configuration, target.pins) == (searched.configuration, searched.pins)
+    }
     dots = [
-        (position[name], value)
+        (alike[launch.target], value)
         for launch in journal.of(Launch)
-        if (name := journal.targets[launch.target].revision.name) in position
-        and (value := value_of(launch.outcome, lead)) is not None
+        if launch.target in alike and (value := value_of(launch.outcome, lead)) is not None
     ]
     if len({at for at, _ in dots}) < 3:
         return None
