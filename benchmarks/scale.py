@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from benchmarks.workbench import workbench
 from tests.support.repos import BENCH, Repo
-from tests.support.world import REGBISECT, server_options, servers
+from tests.support.world import REGBISECT, regbisect, server_options, servers
 
 
 def commits(number):
@@ -29,6 +29,41 @@ def requests(number):
     return ["run", *servers(a=quick, b=quick), *server_options("openai", number), "--max-rounds", 2]
 
 
+def settings(number):
+    slow = {"delay": 0.005, "settings": {"V3": "0"}, "slow_with": {"V3": "1"}}
+    changed = " ".join(f"V{at}=1" for at in range(number))
+    configs = ["--config", "old=V3=0", "--config", f"new={changed}"]
+    return ["bisect", *servers(a=slow), *server_options(), *configs, "--metric", "ttft"]
+
+
+def hunks(number):
+    repo = Repo()
+    harmless = {f"costs/{at}": "0\n" for at in range(number - 1)}
+    repo.commit("All at once", harmless | {"costs/slow": "100\n"})
+    regbisect("bisect", *repo.ends(), "--command", BENCH, "--no-revert-proof")
+    return ["explain", "--only", "hunks"]
+
+
+def requests_to_cut(number):
+    pair = servers(a={"delay": 0.002, "tokens": 1}, b={"delay": 0.02, "tokens": 1})
+    regbisect("run", *pair, *server_options("openai", number), "--metric", "ttft")
+    return ["explain", "--only", "requests"]
+
+
+SPINNING = """import time
+def spin(end):
+    while time.time() < end: pass
+spin(time.time() + {0}); print({0})
+""".format
+
+
+def milliseconds_profiled(number):
+    repo = Repo(files={"bench.py": SPINNING(number / 10_000)})
+    repo.commit("Spin", {"bench.py": SPINNING(number / 1000)})
+    regbisect("bisect", *repo.ends(), "--command", "python3 bench.py", "--no-revert-proof")
+    return ["explain", "--only", "functions"]
+
+
 def measure(job, size):
     with workbench():
         arguments = [*map(str, job(size))]
@@ -39,7 +74,7 @@ def measure(job, size):
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0, arguments
         return (
-            f"{size:,} {job.__name__}",
+            f"{size:,} {job.__name__.replace('_', ' ')}",
             f"{time.perf_counter() - began:.1f}",
             usage.ru_maxrss // 1000,
         )
@@ -47,5 +82,6 @@ def measure(job, size):
 
 if __name__ == "__main__":
     usual = {commits: 1000, versions: 10, requests: 1000}
+    usual |= {settings: 12, hunks: 12, requests_to_cut: 10, milliseconds_profiled: 300}
     rows = [measure(job, size * times) for job, size in usual.items() for times in (1, 10)]
     print(tabulate(rows, ("Job", "Seconds", "Peak MB"), "github", disable_numparse=True))
