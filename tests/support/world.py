@@ -1,5 +1,6 @@
 """A folder in which a user runs regbisect."""
 
+import atexit
 import json
 import re
 import shutil
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,9 +90,11 @@ def in_new_process(*arguments, status=0):
 def start(*arguments, **how):
     how |= {"creationflags": subprocess.CREATE_NO_WINDOW} if WINDOWS else {}  # its own console
     command = [*REGBISECT, *map(str, arguments)]
-    return subprocess.Popen(
+    job = subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", **how
     )
+    atexit.register(job.kill)  # a failed test must not leave its job behind
+    return job
 
 
 def interrupt(job):
@@ -160,8 +164,11 @@ def eventually(condition, seconds=60):
 
 def running_in(folder):
     """The servers, and what they started, whose working folder is below this one."""
-    listed = psutil.process_iter(["cwd", "status", "cmdline"])
-    alive = (each for each in listed if each.info["cwd"] and each.info["status"] != "zombie")
+    alive = []
+    for each in psutil.process_iter():
+        with suppress(psutil.Error, OSError):  # Wine's answer for a process that starts or ends
+            each.info = each.as_dict(["cwd", "status", "cmdline"])
+            alive += [each] if each.info["cwd"] and each.info["status"] != "zombie" else []
     return [each for each in alive if folder in Path(each.info["cwd"]).parents]
 
 
