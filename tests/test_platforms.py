@@ -73,8 +73,12 @@ def test_ctrl_c_does_not_wait_for_pictures(tmp_path):
     job = start("run", *options)
     eventually(lambda: len([*Path().glob("out/logs/*")]) > 4)
     assert "adds the pictures" in assert_ctrl_c_ends(job, tmp_path, hung=False)
-    regbisect("report", "out")
-    assert Path("out/launches.png").exists()
+    Path("out/mine.png").touch()
+    Path("out/report.md").write_text("See mine.png too.")
+    for _ in range(2):
+        regbisect("report", "out")
+    drawn = {file.name for file in Path("out").glob("*.png")}
+    assert {"launches.png", "mine.png"} <= drawn and "regbisect-launches.png" not in drawn
 
 
 def test_a_profiles_start_line_takes_this_systems_paths():

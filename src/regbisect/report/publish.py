@@ -94,10 +94,10 @@ def publish(
 
 
 def _remove_earlier_pictures(folder: Path) -> None:
-    """A picture is ours only if an earlier report here names it."""
+    """A picture is ours only if an earlier report here has our comment for it."""
     if (earlier := folder / "report.md").exists():
         for file in folder.glob("*.png"):
-            if f" {file.name} ".encode() in earlier.read_bytes():
+            if f"<!-- Drag {file.name} ".encode() in earlier.read_bytes():
                 file.unlink()
 
 
