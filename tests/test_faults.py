@@ -85,6 +85,30 @@ def test_no_process_outlives_us_not_even_an_orphan(how, tmp_path):
     bystander.kill()
 
 
+SIGNAL_BEFORE_A_WAKE_UP = """
+import asyncio, signal
+from regbisect.cli import main
+
+run = asyncio.Handle._run
+
+def signalled(handle):
+    if "task_wakeup" in repr(handle._callback):
+        asyncio.Handle._run = run
+        signal.raise_signal(signal.SIGTERM)
+    run(handle)
+
+asyncio.Handle._run = signalled
+main()
+"""
+
+
+def test_a_signal_at_the_worst_moment_of_a_request_ends_the_job():
+    options = [*servers(a={}, b={}), *server_options()]
+    command = [sys.executable, "-c", SIGNAL_BEFORE_A_WAKE_UP, "run", *map(str, options)]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert ended.returncode == 130 and "regbisect resume" in ended.stderr
+
+
 @pytest.mark.parametrize("how", [interrupt, KILL])
 def test_resume_reaches_the_same_answer_without_rebuilding(how, tmp_path):
     repo = Repo()

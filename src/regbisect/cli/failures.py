@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from types import FrameType
 from typing import Any
 
 import click
@@ -47,13 +48,22 @@ def explain(error: BaseException) -> int:
 
 
 def _prepare_process() -> None:
+    import asyncio
     import io
     import signal
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            raise KeyboardInterrupt from None
+        # Raised in the midst of a callback, it could leave a task that nothing ever wakes.
+        loop.call_soon_threadsafe(signal.default_int_handler, number, frame)
 
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:  # nohup stays in force
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, interrupt)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # Windows gives a file or a pipe a legacy code page, which lacks most of our signs.
