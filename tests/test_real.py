@@ -46,7 +46,9 @@ def test_changed_work_and_a_changed_timer_are_told_for_what_they_are():
         "`0.6.4` differs"
         in conda("run", "0.6.3,0.6.4", "--max-rounds", 1).warnings["prompt_tokens"]
     )
-    ran = conda("run", "0.12.4,0.12.5", "--max-rounds", 4)
+    # With one long message the old timer spans nearly all of ttft, so its fall is far beyond noise.
+    steps = "steps: [{chat: {messages: 1, lines: 36, words: 6}, max_tokens: 8, repeat: 2}]"
+    ran = conda("run", "0.12.4,0.12.5", "--max-rounds", 4, steps=steps)
     assert "prompt timer" in ran.warnings["timer_changed"]
 
 

@@ -16,6 +16,8 @@ from regbisect.domain.events import Progress
 from regbisect.files import stock
 from regbisect.jobs.workloads import preview
 from regbisect.servers import installed, profile
+from regbisect.servers.ollama import Ollama
+from regbisect.servers.reply import Reply
 from tests.support.world import regbisect, server_options, servers
 
 RUNNER = 'msg="starting llama-server" cmd="/x/llama-server --model /m --port 1 -c 4096 -np 1 {}"\n'
@@ -47,6 +49,12 @@ BUFFER = "load_tensors: {:>12} model buffer size = 1.00 MiB\n".format
 )
 def test_one_setup_has_one_name_in_every_version(server, log, fact, value):
     assert profile.load(server).read_facts(log)[fact] == value
+
+
+def test_timers_that_overflowed_are_not_kept():
+    timers = {"prompt_eval_duration": -(2**63), "eval_duration": 2**63 - 1}
+    Ollama().read(reply := Reply("/api/chat", 0, 1), {"done": True, **timers}, 1)
+    assert reply.ended and reply.server_ms == {}
 
 
 def test_a_scenario_with_tools_switches_them_on_in_vllm():

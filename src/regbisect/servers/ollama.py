@@ -44,7 +44,8 @@ class Ollama:
         reply.processed_tokens, reply.counts_cached = reply.prompt_tokens, True
         reply.output_tokens = count_of(message.get("eval_count")) or reply.output_tokens
         timers = {name: message[key] for name, key in _TIMERS.items() if key in message}
-        reply.server_ms |= {name: round(time / 1e6, 3) for name, time in timers.items()}
+        if all(time >= 0 for time in timers.values()):  # they overflow when a reply has no text
+            reply.server_ms |= {name: round(time / 1e6, 3) for name, time in timers.items()}
         return None
 
     def load_request(self, first: Request, model: str) -> tuple[str, Body]:
