@@ -4,9 +4,12 @@ import json
 import random
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 
@@ -17,6 +20,7 @@ from tests.support.repos import Repo
 from tests.support.world import REGBISECT, eventually, running_in, server_options
 
 FAULTS = ["crash", "killed", "garbage", "error", "truncated", "hang", "never ready", "endless"]
+AT_ONCE = 2
 SLOWEST = "longest wait for servers to go, ms"
 
 
@@ -50,7 +54,11 @@ def under_fire(command, arguments, chance, tally):
             job.send_signal(how)
             tally[f"kills by {how.name}"] += 1
             tally[f"{command}: kills"] += 1
-        said = job.communicate()[1]
+        try:
+            said = job.communicate(timeout=120)[1]
+        except subprocess.TimeoutExpired:
+            job.kill()
+            said, tally["hangs"] = job.communicate()[1], tally["hangs"] + 1
         tally["unexpected exits"] += job.returncode > 0 and job.returncode != 130
         if job.returncode > 0 and job.returncode != 130:
             print(said)
@@ -124,22 +132,29 @@ def investigation(chance, tally):
         score("explain", names, ["behaviour.json"], tally)
 
 
-@click.command()
-@click.option("--kills", default=600, show_default=True)
-@click.option("--seed", default=0, show_default=True)
-def main(kills, seed):
+def campaign(kills, seed):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
-    chance, tally = random.Random(seed), Counter()
+    chance, tally = random.Random(seed), Counter(hangs=0)
     for trial in cycle([investigation, bisection]):
-        if sum(number for name, number in tally.items() if name.startswith("kills")) >= kills:
+        if tally["investigate: kills"] + tally["explain: kills"] >= kills:
             break
         with workbench():
             trial(chance, tally)
             built = Path("built").read_text().split()
             tally["builds"] += len(set(built))
             tally["builds repeated after a kill"] += len(built) - len(set(built))
-    for name, number in sorted(tally.items()):
-        print(f"{name}: {number}")
+        print(f"Seed {seed}: {tally['investigate: kills']} kills of investigate", file=sys.stderr)
+    return tally
+
+
+@click.command()
+@click.option("--kills", default=500, show_default=True, help="Of investigate and explain.")
+@click.option("--seed", default=0, show_default=True)
+def main(kills, seed):
+    with ProcessPoolExecutor(AT_ONCE) as pool:
+        tallies = [*pool.map(partial(campaign, kills / AT_ONCE), range(seed, seed + AT_ONCE))]
+    for name in sorted(set().union(*tallies)):
+        print(f"{name}: {(max if name == SLOWEST else sum)(tally[name] for tally in tallies)}")
 
 
 if __name__ == "__main__":
