@@ -207,6 +207,12 @@ def test_the_minimiser_finds_larger_sets_where_some_cannot_be_launched(candidate
     assert found.subset == guilty and found.is_smallest
 
 
+@pytest.mark.parametrize("seed", [1065, 1196])  # where the half looks like 60% for 120 rounds
+def test_the_minimiser_does_not_take_one_of_two_halves_for_the_whole(seed):
+    is_right, *_ = minimiser.trial("Two matter, 1.25× in all", seed)
+    assert is_right
+
+
 def test_the_minimiser_keeps_a_change_that_the_guilty_one_needs_to_build():
     _, rounds = minimiser.world(
         {5}, lambda share: 4**share, 0, 12, lambda subset: 5 in subset and 6 not in subset

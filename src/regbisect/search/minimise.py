@@ -13,6 +13,7 @@ from regbisect.domain.target import TargetId
 from regbisect.search.rounds import Rounds
 from regbisect.stats.assess import ALPHA
 from regbisect.stats.contrast import Contrast
+from regbisect.stats.evidence import exceeds
 from regbisect.stats.scale import Scale
 from regbisect.stats.subsets import Pair, SetBelief, Subset
 
@@ -20,6 +21,7 @@ NONE: Subset = frozenset()
 _WORTH_CONFIRMING, _WORTH_PURSUING, _SURE = 0.8, 0.2, 0.97
 _SURE_OF_NONE = 0.995
 _MOST_OF_IT = 0.55
+_HALF_PASSES = 0.1  # the chance that a set with half of the change is taken for more
 _PROPOSALS = 12
 
 
@@ -74,7 +76,7 @@ class Minimiser:
                 and trial.is_spent
                 and not self._is_shown(answer)
             ):
-                if trial.contrasts[0].estimate > _MOST_OF_IT * self.size:
+                if self._makes_most(trial.contrasts[0]):
                     return Found(answer, trial.stage, trial.contrasts[0], False)
                 self._refuted.add(answer)
                 continue
@@ -133,6 +135,7 @@ class Minimiser:
             )
         trial = self._trials[subset]
         shown = [one.verdict == "worse" for one in trial.contrasts] or [False] * len(trial.controls)
+        shown[0] = shown[0] and self._makes_most(trial.contrasts[0])
         pending = [
             control for control, done in zip(trial.controls, shown, strict=True) if not done
         ] or [NONE]
@@ -154,7 +157,12 @@ class Minimiser:
             trial and trial.contrasts and all(one.verdict == "worse" for one in trial.contrasts)
         ):
             return False
-        return trial.contrasts[0].estimate > _MOST_OF_IT * self.size
+        return self._makes_most(trial.contrasts[0])
+
+    def _makes_most(self, proof: Contrast) -> bool:
+        """By the estimate alone, one of two equal parts would often pass for the whole."""
+        is_over_half = exceeds(proof.differences, self.size / 2, _HALF_PASSES, proof.pairs.spread)
+        return is_over_half and proof.estimate > _MOST_OF_IT * self.size
 
     def _most_telling(
         self, belief: SetBelief, chance: random.Random
