@@ -115,3 +115,14 @@ class Progress:
     @contextmanager
     def transfer(self, activity: Activity) -> Iterator[Advance]:
         yield lambda done, total: None
+
+
+def in_parts(advance: Advance) -> Callable[[object, float, float], None]:
+    """For a transfer whose parts, such as layers, each tell their own bytes done and in all."""
+    parts: dict[object, tuple[float, float]] = {}
+
+    def advance_part(part: object, done: float, total: float) -> None:
+        parts[part] = done, total
+        advance(*map(sum, zip(*parts.values(), strict=True)))
+
+    return advance_part

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from regbisect.domain.events import Activity, Advance, Progress
+from regbisect.domain.events import Activity, Advance, Progress, in_parts
 from regbisect.errors import InputError, MachineError
 from regbisect.servers.reply import error_text
 
@@ -18,12 +18,11 @@ _BLOCK = 1 << 22
 def pull(client: httpx.Client, name: str, progress: Progress) -> None:
     # A registry on loopback has no certificate.
     insecure = name.startswith(("127.0.0.1:", "localhost:"))
-    layers: dict[str, tuple[int, int]] = {}
     with progress.transfer(Activity("pull", name)) as advance:
+        advance_layer = in_parts(advance)
         for update in _call(client, "/api/pull", {"model": name, "insecure": insecure}, name):
             if "total" in update:
-                layers[update["digest"]] = update.get("completed", 0), update["total"]
-                advance(*map(sum, zip(*layers.values(), strict=True)))
+                advance_layer(update["digest"], update.get("completed", 0), update["total"])
 
 
 def import_gguf(

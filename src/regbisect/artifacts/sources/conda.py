@@ -14,7 +14,7 @@ from rattler.install import InstallerReporter
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
-from regbisect.domain.events import Activity, Advance
+from regbisect.domain.events import Activity, Advance, in_parts
 from regbisect.domain.target import Delivery, Gpu, Program, Revision
 from regbisect.errors import InputError, MachineError, Untestable
 
@@ -130,16 +130,13 @@ class Conda(Catalogue):
 
 class _Reporter(InstallerReporter):
     def __init__(self, advance: Advance) -> None:
-        self._advance = advance
-        self._downloads: dict[int, tuple[int, int]] = {}
+        self._advance = in_parts(advance)
 
     def on_download_start(self, cache_entry: int) -> int:
         return cache_entry
 
     def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
-        self._downloads[download_idx] = (progress, total or progress)
-        done, expected = map(sum, zip(*self._downloads.values(), strict=True))
-        self._advance(done, expected)
+        self._advance(download_idx, progress, total or progress)
 
 
 def _platforms() -> list[Any]:

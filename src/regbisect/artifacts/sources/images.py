@@ -11,7 +11,7 @@ from regbisect.artifacts.sources import versions
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.registry import Registry, locate
 from regbisect.artifacts.sources.source import Context
-from regbisect.domain.events import Activity
+from regbisect.domain.events import Activity, in_parts
 from regbisect.domain.target import Delivery, Gpu, Image, Revision
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.runtimes.engine import Engine, connect, engine_errors
@@ -98,7 +98,6 @@ class Images(Catalogue):
                 return None
 
     def _pull(self, reference: str) -> EngineImage:
-        layers: dict[str, tuple[int, int]] = {}
         # Podman would ask which registry a short name means.
         qualified = "/".join(locate(self._image)) + reference.removeprefix(self._image)
         qualified = reference if "@" in reference else qualified
@@ -106,6 +105,7 @@ class Images(Catalogue):
             engine_errors(f"pull {reference}"),
             self._context.progress.transfer(Activity("pull", reference)) as advance,
         ):
+            advance_layer = in_parts(advance)
             for event in self._engine.client.api.pull(qualified, stream=True, decode=True):
                 if "no matching manifest" in (error := event.get("error", "")):
                     raise Untestable(f"its image is not built for this machine\n{error}")
@@ -113,6 +113,5 @@ class Images(Catalogue):
                     raise MachineError(f"Cannot pull {reference}: {error}", "Try again later.")
                 detail = event.get("progressDetail") or {}
                 if event.get("status") == "Downloading" and detail.get("total", 0) > 0:
-                    layers[event["id"]] = (detail.get("current", 0), detail["total"])
-                    advance(*map(sum, zip(*layers.values(), strict=True)))
+                    advance_layer(event["id"], detail.get("current", 0), detail["total"])
             return self._engine.client.images.get(qualified)

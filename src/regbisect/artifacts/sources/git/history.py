@@ -22,28 +22,21 @@ class History:
 
     @cached_property
     def releases(self) -> dict[str, str]:
-        """Version → commit, for the tags that look like one."""
-        layout = "--format=%(refname:strip=2) %(*objectname) %(objectname)"
-        tags = map(
-            str.split,
-            git(self._repository.theirs, "for-each-ref", layout, "refs/tags").splitlines(),
-        )
-        named = {versions.plain(tag[0]): tag[1] for tag in tags}
-        return {name: commit for name, commit in named.items() if name[0].isdigit()}
+        """Version → commit."""
+        tags = self._tags("%(*objectname) %(objectname)")
+        return {name: objects.split()[0] for name, objects in tags.items()}
 
     def dates(self) -> dict[str, str | None]:
-        layout = "--format=%(refname:strip=2) %(creatordate:short)"
-        tags = (
-            line.partition(" ")
-            for line in git(
-                self._repository.theirs, "for-each-ref", layout, "refs/tags"
-            ).splitlines()
-        )
-        return {
-            name: day or None
-            for tag, _, day in tags
-            if (name := versions.plain(tag)) in self.releases
+        return {name: day or None for name, day in self._tags("%(creatordate:short)").items()}
+
+    def _tags(self, fields: str) -> dict[str, str]:
+        """Version → fields, for the tags that look like one."""
+        layout = f"--format=%(refname:strip=2) {fields}"
+        lines = git(self._repository.theirs, "for-each-ref", layout, "refs/tags").splitlines()
+        named = {
+            versions.plain(tag): rest for tag, _, rest in (one.partition(" ") for one in lines)
         }
+        return {name: rest for name, rest in named.items() if name[0].isdigit()}
 
     def revision(self, revision: str) -> Revision:
         if (name := versions.plain(revision)) in self.releases:
