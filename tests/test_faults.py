@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from filelock import FileLock
 
 from regbisect.jobs.storage import Stored
+from regbisect.jobs.turns import Turns
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import (
     WINDOWS,
@@ -177,6 +179,23 @@ def test_resume_refuses_when_the_build_changed(what, monkeypatch):
     assert "flags or script has changed" in regbisect("resume", "out", status=2).stderr
 
 
+def test_a_job_that_waits_gets_the_next_turn():
+    order, waits = [], threading.Event()
+
+    def other_job():
+        with Turns(lambda event: waits.set()).take():
+            order.append("other")
+
+    ours, other = Turns(lambda event: None), threading.Thread(target=other_job)
+    with ours.take():
+        other.start()
+        assert waits.wait(60)
+    with ours.take():
+        order.append("ours")
+    other.join()
+    assert order == ["other", "ours"]
+
+
 def test_a_lock_of_another_users_is_told_for_what_it_is(monkeypatch):
     class Forbidden(FileLock):
         def _acquire(self):
@@ -217,7 +236,7 @@ def test_two_jobs_share_a_cache_and_take_turns(empty_cache):
     assert [job.returncode for job in jobs] == [0, 0], said
     results = [json.loads(Path(out, "result.json").read_text()) for out in "ab"]
     assert sum(each["builds"] for each in results) == 2
-    assert "took turns" in "".join(said)
+    assert "take turns" in "".join(said)
     records = [record for out in "ab" for record in Stored(Path(out)).journal.records]
     spans = sorted(
         (each.started, each.started + each.seconds) for each in records if each.type == "launch"

@@ -4,12 +4,12 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Activity, Event, Notice
@@ -27,7 +27,18 @@ class Turns:
 
     @contextmanager
     def take(self) -> Iterator[None]:
-        lock = FileLock(Path(tempfile.gettempdir(), "regbisect.lock"), mode=0o666)
+        """Who waits holds the queue, so that the job before it cannot take the next turn too."""
+        queue, lock = (
+            FileLock(Path(tempfile.gettempdir(), f"regbisect.{name}"), mode=0o666)
+            for name in ("queue", "lock")
+        )
+        with ExitStack() as turn:
+            with self._held(queue):
+                turn.enter_context(self._held(lock))
+            yield
+
+    @contextmanager
+    def _held(self, lock: BaseFileLock) -> Iterator[None]:
         try:
             lock.acquire(timeout=0)
         except Timeout:
