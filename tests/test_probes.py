@@ -9,11 +9,13 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from regbisect.domain.launch import Outcome, Timing
+from regbisect.domain.metrics import GPU_ONSET, METRICS
 from regbisect.domain.result import Setup
 from regbisect.errors import MachineError
 from regbisect.execute.gpu import GpuWatch
@@ -26,6 +28,7 @@ from regbisect.execute.probes.probe import Memory
 from regbisect.execute.sampler import Sampler
 from regbisect.findings import caveats
 from regbisect.jobs.calibration import Calibration
+from regbisect.stats.scale import Scale
 from tests.support.world import eventually, posix
 
 
@@ -306,3 +309,17 @@ def test_a_calibration_fails_an_early_or_a_late_probe_and_shows_its_error(interv
     assert measured.table()[1].rows[0][2] == f"{sum(interval) / 2 - 400:+.0f}"
     with pytest.raises(MachineError, match=complaint):
         measured.verdict()
+
+
+def test_one_stall_of_the_probe_does_not_make_a_large_change_the_same():
+    def side(*resolutions):
+        return [Outcome({GPU_ONSET: 1}, gauges={"gpu_resolution_ms": ms}) for ms in resolutions]
+
+    sides = [side(240, 1070, 240), side(260, 260, 240)]
+    assert Scale.fit(METRICS[GPU_ONSET], 0.05, sides).margin == 260
+
+
+def test_a_launch_that_ends_before_the_first_reading_still_has_its_memory():
+    with Sampler(lambda: [psutil.Process()], GpuWatch([], keep_samples=False), 0) as sampler:
+        pass
+    assert sampler.peaks["rss"] > 1 and "vram" in sampler.absent

@@ -51,6 +51,8 @@ class Sampler:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
+        if not self.absent:  # the launch was over before the first reading
+            self.memory()
         elapsed = time.perf_counter() - self._before[0]
         if self._processes and elapsed > 0.5:
             others = _others_cpu() - self._tree_cpu() - self._before[1]

@@ -48,8 +48,12 @@ class Scale:
         measured = [outcome for side in by_side for outcome in side]
         if metric.absolute_margin is not None:
             limits = [metric.absolute_margin]
-            if metric.name == GPU_ONSET:
-                limits += [outcome.gauges.get("gpu_resolution_ms", 0) for outcome in measured]
+            # One launch in which the probe stalled must not widen the margin for all.
+            limits += [
+                median(outcome.gauges.get("gpu_resolution_ms", 0) for outcome in side)
+                for side in by_side
+                if side and metric.name == GPU_ONSET
+            ]
             return cls(metric, request, False, max(limits))
         values = [outcome.values[metric.name] for outcome in measured]
         strays = all(any(one.values[metric.name] for one in side) for side in by_side if side)
