@@ -428,3 +428,15 @@ def test_a_hard_coded_address_is_recorded_and_no_request_is_an_error(monkeypatch
         'for i in 1 2; do curl -s localhost:1/api/generate -d "{\\"prompt\\":\\"$i\\"}"; done',
     )
     assert [one.body["prompt"] for one in scenario.load("recorded.jsonl").requests] == ["1", "2"]
+
+
+def test_throughput_decides_too_where_whole_replies_overlap():
+    def deciding(stream):
+        body = {"prompt": "x", "stream": stream}
+        step = {"raw": {"path": "/api/generate", "body": body}, "repeat": 2, "concurrency": 2}
+        Path("s.yaml").write_text(json.dumps({"steps": [step]}))
+        options = [*servers(a={}, b={}), *server_options()[:2], "--scenario", "s.yaml"]
+        rows = regbisect("run", *options, "--max-rounds", 1).result["comparisons"]
+        return {row["metric"] for row in rows if row["primary"]}
+
+    assert "throughput" in deciding(stream=False) - deciding(stream=True)

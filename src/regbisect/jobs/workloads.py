@@ -184,6 +184,11 @@ def _primary(named: Sequence[str], scenario: Scenario, *, has_gpu: bool) -> tupl
             )
     timed = [request.generates for request in scenario.requests if request.is_timed]
     default = DEFAULT_PRIMARY * any(timed) + ("latency",) * (not (timed and all(timed)))
+    # A server that stops overlapping whole replies makes one earlier and one later, which cancels.
+    default += ("throughput",) * any(
+        request.is_buffered and (request.overlap or request.concurrency > 1)
+        for request in scenario.requests
+    )
     wanted = tuple(dict.fromkeys(named or scenario.metrics or default))
     if GOODPUT in wanted and not scenario.slo:
         hint = "Add a line such as `slo: {ttft: 500ms, itl: 50ms}` to a YAML scenario."
