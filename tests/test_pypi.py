@@ -142,3 +142,41 @@ def test_wheels_for_each_commit_stand_in_for_building(index):
         "run", "--repo", repo.path, "--versions", ",".join(commits[:2]), *options, status=4
     )
     assert "no wheel of it" in ran.result["untestable"][0]["reason"]
+
+
+def slowed_by_its_dependency(index, needs="dep"):
+    index.publish("app", "1.0", "2021-01-01", USES(0), ["dep"])
+    index.publish("app", "1.1", "2022-01-01", USES(0), ["dep"])
+    index.publish("app", "1.2", "2023-01-01", USES(0), [needs])
+    return ["investigate", "--package", "app", "--command", PRINT, "--versions"]
+
+
+def test_a_guilty_dependency_is_pinned_and_the_release_that_pulled_it_in_is_not_blamed(index):
+    ran = regbisect(*slowed_by_its_dependency(index), "1.0..1.2")
+    pin, stay, _ = ran.result["advice"]
+    assert (pin["action"], pin["target"], pin["packages"]) == ("pin", "1.2", {"dep": "1.0"})
+    assert pin["comparison"]["ratio"] == 1 and stay["packages"] == {"dep": "1.0"}
+    report = (ran.folder / "report.md").read_text()
+    assert report.startswith("## `dep` `2.0`, which `1.2` pulls in, made")
+    assert "Keep `1.2` and install `dep==1.0`" in report and "maintainers of `dep`" in report
+    assert "To find the commit" not in ran.stdout
+
+
+def test_no_pin_is_advised_that_the_installer_would_refuse(index):
+    ran = regbisect(*slowed_by_its_dependency(index, needs="dep>=2"), "1.0..1.2")
+    assert [one["action"] for one in ran.result["advice"]] == ["stay", "report"]
+
+
+@pytest.mark.parametrize(("dated", "told"), [(True, "of its own day"), (False, "gives no dates")])
+def test_an_all_clear_says_which_dependencies_it_is_about(index, dated, told):
+    command = slowed_by_its_dependency(index)
+    for file in (file for files in index.pages.values() for file in files if not dated):
+        del file["upload-time"]
+    ran = regbisect(*command, "1.0..1.1")
+    assert ran.result["investigation"]["is_clear"]
+    assert told in (ran.folder / "report.md").read_text().partition("###")[0]
+
+
+def test_an_index_that_is_a_folder_is_told_as_that(monkeypatch):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "./wheels")
+    assert "http or https" in regbisect("versions", "--package", "app", status=2).stderr

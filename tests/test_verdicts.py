@@ -6,13 +6,19 @@ import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from regbisect import findings
 from regbisect.domain.result import Comparison
 from regbisect.errors import MachineError
+from regbisect.jobs.storage import Stored
 from regbisect.report import words
+from regbisect.report.advice import what_to_do
+from regbisect.report.finding import finding
+from regbisect.report.next_steps import next_steps
 from regbisect.servers import profile
 from tests.support.repos import BENCH, Repo
 from tests.support.world import posix, regbisect, server_options, servers
@@ -261,3 +267,21 @@ def test_an_extension_that_cannot_start_keeps_the_findings(monkeypatch):
     monkeypatch.setattr("regbisect.jobs.launcher.ServerLauncher.equip", fail)
     regbisect("resume", "--max-rounds", 99, status=4)
     assert before["complete"] and ran.result == before
+
+
+def test_a_later_version_that_is_not_worse_is_named_in_the_advice():
+    options = [*servers(a={"delay": 0.02}, b={"delay": 0.2}, c={"delay": 0.02}), *server_options()]
+    result = findings.of(
+        Stored(regbisect("run", *options, "--metric", "ttft").folder).journal
+    ).result
+    said = str(what_to_do(replace(result, source="conda")))
+    assert "`./c` was not shown to be worse than `./a`" in said
+
+
+def test_an_estimate_that_drowns_in_noise_gets_no_direction_and_no_more_rounds():
+    ran = regbisect("run", *servers(a={}, b={}), *server_options(), "--max-rounds", 2)
+    result = findings.of(journal := Stored(ran.folder).journal).result
+    row = replace(result.deciding[0], ratio=0.94, interval=(0.13, 3.1), more_rounds=4000)
+    result = replace(result, comparisons=(replace(row, baseline_stalls=0, target_stalls=0),))
+    assert "no change has shown" in str(finding(result)) and "vary too much" in str(finding(result))
+    assert "resume" not in str(next_steps(result, journal, ran.folder))

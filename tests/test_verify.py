@@ -1,6 +1,7 @@
 """A maintainer measures someone's finding."""
 
 import json
+import sys
 import zipfile
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo, tangled
-from tests.support.world import posix, regbisect, server_options, servers
+from tests.support.world import SERVER, posix, regbisect, server_options, servers
 
 STORED = ROOT / "tests/fixtures/format-1"
 
@@ -170,3 +171,30 @@ def test_a_strange_zip_is_refused_by_its_table_of_contents(name, size, cause):
     with zipfile.ZipFile("strange.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(name, bytes(size))
     assert cause in regbisect("verify", "strange.zip", "--trust", status=2).stderr
+
+
+@posix
+def test_the_model_is_known_by_its_digest_under_any_name_and_the_setups_are_shown():
+    regbisect("synthetic", "store")
+    Path("store/model.gguf").rename("theirs.gguf")
+    start = [sys.executable, "-I", "-S", str(SERVER), "{model}"]
+    slow = {"delay": 0.02, "settings": {"-b": "512"}, "slow_with": {"-b": "2"}}
+    options = [*servers(a=slow), *server_options("openai", start=start), "--model", "theirs.gguf"]
+    ran = regbisect("run", *options, "--config", "usual=-b 512", "--config", "tiny=-b 2")
+    Path("theirs.gguf").rename("got.gguf")
+    for named in ([], ["--model", "got.gguf"]):
+        reply = regbisect("verify", ran.folder / "report.zip", "--trust", *named)
+        assert reply.result["verified"] == "reproduced" and "other_model" not in reply.warnings
+    assert "`tiny`: `-b 2`" in (reply.folder / "report.md").read_text()
+    assert "regbisect explain" in reply.stdout
+    with Path("got.gguf").open("ab") as model:
+        model.write(b"more")
+    other = regbisect("verify", ran.folder, "--trust", "--model", "got.gguf", "--max-rounds", 1)
+    assert "other_model" in other.warnings
+
+
+@posix
+def test_an_undecided_report_is_not_said_to_show_no_change():
+    report = reported("--max-rounds", 1)
+    assert "no change yet" in regbisect("verify", report, "--trust", status=2).stderr
+    assert "regbisect verify" in regbisect("explain", report, status=2).stderr

@@ -214,9 +214,7 @@ def report(
 
 
 @click.command()
-@click.argument(
-    "folder", metavar="[DIR]", required=False, type=click.Path(exists=True, file_okay=False)
-)
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(exists=True))
 @click.option(
     "--only",
     type=click.Choice(["functions", "hunks", "requests"]),
@@ -238,7 +236,11 @@ def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -
     from regbisect.jobs.job import Job
     from regbisect.jobs.storage import Stored
 
-    found = finding_of(Stored(_path(folder) or folders.newest()).journal, "explain")
+    if (given := _path(folder)) and given.is_file():
+        raise click.UsageError(
+            f"{folder} is a file. Run `regbisect verify` on a zip, and explain its results."
+        )
+    found = finding_of(Stored(given or folders.newest()).journal, "explain")
     found = replace(
         found, spec=Spec.of("explain", **found.spec.options | {"only": ()} | options.given(chosen))
     )

@@ -14,10 +14,14 @@ _NOTICES = {
     "cpu_only": "Only {subject} have every version, and cannot use your GPU.",
     "no_model": "You have no {subject} model in Ollama: using the synthetic one.",
     "busy": "Other programs keep {subject} cores busy, which can make a server a hundred times"
-    " slower. Stop them, or give it fewer threads: --vary num_thread=1.",
+    " slower. Stop them, or give it fewer threads (for Ollama and llama.cpp, --vary num_thread=1).",
     "build_options": "Building with {subject}. --build-args adds to that.",
     "cpu_build": "No toolchain for your {subject} GPU was found, or the project offers no option"
     " for it, so builds may run on the CPU.",
+    "unsized": "Each release of {subject} comes with its dependencies, whose size is not known"
+    " beforehand. With PyTorch they take several GB.",
+    "wrong_gpu": "{subject} need a GPU from {reason}, and none was found, so they will probably"
+    " not start. `--from docker` may have images for this machine.",
     "stands_for": "The versions are {subject}.",
     "warmed": "{subject} filled its caches, so that launch is no sample.",
     "untestable": "{subject} is untestable: {reason}",
@@ -31,6 +35,7 @@ def is_warning(event: events.Event) -> bool:
         "untestable",
         "busy",
         "cpu_build",
+        "wrong_gpu",
     )
     return grave or isinstance(event, Caveat)
 

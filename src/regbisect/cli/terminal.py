@@ -94,7 +94,8 @@ class Lines(Progress):
 
         def remind() -> None:
             click.echo(
-                styled(f"{label} is still running after {duration(elapsed)}.").plain, err=True
+                styled(f"Our launch of {label} is still running after {duration(elapsed)}.").plain,
+                err=True,
             )
             self._patience = 3 * elapsed
             self._remind(label, 2 * elapsed, 3 * elapsed)

@@ -97,9 +97,8 @@ def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
     click.echo(f"Recorded {count(len(recorder.ends), 'request')}.")
     show([Bullets(told)])
     if recorder.ends:
-        click.echo(
-            f"To replay them:\n  {shell(['regbisect', 'run', '--scenario', path])} --versions A..B"
-        )
+        line = shell(["regbisect", "investigate", "--scenario", path])
+        click.echo(f"To find out whether they got slower, and why:\n  {line}")
 
 
 @click.command()

@@ -25,7 +25,7 @@ class Activity(NamedTuple):
 class Notice(NamedTuple):
     kind: (
         Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable", "busy"]
-        | Literal["build_options", "cpu_build", "warmed", "stands_for"]
+        | Literal["build_options", "cpu_build", "warmed", "stands_for", "unsized", "wrong_gpu"]
     )
     subject: str
     reason: str = ""

@@ -214,6 +214,15 @@ class Tuned:
 
 
 @dataclass(frozen=True)
+class HeldBack:
+    """The slow release was tried with the guilty package at its last good version."""
+
+    phase: Ours
+    advice: tuple[Advice, ...] = ()
+    type: Literal["held_back"] = "held_back"
+
+
+@dataclass(frozen=True)
 class Descended:
     phase: Ours
     insides: dict[TargetId, Inside]  # by culprit
@@ -247,7 +256,16 @@ class End:
 
 
 PhaseResult = (
-    Compared | Searched | Proved | Verified | Cleared | Mended | Tuned | Descended | Explained
+    Compared
+    | Searched
+    | Proved
+    | Verified
+    | Cleared
+    | Mended
+    | Tuned
+    | HeldBack
+    | Descended
+    | Explained
 )
 Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped | Joined) | (
     Blame | RevertTrial | Candidates | Note | PhaseResult | Extended | End

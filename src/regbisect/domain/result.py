@@ -168,13 +168,14 @@ class WorkloadInfo:
 
 @dataclass(frozen=True)
 class Advice:
-    action: Literal["upgrade", "set", "stay", "report"]
+    action: Literal["upgrade", "set", "pin", "stay", "report"]
     target: str
     settings: Words = ()
     recovered: float | None = None
     comparison: Comparison | None = None  # an upgrade against the baseline, or a setting's gain
     costs: tuple[Comparison, ...] = ()  # what it was measured to make worse
     logged: bool | None = None  # whether the server's log shows that the setting took effect
+    packages: dict[str, str] = field(default_factory=dict)  # to install beside it, by version
 
 
 @dataclass(frozen=True)
@@ -231,6 +232,7 @@ class Claim:
     model: str | None
     facts: dict[str, str]  # how the second side set itself up
     end: str | None = None  # the commit at the new end of its search
+    model_digest: str = ""
 
 
 @dataclass(frozen=True)
@@ -271,6 +273,18 @@ class Result:
     investigation: Investigation | None = None
     explanation: Explanation | None = None
     machines: dict[str, Machine] = field(default_factory=dict)  # of a cluster, that measured
+
+    @property
+    def is_on_other_model(self) -> bool:
+        """Than the claim. Where both have a digest, their names do not count."""
+        if not (self.claim and self.claim.model and self.workloads):
+            return False
+        own, theirs = self.workloads[-1], self.claim.model_digest
+        return (
+            own.model_digest != theirs
+            if own.model_digest and theirs
+            else own.model != self.claim.model
+        )
 
     @property
     def deciding(self) -> list[Comparison]:

@@ -55,7 +55,8 @@ def load_with_nodes(path: Path, model: type[D]) -> tuple[D, Node]:
         line, key = locate(root, error["loc"])
         if error["type"] == "extra_forbidden":
             known = set(_field_names(model))
-            hint = "It belongs at another level." if key in known else did_you_mean(key, known)
+            elsewhere = "It belongs at another level, and the manual lists the keys of this one."
+            hint = elsewhere if key in known else did_you_mean(key, known)
             raise InputError(f"{path}, line {line}: unknown key {key}.", hint) from None
         if error["type"] == "missing":
             cause = f"{error['loc'][-1]} is missing"

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from regbisect.domain import settings
 from regbisect.domain.caveats import Caveat, Difference
 from regbisect.domain.journal import (
     Blame,
     Compared,
-    Descended,
     End,
     Explained,
     Joined,
@@ -21,6 +21,7 @@ from regbisect.domain.journal import (
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Explanation, Result, WarningInfo
 from regbisect.domain.secrets import mask_words, without_secrets
+from regbisect.domain.target import Configuration
 from regbisect.findings import advice, caveats, setups, verdicts
 
 RESULT_FORMAT = 1  # result.json only gains keys
@@ -56,12 +57,6 @@ def of(journal: Journal) -> Findings:
     reverts = {
         culprit: proof.reverts.get(culprit.comparison.sides[1]) for culprit in search.culprits
     }
-    insides = {
-        target: inside
-        for one in journal.results.values()
-        if isinstance(one, Descended)
-        for target, inside in one.insides.items()
-    }
     planned = [launch for launch in launches if launch.stage == journal.plan.stage]
     rounds = len({launch.round for launch in planned})
     verified = journal.result(Verified)
@@ -73,7 +68,7 @@ def of(journal: Journal) -> Findings:
         builds=sum(record.built for record in obtained),
         comparisons=versions.comparisons,
         culprits=tuple(
-            replace(culprit, revert=revert, inside=insides.get(culprit.comparison.sides[1]))
+            replace(advice.with_inside(journal, culprit), revert=revert)
             for culprit, revert in reverts.items()
         ),
         untestable=setups.untestable(journal),
@@ -98,7 +93,7 @@ def of(journal: Journal) -> Findings:
         earlier=start.earlier,
         seconds_a_round=round(sum(one.seconds for one in planned) / rounds, 3) if rounds else None,
         sought="better" if start.spec.search.find_fix else "worse",
-        configs={name: mask_words(words) for name, words in start.spec.sweep.configs.items()},
+        configs={name: mask_words(words) for name, words in _configs(journal).items()},
         claim=start.claim,
         machines={joined.name: joined.machine for joined in journal.of(Joined)},
         explanation=_explanation(journal),
@@ -109,15 +104,29 @@ def of(journal: Journal) -> Findings:
         else None,
     )
     if start.spec.kind == "investigate":
-        releases = first.culprits if first.culprits or journal.result(Searched, "search") else None
-        found = advice.investigation(journal, releases)
+        releases = tuple(advice.with_inside(journal, culprit) for culprit in first.culprits)
+        is_reached = releases or journal.result(Searched, "search")
+        found = advice.investigation(journal, releases if is_reached else None)
         result = replace(
             result,
             investigation=found,
-            advice=advice.advice(journal, first.culprits, versions.steps),
+            advice=advice.advice(journal, releases, versions.steps),
         )
     noted = (note.caveat for note in journal.of(Note))
     return Findings(result, (*noted, *caveats.caveats(journal, result, seen)))
+
+
+def _configs(journal: Journal) -> dict[str, tuple[str, ...]]:
+    """A job that follows another's finding has that one's set-ups, and no `--config`."""
+    if not journal.start.claim:
+        return journal.start.spec.sweep.configs
+    setups = (journal.targets[side].configuration for side in journal.plan.groups[0])
+    changes = {setup.name: settings.differences(Configuration(), setup) for setup in setups}
+    return {
+        name: tuple(word for change in own for word in change.words)
+        for name, own in changes.items()
+        if name and any(changes.values())
+    }
 
 
 def _explanation(journal: Journal) -> Explanation | None:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from regbisect.domain.journal import Cleared, Journal, Line, Mended, Tuned
+from regbisect.domain.journal import Cleared, Descended, HeldBack, Journal, Line, Mended, Tuned
 from regbisect.domain.launch import Launch, Stage
-from regbisect.domain.result import Advice, Comparison, Culprit, Investigation
+from regbisect.domain.result import Advice, Comparison, Culprit, Inside, Investigation
+from regbisect.domain.target import TargetId
 from regbisect.findings import verdicts
 from regbisect.stats.assess import Assessment, Rules
 
@@ -30,6 +32,15 @@ def costs(journal: Journal, stage: Stage) -> tuple[Comparison, ...]:
     )
 
 
+def insides(journal: Journal) -> dict[TargetId, Inside]:
+    found = (one for one in journal.results.values() if isinstance(one, Descended))
+    return {target: inside for one in found for target, inside in one.insides.items()}
+
+
+def with_inside(journal: Journal, culprit: Culprit) -> Culprit:
+    return replace(culprit, inside=insides(journal).get(culprit.comparison.sides[1]))
+
+
 def investigation(journal: Journal, releases: tuple[Culprit, ...] | None) -> Investigation:
     mended, tuned, first = (
         journal.result(Mended),
@@ -51,8 +62,9 @@ def investigation(journal: Journal, releases: tuple[Culprit, ...] | None) -> Inv
 def advice(
     journal: Journal, releases: Sequence[Culprit], steps: Sequence[Comparison]
 ) -> tuple[Advice, ...]:
-    mended, tuned = journal.result(Mended), journal.result(Tuned)
-    upgrades, settings = mended.advice if mended else (), tuned.advice if tuned else ()
+    mended, tuned, held = journal.result(Mended), journal.result(Tuned), journal.result(HeldBack)
+    upgrades = mended.advice if mended else ()
+    settings = (*(held.advice if held else ()), *(tuned.advice if tuned else ()))
     first = first_large(journal, releases)
     step = (
         first.comparison if first else next((row for row in steps if row.verdict == "worse"), None)
@@ -60,7 +72,10 @@ def advice(
     if not step or upgrades:
         return (*upgrades, *settings)
     report = [Advice("report", step.target)] if mended and mended.answer == "no" else []
-    return (*settings, Advice("stay", step.baseline), *report)
+    # Installed today, the old release would pull in the guilty package too.
+    inside = first.inside if first and journal.start.source == "pypi" else None
+    packages = {inside.name: inside.previous} if inside else {}
+    return (*settings, Advice("stay", step.baseline, packages=packages), *report)
 
 
 def first_large(journal: Journal, releases: Sequence[Culprit]) -> Culprit | None:

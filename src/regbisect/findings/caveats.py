@@ -57,6 +57,8 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
     scenarios = filter(None, (workload.scenario for workload in journal.workloads.values()))
     if any(request.is_buffered for scenario in scenarios for request in scenario.requests):
         yield Caveat("not_streamed")
+    if result.claim and result.is_on_other_model:
+        yield Caveat("other_model", (str(result.claim.model),))
     yield from _late(journal)
     yield from machines.disagreements(journal)
     yield from _printed(journal, setups)

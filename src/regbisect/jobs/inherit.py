@@ -11,7 +11,7 @@ from regbisect.domain.spec import Kind, Spec
 from regbisect.domain.target import Target
 from regbisect.domain.workload import Workload
 from regbisect.errors import InputError
-from regbisect.report.finding import leading
+from regbisect.report.finding import leading, most_doubtful
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,12 @@ def finding_of(journal: Journal, kind: Kind) -> Inherited:
     result, start = findings.of(journal).result, journal.start
     # Where nothing changed, `explain` says just that.
     if not (lead := leading(result) or next(iter(result.deciding * (kind == "explain")), None)):
+        if not result.complete or most_doubtful(result):
+            raise InputError(
+                f"These results have confirmed no change yet, so there is nothing to {kind}.",
+                "`regbisect resume` goes on where they were measured, and the command at the end"
+                " of report.md measures them anew.",
+            )
         raise InputError(
             f"These results show no change, so there is nothing to {kind}.",
             "`regbisect report` shows them.",
@@ -86,4 +92,5 @@ def _claim(result: Result, lead: Comparison, workload: Workload) -> Claim:
         result.source,
         workload.model.name if workload.model else None,
         next(facts, {}),
+        model_digest=workload.model.digest if workload.model else "",
     )

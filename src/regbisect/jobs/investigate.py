@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from regbisect import findings
 from regbisect.artifacts.sources import versions
+from regbisect.artifacts.sources.pypi import PyPI
 from regbisect.artifacts.sources.versions import Span
 from regbisect.axes.commits import Commits
 from regbisect.axes.releases import Releases
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Answered, Question
-from regbisect.domain.journal import Cleared, Journal, Line, Mended, Plan
+from regbisect.domain.journal import Cleared, HeldBack, Journal, Line, Mended, Plan
 from regbisect.domain.launch import Stage
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Advice, Comparison
@@ -50,6 +51,8 @@ class Investigator:
         if self.journal.targets[ends.old].revision.source != "local":
             self._mended(ends, others)
             self._answer("mended")
+        if step:
+            self._hold_back(ends, step)
         if self.journal.workload(ends.old).scenario:
             workarounds.search(
                 self.phases, self.profile, ends, step.proof.old if step else ends.old
@@ -146,6 +149,30 @@ class Investigator:
             for cure in cures
         )
         self.phases.record(Mended("newest", answer, newest, upgrades))
+
+    def _hold_back(self, ends: Contrast, step: Step) -> None:
+        journal, slow = self.journal, self.journal.targets[ends.new]
+        source = self.phases.lab.supply.source(slow.revision.source)
+        if not (
+            isinstance(source, PyPI) and (inside := advice.insides(journal).get(step.proof.new))
+        ):
+            return
+        release, packages = slow.revision, {inside.name: inside.previous}
+        words = f"+{inside.name}-{inside.previous}"
+        held = journal.identify(
+            replace(release, name=release.name + words, label=release.label + words, is_trial=True),
+            slow.configuration,
+            pins={source.package: release.name, **packages},
+        )
+        rounds = replace(self.phases.rounds("packages", RUN_BUDGET), tell=lambda event: None)
+        answer, trial = Remedies(rounds, bisection.followed(ends), ends.estimate, ends.old).is_good(
+            held
+        )
+        advised = []
+        if answer == "yes":
+            row, costs = verdicts.row(journal, trial.contrast), advice.costs(journal, trial.stage)
+            advised = [Advice("pin", release.name, comparison=row, costs=costs, packages=packages)]
+        self.phases.record(HeldBack("packages", tuple(advised)))
 
     def _still_slower(
         self, cure: Target, others: Sequence[Contrast], remedies: Remedies

@@ -63,8 +63,6 @@ def prepare(
     workloads = tuple(
         _at_hand(one, given, stored.path, progress, start.server.store) for one in job.workloads
     )
-    if "model" in given and job.claim.model and given["model"] != job.claim.model:
-        job = replace(job, caveats=(*job.caveats, Caveat("other_model", (job.claim.model,))))
     if job.claim.comparison.metric == GPU_ONSET and not probes.detect():
         job = replace(
             _with(job, metrics=("ttft",)),
@@ -203,7 +201,8 @@ def _found(model: Model, results: Path, progress: Progress, kind: str) -> Model:
     )
     raise InputError(
         f"No model here has the digest {model.digest[:12]} of the report's {model.name}.",
-        f"{how} the reporter for it. --model measures on another, such as `synthetic`.",
+        f"{how} the reporter for it, and put it beside the zip."
+        " --model measures on another, such as `synthetic`.",
     )
 
 
@@ -217,10 +216,8 @@ def _with_digest(model: Model, results: Path, progress: Progress) -> Iterator[st
     ]
     yield from sorted((one.name for one in owned), key=lambda name: name != model.name)
     name = PureWindowsPath(model.name).name
-    for file in (folder / name for folder in (Path.cwd(), results.absolute().parent)):
-        if (
-            name.endswith(".gguf")
-            and file.is_file()
-            and fetch.sha256(file, progress) == model.digest
-        ):
+    folders = (Path.cwd(), results.absolute().parent) * name.endswith(".gguf")
+    files = (file for folder in folders for file in folder.glob("*.gguf") if file.is_file())
+    for file in sorted(files, key=lambda file: file.name != name):
+        if fetch.known_sha256(file, Cache(), progress) == model.digest:
             yield str(file)

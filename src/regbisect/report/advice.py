@@ -2,6 +2,7 @@
 
 import shlex
 
+from regbisect import scenario
 from regbisect.artifacts.sources import versions
 from regbisect.domain.events import Question
 from regbisect.domain.metrics import LOST
@@ -9,7 +10,7 @@ from regbisect.domain.result import Advice, Comparison, Result
 from regbisect.domain.text import code, count, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading
-from regbisect.report.finding import leading
+from regbisect.report.finding import guilty_package, leading
 
 _QUESTIONS: dict[Question, str] = {
     "work": "Which work got slower?",
@@ -23,10 +24,12 @@ _QUESTIONS: dict[Question, str] = {
 def what_to_do(result: Result, *, has_prompts: bool = True) -> list[Block]:
     lead, lines = leading(result), _advised(result)
     if result.investigation and result.investigation.is_clear:
-        lines = [
-            "No change is advised. If your own app feels slower, `regbisect record`"
-            " captures its requests for `--scenario`."
-        ]
+        lines = ["No change is advised, so no other release and no setting was tried."]
+        if all(workload.scenario in scenario.built_in() for workload in result.workloads):
+            lines[0] += (
+                " If your own app feels slower, `regbisect record` captures its requests for"
+                " `--scenario`."
+            )
     if lead and lead.verdict == "worse" and result.kind in ("run", "bisect"):
         old, new = words.sides(result, lead)
         if result.source not in ("git", "local") and lead.baseline_variant == lead.variant:
@@ -36,11 +39,23 @@ def what_to_do(result: Result, *, has_prompts: bool = True) -> list[Block]:
                 f"{old} {does_better} than {new}, so going back helps. `regbisect investigate`"
                 " looks for a newer release or a setting that does."
             )
-        scenario = "" if has_prompts else " --scenario YOURS"
-        lines.append(
-            f"To measure this on another machine: `regbisect verify report.zip{scenario}`."
-        )
+            lines += _may_be_mended(result, lead)
+        own = "" if has_prompts else " --scenario YOURS"
+        lines.append(f"To measure this on another machine: `regbisect verify report.zip{own}`.")
     return [Heading("What to do"), Bullets(lines)] if lines else []
+
+
+def _may_be_mended(result: Result, lead: Comparison) -> list[str]:
+    alike = [
+        row
+        for row in result.comparisons
+        if (row.metric, row.variant) == (lead.metric, lead.variant)
+    ]
+    if not (result.kind == "run" and alike) or (last := alike[-1]).target == lead.target:
+        return []
+    old, new = words.sides(result, last)
+    told = f"{new} was not shown to be worse than {old}, so it may be mended there"
+    return [f"{told}: {words.movement(last)}."] * (last.verdict != "worse" and not last.less_work)
 
 
 def answers(result: Result) -> list[Block]:
@@ -57,12 +72,15 @@ def answer(result: Result, question: Question) -> str:
     text = ""
     if question == "work":
         step = next((row for row in result.steps if row.verdict == "worse"), None)
-        text = _change(result, step) if step else "None was shown to."
+        none = "None was shown to." if found.is_clear else "Not sure yet."
+        text = _change(result, step) if step else none
     elif question == "release" and found.releases is not None:
         text = (
             " ".join(_change(result, culprit.comparison) for culprit in found.releases[:3])
             or "No single one was confirmed."
         )
+        packages = filter(None, (guilty_package(result, one) for one in found.releases[:3]))
+        text += "".join(f" The cause lies in {code(one.name)}." for one in packages)
         text += (
             f" By their numbers, {listing(found.not_offered)} lie in that gap, and were not"
             " on offer." * bool(found.not_offered)
@@ -136,14 +154,32 @@ def _advised(result: Result) -> list[str]:
                 f" {how}. On {name} that brings back {advice.recovered:.0%} of the"
                 f" loss.{_costs(advice) or ' No cost was measured.'}"
             )
+        elif advice.action == "pin":
+            row = advice.comparison
+            assert row
+            lines.append(
+                f"{verb}{'keep' if verb else 'Keep'} {name} and install {_packages(advice)}."
+                f" That is close to {words.sides(result, row)[0]} again: {words.measured(row)}"
+                f" {words.movement(row)}.{_costs(advice)}"
+            )
         elif advice.action == "stay":
+            beside = f" Install {_packages(advice)} with it." * bool(advice.packages)
             lines.append(
                 f"{verb}{'stay' if verb else 'Stay'} on {name}, the last release that was measured"
-                f" before the slowdown.{_earlier_steps(result, advice.target)}"
+                f" before the slowdown.{beside}{_earlier_steps(result, advice.target)}"
             )
         else:
-            lines[-1] += " The newest release is still slower, so report it to the maintainers."
+            culprit = result.culprits[0] if result.culprits else None
+            inside = culprit and guilty_package(result, culprit)
+            whose = f" of {code(inside.name)}" if inside else ""
+            lines[-1] += (
+                f" The newest release is still slower, so report it to the maintainers{whose}."
+            )
     return lines
+
+
+def _packages(advice: Advice) -> str:
+    return listing([code(f"{name}=={version}") for name, version in advice.packages.items()])
 
 
 def _earlier_steps(result: Result, name: str) -> str:

@@ -32,7 +32,7 @@ def smallest(result: Result, journal: Journal) -> list[Block]:
         part and found and found.smallest and (workload := part.smallest) and workload.scenario
     ):
         return []
-    old, new = words.sides(result, found.smallest)
+    old, new = words.sides(result, leading(result) or found.smallest)
     told = (
         f"From {old} to {new}, {code(found.scenario)} shows it with"
         f" {count(found.requests or 0, 'request')}. {words.measured(found.smallest)}:"

@@ -1,10 +1,12 @@
 """The first lines of a report: what was found, how large it is, and how sure."""
 
+import math
 import shlex
 from functools import partial
 
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Claim, Comparison, Culprit, Inside, Result
+from regbisect.domain.spec import MOST_ROUNDS
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, duration, listing
 from regbisect.report import words
@@ -23,6 +25,12 @@ def leading(result: Result) -> Comparison | None:
     changed = [row for row in result.comparisons if row.primary and row.changed]
     found = [*(culprit.comparison for culprit in result.culprits), *result.steps, *changed]
     return min(found, key=lambda row: row.verdict != result.sought, default=None)
+
+
+def guilty_package(result: Result, culprit: Culprit) -> Inside | None:
+    """A Python dependency whose change is enough, so that the release which pulled it in is not."""
+    inside = culprit.inside if result.source == "pypi" else None
+    return inside if inside and inside.comparison and not inside.together else None
 
 
 def finding(result: Result) -> list[Block]:
@@ -57,6 +65,8 @@ def finding(result: Result) -> list[Block]:
             f"{measured} on a tiny synthetic model with random weights. It shows the server's own"
             " overhead, and cannot show regressions in GPU kernels.",
         )
+    if result.source == "pypi" and result.deciding and not (lead and lead.verdict == "worse"):
+        lines.append(_dependencies(result))
     if result.kind == "bisect" and not result.culprits:
         title = f"Nothing to blame. {title}" if result.complete else title
         if lead and lead.verdict != result.sought:
@@ -68,12 +78,29 @@ def finding(result: Result) -> list[Block]:
     return [Heading(title, 1), Bullets(lines)]
 
 
+def _dependencies(result: Result) -> str:
+    """What a comparison of Python releases cannot have seen."""
+    which = (
+        "Each release ran with the dependencies of its own day, and yours may be newer."
+        if all(result.targets[row.baseline].date for row in result.deciding)
+        else "The index gives no dates, so every release ran with today's dependencies, and a"
+        " slowdown in one of those cannot show."
+    )
+    return f"{which} `--versions ./OLD-VENV,./NEW-VENV` compares two environments as they are."
+
+
 def _blame(result: Result, culprit: Culprit) -> tuple[str, Lines]:
     row, previous = culprit.comparison, words.name(result, culprit.previous)
     last = words.name(result, culprit.candidates[-1])
     who = last if culprit.target else f"one of {len(culprit.candidates)} after {previous}"
     kind = "commit " if culprit.target and result.targets[culprit.target].commit else ""
     title = f"{_server(result)}{kind}{who} made {words.title(row)} {words.how_much(row)}"
+    if package := guilty_package(result, culprit):
+        version = f" {code(package.target)}" if package.target else ""
+        title = (
+            f"{code(package.name)}{version}, which {_server(result)}{who} pulls in, made"
+            f" {words.title(row)} {words.how_much(row)}"
+        )
     if culprit.settings:
         kind, setting = "", code(shlex.join(culprit.settings))
         previous, title = (
@@ -227,6 +254,8 @@ def _clearance(result: Result) -> tuple[str, Lines]:
     limits = listing([f"{words.bound(row)} in {words.title(row)}" for row in worst.values()], 8)
     work = count(len({row.variant for row in rows}), "scenario")
     lines: Lines = [f"In {work}, a slowdown above {limits} is ruled out."] if limits else []
+    if lines and any(row.verdict == "inconclusive" for row in result.requests):
+        lines = [f"{lines[0]} That holds for the requests as a whole, and not for each one."]
     better = [row for row in rows if row.verdict == "better"][:_MOST_STEPS]
     lines += [f"Better in {words.subject(row)}: {words.movement(row)}." for row in better]
     undecided = [row for row in worst.values() if row.verdict == "inconclusive"]
@@ -283,7 +312,7 @@ def _no_change(result: Result) -> tuple[str, Lines]:
         so_far = f"{new} lost {words.amount(doubt.target_value, '%')} of its replies"
     elif words.may_stall(doubt) and (doubt.intermittent or words.harm(doubt) <= 1):
         so_far = f"{new} stalled in {doubt.target_stalls} of {count(doubt.rounds, 'launch')}"
-    elif abs(words.harm(doubt)) > 1:
+    elif abs(words.harm(doubt)) > 1 and not _is_drowned(doubt):
         so_far = f"{new} has about {words.how_much(doubt)} {words.title(doubt)} than {old}"
     else:
         so_far = f"no change has shown {scope}"
@@ -294,8 +323,20 @@ def _no_change(result: Result) -> tuple[str, Lines]:
         lines.append(f"A slowdown above {limits} is ruled out.")
     if more := doubt.more_rounds:
         time = f", or {duration(more * result.seconds_a_round)}," if result.seconds_a_round else ""
-        lines.append(f"About {count(more, 'more round')}{time} should settle it.")
+        lines.append(
+            f"About {count(more, 'more round')}{time} should settle it."
+            if doubt.rounds + more <= MOST_ROUNDS
+            else "The launches vary too much for more rounds to settle it. Stop other programs, or"
+            " give the server fewer threads, and start anew."
+        )
     return f"Not sure yet: {so_far} so far", lines
+
+
+def _is_drowned(row: Comparison) -> bool:
+    """The estimate is so small beside its interval that its sign says nothing."""
+    if not (row.ratio and row.interval and row.interval[0] > 0):
+        return False
+    return 10 * abs(math.log(row.ratio)) < math.log(row.interval[1] / row.interval[0])
 
 
 def most_doubtful(result: Result) -> Comparison | None:

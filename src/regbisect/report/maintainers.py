@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from regbisect.domain.result import Result, Setup
+from regbisect.domain.result import Result
 from regbisect.domain.text import code, figure, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading, Paragraph, Table
@@ -28,7 +28,7 @@ def section(result: Result, logs: Mapping[str, str]) -> list[Block]:
     old, new = words.sides(result, lead)
     by_side = {(setup.target, setup.variant): setup for setup in result.setups}
     sides = [
-        by_side[key]
+        by_side[key].values | _compared(result, *key)
         for key in ((lead.baseline, lead.baseline_variant), (lead.target, lead.variant))
         if key in by_side
     ]
@@ -49,27 +49,42 @@ def section(result: Result, logs: Mapping[str, str]) -> list[Block]:
             0,
             f"First bad commit: {code(commit)}"
             if commit
-            else f"Good build: {old}. Bad build: {new}.",
+            else f"Good build: {old}. Bad build: {new}."
+            if lead.baseline != lead.target
+            else f"Both set-ups ran on build {words.name(result, lead.target)}.",
         )
         note = (
-            "These are `llama-bench`'s figures as measured through the server, on the"
-            " scenario's requests."
+            "The names are `llama-bench`'s, which did not run. The figures are of the server, on"
+            " the scenario's requests."
         )
         blocks = _figures(sides, _LLAMA_BENCH, [old, new], note)
     elif result.server == "vllm":
         note = (
-            "These are `vllm bench serve`'s figures as our client measured them, with geometric"
-            " means."
+            "The names are `vllm bench serve`'s, which did not run. The figures are our client's"
+            " geometric means."
         )
         blocks = _figures(sides, _VLLM_BENCH, [old, new], note)
     return [Heading("For the maintainers"), Bullets(items), *blocks] if items or blocks else []
 
 
+def _compared(result: Result, target: str, variant: str | None) -> dict[str, float]:
+    """A target's values as the report's other tables give them."""
+    return {
+        row.metric: value
+        for row in result.comparisons
+        for side, value in (
+            ((row.baseline, row.baseline_variant), row.baseline_value),
+            ((row.target, row.variant), row.target_value),
+        )
+        if side == (target, variant) and value is not None
+    }
+
+
 def _figures(
-    sides: list[Setup], titles: Mapping[str, str], names: list[str], note: str
+    sides: list[dict[str, float]], titles: Mapping[str, str], names: list[str], note: str
 ) -> list[Block]:
     values = [
-        side.values | ({"tpot": 1000 / speed} if (speed := side.values.get("decode_tps")) else {})
+        side | ({"tpot": 1000 / speed} if (speed := side.get("decode_tps")) else {})
         for side in sides
     ]
     rows = [

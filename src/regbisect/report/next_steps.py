@@ -7,7 +7,7 @@ from regbisect.domain.result import Result
 from regbisect.domain.spec import MOST_ROUNDS
 from regbisect.report import words
 from regbisect.report.document import Block, Code, Paragraph
-from regbisect.report.finding import leading, most_doubtful
+from regbisect.report.finding import guilty_package, leading, most_doubtful
 from regbisect.report.result import command
 
 
@@ -19,14 +19,24 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
         Paragraph("To post the report (attach `report.zip` and the pictures beside it):"),
         Code(words.shell(["gh", "issue", "comment", "NUMBER", "--body-file", report])),
     ]
-    is_clear = result.investigation and result.investigation.is_clear
-    if is_clear or (result.kind == "explain" and not leading(result)):
-        return [Paragraph(f"Report: `{report}`")]
+    if result.kind in ("investigate", "explain") and not leading(result):
+        blocks = [Paragraph(f"Report: `{report}`")]
+        if result.kind == "explain":
+            return blocks
+    if result.investigation and result.investigation.is_clear:
+        return [*_closer_look(result, journal), Paragraph(f"Report: `{report}`")]
     if rounds := _rounds_to_go_on(result, journal):
         resume = ["regbisect", "resume", str(folder), "--max-rounds", str(rounds)]
         return [
             Paragraph("To go on, keeping the launches so far:"),
             Code(words.shell(resume)),
+            *blocks,
+        ]
+    if result.verified == "reproduced":
+        explain = words.shell(["regbisect", "explain", str(folder)])
+        return [
+            Paragraph("To find the functions and the smallest request:"),
+            Code(explain),
             *blocks,
         ]
     repo = words.as_typed(
@@ -44,6 +54,8 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
             *["--find-fix"] * (steps[0].verdict == "better"),
         )
         line = words.shell(bisect)
+    elif result.culprits and guilty_package(result, result.culprits[0]):
+        return blocks
     elif result.culprits and are_releases and not result.culprits[0].settings:
         ends = {"good": result.culprits[0].previous, "bad": result.culprits[0].candidates[-1]}
         anew: dict[str, object] = {
@@ -73,6 +85,17 @@ def next_steps(result: Result, journal: Journal, folder: Path) -> list[Block]:
     return [Paragraph(f"To find the commit{where}:"), Code(line), *blocks]
 
 
+def _closer_look(result: Result, journal: Journal) -> list[Block]:
+    """An investigation is content with ruling out a large slowdown."""
+    undecided = [row for row in result.deciding if row.verdict == "inconclusive"]
+    if not undecided or journal.start.spec.sweep.survey:
+        return []
+    ends = f"{undecided[0].baseline},{undecided[0].target}"
+    options = command(journal, versions=ends, good=None, bad=None, seed=0)[2:]
+    line = words.shell(["regbisect", "run", *options])
+    return [Paragraph("To look for a smaller change:"), Code(line)]
+
+
 def _rounds_to_go_on(result: Result, journal: Journal) -> int | None:
     """The limit under which an undecided job is likely to decide."""
     if result.verified:
@@ -89,6 +112,8 @@ def _rounds_to_go_on(result: Result, journal: Journal) -> int | None:
             MOST_ROUNDS, 2 * max(journal.limits[0] or 0, 120 * (result.kind == "bisect"), 15)
         )
     if leading(result) or not (doubt := most_doubtful(result)) or not doubt.more_rounds:
+        return None
+    if doubt.rounds + doubt.more_rounds > MOST_ROUNDS:
         return None
     return min(MOST_ROUNDS, max(doubt.rounds + 2 * doubt.more_rounds, 30))
 

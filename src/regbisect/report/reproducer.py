@@ -12,7 +12,8 @@ from regbisect.servers.protocols import PROTOCOLS, as_sent
 _SCRIPT = """\
 #!/bin/sh
 # Replays the scenario, one request at a time, and prints the seconds to the first and last byte.
-# Run it against each version:  sh reproduce.sh [URL]
+# Run it against each version or set-up that report.md names:  sh reproduce.sh [URL]
+# Start the server anew each time, since its prompt cache would hide a slowdown.
 #
 {model}
 set -e
@@ -83,7 +84,7 @@ def _how_to_get(model: Model, store: Store) -> list[str]:
             f"  {serve}",
         ]
     if store != "ollama":
-        return [f"Start the server on the model {name} (digest {digest})."]
+        return [f"Start the server on the model {name}{f' (digest {digest})' * bool(digest)}."]
     if name.lower().endswith(".gguf"):
         return [
             f"Import the model (SHA-256 {digest}):",

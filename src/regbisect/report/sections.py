@@ -151,7 +151,7 @@ def breakdown(result: Result) -> list[Block]:
     return [
         Heading(f"Where the time went in {code(split.request, 60)}"),
         Table(headers, rows, (1, 2, 3)),
-        note,
+        *[note] * ("wait" in split.baseline_ms),
     ]
 
 
@@ -296,7 +296,7 @@ def machines(result: Result) -> list[Block]:
         known |= {"Memory, GB": host.memory_gb, "GPU": listing(host.gpus) or "none"}
         return known | {"Source": source, "Model": model} | facts
 
-    model = next((workload.model for workload in result.workloads), None)
+    model = result.workloads[-1].model if result.is_on_other_model else claim.model
     theirs = described(claim.machine, claim.source, claim.model, claim.facts)
     ours = described(
         result.machine, result.source, model, result.setups[-1].facts if result.setups else {}

@@ -18,8 +18,8 @@ _WORDING: dict[Code, str] = {
     " to {figures[1]} ms in {targets[1]}, but the client's clock ({terms[1]}) only from"
     " {figures[2]} to {figures[3]} ms. The timer may have changed its meaning; verdicts do not"
     " use it.",
-    "not_streamed": "Some requests do not stream: their ttft is the whole reply, with no"
-    " decode_tps.",
+    "not_streamed": "Some requests do not stream: their time to first token (ttft) is that of the"
+    " whole reply, and their generation speed is not known.",
     "client_behind": "In {launches} of {all} our own client fell behind: one request in a hundred"
     " left up to {terms[0]} ms late, which counts in its time. Free a core, or lower the rate.",
     "fell_back": "No reply gave a value for {all}, so `latency` decides.",
@@ -72,7 +72,7 @@ _WORDING: dict[Code, str] = {
     " server fewer threads (`num_thread`).",
     "other_server": "{all} (process {number}) has a model loaded, and may hold the GPU."
     " Stop it first.",
-    "other_job": "Another regbisect job ran on this machine; the two took turns.",
+    "other_job": "Another regbisect job shares this machine, and the two take turns.",
     "unlocked": "The lock {all} belongs to another user, so this job ran without it. A job of"
     " theirs may have run at the same time. Have that file removed.",
     "merge_base": "{names[0]} is not an ancestor of {names[1]}, so the search starts at their merge"

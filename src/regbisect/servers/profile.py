@@ -97,6 +97,7 @@ class PypiSpec(Document):
     package: Text
     needs: list[Text] = Field(default=[])  # what serving needs, and the package does not declare
     commits: Text | None = None  # an index with the wheels of {commit}
+    gpu: Gpu | None = None  # without which its wheels do not run
 
 
 class Change(Document):

@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import httpx
 
+from regbisect.artifacts.cache import Cache
 from regbisect.domain.events import Activity, Advance, Progress, in_parts
 from regbisect.errors import InputError, MachineError
 from regbisect.servers.reply import error_text
@@ -39,6 +41,15 @@ def import_gguf(
     legacy = {"modelfile": f"FROM @sha256:{digest}"}  # before 0.5.5
     for _ in _call(client, "/api/create", request | legacy, str(file)):
         pass
+
+
+def known_sha256(file: Path, cache: Cache, progress: Progress) -> str:
+    """A large model is read only once."""
+    status = file.stat()
+    memo = cache.memo("sha256", file, status.st_size, status.st_mtime_ns)
+    if not (memo.exists() and re.fullmatch("[0-9a-f]{64}", memo.read_text())):
+        memo.write_text(sha256(file, progress))
+    return memo.read_text()
 
 
 def sha256(file: Path, progress: Progress) -> str:

@@ -75,11 +75,7 @@ class FileLibrary(Library):
             key = f"{name}-{synthetic.EDITION}"
             return self._cached(key, name, name, lambda to: synthetic.write_store(name, to))
         if (path := Path(name)).is_file():
-            status = path.stat()
-            memo = self.cache.memo("sha256", path, status.st_size, status.st_mtime_ns)
-            if not (memo.exists() and re.fullmatch("[0-9a-f]{64}", memo.read_text())):
-                memo.write_text(fetch.sha256(path, self.progress))
-            return self._file(path, memo.read_text(), helper)
+            return self._file(path, fetch.known_sha256(path, self.cache, self.progress), helper)
         if path.is_absolute():
             sizes = sorted((file.name, file.stat().st_size) for file in path.iterdir())
             return ModelFiles(Model(name, key_of(sizes)), _ALIAS, {"model": path}, "model")

@@ -16,7 +16,7 @@ from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Activity
 from regbisect.domain.target import Delivery, Program
-from regbisect.errors import MachineError, Untestable
+from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.files import logs
 
@@ -29,6 +29,11 @@ def index() -> str:
 
 
 def files_of(package: str, index: str) -> list[DistributionPackage]:
+    if not index.lower().startswith(("http://", "https://")):
+        raise InputError(
+            "The package index must be an http or https address.",
+            "Check UV_DEFAULT_INDEX, UV_INDEX_URL and PIP_INDEX_URL.",
+        )
     try:
         with PyPISimple(index) as client:
             return client.get_project_page(package, timeout=60).packages

@@ -14,6 +14,7 @@ from regbisect.artifacts.sources import environments
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import is_stable
+from regbisect.domain.events import Notice
 from regbisect.domain.target import Delivery, Revision
 from regbisect.errors import InputError, Untestable
 from regbisect.servers.profile import PypiSpec
@@ -43,6 +44,12 @@ class PyPI(Catalogue):
     def uses_gpu(self, version: str) -> bool:
         return self._context.gpu in ("nvidia", "apple")  # what PyTorch's own wheels there support
 
+    def check(self, revisions: Sequence[Revision]) -> None:
+        if not all(self.has(revision.name) for revision in revisions):
+            if self._spec.gpu and self._spec.gpu != self._context.gpu:
+                self._context.progress.tell(Notice("wrong_gpu", self.title, self._spec.gpu))
+            self._context.progress.tell(Notice("unsized", self.package))
+
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         label = f"{self._package.name} {revision.name}"
         return environments.install(self._context, label, *self._wanted(revision.name), log)
@@ -52,8 +59,14 @@ class PyPI(Catalogue):
         return self._package.name
 
     def obtain_with(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
-        """Exactly these, whatever they declare: a mix that cannot run fails at its launch."""
+        """Exactly these, whatever they declare: a mix that cannot run fails at its launch.
+
+        A revision with a date is resolved around them instead, as a user's installer would do.
+        """
         exact = [f"{name}=={version}" for name, version in sorted(versions.items())]
+        if revision.date:
+            needs, until = self._wanted(versions[self.package])
+            return environments.install(self._context, revision.label, [*needs, *exact], until, log)
         return environments.install(self._context, revision.label, ["--no-deps", *exact], None, log)
 
     def releases_of(self, package: str, old: str, new: str) -> list[str]:

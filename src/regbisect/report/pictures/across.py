@@ -143,8 +143,17 @@ def search(result: Result, journal: Journal, lead: Comparison) -> Figure | None:
 
 
 def sweep(result: Result, journal: Journal) -> Figure | None:
+    deciding = {
+        row.metric: f"{words.title(row).capitalize()}, {row.unit}"
+        for row in result.deciding
+        if row.unit == "ms" and row.metric != "load"
+    }
     figures = {
-        (setup.target, setup.variant): sections.sweep_figures(setup) for setup in result.setups
+        (setup.target, setup.variant): {
+            title: setup.values[name] for name, title in deciding.items() if name in setup.values
+        }
+        | sections.sweep_figures(setup)
+        for setup in result.setups
     }
     titles = list(
         dict.fromkeys(

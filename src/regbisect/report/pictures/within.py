@@ -38,9 +38,11 @@ def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Fi
     rows[3].set_ylim(0, top)
     rows[3].set_xlabel("seconds since the server started")
     rows[3].set_xlim(left=0)
+    streams = any("decode_tps" in launch.outcome.values for launch in sides)
+    awaited = "the first token" if streams else "the reply"
     handles = [
-        Patch(facecolor=ORANGE, hatch="//", edgecolor="white", label="waiting for the first token"),
-        Patch(facecolor=BLUE, label="generating"),
+        Patch(facecolor=ORANGE, hatch="//", edgecolor="white", label=f"waiting for {awaited}"),
+        *[Patch(facecolor=BLUE, label="generating")] * streams,
         *rows[3].get_legend_handles_labels()[0],
     ]
     figure.legend(handles=handles, loc="outside lower center", ncols=4, fontsize=10)

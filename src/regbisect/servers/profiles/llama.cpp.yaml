@@ -76,6 +76,10 @@ facts:
     take: all
     names: {MTL: Metal}
     unless_alone: CPU
+  batch size:
+    pattern: '\bn_ubatch += (\d+)'
+    pin: the request option num_batch
+    set: --ubatch-size {}
   layers on the GPU:
     pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
     pin: the request option num_gpu

@@ -34,6 +34,7 @@ detect:
 build_env: [VLLM_USE_PRECOMPILED, VLLM_PRECOMPILED_, VLLM_TARGET_DEVICE, TORCH_CUDA_ARCH_LIST]
 pypi:
   package: vllm
+  gpu: nvidia
   commits: https://wheels.vllm.ai/{commit}
 conda: vllm
 image:
