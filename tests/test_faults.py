@@ -64,6 +64,16 @@ def test_a_faulty_server_costs_one_launch_with_a_reason(fault, reason, tmp_path)
     assert not running_in(tmp_path)
 
 
+def test_a_server_that_hangs_after_its_runner_crashed_is_not_waited_for_or_called_slow():
+    hung = {"fault": "never ready", "log": "GGML_ASSERT failed\nrunner died"}
+    alive = {"delay": 7, "log": "runner died"}
+    options = [*servers(a=alive, b=hung), *server_options(crashed="runner died")]
+    ran = regbisect("run", *options, "--timeout", 120, "--max-rounds", 1)
+    good, bad = (one.outcome for one in sorted(ran.launches, key=lambda one: one.target))
+    assert good.failure is None and bad.timed_out is None
+    assert "crashed" in bad.failure and "GGML_ASSERT" in bad.failure
+
+
 def test_a_taken_port_is_retried():
     ran = regbisect(
         "run", *servers(a={}, b={"fault": "port"}), *server_options(), "--max-rounds", 1

@@ -1,5 +1,6 @@
 """Ends a launch that can no longer yield an honest sample."""
 
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -8,15 +9,25 @@ from pathlib import Path
 from typing import Self
 
 from regbisect.errors import OutOfTime
-from regbisect.files.logs import LIMIT
+from regbisect.files.logs import LIMIT, last_line
 
 _LONGEST_PAUSE = 5.0
+_TIME_TO_RECOVER = 3.0
 _LATE = "the job is out of time"
 SLEPT = "the machine slept, or regbisect was suspended, during the launch"
 
 
 class Guard:
-    def __init__(self, stop: Callable[[], None], is_over: Callable[[], bool], *logs: Path) -> None:
+    """A server whose first log ends in a line that matches `crashed` is waited for no longer."""
+
+    def __init__(
+        self,
+        stop: Callable[[], None],
+        is_over: Callable[[], bool],
+        *logs: Path,
+        crashed: str | None = None,
+    ) -> None:
+        self._crashed = crashed
         self._is_over = is_over
         self.objection: str | None = None
         self._stop = stop
@@ -37,8 +48,17 @@ class Guard:
         self._check()
 
     def _run(self) -> None:
+        looked, last = time.monotonic(), ""
         while not (self.objection or self._done.wait(0.1)):
             self._check()
+            if (
+                self._crashed
+                and self._logs[0].exists()
+                and time.monotonic() - looked > _TIME_TO_RECOVER
+            ):
+                looked, before, last = time.monotonic(), last, last_line(self._logs[0])
+                if last == before and re.search(self._crashed, last):
+                    self.objection = "a part of the server crashed, and the rest gave no answer"
             if self._is_over():
                 self.objection = _LATE
         if self.objection:

@@ -72,7 +72,9 @@ class _Attempt:
             self._gauges["still_cached"] = page_cache.evict(self._model.files.values())
         try:
             with self._server.start(log) as running:
-                with Guard(running.kill, is_over, log) as guard:
+                with Guard(
+                    running.kill, is_over, log, crashed=self._server.profile.crashed
+                ) as guard:
                     outcome = interruptibly(lambda: self._supervise(running))
                 return Outcome(failure=guard.objection) if guard.objection else outcome
         except LaunchFailed as error:

@@ -33,6 +33,12 @@ def trim(log: Path) -> str:
     return content.decode(errors="replace")
 
 
+def last_line(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 1000))
+        return file.read().rstrip().rpartition(b"\n")[2].decode(errors="replace")
+
+
 def explain(cause: str, log: str) -> str:
     """The cause, and below it the lines of the log that say most."""
     lines = [line.strip()[:300] for line in printable(log).splitlines() if line.strip()]

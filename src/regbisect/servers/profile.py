@@ -133,6 +133,7 @@ class Profile(Document):
     downloads_models: bool = False  # so that it gets the user's proxy and Hugging Face token
     startup: float = 0  # seconds that it may take to get ready, if more than the default timeout
     not_caches: list[Text] = Field(default=[])  # files that it writes into any new home
+    crashed: Pattern | None = None  # the last line of its log, if it hangs after a crash
     changes: list[Change] = Field(default=[])
     start: Argv
     ready: Annotated[Text, Field(pattern=r"^/")]

@@ -5,6 +5,7 @@ store: ollama
 binary: ollama
 start: ["{binary}", serve]
 ready: /api/version
+crashed: 'msg="llama runner terminated" error="exit status 2"'  # 0.11 then never ends the load
 env:
   OLLAMA_HOST: "{host}:{port}"
   OLLAMA_MODELS: "{models}"
