@@ -2,11 +2,16 @@
 
 import json
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from regbisect import scenario
+from regbisect import findings, scenario
+from regbisect.domain.result import Explanation, Function
+from regbisect.jobs.storage import Stored
+from regbisect.report import explanation
+from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
 from tests.support.world import linux, needs, posix, regbisect, server_options, servers, shared_text
 
@@ -220,3 +225,10 @@ def test_without_a_profiler_one_line_says_why_and_without_a_change_nothing_is_na
     )
     found = regbisect("explain").result["explanation"]
     assert (found["functions"], found["hunks"], found["scenario"]) == ([], [], None)
+
+
+def test_work_that_only_moved_between_functions_is_not_said_to_explain_the_slowdown():
+    result = findings.of(Stored(ROOT / "tests/fixtures/format-1/run").journal).result
+    moved = Explanation((Function("dot", 419, 948),), explained=1, on_processor=0)
+    said = str(explanation.blocks(replace(result, explanation=moved)))
+    assert "only moved" in said and "explains" not in said

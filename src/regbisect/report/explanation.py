@@ -46,6 +46,8 @@ def smallest(result: Result, journal: Journal) -> list[Block]:
     )
     for request in workload.requests if is_plain and workload.model else ():
         assert workload.model
+        if commands and request.overlap:
+            commands[-1] += " &"
         path, body = as_sent(
             PROTOCOLS[server.protocol], request, request.model or workload.model.name, 0
         )
@@ -88,12 +90,12 @@ def _functions(result: Result, found: Explanation) -> list[Block]:
         [code(one.name, 120), f"{figure(one.before_ms)} ms", f"{figure(one.after_ms)} ms"]
         for one in found.functions
     ]
-    told = (
-        "That is processor time in one launch, and explains about"
-        f" {found.explained or 0:.0%} of the slowdown."
-        if rows
-        else "No function's time rose significantly."
-    )
+    share = f"{found.explained or 0:.0%} of the slowdown"
+    told = f"That is processor time in one launch, and explains about {share}."
+    if not rows:
+        told = "No function's time rose significantly."
+    elif (found.explained or 0) > 2 * found.on_processor:
+        told = "That is processor time in one launch. Others took less, so most of it only moved."
     if found.on_processor < 0.5:
         told += (
             f" About {1 - found.on_processor:.0%} of the slowdown is no work on the processor:"
