@@ -38,7 +38,7 @@ def smallest(result: Result, journal: Journal) -> list[Block]:
         f" {count(found.requests or 0, 'request')}. {words.measured(found.smallest)}:"
         f" {words.movement(found.smallest)}."
     )
-    server, commands = journal.start.server, []
+    server, commands = journal.start.server, list[str]()
     is_plain = (
         found.scenario == "smallest.jsonl"
         and not workload.scenario.is_stripped
