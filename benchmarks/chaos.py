@@ -48,7 +48,7 @@ def under_fire(command, arguments, chance, tally):
         )
         job.stderr.readline()  # most of the time before this line goes on imports
         with suppress(subprocess.TimeoutExpired):
-            job.wait(chance.uniform(0, patience) if b'"end"' not in kept else None)
+            job.wait(chance.uniform(0, patience) if b'"type":"end"' not in kept else None)
         if job.returncode is None:
             how = chance.choice([signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT])
             job.send_signal(how)

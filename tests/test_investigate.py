@@ -3,6 +3,8 @@
 import json
 import math
 import os
+import shlex
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -13,7 +15,9 @@ from regbisect import findings
 from regbisect.artifacts.sources import aliases, versions
 from regbisect.domain.journal import Line
 from regbisect.jobs.storage import Stored
+from regbisect.report.advice import what_to_do
 from regbisect.report.finding import leading
+from regbisect.report.next_steps import next_steps
 from regbisect.report.pictures import across
 from regbisect.report.result import worded
 from regbisect.search.minimise import Minimiser
@@ -282,3 +286,13 @@ def test_versions_lists_what_is_on_offer():
         ("1.0.0", True),
         ("1.1.0", True),
     ]
+
+
+def test_an_all_clear_on_the_users_own_requests_offers_a_closer_look_that_runs():
+    ran = regbisect("investigate", *servers(a={}, b={}), *server_options(), "--max-rounds", 1)
+    assert "Which work got slower? Not sure yet." in ran.stderr and "gh issue" not in ran.stdout
+    result = findings.of(journal := Stored(ran.folder).journal).result
+    result = replace(result, investigation=replace(result.investigation, is_clear=True))
+    assert "regbisect record" not in str(what_to_do(result))
+    line = next_steps(result, journal, ran.folder)[1].text
+    assert regbisect(*shlex.split(line)[1:]).result["kind"] == "run"
