@@ -22,6 +22,7 @@ _WORTH_CONFIRMING, _WORTH_PURSUING, _SURE = 0.8, 0.2, 0.97
 _SURE_OF_NONE = 0.995
 _MOST_OF_IT = 0.55
 _HALF_PASSES = 0.1  # the chance that a set with half of the change is taken for more
+_NEARER_ALL = 0.75  # than half, which is enough once the rounds have run out
 _PROPOSALS = 12
 
 
@@ -76,8 +77,9 @@ class Minimiser:
                 and trial.is_spent
                 and not self._is_shown(answer)
             ):
-                if self._makes_most(trial.contrasts[0]):
-                    return Found(answer, trial.stage, trial.contrasts[0], False)
+                proof = trial.contrasts[0]
+                if self._makes_most(proof) or proof.estimate > _NEARER_ALL * self.size:
+                    return Found(answer, trial.stage, proof, False)
                 self._refuted.add(answer)
                 continue
             is_under_way = answer in self._trials and mass > _WORTH_PURSUING
