@@ -26,14 +26,21 @@ def shared_cache(tmp_path_factory):
     return os.environ.get("REGBISECT_TEST_CACHE") or tmp_path_factory.mktemp("cache")
 
 
+@pytest.fixture
+def cache(request, tmp_path_factory, shared_cache):
+    """Real servers are downloaded once. What other tests build would only pile up beside them."""
+    downloads = any(map(request.node.get_closest_marker, ("real", "engine", "namespace")))
+    return Path(shared_cache if downloads else tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch, shared_cache):
+def isolated(tmp_path, tmp_path_factory, monkeypatch, cache):
     """No test sees the user's models, tokens or other jobs, and none can reach GitHub."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
         if name.startswith(("OLLAMA_", "GITHUB_TOKEN", "GH_TOKEN")):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("REGBISECT_CACHE", str(shared_cache))
+    monkeypatch.setenv("REGBISECT_CACHE", str(cache))
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "own-models"))
     monkeypatch.setenv("REGBISECT_GITHUB_API", "http://127.0.0.1:1")
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
@@ -46,12 +53,6 @@ def no_pictures(request, monkeypatch):
     """Drawing takes longer than most of the jobs here."""
     if not request.node.get_closest_marker("pictures"):
         monkeypatch.setattr("regbisect.report.pictures.draw", lambda result, journal: [])
-
-
-@pytest.fixture
-def empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("REGBISECT_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
 
 
 def pytest_runtest_setup(item):

@@ -237,7 +237,7 @@ def test_a_launch_through_which_we_slept_yields_no_sample(tmp_path):
     assert "slept" in first["outcome"]["failure"] and first["outcome"]["values"] == {}
 
 
-def test_two_jobs_share_a_cache_and_take_turns(empty_cache):
+def test_two_jobs_share_a_cache_and_take_turns():
     repo = Repo()
     repo.cost("slow", 100)
     options = ["run", "--repo", repo.path, "--versions", "main~1,main", "--max-rounds", 4]
@@ -274,18 +274,18 @@ def test_a_disk_that_fills_gives_a_clear_error_and_loses_nothing():
     assert ran.row("value")["verdict"] == "worse" and 0 < kept < len(ran.launches)
 
 
-def test_a_damaged_cache_entry_is_built_again(empty_cache):
+def test_a_damaged_cache_entry_is_built_again(cache):
     repo = Repo()
     repo.cost("slow", 100)
     options = ["run", "--repo", repo.path, "--versions", "main~1,main", "--command", BENCH]
     regbisect(*options)
-    next(empty_cache.glob("builds/*/costs/slow")).write_text("")
+    next(cache.glob("builds/*/costs/slow")).write_text("")
     ran = regbisect(*options)
     assert ran.result["builds"] == 1 and ran.row("value")["verdict"] == "worse"
     assert "builds" in regbisect("cache").stdout
 
 
-def test_an_unreachable_source_is_a_clear_error(empty_cache, monkeypatch):
+def test_an_unreachable_source_is_a_clear_error(monkeypatch):
     monkeypatch.setenv("REGBISECT_CONDA_CHANNEL", Path("absent").absolute().as_uri())
     for source, cause in (("release", "Cannot reach 127.0.0.1"), ("conda", "Cannot fetch")):
         assert cause in regbisect("run", "--from", source, "--versions", "1,2", status=4).stderr

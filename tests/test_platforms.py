@@ -58,7 +58,7 @@ def test_ctrl_c_ends_a_hung_request(concurrency, tmp_path):
 
 @pytest.mark.alone
 @pytest.mark.parametrize("option", ["--command", "--build"])
-def test_ctrl_c_ends_a_hung_command_or_build(option, tmp_path, empty_cache):
+def test_ctrl_c_ends_a_hung_command_or_build(option, tmp_path):
     hang = python(f"import time; open(r'{tmp_path / 'began'}', 'w'); time.sleep(600)")
     options = ["--repo", Repo().path, "--versions", "main,main", "--command", BENCH]
     job = start("run", *options, option, hang, "--out", "out")

@@ -12,7 +12,7 @@ from tests.support.repos import Repo
 from tests.support.web import serving
 from tests.support.world import posix, regbisect
 
-pytestmark = [posix, pytest.mark.usefixtures("empty_cache")]
+pytestmark = posix
 PRINT = "python -c 'import app; print(app.cost())'"
 USES = "import dep\ndef cost(): return dep.COST + {}\n".format
 
@@ -41,6 +41,11 @@ class Index:
         file |= {"upload-time": f"{day}T12:00:00Z", "yanked": yanked}
         self.pages.setdefault(f"/{under}/{name}/", []).append(file)
 
+    def forget_dates(self):
+        for files in self.pages.values():
+            for file in files:
+                del file["upload-time"]
+
     def __call__(self, request):
         if request.path in self.pages:
             page = {"meta": {"api-version": "1.0"}, "name": request.path.split("/")[-2]}
@@ -58,9 +63,7 @@ def index(monkeypatch):
         yield index
 
 
-def test_dependencies_are_those_of_each_releases_day_and_their_differences_are_shown(
-    index, empty_cache
-):
+def test_dependencies_are_those_of_each_releases_day_and_their_differences_are_shown(index, cache):
     for version, day in {
         "1.0": "2021-01-01",
         "1.1": "2022-01-01",
@@ -74,7 +77,7 @@ def test_dependencies_are_those_of_each_releases_day_and_their_differences_are_s
     assert ran.result["targets"]["1.2"]["packages"] == {"app": "1.2", "dep": "2.0"}
     assert ran.result["culprits"][0]["inside"]["target"] == "2.0"
     assert "| `dep` | `1.0` | `2.0` |" in (ran.folder / "report.md").read_text()
-    copies = [file.stat().st_ino for file in empty_cache.glob("environments/*/lib/*/*/dep.py")]
+    copies = [file.stat().st_ino for file in cache.glob("environments/*/lib/*/*/dep.py")]
     assert len(copies) >= 4 and (len(set(copies)) == 2 or sys.platform == "darwin")
 
 
@@ -167,11 +170,21 @@ def test_no_pin_is_advised_that_the_installer_would_refuse(index):
     assert [one["action"] for one in ran.result["advice"]] == ["stay", "report"]
 
 
+def test_a_pin_is_tried_with_the_other_dependencies_where_the_index_gives_no_dates(index):
+    index.publish("other", "1.0", "2020-01-01", "")
+    index.publish("app", "1.0", "2021-01-01", "import other\n" + USES(0), ["dep<2", "other"])
+    index.publish("app", "1.1", "2023-01-01", "import other\n" + USES(0), ["dep", "other"])
+    index.forget_dates()
+    ran = regbisect("investigate", "--package", "app", "--command", PRINT, "--versions", "1.0..1.1")
+    pin = ran.result["advice"][0]
+    assert (pin["action"], pin["target"], pin["packages"]) == ("pin", "1.1", {"dep": "1.0"})
+
+
 @pytest.mark.parametrize(("dated", "told"), [(True, "of its own day"), (False, "gives no dates")])
 def test_an_all_clear_says_which_dependencies_it_is_about(index, dated, told):
     command = slowed_by_its_dependency(index)
-    for file in (file for files in index.pages.values() for file in files if not dated):
-        del file["upload-time"]
+    if not dated:
+        index.forget_dates()
     ran = regbisect(*command, "1.0..1.1")
     assert ran.result["investigation"]["is_clear"]
     assert told in (ran.folder / "report.md").read_text().partition("###")[0]

@@ -25,8 +25,6 @@ from regbisect.servers import profile
 from tests.support.web import serving
 from tests.support.world import SERVER, posix, regbisect, server_options
 
-pytestmark = pytest.mark.usefixtures("empty_cache")
-
 
 def packed(name, files, links=()):
     buffer = io.BytesIO()
@@ -218,11 +216,11 @@ def test_a_spent_rate_limit_names_the_wait_and_the_token(github):
     assert "GITHUB_TOKEN" in raised.value.next_step
 
 
-def test_a_wrong_checksum_leaves_nothing(github, empty_cache):
+def test_a_wrong_checksum_leaves_nothing(github, cache):
     github.publish("v1.0", {TGZ: ARCHIVE}, wrong=True)
     with pytest.raises(MachineError, match="checksum"):
         fetch()
-    assert not source().has("1.0") and not list(empty_cache.glob("downloads/archives/*"))
+    assert not source().has("1.0") and not list(cache.glob("downloads/archives/*"))
 
 
 @pytest.mark.parametrize(
@@ -279,12 +277,12 @@ def test_version_syntax():
         versions.expand(versions.Span("0.10.0", "0.9.0"), offered)
 
 
-def test_the_cache_keeps_to_its_limit_but_spares_what_is_in_use(empty_cache):
+def test_the_cache_keeps_to_its_limit_but_spares_what_is_in_use():
     cache = Cache()
     for name in "abc":
         cache.entry("models", name, name, lambda folder: (folder / "file").write_bytes(bytes(1000)))
     assert cache.prune(0) == []
-    for mark in empty_cache.glob("models/[ab].used-by.*"):
+    for mark in cache.root.glob("models/[ab].used-by.*"):
         mark.unlink()
     regbisect("cache", "prune", "--keep", "2kB")
     assert [each.label for each in cache.entries()] == ["b", "c"]
@@ -293,8 +291,8 @@ def test_the_cache_keeps_to_its_limit_but_spares_what_is_in_use(empty_cache):
     assert not cache.has("models", "d")
 
 
-def test_the_cache_leaves_the_users_own_folders_alone(empty_cache):
-    (own := empty_cache / "models/my-finetune").mkdir(parents=True)
+def test_the_cache_leaves_the_users_own_folders_alone(cache):
+    (own := cache / "models/my-finetune").mkdir(parents=True)
     (own / "weights").write_bytes(bytes(1000))
     regbisect("cache", "prune")
     assert (own / "weights").exists()

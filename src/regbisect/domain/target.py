@@ -24,6 +24,7 @@ class Revision:
     url: str | None = None
     files: tuple[str, ...] = ()
     is_trial: bool = False  # a search made it
+    is_resolved: bool = False  # the installer chooses the packages that its pins leave open
 
 
 @dataclass(frozen=True)

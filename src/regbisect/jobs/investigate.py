@@ -160,7 +160,13 @@ class Investigator:
         release, packages = slow.revision, {inside.name: inside.previous}
         words = f"+{inside.name}-{inside.previous}"
         held = journal.identify(
-            replace(release, name=release.name + words, label=release.label + words, is_trial=True),
+            replace(
+                release,
+                name=release.name + words,
+                label=release.label + words,
+                is_trial=True,
+                is_resolved=True,
+            ),
             slow.configuration,
             pins={source.package: release.name, **packages},
         )

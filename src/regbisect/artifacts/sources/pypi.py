@@ -59,12 +59,9 @@ class PyPI(Catalogue):
         return self._package.name
 
     def obtain_with(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
-        """Exactly these, whatever they declare: a mix that cannot run fails at its launch.
-
-        A revision with a date is resolved around them instead, as a user's installer would do.
-        """
+        """Unless it is resolved around them: exactly these, whatever they declare."""
         exact = [f"{name}=={version}" for name, version in sorted(versions.items())]
-        if revision.date:
+        if revision.is_resolved:
             needs, until = self._wanted(versions[self.package])
             return environments.install(self._context, revision.label, [*needs, *exact], until, log)
         return environments.install(self._context, revision.label, ["--no-deps", *exact], None, log)
