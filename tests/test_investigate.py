@@ -16,7 +16,7 @@ from regbisect.artifacts.sources import aliases, versions
 from regbisect.domain.journal import Line
 from regbisect.jobs.storage import Stored
 from regbisect.report.advice import what_to_do
-from regbisect.report.finding import leading
+from regbisect.report.focus import leading
 from regbisect.report.next_steps import next_steps
 from regbisect.report.pictures import across
 from regbisect.report.result import worded
@@ -296,3 +296,20 @@ def test_an_all_clear_on_the_users_own_requests_offers_a_closer_look_that_runs()
     assert "regbisect record" not in str(what_to_do(result))
     line = next_steps(result, journal, ran.folder)[1].text
     assert regbisect(*shlex.split(line)[1:]).result["kind"] == "run"
+
+
+@posix
+def test_a_later_version_may_be_mended_only_if_it_looks_so():
+    _, *options, _ = tagged("echo 100", "echo 300", "echo 100")
+    ran = regbisect("run", *options, "--versions", "v1.0.0,v1.1.0,v1.2.0")
+    result = findings.of(Stored(ran.folder).journal).result
+    slow, later = result.comparisons
+
+    def is_said(last):
+        blocks = what_to_do(replace(result, source="conda", comparisons=[slow, last]))
+        return "may be mended" in str(blocks)
+
+    undecided = replace(later, verdict="inconclusive")
+    assert is_said(later) and is_said(undecided)
+    assert not is_said(replace(undecided, ratio=2.9))
+    assert not is_said(replace(undecided, target_stalls=2))

@@ -11,7 +11,7 @@ from regbisect.domain.spec import Kind, Spec
 from regbisect.domain.target import Target
 from regbisect.domain.workload import Workload
 from regbisect.errors import InputError
-from regbisect.report.finding import leading, most_doubtful
+from regbisect.report.focus import leading, most_doubtful
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from regbisect.domain.result import Advice, Comparison, Result
 from regbisect.domain.text import code, count, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading
-from regbisect.report.finding import guilty_package, leading
+from regbisect.report.focus import guilty_package, leading
 
 _QUESTIONS: dict[Question, str] = {
     "work": "Which work got slower?",
@@ -53,9 +53,12 @@ def _may_be_mended(result: Result, lead: Comparison) -> list[str]:
     ]
     if not (result.kind == "run" and alike) or (last := alike[-1]).target == lead.target:
         return []
+    looks_as_bad = words.harm(last) >= words.harm(lead) / 2 or words.may_stall(last)
+    if last.verdict == "worse" or last.less_work or looks_as_bad:
+        return []
     old, new = words.sides(result, last)
     told = f"{new} was not shown to be worse than {old}, so it may be mended there"
-    return [f"{told}: {words.movement(last)}."] * (last.verdict != "worse" and not last.less_work)
+    return [f"{told}: {words.movement(last)}."]
 
 
 def answers(result: Result) -> list[Block]:

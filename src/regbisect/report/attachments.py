@@ -8,7 +8,7 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.result import Result
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import Request, Scenario
-from regbisect.report.finding import leading
+from regbisect.report.focus import leading
 
 
 def inputs(journal: Journal, *, prompts: bool) -> tuple[dict[str, str], dict[str, Any]]:

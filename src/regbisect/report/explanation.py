@@ -9,7 +9,7 @@ from regbisect.domain.text import code, count, figure
 from regbisect.report import words
 from regbisect.report.attachments import as_file
 from regbisect.report.document import Block, Code, Heading, Paragraph, Table
-from regbisect.report.finding import leading
+from regbisect.report.focus import leading
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 
 _MOST_HUNKS, _LONGEST_COMMAND = 6, 4000

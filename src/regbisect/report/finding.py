@@ -11,6 +11,7 @@ from regbisect.domain.target import short
 from regbisect.domain.text import code, count, duration, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading, Link
+from regbisect.report.focus import guilty_package, leading, most_doubtful
 from regbisect.servers import profile
 from regbisect.stats.assess import ALPHA
 from regbisect.stats.contrast import FEWEST_FOR_SAME
@@ -18,19 +19,6 @@ from regbisect.stats.contrast import FEWEST_FOR_SAME
 _SURE = f"The chance that noise alone gives such a finding is at most {ALPHA:.0%}."
 _MOST_STEPS = 4
 Lines = list[str | Link]
-
-
-def leading(result: Result) -> Comparison | None:
-    """The change that the job is about, if it found one."""
-    changed = [row for row in result.comparisons if row.primary and row.changed]
-    found = [*(culprit.comparison for culprit in result.culprits), *result.steps, *changed]
-    return min(found, key=lambda row: row.verdict != result.sought, default=None)
-
-
-def guilty_package(result: Result, culprit: Culprit) -> Inside | None:
-    """A Python dependency whose change is enough, so that the release which pulled it in is not."""
-    inside = culprit.inside if result.source == "pypi" else None
-    return inside if inside and inside.comparison and not inside.together else None
 
 
 def finding(result: Result) -> list[Block]:
@@ -337,18 +325,6 @@ def _is_drowned(row: Comparison) -> bool:
     if not (row.ratio and row.interval and row.interval[0] > 0):
         return False
     return 10 * abs(math.log(row.ratio)) < math.log(row.interval[1] / row.interval[0])
-
-
-def most_doubtful(result: Result) -> Comparison | None:
-    """The undecided row that looks worst."""
-    rows = result.deciding
-    undecided = (row for row in rows if row.verdict == "inconclusive" and not row.below_resolution)
-    return max(undecided, key=_doubt, default=None)
-
-
-def _doubt(row: Comparison) -> tuple[bool, bool, float]:
-    harm = words.harm(row)
-    return harm > 1 or words.may_stall(row), row.less_work, harm if harm > 1 else abs(harm)
 
 
 def _server(result: Result) -> str:

@@ -10,7 +10,8 @@ from regbisect.domain.text import code, count, duration, figure
 from regbisect.report import explanation, maintainers, sections, words
 from regbisect.report.advice import answers, what_to_do
 from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
-from regbisect.report.finding import finding, leading
+from regbisect.report.finding import finding
+from regbisect.report.focus import leading
 from regbisect.report.privacy import own_scenarios
 
 _TERMINAL_ROWS = 60

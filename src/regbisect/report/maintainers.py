@@ -6,7 +6,7 @@ from regbisect.domain.result import Result
 from regbisect.domain.text import code, figure, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading, Paragraph, Table
-from regbisect.report.finding import leading
+from regbisect.report.focus import leading
 
 _LLAMA_BENCH = {"prefill_tps": "pp, t/s", "decode_tps": "tg, t/s"}
 _VLLM_BENCH = {

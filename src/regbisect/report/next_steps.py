@@ -7,7 +7,7 @@ from regbisect.domain.result import Result
 from regbisect.domain.spec import MOST_ROUNDS
 from regbisect.report import words
 from regbisect.report.document import Block, Code, Paragraph
-from regbisect.report.finding import guilty_package, leading, most_doubtful
+from regbisect.report.focus import guilty_package, leading, most_doubtful
 from regbisect.report.result import command
 
 

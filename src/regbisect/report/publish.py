@@ -22,7 +22,7 @@ from regbisect.report import (
     reproducer,
 )
 from regbisect.report.document import Picture
-from regbisect.report.finding import leading
+from regbisect.report.focus import leading
 from regbisect.report.privacy import Scrubber, own_scenarios
 from regbisect.report.result import command, worded
 from regbisect.report.typical import typical_sides

@@ -4,7 +4,7 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Outcome
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison, Result
-from regbisect.report.finding import leading, most_doubtful
+from regbisect.report.focus import leading, most_doubtful
 
 
 def typical_sides(result: Result, journal: Journal) -> list[Launch]:

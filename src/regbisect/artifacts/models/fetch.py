@@ -48,11 +48,11 @@ def known_sha256(file: Path, cache: Cache, progress: Progress) -> str:
     status = file.stat()
     memo = cache.memo("sha256", file, status.st_size, status.st_mtime_ns)
     if not (memo.exists() and re.fullmatch("[0-9a-f]{64}", memo.read_text())):
-        memo.write_text(sha256(file, progress))
+        memo.write_text(_sha256(file, progress))
     return memo.read_text()
 
 
-def sha256(file: Path, progress: Progress) -> str:
+def _sha256(file: Path, progress: Progress) -> str:
     digest = hashlib.sha256()
     with progress.transfer(Activity("read", file.name)) as advance:
         for block in _blocks(file, advance):

@@ -46,7 +46,6 @@ class Remote:
         self._holders: dict[object, list[Worker]] = defaultdict(list)
         self._building: Counter[Worker] = Counter()
         self._models: dict[tuple[Worker, object], ModelFiles] = {}
-        self._digests: dict[Path, str] = {}
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
         self._idle = threading.Condition()
         workers.callback(self._close)
@@ -256,10 +255,10 @@ class Remote:
         return self._models[worker, key]
 
     def _digest(self, file: Path) -> str:
-        if file not in self._digests:
-            named = re.fullmatch(r"sha256-([\da-f]{64})", file.name)
-            self._digests[file] = named[1] if named else fetch.sha256(file, Progress())
-        return self._digests[file]
+        named = re.fullmatch(r"sha256-([\da-f]{64})", file.name)
+        return (
+            named[1] if named else fetch.known_sha256(file, self._local.context.cache, Progress())
+        )
 
     def _keep(self, logs: Logs) -> None:
         for name, content in logs.items():
