@@ -74,10 +74,16 @@ def revisions(journal: Journal, culprits: Sequence[Culprit]) -> dict[str, Target
     for revision in (
         target.revision for target in journal.targets.values() if not target.revision.is_trial
     ):
-        _, name, *description, _ = vars(revision).values()
-        known[name] = info = TargetInfo(*description)
-        if record := obtained.get(name):
-            known[name] = replace(
+        known[revision.name] = info = TargetInfo(
+            revision.label,
+            revision.commit,
+            revision.subject,
+            revision.date,
+            revision.url,
+            revision.files,
+        )
+        if record := obtained.get(revision.name):
+            known[revision.name] = replace(
                 info, digest=record.digest, packages=record.packages, build_options=record.options
             )
     # A culprit goes by its SHA, even where the user called it a tag, a branch or HEAD.
