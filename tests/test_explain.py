@@ -9,6 +9,8 @@ import pytest
 
 from regbisect import findings, scenario
 from regbisect.domain.result import Explanation, Function
+from regbisect.errors import NoProfiler
+from regbisect.execute.profilers import Profiler
 from regbisect.jobs.storage import Stored
 from regbisect.report import explanation
 from tests.conftest import ROOT
@@ -186,6 +188,19 @@ def test_a_python_function_is_named_and_a_sleep_is_not():
     ).read_text()
     ran = explained("main~2,main")
     assert ran.result["explanation"]["functions"] == [] and "spent waiting" in ran.stdout
+
+
+@linux
+def test_a_launch_that_only_waits_is_not_taken_for_a_refused_profiler(tmp_path):
+    def read(said):
+        (tmp_path / "log").write_text(said)
+        return Profiler(tmp_path, is_python=True).read()
+
+    assert read("py-spy> Wrote raw flamegraph data to '/root/samples'. Samples: 0 Errors: 0") == {}
+    with pytest.raises(NoProfiler, match="the profiler failed"):
+        read("Error: cannot open /root/bench.py")
+    with pytest.raises(NoProfiler, match="lets no profiler attach"):
+        read("Permission Denied: Try running again with elevated permissions")
 
 
 GO = """package main

@@ -1,6 +1,7 @@
 """Where a launch's processor time goes: perf for native code, py-spy for Python."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -99,9 +100,11 @@ class Profiler:
         """None if it came too late. py-spy has no times, but leaves out idle threads."""
         if not (self._data.exists() and self._data.stat().st_size):
             said = logs.trim(log or self._log)
-            if self._is_python and ("No stack counts" in said or "No python processes" in said):
-                return None if "No python" in said else {}
-            if "ermission" in said or "paranoid" in said or "root" in said:
+            if self._is_python and "No python processes" in said:
+                return None
+            if self._is_python and ("No stack counts" in said or "Samples: 0 Errors: 0" in said):
+                return {}
+            if re.search("elevated permissions|perf_event_paranoid|Permission denied", said):
                 setting = (
                     "kernel.yama.ptrace_scope=0"
                     if self._is_python
