@@ -23,6 +23,11 @@ from regbisect.execute.runtimes.tree import spawn
 from regbisect.files import logs
 
 _PERF_HERTZ, _SPY_HERTZ = 997, 200
+_SPY = f"record --subprocesses --nonblocking --nolineno --full-filenames -f raw -r {_SPY_HERTZ}"
+_PERF = (
+    f"record -e cpu-clock -F {_PERF_HERTZ} -g -k CLOCK_MONOTONIC --no-buildid --no-buildid-cache"
+    " --no-bpf-event"  # listening for those delays perf's exit by a second
+)
 Spans = Sequence[tuple[float, float]]
 
 
@@ -33,35 +38,9 @@ class Profiler:
         self._is_python, self._data, self._log = is_python, folder / "samples", folder / "log"
         if is_python:
             spy = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or "py-spy"
-            self._command = [
-                spy,
-                "record",
-                "--subprocesses",
-                "--nonblocking",
-                "--nolineno",
-                "--full-filenames",
-            ]
-            self._command += [
-                "--format",
-                "raw",
-                "--rate",
-                str(_SPY_HERTZ),
-                "--output",
-                str(self._data),
-            ]
+            self._command = [spy, *_SPY.split(), "--output", str(self._data)]
         else:
-            self._command = [
-                "perf",
-                "record",
-                "-e",
-                "cpu-clock",
-                "-F",
-                str(_PERF_HERTZ),
-                "-g",
-                "-k",
-                "CLOCK_MONOTONIC",
-            ]
-            self._command += ["--no-buildid", "--no-buildid-cache", "-o", str(self._data)]
+            self._command = ["perf", *_PERF.split(), "-o", str(self._data)]
         if sys.platform == "win32" or not (is_python or sys.platform == "linux"):
             raise NoProfiler(
                 "profiles are not taken on this system",
