@@ -17,7 +17,7 @@ demo: .venv/has-package
 
 # Real servers, whose threads spin when they share a core, and deadlines have the machine to themselves.
 test: .venv/has-dev
-	$(BIN)/pytest -m "not (engine or namespace or real or alone)" --numprocesses 3
+	$(BIN)/pytest -m "not (engine or namespace or real or alone)" --numprocesses 4 --dist worksteal
 	$(BIN)/pytest -m "real or alone"
 
 # Needs root.

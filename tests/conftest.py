@@ -27,10 +27,10 @@ def shared_cache(tmp_path_factory):
 
 
 @pytest.fixture
-def cache(request, tmp_path_factory, shared_cache):
+def cache(request, tmp_path, shared_cache):
     """Real servers are downloaded once. What other tests build would only pile up beside them."""
     downloads = any(map(request.node.get_closest_marker, ("real", "engine", "namespace")))
-    return Path(shared_cache if downloads else tmp_path_factory.mktemp("cache"))
+    return Path(shared_cache) if downloads else tmp_path / "cache"
 
 
 @pytest.fixture(autouse=True)
