@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import venv
 import zipfile
 from pathlib import Path
 
@@ -79,6 +80,29 @@ def test_dependencies_are_those_of_each_releases_day_and_their_differences_are_s
     assert "| `dep` | `1.0` | `2.0` |" in (ran.folder / "report.md").read_text()
     copies = [file.stat().st_ino for file in cache.glob("environments/*/lib/*/*/dep.py")]
     assert len(copies) >= 4 and (len(set(copies)) == 2 or sys.platform == "darwin")
+
+
+def test_the_users_own_copy_of_a_package_does_not_stand_in_for_the_releases(index, monkeypatch):
+    index.publish("app", "1.0", "2021-01-01", USES(0), ["dep"])
+    index.publish("app", "1.1", "2021-02-01", USES(100), ["dep"])
+    Path("app.py").write_text("def cost(): return 7")
+    Path("mine.py").write_text("import app; print(app.cost())")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    ran = regbisect(
+        "run", "--package", "app", "--versions", "1.0,1.1", "--command", "python -m mine"
+    )
+    assert ran.row("value")["ratio"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("named", ["./{}", "./{}/bin/python"])
+def test_a_command_runs_in_the_environment_that_is_named(named):
+    for name, cost in {"old": 100, "new": 300}.items():
+        venv.create(name, symlinks=True)
+        (packages,) = Path(name).glob("lib/*/site-packages")
+        (packages / "app.py").write_text(f"def cost(): return {cost}")
+    versions = ",".join(map(named.format, ("old", "new")))
+    ran = regbisect("run", "--versions", versions, "--command", PRINT)
+    assert ran.row("value")["ratio"] == pytest.approx(3)
 
 
 def test_the_guilty_package_of_five_and_its_release(index):

@@ -21,7 +21,7 @@ from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import with_search_paths
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.execute.waiting import interruptibly
-from regbisect.files import logs
+from regbisect.files import logs, site_packages
 
 _UNTESTABLE = 125
 _LABEL = re.compile(
@@ -34,7 +34,7 @@ def run(
     command: str, program: Program, named: Sequence[str], timeout: float, terms: Terms
 ) -> Outcome:
     (log := terms.log).unlink(missing_ok=True)
-    env = with_search_paths({**os.environ, **terms.env}, program)
+    env = with_search_paths({**_inherited(program), **terms.env}, program)
     with scratch_folder() as scratch, in_place(program):
         output = scratch / "output"
         with (
@@ -87,6 +87,15 @@ def profile(command: str, program: Program, timeout: float, terms: Terms) -> Out
             if (stacks := profiler.read(terms.log)) is not None:
                 terms.profiled(stacks, milliseconds)
     return Outcome()
+
+
+def _inherited(program: Program) -> Mapping[str, str]:
+    """The user's PYTHONPATH may hold their own copy of the package, so the target's comes first."""
+    if not (theirs := os.environ.get("PYTHONPATH")):
+        return os.environ
+    environments = dict.fromkeys(one.parent for one in program.search_paths.get("PATH", ()))
+    own = (str(place) for one in environments for place in site_packages(one))
+    return {**os.environ, "PYTHONPATH": os.pathsep.join([*own, theirs])}
 
 
 def _numbers(line: str) -> dict[str, float]:

@@ -21,6 +21,10 @@ def bundled(folder: str) -> Path:
     return packaged if packaged.is_dir() else _PACKAGE.parent.parent / folder
 
 
+def site_packages(environment: Path) -> list[Path]:
+    return [*environment.glob("lib/*/site-packages"), *environment.glob("Lib/site-packages")]
+
+
 def read_text(path: Path, limit: int) -> str:
     """UTF-8, or the UTF-16 that PowerShell writes."""
     try:

@@ -18,6 +18,11 @@ def find_binary(folder: Path, name: str) -> Path | None:
     return None
 
 
+def own_programs(folder: Path) -> dict[str, tuple[Path, ...]]:
+    """Or the `python` of a command or a start line would be the user's, for every version."""
+    return {"PATH": tuple(folder / place for place in _FOLDERS if (folder / place).is_dir())}
+
+
 def own_libraries(
     folder: Path, places: Sequence[str] = (".", "*", "*/*", "build/*/*")
 ) -> dict[str, tuple[Path, ...]]:

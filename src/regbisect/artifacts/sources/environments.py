@@ -18,7 +18,7 @@ from regbisect.domain.events import Activity
 from regbisect.domain.target import Delivery, Program
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.runtimes.tree import spawn
-from regbisect.files import logs
+from regbisect.files import logs, site_packages
 
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _UNREACHABLE = ("failed to fetch", "request failed", "failed to download `")
@@ -68,7 +68,7 @@ def install(
 
     folder = context.cache.entry("environments", key(requirements, until), label, fill)
     binary = context.binary_in(folder)
-    places = [*map(str, folder.glob("lib/*/site-packages")), str(folder / "Lib/site-packages")]
+    places = [*map(str, site_packages(folder))]
     packages: dict[str, str] = {
         canonicalize_name(one.name): one.version for one in distributions(path=places)
     }

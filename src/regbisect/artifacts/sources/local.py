@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from regbisect.artifacts.sources.binaries import find_binary, own_libraries
+from regbisect.artifacts.sources.binaries import find_binary, own_libraries, own_programs
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import Wanted
 from regbisect.domain.target import Delivery, Program, Revision
@@ -27,13 +27,14 @@ class Local(Source):
         if not path.exists():
             raise InputError(f"{path} is gone.", "Put it back, or start a new run.")
         if not path.is_dir():
-            return Program(path.parent, path, own_libraries(path.parent, ["."]))
+            paths = {"PATH": (path.parent,)} | own_libraries(path.parent, ["."])
+            return Program(path.parent, path, paths)
         profile = self._context.profile
         name = profile.needs_binary and (self._context.spec.binary or profile.binary)
         binary = find_binary(path, name) if name else None
         if name and not binary:
             raise InputError(f"{path} holds no {name}.", "Name the binary itself.")
-        return Program(path, binary, own_libraries(path))
+        return Program(path, binary, own_programs(path) | own_libraries(path))
 
     def _revision(self, typed: str) -> Revision:
         if not (path := Path(typed).expanduser().absolute()).exists():
