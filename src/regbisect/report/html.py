@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -11,6 +12,12 @@ from regbisect.report.document import Block, Heading, spans
 
 
 def render(blocks: Sequence[Block]) -> str:
+    title = next(block.text for block in blocks if isinstance(block, Heading))
+    return _page().render(blocks=blocks, title=printable(title).replace("`", ""))
+
+
+@cache
+def _page() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {
         "spans": spans,
@@ -18,6 +25,4 @@ def render(blocks: Sequence[Block]) -> str:
         "kind": lambda block: type(block).__name__,
         "base64": lambda data: base64.b64encode(data).decode(),
     }
-    page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    title = next(block.text for block in blocks if isinstance(block, Heading))
-    return page.render(blocks=blocks, title=printable(title).replace("`", ""))
+    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -221,9 +222,19 @@ def built_in() -> list[str]:
 
 
 def load(name: str) -> Profile:
-    path = _BUILT_IN / f"{name}.yaml" if name in built_in() else Path(name)
-    if not path.is_file():
+    if name in built_in():
+        return _read_built_in(name)
+    if not Path(name).is_file():
         raise InputError(f"There is no server profile {name}.", did_you_mean(name, built_in()))
+    return _read(Path(name))
+
+
+@cache
+def _read_built_in(name: str) -> Profile:
+    return _read(_BUILT_IN / f"{name}.yaml")
+
+
+def _read(path: Path) -> Profile:
     profile = yaml.load(path, Profile)
     return profile.model_copy(update={"name": profile.name or path.stem})
 
