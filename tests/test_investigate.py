@@ -211,10 +211,20 @@ def test_the_minimiser_finds_larger_sets_where_some_cannot_be_launched(candidate
     assert found.subset == guilty and found.is_smallest
 
 
-@pytest.mark.parametrize("seed", [1065, 1196])  # where the half looks like 60% for 120 rounds
+@pytest.mark.parametrize("seed", [1050, 1127, 1196])  # noise can make a half look like most
 def test_the_minimiser_does_not_take_one_of_two_halves_for_the_whole(seed):
     is_right, *_ = minimiser.trial("Two matter, 1.25× in all", seed)
     assert is_right
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_minimiser_makes_the_same_choices_however_the_last_bits_are_rounded(seed):
+    def search(weights):
+        machine, rounds = minimiser.world({3, 8}, lambda share: 2 ** (share == 1), seed)
+        Minimiser(rounds, minimiser.number, weights, minimiser.SCALE, math.log(2)).smallest()
+        return machine.built, machine.launches
+
+    assert search([1] * 12) == search([1 + 1e-15 * at for at in range(12)])
 
 
 def test_the_minimiser_keeps_a_change_that_the_guilty_one_needs_to_build():

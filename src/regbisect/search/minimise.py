@@ -15,7 +15,7 @@ from regbisect.stats.assess import ALPHA
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import exceeds
 from regbisect.stats.scale import Scale
-from regbisect.stats.subsets import Pair, SetBelief, Subset
+from regbisect.stats.subsets import Pair, SetBelief, Subset, ranked
 
 NONE: Subset = frozenset()
 _WORTH_CONFIRMING, _WORTH_PURSUING, _SURE = 0.8, 0.2, 0.97
@@ -171,7 +171,7 @@ class Minimiser:
     ) -> tuple[Subset, Subset] | None:
         """The two subsets about whose difference the hypotheses disagree most, for their cost."""
         chances, items = belief.chances(), range(len(self.weights))
-        likeliest = sorted(items, key=lambda item: -chances[item])
+        likeliest = ranked(chances).tolist()
         leaders = [*belief.answers()][:3]
         proposals = [
             *leaders,
@@ -203,7 +203,7 @@ class Minimiser:
             * np.outer(works, works)
             / (launches + self.cost() * np.add.outer(is_new, is_new))
         )
-        first, second = np.unravel_index(np.argmax(gain), gain.shape)
+        first, second = np.unravel_index(ranked(gain)[0], gain.shape)
         return (pool[int(first)], pool[int(second)]) if gain.max() > 1e-9 else None
 
     def _chances_to_work(self, pool: Sequence[Subset]) -> list[float]:

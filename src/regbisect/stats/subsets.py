@@ -58,17 +58,18 @@ class SetBelief:
         self.noise = noise
         self._grow(nothing)
         if len(pairs) >= 4:
-            best = self._predicted(self._members, self._ways)[np.argmax(self.mass)]
+            best = self._predicted(self._members, self._ways)[ranked(self.mass)[0]]
             residuals = self._rises - size * best
             self.noise = max(size / _CLEAREST, 1.35 * float(np.median(np.abs(residuals))))
 
     def answers(self) -> dict[Subset, float]:
         """The likeliest first."""
         found: dict[Subset, float] = {}
-        for at in np.argsort(-self.mass)[:40]:
+        for at in ranked(self.mass)[:40]:
             answer = _answer(self._members[at], self._ways[at])
             found[answer] = found.get(answer, 0) + float(self.mass[at])
-        return dict(sorted(found.items(), key=lambda item: -item[1]))
+        items = [*found.items()]
+        return dict(items[at] for at in ranked(np.array([*found.values()])))
 
     def shares(self, subsets: Sequence[Subset]) -> Floats:
         """Of the whole change, for each hypothesis and subset."""
@@ -105,7 +106,7 @@ class SetBelief:
             # Pairs that act only together leave no trace in either member's own score.
             if size == items or (size > 1 and scores.max() < best - 2):
                 break
-            kept = members[np.argsort(-scores, kind="stable")[: _BEAM if size == 1 else _BEAM // 3]]
+            kept = members[ranked(scores)[: _BEAM if size == 1 else _BEAM // 3]]
             larger = (kept[:, None, :] | np.eye(items, dtype=bool)).reshape(-1, items)
             larger = np.array(
                 [*{one.tobytes(): one for one in larger[larger.sum(1) > size]}.values()]
@@ -130,6 +131,13 @@ class SetBelief:
         for mask, subset in zip(masks, subsets, strict=True):
             mask[[*subset]] = True
         return masks
+
+
+def ranked(values: Floats) -> NDArray[np.intp]:
+    """Indices, the largest value first. Ties are common, and must not go by the last bits of a
+    sum, which differ with the processor and its threads: `resume` has to make the same choices.
+    """
+    return np.argsort(-values.astype(np.float32), axis=None, kind="stable")
 
 
 def _answer(members: Masks, way: int) -> Subset:
