@@ -322,4 +322,5 @@ def test_a_later_version_may_be_mended_only_if_it_looks_so():
     undecided = replace(later, verdict="inconclusive")
     assert is_said(later) and is_said(undecided)
     assert not is_said(replace(undecided, ratio=2.9))
+    assert is_said(replace(undecided, target_stalls=1))
     assert not is_said(replace(undecided, target_stalls=2))

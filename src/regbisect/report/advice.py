@@ -53,7 +53,8 @@ def _may_be_mended(result: Result, lead: Comparison) -> list[str]:
     ]
     if not (result.kind == "run" and alike) or (last := alike[-1]).target == lead.target:
         return []
-    looks_as_bad = words.harm(last) >= words.harm(lead) / 2 or words.may_stall(last)
+    stalls = last.target_stalls > last.baseline_stalls + 1  # a busy machine often makes one
+    looks_as_bad = words.harm(last) >= words.harm(lead) / 2 or stalls
     if last.verdict == "worse" or last.less_work or looks_as_bad:
         return []
     old, new = words.sides(result, last)
