@@ -49,6 +49,8 @@ def explain(error: BaseException) -> int:
 
 def _prepare_process() -> None:
     import asyncio
+    import atexit
+    import gc
     import io
     import signal
 
@@ -60,6 +62,8 @@ def _prepare_process() -> None:
         # Raised in the midst of a callback, it could leave a task that nothing ever wakes.
         loop.call_soon_threadsafe(signal.default_int_handler, number, frame)
 
+    # Python's last collection frees only what the system is about to, and is half of a Ctrl-C.
+    atexit.register(gc.freeze)
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:  # nohup stays in force

@@ -28,5 +28,5 @@ def interruptibly(work: Callable[[], T]) -> T:
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     while not result.done():
-        thread.join(0.2)
+        thread.join(0.05)
     return result.result()
