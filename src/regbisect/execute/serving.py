@@ -47,9 +47,10 @@ class Server:
             with suppress(httpx.HTTPError):
                 with client.stream("GET", self.profile.ready, timeout=limit - waited) as reply:
                     now = time.perf_counter()
-                answered = answered or now
-                if not running.listens():
+                # Looking at every poll would blur the time that a model takes to load.
+                if (reply.is_success or not answered) and not running.listens():
                     raise PortTaken("another program took its port")
+                answered = answered or now
                 if reply.is_success:
                     return answered, now
             if ending := running.ending():

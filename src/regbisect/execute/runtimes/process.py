@@ -5,7 +5,9 @@ import shutil
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
+from typing import Final
 
 import psutil
 
@@ -24,6 +26,7 @@ _BASICS = {
 }
 _PRIVATE = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TMPDIR", "TEMP", "TMP")
 _BAD_EXE = (191, 193, 216)  # Windows' codes for a damaged or foreign program, which name no file
+_TCP: Final = ("tcp4", "tcp6")  # the system's tables are slow to read, so the likely one is first
 
 
 class Server:
@@ -42,9 +45,9 @@ class Server:
         self._tree.kill()
 
     def listens(self) -> bool:
-        for process in self.processes():
+        for kind, process in product(_TCP, self.processes()):
             try:
-                if any(bound.laddr.port == self.port for bound in process.net_connections("tcp")):
+                if any(bound.laddr.port == self.port for bound in process.net_connections(kind)):
                     return True
             except psutil.AccessDenied:
                 return True
