@@ -16,6 +16,9 @@ from regbisect.jobs import configurations
 from regbisect.servers.protocols import PROTOCOLS
 
 Old = dict[str, Any]
+_CONFIGURATION = TypeAdapter(Configuration)
+_REVISION = TypeAdapter(Revision)
+_STAGE = TypeAdapter(Stage)
 
 
 class Upgrade:
@@ -36,7 +39,7 @@ class Upgrade:
                 self._append(old | self._start(old))
             case "target":
                 known = old | {"source": self._journal.start.source}
-                self._revisions[old["name"]] = TypeAdapter(Revision).validate_python(known)
+                self._revisions[old["name"]] = _REVISION.validate_python(known)
                 if self._stages:
                     self._id(old["name"])
             case "plan":
@@ -120,9 +123,7 @@ class Upgrade:
     def _configuration(self, name: str | None) -> Configuration:
         expanded = {configuration.name: configuration for configuration in self._expanded}
         base = expanded.get(name, Configuration(name) if name else self._expanded[0])
-        return TypeAdapter(Configuration).validate_python(
-            vars(base) | self._variants.get(base.name, {})
-        )
+        return _CONFIGURATION.validate_python(vars(base) | self._variants.get(base.name, {}))
 
     def _stage(self, text: str) -> Stage:
         """Its text was `KIND OLD NEW`, where a name may hold spaces."""
@@ -131,7 +132,7 @@ class Upgrade:
             splits = ((old, names.removeprefix(f"{old} ")) for old in self._revisions)
             pair = next((pair for pair in splits if " ".join(pair) == names), ())
             stage = {"phase": "search", "kind": kind, "between": [*map(self._id, pair)]}
-            self._stages[text] = TypeAdapter(Stage).validate_python(stage)
+            self._stages[text] = _STAGE.validate_python(stage)
         return self._stages[text]
 
     def _with_ids(self, row: Old) -> Old:

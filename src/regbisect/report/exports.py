@@ -13,12 +13,14 @@ from regbisect.domain.result import Result
 from regbisect.domain.target import short
 from regbisect.domain.text import printable
 
+_RESULT = TypeAdapter(Result)
+
 
 def as_json(result: Result) -> str:
     return (
         json.dumps(
             json.loads(
-                json.dumps(TypeAdapter(Result).dump_python(result, mode="json")),
+                json.dumps(_RESULT.dump_python(result, mode="json")),
                 parse_constant=lambda name: None,
             ),
             indent=1,
@@ -28,7 +30,7 @@ def as_json(result: Result) -> str:
 
 
 def json_schema() -> str:
-    schema = TypeAdapter(Result).json_schema(mode="serialization")
+    schema = _RESULT.json_schema(mode="serialization")
     return (
         json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema, indent=1)
         + "\n"
