@@ -6,8 +6,6 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-import ollama as official
-import openai
 import pytest
 
 from regbisect import scenario
@@ -54,6 +52,9 @@ def test_changed_work_and_a_changed_timer_are_told_for_what_they_are():
 
 @needs("curl")
 def test_recorded_traffic_shows_the_slowdown_and_so_does_the_reproducer():
+    import ollama as official  # these two would cost every worker a second
+    import openai
+
     messages = scenario.load("default").requests[2].body["messages"]
     with ollama("0.9.0") as url:
         command = [*REGBISECT, "record", "app.jsonl", "--to", url, "--port", "0"]
