@@ -7,18 +7,28 @@ UNDER_WINE := tests/test_platforms.py tests/test_releases.py \
 	tests/test_faults.py::test_resume_reaches_the_same_answer_without_rebuilding \
 	tests/test_faults.py::test_two_jobs_share_a_cache_and_take_turns \
 	tests/test_bisect.py::test_the_culprit_is_confirmed_and_proved_and_the_checkout_is_untouched
+QUICK := $(patsubst %,tests/test_%.py,cli configurations logs mishaps models platforms probes readiness \
+	releases run scenarios servers sides stats wording)
+ORDINARY := -m "not (engine or namespace or user or real or alone)" --numprocesses 4 --dist worksteal
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 
-.PHONY: demo test test-cluster test-containers test-windows test-install lint bench gpu-check schemas
+.PHONY: demo test test-quick test-user test-cluster test-containers test-windows test-install lint bench gpu-check schemas
 
 demo: .venv/has-package
 	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
 
 # Real servers, whose threads spin when they share a core, and deadlines have the machine to themselves.
 test: .venv/has-dev
-	$(BIN)/pytest -m "not (engine or namespace or real or alone)" --numprocesses 4 --dist worksteal
+	$(BIN)/pytest $(ORDINARY)
 	$(BIN)/pytest -m "real or alone"
+
+test-quick: .venv/has-dev
+	$(BIN)/pytest $(ORDINARY) $(QUICK)
+
+# Needs root, to become another user, and Debian's acl.
+test-user: .venv/has-dev
+	$(BIN)/pytest -m user
 
 # Needs root.
 test-cluster: .venv/has-dev
@@ -55,14 +65,21 @@ lint: .venv/has-dev
 	for system in linux darwin win32; do $(BIN)/mypy --platform $$system || exit; done
 	$(BIN)/lint-imports
 
-bench: .venv/has-dev .venv/has-bench
+bench: .venv/has-dev .venv/has-bench .venv/has-otava
+	$(BIN)/python -m benchmarks.compatibility
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.layer
+	$(BIN)/python -m benchmarks.front_door
+	$(BIN)/python -m benchmarks.healthy
+	$(BIN)/python -m benchmarks.answers
 	$(BIN)/python -m benchmarks.load
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.chaos
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.worlds
+	$(BIN)/python -m benchmarks.years
 	$(BIN)/python -m benchmarks.minimiser
+	$(BIN)/python -m benchmarks.constants
 	$(BIN)/python -m benchmarks.cluster
 
 # Needs an NVIDIA GPU with its driver.
@@ -80,4 +97,9 @@ schemas: .venv/has-package
 
 .venv/has-dev .venv/has-bench: .venv/has-%: .venv/has-package
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@
+
+# Its pins would downgrade ours, and its analysis needs none of its clients.
+.venv/has-otava: .venv/has-package
+	$(BIN)/pip install --quiet --no-deps apache-otava==0.8.0
 	touch $@

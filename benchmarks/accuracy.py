@@ -62,12 +62,11 @@ def bisect_once(method, case, rows, seed):
     culprit = random.Random(f"culprit {seed}").randrange(1, COMMITS)
     machine = Machine(history(COMMITS, {culprit: case.factor}), noise(rows, seed, case.two_peaked))
     if method in PEERS:
-        blamed = [range(commit, commit + 1) for commit in PEERS[method](machine)]
+        blamed = [[commit] for commit in PEERS[method](machine)]
     else:
-        gaps = [step.gap for step in search(machine, seed)]
-        blamed = [range(old + 1, new + 1) for old, new in gaps]
+        blamed = [step.suspects for step in search(machine, seed)]
     wrong = any(case.factor == 1 or culprit not in candidates for candidates in blamed)
-    right = not wrong and blamed == [range(culprit, culprit + 1)]
+    right = not wrong and blamed == [[culprit]]
     return 100 * right, 100 * wrong, machine.launches, len(machine.built), machine.cost
 
 

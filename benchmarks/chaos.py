@@ -16,11 +16,14 @@ from pathlib import Path
 import click
 
 from benchmarks.workbench import workbench
+from tests.support import ailments
 from tests.support.repos import Repo
 from tests.support.world import REGBISECT, eventually, running_in, server_options
 
 FAULTS = ["crash", "killed", "garbage", "error", "truncated", "hang", "never ready", "endless"]
 AT_ONCE = 2
+PATIENCE = 1.2  # A job is killed within so many seconds.
+KILLS = "kills in all"
 SLOWEST = "longest wait for servers to go, ms"
 
 
@@ -33,44 +36,47 @@ def whole_lines(journal):
     return content[: content.rfind(b"\n") + 1]
 
 
+def fire_at(command, words, wait, chance, tally):
+    """Runs it, and kills it after `wait` seconds. Gives its exit code and its output."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    job = subprocess.Popen([*REGBISECT, *map(str, words)], **pipes, text=True)
+    job.stderr.readline()  # Most of the time before this line goes on imports.
+    with suppress(subprocess.TimeoutExpired):
+        job.communicate(timeout=wait)
+    if job.returncode is None:
+        how = chance.choice([signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT])
+        job.send_signal(how)
+        tally.update([KILLS, f"kills by {how.name}", f"{command}: kills"])
+    try:
+        printed, said = job.communicate(timeout=120)
+    except subprocess.TimeoutExpired:
+        job.kill()
+        printed, said = job.communicate()
+        tally["hangs"] += 1
+    if job.returncode > 0 and job.returncode != 130:
+        tally["unexpected exits"] += 1
+        print(said)
+    began = time.perf_counter()
+    eventually(lambda: not running_in(Path.cwd()), seconds=5)
+    tally[SLOWEST] = max(tally[SLOWEST], round(1000 * (time.perf_counter() - began)))
+    return job.returncode, printed
+
+
 def under_fire(command, arguments, chance, tally):
     """Kills and resumes a job until it ends, and gives its result."""
-    out, patience = Path(command), 1.2
+    out, patience = Path(command), PATIENCE
     journal = out / "journal.jsonl"
     for _ in range(1000):
         kept = whole_lines(journal)
         words = ["resume", out] if kept else [command, *arguments, "--out", out]
-        job = subprocess.Popen(
-            [*REGBISECT, *map(str, words)],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        job.stderr.readline()  # most of the time before this line goes on imports
-        with suppress(subprocess.TimeoutExpired):
-            job.wait(chance.uniform(0, patience) if b'"type":"end"' not in kept else None)
-        if job.returncode is None:
-            how = chance.choice([signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT])
-            job.send_signal(how)
-            tally[f"kills by {how.name}"] += 1
-            tally[f"{command}: kills"] += 1
-        try:
-            said = job.communicate(timeout=120)[1]
-        except subprocess.TimeoutExpired:
-            job.kill()
-            said, tally["hangs"] = job.communicate()[1], tally["hangs"] + 1
-        tally["unexpected exits"] += job.returncode > 0 and job.returncode != 130
-        if job.returncode > 0 and job.returncode != 130:
-            print(said)
-        began = time.perf_counter()
-        eventually(lambda: not running_in(Path.cwd()), seconds=5)
-        tally[SLOWEST] = max(tally[SLOWEST], round(1000 * (time.perf_counter() - began)))
+        wait = None if b'"type":"end"' in kept else chance.uniform(0, patience)
+        status, _ = fire_at(command, words, wait, chance, tally)
         tally["journals that lost a record"] += not whole_lines(journal).startswith(kept)
-        if job.returncode == 0:
+        if status == 0:
             break
         # A profiled launch outlasts the usual wait.
         went_on = b'"type":"launch"' in whole_lines(journal)[len(kept) :]
-        patience = 1.2 if went_on else patience * 1.5
+        patience = PATIENCE if went_on else patience * 1.5
     records = [*map(json.loads, journal.read_bytes().splitlines())]
     launches = [each for each in records if each["type"] == "launch"]
     keys = {(str(each["stage"]), each["round"], each["target"]) for each in launches}
@@ -132,23 +138,61 @@ def investigation(chance, tally):
         score("explain", names, ["behaviour.json"], tally)
 
 
+def diagnosis(chance, tally):
+    ailing = {"load": 0.08, "fault": FAULTS, "fault_chance": 0.12}
+    bodies = [{"prompt": "Hi", "options": {"num_ctx": context}} for context in (1, 2, 3)]
+    arguments = [*ailments.options(ailing, bodies), "--timeout", 0.6]
+    found = under_fire("diagnose", arguments, chance, tally)["diagnoses"]
+    score(
+        "diagnose", [(one["code"], one["cause"]) for one in found], [("reloads", "num_ctx")], tally
+    )
+
+
+def history(chance, tally):
+    """Its first night, a night with a step, and a quiet one. Each is begun again until it ends."""
+    repo, heads, told = Repo(files=behaviour(0.01)), [], []
+    words = ["watch", "--repo", repo.path, "--branch", "main", *options(), "--json"]
+    for night in range(3):
+        if night == 1:
+            culprit = repo.commit("Dawdle", behaviour(0.05))
+        heads.append(repo.idle(2)[-1])
+        for attempt in range(1000):
+            # Writing the reports and the page takes longer than a launch.
+            wait = chance.uniform(0, PATIENCE * (1 + attempt % 4))
+            status, printed = fire_at("watch", words, wait, chance, tally)
+            told += json.loads(printed)["alerts"] if printed.endswith("}\n") else []
+            if status == 0:
+                break
+    files = sorted(Path("regbisect-history/nights").glob("[0-9]*.json"))
+    nights = [json.loads(file.read_bytes()) for file in files]
+    kept = [alert for night in nights for alert in night.get("alerts", [])]
+    numbers = [alert["number"] for alert in told]
+    tally["watch: jobs"] += 1
+    tally["watch: nights"] += len(heads)
+    tally["nights lost or kept twice"] += [night["head"]["name"] for night in nights] != heads
+    tally["alerts never told"] += len(kept) - len(set(numbers))
+    tally["alerts told twice"] += len(numbers) - len(set(numbers))
+    score("watch", [alert.get("target") for alert in kept], [culprit], tally)
+
+
 def campaign(kills, seed):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
     chance, tally = random.Random(seed), Counter(hangs=0)
-    for trial in cycle([investigation, bisection]):
-        if tally["investigate: kills"] + tally["explain: kills"] >= kills:
+    for trial in cycle([diagnosis, history, investigation, diagnosis, bisection]):
+        if tally[KILLS] >= kills:
             break
         with workbench():
+            Path("built").touch()
             trial(chance, tally)
             built = Path("built").read_text().split()
             tally["builds"] += len(set(built))
             tally["builds repeated after a kill"] += len(built) - len(set(built))
-        print(f"Seed {seed}: {tally['investigate: kills']} kills of investigate", file=sys.stderr)
+        print(f"Seed {seed}: {tally[KILLS]} kills", file=sys.stderr)
     return tally
 
 
 @click.command()
-@click.option("--kills", default=500, show_default=True, help="Of investigate and explain.")
+@click.option("--kills", default=1000, show_default=True)
 @click.option("--seed", default=0, show_default=True)
 def main(kills, seed):
     with ProcessPoolExecutor(AT_ONCE) as pool:

@@ -1,7 +1,8 @@
-"""Checks the NVML probe against real kernels. It needs an NVIDIA driver and git, and no network.
+"""Checks NVML and nsys against real kernels. It needs an NVIDIA driver, nsys and git.
 
 First it runs kernels after known delays, saves the readings, and judges the onsets from the saved
-file alone, so that the file can serve as a test fixture. Then it bisects a generated history.
+file alone, so that the file can serve as a test fixture. Then it bisects a generated history,
+and has Nsight Systems name a kernel that got slower.
 """
 
 import argparse
@@ -108,6 +109,19 @@ def commit(subject, wait, kernel):
     return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
 
 
+def work():
+    profile = {"protocol": "ollama", "start": [*SERVER, "{port}"], "ready": "/health"}
+    profile["facts"] = {"backend": {"pattern": "(CUDA)", "otherwise": "CUDA"}}
+    Path("kernel.yaml").write_text(json.dumps(profile))
+    Path("request.jsonl").write_text(json.dumps({"prompt": "x"}))
+    return ["--model", "synthetic", "--server", "kernel.yaml", "--scenario", "request.jsonl"]
+
+
+def regbisect(*arguments):
+    command = [sys.executable, "-m", "regbisect", *arguments, "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout or "{}")
+
+
 def bisect():
     """Two commits delay the first token, but only one of them delays the GPU."""
     with workbench():
@@ -116,19 +130,25 @@ def bisect():
         commit("Slow the kernel", 0.05, KERNEL + 0.3)
         culprit = commit("Wait before the kernel", 1.55, KERNEL + 0.3)
         last = commit("Speed the kernel up again", 1.55, KERNEL)
-        profile = {"protocol": "ollama", "start": [*SERVER, "{port}"], "ready": "/health"}
-        Path("kernel.yaml").write_text(json.dumps(profile))
-        Path("request.jsonl").write_text(json.dumps({"prompt": "x"}))
-        command = [sys.executable, "-m", "regbisect", "bisect", "--json", "--no-revert-proof"]
-        command += ["--repo", "repo", "--good", first, "--bad", last, "--model", "synthetic"]
-        command += ["--server", "kernel.yaml", "--scenario", "request.jsonl"]
-        ran = subprocess.run([*command, "--metric", "first_gpu_activity"], stdout=subprocess.PIPE)
-    result = json.loads(ran.stdout or "{}")
+        ends = ["--repo", "repo", "--good", first, "--bad", last, "--no-revert-proof"]
+        result = regbisect("bisect", *ends, *work(), "--metric", "first_gpu_activity")
     for warning in result.get("warnings", []):
         print(f"Warning: {warning['message']}")
     found = [(one["target"], one["comparison"]["metric"]) for one in result.get("culprits", [])]
     print(f"The bisection blamed {found or 'nothing'}; the delay came with {culprit}.")
     return found == [(culprit, "first_gpu_activity")]
+
+
+def name_the_kernel():
+    with workbench():
+        for name, kernel in {"fast": 0.02, "slow": 0.2}.items():
+            Path(name).mkdir()
+            Path(name, "timing.json").write_text(json.dumps({"wait": 0, "kernel": kernel}))
+        regbisect("run", "--versions", "./fast,./slow", *work(), "--metric", "ttft")
+        found = regbisect("explain", "--only", "kernels").get("explanation") or {}
+    named = [(kernel["name"], kernel["after_ms"]) for kernel in found.get("kernels", [])]
+    print(f"explain named {named or found.get('absent')}; `spin` went from 20 to 200 ms.")
+    return [name for name, milliseconds in named if abs(milliseconds - 200) < 20] == ["spin"]
 
 
 def main():
@@ -147,6 +167,8 @@ def main():
     if passed and not (options.replay or options.no_bisect):
         sys.stdout.flush()
         passed = bisect()
+    if passed and not options.replay:
+        passed = name_the_kernel()
     print("Passed." if passed else "FAILED.")
     sys.exit(not passed)
 

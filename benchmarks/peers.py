@@ -3,7 +3,6 @@
 from statistics import fmean, median
 
 import numpy as np
-from git_bayesect import Bisector
 from scipy.stats import ks_2samp, mannwhitneyu
 
 
@@ -69,6 +68,8 @@ def pinpoint(machine):
 
 def bayesect(machine, most_launches=1000):
     """The real git-bayesect, fed pass or fail against a threshold from ten launches of each end."""
+    from git_bayesect import Bisector  # Only `make bench` installs it.
+
     newest = len(machine.factors) - 1
     limit = fmean(median(machine.measure(end) for _ in range(10)) for end in (0, newest))
     bisector = Bisector(np.ones(newest + 1))

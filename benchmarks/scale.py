@@ -3,10 +3,14 @@
 import os
 import subprocess
 import time
+from dataclasses import replace
+from pathlib import Path
 
 from tabulate import tabulate
 
-from benchmarks.workbench import workbench
+from benchmarks.workbench import ROOT, workbench
+from regbisect.domain.history import USUAL_FOLDER
+from regbisect.jobs.storage.histories import HistoryFolder
 from tests.support.repos import BENCH, Repo
 from tests.support.world import REGBISECT, regbisect, server_options, servers
 
@@ -64,6 +68,28 @@ def milliseconds_profiled(number):
     return ["explain", "--only", "functions"]
 
 
+def megabytes_of_log(number):
+    logs = ROOT / "tests/fixtures/logs"
+    line = b'[GIN] 2025/08/12 - 09:15:02 | 200 |  311.44ms |  127.0.0.1 | POST     "/api/chat"\n'
+    with Path("server.log").open("wb") as log:
+        log.write((logs / "ollama-0.9.6.log").read_bytes())
+        for _ in range(number):
+            log.write(line * (1_000_000 // len(line)))
+        log.write((logs / "ollama-0.11.4.log").read_bytes())
+    return ["diagnose", "server.log"]
+
+
+def nights_behind_a_step(number):
+    repo = Repo()
+    regbisect("watch", "--repo", repo.path, "--branch", "main", "--command", BENCH)
+    history = HistoryFolder(Path(USUAL_FOLDER))
+    (first,) = history.nights()
+    for later in range(2, number + 1):
+        history.add(replace(first, number=later))
+    repo.idle(1)
+    return ["watch"]
+
+
 def measure(job, size):
     with workbench():
         arguments = [*map(str, job(size))]
@@ -83,5 +109,6 @@ def measure(job, size):
 if __name__ == "__main__":
     usual = {commits: 1000, versions: 10, requests: 1000}
     usual |= {settings: 12, hunks: 12, requests_to_cut: 10, milliseconds_profiled: 300}
+    usual |= {megabytes_of_log: 100, nights_behind_a_step: 100}
     rows = [measure(job, size * times) for job, size in usual.items() for times in (1, 10)]
     print(tabulate(rows, ("Job", "Seconds", "Peak MB"), "github", disable_numparse=True))

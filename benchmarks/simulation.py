@@ -12,14 +12,17 @@ import numpy as np
 
 from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.metrics import METRICS
+from regbisect.search import comparisons, proof
 from regbisect.search.axis import Axis
-from regbisect.search.bisection import bisect, check_ends, lead, prove
-from regbisect.search.rounds import BISECT_BUDGET, RUN_BUDGET, Rounds
+from regbisect.search.bisection import Course, bisect
+from regbisect.search.budget import COMPARING, SEARCHING
 from regbisect.search.strikes import Strikes
+from regbisect.search.trial import Trial
 from regbisect.stats.assess import Rules
 
 RECORDED = Path(__file__).with_name("ollama-0.9.0.csv")
 BUILD_COST = 20
+MARGIN = 0.05
 
 
 @cache
@@ -125,36 +128,35 @@ class Numbered(Axis):
         return position
 
 
-def search(machine, seed, fix=False, axis=None, spare_seconds=0, **lab):
+def search(machine, seed, fix=False, axis=None, probes=False, **lab):
     """The steps that `regbisect bisect` finds on this machine, with default options."""
     axis = axis or Numbered(len(machine.factors))
-    rounds = Rounds(SimulatedLab(machine, **lab), "search", BISECT_BUDGET, seed)
-    old, new, rules = (
-        axis.target(0),
-        axis.target(len(axis.names) - 1),
-        Rules(("ttft",), METRICS.get, 0.05),
-    )
+    trial = Trial(SimulatedLab(machine, **lab), "search", SEARCHING, seed)
+    old, new = axis.target(0), axis.target(len(axis.names) - 1)
+    rules = Rules(("ttft",), METRICS.get, MARGIN)
+    sought = "better" if fix else "worse"
 
     def revert_helps(step):
         reverted = step.axis.without(step.gap[1], new)
-        return reverted and prove(rounds, rounds.stage("revert", new, reverted, old), step, rules)
+        if reverted is None:
+            return None
+        stage = trial.stage("revert", new, reverted, old)
+        return proof.revert_helps(trial, stage, step.proof, rules)
 
-    if rounds.lab.builders > 2:
-        rounds.lab.expect([old, new])
-        axis.order_ahead(rounds.lab, np.append(0, axis.prior()[1:]), rounds.lab.builders - 2)
-    ends = lead(check_ends(rounds, rounds.stage("ends", old, new), rules, fix=fix), fix=fix)
-    return (
-        bisect(rounds, axis, ends, revert_helps=revert_helps, spare_seconds=spare_seconds)
-        if ends
-        else []
-    )
+    if trial.lab.builders > 2:
+        trial.lab.expect([old, new])
+        axis.order_ahead(trial.lab, np.append(0, axis.prior()[1:]), trial.lab.builders - 2)
+    ends = comparisons.check_ends(trial, trial.stage("ends", old, new), rules, sought).lead(sought)
+    if not ends:
+        return []
+    return bisect(trial, axis, ends, Course(revert_helps=revert_helps, probes=probes))
 
 
-def compare(lab, seed, metrics=("ttft", "decode_tps"), budget=RUN_BUDGET):
+def compare(lab, seed, metrics=("ttft", "decode_tps"), budget=COMPARING, metric=METRICS.get):
     """What `regbisect run` concludes, with default options."""
-    group = {tuple(range(len(lab.machine.factors))): Rules(metrics, METRICS.get, 0.05)}
-    rounds = Rounds(lab, "versions", budget, seed)
-    return rounds.compare(rounds.stage("run"), group, lambda a: a.settled(thorough=False))[0]
+    group = {tuple(range(len(lab.machine.factors))): Rules(metrics, metric, MARGIN)}
+    trial = Trial(lab, "versions", budget, seed)
+    return trial.compare(trial.stage("run"), group, comparisons.a_step_is_located)[0]
 
 
 def history(length, steps):

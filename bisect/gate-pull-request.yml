@@ -1,28 +1,45 @@
-# Copy to .github/workflows/. Fails a pull request that slows the server by more than the margin.
+# Copy this to .github/workflows/. It fails a pull request that is slower by more than the margin.
 name: Performance
 on: pull_request
 permissions:
   contents: read
+  pull-requests: write
+env:
+  COMMAND: "" # Name your benchmark, such as ./bench.sh, or leave this empty to measure a server.
 jobs:
   compare:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 2 # the merge commit and its base
+          fetch-depth: 2 # These are the merge commit and its base.
+          persist-credentials: false
       - run: pipx install "$SOURCE"
         env:
-          SOURCE: ${{ vars.REGBISECT_SOURCE }} # the git+https:// URL, or a wheel, that you pin
+          SOURCE: ${{ vars.REGBISECT_SOURCE }} # Pin a git+https:// URL or a wheel here.
       - name: Compare with the base
-        # Exit 3, inconclusive, is common on shared runners, and passes here.
+        # Exit 3 means "not sure", which is common on shared runners, and passes here.
         run: |
+          work=(--model synthetic)
+          [ -z "$COMMAND" ] || work=(--command "$COMMAND")
           status=0
-          regbisect run --repo . --versions HEAD^,HEAD --model synthetic \
-            --margin 15% --max-time 10m --check --out results || status=$?
-          cat results/report.md >> "$GITHUB_STEP_SUMMARY"
+          regbisect run --repo . --versions HEAD^,HEAD "${work[@]}" \
+            --margin 15% --max-time 10m --check --out "$RUNNER_TEMP/results" || status=$?
+          cat "$RUNNER_TEMP/results/report.md" >> "$GITHUB_STEP_SUMMARY"
           [ "$status" = 0 ] || [ "$status" = 3 ]
+      - name: Comment if something got worse
+        # The token of a fork's pull request may not write, so there the summary has to do.
+        if: failure() && !github.event.pull_request.head.repo.fork
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.pull_request.number }}
+        run: |
+          cd "$RUNNER_TEMP/results"
+          if grep --quiet '"verdict": "worse"' result.json; then
+            gh pr comment "$NUMBER" --repo "$GITHUB_REPOSITORY" --body-file report.md
+          fi
       - uses: actions/upload-artifact@v4
         if: always()
         with:
           name: regbisect
-          path: results/report.zip
+          path: ${{ runner.temp }}/results/report.zip

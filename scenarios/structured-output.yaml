@@ -5,6 +5,7 @@ max_tokens: 12
 steps:
   - name: a record
     chat: Describe a village as JSON.
+    think: false  # A schema applies only once the thinking has ended.
     schema:
       type: object
       properties:

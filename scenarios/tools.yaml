@@ -4,6 +4,7 @@ metrics: [first_gpu_activity, ttft, latency]
 steps:
   - name: one tool
     chat: Will it rain in Lisbon tomorrow?
+    think: false
     tools:
       - &forecast
         type: function
@@ -18,6 +19,7 @@ steps:
             required: [city]
   - name: two tools
     chat: When does the next train leave Porto?
+    think: false
     tools:
       - *forecast
       - type: function

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import sys
 import tempfile
@@ -6,6 +7,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from regbisect.artifacts.models import synthetic
+from tests.support.github import GitHub
+from tests.support.web import serving
 
 settings.register_profile(
     "quick",
@@ -43,9 +48,37 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, cache):
     monkeypatch.setenv("REGBISECT_CACHE", str(cache))
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "own-models"))
     monkeypatch.setenv("REGBISECT_GITHUB_API", "http://127.0.0.1:1")
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "no-driver.json"))
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
     monkeypatch.setattr("regbisect.servers.installed.UNITS", ())
     monkeypatch.setattr(tempfile, "tempdir", None)
+
+
+@pytest.fixture
+def github(monkeypatch):
+    with serving(hub := GitHub()) as hub.url:
+        monkeypatch.setenv("REGBISECT_GITHUB_API", hub.url)
+        monkeypatch.setenv("DOCKER_HOST", f"unix://{Path('no.sock').absolute()}")
+        monkeypatch.setenv("REGBISECT_CONDA_CHANNEL", Path("no-channel").absolute().as_uri())
+        monkeypatch.setattr(
+            "regbisect.artifacts.sources.release.this_platform", lambda: "linux-x64"
+        )
+        yield hub
+
+
+@pytest.fixture
+def ready_made_models(tmp_path_factory, monkeypatch):
+    """The large synthetic model takes seconds to write, so each worker writes it once."""
+    write = synthetic.write_store
+
+    def copy(name, store):
+        original = tmp_path_factory.getbasetemp() / name
+        if not original.exists():
+            original.mkdir()
+            write(name, original)
+        shutil.copytree(original, store, copy_function=os.link, dirs_exist_ok=True)
+
+    monkeypatch.setattr(synthetic, "write_store", copy)
 
 
 @pytest.fixture(autouse=True)

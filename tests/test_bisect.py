@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from regbisect.domain.encoding import encode
 from regbisect.domain.events import Progress
-from regbisect.domain.journal import encode
 from regbisect.domain.spec import SourceSpec
-from regbisect.jobs import follow
+from regbisect.jobs.planning import follow
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import REGBISECT, posix, regbisect
 
@@ -257,12 +257,12 @@ def test_judge_skips_the_untestable_and_stops_when_the_ends_agree(repo):
 
 @posix
 @pytest.mark.parametrize(
-    ("printed", "status"), [({"x": 0, "y": 1}, 125), ({"y": 1}, 125), ({"x": 1, "y": 3}, 0)]
+    ("printed", "status"), [({"x": 0, "y": 100}, 125), ({"y": 100}, 125), ({"x": 100, "y": 300}, 0)]
 )
 def test_judge_goes_by_the_metric_on_which_the_ends_differ(printed, status, monkeypatch):
-    repo = Repo(files={"out": json.dumps({"x": 1, "y": 1})})
+    repo = Repo(files={"out": json.dumps({"x": 100, "y": 100})})
     middle = repo.commit("Change", {"out": json.dumps(printed)})
-    repo.commit("Slow down", {"out": json.dumps({"x": 2, "y": 1})})
+    repo.commit("Slow down", {"out": json.dumps({"x": 200, "y": 100})})
     repo.git("checkout", middle)
     monkeypatch.chdir(repo.path)
     regbisect("judge", "--good", repo.first, "--bad", "main", "--command", "cat out", status=status)
@@ -302,7 +302,7 @@ def test_a_fix_on_the_good_ends_own_branch_is_pointed_to(repo):
 @posix
 def test_a_metric_that_one_side_lacks_does_not_pass_a_check(repo):
     repo.commit("Report less", {"less": ""})
-    command = """test -e less && echo '{"x": 1}' || echo '{"x": 1, "y": 1}'"""
+    command = """test -e less && echo '{"x": 1}' || echo '{"x": 100, "y": 100}'"""
     assert (
         "not compared on `y`"
         in bisect(repo, "--command", command, "--check", status=3).warnings["metric_missing"]

@@ -11,7 +11,8 @@ import click
 import pytest
 
 from regbisect import __version__
-from regbisect.cli import main, options
+from regbisect.cli import main
+from regbisect.domain import typed_in
 from tests.conftest import ROOT
 from tests.support.world import REGBISECT, posix, regbisect, server_options, servers
 
@@ -54,8 +55,8 @@ def test_a_terminal_gets_live_progress_and_honours_no_color(no_colour, monkeypat
 
 
 def test_times_and_margins():
-    assert [*map(options.seconds, ["90", "20m", "1h 30min", "0.5s"])] == [90, 1200, 5400, 0.5]
-    assert [*map(options.share, ["5%", "5", "0.05", "0.5%"])] == [0.05, 0.05, 0.05, 0.005]
+    assert [*map(typed_in.seconds, ["90", "20m", "1h 30min", "0.5s"])] == [90, 1200, 5400, 0.5]
+    assert [*map(typed_in.share, ["5%", "5", "0.05", "0.5%"])] == [0.05, 0.05, 0.05, 0.005]
 
 
 def test_a_bug_is_exit_70(monkeypatch):
@@ -65,11 +66,19 @@ def test_a_bug_is_exit_70(monkeypatch):
 
 @pytest.mark.parametrize("doc", DOCS, ids=lambda doc: doc.name)
 def test_documented_commands_parse_and_links_lead_somewhere(doc):
-    text = doc.read_text("utf-8").replace("\\\n", " ").replace('"$@"', "")
+    text = doc.read_text("utf-8").replace("\\\n", " ")
+    text = re.sub(r'"\$(@|\{\w+\[@\]\})"', "", text)
     Path("DIR").mkdir()
     Path("report.zip").touch()
     for line in re.findall(r"(?m)^ *(?:\$ |- run: |git bisect run )?regbisect (\w[^|#>\n]*)", text):
         name, *arguments = shlex.split(line)
         main.commands[name].make_context(name, arguments, click.Context(main))
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (doc.parent / link).exists()
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        page = doc.parent / link if link else doc
+        assert page.exists()
+        assert not anchor or anchor in anchors(page), f"{link}#{anchor}"
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -2,10 +2,15 @@
 
 import json
 import os
+import socket
+import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from regbisect.jobs.cluster import tasks
+from regbisect.jobs.lab.turns import Turns
 from tests.support.cluster import cluster
 from tests.support.repos import BENCH, Repo
 from tests.support.world import (
@@ -137,7 +142,41 @@ def test_a_worker_of_another_version_is_refused_by_name(tmp_path):
         said = regbisect(
             "run", *servers(a={}, b={}), *server_options(), "--cluster", running.address, status=4
         ).stderr
+        running.add("w1")
+        running.wait()
+        options = [*servers(a={}, b={}), *server_options(), "--max-rounds", 1]
+        ran = regbisect("run", *options, "--cluster", running.address)
     assert "old-one is not used: it has regbisect 0.0.1" in said
+    assert "old-one" in ran.warnings["worker_refused"]
+
+
+def test_a_worker_that_restarts_on_its_port_is_a_new_one(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = ["--worker-port", str(free.getsockname()[1])]
+    hold = f"mkdir {tmp_path}/held && sleep 600; echo 1"
+    with cluster() as running:
+        running.add("w1", *port)
+        running.wait()
+        options = [*servers(a={}, b={}), "--command", hold, "--max-rounds", 2]
+        job = start("run", *options, "--cluster", running.address)
+        eventually(Path("held").exists)
+        running.workers["w1"].kill()
+        running.workers["w1"].wait()
+        running.add("w1", *port)
+        said = job.communicate(timeout=90)[0]
+    assert job.returncode == 0 and "w1 was lost" in said, said
+
+
+def test_a_build_is_not_unpacked_during_a_round(monkeypatch):
+    unpacked = []
+    monkeypatch.setattr(tasks.parcels, "unpack", lambda *given: unpacked.append(given))
+    worker = threading.Thread(target=tasks.unpack, args=(None, SimpleNamespace(label=""), "packed"))
+    with Turns(lambda event: None).take():
+        worker.start()
+        worker.join(0.3)
+        assert not unpacked
+    worker.join()
+    assert unpacked
 
 
 @pytest.mark.real

@@ -1,11 +1,12 @@
 """`--config`, `--vary` and `--server-args`: what reaches the server, and what is told."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 
-from regbisect.cli import options
+from regbisect.domain import text
 from regbisect.domain.secrets import mask_words
 from regbisect.domain.text import words
 from tests.support.repos import BENCH, Repo
@@ -120,8 +121,8 @@ def test_what_cannot_be_meant_is_refused(chosen, message):
 
 def test_a_windows_path_keeps_its_backslashes(monkeypatch):
     with monkeypatch.context() as windows:
-        windows.setattr(options.os, "name", "nt")
-        words = options.words(r'--lora C:\m\x.gguf "a #b"')
+        windows.setattr(os, "name", "nt")
+        words = text.words(r'--lora C:\m\x.gguf "a #b"')
     assert words == ("--lora", r"C:\m\x.gguf", "a #b")
 
 

@@ -11,7 +11,7 @@ from regbisect import findings, scenario
 from regbisect.domain.result import Explanation, Function
 from regbisect.errors import NoProfiler
 from regbisect.execute.profilers import Profiler
-from regbisect.jobs.storage import Stored
+from regbisect.jobs.storage.journals import Stored
 from regbisect.report import explanation
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo

@@ -12,13 +12,14 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from regbisect.jobs.storage import Stored
-from regbisect.jobs.turns import Turns
+from regbisect.jobs.lab.turns import Turns
+from regbisect.jobs.storage.journals import Stored
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import (
     WINDOWS,
     eventually,
     interrupt,
+    lines_of,
     posix,
     python,
     regbisect,
@@ -163,7 +164,7 @@ def test_a_resumed_search_retraces_its_steps():
 def test_resume_refuses_when_something_changed(what):
     options = [*servers(a={}, b={}), *server_options(), "--max-rounds", 1, "--out", "out"]
     regbisect("run", *options)
-    records = [*map(json.loads, Path("out/journal.jsonl").read_text().splitlines())][:-1]
+    records = [*map(json.loads, lines_of("out/journal.jsonl"))][:-1]
     if what == "scenario":
         Path("requests.jsonl").write_text('{"prompt": "another"}')
     elif what == "server profile":
@@ -211,7 +212,7 @@ def test_a_lock_of_another_users_is_told_for_what_it_is(monkeypatch):
         def _acquire(self):
             raise PermissionError
 
-    monkeypatch.setattr("regbisect.jobs.turns.FileLock", Forbidden)
+    monkeypatch.setattr("regbisect.jobs.lab.turns.FileLock", Forbidden)
     ran = regbisect("run", *servers(a={}, b={}), *server_options(), "--max-rounds", 1)
     assert "ran without it" in ran.warnings["unlocked"] and "other_job" not in ran.warnings
 
@@ -228,11 +229,7 @@ def test_a_launch_through_which_we_slept_yields_no_sample(tmp_path):
     job.send_signal(signal.SIGCONT)
     job.communicate()
     first = json.loads(
-        next(
-            line
-            for line in Path("out/journal.jsonl").read_text().splitlines()
-            if '"type":"launch"' in line
-        )
+        next(line for line in lines_of("out/journal.jsonl") if '"type":"launch"' in line)
     )
     assert "slept" in first["outcome"]["failure"] and first["outcome"]["values"] == {}
 

@@ -19,6 +19,7 @@ from tests.support.world import (
     regbisect,
     server_options,
     servers,
+    stand_in_nvml,
 )
 
 pytestmark = [linux, needs("cc")]
@@ -26,10 +27,7 @@ pytestmark = [linux, needs("cc")]
 
 @pytest.fixture(autouse=True)
 def gpu(tmp_path, monkeypatch):
-    source = SERVER.with_name("nvml.c")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", "libnvidia-ml.so.1", source, "-lm"], check=True)
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
-    monkeypatch.setenv("GPU_SCHEDULE", str(tmp_path / "schedule"))
+    stand_in_nvml(tmp_path, monkeypatch)
 
 
 def one_round(behaviour, *options, requests=1):
@@ -209,7 +207,9 @@ def test_nvml_on_other_machines(machine, expected, monkeypatch):
     assert ("MIG" in seen["why"]) == (seen["working"] is None)
 
 
-def test_the_hardware_check_passes_on_stand_ins_and_fails_readings_that_lag():
+def test_the_hardware_check_passes_on_stand_ins_and_fails_readings_that_lag(monkeypatch):
+    monkeypatch.setenv("PATH", str(SERVER.parent), prepend=":")
+
     def check(*options):
         command = [sys.executable, "-m", "benchmarks.gpu_check", *map(str, options)]
         return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -218,6 +218,7 @@ def test_the_hardware_check_passes_on_stand_ins_and_fails_readings_that_lag():
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", source], check=True)
     ran = check("--save", file, "--repeat", 1, "--no-bisect")
     assert ran.returncode == 0 and "3 of 3 intervals hold" in ran.stdout, ran.stdout + ran.stderr
+    assert "explain named [('spin', " in ran.stdout
     saved = json.loads(file.read_text())
     for request in saved["requests"]:
         assert request["kernel"][0] - request["sent"] == pytest.approx(request["delay"], abs=0.15)

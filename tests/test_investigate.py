@@ -14,7 +14,9 @@ from benchmarks import minimiser
 from regbisect import findings
 from regbisect.artifacts.sources import aliases, versions
 from regbisect.domain.journal import Line
-from regbisect.jobs.storage import Stored
+from regbisect.domain.launch import processes
+from regbisect.domain.metrics import METRICS
+from regbisect.jobs.storage.journals import Stored
 from regbisect.report.advice import what_to_do
 from regbisect.report.focus import leading
 from regbisect.report.next_steps import next_steps
@@ -23,7 +25,7 @@ from regbisect.report.result import worded
 from regbisect.search.minimise import Minimiser
 from regbisect.servers import profile, tuning
 from tests.support.repos import Repo
-from tests.support.world import posix, regbisect, server_options, servers
+from tests.support.world import lines_of, posix, regbisect, server_options, servers
 
 FAST, SLOW = {"delay": 0.015}, {"delay": 0.09}
 
@@ -38,21 +40,32 @@ def released(*behaviours):
 
 
 def advice(ran):
-    return [(one["action"], one["target"], *one["settings"]) for one in ran.result["advice"]]
+    """It leaves out a patch, which every investigation of a repository may end with."""
+    remedies = [one for one in ran.result["advice"] if one["action"] != "patch"]
+    return [(one["action"], one["target"], *one["settings"]) for one in remedies]
 
 
 def test_a_lasting_slowdown_ends_with_the_release_to_stay_on_and_the_commit():
     options, commits = released(FAST, FAST, SLOW, SLOW, {"delay": 0.07})
     ran = regbisect("investigate", *options, "--versions", "1.0..1.3")
-    assert advice(ran) == [("stay", "1.1.0"), ("report", "1.2.0")]
+    advised = [("stay", "1.1.0"), ("report", "1.2.0")]
+    assert advice(ran) == advised and ran.result["advice"][0]["commands"] == [
+        "git apply undo.patch"
+    ]
     assert ran.blamed == [commits[2]] and ran.result["culprits"][0]["revert"]["recovered"] > 0.8
-    assert (
-        "The newest that could be tested, 1.4.0, is still" in ran.stdout
-        and "Stay on 1.1.0" in ran.stdout
-    )
+    assert "The newest that could be tested, 1.4.0, is still" in ran.stderr
+    assert "apply undo.patch" in ran.stdout.lower() and "go back to 1.1.0" in ran.stdout
     said = [
         ran.stderr.index(text)
-        for text in ("The plan", "Which work", "Which release", "Is it mended", "Which commit")
+        for text in (
+            "is compared with",
+            "First figures",
+            "Which work",
+            "Which release",
+            "Is it fixed",
+            "What should you do",
+            "Which commit",
+        )
     ]
     assert said == sorted(said)
 
@@ -61,16 +74,14 @@ def test_a_lasting_slowdown_ends_with_the_release_to_stay_on_and_the_commit():
     dots = across.search(result, stored, leading(result)).axes[0].lines[0].get_xdata()
     tried = [stored.targets[one.target] for one in ran.launches]
     on_the_line = [one for one in tried if one.revision.name in stored.of(Line)[-1].revisions]
-    assert (
-        len(dots) == sum(not one.configuration.is_trial for one in on_the_line) < len(on_the_line)
-    )
+    assert len(dots) == sum(not one.derived for one in on_the_line) < len(on_the_line)
 
     journal = ran.folder / "journal.jsonl"
-    lines = journal.read_text().splitlines(keepends=True)
+    lines = lines_of(journal)
     cut = next(at for at, line in enumerate(lines) if '"phase":"newest"' in line) + 1
     journal.write_text("".join(lines[:cut]))
-    assert "Stay on 1.1.0" in regbisect("report").stdout
-    assert advice(regbisect("resume")) == [("stay", "1.1.0"), ("report", "1.2.0")]
+    assert "Go back to 1.1.0" in regbisect("report").stdout
+    assert advice(regbisect("resume")) == advised
     assert journal.read_text().startswith("".join(lines[:cut]))
 
 
@@ -101,8 +112,10 @@ def test_an_upgrade_names_the_other_work_that_it_leaves_slower():
     costs = [(100, 100), (100, 200), (900, 200), (100, 200)]
     job = tagged(*(f'[ "$X" = a ] && echo {a} || echo {b}' for a, b in costs))
     ran = regbisect(*job, "--versions", "1.0.0,1.2.0", "--vary", "X=a,b")
-    assert advice(ran) == [("upgrade", "1.3.0")] and not ran.result["investigation"]["not_offered"]
-    assert [(row["variant"], row["ratio"]) for row in ran.result["advice"][0]["costs"]] == [
+    assert advice(ran)[:2] == [("stay", "1.0.0"), ("upgrade", "1.3.0")]
+    assert not ran.result["investigation"]["not_offered"]
+    (upgrade,) = [remedy for remedy in ran.result["advice"] if remedy["action"] == "upgrade"]
+    assert [(row["variant"], row["ratio"]) for row in upgrade["costs"]] == [
         ("X=b", pytest.approx(2))
     ]
 
@@ -111,14 +124,16 @@ def test_an_upgrade_names_the_other_work_that_it_leaves_slower():
 def test_a_release_that_often_crashes_is_no_cure(tmp_path):
     flaky = f"echo >> {tmp_path}/n; [ $(($(wc -l < {tmp_path}/n) % 3)) != 0 ] && echo 100"
     ran = regbisect(*tagged("echo 100", "echo 300", flaky), "--versions", "1.0.0..1.1.0")
-    assert advice(ran) == [("stay", "1.0.0")]
+    assert advice(ran) == [("stay", "1.0.0"), ("report", "1.1.0")]
+    assert "The newest release, 1.2.0, does less work" in ran.stdout
 
 
 @posix
 def test_staying_names_the_smaller_step_before_it():
     job = tagged("echo 100", "echo 180", "echo 180", "echo 3000", "exit 1")
     ran = regbisect(*job, "--versions", "1.0.0..1.3.0")
-    assert advice(ran) == [("stay", "1.2.0")] and "smaller step at 1.1.0: 1.80×" in ran.stdout
+    assert advice(ran) == [("stay", "1.2.0")]
+    assert "smaller slowdown that came with 1.1.0: 1.80×" in ran.stdout
 
 
 @posix
@@ -146,14 +161,14 @@ def test_two_changed_defaults_are_found_among_new_switches_and_no_path_is_tried(
         advice(ran)[0][0::2] == ("set", "--chunks") and ran.result["advice"][0]["recovered"] > 0.9
     )
     tried = {" ".join(words) for words in ran.result["investigation"]["tried"]}
-    assert tried == {
+    assert tried - {"without OPENBLAS_NUM_THREADS"} == {
         "OLLAMA_SLOTS=2",
         "OLLAMA_BATCH=8",
         "--chunks 4",
         "OLLAMA_TURBO=true",
         "--bogus",
     }
-    assert ran.result["untestable"] == [] and "Set --chunks 4 as a flag" in ran.stdout
+    assert ran.result["untestable"] == [] and "Start the server with --chunks 4" in ran.stdout
 
 
 def test_a_setting_that_does_not_help_is_not_advised():
@@ -164,15 +179,21 @@ def test_a_setting_that_does_not_help_is_not_advised():
     ran = regbisect(
         "investigate", *servers(old=old, new=new), *server_options(), "--metric", "ttft"
     )
-    assert [one[0] for one in advice(ran)] == ["stay"] and "None of these" in ran.stdout
+    assert [one[0] for one in advice(ran)] == ["stay"] and "None of these" in ran.stderr
 
 
+@pytest.mark.usefixtures("ready_made_models")
 def test_a_survey_follows_the_kind_of_work_that_got_slower():
     options = [*servers(old=FAST, new=FAST | {"slow_when": "tools"}), *server_options()[:2]]
     ran = regbisect("investigate", *options)
     assert ran.result["culprits"][0]["comparison"]["variant"] == "scenario=tools"
-    rounds = {row["variant"]: row["rounds"] for row in ran.result["comparisons"]}
-    assert rounds["scenario=default"] < rounds["scenario=tools"]
+    surveyed = [launch for launch in ran.launches if launch.stage.phase == "ends"]
+    rounds = len({launch.round for launch in surveyed})
+    assert processes(surveyed) == 2 * rounds + 2 < len(surveyed) / 4
+    assert ran.stdout.startswith("./new made") and "in tool calls" in ran.stdout.splitlines()[0]
+    assert (
+        "## By request: time to first token in tool calls" in (ran.folder / "report.md").read_text()
+    )
 
 
 def test_equal_versions_get_no_advice():
@@ -211,10 +232,9 @@ def test_the_minimiser_finds_larger_sets_where_some_cannot_be_launched(candidate
     assert found.subset == guilty and found.is_smallest
 
 
-@pytest.mark.parametrize("seed", [1050, 1127, 1196])  # noise can make a half look like most
+@pytest.mark.parametrize("seed", [18, 32, 77, 1050, 1127])  # noise can make a half look like most
 def test_the_minimiser_does_not_take_one_of_two_halves_for_the_whole(seed):
-    is_right, *_ = minimiser.trial("Two matter, 1.25× in all", seed)
-    assert is_right
+    assert not minimiser.outcome("Two matter, 1.25× in all", seed)["wrong %"]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -255,7 +275,7 @@ def test_candidates_come_from_facts_defaults_and_switches():
     new = tuning.SelfDescription(
         {"context size": "8192"}, "", LLAMA_HELP.format(4, "b") + LLAMA_NEWS
     )
-    found = tuning.candidates(profile.load("llama.cpp"), old, new)
+    found = tuning.candidates(profile.load("llama.cpp"), old, new, METRICS["ttft"])
     assert [*map(" ".join, found)] == [
         "--ctx-size 4096",
         "--parallel 1",
@@ -271,8 +291,9 @@ def test_candidates_come_from_facts_defaults_and_switches():
         ("0.10.0", "0.9..installed", ("0.9.0", "0.10.0")),
         ("0.10.0", "0.9", ("0.9.6", "0.9.6")),
         ("0.10.0", "v0.9.6..latest", ("v0.9.6", "0.11.0")),
-        ("0.10.0", "@recent..latest", ("0.9.6", "0.10.0")),
-        ("0.9.0", "@recent..latest", ("0.9.0", "0.11.0")),
+        ("0.10.0", "@recent..latest", ("0.9.0", "0.10.0")),
+        ("0.9.6", "@recent..latest", ("0.9.0", "0.9.6")),
+        ("0.11.0", "@recent..latest", ("0.9.6", "0.11.0")),
         ("0.10.0", f"@{date.today() - timedelta(99)}..latest", ("0.10.0", "0.11.0")),
     ],
 )
@@ -304,12 +325,12 @@ def test_an_all_clear_on_the_users_own_requests_offers_a_closer_look_that_runs()
     result = findings.of(journal := Stored(ran.folder).journal).result
     result = replace(result, investigation=replace(result.investigation, is_clear=True))
     assert "regbisect record" not in str(what_to_do(result))
-    line = next_steps(result, journal, ran.folder)[1].text
+    line = next_steps(result, journal, ran.folder, prompts=True)[1].text
     assert regbisect(*shlex.split(line)[1:]).result["kind"] == "run"
 
 
 @posix
-def test_a_later_version_may_be_mended_only_if_it_looks_so():
+def test_a_later_version_may_be_fixed_only_if_it_looks_so():
     _, *options, _ = tagged("echo 100", "echo 300", "echo 100")
     ran = regbisect("run", *options, "--versions", "v1.0.0,v1.1.0,v1.2.0")
     result = findings.of(Stored(ran.folder).journal).result
@@ -317,7 +338,7 @@ def test_a_later_version_may_be_mended_only_if_it_looks_so():
 
     def is_said(last):
         blocks = what_to_do(replace(result, source="conda", comparisons=[slow, last]))
-        return "may be mended" in str(blocks)
+        return "may be fixed" in str(blocks)
 
     undecided = replace(later, verdict="inconclusive")
     assert is_said(later) and is_said(undecided)

@@ -7,7 +7,15 @@ from pathlib import Path
 import pytest
 
 from tests.support.repos import BENCH, Repo
-from tests.support.world import REGBISECT, linux, posix, regbisect, server_options, servers
+from tests.support.world import (
+    REGBISECT,
+    lines_of,
+    linux,
+    posix,
+    regbisect,
+    server_options,
+    servers,
+)
 
 
 def quick(*options, **how):
@@ -19,7 +27,7 @@ def quick(*options, **how):
 @pytest.mark.parametrize("kind", ["plan", "workload", "target"])
 def test_a_journal_without_one_of_its_lines_is_refused_clearly(kind):
     journal = quick().folder / "journal.jsonl"
-    lines = journal.read_text().splitlines(keepends=True)
+    lines = lines_of(journal)
     journal.write_text("".join(line for line in lines if f'"type":"{kind}"' not in line))
     assert "anew" in (said := regbisect("report", status=2).stderr) or "again" in said
 
@@ -43,8 +51,8 @@ def test_too_little_address_space_is_no_verdict(command, status):
     assert ran.returncode == status and "ulimit" in ran.stderr
 
 
-def test_a_time_without_its_last_unit_is_refused():
-    assert "1h30m" in quick("--max-time", "1h30", status=2).stderr
+def test_a_time_in_an_unknown_unit_is_refused_with_an_example():
+    assert "1h30m" in quick("--max-time", "1 hour", status=2).stderr
 
 
 def test_options_without_effect_are_told():

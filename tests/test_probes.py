@@ -27,7 +27,7 @@ from regbisect.execute.probes.onset import Sample
 from regbisect.execute.probes.probe import Memory
 from regbisect.execute.sampler import Sampler
 from regbisect.findings import caveats
-from regbisect.jobs.calibration import Calibration
+from regbisect.jobs.tools.calibration import Calibration
 from regbisect.stats.scale import Scale
 from tests.support.world import eventually, posix
 

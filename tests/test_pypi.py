@@ -27,7 +27,7 @@ def wheel(name, version, code, needs=()):
             f"{info}/METADATA", metadata + "".join(f"Requires-Dist: {n}\n" for n in needs)
         )
         archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr(f"{info}/RECORD", "")
+        archive.writestr(f"{info}/RECORD", f"{name}.py,,\n")
     return buffer.getvalue()
 
 
@@ -123,6 +123,19 @@ def test_the_guilty_package_of_five_and_its_release(index):
     assert ran.result["culprits"][0]["inside"] is None and "own_package" in ran.warnings
 
 
+def test_a_package_that_a_release_only_needs_in_order_to_start_is_not_blamed(index):
+    index.publish("hub", "1.0", "2020-01-01", "")
+    index.publish("hub", "2.0", "2022-01-01", "NEW = 1")
+    new = "from hub import NEW\ndef cost(): return {}".format
+    index.publish("app", "1.0", "2021-01-01", "def cost(): return 100", ["hub"])
+    index.publish("app", "2.0", "2023-01-01", new(300), ["hub>=2"])
+    index.publish("app", "3.0", "2024-01-01", new(100), ["hub>=2"])
+    ran = regbisect("investigate", "--package", "app", "--command", PRINT, "--versions", "1.0..2.0")
+    assert ran.blamed == ["2.0"] and ran.result["culprits"][0]["inside"] is None
+    assert [(one["action"], one["target"]) for one in ran.result["advice"]] == [("upgrade", "3.0")]
+    assert "does not start without the newer `hub`" in ran.warnings["needed_to_start"]
+
+
 def test_no_package_is_blamed_for_one_that_came_with_it(index):
     index.publish("a", "1.0", "2020-01-01", "")
     index.publish("a", "2.0", "2022-01-01", "")
@@ -184,9 +197,55 @@ def test_a_guilty_dependency_is_pinned_and_the_release_that_pulled_it_in_is_not_
     assert (pin["action"], pin["target"], pin["packages"]) == ("pin", "1.2", {"dep": "1.0"})
     assert pin["comparison"]["ratio"] == 1 and stay["packages"] == {"dep": "1.0"}
     report = (ran.folder / "report.md").read_text()
-    assert report.startswith("## `dep` `2.0`, which `1.2` pulls in, made")
-    assert "Keep `1.2` and install `dep==1.0`" in report and "maintainers of `dep`" in report
+    assert report.startswith("## `dep` `2.0` made `value` 3.00× worse, and `1.2` pulls it in")
+    assert "Keep `1.2`, and install `dep==1.0`" in report and "maintainers of `dep`" in report
     assert "To find the commit" not in ran.stdout
+
+
+def test_the_fix_of_a_guilty_dependency_is_sought_among_its_own_releases(index):
+    index.publish("dep", "2.1", "2022-09-01", "COST = 300")
+    index.publish("dep", "3.0", "2024-01-01", "COST = 100")
+    ran = regbisect(*slowed_by_its_dependency(index), "1.0..1.2")
+    pin = ran.result["advice"][0]
+    assert (pin["action"], pin["packages"]) == ("pin", {"dep": "3.0"})
+    assert pin["commands"] == ["pip install app==1.2 dep==3.0"]
+    assert pin["undo"] == ["pip install app==1.2 dep==2.1"]
+    assert ran.stdout.startswith("dep 2.0 made value 3.00× worse, and 1.2 pulls in its 2.1")
+
+
+def test_the_newest_release_comes_before_any_mix_and_no_impossible_mix_is_installed(index):
+    for name in ("a", "b", "c"):
+        index.publish(name, "1.0", "2020-01-01", "")
+        index.publish(name, "2.0", "2022-01-01", "")
+    cost = "def cost(): return {}".format
+    index.publish("app", "1.0", "2021-01-01", cost(100), ["a<2", "b<2", "c"])
+    index.publish("app", "2.0", "2023-01-01", cost(300), ["a>=2", "b>=2", "c"])
+    index.publish("app", "3.0", "2024-01-01", cost(100), ["a>=2", "b>=2", "c"])
+    ran = regbisect("investigate", "--package", "app", "--command", PRINT, "--versions", "1.0..2.0")
+    targets = [ran.journal.targets[launch.target] for launch in ran.launches]
+    mixes = [target.pins for target in targets if target.pins]
+    last_of_newest = max(place for place, target in enumerate(targets) if target.name == "3.0")
+    assert mixes and not any(target.pins for target in targets[:last_of_newest])
+    assert all(pins["app"] == pins["a"] == pins["b"] for pins in mixes)
+
+
+def test_a_dependencys_function_is_named_with_the_packages_own_that_calls_it(index):
+    index.publish("lib", "1.0", "2020-01-01", "def churn():\n    for _ in range(8 * 10**6): pass")
+    fast = "import time\ndef cost():\n    began = time.time()\n    time.sleep(0.1)\n    work()\n"
+    fast += "    return time.time() - began\n"
+    index.publish("app", "1.0", "2021-01-01", fast + "def work(): pass", ["lib"])
+    index.publish("app", "1.1", "2021-02-01", fast + "import lib\ndef work(): lib.churn()", ["lib"])
+    regbisect("run", "--package", "app", "--versions", "1.0,1.1", "--command", PRINT)
+    first = regbisect("explain", "--only", "functions").result["explanation"]["functions"][0]
+    assert first["name"].startswith("churn") and first["called_by"].startswith("work")
+
+
+def test_an_install_compiles_only_what_is_imported(index, cache):
+    index.publish("app", "1.0", "2021-01-01", "def cost(): return 100", ["dep"])
+    index.publish("app", "1.1", "2021-02-01", "def cost(): return 300", ["dep"])
+    regbisect("run", "--package", "app", "--versions", "1.0,1.1", "--command", PRINT)
+    compiled = {file.name.partition(".")[0] for file in cache.glob("environments/**/*.pyc")}
+    assert "app" in compiled and "dep" not in compiled
 
 
 def test_no_pin_is_advised_that_the_installer_would_refuse(index):

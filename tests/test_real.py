@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from regbisect import scenario
+from tests.conftest import ROOT
 from tests.support.conda import ollama
 from tests.support.repos import fingerprint
 from tests.support.world import REGBISECT, needs, posix, regbisect
@@ -150,3 +151,19 @@ def test_two_setups_of_one_llama_cpp_build():
     assert [each["facts"]["parallel slots"] for each in ran.result["setups"]] == ["1", "4"]
     assert [each["facts"]["KV cache"] for each in ran.result["setups"]] == ["f16", "q8_0"]
     assert "invalid argument: --no-such-flag" in ran.result["untestable"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("server", "version", "recording", "codes"),
+    [
+        ("ollama", "0.12.10", "context-varies", ["reloads"]),
+        ("ollama", "0.12.10", "context-fixed", []),
+        ("llama.cpp", "7700", "changing-first-line", ["prompt_cache_missed"]),
+        ("llama.cpp", "7700", "steady-first-line", []),
+    ],
+)
+def test_a_clients_habit_is_diagnosed_and_its_control_is_not(server, version, recording, codes):
+    named = ["--server", server, "--versions", version, "--from", "conda", "--model", "synthetic"]
+    ran = regbisect("diagnose", ROOT / f"tests/fixtures/inputs/{recording}.jsonl", *named)
+    found = [(one["code"], one["measured"]) for one in ran.result["diagnoses"]]
+    assert found == [(code, True) for code in codes]

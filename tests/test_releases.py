@@ -1,17 +1,12 @@
 """Release archives and registries, against loopback servers with the real ones' shapes."""
 
-import hashlib
-import io
 import json
 import re
 import sys
-import tarfile
 import time
-import zipfile
 from pathlib import Path
 
 import pytest
-import zstandard
 
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.sources import archives, versions
@@ -22,96 +17,9 @@ from regbisect.domain.events import Progress
 from regbisect.domain.spec import SourceSpec
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.servers import profile
+from tests.support.github import TGZ, packed
 from tests.support.web import serving
 from tests.support.world import SERVER, posix, regbisect, server_options
-
-
-def packed(name, files, links=()):
-    buffer = io.BytesIO()
-    if name.endswith(".zip"):
-        with zipfile.ZipFile(buffer, "w") as archive:
-            for path, content in files.items():
-                archive.writestr(path, content)
-        return buffer.getvalue()
-    with tarfile.open(fileobj=buffer, mode="w" if name.endswith(".zst") else "w:gz") as archive:
-        for path, target in dict(links).items():
-            link = tarfile.TarInfo(path)
-            link.type, link.linkname = tarfile.SYMTYPE, target
-            archive.addfile(link)
-        for path, content in files.items():
-            member = tarfile.TarInfo(path)
-            member.size, member.mode = len(content), 0o755
-            archive.addfile(member, io.BytesIO(content))
-    return zstandard.compress(buffer.getvalue()) if name.endswith(".zst") else buffer.getvalue()
-
-
-class GitHub:
-    """Two releases a page, the newest first. Downloads are redirected to another host."""
-
-    def __init__(self):
-        self.releases, self.seen, self.trouble, self.most_pages = {}, [], {}, 99
-
-    def publish(self, tag, assets, wrong=False):
-        sums = "".join(
-            f"{hashlib.sha256(data + b'x' * wrong).hexdigest()}  ./{name}\n"
-            for name, data in assets.items()
-        )
-        self.releases = {tag: assets | {"sha256sum.txt": sums.encode()}} | self.releases
-
-    def describe(self, tag):
-        assets = [
-            {
-                "name": name,
-                "size": len(data),
-                "browser_download_url": f"{self.url}/download/{tag}/{name}",
-            }
-            for name, data in self.releases[tag].items()
-        ]
-        return {
-            "tag_name": tag,
-            "draft": False,
-            "html_url": f"https://github.com/o/r/releases/tag/{tag}",
-            "assets": assets,
-        }
-
-    def __call__(self, request):
-        self.seen.append((request.path, request.headers))
-        kind, *_, tag, name = ["", *request.path.split("/")][2:]
-        if self.trouble.get(kind) and name != "sha256sum.txt":
-            return self.trouble[kind].pop(0)
-        if kind == "download":
-            return (
-                302,
-                {"Location": f"{self.url.replace('127.0.0.1', 'localhost')}/objects/{tag}/{name}"},
-                b"",
-            )
-        if kind == "objects":
-            start = int(request.headers.get("Range", "bytes=0-")[6:-1])
-            return 206 if start else 200, {}, self.releases[tag][name][start:]
-        if "matching-refs" in request.path:
-            return 200, {}, [{"ref": f"refs/tags/{each}"} for each in self.releases]
-        if tag == "tags":
-            return 200, {}, self.describe(name)
-        page = int(request.path.partition("&page=")[2] or 1)
-        link = {"Link": f'<{self.url}/repos/o/r/releases?per_page=100&page={page + 1}>; rel="next"'}
-        tags = list(self.releases)
-        return (
-            200,
-            link if 2 * page < len(tags) and page < self.most_pages else {},
-            [*map(self.describe, tags[2 * page - 2 : 2 * page])],
-        )
-
-
-@pytest.fixture
-def github(monkeypatch):
-    with serving(hub := GitHub()) as hub.url:
-        monkeypatch.setenv("REGBISECT_GITHUB_API", hub.url)
-        monkeypatch.setenv("DOCKER_HOST", f"unix://{Path('no.sock').absolute()}")
-        monkeypatch.setenv("REGBISECT_CONDA_CHANNEL", Path("no-channel").absolute().as_uri())
-        monkeypatch.setattr(
-            "regbisect.artifacts.sources.release.this_platform", lambda: "linux-x64"
-        )
-        yield hub
 
 
 def source(gpu=None):
@@ -124,7 +32,6 @@ def fetch(version="1.0", gpu=None):
     return releases.obtain(target, None, Path("log")).artifact
 
 
-TGZ = "ollama-linux-amd64.tgz"
 ARCHIVE = packed(TGZ, {"bin/ollama": b"binary"})
 
 

@@ -318,7 +318,7 @@ def test_the_users_context_length_wins_over_our_pin():
     Path("s.yaml").write_text("steps: [{chat: Hi}, {chat: Hi, options: {num_ctx: 99}}]")
     ran, got = replayed("s.yaml", "--env", "CONTEXT=8192", same_as={"num_ctx": ["CONTEXT"]})
     assert [body["options"].get("num_ctx") for _, body in got] == [None, 99]
-    assert "Your own choice of `num_ctx`" in str(ran.result["changes"])
+    assert "We did not set `num_ctx`" in str(ran.result["changes"])
 
 
 def test_replies_without_text_fall_back_to_latency():

@@ -17,11 +17,12 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from regbisect import scenario
-from regbisect.domain.journal import Note, Plan, Start, encode
+from regbisect.domain.encoding import encode
+from regbisect.domain.journal import Note, Plan, Start
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import WarningInfo
 from regbisect.domain.target import Revision, Target
-from regbisect.jobs.storage import Stored
+from regbisect.jobs.storage.journals import Stored
 from regbisect.report import exports
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
@@ -64,7 +65,7 @@ def test_format_1_still_opens_whole():
 
 
 def test_a_newer_format_is_refused():
-    Path("journal.jsonl").write_text('{"format": 3}\n')
+    Path("journal.jsonl").write_text('{"format": 4}\n')
     assert "newer regbisect" in regbisect("report", ".", status=2).stderr
 
 

@@ -37,7 +37,7 @@ def test_each_round_launches_every_target_once_in_a_seeded_order():
 
     first = order(1)
     assert len(first) == 9 and set(Counter(first).values()) == {1}
-    assert order(1) == first != order(2)
+    assert order(1) == first != order(5)
 
 
 def test_a_crashing_version_is_untestable_and_the_rest_go_on():

@@ -14,7 +14,7 @@ from regbisect.artifacts.models import store
 from regbisect.artifacts.models.library import LIBRARIES
 from regbisect.domain.events import Progress
 from regbisect.files import stock
-from regbisect.jobs.workloads import preview
+from regbisect.jobs.planning.workloads import preview
 from regbisect.servers import installed, profile
 from regbisect.servers.ollama import Ollama
 from regbisect.servers.reply import Reply

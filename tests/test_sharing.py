@@ -12,8 +12,9 @@ import pytest
 
 from regbisect.domain.journal import Explained
 from regbisect.domain.result import Explanation
+from regbisect.domain.spec import LaunchSpec
 from regbisect.domain.workload import Request, Scenario, Workload
-from regbisect.jobs.storage import Stored
+from regbisect.jobs.storage.journals import Stored
 from regbisect.report.masks import Masks
 from regbisect.report.privacy import Scrubber
 from tests.conftest import ROOT
@@ -154,7 +155,7 @@ def test_no_secret_in_a_command_is_shared_by_a_run_or_the_bisection_after_it(see
     ],
 )
 def test_a_plain_command_stays_whole(command):
-    assert Masks(lambda name: False, prompts=True).shell(command) == command
+    assert Masks(lambda name: False).shell(command) == command
 
 
 @pytest.mark.parametrize(
@@ -162,17 +163,18 @@ def test_a_plain_command_stays_whole(command):
     ["./b --prompt '/think Anna has a cold'", "sh -c 'echo Anna has flu'", "./b tell Anna to go"],
 )
 def test_a_sentence_in_a_command_is_a_prompt(command):
-    assert "Anna" not in Masks(lambda name: False, prompts=False).shell(command)
+    scrubber = Scrubber(Stored(ROOT / "tests/fixtures/format-1/ollama").journal, prompts=False)
+    assert "Anna" not in scrubber.shared(LaunchSpec(command=command)).command
 
 
-def test_a_patch_stays_whole_and_public_prompts_do_not_carry_private_names():
+def test_public_prompts_do_not_carry_private_names():
     journal = Stored(ROOT / "tests/fixtures/format-1/ollama").journal
-    workload, patch = journal.of(Workload)[0], "-cache_key = hash(docs/home/index)\n"
+    workload = journal.of(Workload)[0]
     request = Request("1", "/u/anna@example.org", {"prompt": "public"}, model="/home/anna/m")
     scenario = Scenario("anna@example.org.txt", (request,), builtin=True)
-    record = Explained("x", Explanation(), (), patch, replace(workload, scenario=scenario))
+    record = Explained("x", Explanation(), (), None, replace(workload, scenario=scenario))
     shared = Scrubber(journal, prompts=False).shared(record)
-    assert shared.patch == patch and "public" in str(shared) and "anna" not in str(shared)
+    assert "public" in str(shared) and "anna" not in str(shared)
 
 
 @posix

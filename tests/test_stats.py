@@ -2,7 +2,7 @@
 
 import math
 import random
-from functools import partial
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import constants
 from benchmarks.simulation import (
     Machine,
     Numbered,
@@ -25,9 +26,14 @@ from benchmarks.worlds import WORLDS
 from regbisect.domain.launch import Outcome
 from regbisect.domain.metrics import GPU_ONSET, METRICS
 from regbisect.search import claims
-from regbisect.search.rounds import BISECT_BUDGET, Rounds
+from regbisect.search.budget import SEARCHING
+from regbisect.search.trial import Trial
+from regbisect.stats import bars
 from regbisect.stats.assess import Rules
-from regbisect.stats.evidence import evidence, judge, rounds_to_decide, verdict
+from regbisect.stats.evidence import exceeds, judge, rounds_to_decide, verdict
+from regbisect.stats.functions import Profiles
+from regbisect.stats.scale import Scale
+from tests.conftest import ROOT
 
 ROWS = recorded("chat_ttft_ms")
 differences = st.lists(
@@ -64,17 +70,24 @@ def test_swapping_the_sides_mirrors_the_verdict(values):
 @pytest.mark.parametrize("shape", ["normal", "heavy tails", "two peaks"])
 def test_looking_after_every_round_keeps_the_error_rate(shape):
     chance = np.random.default_rng(0)
-    size = (2, 600, 40)
-    launches = {
+    size = (2, 300, 40)
+    old, new = {
         "normal": chance.normal(size=size),
         "heavy tails": chance.standard_cauchy(size),
         "two peaks": chance.normal(0, 0.02, size) + (chance.random(size) < 0.4),
     }[shape]
-    pairs = launches[1] - launches[0]
-    ever = np.max([evidence(pairs[:, :rounds]) for rounds in range(1, 41)], axis=0)
-    assert np.mean(ever >= -math.log(0.05)) <= 0.05
-    spread = np.ptp(np.percentile(pairs, [25, 75])) + 0.5
-    assert np.mean(evidence(pairs + spread) >= -math.log(0.05)) > 0.5
+
+    def is_ever_shown(before, after):
+        """It looks after every turn, with both sides' variance, as a trial does."""
+        for rounds in range(2, 41, 2):
+            spread = rounds * np.var(before[:rounds] + after[:rounds])
+            if exceeds(after[:rounds] - before[:rounds], 0, 0.05, spread):
+                return True
+        return False
+
+    assert np.mean(list(map(is_ever_shown, old, new))) <= 0.05
+    shift = np.ptp(np.percentile(new - old, [25, 75])) + 0.5
+    assert np.mean(list(map(is_ever_shown, old, new + shift))) > 0.5
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -142,12 +155,22 @@ def test_a_search_descends_into_a_branch_and_looks_past_a_revert():
     [
         ("Build offsets of 5%, no step", "wrong %", 0, 5),
         ("Offsets of 2%, a 1.25× step", "right %", 90, 100),
-        ("A mended 1.2× beside a 1.2× step: idle", "right %", 90, 100),
-        ("A mended 0.5× beside a 1.2× step: no reverts", "right %", 90, 100),
+        ("A fixed 1.2× beside a 1.2× step: idle", "right %", 90, 100),
+        ("A fixed 0.5× beside a 1.2× step: no reverts", "right %", 90, 100),
         ("20% of launches failing", "same %", 0, 15),
         ("Empty replies", "better %", 0, 0),
         ("A 10% step at noise of 1%", "launches", 8, 8.5),
         ("300 s a launch, noise 5%, a 20% step", "right %", 90, 100),
+        ("The first launch of a round is 10% slower", "wrong %", 0, 0),
+        ("The launch after the old one is 20% slower", "wrong %", 0, 0),
+        ("The launch after the old one is 20% slower", "carry-over told %", 90, 100),
+        ("A 10% step slows the next launch by 20%", "right %", 90, 100),
+        ("Nine fast requests halve, and a slow one gains 50%", "right %", 95, 100),
+        ("The newest release is slow in one launch of four", "wrong %", 0, 5),
+        ("The newest release crashes in one of four", "wrong %", 0, 5),
+        ("A 10× slowdown is fixed to within 14%", "right %", 90, 100),
+        ("Whole numbers, truly 4.6 and 5.3", "warned %", 95, 100),
+        ("Whole numbers, truly 10.45 and 10.55", "wrong %", 0, 0),
     ],
 )
 def test_a_few_trials_of_the_harder_worlds(name, key, low, high):
@@ -199,7 +222,48 @@ def test_a_gpu_figure_is_not_given_up_as_too_coarse_before_a_stall_could_show():
 
 def test_a_rare_stall_is_not_ruled_out_by_fifteen_quiet_rounds():
     claim = SimpleNamespace(verdict="worse", ratio=5, size=1.6, metric="ttft", intermittent=True)
-    rounds = Rounds(stalling(1, 0, 1, 0), "ends", BISECT_BUDGET, 0)
+    trial, check = Trial(stalling(1, 0, 1, 0), "ends", SEARCHING, 0), claims.Check(claim)
     group = {(0, 1): Rules(("ttft",), METRICS.get, 0.05)}
-    (found,) = rounds.compare(rounds.stage("ends"), group, partial(claims.settled, claim=claim))
-    assert claims.answer(found, claim) == "not_reproduced" and len(found.rounds[0]) == 30
+    (found,) = trial.compare(trial.stage("ends"), group, check.settled)
+    assert check.answer(found) == "not_reproduced" and len(found.rounds[0]) == 30
+
+
+def risen(before, after, rounds=8):
+    """The names of the functions that are blamed, where each stack has these milliseconds."""
+    noise = normal(0.05, 0)
+
+    def profiles(stacks):
+        return [{stack: ms * next(noise) for stack, ms in stacks.items()} for _ in range(rounds)]
+
+    slowdown = sum(after.values()) - sum(before.values())
+    found = Profiles(profiles(before), profiles(after)).risen(slowdown, 0.01)
+    return [function.name for function, _ in found]
+
+
+def test_the_callee_that_holds_most_of_a_rise_is_named():
+    before = {"serve;encode": 10, "serve;parse": 10}
+    assert risen(before, {"serve;encode": 100, "serve;parse": 12}) == ["encode"]
+
+
+def test_a_small_rise_is_not_named():
+    before = {"encode": 10, "log": 40}
+    assert risen(before, {"encode": 1000, "log": 80}) == ["encode"]
+
+
+def test_many_small_functions_do_not_hide_a_large_one():
+    small = {f"helper{number}": 0.01 for number in range(2000)}
+    assert risen(small | {"encode": 10}, small | {"encode": 100}, rounds=4) == ["encode"]
+
+
+def test_each_constant_of_the_statistics_names_its_reason():
+    defined = set()
+    for file in (*ROOT.glob("src/regbisect/stats/*.py"), *ROOT.glob("src/regbisect/search/*.py")):
+        for names in re.findall(r"(?m)^([A-Z_, ]+) = (?!re\.|range)[^#\n]*\d", file.read_text()):
+            defined |= {f"{file.parent.name}.{file.stem}.{name}" for name in names.split(", ")}
+    assert defined == constants.STATED.keys() | constants.TUNED.keys()
+
+
+def test_a_side_that_always_times_out_is_slower():
+    trial = Trial(SimulatedLab(Machine([1, math.inf], normal(0.01, 0))), "ends", SEARCHING, 0)
+    scale = Scale(METRICS["ttft"], None, True, 0.05)
+    assert trial.ask(0, 1, scale, bars.step_of(1, scale)).answer == "above"

@@ -1,4 +1,4 @@
-"""Results that the first release wrote: they open whole, say the same, and resume."""
+"""Results that earlier releases wrote: they open whole, say the same, and resume."""
 
 import json
 import shutil
@@ -8,23 +8,53 @@ import pytest
 
 from regbisect.execute.probes import machine
 from tests.conftest import ROOT
-from tests.support.repos import tangled
-from tests.support.world import kept, posix, regbisect
+from tests.support.repos import slowed_by_a_default, tangled
+from tests.support.world import kept, portable_server_options, posix, regbisect
 
 STORED = ROOT / "tests/fixtures/format-1"
 JOBS = ["run", "sweep", "bisection", "interrupted"]
+FORMAT_2 = ROOT / "tests/fixtures/format-2"
+FORMAT_2_JOBS = [
+    "investigation",
+    "interrupted",
+    "explanation",
+    "verification",
+    "settings",
+    "packages",
+]
+
+
+def moved_here(stored, lines=None):
+    """Copies a stored job to `out`, as if it had run here. Returns when its launches began."""
+    shutil.copytree(stored, "out")
+    text = Path("out/journal.jsonl").read_text().replace("/tmp/example", str(Path.cwd()))
+    records = [*map(json.loads, text.splitlines())][:lines]
+    records[0]["machine"] = vars(machine.describe([]))
+    Path("out/journal.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    return [record["started"] for record in records if record["type"] == "launch"]
 
 
 @pytest.mark.pictures
-@pytest.mark.parametrize("job", JOBS)
-def test_a_stored_job_gives_its_golden_result_and_reports(job):
-    shutil.copytree(STORED / job, job)
+@pytest.mark.parametrize(
+    "stored",
+    [*(STORED / job for job in JOBS), *(FORMAT_2 / job for job in FORMAT_2_JOBS)],
+    ids=lambda stored: f"{stored.parent.name}/{stored.name}",
+)
+def test_a_stored_job_gives_its_golden_result_and_reports(stored):
+    job = stored.name
+    shutil.copytree(stored, job)
     ran = regbisect("report", job)
-    then = json.loads((STORED / job / "result.json").read_bytes())
-    now = Path(job, "result.json").read_text("utf-8").replace(" This hint is untested.", "")
-    assert kept(then, json.loads(now)) == then
-    assert Path(job, "report.md").read_bytes() == (STORED / job / "report.md").read_bytes()
-    assert ran.stdout == (STORED / job / "terminal.txt").read_text("utf-8")
+    then = json.loads((stored / "result.json").read_bytes())
+    now = json.loads(Path(job, "result.json").read_bytes())
+    assert without_sentences(kept(then, now)) == without_sentences(then)
+    assert Path(job, "report.md").read_bytes() == (stored / "report.md").read_bytes()
+    assert ran.stdout == (stored / "terminal.txt").read_text("utf-8")
+
+
+def without_sentences(result):
+    """The golden reports hold the wording, which may change. Keys and figures may not."""
+    warnings = [(warning["code"], warning["target"]) for warning in result["warnings"]]
+    return result | {"warnings": warnings}
 
 
 def verdicts(result):
@@ -60,14 +90,54 @@ def test_a_journal_without_its_result_is_judged_from_its_launches(job):
 )
 def test_an_interrupted_job_resumes_and_keeps_its_launches(job, lines):
     _, culprit = tangled()
-    shutil.copytree(STORED / job, "out")
-    text = Path("out/journal.jsonl").read_text().replace("/tmp/example", str(Path.cwd()))
-    records = [*map(json.loads, text.splitlines())][:lines]
-    records[0]["machine"] = vars(machine.describe([]))
-    Path("out/journal.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
-    before = [each["started"] for each in records if each["type"] == "launch"]
+    before = moved_here(STORED / job, lines)
     ran = regbisect("resume", "out")
     assert ran.blamed == [culprit] and ran.result["culprits"][0]["revert"]["recovered"] > 0.9
     assert [launch.started for launch in ran.launches[: len(before)]] == before
     assert sum(launch.stage.phase == "ends" for launch in ran.launches) <= 10  # not made again
     assert [each["code"] for each in ran.result["warnings"]].count("merged_branch") == 1
+
+
+def advised(result):
+    return [
+        (advice["action"], advice["target"], *advice["settings"]) for advice in result["advice"]
+    ]
+
+
+def test_a_zip_of_format_2_says_what_its_folder_says():
+    then = json.loads((FORMAT_2 / "investigation/result.json").read_bytes())
+    archive = FORMAT_2 / "investigation/report.zip"
+    now = json.loads(regbisect("report", archive, "--out", "out", "--json").stdout)
+    assert verdicts(now) == verdicts(then)
+    assert advised(now) == advised(then)
+
+
+@posix
+def test_an_interrupted_investigation_of_format_2_ends_as_the_whole_one_did(monkeypatch):
+    portable_server_options(monkeypatch)
+    _, culprit = slowed_by_a_default()
+    before = moved_here(FORMAT_2 / "interrupted")
+    ran = regbisect("resume", "out")
+    whole = json.loads((FORMAT_2 / "investigation/result.json").read_bytes())
+    assert ran.blamed == [culprit]
+    *earlier, (patch, _) = advised(ran.result)
+    assert earlier == advised(whole) and patch == "patch"
+    assert [launch.started for launch in ran.launches[: len(before)]] == before
+    assert sum(launch.stage.phase == "ends" for launch in ran.launches) == 8
+
+
+@posix
+@pytest.mark.parametrize("job", ["explanation", "verification", "settings"])
+def test_other_jobs_of_format_2_resume(job, monkeypatch):
+    portable_server_options(monkeypatch)
+    slowed_by_a_default()
+    before = moved_here(FORMAT_2 / job, lines=-4)
+    ran = regbisect("resume", "out")
+    then = json.loads((FORMAT_2 / job / "result.json").read_bytes())
+    assert [launch.started for launch in ran.launches[: len(before)]] == before
+    assert ran.result["verified"] == then["verified"]
+    assert ran.result["steps"][0]["verdict"] == "worse"
+    assert [culprit["settings"] for culprit in ran.result["culprits"]] == [
+        culprit["settings"] for culprit in then["culprits"]
+    ]
+    assert (ran.folder / "undo.patch").exists() == (job == "explanation")

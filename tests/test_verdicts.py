@@ -14,7 +14,7 @@ import pytest
 from regbisect import findings
 from regbisect.domain.result import Comparison
 from regbisect.errors import MachineError
-from regbisect.jobs.storage import Stored
+from regbisect.jobs.storage.journals import Stored
 from regbisect.report import words
 from regbisect.report.advice import what_to_do
 from regbisect.report.finding import finding
@@ -43,7 +43,7 @@ def test_lost_replies_lead_the_report_and_fail_a_check():
     slow = {"delay": 0.01, "slow_when": "number 1"}
     targets = servers(a=slow, b=slow | {"mute_when": "number 1"})
     ran = regbisect("run", *targets, *server_options(requests=2), "--check", status=1)
-    assert headline(ran) == "## `./b` lost 50.0% of its replies, and `./a` 0%"
+    assert headline(ran) == "## `./b` lost 50.0% of its replies, while `./a` lost 0%"
     assert "better" not in {row["verdict"] for row in ran.result["comparisons"]}
     assert 0.5 < ran.row("ttft")["ratio"] < 2  # of the request that both answered
     assert "tokenizer" not in ran.stdout
@@ -264,7 +264,7 @@ def test_an_extension_that_cannot_start_keeps_the_findings(monkeypatch):
     def fail(*_):
         raise MachineError("The model is gone.")
 
-    monkeypatch.setattr("regbisect.jobs.launcher.ServerLauncher.equip", fail)
+    monkeypatch.setattr("regbisect.jobs.lab.launcher.ServerLauncher.equip", fail)
     regbisect("resume", "--max-rounds", 99, status=4)
     assert before["complete"] and ran.result == before
 
@@ -284,4 +284,4 @@ def test_an_estimate_that_drowns_in_noise_gets_no_direction_and_no_more_rounds()
     row = replace(result.deciding[0], ratio=0.94, interval=(0.13, 3.1), more_rounds=4000)
     result = replace(result, comparisons=(replace(row, baseline_stalls=0, target_stalls=0),))
     assert "no change has shown" in str(finding(result)) and "vary too much" in str(finding(result))
-    assert "resume" not in str(next_steps(result, journal, ran.folder))
+    assert "resume" not in str(next_steps(result, journal, ran.folder, prompts=True))

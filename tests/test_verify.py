@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from regbisect import scenario as scenarios
+from regbisect.jobs.planning import trust
+from regbisect.jobs.planning.workloads import preview
+from regbisect.servers import profile
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo, tangled
 from tests.support.world import SERVER, posix, regbisect, server_options, servers
@@ -44,10 +48,9 @@ def test_a_report_without_prompts_asks_for_a_scenario():
     report = reported("--no-prompts")
     assert "--scenario" in regbisect("verify", report, "--trust", status=2).stderr
     Path("mine.txt").write_text("Hello")
-    assert (
-        regbisect("verify", report, "--trust", "--scenario", "mine.txt").result["verified"]
-        == "reproduced"
-    )
+    options = ["verify", report, "--trust", "--scenario", "mine.txt"]
+    assert "--server" in regbisect(*options, status=2).stderr
+    assert regbisect(*options, *server_options()[:2]).result["verified"] == "reproduced"
 
 
 @posix
@@ -107,6 +110,14 @@ def launching(**changes):
         (lambda record, *_: record.get("revision", {}).update(name="/bin/sh"), "/bin/sh"),
         (lambda record, *_: record.get("configuration", {}).update(flags=["--rpc"]), "--rpc"),
         (lambda record, *_: record.get("model", {}).update(name="theirs/m", digest=""), "theirs/m"),
+        (
+            lambda record, *_: record.get("configuration", {}).update(
+                env={"OLLAMA_LLM_LIBRARY": "../../x"}, options={"OLLAMA_LLM_LIBRARY": "cpu"}
+            ),
+            "../../x",
+        ),
+        (first_request(body={"content": [{"type": "image", "path": "/etc/x"}]}), "/etc/x"),
+        (first_request(body={"content": [{"URL": "http://127.0.0.1:1"}]}), "127.0.0.1:1"),
         (first_request(path="/api/pull"), "/api/pull"),
         (first_request(names_model=False, body={"model": "theirs/any"}), "theirs/any"),
         (first_request(body={"options": {"num_ctx": "--rpc"}}), "num_ctx=--rpc"),
@@ -120,6 +131,35 @@ def launching(**changes):
 def test_whatever_a_zip_chooses_is_listed(change, named):
     said = forged(change)
     assert named in said and "--trust" in said and not Path("regbisect-results").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda record, *_: record.get("revision", {}).update(source="odd"), "unknown source"),
+        (first_request(model="unlisted"), "does not list"),
+        (lambda record, spec, _: spec and spec["verdicts"].update(margin=0), "margin of 0"),
+        (launching(timeout=-1), "timeout of -1"),
+        (first_request(pause=-1), "no scenario may have"),
+        (first_request(rate=1e-9), "no scenario may have"),
+    ],
+)
+def test_a_zip_that_no_job_could_have_written_is_refused(change, named):
+    assert named in forged(change) and not Path("regbisect-results").exists()
+
+
+@pytest.mark.parametrize("name", scenarios.built_in())
+def test_no_built_in_scenario_needs_trust(name):
+    ollama = profile.load("ollama")
+    assert list(trust._requests(ollama, preview(name, "synthetic", ollama))) == []
+
+
+@posix
+def test_a_built_in_model_stays_built_in_beside_a_file_of_its_name():
+    report = reported("--model", "synthetic")
+    Path("synthetic").write_text("FROM 127.0.0.1:1/theirs/model")
+    ran = regbisect("verify", report, "--trust")
+    assert ran.result["verified"] == "reproduced" and "other_model" not in ran.warnings
 
 
 def test_a_zip_cannot_name_a_file_here_as_its_scenario():

@@ -15,10 +15,14 @@ from regbisect.execute.serving import Server
 from regbisect.servers import profile
 
 
-def install(version):
-    source = Conda(Context(profile.load("ollama"), Cache(), Progress(), None))
+def install(version, server="ollama"):
+    source = Conda(Context(profile.load(server), Cache(), Progress(), None))
     (target,) = source.resolve(versions.parse(version))
     return source.obtain(target, None, Path("unused.log")).artifact
+
+
+def program(server, version, name):
+    return install(version, server).binary.with_name(name)
 
 
 @contextmanager

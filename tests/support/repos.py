@@ -1,6 +1,7 @@
 """Generated git repositories."""
 
 import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ BENCH = (
 )
 if sys.platform == "win32":
     BENCH = subprocess.list2cmdline([sys.executable, "-IS", Path(__file__).with_name("bench.py")])
+FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z")
 IDENTITY = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
 
 
@@ -68,8 +70,7 @@ def fingerprint(folder):
 
 def tangled():
     """A slowdown that is reverted, and comes back on a merged branch. Its SHAs never change."""
-    dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z")
-    with patch.dict(os.environ, dates):
+    with patch.dict(os.environ, FIXED_DATES):
         repo = Repo()
         repo.idle(3)
         first = repo.cost("slow", 100)
@@ -84,3 +85,17 @@ def tangled():
         repo.git("merge", "--no-ff", "-m", "Merge", "feature")
         repo.idle(3)
     return repo, culprit
+
+
+def slowed_by_a_default():
+    """Five releases of the test server. 1.2.0 changes a default, and 1.4.0 changes it back."""
+    fast = {"delay": 0.015, "settings": {"OLLAMA_SLOTS": "2"}, "slow_with": {"OLLAMA_SLOTS": "1"}}
+    slow = fast | {"settings": {"OLLAMA_SLOTS": "1"}}
+    commits = []
+    with patch.dict(os.environ, FIXED_DATES):
+        repo = Repo(files={"README": ""})
+        for number, behaviour in enumerate([fast, fast, slow, slow, fast]):
+            files = {"behaviour.json": json.dumps(behaviour), "NEWS": f"1.{number}\n"}
+            commits.append(repo.commit("Change", files))
+            repo.git("tag", f"v1.{number}.0", repo.idle(2)[-1])
+    return repo, commits[2]

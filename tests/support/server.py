@@ -5,7 +5,6 @@ import os
 import random
 import socket
 import struct
-import subprocess
 import sys
 import threading
 import time
@@ -15,11 +14,15 @@ with open("behaviour.json") as file:  # noqa: PTH123 (pathlib is slow to import)
     HOW = json.load(file) | json.loads(os.environ.get("BEHAVIOUR", "{}"))
 FAULT = HOW.get("fault") if random.random() < HOW.get("fault_chance", 1) else None
 FAULT = random.choice(FAULT) if isinstance(FAULT, list) else FAULT
-LEAKED, RESIDENT, PRIMED = [], [], []
+LEAKED, RESIDENT, PRIMED, CACHED = [], [], [], []
 GIVEN = dict(os.environ) | dict(zip(sys.argv, [*sys.argv[1:], ""], strict=True))
 SETTINGS = {name: GIVEN.get(name, default) for name, default in HOW.get("settings", {}).items()}
 if "slow_with" in HOW and HOW["slow_with"].items() <= SETTINGS.items():
     HOW["delay"] *= 6
+for setting, behaviour in HOW.get("with", {}).items():
+    if setting in (f"{name}={value}" for name, value in SETTINGS.items()):
+        HOW |= behaviour
+SLOTS = threading.Semaphore(HOW.get("slots", 10**6))
 if HOW.keys() & {"compiles_into", "converts"}:
     from pathlib import Path  # slow to import
 
@@ -30,6 +33,14 @@ def work_on_gpu(seconds):
     with open(os.environ["GPU_SCHEDULE"], "ab") as schedule:  # noqa: PTH123
         schedule.write(struct.pack("ddq", now, now + seconds, os.getpid()))
     time.sleep(seconds)
+
+
+def run_kernels():
+    """Each has its calls and their microseconds, which it prints as ggml's logger does."""
+    lines = [f"{name}: {calls} x {mean} us" for name, (calls, mean) in HOW["kernels"].items()]
+    time.sleep(sum(calls * mean for calls, mean in HOW["kernels"].values()) / 1e6)
+    if "GGML_VK_PERF_LOGGER" in os.environ:
+        print("Vulkan Timings:", *lines, sep="\n", flush=True)
 
 
 def keep_files():
@@ -49,14 +60,58 @@ def keep_files():
             threading.Timer(HOW["converts"], partial.rename, [converted]).start()
 
 
+def is_named(key, body):
+    """Whether the request holds one of the texts under this key."""
+    texts = HOW.get(key) or []
+    return any(text in json.dumps(body) for text in ([texts] if isinstance(texts, str) else texts))
+
+
+def usual_delay(body):
+    is_slow = is_named("slow_when", body) and not is_named("fast_when", body)
+    return HOW.get("delay", 0.002) * (10 if is_slow else 1)
+
+
+def read_prompt(body):
+    """Takes time for each word beyond the opening that it has cached, and counts the words."""
+    words = body.get("prompt", "").split()[: HOW.get("context")]
+    cached = len(os.path.commonprefix([words, CACHED]))  # noqa: RUF071 (these are no paths)
+    time.sleep(HOW["per_word"] * (len(words) - cached))
+    CACHED[:] = words
+    return len(words)
+
+
+def word(body, number):
+    """`says` picks its words, and with `says_when` only for the requests that hold that text."""
+    if "says" not in HOW:
+        return HOW.get("text", "word\u2028")
+    is_its_own = "says_when" not in HOW or is_named("says_when", body)
+    if HOW.get("unsteady") and "num_batch" in body.get("options", {}):
+        return f" rounded{number}"
+    return f" {HOW['says'] if is_its_own else 'usual'}{number}"
+
+
+def logprobs(body, token):
+    if not (body.get("logprobs") and "logprob" in HOW):
+        return None
+    choices = [{"token": token, "logprob": HOW["logprob"]}, {"token": "?", "logprob": -9}]
+    return [{"token": token, "top_logprobs": choices}]
+
+
 def generate(path, body):
+    with SLOTS:
+        yield from reply(path, body)
+
+
+def reply(path, body):
+    prompt = read_prompt(body) if "per_word" in HOW else HOW.get("prompt_tokens", 10)
+    obeys = body.get("think") is False and not HOW.get("must_think")
+    thoughts = 0 if obeys else HOW.get("thoughts", 0)
     if HOW.keys() & {"compiles_into", "converts"}:
         keep_files()
     if FAULT == "killed":
         os.kill(os.getpid(), 9)
-    slow = HOW.get("slow_when")
-    delay = HOW.get("delay", 0.002) * (10 if slow and slow in json.dumps(body) else 1)
-    mute = HOW.get("mute_when") and HOW["mute_when"] in json.dumps(body)
+    delay = usual_delay(body)
+    mute = is_named("mute_when", body)
     delay *= (
         0
         if mute
@@ -71,13 +126,17 @@ def generate(path, body):
     time.sleep(delay + HOW.get("creep", 0) * len(LEAKED))
     if "busy" in HOW:
         work_on_gpu(HOW["busy"])
+    if "kernels" in HOW:
+        run_kernels()
     tokens, began = 0 if mute else HOW.get("tokens", 4), time.perf_counter()
     native = path.startswith("/api/")
     for number in range(10**9 if FAULT == "endless" else tokens):
         while (left := began + number * HOW.get("per_token", 0.002) - time.perf_counter()) > 0:
             time.sleep(left)
-        text = {"thinking" if number < HOW.get("thoughts", 0) else "content": "word\u2028"}
-        yield {"message": text} if native else {"choices": [{"delta": text}]}
+        text = {"thinking" if number < thoughts else "content": word(body, number)}
+        chances = logprobs(body, *text.values())
+        choice = {"delta": text, "logprobs": {"content": chances}}
+        yield {"message": text, "logprobs": chances} if native else {"choices": [choice]}
         if FAULT == "hang":
             time.sleep(600)
         if FAULT in ("garbage", "error", "truncated"):
@@ -86,7 +145,6 @@ def generate(path, body):
                 "error": [{"error": HOW.get("error", "no more memory")}],
             }.get(FAULT, [])
             return
-    prompt = HOW.get("prompt_tokens", 10)
     if native:
         timers = {
             "prompt_eval_duration": HOW.get("timer", 0.001) * 1e9,
@@ -121,13 +179,19 @@ def typed_events(path, body):
 
 
 def load(body):
-    """As Ollama does: on demand, and again after another model or an unload."""
-    if [body.get("model")] != RESIDENT:
+    """As Ollama does: on demand, and again after another model, another context or an unload."""
+    wanted = body.get("model"), body.get("options", {}).get("num_ctx")
+    if [wanted] != RESIDENT:
         time.sleep(HOW.get("load", 0))
-    RESIDENT[:] = [body.get("model")] * (body.get("keep_alive") != 0)
+        os.write(1, b"loading the model\n") if "load" in HOW else None
+    is_kept = body.get("keep_alive") != 0 and os.environ.get("OLLAMA_KEEP_ALIVE") != "0"
+    RESIDENT[:] = [wanted] * is_kept
 
 
 def answer(connection, path, body):
+    if is_named("fail_when", body):
+        connection.sendall(b"HTTP/1.1 500 Failed\r\nContent-Length: 0\r\n\r\n")
+        return
     if path in ("/api/ps", "/api/version", "/health"):
         parts = [{"models": HOW.get("loaded", [])}]
     elif path in ("/api/show", "/api/tags", "/tokenize"):
@@ -141,7 +205,9 @@ def answer(connection, path, body):
     elif path in ("/v1/responses", "/v1/messages"):
         parts = typed_events(path, body)
     elif body.keys() & {"input", "content", "query"}:
-        parts = [{"embeddings": [[0.5]], "data": [{"embedding": [0.5]}]}]
+        time.sleep(usual_delay(body))
+        vector = HOW.get("vector", [0.5])
+        parts = [{"embeddings": [vector], "data": [{"embedding": vector}]}]
     else:
         os.write(1, f"request {path} {json.dumps(body)}\n".encode())  # whole, among threads
         parts = generate(path, body)
@@ -180,6 +246,8 @@ def serve(connection):
 
 def main():
     print(HOW.get("log", ""), flush=True)
+    if "--help=all" in sys.argv:
+        sys.exit(HOW["full_help"])
     if "--help" in sys.argv and "help" in HOW:
         sys.exit(HOW["help"])
     print(
@@ -191,6 +259,8 @@ def main():
     if HOW.get("print_environment"):
         print(json.dumps(dict(os.environ)), flush=True)
     if HOW.get("orphan"):
+        import subprocess  # slow to import
+
         sleeper = [sys.executable, "-c", "import time; time.sleep(600)", HOW["orphan"]]
         starter = f"import subprocess; subprocess.Popen({sleeper!r}, start_new_session=True)"
         subprocess.run([sys.executable, "-c", starter], check=True)

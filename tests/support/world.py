@@ -19,7 +19,7 @@ from click.testing import CliRunner
 
 from regbisect.cli import main
 from regbisect.domain.launch import Launch
-from regbisect.jobs.storage import Stored
+from regbisect.jobs.storage.journals import Stored
 from regbisect.report.words import shell
 
 SERVER = Path(__file__).with_name("server.py")
@@ -130,12 +130,30 @@ def server_options(protocol="ollama", requests=1, **more):
     return ["--server", "fake.yaml", "--scenario", "requests.jsonl"]
 
 
+def portable_server_options(monkeypatch):
+    """The same with a profile that names no path of this machine, so that it can be stored."""
+    script = Path("bin/test-server")
+    script.parent.mkdir()
+    script.write_text(f"#!/bin/sh\nexec {shell([sys.executable, '-I', '-S', str(SERVER)])}\n")
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(script.parent.absolute()), prepend=":")
+    return server_options(requests=2, start=["/bin/sh", "-c", "exec test-server"])
+
+
 def servers(**behaviours):
     """A local target for each name, and the options that name them."""
     for name, behaviour in behaviours.items():
         Path(name).mkdir(exist_ok=True)
         Path(name, "behaviour.json").write_text(json.dumps(behaviour))
     return ["--versions", ",".join(f"./{name}" for name in behaviours)]
+
+
+def stand_in_nvml(folder, monkeypatch):
+    """Only a new process finds it."""
+    library, source = folder / "libnvidia-ml.so.1", SERVER.with_name("nvml.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-lm"], check=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    monkeypatch.setenv("GPU_SCHEDULE", str(folder / "schedule"))
 
 
 def kept(then, now):
@@ -152,6 +170,12 @@ def shared_text(folder, logs=True):
         names = [name for name in archive.namelist() if not name.endswith(".png")]
         names = [name for name in names if logs or not name.endswith((".log", ".md", ".html"))]
         return "\n".join(archive.read(name).decode() for name in names)
+
+
+def lines_of(journal):
+    """A reply may hold characters at which `splitlines` would cut its record."""
+    with Path(journal).open(encoding="utf-8") as file:
+        return file.readlines()
 
 
 def eventually(condition, seconds=60):

@@ -14,8 +14,9 @@ import platformdirs
 import psutil
 from filelock import FileLock, Timeout
 
+from regbisect.artifacts import inventory
 from regbisect.errors import InputError
-from regbisect.files import remove_tree, write_atomically
+from regbisect.files import remove_tree
 
 DEFAULT_LIMIT = "50GB"
 _KINDS = ("builds", "conda", "downloads", "environments", "models", "releases", "work")
@@ -50,24 +51,34 @@ class Cache:
     """Beside each entry's folder lie its lock, a mark for each job that uses it, and its
     inventory. The inventory is written last, so an entry without one does not count."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_damage: Callable[[str], None] = lambda label: None) -> None:
+        self.on_damage = on_damage
         chosen = os.environ.get("REGBISECT_CACHE")
         self.root = Path(chosen).resolve() if chosen else platformdirs.user_cache_path("regbisect")
         self.limit = parse_size(os.environ.get("REGBISECT_CACHE_LIMIT", DEFAULT_LIMIT))
         self.root.mkdir(parents=True, exist_ok=True)
 
     def has(self, kind: str, key: str) -> bool:
-        return _is_intact(self.root / kind / key)
+        return inventory.is_complete(self.root / kind / key)
 
-    def entry(self, kind: str, key: str, label: str, fill: Callable[[Path], None]) -> Path:
-        """The entry's folder, filled first if it is missing, unfinished or damaged."""
+    def entry(
+        self, kind: str, key: str, label: str, fill: Callable[[Path], None], shares: str = ""
+    ) -> Path:
+        """The entry's folder, filled first if it is missing, unfinished or damaged.
+
+        `shares` names the downloads to which its files are linked, which are then damaged too.
+        """
         folder = self.root / kind / key
         with self.lock(folder):
             _claim(folder)
-            if _is_intact(folder):
+            if inventory.is_intact(folder):
                 _remove_additions(folder)
-                _inventory(folder).touch()
+                inventory.path_of(folder).touch()
                 return folder
+            if inventory.path_of(folder).exists():
+                self.on_damage(label)
+                if shares:
+                    remove_tree(self.root / "downloads" / shares)
             _discard(folder)
             folder.mkdir()
             try:
@@ -75,8 +86,7 @@ class Cache:
             except BaseException:
                 remove_tree(folder)
                 raise
-            contents = {"label": label, "files": _file_sizes(folder)}
-            write_atomically(_inventory(folder), json.dumps(contents))
+            inventory.write(folder, label)
         self.prune(self.limit)
         return folder
 
@@ -97,6 +107,11 @@ class Cache:
         """A small file, for such things as the last list of releases."""
         (self.root / "memos").mkdir(parents=True, exist_ok=True)
         return self.root / "memos" / key_of(*key)
+
+    def recall(self, memo: Path, pattern: str) -> str | None:
+        """The text of a memo, unless it is missing or damaged."""
+        text = memo.read_text("utf-8", "replace") if memo.exists() else ""
+        return text if re.fullmatch(pattern, text) else None
 
     def entries(self) -> list[Entry]:
         folders = (each for kind in _KINDS for each in (self.root / kind).glob("*"))
@@ -124,12 +139,8 @@ class Cache:
         return removed
 
 
-def _inventory(folder: Path) -> Path:
-    return Path(f"{folder}.json")
-
-
 def _discard(folder: Path) -> None:
-    _inventory(folder).unlink(missing_ok=True)
+    inventory.path_of(folder).unlink(missing_ok=True)
     remove_tree(folder)
 
 
@@ -145,8 +156,8 @@ def _remove_additions(folder: Path) -> None:
     """What an earlier job's command left behind must not shape this job's measurements."""
     others = {int(mark.suffix[1:]) for mark in _marks(folder)} - {os.getpid()}
     if not any(map(psutil.pid_exists, others)):
-        listed = json.loads(_inventory(folder).read_bytes())["files"]
-        for name in _file_sizes(folder).keys() - listed.keys():
+        listed = json.loads(inventory.path_of(folder).read_bytes())["files"]
+        for name in inventory.file_sizes(folder).keys() - listed.keys():
             (folder / name).unlink(missing_ok=True)
 
 
@@ -154,34 +165,15 @@ def _marks(folder: Path) -> list[Path]:
     return list(folder.parent.glob(f"{folder.name}.used-by.*"))
 
 
-def _file_sizes(folder: Path) -> dict[str, int]:
-    sizes = {}
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        for path in (Path(parent, name) for name in names):
-            with suppress(FileNotFoundError):
-                sizes[path.relative_to(folder).as_posix()] = path.lstat().st_size
-    return sizes
-
-
-def _is_intact(folder: Path) -> bool:
-    try:
-        files = json.loads(_inventory(folder).read_bytes())["files"]
-        sizes_match = all((folder / name).lstat().st_size == size for name, size in files.items())
-        return folder.is_dir() and sizes_match
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-
-
 def _describe(folder: Path) -> Iterator[Entry]:
     """Nothing, if another job removes the entry meanwhile, or if the folder is the user's own."""
     try:
-        contents = json.loads(_inventory(folder).read_bytes())
-        used = _inventory(folder).stat().st_mtime
+        contents = json.loads(inventory.path_of(folder).read_bytes())
+        used = inventory.path_of(folder).stat().st_mtime
         yield Entry(folder, contents["label"], sum(contents["files"].values()), used, True)
     except (OSError, ValueError, KeyError, TypeError):
         if not _marks(folder):
             return
         with suppress(OSError):
-            size = sum(_file_sizes(folder).values())
+            size = sum(inventory.file_sizes(folder).values())
             yield Entry(folder, folder.name, size, folder.stat().st_mtime, False)

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import Wanted
-from regbisect.axes.releases import Releases, Survey, require_two
+from regbisect.axes.releases import Extent, Releases, require_two
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.spec import SearchSpec
 from regbisect.domain.target import Revision, TargetId, short
@@ -36,7 +36,7 @@ class Commits(Releases):
     source: Builds
 
     @classmethod
-    def survey(cls, source: Source, wanted: Wanted, spec: SearchSpec) -> Survey:
+    def extent(cls, source: Source, wanted: Wanted, spec: SearchSpec) -> Extent:
         """Ends on different branches are searched from their merge base."""
         assert isinstance(source, Builds)
         history = source.history
@@ -56,8 +56,8 @@ class Commits(Releases):
             cause = f"No commit between the ends changes {listing(spec.paths)}."
             raise InputError(cause, "--path is relative to the top of the repository.")
         base = old if start == old.commit else history.describe(start)
-        caveats = [Caveat("merge_base", (old.label, new.label, base.label))] * (base is not old)
-        return [old, base, new], [base.name, *commits[1:-1], new.name], caveats
+        caveats = [] if base is old else [Caveat("merge_base", (old.label, new.label, base.label))]
+        return Extent([old, base, new], [base.name, *commits[1:-1], new.name], caveats)
 
     def target(self, position: int) -> TargetId:
         if (name := self.names[position]) not in self.revisions:
@@ -67,7 +67,7 @@ class Commits(Releases):
     def prior(self) -> Floats:
         prior = super().prior()
         code = self.source.history.touching(
-            self._commits, [f":(exclude,glob){one}" for one in _INERT]
+            self._commits, [f":(exclude,glob){pattern}" for pattern in _INERT]
         )
         prior[[commit not in code for commit in self._commits]] = _ONLY_INERT
         if self.spec.paths:
@@ -89,14 +89,12 @@ class Commits(Releases):
         for revert in reverts:
             self.warn(Caveat("reverted", (self.label(position), short(revert))))
             return bisect_left(commits, True, key=lambda later: history.is_ancestor(revert, later))
-        # The commit after which it no longer reverts rewrote its lines, and may have mended it.
+        # The commit after which it no longer reverts rewrote its lines, and may have fixed it.
         conflicts = cache(lambda at: not self.source.tree.revert(step, previous, commits[at]))
         positions = range(len(commits))
-        return (
-            bisect_left(positions, True, position + 1, key=conflicts)
-            if later and conflicts(positions[-1])
-            else None
-        )
+        if later and conflicts(positions[-1]):
+            return bisect_left(positions, True, position + 1, key=conflicts)
+        return None
 
     def without(self, position: int, end: TargetId) -> TargetId | None:
         previous, culprit = self._commits[position - 1 : position + 1]
@@ -104,14 +102,12 @@ class Commits(Releases):
         if not (commit := self.source.tree.revert(culprit, previous, str(on.commit))):
             return None
         name, label = f"{on.name}+revert-{culprit}", f"{on.label}+revert-{short(culprit)}"
-        return self.journal.identify(Revision(on.source, name, label, commit), self.configuration)
+        return self.journal.at(Revision(on.source, name, label, commit), self.like)
 
     def reverted_at_end(self, position: int) -> TargetId | None:
-        return (
-            self.without(position, self.target(len(self.names) - 1))
-            if self.spec.revert_proof
-            else None
-        )
+        if not self.spec.revert_proof:
+            return None
+        return self.without(position, self.target(len(self.names) - 1))
 
     @cached_property
     def _commits(self) -> list[str]:

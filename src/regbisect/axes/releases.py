@@ -3,44 +3,49 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import Span, Wanted
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Journal
 from regbisect.domain.spec import SearchSpec
-from regbisect.domain.target import Configuration, Revision, TargetId, short
+from regbisect.domain.target import Revision, TargetId, short
 from regbisect.errors import InputError
 from regbisect.search.axis import Axis
 
-Survey = tuple[list[Revision], list[str], list[Caveat]]
+
+class Extent(NamedTuple):
+    revisions: list[Revision]  # These are recorded, from the old end to the new.
+    names: list[str]  # These lie along the axis.
+    caveats: list[Caveat]
 
 
 @dataclass
 class Releases(Axis):
-    is_built_here = False  # a release that is slower is slower for everyone, whatever the cause
+    is_built_here = False  # A slower release is slower for everyone, whatever the cause.
 
     names: Sequence[str]
     source: Source
-    configuration: Configuration
+    like: TargetId  # All its targets differ from this one in their revision alone.
     spec: SearchSpec
     journal: Journal
     warn: Callable[[Caveat], None]
 
     @classmethod
-    def survey(cls, source: Source, wanted: Wanted, spec: SearchSpec) -> Survey:
-        """The revisions to record, from the old end to the new, and the names along the axis."""
-        revisions = source.resolve(wanted)
+    def extent(cls, source: Source, wanted: Wanted, spec: SearchSpec) -> Extent:
+        revisions = source.revisions(wanted)
         require_two(revisions[0], revisions[-1])
         if spec.paths:
             raise InputError("--path filters commits.", "Add --repo PATH.")
         *earlier, last = (revision.name for revision in revisions)
-        return revisions, [*dict.fromkeys(name for name in earlier if name != last), last], []
+        names = dict.fromkeys(name for name in earlier if name != last)
+        return Extent(revisions, [*names, last], [])
 
     def target(self, position: int) -> TargetId:
         if (name := self.names[position]) not in self.revisions:
-            (self.revisions[name],) = self.source.resolve((Span(name, name),))
-        return self.journal.identify(self.revisions[name], self.configuration)
+            (self.revisions[name],) = self.source.revisions((Span(name, name),))
+        return self.journal.at(self.revisions[name], self.like)
 
     def label(self, position: int) -> str:
         name = self.names[position]

@@ -2,17 +2,36 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from regbisect.domain import routes
-from regbisect.domain.routes import PAYLOADS
+from regbisect.domain.journal import Journal
+from regbisect.domain.routes import PAYLOADS, TEXTS
+from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Request
 from regbisect.scenario.prose import prose
 
 Requests = tuple[Request, ...]
-_TEXTS = (*PAYLOADS, "system", "instructions", "text", "documents")
 _NEEDED = (*PAYLOADS, "documents", "stream", "max_tokens", "n_predict", "num_predict", "options")
-_PLAIN = ("role", "type")
+# A cut keeps one of these stretches of each text. The last two close in on a word in the middle.
+_KEPT = ((0, 1 / 2), (1 / 2, 1), (0, 3 / 4), (1 / 4, 1))
+_SHORTEST = 40
+
+
+def replaying(journal: Journal, base: TargetId, requests: Requests) -> TargetId:
+    """The same target, on other requests."""
+    stored = journal.workloads[journal.targets[base].workload]
+    assert stored.scenario
+    scenario = replace(stored.scenario, requests=requests, remarks=())
+    workload = replace(stored, scenario=scenario, remarks=())
+    planned = {target.workload for target in journal.planned}
+    for known in journal.workloads.values():
+        if known.id not in planned and known == replace(workload, id=known.id):
+            return journal.derive(base, "requests", workload=known.id)
+    workload = replace(workload, id=max(journal.workloads) + 1)
+    journal.append(workload)
+    return journal.derive(base, "requests", workload=workload.id)
 
 
 def generated(requests: Requests) -> Requests:
@@ -25,17 +44,6 @@ def generated(requests: Requests) -> Requests:
         )
 
     return tuple(replace(one, body=_with_texts(one.body, filler)) for one in requests)
-
-
-def holds_only_texts(value: Any, key: str = "") -> bool:
-    """Whether `generated` leaves none of the user's words."""
-    if isinstance(value, dict):
-        return key in ("", "options", *_TEXTS) and all(
-            holds_only_texts(item, name) for name, item in value.items()
-        )
-    if isinstance(value, list):
-        return all(holds_only_texts(item, key) for item in value)
-    return not isinstance(value, str) or key in (*_TEXTS, *_PLAIN)
 
 
 def smaller(requests: Requests) -> Iterator[tuple[object, Requests]]:
@@ -84,16 +92,24 @@ def _smaller(request: Request) -> Iterator[tuple[object, Request]]:
             replace(request, body=body | {"messages": messages[len(messages) // 2 :]}),
         )
         yield "a turn", replace(request, body=body | {"messages": messages[2:] or messages})
-    yield "shorter", replace(request, body=_with_texts(body, _halved))
+    for stretch in _KEPT:
+        yield stretch, replace(request, body=_with_texts(body, partial(_part_of, stretch)))
 
 
-def _halved(text: str) -> str:
-    return text if len(text) < 40 else text[: len(text) // 2].rsplit(" ", 1)[0]
+def _part_of(kept: tuple[float, float], text: str) -> str:
+    """It cuts between words, where there are any."""
+    if len(text) < _SHORTEST:
+        return text
+    start, end = (round(share * len(text)) for share in kept)
+    part = text[start:end]
+    if end < len(text):
+        part = part.rsplit(" ", 1)[0]
+    return part.split(" ", 1)[-1] if start else part
 
 
 def _with_texts(value: Any, change: Callable[[str], str], key: str = "") -> Any:
-    if isinstance(value, dict) and key in ("", *_TEXTS):
+    if isinstance(value, dict) and key in ("", *TEXTS):
         return {name: _with_texts(item, change, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_with_texts(item, change, key) for item in value]
-    return change(value) if isinstance(value, str) and key in _TEXTS else value
+    return change(value) if isinstance(value, str) and key in TEXTS else value

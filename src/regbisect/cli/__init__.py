@@ -3,12 +3,13 @@
 import click
 
 from regbisect import __version__
-from regbisect.cli import jobs, tools, traffic
+from regbisect.cli import jobs, serve, tools, traffic, watch
 from regbisect.cli.failures import Guarded, require_address_space
 
 _SECTIONS = {
-    "Start here": (jobs.investigate, tools.versions, traffic.record),
+    "Start here": (jobs.investigate, jobs.diagnose, serve.serve, tools.versions, traffic.record),
     "Step by step": (jobs.run, jobs.bisect, jobs.explain, jobs.judge),
+    "Keep it fast": (watch.watch,),
     "Results": (jobs.resume, jobs.report, jobs.verify),
     "Tools": (traffic.scenarios, tools.doctor, tools.cache, tools.synthetic),
 }
@@ -32,6 +33,7 @@ def main() -> None:
     Examples:
       regbisect investigate                  since which release, and what helps
       regbisect investigate --repo ./ollama  and which commit, lines and function
+      regbisect diagnose chat.jsonl          why these requests are slow, in any version
     """
     require_address_space()
 

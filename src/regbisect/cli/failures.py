@@ -1,12 +1,16 @@
 """Turns whatever goes wrong into a message and an exit code."""
 
 import errno
-import os
 import sys
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from regbisect.cli import streams
+
+if TYPE_CHECKING:
+    from threading import Timer
 
 BUG, INTERRUPTED = 70, 130
 ABORT = 128  # `git bisect run` would take any smaller code for a verdict
@@ -18,7 +22,7 @@ class Guarded(click.Group):
         _prepare_process()
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+        except (click.ClickException, click.exceptions.Exit):
             raise
         except (Exception, KeyboardInterrupt) as error:
             status = explain(error)
@@ -37,7 +41,7 @@ def explain(error: BaseException) -> int:
     if isinstance(error, OSError) and error.errno:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         where = f": {error.filename}" if error.filename else ""
-        advice = "Free some space; `regbisect cache prune` may help." if full else "Mend that."
+        advice = "Free some space; `regbisect cache prune` may help." if full else "Fix that."
         error = MachineError(f"{error.strerror}{where}.", f"{advice} Nothing measured is lost.")
     if isinstance(error, RegbisectError):
         click.echo(printable(f"Error: {error.cause}\n{error.next_step}").rstrip(), err=True)
@@ -47,11 +51,28 @@ def explain(error: BaseException) -> int:
     return BUG
 
 
+def interrupt_after(seconds: float) -> "Timer":
+    """Stops the job as Ctrl-C does, whatever it is doing by then."""
+    import os
+    import signal
+    from threading import Timer
+
+    def interrupt() -> None:
+        if sys.platform == "win32":
+            signal.raise_signal(signal.SIGTERM)
+        else:
+            os.kill(os.getpid(), signal.SIGTERM)  # This also ends a wait in the main thread.
+
+    timer = Timer(seconds, interrupt)
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
 def _prepare_process() -> None:
     import asyncio
     import atexit
     import gc
-    import io
     import signal
 
     def interrupt(number: int, frame: FrameType | None) -> None:
@@ -62,17 +83,21 @@ def _prepare_process() -> None:
         # Raised in the midst of a callback, it could leave a task that nothing ever wakes.
         loop.call_soon_threadsafe(signal.default_int_handler, number, frame)
 
+    def raise_again(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops a Ctrl-C that arrives while an object is being finalised."""
+        if lost.exc_type is KeyboardInterrupt:
+            interrupt_after(0.01)
+        else:
+            sys.__unraisablehook__(lost)
+
+    sys.unraisablehook = raise_again
     # Python's last collection frees only what the system is about to, and is half of a Ctrl-C.
     atexit.register(gc.freeze)
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:  # nohup stays in force
             signal.signal(number, interrupt)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # Windows gives a file or a pipe a legacy code page, which lacks most of our signs.
-            legacy = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
-            stream.reconfigure(encoding="utf-8" if legacy else None, errors="replace")
+    streams.prepare()
 
 
 def require_address_space() -> None:

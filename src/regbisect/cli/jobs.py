@@ -7,7 +7,7 @@ import click
 
 from regbisect.cli import options
 from regbisect.cli.failures import ABORT
-from regbisect.domain.spec import MOST_ROUNDS, MOST_SECONDS, Spec
+from regbisect.domain.spec import Spec
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -43,8 +43,8 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
     """Find what got slower, since which release, and what to do about it.
 
     It measures whether a newer release or a setting brings the speed back, and with --repo it
-    finds the commit. By default it compares the installed version with the releases of the last
-    six months, on your newest model and on several kinds of work.
+    finds the commit. By default it compares the installed release with the one that it replaced,
+    or else with the one of six months earlier, on your newest model and several kinds of work.
 
     \b
     Examples:
@@ -56,14 +56,11 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
     from regbisect.cli.results import see_through
     from regbisect.jobs.job import Job
 
-    given = ({} if _ends(chosen) else {"since": RECENT}) | options.given(
-        chosen, repo_beside_source=True
-    )
-    given["survey"] = not given.keys() & {
-        "scenario",
-        "command",
-        "request",
-    } and "scenario" not in given.get("vary", ())
+    default = {} if _ends(chosen) else {"since": RECENT}
+    given = default | options.given(chosen, repo_beside_source=True)
+    names_its_work = given.keys() & {"scenario", "command", "request"}
+    names_its_work = names_its_work or {"answers"} & {*given.get("metrics", ())}
+    given["survey"] = not (names_its_work or "scenario" in given.get("vary", ()))
     see_through(
         lambda progress: Job(Spec.of("investigate", **given), progress).begin(_path(out)),
         as_json=as_json,
@@ -71,8 +68,38 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 
 @click.command()
+@click.argument("files", metavar="[FILE]...", nargs=-1)
 @options.job
-@click.option("--survey", is_flag=True, help="Run all the short built-in scenarios.")
+@options.named("log history survey")
+def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: Any) -> None:
+    """Find why it is slow now, with no second version, and measure the remedy.
+
+    A FILE is a scenario, a recording or a server's log. Two logs are the old and the new, and for
+    logs alone nothing is launched. By default it examines your own installation.
+
+    \b
+    Examples:
+      regbisect record chat.jsonl -- python app.py
+      regbisect diagnose chat.jsonl
+      regbisect diagnose old.log new.log
+    """
+    from regbisect.artifacts.sources.versions import AS_INSTALLED
+    from regbisect.cli.results import see_through
+    from regbisect.jobs.job import Job
+    from regbisect.jobs.planning.files import sorted_out
+
+    if chosen["command"]:
+        raise click.UsageError("`diagnose` examines a server, so leave out --command.")
+    given = options.given(chosen | sorted_out(files, chosen))
+    spec = Spec.of("diagnose", **given)
+    if not (spec.reads_only_logs or given.keys() & {"versions", "since"}):
+        spec = Spec.of("diagnose", versions=AS_INSTALLED, **given)
+    see_through(lambda progress: Job(spec, progress).begin(_path(out)), as_json=as_json)
+
+
+@click.command()
+@options.job
+@options.named("survey")
 def run(out: str | None, as_json: bool, **chosen: Any) -> None:
     """Compare versions. The first is the baseline.
 
@@ -80,11 +107,17 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
     Examples:
       regbisect run --versions 0.9.1..0.9.5
       regbisect run --versions 0.9.0,0.9.6 --from conda --survey
+      regbisect run --versions installed,latest --answers
       regbisect run --versions main,HEAD --repo . --check
       regbisect run --versions 0.9.0 --vary num_batch=16,128,1024
       regbisect run --server llama.cpp --versions 9222 --config one='-np 1' --config four='-np 4'
+      regbisect run --versions as-installed --vary model=gemma3:4b,qwen3:4b
+      regbisect run --model m.gguf --config a='version=0.12.3' \\
+          --config b='server=llama.cpp version=9222'
     """
-    if not (chosen["versions"] or chosen["since"]):
+    words = [word for _, own in chosen["configs"] for word in own]
+    has_own = "version" in dict(chosen["vary"]) or any(word[:8] == "version=" for word in words)
+    if not (chosen["versions"] or chosen["since"] or has_own):
         raise click.UsageError(
             "Name the versions, such as --versions 0.9.1..0.9.5, or give --since."
         )
@@ -96,8 +129,7 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 
 @click.command()
-@options.named("good bad no-revert-proof path dependency")
-@click.option("--find-fix", is_flag=True, help="Look for an improvement.")
+@options.named("good bad no-revert-proof path dependency find-fix")
 @options.job
 def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
     """Find the commit (with --repo) or the release where a metric changed.
@@ -115,8 +147,8 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
     ends = _ends(chosen)
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
-    from regbisect.jobs import follow
     from regbisect.jobs.job import Job
+    from regbisect.jobs.planning import follow
 
     given = options.given(chosen)
 
@@ -131,12 +163,13 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path())
-@options.named("max-rounds max-time cluster json")
+@options.named("max-rounds max-time deadline cluster no-prompts json")
 def resume(
     folder: str | None,
     max_rounds: int | None,
     max_time: float | None,
     cluster: str | None,
+    no_prompts: bool,
     as_json: bool,
 ) -> None:
     """Go on with a job; by default, the newest one.
@@ -148,9 +181,9 @@ def resume(
     """
     from regbisect.cli.results import conclude, see_through
     from regbisect.domain.journal import End, Extended, Note
-    from regbisect.jobs import folders
     from regbisect.jobs.job import Job
-    from regbisect.jobs.storage import Stored
+    from regbisect.jobs.storage import folders
+    from regbisect.jobs.storage.journals import Stored
 
     path = _path(folder) or folders.newest()
     if path.is_file():
@@ -158,18 +191,19 @@ def resume(
     journal = Stored(path).journal
     extension, finished = None, bool(journal.of(End))
     if max_rounds or max_time:
-        # The limit that is not named must not stop the job first.
-        extension = Extended(max_rounds or MOST_ROUNDS, max_time or MOST_SECONDS)
+        extension = Extended(max_rounds, max_time)
     elif finished and any(note.caveat.code == "remainder" for note in journal.of(Note)):
         extension = Extended(*journal.limits)
     elif finished:
         click.echo(f"{path} is already finished. --max-rounds extends it.", err=True)
-        conclude(path, as_json=as_json)
+        conclude(path, as_json=as_json, prompts=not no_prompts)
     spec = journal.start.spec
     if cluster:  # a new scheduler may have a new address
         spec = Spec.of(spec.kind, **spec.options | {"cluster": cluster})
     see_through(
-        lambda progress: Job(spec, progress).resume(path, journal, extension), as_json=as_json
+        lambda progress: Job(spec, progress).resume(path, journal, extension),
+        as_json=as_json,
+        prompts=not no_prompts,
     )
 
 
@@ -191,8 +225,8 @@ def report(
       regbisect report --format benchstat | benchstat -col /target -
     """
     from regbisect.cli.results import present
-    from regbisect.jobs import folders
-    from regbisect.jobs.storage import Stored
+    from regbisect.jobs.storage import folders
+    from regbisect.jobs.storage.journals import Stored
     from regbisect.report import exports
     from regbisect.report.privacy import Scrubber
 
@@ -201,7 +235,8 @@ def report(
     if export:
         if out:
             click.echo("Warning: --out has no effect with --format, which prints.", err=True)
-        shared = Scrubber(journal, prompts=True).journal(journal)
+        prompts = journal.start.spec.report.prompts and not no_prompts
+        shared = Scrubber(journal, prompts=prompts).journal(journal)
         click.echo(
             {"csv": exports.as_csv, "benchstat": exports.as_benchstat}[export](shared), nl=False
         )
@@ -215,35 +250,28 @@ def report(
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(exists=True))
-@click.option(
-    "--only",
-    type=click.Choice(["functions", "hunks", "requests"]),
-    multiple=True,
-    help="Just this part.",
-)
-@options.named("max-rounds max-time seed cluster out no-prompts json")
+@options.named("only max-rounds max-time deadline seed cluster out no-prompts json")
 def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -> None:
     """Go below the leading finding of a results folder; by default, the newest.
 
-    It names the functions whose time rose, the smallest requests that show the slowdown, and the
-    hunks of a culprit commit that make it. It runs the commands that the folder records.
+    It names the functions and the GPU kernels whose time rose, the smallest requests that show the
+    slowdown, and the hunks of a culprit commit that make it. It runs the commands that the folder
+    records.
     """
     from dataclasses import replace
 
     from regbisect.cli.results import see_through
-    from regbisect.jobs import folders
-    from regbisect.jobs.inherit import finding_of
     from regbisect.jobs.job import Job
-    from regbisect.jobs.storage import Stored
+    from regbisect.jobs.planning.inherit import finding_of
+    from regbisect.jobs.storage import folders
+    from regbisect.jobs.storage.journals import Stored
 
     if (given := _path(folder)) and given.is_file():
         raise click.UsageError(
             f"{folder} is a file. Run `regbisect verify` on a zip, and explain its results."
         )
     found = finding_of(Stored(given or folders.newest()).journal, "explain")
-    found = replace(
-        found, spec=Spec.of("explain", **found.spec.options | {"only": ()} | options.given(chosen))
-    )
+    found = replace(found, spec=Spec.of("explain", **found.spec.options | options.given(chosen)))
     see_through(
         lambda progress: Job(found.spec, progress).begin_from(_path(out), found), as_json=as_json
     )
@@ -253,7 +281,7 @@ def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -
 @click.argument("results", metavar="ZIP|DIR", type=click.Path(exists=True))
 @click.option("--trust", is_flag=True, help="Run the commands and settings that it chose.")
 @options.named("from repo model versions scenario server server-args env command build build-args")
-@options.named("max-rounds max-time timeout seed cluster out json")
+@options.named("max-rounds max-time deadline timeout seed cluster out no-prompts json")
 def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: Any) -> None:
     """Measure the leading finding of someone's report on this machine.
 
@@ -269,9 +297,9 @@ def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: 
 
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
-    from regbisect.jobs import verify as verifying
     from regbisect.jobs.job import Job
-    from regbisect.jobs.storage import Stored
+    from regbisect.jobs.planning import verify as verifying
+    from regbisect.jobs.storage.journals import Stored
 
     def prepare(progress: Progress) -> Job:
         theirs = verifying.prepare(
@@ -306,7 +334,7 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
       git bisect run regbisect judge --model synthetic
     """
     from regbisect.cli import terminal
-    from regbisect.jobs import judge as judging
+    from regbisect.jobs.tools import judge as judging
     from regbisect.report import layout
 
     with terminal.progress() as progress:

@@ -1,10 +1,15 @@
-"""Events in words."""
+"""Words the events of a running job for the terminal."""
+
+from datetime import date
 
 from regbisect.domain import events
 from regbisect.domain.caveats import Caveat
+from regbisect.domain.result import Culprit, Diagnosis
+from regbisect.domain.target import Target
 from regbisect.domain.text import code, count, duration, file_size, listing
-from regbisect.report import advice, words
+from regbisect.report import advice, diagnoses, words
 from regbisect.report.warnings import warning
+from regbisect.search.budget import COMPARING
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 
 _VERBS = {"copy": "Copying the model to", "wait": "Waiting for another regbisect job"}
@@ -15,6 +20,7 @@ _NOTICES = {
     "no_model": "You have no {subject} model in Ollama: using the synthetic one.",
     "busy": "Other programs keep {subject} cores busy, which can make a server a hundred times"
     " slower. Stop them, or give it fewer threads (for Ollama and llama.cpp, --vary num_thread=1).",
+    "still_busy": "Other programs keep {subject} cores busy, which disturbs timings. Stop them.",
     "build_options": "Building with {subject}. --build-args adds to that.",
     "cpu_build": "No toolchain for your {subject} GPU was found, or the project offers no option"
     " for it, so builds may run on the CPU.",
@@ -22,22 +28,34 @@ _NOTICES = {
     " beforehand. With PyTorch they take several GB.",
     "wrong_gpu": "{subject} need a GPU from {reason}, and none was found, so they will probably"
     " not start. `--from docker` may have images for this machine.",
+    "damaged": "The cache's copy of {subject} is damaged, so it is fetched or built again.",
+    "closed_store": "{subject} {reason}",
+    "not_offered": "Your version, {subject}, is not among {reason}, so it is not measured.",
+    "mixed_cuda": "{subject} have no build for one CUDA release that your driver runs, so they"
+    " differ in that too.",
     "stands_for": "The versions are {subject}.",
-    "warmed": "{subject} filled its caches, so that launch is no sample.",
+    "warmed": "{subject} filled its caches, so that launch is not counted.",
     "untestable": "{subject} is untestable: {reason}",
 }
+_STEPS: dict[events.Question, str] = {
+    "work": "finding what got slower",
+    "release": "finding the release that did it",
+    "mended": "trying newer releases",
+    "setting": "trying settings",
+    "advice": "checking the advice on all the work",
+    "commit": "looking for the cause, for the maintainers. You can stop here with Ctrl-C",
+}
 _STAGES = {"ends": "Checking the ends, round", "revert": "Revert proof, round"}
+_GRAVE_NOTICES = (
+    *("cpu_only", "untestable", "busy", "still_busy", "cpu_build", "wrong_gpu"),
+    *("closed_store", "not_offered", "mixed_cuda"),
+)
 
 
 def is_warning(event: events.Event) -> bool:
-    grave = isinstance(event, events.Notice) and event.kind in (
-        "cpu_only",
-        "untestable",
-        "busy",
-        "cpu_build",
-        "wrong_gpu",
-    )
-    return grave or isinstance(event, Caveat)
+    if isinstance(event, events.Notice):
+        return event.kind in _GRAVE_NOTICES
+    return isinstance(event, Caveat)
 
 
 def message(event: events.Event) -> str:
@@ -45,7 +63,8 @@ def message(event: events.Event) -> str:
         case Caveat():
             return warning(event).message
         case events.Activity(verb, subject):
-            return f"{_VERBS.get(verb, verb.title() + 'ing')} {subject}".strip()
+            doing = _VERBS.get(verb, verb.title() + "ing")
+            return f"{doing} {subject}".strip()
         case events.Notice(kind, subject, reason):
             return _NOTICES[kind].format(subject=subject, reason=reason.partition("\n")[0])
         case events.Began(folder):
@@ -56,7 +75,8 @@ def message(event: events.Event) -> str:
             )
         case events.SourceChosen(name, title, cached, gpu):
             why = "every version is cached" if cached else "it has every version"
-            why += f", with {gpu} GPU support" if gpu else ""
+            if gpu:
+                why += f", with {gpu} GPU support"
             return f"Taking them from {title} (--from {name}): {why}."
         case events.ModelChosen(name, kind):
             return f"Using your newest {kind} model, {name}. --model chooses another."
@@ -67,51 +87,98 @@ def message(event: events.Event) -> str:
             return f"{summary}; {file_size(free)} of disk is free."
         case events.Built(label, seconds):
             return f"Built {label} in {duration(seconds)}."
-        case events.RoundDone(stage, rounds, left, largest):
-            title = f"{_STAGES.get(stage, 'Round')} {rounds}"
-            if not largest:
-                return title
-            target, row = largest
-            state = f"{words.change(row)} {row.verdict if row.changed else 'so far'}".strip()
-            return f"{title}: {target.label} {row.metric} {state}; at most {duration(left)} left"
+        case events.StepBegan(number, steps, question, seconds):
+            text = f"Step {number} of {steps}: {_STEPS[question]}."
+            if not seconds:
+                return text
+            return f"{text} That usually takes {duration(seconds[0])} to {duration(seconds[1])}."
+        case events.FirstLook():
+            return _first_look(event)
+        case events.RoundDone():
+            return _round(event)
         case events.Forecast(seconds):
-            clear, same = (duration(seconds * rounds) for rounds in (5, FEWEST_FOR_SAME))
+            clear = duration(seconds * 5)
+            same = duration(seconds * FEWEST_FOR_SAME)
+            most = duration(seconds * COMPARING.rounds)
             return (
                 f"A round takes {duration(seconds)}. A clear change shows in about {clear},"
-                f" and ruling one out takes at least {same}."
+                f" and ruling one out usually takes {same} to {most}."
             )
         case events.Confirmed(target, culprit):
-            who = "" if culprit.target else f"one of {len(culprit.candidates)}, up to "
-            who += " ".join(
-                code(text, 70) for text in (target.revision.label, target.revision.subject) if text
-            )
-            if backends := culprit.comparison.backends:
-                return f"The loaded backend changes from {backends[0]} to {backends[1]} at {who}."
-            return f"Confirmed {who}: {words.movement(culprit.comparison)}."
+            return _confirmed(target, culprit)
         case events.Answered(question, result):
             return advice.answer(result, question)
+        case events.Trying(suspicion):
+            return diagnoses.trying(suspicion)
+        case Diagnosis():
+            return diagnoses.message(event)
         case events.Planned():
             return _plan(event)
+        case events.Probing(noun, number, culprit):
+            return (
+                f"Without a revert proof, {count(number, f'later {noun}')} will be launched to"
+                f" check that the change at {code(culprit)} lasts."
+            )
         case events.Narrowed(noun, left, (old, new), suspects):
             leaders = ", ".join(f"{label} {chance:.0%}" for label, chance in suspects)
             return f"{count(left, noun)} left in {old}..{new}; suspects: {leaders}"
 
 
+def _confirmed(target: Target, culprit: Culprit) -> str:
+    revision = target.revision
+    who = " ".join(code(text, 70) for text in (revision.label, revision.subject) if text)
+    if not culprit.target:
+        who = f"one of {len(culprit.candidates)}, up to {who}"
+    if culprit.comparison.backends:
+        before, after = culprit.comparison.backends
+        return f"The loaded backend changes from {before} to {after} at {who}."
+    return f"Confirmed {who}: {words.movement(culprit.comparison)}."
+
+
+def _round(done: events.RoundDone) -> str:
+    title = f"{_STAGES.get(done.stage, 'Round')} {done.rounds}"
+    if done.step:
+        title = f"Step {done.step.number} of {done.step.of}, round {done.rounds}"
+    if not done.largest:
+        return f"{title} gave nothing to compare."
+    target, row = done.largest
+    what, size = f"{words.title(row)}{words.in_work(row)}", words.how_much(row)
+    if target.derived == "requests":
+        what = f"{words.title(row)} of a smaller request"
+    label = target.artifact_label if row.variant == row.baseline_variant else target.label
+    if row.answers:
+        title = title.replace(_STAGES["ends"], "Comparing the answers, round")
+    if row.answers and row.answers.differing:
+        requests = count(row.answers.differing, "request")
+        return f"{title}: the answers of {label} differ in {requests}."
+    where = "without the remedy" if done.tries_a_remedy else f"on {label}"
+    if row.changed:
+        return f"{title}: {what} is {size} {where}."
+    if abs(words.harm(row)) <= 1:
+        return f"{title}: no difference shows so far."
+    return f"{title}: {what} looks {size} {where}, which is not certain yet."
+
+
+def _first_look(look: events.FirstLook) -> str:
+    figures = [f"{words.title(row)} {words.before_and_after(row)}" for row in look.rows]
+    sides = f"{look.old.artifact_label} → {look.new.artifact_label}"
+    return f"First figures{words.in_work(look.rows[0])}, unconfirmed, {sides}: {listing(figures)}."
+
+
 def _plan(plan: events.Planned) -> str:
-    work = (
-        f"survey {plan.kinds_of_work} kinds of work"
-        if plan.kinds_of_work > 1
-        else "compare the ends"
-    )
-    search = [f"search {plan.releases} releases"] * (plan.releases > 2)
-    steps = [work, *search, "try the newest", "try settings"]
-    steps += ["build commits, which can take far longer than the rest"] * plan.has_repo
-    downloads = (
-        f" and about {count(plan.downloads, 'download')} ({file_size(plan.download_size)})"
-        * bool(plan.downloads)
-    )
-    return (
-        f"The plan: {listing(steps)}. Expect about {plan.launches} launches{downloads}. That is"
-        f" {duration(5 * plan.launches)} at 5 s a launch; the first round shows what yours take."
-        " Ctrl-C gives a report of what is known by then."
-    )
+    own, old, new = plan.installation, code(plan.old.label), code(plan.new.label)
+    if own and own.previous == plan.old.name:
+        old += f", which you had until {own.updated}"
+    elif plan.old.date:
+        old += f", from {date.fromisoformat(plan.old.date[:10]):%B %Y}"
+    if own and own.version == plan.new.name:
+        text = f"You have {new}, and it is compared with {old}"
+    else:
+        text = f"{new} is compared with {old}"
+    if plan.kinds_of_work > 1:
+        text += f", on {plan.kinds_of_work} kinds of work"
+    text += "."
+    if plan.downloads:
+        size = file_size(plan.download_size)
+        text += f" That takes up to about {count(plan.downloads, 'download')} ({size})."
+    return f"{text} Ctrl-C or --deadline gives a report of what is known by then."

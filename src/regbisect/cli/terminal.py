@@ -20,7 +20,7 @@ from regbisect.domain.text import duration, file_size, printable
 from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table, spans
 
 _PATIENCE = 4.0  # seconds
-_TONES = {r"(?<=  )(at times )?worse$": "bold red", r"(?<=  )better$": "bold green"}
+_TONES = {r"(?<=  )((at times )?worse|differ)$": "bold red", r"(?<=  )better$": "bold green"}
 
 
 def styled(text: str, style: str = "") -> Text:
@@ -50,20 +50,38 @@ def show(blocks: Sequence[Block], *, stderr: bool = False) -> None:
                         else Text("  ") + line
                     )
             case Table():
-                console.print(_table(block), soft_wrap=True)
+                console.print(
+                    _table(block, console.width if console.is_terminal else None), soft_wrap=True
+                )
             case Code(text):
                 console.print(
                     Text("  " + printable(text).replace("\n", "\n  "), "dim"), soft_wrap=True
                 )
 
 
-def _table(table: Table) -> Text:
-    cells = [[styled(cell).plain for cell in row] for row in (table.headers, *table.rows)]
-    align = ["right" if at in table.figures else "left" for at in range(len(table.headers))]
-    text = Text(tabulate(cells[1:], cells[0], colalign=align, disable_numparse=True))
+def _table(table: Table, width: int | None) -> Text:
+    """A table that is too wide for the terminal is listed row by row."""
+    headers, *rows = [[styled(cell).plain for cell in row] for row in (table.headers, *table.rows)]
+    columns = range(len(headers))
+    align = ["right" if column in table.figures else "left" for column in columns]
+    drawn = tabulate(rows, headers, colalign=align, disable_numparse=True)
+    if width and max(map(len, drawn.splitlines())) > width:
+        drawn = "\n".join(_listed(headers, row, width) for row in rows)
+    text = Text(drawn)
     for pattern, style in _TONES.items():
         text.highlight_regex(f"(?m){pattern}", style)
     return text
+
+
+def _listed(headers: Sequence[str], row: Sequence[str], width: int) -> str:
+    """No cell is parted from its header."""
+    lines = [f"{row[0]}:"]
+    for header, cell in zip(headers[1:], row[1:], strict=True):
+        entry = f"  {header}: {cell}" if cell else ""
+        if len(lines[-1] + entry) > width:
+            lines.append("  ")
+        lines[-1] += entry
+    return "\n".join(lines)
 
 
 class Lines(Progress):
@@ -75,7 +93,10 @@ class Lines(Progress):
     def tell(self, event: Event) -> None:
         self.fall_silent()
         if isinstance(event, Activity) and event.verb == "launch":
-            self._remind(event.subject, self._patience, self._patience)
+            still = f"Our launch of {event.subject} is still running"
+            self._remind(still, self._patience, self._patience)
+        if isinstance(event, Activity) and event.verb == "wait":
+            self._remind("The other job still has the machine", _PATIENCE, _PATIENCE)
         text = "Warning: " * is_warning(event) + message(event)
         if isinstance(event, Narrowed):
             before, self._narrowed = self._narrowed, event.ends
@@ -89,16 +110,13 @@ class Lines(Progress):
         if self._reminder:
             self._reminder.cancel()
 
-    def _remind(self, label: str, wait: float, elapsed: float) -> None:
-        """A launch that takes longer than all before it is mentioned, ever more seldom."""
+    def _remind(self, still: str, wait: float, elapsed: float) -> None:
+        """What takes longer than all before it is mentioned, ever more seldom."""
 
         def remind() -> None:
-            click.echo(
-                styled(f"Our launch of {label} is still running after {duration(elapsed)}.").plain,
-                err=True,
-            )
+            click.echo(styled(f"{still} after {duration(elapsed)}.").plain, err=True)
             self._patience = 3 * elapsed
-            self._remind(label, 2 * elapsed, 3 * elapsed)
+            self._remind(still, 2 * elapsed, 3 * elapsed)
 
         self._reminder = Timer(wait, remind)
         self._reminder.daemon = True

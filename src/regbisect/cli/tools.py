@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from regbisect.cli import options
+from regbisect.domain import typed_in
 
 
 @click.command()
@@ -17,7 +18,7 @@ def versions(as_json: bool, **chosen: Any) -> None:
     from regbisect.cli import terminal
     from regbisect.domain.spec import Spec
     from regbisect.domain.text import code
-    from regbisect.jobs.offers import listed
+    from regbisect.jobs.tools.offers import listed
     from regbisect.report.document import Table
 
     with terminal.progress() as progress:
@@ -54,7 +55,7 @@ def synthetic(folder: str, model: str) -> None:
 
 @click.command()
 @click.option("--save", type=click.Path(dir_okay=False), help="Save raw GPU readings to this file.")
-@click.option("--time", type=options.seconds, default="10s", metavar="T", help="For --save (10s).")
+@click.option("--time", type=typed_in.seconds, default="10s", metavar="T", help="For --save (10s).")
 @click.option("--calibrate", is_flag=True, help="Start a server, and measure the probe's error.")
 @click.option("--repeat", type=click.IntRange(1, 1000), metavar="N", help="For each delay (5).")
 @options.one_server
@@ -77,7 +78,7 @@ def doctor(save: str | None, time: float, calibrate: bool, **chosen: Any) -> Non
     from pathlib import Path
 
     from regbisect.cli.terminal import show
-    from regbisect.jobs.doctor import examine, save_readings
+    from regbisect.jobs.tools.doctor import examine, save_readings
 
     show(examine())
     if save:
@@ -91,7 +92,7 @@ def _calibrate(repeat: int | None, **chosen: Any) -> None:
         raise click.UsageError("Name the server to start, such as --versions 0.12.3.")
     from regbisect.cli import terminal
     from regbisect.domain.spec import Spec
-    from regbisect.jobs import calibration
+    from regbisect.jobs.tools import calibration
 
     spec = Spec.of("run", **options.given(chosen))
     with terminal.progress() as progress:

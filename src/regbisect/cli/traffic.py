@@ -45,6 +45,7 @@ def record(
 
     from regbisect.cli import terminal
     from regbisect.domain.spec import Spec
+    from regbisect.errors import MachineError
     from regbisect.scenario import recorder as recorders
 
     path, client = Path(file or out or "recorded.jsonl"), click.get_current_context().meta["client"]
@@ -54,12 +55,11 @@ def record(
     status = 0
     with ExitStack() as stack:
         if chosen["versions"]:
-            from regbisect.jobs.single import serving
+            from regbisect.jobs.tools.single import serving
 
             with terminal.progress() as progress:
-                upstream = stack.enter_context(
-                    serving(Spec.of("run", **options.given(chosen)), progress)
-                )
+                spec = Spec.of("run", **options.given(chosen))
+                upstream = stack.enter_context(serving(spec, progress)).address
         port = (0 if client else 11435) if port is None else port
         recorder = stack.enter_context(
             recorders.recording(path, upstream, port, lambda line: click.echo(line, err=True))
@@ -75,9 +75,10 @@ def record(
         while not client:
             time.sleep(0.2)
     _sum_up(recorder, str(path), status)
+    if recorder.loss:
+        cause = f"{path} is incomplete: {recorder.loss.strerror}."
+        raise MachineError(cause, "Your app was served. Free some space, and record again.")
     if client and not recorder.ends:
-        from regbisect.errors import MachineError
-
         hint = (
             "A client must follow OLLAMA_HOST, OPENAI_BASE_URL or http_proxy. Else point it at"
             " us yourself, and record without a command."
@@ -86,11 +87,16 @@ def record(
 
 
 def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
+    from contextlib import suppress
+
+    from regbisect import scenario
     from regbisect.cli.terminal import show
     from regbisect.domain.text import count
-    from regbisect.report import remarks
+    from regbisect.errors import InputError
+    from regbisect.report import diagnoses, remarks
     from regbisect.report.document import Bullets
     from regbisect.report.words import shell
+    from regbisect.scenario import habits
 
     told = remarks.worded(recorder.remarks.all())
     told += [f"The command exited with status {status}, so some may be missing."] * bool(status)
@@ -99,6 +105,11 @@ def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
     if recorder.ends:
         line = shell(["regbisect", "investigate", "--scenario", path])
         click.echo(f"To find out whether they got slower, and why:\n  {line}")
+        with suppress(InputError):  # The recording is safe, and `diagnose` tells what is wrong.
+            suspicions = [
+                one.suspicion for one in habits.of(scenario.load(path).requests, can_reload=True)
+            ]
+            show(diagnoses.without_a_launch(suspicions, path))
 
 
 @click.command()
@@ -119,8 +130,9 @@ def scenarios(
     if schema:
         return click.echo(json_schema(), nl=False)
     for name in names:
-        from regbisect.jobs.workloads import preview
-        from regbisect.report import requests
+        from regbisect.jobs.planning.workloads import preview
+        from regbisect.report import diagnoses, requests
+        from regbisect.scenario import habits
         from regbisect.servers import profile as profiles
         from regbisect.servers.protocols import PROTOCOLS
 
@@ -128,7 +140,9 @@ def scenarios(
         workload, protocol = preview(name, model, profile), PROTOCOLS[profile.protocol]
         if as_json:
             click.echo(requests.as_json(workload, protocol), nl=False)
-        show(requests.listing(workload, protocol, bodies=not as_json), stderr=as_json)
+        found = habits.of(workload.requests, can_reload=protocol.can_unload)
+        warnings = diagnoses.without_a_launch([habit.suspicion for habit in found], name)
+        show([*requests.listing(workload, protocol, bodies=not as_json), *warnings], stderr=as_json)
     if not names:
         library = map(scenario.load, scenario.built_in())
         rows = [

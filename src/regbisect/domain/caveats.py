@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from regbisect.domain.target import Target
-from regbisect.domain.text import Logged, Ours, Words
+from regbisect.domain.text import Fact, Logged, Name, Told, Words
 
 Code = (
     Literal["value_dropped", "env_not_in_build", "same_setup", "timer_changed", "not_streamed"]
@@ -18,7 +18,18 @@ Code = (
     | Literal["packaging", "backend_differs", "not_reproduced", "client_behind", "fell_back"]
     | Literal["masked", "other_metric", "other_model", "not_smallest", "no_subset"]
     | Literal["no_commit", "not_in_builds", "no_clone", "own_package"]
+    | Literal["needed_to_start", "carry_over", "coarse", "copies_differ"]
+    | Literal[
+        "masked_requests",
+        "only_thinking",
+        "worker_variables",
+        "left_out",
+        "too_old",
+        "starts_later",
+    ]
+    | Literal["few_rounds", "only_after_other_work", "newly_read", "no_layer", "software_device"]
     | Literal["machines_disagree", "worker_refused", "worker_lost", "ignored"]
+    | Literal["no_fresh_copy", "answers_differ"]
 )
 # What an extended job finds out anew
 OPEN_ENDS = {
@@ -36,28 +47,28 @@ OPEN_ENDS = {
     "not_smallest",
     "no_subset",
 }
-Observation = float | bool | str | dict[str, int]
+Observation = float | bool | Fact | dict[str, int]
 
 
 @dataclass(frozen=True)
 class Caveat:
     code: Code
-    names: tuple[str, ...] = ()
+    names: tuple[Name, ...] = ()
     targets: tuple[Target, ...] = ()
     figures: tuple[float, ...] = ()
-    terms: tuple[Ours, ...] = ()
+    terms: tuple[Told, ...] = ()
     errors: tuple[Logged, ...] = ()
-    about: str | None = None  # the name of the one revision that it concerns
+    about: Name | None = None  # the name of the one revision that it concerns
 
 
 @dataclass(frozen=True)
 class Difference:
     """Two targets did other work, or set themselves up otherwise. `pin` would hold it still."""
 
-    what: Ours
+    what: Fact
     old: Target
     new: Target
     before: Observation
     after: Observation
-    pin: str | None = None
+    pin: Fact | None = None
     restoring: Words = ()  # settings that should give the new one the old value

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.launch import StageKind
-from regbisect.domain.result import Comparison, Culprit, Result
-from regbisect.domain.target import Gpu, Target
+from regbisect.domain.result import Comparison, Culprit, Diagnosis, Installation, Result
+from regbisect.domain.target import Gpu, Revision, Target
 
 Advance = Callable[[float, float | None], None]  # bytes done, bytes in all
-Question = Literal["work", "release", "mended", "setting", "commit"]
+Question = Literal["work", "release", "mended", "setting", "advice", "commit"]
 
 
 class Activity(NamedTuple):
@@ -26,6 +26,7 @@ class Notice(NamedTuple):
     kind: (
         Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable", "busy"]
         | Literal["build_options", "cpu_build", "warmed", "stands_for", "unsized", "wrong_gpu"]
+        | Literal["damaged", "closed_store", "not_offered", "mixed_cuda", "still_busy"]
     )
     subject: str
     reason: str = ""
@@ -65,11 +66,25 @@ class Built(NamedTuple):
     seconds: float
 
 
+class StepBegan(NamedTuple):
+    number: int
+    of: int
+    question: Question
+    seconds: tuple[float, float] | None  # It usually takes between these.
+
+
+class FirstLook(NamedTuple):
+    old: Target
+    new: Target
+    rows: list[Comparison]
+
+
 class RoundDone(NamedTuple):
     stage: StageKind
     rounds: int
-    seconds_left: float
+    step: StepBegan | None
     largest: tuple[Target, Comparison] | None
+    tries_a_remedy: bool = False
 
 
 class Forecast(NamedTuple):
@@ -82,17 +97,21 @@ class Confirmed(NamedTuple):
 
 
 class Planned(NamedTuple):
+    old: Revision
+    new: Revision
+    installation: Installation | None
     kinds_of_work: int
-    releases: int
-    has_repo: bool
     downloads: int
     download_size: int
-    launches: int
 
 
 class Answered(NamedTuple):
     question: Question
     result: Result
+
+
+class Trying(NamedTuple):
+    suspicion: Diagnosis
 
 
 class Narrowed(NamedTuple):
@@ -102,9 +121,16 @@ class Narrowed(NamedTuple):
     suspects: list[tuple[str, float]]
 
 
-Event = (
-    Activity | Notice | Caveat | Began | Following | SourceChosen | ModelChosen | Downloads
-) | (Built | RoundDone | Forecast | Confirmed | Narrowed | Planned | Answered)
+class Probing(NamedTuple):
+    noun: str
+    number: int
+    culprit: str
+
+
+_Preparing = Following | SourceChosen | ModelChosen | Downloads | Planned | Began | Built
+_Measuring = StepBegan | FirstLook | RoundDone | Forecast | Narrowed | Probing
+_Telling = Confirmed | Answered | Trying | Diagnosis
+Event = Activity | Notice | Caveat | _Preparing | _Measuring | _Telling
 
 
 class Progress:

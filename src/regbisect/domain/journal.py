@@ -1,65 +1,85 @@
 """The append-only record of a job, from which everything else is derived."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
 from regbisect.domain.caveats import OPEN_ENDS, Caveat
+from regbisect.domain.history import Night
 from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.result import (
     Advice,
+    Alert,
     Claim,
     Comparison,
     Culprit,
+    Diagnosis,
     Explanation,
+    Fixed,
     Inside,
+    Installation,
+    Kernel,
+    LoggedSetup,
     Machine,
     Result,
     Revert,
+    Suspect,
+    Unexplained,
     Verification,
     WarningInfo,
 )
 from regbisect.domain.settings import Setter
 from regbisect.domain.spec import Spec
-from regbisect.domain.target import Configuration, Revision, Target, TargetId
-from regbisect.domain.text import Logged, LogName, Ours, Settings, Source, Words
+from regbisect.domain.target import Derivation, Revision, Target, TargetId
+from regbisect.domain.text import (
+    Fact,
+    Logged,
+    LogName,
+    Name,
+    Ours,
+    Published,
+    Settings,
+    Source,
+    Told,
+    Words,
+)
 from regbisect.domain.workload import Store, Workload
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "journal.jsonl"
 
 
 @dataclass(frozen=True)
 class ServerInfo:
-    name: str
+    name: Name
     protocol: Ours
     store: Store
     port: int
-    pins: dict[str, str]  # fact → what holds it still
-    setters: dict[str, Setter] = field(default_factory=dict)  # by fact
+    pins: dict[Fact, Fact]  # fact → what holds it still
+    setters: dict[Fact, Setter] = field(default_factory=dict)  # by fact
 
 
 @dataclass(frozen=True)
 class Start:
     format: int
-    version: str
-    started: str
-    directory: str
+    version: Ours
+    started: Ours
+    directory: Name
     spec: Spec
     machine: Machine
     server: ServerInfo
     source: Ours
     environment: Settings = field(default_factory=dict)  # the user's tuning variables
-    fingerprints: dict[str, Ours] = field(default_factory=dict)  # of what must stay as it was
+    fingerprints: dict[Ours, Ours] = field(default_factory=dict)  # of what must stay as it was
     earlier: Result | None = None  # the run that this bisection follows
-    profile: dict[str, Any] | None = None  # the user's own
+    profile: Annotated[dict[str, Any], "content"] | None = None  # the user's own
     claim: Claim | None = None  # the finding of another job that this one starts from
     inherited: tuple[Workload, ...] = ()  # that job's, in place of a scenario file
     builders: int = 1  # how many builds can go on at once
+    installation: Installation | None = None
     type: Literal["start"] = "start"
 
 
@@ -74,9 +94,10 @@ class Plan:
 
 @dataclass(frozen=True)
 class Line:
-    """The names of the revisions, oldest first, that a search goes along."""
+    """The names of the revisions, oldest first, along which a phase searches."""
 
-    revisions: tuple[str, ...]
+    phase: Ours
+    revisions: tuple[Name, ...]
     type: Literal["line"] = "line"
 
 
@@ -87,11 +108,12 @@ class Obtained:
     target: TargetId
     seconds: float
     built: bool = False
-    digest: str | None = None
+    digest: Published | None = None
     failure: Logged | None = None
     log: LogName | None = None
-    packages: dict[str, Ours] = field(default_factory=dict)
+    packages: dict[Published, Published] = field(default_factory=dict)
     options: Words = ()
+    inputs: Ours | None = None  # This is a digest of the user's scripts and libraries.
     type: Literal["obtained"] = "obtained"
 
 
@@ -101,7 +123,7 @@ class Joined:
 
     name: str
     machine: Machine
-    host: str = ""  # a digest
+    host: Ours = ""  # a digest
     type: Literal["joined"] = "joined"
 
 
@@ -119,19 +141,28 @@ class Blame:
     """Fresh launches in `stage` showed a step, which one of the candidates made."""
 
     stage: Stage
-    candidates: tuple[str, ...]
-    metric: Ours
-    request: str | None
+    candidates: tuple[TargetId, ...]
+    metric: Name
+    request: Name | None
     alpha: float
     batch: int = 1
-    plan: int = 0  # the position of the plan whose ends it explains
+    ends: Ours = "ends"  # It explains the change between the ends of this phase.
     settings: Words = ()
-    sides: tuple[TargetId, ...] = ()  # if they are not the first two of its stage
+    sides: tuple[TargetId, ...] = ()  # These are given if they are not the first two of its stage.
     type: Literal["blame"] = "blame"
 
     @property
     def between(self) -> tuple[TargetId, ...]:
         return self.sides or self.stage.between[:2]
+
+
+@dataclass(frozen=True)
+class Suspected:
+    """What a search believed on its way, in case it gets no further."""
+
+    phase: Ours
+    suspects: tuple[Suspect, ...]
+    type: Literal["suspected"] = "suspected"
 
 
 @dataclass(frozen=True)
@@ -190,7 +221,7 @@ class Cleared:
 @dataclass(frozen=True)
 class Mended:
     phase: Ours
-    answer: Literal["yes", "no", "unsure"]
+    answer: Fixed
     newest: Comparison | None
     advice: tuple[Advice, ...] = ()
     type: Literal["mended"] = "mended"
@@ -223,6 +254,25 @@ class HeldBack:
 
 
 @dataclass(frozen=True)
+class Advised:
+    """All the advice so far, best first, as it was measured on every kind of work."""
+
+    phase: Ours
+    advice: tuple[Advice, ...]
+    type: Literal["advised"] = "advised"
+
+
+@dataclass(frozen=True)
+class Attributed:
+    """Which of the other slowdowns between the ends the culprits account for."""
+
+    phase: Ours
+    also: tuple[Comparison, ...]
+    unexplained: tuple[Unexplained, ...]
+    type: Literal["attributed"] = "attributed"
+
+
+@dataclass(frozen=True)
 class Descended:
     phase: Ours
     insides: dict[TargetId, Inside]  # by culprit
@@ -235,10 +285,41 @@ class Explained:
 
     phase: Ours
     part: Explanation
-    stacks: tuple[tuple[str, float, float], ...] = ()  # folded, with ms before and after
+    stacks: tuple[tuple[Published, float, float], ...] = ()  # folded, with ms before and after
     patch: Source | None = None
     smallest: Workload | None = None
+    kernels: tuple[Kernel, ...] = ()  # These are drawn, whether they rose or not.
     type: Literal["explained"] = "explained"
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    phase: Ours
+    diagnoses: tuple[Diagnosis, ...]
+    ruled_out: tuple[Diagnosis, ...] = ()
+    logs: tuple[LoggedSetup, ...] = ()
+    type: Literal["diagnosed"] = "diagnosed"
+
+
+@dataclass(frozen=True)
+class Watching:
+    """What a step of `watch` needs of its history. `last` is the latest head that worked."""
+
+    base: Name
+    last: Name | None
+    recent: tuple[Night, ...]
+    open_alerts: tuple[Alert, ...]
+    alerts_so_far: int
+    machine: dict[Ours, Told]
+    notes: tuple[Ours, ...] = ()
+    type: Literal["watching"] = "watching"
+
+
+@dataclass(frozen=True)
+class Watched:
+    phase: Ours
+    night: Night
+    type: Literal["watched"] = "watched"
 
 
 @dataclass(frozen=True)
@@ -264,29 +345,30 @@ PhaseResult = (
     | Mended
     | Tuned
     | HeldBack
+    | Advised
+    | Attributed
     | Descended
     | Explained
+    | Diagnosed
+    | Watched
 )
 Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped | Joined) | (
-    Blame | RevertTrial | Candidates | Note | PhaseResult | Extended | End
+    Blame | Suspected | RevertTrial | Candidates | Watching | Note | PhaseResult | Extended | End
 )
 RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
 R = TypeVar("R", bound=Record)
-
-
-def encode(records: Iterable[Record]) -> bytes:
-    """Half an emoji, which a client may well send, becomes its JSON escape."""
-    values = (RECORD.dump_python(record, mode="json") for record in records)
-    lines = (json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values)
-    return "".join(f"{line}\n" for line in lines).encode(errors="backslashreplace")
 
 
 class Journal:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.records: list[Record] = []
         self.targets: dict[TargetId, Target] = {}
-        self.workloads: dict[str | None, Workload] = {}  # by the configuration's name
-        self.results: dict[str, PhaseResult] = {}  # of the phases that have launched nothing since
+        self.workloads: dict[int, Workload] = {}
+        self.plans: dict[str, Plan] = {}  # These go by phase, as do the lines and the results.
+        self.lines: dict[str, Line] = {}
+        self.results: dict[str, PhaseResult] = {}  # A phase loses its own when it launches again.
+        self._by_name: dict[tuple[str, str | None], list[Target]] = defaultdict(list)
+        self._configured: dict[TargetId, Workload] = {}
         self._rounds: dict[tuple[Stage, TargetId], dict[int, Launch]] = defaultdict(dict)
         self._by_type: dict[type, list[Any]] = defaultdict(list)
         for record in records:
@@ -294,11 +376,36 @@ class Journal:
 
     @property
     def start(self) -> Start:
-        return self.of(Start)[0]
+        (start,) = self.of(Start)
+        return start
 
     @property
     def plan(self) -> Plan:
-        return self.of(Plan)[0]
+        """What the job set out to compare."""
+        return self.plans.get("versions") or self.plans["ends"]
+
+    @property
+    def finest_plan(self) -> Plan:
+        """An investigation goes on from releases to builds."""
+        return self.plans.get("builds", self.plan)
+
+    @property
+    def planned(self) -> list[Target]:
+        return [self.targets[target] for group in self.plan.groups for target in group]
+
+    @property
+    def variants(self) -> dict[str | None, Workload]:
+        """The workload of each of the user's configurations, once it is known."""
+        known = [target for target in self.planned if target.workload in self.workloads]
+        return {target.variant: self.workload(target.id) for target in known}
+
+    def kind_of_work(self, target: TargetId) -> str:
+        """It is the scenario's name, unless the user's own variants tell the kinds apart."""
+        configuration = self.targets[target].configuration
+        if configuration.name and configuration.name != f"scenario={configuration.scenario}":
+            return configuration.name
+        scenario = self.workload(target).scenario
+        return scenario.name if scenario else "command"
 
     @property
     def limits(self) -> tuple[int | None, float | None]:
@@ -306,18 +413,35 @@ class Journal:
         latest = self.of(Extended)[-1] if self.of(Extended) else self.start.spec.verdicts
         return latest.max_rounds, latest.max_time
 
+    @property
+    def longest_comparison(self) -> tuple[int, float]:
+        """The most rounds, and the most seconds, that any one comparison has had."""
+        rounds, seconds = 0, defaultdict[Stage, float](float)
+        for launch in self.of(Launch):
+            if launch.stage.kind != "search":
+                rounds = max(rounds, launch.round + 1)
+                seconds[launch.stage] += launch.seconds
+        return rounds, max(seconds.values(), default=0)
+
     def of(self, kind: type[R]) -> list[R]:
         return self._by_type[kind]
 
     def result(self, kind: type[R], phase: str | None = None) -> R | None:
-        found = (one for name, one in self.results.items() if phase in (None, name))
-        return next((one for one in found if isinstance(one, kind)), None)
+        for name, result in self.results.items():
+            if phase in (None, name) and isinstance(result, kind):
+                return result
+        return None
 
     def rounds(self, stage: Stage, target: TargetId) -> dict[int, Launch]:
         return self._rounds[stage, target]
 
     def workload(self, target: TargetId) -> Workload:
-        return self.workloads[self.targets[target].configuration.name]
+        """It has the target's configuration."""
+        if target not in self._configured:
+            own = self.targets[target]
+            stored = self.workloads[own.workload]
+            self._configured[target] = replace(stored, configuration=own.configuration)
+        return self._configured[target]
 
     def append(self, record: Record) -> None:
         self.records.append(record)
@@ -325,38 +449,47 @@ class Journal:
         match record:
             case Target():
                 self.targets[record.id] = record
+                self._by_name[record.name, record.configuration.name].append(record)
             case Workload():
-                self.workloads[record.configuration.name] = record
+                self.workloads[record.id] = record
+                self._configured.clear()
+            case Plan():
+                self.plans[record.stage.phase] = record
+            case Line():
+                self.lines.setdefault(record.phase, record)
             case Launch():
                 self._rounds[record.stage, record.target][record.round] = record
                 self.results.pop(record.stage.phase, None)
             case Extended():
-                self.results.clear()
-                for concluded in (Blame, RevertTrial, End):
-                    self.of(concluded).clear()
-                self._by_type[Note] = [
-                    one for one in self.of(Note) if one.caveat.code not in OPEN_ENDS
-                ]
+                self._reopen()
             case _ if isinstance(record, PhaseResult):
                 self.results[record.phase] = record
 
     def append_once(self, record: Record) -> bool:
         """Whether it was new. A resumed job retraces its steps, and meets its own records."""
-        if is_new := record not in self.of(type(record)):
+        is_new = record not in self.of(type(record))
+        if is_new:
             self.append(record)
         return is_new
 
-    def identify(
-        self,
-        revision: Revision,
-        configuration: Configuration,
-        copy: int = 0,
-        pins: dict[str, str] | None = None,
-    ) -> TargetId:
-        new = Target(TargetId(len(self.targets) + 1), revision, configuration, pins or {}, copy)
-        for known in self.targets.values():
-            same = (known.configuration.name, known.copy) == (configuration.name, copy)
-            if same and known.artifact_key == new.artifact_key:
+    def identify(self, target: Target) -> TargetId:
+        """The id of the target that has this content, which is recorded if it is new."""
+        for known in self._by_name[target.name, target.configuration.name]:
+            if known.is_same(target):
                 return known.id
+        new = replace(target, id=TargetId(len(self.targets) + 1))
         self.append(new)
         return new.id
+
+    def at(self, revision: Revision, like: TargetId) -> TargetId:
+        """The target that differs from this one in its revision alone."""
+        return self.identify(replace(self.targets[like], revision=revision, copy=0))
+
+    def derive(self, base: TargetId, how: Derivation, **changes: Any) -> TargetId:
+        return self.identify(replace(self.targets[base], copy=0, derived=how, **changes))
+
+    def _reopen(self) -> None:
+        self.results.clear()
+        for concluded in (Blame, RevertTrial, End):
+            self.of(concluded).clear()
+        self._by_type[Note] = [note for note in self.of(Note) if note.caveat.code not in OPEN_ENDS]

@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from regbisect.domain.answers import Answer
 from regbisect.domain.metrics import METRICS, SLOWEST, Wait
 from regbisect.domain.target import TargetId
-from regbisect.domain.text import Logged, LogName, Ours
+from regbisect.domain.text import Fact, Logged, LogName, Name, Ours, Told
 
 _FEWEST_FOR_A_TAIL = 10
 Stacks = dict[str, float]  # frames, joined by semicolons from the root → milliseconds
+TracerName = Literal["vulkan", "torch", "nsys"]
 StageKind = Literal["run", "ends", "search", "confirm", "builds", "probe", "revert"]
 
 
@@ -32,14 +34,14 @@ class Stage:
 class Timing:
     """One request's figures. `sent` is in seconds since the launch began."""
 
-    request: str
+    request: Name
     sent: float
-    values: dict[str, float]
+    values: dict[Name, float]
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     finish: str | None = None
     thinking: bool = False
-    server_ms: dict[str, float] = field(default_factory=dict)
+    server_ms: dict[Ours, float] = field(default_factory=dict)
     gpu_onset_ms: tuple[float, float] | None = None
     empty: bool = False  # it was asked for text or an embedding, and gave none
 
@@ -49,20 +51,49 @@ class Timeline:
     """Columns of equal length. One that the platform cannot fill is not there."""
 
     seconds: tuple[float, ...]
-    columns: dict[str, tuple[float, ...]]
+    columns: dict[Ours, tuple[float, ...]]
+
+
+@dataclass(frozen=True)
+class OnsetSource:
+    """How the time to first GPU activity was measured. Only the Vulkan layer names a device."""
+
+    probe: Ours
+    device: Told = ""
+    is_software: bool = False
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What the device did during the requests of one launch, by the name of the kernel."""
+
+    calls: dict[str, int]
+    times: dict[str, float]  # They are in milliseconds.
+    busy_ms: float
+    graphs: int = 0  # Only ggml counts them.
+    is_on_cpu: bool = False  # There was no device, so these are operators.
+    whole_ms: float = 0
+    tokens: int = 0
+
+    @property
+    def idle_ms(self) -> float:
+        return max(0, self.whole_ms - self.busy_ms)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    values: dict[str, float] = field(default_factory=dict)
-    absent: dict[str, Ours] = field(default_factory=dict)  # metric → why it was not measured
+    values: dict[Name, float] = field(default_factory=dict)
+    absent: dict[Name, Told] = field(default_factory=dict)  # metric → why it was not measured
     timings: tuple[Timing, ...] = ()
-    facts: dict[str, str] = field(default_factory=dict)  # how the server set itself up
-    gauges: dict[str, float] = field(default_factory=dict)  # context that is never judged
+    facts: dict[Fact, Fact] = field(default_factory=dict)  # how the server set itself up
+    gauges: dict[Ours, float] = field(default_factory=dict)  # context that is never judged
     timeline: Timeline | None = None
     failure: Logged | None = None
     timed_out: Wait | None = None
     untestable: bool = False
+    onset_source: OnsetSource | None = None
+    answers: tuple[Answer, ...] = ()
+    no_layer: Told = ""  # This says why the Vulkan layer did not give the onsets, where it should.
 
     @cached_property
     def by_request(self) -> dict[str, dict[str, float]]:
@@ -100,6 +131,13 @@ class Outcome:
         return prompts, sum(timing.output_tokens or 0 for timing in self.timings)
 
 
+class Served(NamedTuple):
+    """What one workload gave. The first of a launch has no `seconds`, since it gets the rest."""
+
+    outcome: Outcome
+    seconds: float = 0
+
+
 @dataclass(frozen=True)
 class Terms:
     """What the lab decides for one launch. `deadline` is by `time.monotonic`."""
@@ -126,6 +164,7 @@ class Launch:
     started: float = 0
     log: LogName | None = None
     machine: str | None = None  # of a cluster
+    is_shared: bool = False  # The server of the record before it went on to this work.
     type: Literal["launch"] = "launch"
 
 
@@ -138,3 +177,8 @@ def typical(metric: str, values: Sequence[float]) -> float:
 
 def completed(launches: Iterable[Launch]) -> list[Outcome]:
     return [launch.outcome for launch in launches if launch.outcome.failure is None]
+
+
+def processes(launches: Iterable[Launch]) -> int:
+    """How many times a server was started for these."""
+    return sum(not launch.is_shared for launch in launches)

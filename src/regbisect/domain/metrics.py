@@ -13,6 +13,8 @@ LATENESS = "late_p99_ms"  # the gauge of how long after their time our client se
 LOST = "lost_replies"  # judged in every job, as soon as a launch fails or a reply is empty
 SLOWEST = "slowest"  # stands for a launch's slowest request, whichever that is
 GOODPUT = "goodput"  # for which zero is a measurement
+ANSWERS = "answers"  # It is no figure of one launch, but says whether two launches agree.
+TEXT_SPEED = "decode_cps"  # It compares sides whose tokens differ in size.
 LLAMA_BENCH_SPEED = "avg_ts"
 
 
@@ -25,6 +27,14 @@ class Metric:
     per_request: bool = False
     absolute_margin: float | None = None  # set where values can be near zero
     timeouts: tuple[Wait, ...] = ()  # a timeout in these waits counts as its worst value
+    is_reported: bool = False  # It comes from the server's own timer, and not from our clock.
+    is_printed: bool = False  # A command prints it, perhaps with few digits.
+    is_exact: bool = False  # It has no noise, so two rounds settle it.
+
+    @property
+    def is_about_requests(self) -> bool:
+        """Whether a profile of the requests' time can show a change in it."""
+        return not self.unit.startswith("MB") and self.name not in ("ready", "load", ANSWERS)
 
 
 def _speed(name: str, unit: str, title: str, margin: float | None = None) -> Metric:
@@ -39,10 +49,18 @@ METRICS = {
         _speed("time_to_answer", "ms", "time to the first text that is not thinking"),
         _speed("itl", "ms", "gap between chunks of text"),
         _speed("decode_tps", "tokens/s", "generation speed"),
+        _speed(TEXT_SPEED, "chars/s", "generation speed in characters"),
         _speed("latency", "ms", "time to the complete reply"),
         Metric("throughput", "tokens/s", "throughput", True, timeouts=("request",)),
         Metric(GOODPUT, "requests/s", "goodput", True, timeouts=("request",)),
-        Metric("prefill_tps", "tokens/s", "prompt speed, as the server reports it", True, True),
+        Metric(
+            "prefill_tps",
+            "tokens/s",
+            "prompt speed, as the server reports it",
+            True,
+            True,
+            is_reported=True,
+        ),
         Metric("ready", "ms", "start-up time", timeouts=("ready",)),
         Metric("load", "ms", "model load time", timeouts=("ready", "load")),
         Metric("rss", "MB", "peak resident memory"),
@@ -50,6 +68,7 @@ METRICS = {
         Metric("rss_growth", "MB/request", "growth of resident memory", absolute_margin=0.1),
         Metric("vram_growth", "MB/request", "growth of GPU memory", absolute_margin=0.1),
         Metric("latency_drift", "ms/request", "growth of latency", absolute_margin=0.05),
+        Metric(ANSWERS, "%", "answers", absolute_margin=5, is_exact=True),
         Metric(LOST, "%", "share of lost replies", absolute_margin=0.001),
     )
 }
@@ -78,7 +97,13 @@ def command_metric(name: str, higher_is_better: bool) -> Metric:
     if name == LOST:
         return METRICS[name]
     return Metric(
-        name, "", name, higher_is_better or name == LLAMA_BENCH_SPEED, True, None, ("request",)
+        name,
+        unit="",
+        title=name,
+        higher_is_better=higher_is_better or name == LLAMA_BENCH_SPEED,
+        per_request=True,
+        timeouts=("request",),
+        is_printed=True,
     )
 
 

@@ -1,21 +1,220 @@
-"""Request options, under Ollama's names. Servers ignore one that they do not know."""
+"""Every option of a job, described once.
 
-AT_LOADING = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "num_keep")
-NUMBERS = (
-    *AT_LOADING,
-    *("seed", "num_predict", "top_k", "top_p", "min_p", "typical_p", "temperature"),
-    *("repeat_last_n", "repeat_penalty", "presence_penalty", "frequency_penalty"),
+The command line, the command that repeats a job, what a later job inherits and what a stranger's
+zip may set all come from this table. An option that says nothing is neither inherited nor trusted.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from regbisect.domain import typed_in
+from regbisect.domain.spec import Spec
+from regbisect.domain.text import words
+
+
+@dataclass(frozen=True)
+class Option:
+    """Without a `metavar` it is a switch. One whose flag starts with `no-` turns its field off."""
+
+    name: str  # This is its field in a `Spec`.
+    flag: str
+    metavar: str | None
+    help: str
+    parse: Callable[[str], Any] | None = None
+    multiple: bool = False
+    is_path: bool = False  # It is stored as an absolute path where it names a file.
+    inherited: bool = False  # A job that goes on from another's finding takes it over.
+    safe: bool = False  # A stranger's zip may set it, since no value does harm or each is checked.
+    repeated: bool = True  # It stands in the command that repeats the job.
+
+
+# The command that repeats a job has them in this order.
+_TABLE = (
+    Option(
+        "versions", "versions", "A..B|A,B,C", "Releases, revisions or local binaries.", safe=True
+    ),
+    Option(
+        "since",
+        "since",
+        "DATE",
+        "From the release that was the newest on that day.",
+        typed_in.day,
+        repeated=False,
+    ),
+    Option("good", "good", "REV", "The old end."),
+    Option("bad", "bad", "REV", "The new end."),
+    Option(
+        "source", "from", "SOURCE", "Where versions come from (auto).", inherited=True, safe=True
+    ),
+    Option(
+        "repo",
+        "repo",
+        "PATH|URL",
+        "Build the versions from this git repository.",
+        is_path=True,
+        inherited=True,
+    ),
+    Option(
+        "branch", "branch", "NAME", "The branch of --repo to follow (its HEAD).", repeated=False
+    ),
+    Option("history", "history", "DIR", "The history (regbisect-history).", repeated=False),
+    Option("image", "image", "NAME", "The image repository, for --from docker.", inherited=True),
+    Option("package", "package", "NAME", "The Python package, for --from pypi.", inherited=True),
+    Option(
+        "server",
+        "server",
+        "NAME|FILE",
+        "ollama (default), llama.cpp, vllm, transformers or a profile.",
+        is_path=True,
+        inherited=True,
+        safe=True,
+    ),
+    Option(
+        "server_args",
+        "server-args",
+        "'FLAGS'",
+        "Added to the start command.",
+        words,
+        inherited=True,
+        safe=True,
+    ),
+    Option(
+        "scenario",
+        "scenario",
+        "NAME|FILE",
+        "What to replay. See `regbisect scenarios`.",
+        is_path=True,
+    ),
+    Option("logs", "log", "FILE", "A server's log, whatever it is called.", multiple=True),
+    Option("request", "request", "LABEL", "Judge this request alone.", safe=True),
+    Option("build", "build", "CMD", "Build a commit with this, not by detection.", inherited=True),
+    Option(
+        "build_args",
+        "build-args",
+        "'FLAGS'",
+        "For the recipe, such as -DGGML_CUDA=ON.",
+        words,
+        inherited=True,
+    ),
+    Option("binary", "binary", "PATH", "The server that a build leaves.", inherited=True),
+    Option(
+        "command",
+        "command",
+        "CMD",
+        "Measure the number that this prints, not a server.",
+        inherited=True,
+    ),
+    Option(
+        "model", "model", "NAME|FILE", "Default: your newest model, or `synthetic`.", is_path=True
+    ),
+    Option(
+        "env",
+        "env",
+        "NAME=VALUE",
+        "For the server.",
+        typed_in.variable,
+        multiple=True,
+        inherited=True,
+        safe=True,
+    ),
+    Option(
+        "configs",
+        "config",
+        "'NAME=WORDS'",
+        "A side to compare: VARIABLE=x, option=y, model=, scenario=, server=, version= or from=,"
+        " and then server flags.",
+        typed_in.config,
+        multiple=True,
+    ),
+    Option(
+        "vary",
+        "vary",
+        "NAME=A,B",
+        "An option, env.NAME, model or scenario.",
+        typed_in.varied,
+        multiple=True,
+    ),
+    Option("metrics", "metric", "NAME", "A metric that decides.", multiple=True, safe=True),
+    Option("paths", "path", "PATH", "Suspect commits here first.", multiple=True),
+    Option(
+        "dependencies",
+        "dependency",
+        "[NAME=]PATH",
+        "A clone of a pinned dependency, to search its history.",
+        multiple=True,
+    ),
+    Option(
+        "margin",
+        "margin",
+        "P",
+        "The smallest change that matters (5%).",
+        typed_in.share,
+        inherited=True,
+        safe=True,
+    ),
+    Option("max_rounds", "max-rounds", "N", "For one comparison.", typed_in.rounds),
+    Option("max_time", "max-time", "T", "For one comparison, such as 20m.", typed_in.seconds),
+    Option(
+        "timeout",
+        "timeout",
+        "T",
+        "For start-up and each request (5m).",
+        typed_in.seconds,
+        inherited=True,
+        safe=True,
+    ),
+    Option(
+        "build_timeout",
+        "build-timeout",
+        "T",
+        "For one build (2h).",
+        typed_in.seconds,
+        inherited=True,
+        safe=True,
+    ),
+    Option("seed", "seed", "N", "Fixes the order of launches.", int, inherited=True, safe=True),
+    Option("find_fix", "find-fix", None, "Look for an improvement.", safe=True),
+    Option("survey", "survey", None, "Run all the short built-in scenarios."),
+    Option(
+        "higher_is_better",
+        "higher-is-better",
+        None,
+        "For the numbers of --command.",
+        inherited=True,
+        safe=True,
+    ),
+    Option("answers", "answers", None, "Also compare what the versions answer."),
+    Option("check", "check", None, "Exit 1 if worse or untestable, 3 if inconclusive."),
+    Option(
+        "revert_proof",
+        "no-revert-proof",
+        None,
+        "Don't build the culprit's revert.",
+        inherited=True,
+        safe=True,
+    ),
+    Option(
+        "prompts",
+        "no-prompts",
+        None,
+        "Leave your own prompts, source and names out of the reports.",
+        inherited=True,
+        safe=True,
+    ),
+    Option(
+        "cluster",
+        "cluster",
+        "ADDRESS",
+        "Build and measure on the workers of this Dask scheduler.",
+        inherited=True,
+        repeated=False,
+    ),
+    Option("only", "only", "PART", "Just this part.", multiple=True, repeated=False),
 )
-SWITCHES = ("use_mmap",)
-KNOWN = (
-    *(*NUMBERS, *SWITCHES, "stop", "mirostat", "mirostat_tau", "mirostat_eta", "tfs_z"),
-    *("use_mlock", "low_vram", "numa", "penalize_newline", "ignore_eos", "cache_prompt"),
-)
+OPTIONS = {option.name: option for option in _TABLE}
+DEFAULTS = Spec.of("run").options
 
 
-def wrong_type(name: str, value: object) -> str | None:
-    if name in NUMBERS and (isinstance(value, bool) or not isinstance(value, int | float | None)):
-        return f"{name} must be a number, written out and without quotes"
-    if name in SWITCHES and not isinstance(value, bool | None):
-        return f"{name} must be true or false"
-    return None
+def inherited(spec: Spec) -> dict[str, Any]:
+    return {name: value for name, value in spec.options.items() if OPTIONS[name].inherited}

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from regbisect.domain.text import Name
+
 Kind = (
     Literal["seeded", "unseeded", "pinned", "yielded", "guessed_route", "data_set", "prompts"]
     | Literal["status", "managing", "loading", "failed", "not_a_request", "not_read", "comment"]
     | Literal["headers", "query", "moved_file", "timed_call", "long_pause", "waits_for_all"]
     | Literal["unknown_option", "misplaced", "cut", "default_model", "one_model", "opening"]
     | Literal["unsent", "translated", "usage", "as_flags", "secret_keys", "cut_off"]
-    | Literal["unclear", "left_out"]
+    | Literal["unclear", "left_out", "masked", "not_json", "unwritten", "earlier_reply"]
+    | Literal["trace"]
 )
 
 
@@ -17,7 +20,7 @@ Kind = (
 class Remark:
     kind: Kind
     lines: tuple[int, ...] = ()
-    names: tuple[str, ...] = ()
+    names: tuple[Name, ...] = ()
 
 
 class Remarks:

@@ -4,34 +4,43 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from regbisect.domain.answers import Agreement
+from regbisect.domain.launch import OnsetSource
 from regbisect.domain.metrics import LOST
 from regbisect.domain.spec import Kind
-from regbisect.domain.target import TargetId
-from regbisect.domain.text import Logged, Ours, Source, Words
+from regbisect.domain.target import Gpu, TargetId
+from regbisect.domain.text import Fact, Logged, Name, Ours, Published, Said, Source, Told, Words
 
 Verdict = Literal["worse", "better", "same", "inconclusive"]
+Fixed = Literal["yes", "no", "unsure"]
+KernelCause = Literal["slower", "more_calls", "new"]
+DiagnosisCode = (
+    Literal["reloads", "prompt_cache_missed", "prompt_truncated", "queueing", "thinking"]
+    | Literal["layers_on_cpu", "gpu_unused", "threads", "swapping"]
+    | Literal["install_differs", "setup_changed"]
+)
 Verification = Literal["reproduced", "not_reproduced", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Machine:
-    system: str
-    architecture: str
-    cpu: str
+    system: Told
+    architecture: Told
+    cpu: Told
     cores: int
     memory_gb: int
-    gpus: tuple[str, ...] = ()
+    gpus: tuple[Told, ...] = ()
 
 
 @dataclass(frozen=True)
 class Comparison:
     """`interval` bounds `ratio`, or `difference` where there is no ratio."""
 
-    baseline: str
-    target: str
-    metric: Ours
+    baseline: Name
+    target: Name
+    metric: Name
     primary: bool
-    variant: str | None
+    variant: Name | None
     unit: Ours
     baseline_value: float | None
     target_value: float | None
@@ -43,8 +52,8 @@ class Comparison:
     more_rounds: int | None
     margin: float
     higher_is_better: bool
-    request: str | None = None
-    baseline_variant: str | None = None
+    request: Name | None = None
+    baseline_variant: Name | None = None
     baseline_timeouts: int = 0
     target_timeouts: int = 0
     below_resolution: bool = False
@@ -54,7 +63,8 @@ class Comparison:
     baseline_stalls: int = 0
     target_stalls: int = 0
     less_work: bool = False  # the target looks faster, but it lost replies or handled fewer tokens
-    backends: tuple[str, str] | None = None  # those that the two sides loaded, if they differ
+    backends: tuple[Fact, Fact] | None = None  # those that the two sides loaded, if they differ
+    answers: Agreement | None = None
 
     @property
     def size(self) -> float:
@@ -81,21 +91,21 @@ class Revert:
 class Inside:
     """Where in a dependency's history the change lies. Without `target`, only a range is known."""
 
-    name: str
-    target: str | None
-    previous: str
-    last: str  # of the range
+    name: Published
+    target: Published | None
+    previous: Published
+    last: Published  # of the range
     comparison: Comparison | None = None
-    subject: str | None = None
-    url: str | None = None
-    together: tuple[str, ...] = ()  # the packages without whose change it was not enough
+    subject: Published | None = None
+    url: Published | None = None
+    together: tuple[Published, ...] = ()  # the packages without whose change it was not enough
 
 
 @dataclass(frozen=True)
 class Culprit:
-    target: str | None
-    previous: str
-    candidates: tuple[str, ...]
+    target: Name | None
+    previous: Name
+    candidates: tuple[Name, ...]
     ratio: float | None
     confirmed: bool
     revert: Revert | None
@@ -107,28 +117,28 @@ class Culprit:
 
 @dataclass(frozen=True)
 class UntestableTarget:
-    target: str
+    target: Name
     reason: Logged
-    variant: str | None = None
+    variant: Name | None = None
 
 
 @dataclass(frozen=True)
 class WarningInfo:
     code: Ours
-    message: str
-    target: str | None = None
+    message: Told
+    target: Name | None = None
 
 
 @dataclass(frozen=True)
 class TargetInfo:
-    label: str
-    commit: str | None = None
-    subject: str | None = None
-    date: str | None = None
-    url: str | None = None
-    files: tuple[str, ...] = ()
-    digest: str | None = None
-    packages: dict[str, Ours] = field(default_factory=dict)
+    label: Name
+    commit: Ours | None = None
+    subject: Name | None = None
+    date: Ours | None = None
+    url: Published | None = None
+    files: tuple[Name, ...] = ()
+    digest: Published | None = None
+    packages: dict[Published, Published] = field(default_factory=dict)
     build_options: Words = ()
 
 
@@ -136,46 +146,146 @@ class TargetInfo:
 class Setup:
     """What one target was seen to do in one variant. Figures are medians over its launches."""
 
-    target: str
-    variant: str | None
+    target: Name
+    variant: Name | None
     launches: int
-    values: dict[str, float]
-    facts: dict[str, str]
-    gauges: dict[str, float]
+    values: dict[Name, float]
+    facts: dict[Fact, Fact]
+    gauges: dict[Ours, float]
 
 
 @dataclass(frozen=True)
 class Breakdown:
     """Phase → milliseconds, for the request that suffered most."""
 
-    request: str
-    baseline: str
-    target: str
-    baseline_ms: dict[str, float]
-    target_ms: dict[str, float]
+    request: Name
+    baseline: Name
+    target: Name
+    baseline_ms: dict[Ours, float]
+    target_ms: dict[Ours, float]
 
 
 @dataclass(frozen=True)
 class WorkloadInfo:
-    variant: str | None
-    scenario: str
+    variant: Name | None
+    scenario: Name
     requests: int
-    model: str
-    model_digest: str
+    model: Name
+    model_digest: Ours
     synthetic: bool
-    other_models: dict[str, str] = field(default_factory=dict)  # name → digest
+    other_models: dict[Name, Ours] = field(default_factory=dict)  # name → digest
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the things compared, where they differ in more than a version or settings."""
+
+    variant: Name | None
+    server: Name
+    target: Name
+    source: Ours
+    scenario: Name
+    model: Name
+    model_digest: Ours  # This is the SHA-256 of its weights, where they are one file.
+    prompt_tokens: int
+    output_tokens: int
 
 
 @dataclass(frozen=True)
 class Advice:
-    action: Literal["upgrade", "set", "pin", "stay", "report"]
-    target: str
+    """`checked`, `unchecked` and `fails` are kinds of work."""
+
+    action: Literal["upgrade", "set", "pin", "stay", "patch", "report", "reinstall"]
+    target: Name
     settings: Words = ()
     recovered: float | None = None
-    comparison: Comparison | None = None  # an upgrade against the baseline, or a setting's gain
+    comparison: Comparison | None = None  # an upgrade against the baseline, or else its gain
     costs: tuple[Comparison, ...] = ()  # what it was measured to make worse
     logged: bool | None = None  # whether the server's log shows that the setting took effect
-    packages: dict[str, str] = field(default_factory=dict)  # to install beside it, by version
+    packages: dict[Published, Published] = field(default_factory=dict)  # to install beside it
+    commands: tuple[str, ...] = ()  # They are written from the other fields, as is `undo`.
+    undo: tuple[str, ...] = ()
+    checked: tuple[Name, ...] = ()
+    unchecked: tuple[Name, ...] = ()
+    fails: tuple[Name, ...] = ()
+    shrinks: dict[Fact, tuple[Fact, Fact]] = field(default_factory=dict)  # such as the context
+    answers: Verdict | None = None  # `worse` means that they differ from the present ones.
+
+    @property
+    def has_costs(self) -> bool:
+        return bool(self.costs or self.fails or self.shrinks)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Why some traffic is slow. Unless its remedy was `measured`, it is a suspicion."""
+
+    code: DiagnosisCode
+    cause: Fact  # This is the option, the setting or the part of the request.
+    measured: bool = False
+    ratio: float | None = None  # It is so many times as slow as with its remedy.
+    seen: dict[Ours, int] = field(default_factory=dict)  # These counts gave it away.
+    values: tuple[Fact, ...] = ()  # The cause had the first, and then the second.
+    excerpts: tuple[Said, ...] = ()  # Two prompts part with these words.
+    comparison: Comparison | None = None  # The remedy is its baseline.
+    remedy: Advice | None = None  # It is there if a setting or a fresh copy was tried.
+    variant: Name | None = None
+    message: Told = ""
+
+    @property
+    def slows(self) -> bool:
+        """Whether its remedy was shown to help."""
+        return self.measured and self.comparison is not None and self.comparison.verdict == "worse"
+
+
+@dataclass(frozen=True)
+class Alert:
+    """What a step of `watch` has to tell. `target` is None unless one revision is to blame."""
+
+    number: int
+    kind: Literal["step", "creep", "machine"]
+    metric: Name
+    target: Name | None
+    ratio: float | None
+    previous: TargetInfo | None = None  # The change lies after this revision, up to `last`.
+    last: TargetInfo | None = None
+    comparison: Comparison | None = None
+    changes: dict[Ours, tuple[Told, Told]] = field(default_factory=dict)  # These are the machine's.
+
+
+@dataclass(frozen=True)
+class LoggedSetup:
+    """What a user's log says of one version of their server."""
+
+    file: Name
+    facts: dict[Fact, Fact]
+
+
+@dataclass(frozen=True)
+class Unexplained:
+    """It was shown to be worse between the ends, and no culprit accounts for it."""
+
+    metric: Name
+    variant: Name | None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """An unfinished search believed so much in it. No fresh launches have confirmed it."""
+
+    target: Name
+    chance: float
+
+
+@dataclass(frozen=True)
+class Installation:
+    """The user's own server. `way` names how it was installed."""
+
+    way: Ours | None = None
+    version: Name | None = None
+    previous: Name | None = None  # The user ran this version before the last update.
+    updated: Ours | None = None
+    gpu: Gpu | None = None
 
 
 @dataclass(frozen=True)
@@ -186,7 +296,7 @@ class Investigation:
     releases: tuple[Culprit, ...] | None = None
     not_offered: tuple[str, ...] = ()
     newest: Comparison | None = None  # against the baseline
-    mended: Literal["yes", "no", "unsure"] | None = None
+    mended: Fixed | None = None
     tried: tuple[Words, ...] | None = None  # the settings
 
 
@@ -194,14 +304,41 @@ class Investigation:
 class Function:
     """Processor time in one launch, with that of what it calls."""
 
-    name: str
+    name: Published
     before_ms: float
     after_ms: float
+    called_by: Published | None = None  # For a dependency's function, it is the package's own.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Device time in one traced launch."""
+
+    name: Published
+    before_ms: float
+    after_ms: float
+    before_calls: int
+    after_calls: int
+    cause: KernelCause
+    includes: tuple[Published, ...] = ()  # These were renamed to it, or fused with it.
+
+
+@dataclass(frozen=True)
+class DeviceTime:
+    """How the requests' time divides on the fast side and on the slow one."""
+
+    tracer: Ours
+    rounds: int
+    is_on_cpu: bool  # The build has no device, so its operators stand in for kernels.
+    busy_ms: tuple[float, float]
+    idle_ms: tuple[float, float]
+    is_idle_longer: bool
+    fell_back: tuple[Kernel, ...] = ()
 
 
 @dataclass(frozen=True)
 class Hunk:
-    file: str
+    file: Name
     line: int  # in the culprit's version
     text: Source
 
@@ -215,11 +352,13 @@ class Explanation:
     hunks_in_all: int = 0
     hunks_alone: Comparison | None = None
     undone: Comparison | None = None  # the new end without those hunks, against itself
-    patch: str | None = None  # a file in the results folder, as is `scenario`
-    scenario: str | None = None
+    patch: Ours | None = None  # a file in the results folder, as is `scenario`
+    scenario: Ours | None = None
     requests: int | None = None
     smallest: Comparison | None = None
-    absent: dict[str, str] = field(default_factory=dict)  # part → why it has no answer
+    absent: dict[Ours, Logged] = field(default_factory=dict)  # part → why it has no answer
+    kernels: tuple[Kernel, ...] = ()  # the largest rise first
+    device: DeviceTime | None = None
 
 
 @dataclass(frozen=True)
@@ -228,11 +367,11 @@ class Claim:
 
     comparison: Comparison
     machine: Machine
-    source: str
-    model: str | None
-    facts: dict[str, str]  # how the second side set itself up
-    end: str | None = None  # the commit at the new end of its search
-    model_digest: str = ""
+    source: Ours
+    model: Name | None
+    facts: dict[Fact, Fact]  # how the second side set itself up
+    end: Ours | None = None  # the commit at the new end of its search
+    model_digest: Ours = ""
 
 
 @dataclass(frozen=True)
@@ -249,34 +388,47 @@ class Result:
     steps: tuple[Comparison, ...]
     requests: tuple[Comparison, ...]
     breakdown: Breakdown | None
-    not_measured: dict[str, Ours]
-    targets: dict[str, TargetInfo]
+    not_measured: dict[Name, Told]
+    targets: dict[Name, TargetInfo]
     setups: tuple[Setup, ...]
     workloads: tuple[WorkloadInfo, ...]
-    server: str
+    server: Name
     source: Ours
     machine: Machine
     environment: Annotated[dict[str, str], "settings"]
-    started: str
+    started: Ours
     measuring_seconds: float
     obtaining_seconds: float
-    version: str
+    version: Ours
     command: tuple[str, ...]
     earlier: "Result | None" = None
     seconds_a_round: float | None = None
     sought: Literal["worse", "better"] = "worse"
-    configs: dict[str, Words] = field(default_factory=dict)
-    changes: tuple[str, ...] = ()  # to the user's requests, and what was passed over
+    configs: dict[Name, Words] = field(default_factory=dict)
+    changes: tuple[Told, ...] = ()  # to the user's requests, and what was passed over
     claim: Claim | None = None
     verified: Verification | None = None
     advice: tuple[Advice, ...] = ()
     investigation: Investigation | None = None
     explanation: Explanation | None = None
     machines: dict[str, Machine] = field(default_factory=dict)  # of a cluster, that measured
+    also: tuple[Comparison, ...] = ()  # These are the culprits' steps in other metrics or work.
+    unexplained: tuple[Unexplained, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    installation: Installation | None = None
+    onset_sources: tuple[OnsetSource, ...] = ()
+    sides: tuple[Side, ...] = ()
+    diagnoses: tuple[Diagnosis, ...] = ()
+    ruled_out: tuple[Diagnosis, ...] = ()  # Their remedies were tried, and gained little.
+    logs: tuple[LoggedSetup, ...] = ()
+    alerts: tuple[Alert, ...] = ()
 
     @property
     def is_on_other_model(self) -> bool:
-        """Than the claim. Where both have a digest, their names do not count."""
+        """Whether this job used another model than the report that it verifies.
+
+        Where both have a digest, their names do not count.
+        """
         if not (self.claim and self.claim.model and self.workloads):
             return False
         own, theirs = self.workloads[-1], self.claim.model_digest
@@ -285,6 +437,12 @@ class Result:
             if own.model_digest and theirs
             else own.model != self.claim.model
         )
+
+    @property
+    def is_too_coarse(self) -> bool:
+        """Every deciding number of a command has too few digits for the margin."""
+        rows = self.deciding
+        return bool(rows) and all(row.below_resolution and not row.unit for row in rows)
 
     @property
     def deciding(self) -> list[Comparison]:

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from regbisect.domain.request_options import KNOWN
+
 Body = dict[str, Any]
 RESPONSES = ("/v1/responses", "/responses")
 MESSAGES = ("/v1/messages",)
@@ -16,6 +18,9 @@ ROUTES = (*TEXT, *EMBEDDING, *RANKING)
 MANAGING = ("/api/pull", "/api/push", "/api/delete", "/api/blobs/")
 DEFINING = ("/api/create", "/api/copy")
 PAYLOADS = ("messages", "prompt", "input", "content", "query", "input_prefix", "input_suffix")
+TEXTS = (*PAYLOADS, "system", "instructions", "text", "documents")
+_SETTINGS = (*KNOWN, "stream", "think", "raw", "keep_alive", "truncate", "max_tokens", "n_predict")
+_TERMS = ("system", "user", "assistant", "tool", "developer", "text", "input_text", "message")
 
 
 def is_streamed(path: str, body: Body) -> bool:
@@ -30,6 +35,18 @@ def options(body: Body) -> Body:
 
 def has_work(body: Body) -> bool:
     return any(map(body.get, PAYLOADS))
+
+
+def holds_only_texts(value: Any, key: str = "") -> bool:
+    """Whether nothing of the user's is left once its texts are replaced. Token ids are no text."""
+    if isinstance(value, dict):
+        parts = (holds_only_texts(part, name) for name, part in value.items())
+        return key in ("", "options", "stream_options", *TEXTS) and all(parts)
+    if isinstance(value, list):
+        return key in TEXTS and all(holds_only_texts(part, key) for part in value)
+    if isinstance(value, str):
+        return key in TEXTS or (key in ("role", "type") and value in _TERMS)
+    return key in (*_SETTINGS, "max_completion_tokens", "max_output_tokens", "include_usage")
 
 
 def only_loads(path: str, body: Body) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 REMOVED = "[removed]"
 _NUMBER = r"-?\d{1,7}(?:[smhkKMG%]|ms|m0s|[KMG]i?B)?"
-_TYPE = (
+TYPE = (
     r"(?i:(?:i?q|b?f|fp|int|b?float|avx|gfx|sm_?|v)\d{1,4}(?:_[a-z\d]{1,4}){0,2})"  # such as q8_0
 )
 # Matches HF_TOKEN and api_key, but not MAX_BATCHED_TOKENS or prompt_tokens.
@@ -31,10 +31,10 @@ def is_harmless(name: str, value: str, *, known: bool = False) -> bool:
     if (
         not value
         or is_number(value)
-        or re.fullmatch(rf"{_TYPE}|[a-z]{{1,8}}|[A-Z][a-z]{{1,7}}|[A-Z]{{1,5}}", value)
+        or re.fullmatch(rf"{TYPE}|[a-z]{{1,8}}|[A-Z][a-z]{{1,7}}|[A-Z]{{1,5}}", value)
     ):
         return True
-    word = rf"(?:{_TYPE}|[a-z]{{1,12}}|[A-Z]{{1,12}}|\d{{1,12}})"
+    word = rf"(?:{TYPE}|[a-z]{{1,12}}|[A-Z]{{1,12}}|\d{{1,12}})"
     return known and re.fullmatch(rf"{word}([_,:+-]{word}){{0,3}}", value) is not None
 
 

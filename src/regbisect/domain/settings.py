@@ -2,22 +2,24 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from regbisect.domain.target import Configuration
-from regbisect.domain.text import words
+from regbisect.domain.text import Fact, words
+
+WITHOUT = "without"
 
 
 @dataclass(frozen=True)
 class Setter:
     """How a fact in a server's log is set: `template` takes its value in place of {}."""
 
-    template: str
-    spelt: dict[str, str] = field(default_factory=dict)  # where the setting spells it otherwise
-    per: str | None = None  # the fact by which the log multiplies it
+    template: Fact
+    spelt: dict[Fact, Fact] = field(default_factory=dict)  # where the setting spells it otherwise
+    per: Fact | None = None  # the fact by which the log multiplies it
 
     def restoring(self, fact: str, facts: Mapping[str, str]) -> tuple[str, ...]:
         """The words that give the fact the value that it has in `facts`, if any do."""
@@ -31,12 +33,14 @@ class Setter:
 class Change:
     """`value` is a flag's words with the flag itself, and None where the change removes it."""
 
-    part: Literal["env", "options", "flags", "model_dir"]
+    part: Literal["env", "options", "flags", "model_dir", "unset"]
     name: str
     value: Any
 
     @classmethod
     def of(cls, given: Sequence[str]) -> "Change":
+        if given[0] == WITHOUT:
+            return cls("unset", given[1], True)
         if given[0].startswith("-"):
             return cls("flags", given[0].partition("=")[0], tuple(given))
         name, _, value = given[0].partition("=")
@@ -44,8 +48,8 @@ class Change:
 
     @property
     def words(self) -> tuple[str, ...]:
-        if self.value is None:
-            return "without", self.name
+        if self.value is None or self.part == "unset":
+            return WITHOUT, self.name
         if self.part == "flags":
             return tuple(self.value)
         return (
@@ -78,16 +82,41 @@ def applied(base: Configuration, changes: Iterable[Change]) -> Configuration:
         options={name: value for (part, name), value in kept.items() if part == "options"},
         flags=tuple(word for (part, _), value in kept.items() if part == "flags" for word in value),
         model_dir=kept.get(("model_dir", "model_dir")),
-        is_trial=True,
+        unset=tuple(name for part, name in kept if part == "unset"),
     )
 
 
+def changes_in(given: Sequence[str]) -> list[Change]:
+    """Reads back the words of several changes."""
+    groups: list[list[str]] = []
+    for word in given:
+        opens = word == WITHOUT or re.match(r"-[^\d.]|\w+=", word)
+        if groups and (groups[-1] == [WITHOUT] or not opens):
+            groups[-1].append(word)
+        else:
+            groups.append([word])
+    return [Change.of(group) for group in groups if group != [WITHOUT]]
+
+
+def by_flag(flags: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    """Each flag's words. One that is given several times has them all."""
+    found: dict[str, tuple[str, ...]] = {}
+    flag = ""
+    for word in flags:
+        flag = word.partition("=")[0] if re.match(r"-[^\d.]", word) else flag
+        found[flag] = (*found.get(flag, ()), word)
+    return found
+
+
+def without(flags: Sequence[str], names: Collection[str]) -> list[str]:
+    if not names:
+        return list(flags)
+    return [word for flag, own in by_flag(flags).items() if flag not in names for word in own]
+
+
 def _parts(setup: Configuration) -> dict[tuple[Any, str], Any]:
-    """A flag that is given several times is one part."""
     parts: dict[tuple[Any, str], Any] = {("env", name): value for name, value in setup.env.items()}
     parts |= {("options", name): value for name, value in setup.options.items()}
-    flag = ""
-    for word in setup.flags:
-        flag = word.partition("=")[0] if re.match(r"-[^\d.]", word) else flag
-        parts["flags", flag] = (*parts.get(("flags", flag), ()), word)
+    parts |= {("flags", flag): own for flag, own in by_flag(setup.flags).items()}
+    parts |= {("unset", name): True for name in setup.unset}
     return parts | ({("model_dir", "model_dir"): setup.model_dir} if setup.model_dir else {})

@@ -3,66 +3,69 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
-from regbisect.domain.text import Ours, Settings, Shell, Words
+from regbisect.domain.text import Name, Ours, Settings, Shell, Words
 
-Kind = Literal["run", "bisect", "judge", "verify", "investigate", "explain"]
+Kind = Literal["run", "bisect", "judge", "verify", "investigate", "explain", "diagnose", "watch"]
 MOST_ROUNDS, MOST_SECONDS = 2000, 1e8
-PATH_OPTIONS = ("repo", "server", "scenario", "model")  # stored as absolute where they are files
 
 
 @dataclass(frozen=True)
 class SourceSpec:
-    versions: str | None = None
-    good: str | None = None
-    bad: str | None = None
-    since: str | None = None
+    versions: Name | None = None
+    good: Name | None = None
+    bad: Name | None = None
+    since: Ours | None = None
+    branch: Name | None = None
     source: Ours = "auto"
-    repo: str | None = None
-    image: str | None = None
-    package: str | None = None
+    repo: Name | None = None
+    image: Name | None = None
+    package: Name | None = None
     build: Shell | None = None
     build_args: Words = ()
-    binary: str | None = None
-    dependencies: tuple[str, ...] = ()
+    binary: Name | None = None
+    dependencies: tuple[Name, ...] = ()
     build_timeout: float = 2 * 60 * 60
 
 
 @dataclass(frozen=True)
 class LaunchSpec:
-    server: str | None = None
+    server: Name | None = None
     server_args: Words = ()
-    scenario: str | None = None
-    model: str | None = None
+    scenario: Name | None = None
+    model: Name | None = None
     command: Shell | None = None
     higher_is_better: bool = False
     env: Settings = field(default_factory=dict)
     timeout: float = 300
     cluster: str | None = None
+    logs: tuple[Name, ...] = ()
+    history: Name | None = None
 
 
 @dataclass(frozen=True)
 class SweepSpec:
     survey: bool = False
     vary: Annotated[dict[str, tuple[str, ...]], "settings"] = field(default_factory=dict)
-    configs: dict[str, Words] = field(default_factory=dict)
+    configs: dict[Name, Words] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class VerdictSpec:
-    metrics: tuple[str, ...] = ()
-    request: str | None = None
+    metrics: tuple[Name, ...] = ()
+    request: Name | None = None
     margin: float = 0.05
     max_rounds: int | None = None
     max_time: float | None = None
     seed: int = 0
     check: bool = False
+    answers: bool = False
 
 
 @dataclass(frozen=True)
 class SearchSpec:
     find_fix: bool = False
     revert_proof: bool = True
-    paths: tuple[str, ...] = ()
+    paths: tuple[Name, ...] = ()
     only: tuple[Ours, ...] = ()
 
 
@@ -89,6 +92,16 @@ class Spec:
 
         _, *parts = get_type_hints(cls).values()
         return cls(kind, *map(fill, parts))
+
+    @property
+    def shares_launches(self) -> bool:
+        """Whether one launch serves all the kinds of work that it can."""
+        return self.kind == "investigate" and self.sweep.survey
+
+    @property
+    def reads_only_logs(self) -> bool:
+        names_more = self.launch.scenario or self.sources.versions or self.launch.model
+        return bool(self.launch.logs) and not names_more
 
     @property
     def options(self) -> dict[str, Any]:

@@ -2,13 +2,27 @@
 
 import re
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 from typing import Literal, NewType
 
-from regbisect.domain.text import Ours, Settings, Words
+from regbisect.domain.text import Name, Ours, Published, Settings, Words
 
 Gpu = Literal["nvidia", "amd", "intel", "apple"]
-TargetId = NewType("TargetId", int)  # means nothing outside its job
+TargetId = NewType("TargetId", int)  # An id means nothing outside its job.
+# A search derives a target from the user's by changing one of these. With `held`, the installer
+# chooses the packages that the pins leave open.
+Derivation = Literal["settings", "requests", "hunks", "pins", "held"]
+
+
+# These words of a configuration name a part of the target itself. Each maps to its field.
+PARTS = {
+    "model": "model",
+    "scenario": "scenario",
+    "server": "server",
+    "version": "version",
+    "from": "source",
+}
 
 
 @dataclass(frozen=True)
@@ -16,55 +30,90 @@ class Revision:
     """`name` is a release without its prefix, a full SHA, or the path of a local binary."""
 
     source: Ours
-    name: str
-    label: str
-    commit: str | None = None
-    subject: str | None = None
-    date: str | None = None
-    url: str | None = None
-    files: tuple[str, ...] = ()
-    is_trial: bool = False  # a search made it
-    is_resolved: bool = False  # the installer chooses the packages that its pins leave open
+    name: Name
+    label: Name
+    commit: Ours | None = None
+    subject: Name | None = None
+    date: Ours | None = None
+    url: Published | None = None
+    files: tuple[Name, ...] = ()
 
 
 @dataclass(frozen=True)
 class Configuration:
     """One `--config`, crossed with one value of each `--vary`."""
 
-    name: str | None = None
-    config: str | None = None
+    name: Name | None = None
+    config: Name | None = None
     varied: Settings = field(default_factory=dict)
     options: Settings = field(default_factory=dict)
     env: Settings = field(default_factory=dict)
     flags: Words = ()
-    model_dir: str | None = None
-    scenario: str | None = None
-    is_trial: bool = False  # a search made it
+    model_dir: Name | None = None
+    scenario: Name | None = None
+    unset: tuple[Name, ...] = ()  # It leaves out these variables and flags of the user's.
+    model: Name | None = None  # This and the next three take the place of the job's own.
+    server: Name | None = None
+    version: Name | None = None
+    source: Name | None = None
+
+    @property
+    def work(self) -> tuple[str | None, ...]:
+        """It is equal for configurations that share a workload."""
+        return self.scenario, self.model, self.server
+
+    @property
+    def names_its_program(self) -> bool:
+        return bool(self.server or self.version or self.source)
 
 
 @dataclass(frozen=True)
 class Target:
-    """`pins` maps a dependency to its revision. `copy` tells apart a target named twice."""
+    """Everything that can differ between two launches."""
 
     id: TargetId
-    revision: Revision
+    revision: Revision  # It names its source.
     configuration: Configuration
-    pins: dict[str, Ours] = field(default_factory=dict)
-    copy: int = 0
+    pins: dict[Published, Published] = field(default_factory=dict)  # They go by dependency.
+    copy: int = 0  # This tells apart a target that was named twice.
+    server: Name = ""
+    workload: int = 0  # This is the id of its model and scenario.
+    derived: Derivation | None = None
     type: Literal["target"] = "target"
 
     @property
-    def label(self) -> str:
-        return f"{self.revision.label} {self.configuration.name or ''}".strip()
+    def name(self) -> str:
+        """`result.json` calls it by this and by its variant."""
+        return self.revision.name + self._pinned
 
     @property
-    def is_trial(self) -> bool:
-        return self.revision.is_trial or self.configuration.is_trial
+    def variant(self) -> str | None:
+        if self.derived == "requests":
+            return f"{self.configuration.name or ''} requests-{self.workload}".strip()
+        return self.configuration.name
+
+    @property
+    def artifact_label(self) -> str:
+        return self.revision.label + short(self._pinned)
+
+    @property
+    def label(self) -> str:
+        return f"{self.artifact_label} {self.variant or ''}".strip()
 
     @property
     def artifact_key(self) -> tuple[object, ...]:
-        """Equal for targets that launch the same files."""
-        return self.revision.source, self.revision.name, *sorted(self.pins.items())
+        """It is equal for targets that launch the same files."""
+        is_resolved = self.derived == "held"
+        return self.server, self.revision.source, self.name, is_resolved
+
+    def is_same(self, other: "Target") -> bool:
+        own = self.artifact_key, self.configuration, self.workload, self.copy
+        return own == (other.artifact_key, other.configuration, other.workload, other.copy)
+
+    @property
+    def _pinned(self) -> str:
+        pins = "".join(f"+{name}-{version}" for name, version in sorted(self.pins.items()))
+        return pins if len(self.pins) < 2 else f"+pins-{sha256(pins.encode()).hexdigest()[:10]}"
 
 
 @dataclass(frozen=True)
@@ -75,6 +124,8 @@ class Program:
     binary: Path | None
     search_paths: dict[str, tuple[Path, ...]] = field(default_factory=dict)
     built_at: Path | None = None
+    env: dict[str, str] = field(default_factory=dict)  # The user's own variables win over these.
+    is_uncompiled: bool = False  # Its first launch compiles the Python modules that it imports.
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,20 @@ import shlex
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-# What sharing does to a field. A plain `str` is free text, and is scrubbed.
-Ours = Annotated[str, "ours"]  # our own vocabulary, which is never touched
-Logged = Annotated[str, "logged"]  # a program's output, which may also quote a prompt
-Words = Annotated[tuple[str, ...], "words"]  # of a command line, where a flag may name a secret
-Shell = Annotated[str, "shell"]  # a command, of which only the plainly harmless words are shown
-Settings = Annotated[dict[str, Any], "settings"]  # by name; only plainly harmless values are shown
-Source = Annotated[str, "code"]  # a patch must still apply, so only known secrets are masked
+# A field's type says what may be shared of it. Of a plain `str`, only our own vocabulary is.
+Ours = Annotated[str, "ours"]  # We chose it, so it is never touched.
+Told = Annotated[str, "told"]  # We or the system wrote it, and it may mention the user's names.
+Name = Annotated[str, "name"]  # The user chose it. It is scrubbed, and private with --no-prompts.
+Fact = Annotated[str, "fact"]  # It is a name, unless a built-in profile read it from a log.
+Published = Annotated[str, "published"]  # It is a name, unless an official release holds it.
+Logged = Annotated[str, "logged"]  # A program printed it, and may have quoted a prompt.
+Source = Annotated[str, "source"]  # This code is scrubbed, and left out with --no-prompts.
+Said = Annotated[str, "source"]  # This is a part of a prompt or a reply, and is treated alike.
 LogName = Annotated[str, "log name"]
+# Of these three, only the plainly harmless values are shown.
+Words = Annotated[tuple[str, ...], "words"]
+Shell = Annotated[str, "shell"]
+Settings = Annotated[dict[str, Any], "settings"]
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)?)")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,6 +42,14 @@ def words(text: str) -> tuple[str, ...]:
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "\\" * (os.name != "nt")
     return tuple(lexer)
+
+
+def command_words(command: str) -> list[str]:
+    """The words of a shell command that may name a file, also within its quotes."""
+    quoted = re.findall(r"""'([^']*)'|"([^"]*)\"""", command)
+    bare = re.findall(r"""[^\s'"`;|&()<>=]+""", command)
+    named = [*("".join(groups) for groups in quoted), *bare]
+    return [word for word in dict.fromkeys(named) if 0 < len(word) < 250 and "\0" not in word]
 
 
 def figure(value: float) -> str:

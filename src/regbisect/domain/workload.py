@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from regbisect.domain import routes
-from regbisect.domain.metrics import Metric, Wait, command_metric, server_metric
+from regbisect.domain.metrics import ANSWERS, Metric, Wait, command_metric, server_metric
 from regbisect.domain.remarks import Remark, Remarks
 from regbisect.domain.routes import Body
 from regbisect.domain.target import Configuration
-from regbisect.domain.text import Ours
+from regbisect.domain.text import Name, Ours
 
 Store = Literal["ollama", "file", "own"]  # how a server gets its model
 EDITION = 2  # of the rules by which a file becomes a scenario
@@ -27,16 +27,16 @@ class Request:
     before it began.
     """
 
-    label: str
-    path: Ours
-    body: Body
+    label: Name
+    path: Name
+    body: Annotated[Body, "content"]
     repeat: int = 1
     warmup: int = 0
     concurrency: int = 1
     cold: bool = False
     defeat_cache: bool = False
     method: Ours = "POST"
-    model: str | None = None  # if it is not the workload's
+    model: Name | None = None  # if it is not the workload's
     rate: float | None = None  # arrivals a second
     pause: float = 0
     overlap: bool = False
@@ -54,6 +54,10 @@ class Request:
         return self.generates and not routes.is_streamed(self.path, self.body)
 
     @property
+    def takes_options(self) -> bool:
+        return self.path in routes.ROUTES and self.path.startswith("/api/")
+
+    @property
     def unloads(self) -> bool:
         return routes.unloads(self.path, self.body)
 
@@ -61,6 +65,10 @@ class Request:
     def is_timed(self) -> bool:
         """The reply to a bare unload comes before its work is done."""
         return not (self.unloads and routes.only_loads(self.path, self.body))
+
+    def stripped(self) -> "Request":
+        """Of its body, it keeps only whether it streams."""
+        return replace(self, body={"stream": not self.is_buffered})
 
     def sent_body(self, number: int) -> Body:
         """Servers reuse the longest prefix that they know, so a new opening defeats the cache."""
@@ -105,15 +113,15 @@ def seconds(text: str) -> float:
 
 @dataclass(frozen=True)
 class Scenario:
-    name: str
+    name: Name
     requests: tuple[Request, ...]
-    description: str = ""
-    model: str | None = None
+    description: Name = ""
+    model: Name | None = None
     synthetic: Ours = "synthetic"
     metrics: tuple[Ours, ...] = ()
     cold_start: bool = False
     builtin: bool = False
-    slo: dict[str, float] = field(default_factory=dict)  # metric → milliseconds
+    slo: dict[Ours, float] = field(default_factory=dict)  # metric → milliseconds
     remarks: tuple[Remark, ...] = ()
     edition: int = 1
 
@@ -189,8 +197,8 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Model:
-    name: str
-    digest: str
+    name: Name
+    digest: Ours
     synthetic: bool = False
 
 
@@ -206,16 +214,23 @@ class ModelFiles:
 
 @dataclass(frozen=True)
 class Workload:
-    """What the targets of one configuration do. A `--command` has no scenario and no model."""
+    """What a target does. A `--command` has no scenario and no model.
+
+    A journal stores it once for all configurations, and fills in that of the target that asks.
+    """
 
     configuration: Configuration
-    primary: tuple[Ours, ...]
+    primary: tuple[Name, ...]
     scenario: Scenario | None = None
     model: Model | None = None
     higher_is_better: bool = False  # for a command's numbers
     others: tuple[Model, ...] = ()  # the models that single requests name
-    chosen: tuple[Ours, ...] = ()  # options that the user set elsewhere, so that we pin none
+    chosen: tuple[Name, ...] = ()  # options that the user set elsewhere, so that we pin none
     remarks: tuple[Remark, ...] = ()  # beside the scenario's own
+    counts_characters: bool = False  # The sides of its job may tokenise differently.
+    answers_like_last: bool = False  # A search for a fix holds answers against the new end's.
+    is_control: bool = False  # This launch has harmless changes, to show what those do to answers.
+    id: int = 0
     type: Literal["workload"] = "workload"
 
     def metric(self, name: str) -> Metric:
@@ -227,6 +242,21 @@ class Workload:
         """Models of the user's own choice, which a `--model` would replace."""
         return bool(self.others and self.scenario and not self.scenario.builtin)
 
+    @property
+    def asks_for_answers(self) -> bool:
+        """Its requests are then not timed."""
+        return self.scenario is not None and ANSWERS in self.primary
+
+    @property
+    def sets_threads(self) -> bool:
+        return any("num_thread" in routes.options(request.body) for request in self.requests)
+
+    def stripped(self) -> "Workload":
+        if not self.scenario or self.scenario.builtin:
+            return self
+        requests = tuple(map(Request.stripped, self.scenario.requests))
+        return replace(self, scenario=replace(self.scenario, requests=requests))
+
     def counts(self, timed_out: Wait | None) -> bool:
         """Whether such a timeout is evidence on a primary metric."""
         return any(timed_out in self.metric(name).timeouts for name in self.primary or ("value",))
@@ -237,9 +267,8 @@ class Workload:
         return [*map(self._configured, self.scenario.requests if self.scenario else ())]
 
     def _configured(self, request: Request) -> Request:
-        has_place = request.path in routes.ROUTES and request.path.startswith("/api/")
         yielded = set(self.chosen) & set(request.pinned)
-        if has_place and (yielded or self.configuration.options):
+        if request.takes_options and (yielded or self.configuration.options):
             own = routes.options(request.body).items()
             kept = {name: value for name, value in own if name not in yielded}
             options = kept | self.configuration.options

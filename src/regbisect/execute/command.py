@@ -2,42 +2,43 @@
 
 import json
 import math
-import os
 import re
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
 
 from regbisect.domain.launch import Outcome, Terms, Timing, typical
 from regbisect.domain.metrics import LLAMA_BENCH_SPEED
+from regbisect.domain.spec import Spec
 from regbisect.domain.target import Program
 from regbisect.domain.text import duration
-from regbisect.execute import profilers
+from regbisect.execute import own_packages, profilers
 from regbisect.execute.guard import Guard
 from regbisect.execute.runtimes.build_path import in_place
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import with_search_paths
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.execute.waiting import interruptibly
-from regbisect.files import logs, site_packages
+from regbisect.files import logs
 
 _UNTESTABLE = 125
 _LABEL = re.compile(
-    r"(?i)(\w+_)?(build_number|version|seed|pid|timestamp)|commit|((run|build|job|test)_)?id"
+    r"(?i)(\w+_)?(build_number|version|seed|pid|timestamp)|((run|build|job|test)_)?id"
 )
 _DESCRIBES = "by its name it only describes the run; --metric judges it all the same"
 
 
-def run(
-    command: str, program: Program, named: Sequence[str], timeout: float, terms: Terms
-) -> Outcome:
-    (log := terms.log).unlink(missing_ok=True)
-    env = with_search_paths({**_inherited(program), **terms.env}, program)
+def run(spec: Spec, program: Program, inherited: Mapping[str, str], terms: Terms) -> Outcome:
+    command, timeout, log = str(spec.launch.command), spec.launch.timeout, terms.log
+    log.unlink(missing_ok=True)
+    plain = with_search_paths({**inherited, **terms.env}, program)
     with scratch_folder() as scratch, in_place(program):
         output = scratch / "output"
         with (
+            own_packages.enforced(command, program, spec.sources.package, plain, scratch) as env,
             spawn(command, program.folder, env, log, output) as tree,
             Guard(tree.kill, terms.is_over, log, output) as guard,
         ):
@@ -54,7 +55,7 @@ def run(
     if status:
         failure = logs.explain(f"the command {ending}", errors or printed)
         return Outcome(failure=failure, untestable=status == _UNTESTABLE)
-    lines = [line.strip() for line in printed.strip().splitlines()] or [""]
+    lines = _lines(printed)
     if not (last := _numbers(lines[-1])):
         cause = "the command's last output line is neither a number nor a JSON object of numbers"
         return Outcome(failure=f"{cause}\n{lines[-1][:300]}".strip())
@@ -62,7 +63,7 @@ def run(
         lambda line: line[:1] == "{" and _numbers(line).keys() == last.keys(), lines[::-1]
     )
     rows = [*map(_numbers, objects)][::-1] or [last]
-    keys = _measured_keys(last, named)
+    keys = _measured_keys(last, spec.verdicts.metrics)
     timings = [
         Timing(_label(at, row), 0, {key: row[key] for key in keys})
         for at, row in enumerate(rows, 1)
@@ -74,14 +75,16 @@ def run(
     return Outcome(values, absent, tuple(timings))
 
 
-def profile(command: str, program: Program, timeout: float, terms: Terms) -> Outcome:
+def profile(spec: Spec, program: Program, inherited: Mapping[str, str], terms: Terms) -> Outcome:
     """Of the whole command. What it prints is not read, since the profiler prints too."""
     assert terms.profiled
+    command = str(spec.launch.command)
     with profilers.profiler(
         is_python=bool(re.search(r"\bpython[\d.]*\b|\.py\b", command))
     ) as profiler:
         started = time.perf_counter()
-        run(profiler.around(command), program, (), timeout, terms)
+        wrapped = replace(spec.launch, command=profiler.around(command))
+        run(replace(spec, launch=wrapped), program, inherited, terms)
         milliseconds = 1000 * (time.perf_counter() - started)
         with in_place(program):
             if (stacks := profiler.read(terms.log)) is not None:
@@ -89,13 +92,13 @@ def profile(command: str, program: Program, timeout: float, terms: Terms) -> Out
     return Outcome()
 
 
-def _inherited(program: Program) -> Mapping[str, str]:
-    """The user's PYTHONPATH may hold their own copy of the package, so the target's comes first."""
-    if not (theirs := os.environ.get("PYTHONPATH")):
-        return os.environ
-    environments = dict.fromkeys(one.parent for one in program.search_paths.get("PATH", ()))
-    own = (str(place) for one in environments for place in site_packages(one))
-    return {**os.environ, "PYTHONPATH": os.pathsep.join([*own, theirs])}
+def _lines(printed: str) -> list[str]:
+    """A JSON object that is spread over the last lines counts as one."""
+    lines = printed.strip().splitlines() or [""]
+    openings = [place for place, line in enumerate(lines) if line.startswith("{")]
+    if lines[-1].strip() == "}" and openings:
+        lines[openings[-1] :] = [" ".join(lines[openings[-1] :])]
+    return [line.strip() for line in lines]
 
 
 def _numbers(line: str) -> dict[str, float]:

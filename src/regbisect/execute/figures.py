@@ -10,7 +10,14 @@ from statistics import median
 import numpy as np
 
 from regbisect.domain.launch import Timing, typical
-from regbisect.domain.metrics import GOODPUT, GPU_ONSET, LATENESS, METRICS, percentile_of
+from regbisect.domain.metrics import (
+    GOODPUT,
+    GPU_ONSET,
+    LATENESS,
+    METRICS,
+    TEXT_SPEED,
+    percentile_of,
+)
 from regbisect.domain.routes import ROUTES, only_loads
 from regbisect.execute.replay import Exchange
 
@@ -22,6 +29,7 @@ WHY_ABSENT = {
     "ttft": "no reply held generated text",
     "time_to_answer": "no reply held text beyond its thinking",
     "itl": "no reply streamed several chunks of text",
+    TEXT_SPEED: "no reply streamed several chunks of text",
     GOODPUT: "the scenario sets no `slo`",
     "decode_tps": "no reply streamed several tokens with a count from the server",
     "throughput": "the server counted no output tokens",
@@ -33,7 +41,13 @@ WHY_ABSENT = {
 }
 
 
-def timing(exchange: Exchange, onset: tuple[float, float] | None, zero: float) -> Timing:
+def timing(
+    exchange: Exchange,
+    onset: tuple[float, float] | None,
+    zero: float,
+    *,
+    in_characters: bool = False,
+) -> Timing:
     reply = exchange.reply
     values = {"latency": 1000 * (reply.finished - reply.sent)}
     if reply.first_text and reply.last_text:
@@ -41,6 +55,9 @@ def timing(exchange: Exchange, onset: tuple[float, float] | None, zero: float) -
         tokens, seconds = reply.output_tokens or 0, reply.last_text - reply.first_text
         if tokens > 1 and seconds > 0:
             values["decode_tps"] = (tokens - 1) / seconds
+        characters = sum(map(len, reply.pieces[1:]))
+        if in_characters and characters and seconds > 0:
+            values[TEXT_SPEED] = characters / seconds
     if reply.first_answer:
         values["time_to_answer"] = 1000 * (reply.first_answer - reply.sent)
     if reply.gaps:
@@ -50,6 +67,8 @@ def timing(exchange: Exchange, onset: tuple[float, float] | None, zero: float) -
     if onset:
         values[GPU_ONSET] = 500 * sum(onset)
     promises = reply.path in ROUTES and not only_loads(exchange.request.path, exchange.request.body)
+    # A single token may be part of a character, or a mark that the server keeps to itself.
+    is_one_token = reply.output_tokens == 1 and reply.finish == "length"
     return Timing(
         request=exchange.request.label,
         sent=round(reply.sent - zero, 4),
@@ -60,7 +79,7 @@ def timing(exchange: Exchange, onset: tuple[float, float] | None, zero: float) -
         thinking=reply.thinking,
         server_ms=reply.server_ms,
         gpu_onset_ms=(round(1000 * onset[0], 1), round(1000 * onset[1], 1)) if onset else None,
-        empty=promises and not (reply.first_text or reply.embedded),
+        empty=promises and not (reply.first_text or reply.embedded or is_one_token),
     )
 
 

@@ -7,20 +7,28 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from regbisect.domain.launch import OnsetSource
 from regbisect.execute.probes import onset
 from regbisect.execute.probes.onset import Sample
 from regbisect.execute.probes.probe import Memory, MemoryOnly, Pids, Probe
+from regbisect.execute.probes.vulkan import Submissions
 
 NO_GPU = "no GPU was found on this machine"
+_NO_WORK = ", and the server submitted no work to Vulkan"
+_NEVER_QUIET = "the server went on submitting work to Vulkan between the requests"
 _IDLE_WAIT = 5.0
 _COST_SHARE = 0.02  # of one core, at most, for polling
 T = TypeVar("T")
 
 
 class GpuWatch:
-    """Make it before the server starts."""
+    """Make it before the server starts. Onsets come from `submissions` where it has any."""
 
-    def __init__(self, probes: Sequence[Probe], *, keep_samples: bool) -> None:
+    def __init__(
+        self, probes: Sequence[Probe], *, keep_samples: bool, submissions: Submissions | None = None
+    ) -> None:
+        self._submissions = submissions
+        self._is_exact = False
         self._probes = list(probes)
         self._keep_samples = keep_samples
         self._samples: list[Sample] = []
@@ -61,6 +69,9 @@ class GpuWatch:
     def wait_until_idle(self, since: float) -> None:
         """Until a reading that covers only time after `since` is idle."""
         deadline = time.perf_counter() + _IDLE_WAIT
+        if self._submissions and self._submissions.latest():
+            self._never_idle = self._never_idle or not self._submissions.wait_until_quiet(deadline)
+            return
         while (probe := self.probe) and not (self._never_idle or self.why_no_activity):
             samples = self._samples[-200:]
             lag = onset.lag(samples, probe.window)
@@ -73,8 +84,14 @@ class GpuWatch:
             time.sleep(self.interval)
 
     def onsets(self, spans: Sequence[tuple[float, float]]) -> list[tuple[float, float] | str]:
+        submitted = [self._submissions.first_within(*span) for span in spans if self._submissions]
+        self._is_exact = any(moment is not None for moment in submitted)
+        if self._is_exact and self._never_idle:
+            return [_NEVER_QUIET] * len(spans)
+        if self._is_exact:
+            return [onset.NOT_SEEN if moment is None else (moment, moment) for moment in submitted]
         if not (probe := self.probe):
-            return [self.why_absent] * len(spans)
+            return [self.why_absent + (_NO_WORK if self._submissions else "")] * len(spans)
         if self._never_idle or self.why_no_activity:
             return [self.why_no_activity or onset.NOT_IDLE] * len(spans)
         lag, windowed = onset.lag(self._samples, probe.window), bool(probe.window)
@@ -82,10 +99,19 @@ class GpuWatch:
 
     def objection(self, found: tuple[float, float] | str, output: float | None) -> str:
         """Why this onset disqualifies the probe, if it does."""
-        return onset.objection(found, output, slack=self.interval)
+        return onset.objection(found, output, slack=0 if self._is_exact else self.interval)
+
+    @property
+    def source(self) -> OnsetSource | None:
+        """What gave the onsets."""
+        if self._is_exact and self._submissions:
+            return self._submissions.source
+        return OnsetSource(self.probe.name) if self.probe else None
 
     def resolution(self) -> float:
         """An onset lies between the start of one call and the end of the next."""
+        if self._is_exact:
+            return 0
         lag = onset.lag(self._samples, self.probe.window if self.probe else None)
         return lag + self.interval + 2 * self._polling_seconds / max(1, self._polls)
 

@@ -2,23 +2,37 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from itertools import takewhile
+from typing import NamedTuple
 
 import httpx
 
-from regbisect.domain.launch import Outcome, Terms
-from regbisect.domain.metrics import DISQUALIFIED, GOODPUT, GPU_ONSET, LOST, METRICS, Wait
+from regbisect.domain.launch import Outcome, Served, Terms
+from regbisect.domain.metrics import (
+    ANSWERS,
+    DISQUALIFIED,
+    GOODPUT,
+    GPU_ONSET,
+    LOST,
+    METRICS,
+    TEXT_SPEED,
+    Wait,
+)
 from regbisect.domain.routes import ROUTES, only_loads
-from regbisect.domain.workload import Workload
+from regbisect.domain.workload import ModelFiles, Workload
 from regbisect.errors import LaunchFailed, TimedOut
-from regbisect.execute import figures, page_cache, profilers
+from regbisect.execute import answers, figures, page_cache, profilers
 from regbisect.execute.gpu import NO_GPU, GpuWatch
-from regbisect.execute.guard import Guard
+from regbisect.execute.guard import SLEPT, Guard
+from regbisect.execute.probes import vulkan
 from regbisect.execute.probes.probe import Probe
+from regbisect.execute.probes.vulkan import Layer, Submissions
 from regbisect.execute.replay import Exchange, Replay
 from regbisect.execute.runtimes import Running
+from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.sampler import Sampler
 from regbisect.execute.serving import PortTaken, Server
 from regbisect.execute.waiting import interruptibly
@@ -28,97 +42,235 @@ from regbisect.servers.protocols import PROTOCOLS
 from regbisect.servers.reply import Reply
 
 _PORT_TRIES = 3
+_REPLIES_KEPT, _PIECES_KEPT = 8, 32  # They show whether answers plainly differ.
 _PORT_IN_USE = re.compile(r"(?i)address already in use|couldn't bind|only one usage of each socket")
+_OF_THE_PROCESS = ("ready", "load", "rss", "vram")
+_CONCURRENT = "concurrent requests leave the GPU no idle moment"
+_NOT_LOADED = "it saw no work, so the server's Vulkan loader may have passed it over"
+_SHARED = "this work followed other work in the same launch"
 
 
-def launch(server: Server, workload: Workload, probes: Sequence[Probe], terms: Terms) -> Outcome:
+class Work(NamedTuple):
+    workload: Workload
+    model: ModelFiles
+
+
+def launch(
+    server: Server,
+    works: Sequence[Work],
+    probes: Sequence[Probe],
+    terms: Terms,
+    layer: Layer | None = None,
+) -> list[Served]:
+    """Serves the works in turn. It leaves out those after one that ended or hung the server."""
     log = terms.log
     for _ in range(_PORT_TRIES):
         log.unlink(missing_ok=True)
-        attempt = _Attempt(server, workload, probes, terms)
-        outcome = attempt.run(log, terms.is_over)
+        with _under(layer, server) as (watched, submissions):
+            attempt = _Attempt(watched, works, probes, terms, submissions)
+            served = attempt.run()
         text = logs.trim(log)
-        if not (
-            attempt.waiting_for == "ready" and (attempt.port_taken or _PORT_IN_USE.search(text))
-        ):
+        if attempt.was_ready or not (attempt.port_taken or _PORT_IN_USE.search(text)):
             break
-    if outcome.failure:
-        return replace(outcome, failure=logs.explain(outcome.failure, text))
-    return replace(outcome, facts=server.profile.read_facts(text))
+    is_refused = not attempt.was_ready and bool(re.search(logs.REFUSAL, text, re.IGNORECASE))
+    texts = [*attempt.logs[: len(served) - 1], *[text] * len(served)]
+    finished = []
+    for (outcome, seconds), own in zip(served, texts, strict=False):
+        if outcome.failure:
+            failure = logs.explain(outcome.failure, own)
+            outcome = replace(outcome, failure=failure, untestable=is_refused)
+        else:
+            outcome = replace(outcome, facts=server.profile.read_facts(own))
+            outcome = replace(outcome, no_layer=_why_no_layer(layer, outcome))
+        finished.append(Served(outcome, seconds))
+    return finished
+
+
+@contextmanager
+def _under(layer: Layer | None, server: Server) -> Iterator[tuple[Server, Submissions | None]]:
+    if not (layer and layer.folder):
+        yield server, None
+        return
+    with scratch_folder() as folder:
+        file = folder / "submissions"
+        env = {**server.env, **layer.variables(file, server.env)}
+        yield replace(server, env=env), Submissions(file)
+
+
+def _why_no_layer(layer: Layer | None, outcome: Outcome) -> str:
+    """It is empty for a server that is known to run on another backend."""
+    is_exact = outcome.onset_source is not None and outcome.onset_source.probe == vulkan.NAME
+    if not layer or is_exact or outcome.absent.get(GPU_ONSET) == _CONCURRENT:
+        return ""
+    if "backend" not in outcome.facts:
+        return layer.why_absent
+    return (layer.why_absent or _NOT_LOADED) if "Vulkan" in outcome.facts["backend"] else ""
 
 
 class _Attempt:
+    """One process, from its start to its end."""
+
     def __init__(
-        self, server: Server, workload: Workload, probes: Sequence[Probe], terms: Terms
+        self,
+        server: Server,
+        works: Sequence[Work],
+        probes: Sequence[Probe],
+        terms: Terms,
+        submissions: Submissions | None,
     ) -> None:
-        assert workload.scenario and server.model
-        self.waiting_for: Wait = "ready"
+        self.was_ready = False
         self.port_taken = False
+        self.logs: list[str] = []  # Each is the log as it stood when a work ended.
         self._server = server
-        self._model = server.model
+        self._terms = terms
+        self._parts = [_Part(server, works[0], probes, terms, submissions, is_first=True)]
+        for work in works[1:]:
+            self._parts.append(_Part(server, work, probes, replace(terms, passes=1), submissions))
+        self._served: list[Served] = []
+        self._ended_by: Outcome | None = None
+
+    def run(self) -> list[Served]:
+        server, log = self._server, self._terms.log
+        for part in self._parts:
+            if part.is_cold:
+                part.gauges["still_cached"] = page_cache.evict(part.model.files.values())
+        try:
+            with server.start(log) as running:
+                crashed = server.profile.crashed
+                with Guard(running.kill, self._terms.is_over, log, crashed=crashed) as guard:
+                    interruptibly(lambda: self._supervise(running))
+        except LaunchFailed as error:
+            return [Served(Outcome(failure=error.cause))] * len(self._parts)
+        if not guard.objection and self._ended_by:
+            return self._ending_with(self._served[:-1], self._ended_by)
+        if not guard.objection:
+            return self._served
+        # A sleep may have fallen into any of the works. A crash ended the last.
+        kept = [] if guard.objection == SLEPT else self._served[:-1]
+        if not self.was_ready:
+            return [Served(Outcome(failure=guard.objection))] * len(self._parts)
+        return self._ending_with(kept, Outcome(failure=guard.objection))
+
+    def _ending_with(self, served: list[Served], failure: Outcome) -> list[Served]:
+        """A model that did not load fails all the work that waits for it."""
+        failed, *waiting = self._parts[len(served) :]
+        alike = takewhile(lambda part: part.model == failed.model and not failed.is_loaded, waiting)
+        return [*served, Served(failure), *(Served(failure) for _ in alike)]
+
+    def _supervise(self, running: Running) -> None:
+        with connect(running.port, self._server.timeout) as client:
+            try:
+                answered, ready = self._server.wait_until_ready(running, client)
+            except LaunchFailed as error:
+                self.port_taken = isinstance(error, PortTaken)
+                waited: Wait | None = "ready" if isinstance(error, TimedOut) else None
+                outcome = Outcome(failure=error.cause, timed_out=waited)
+                self._served = [Served(outcome)] * len(self._parts)
+                return
+            self.was_ready = True
+            first = self._parts[0]
+            first.values["ready"] = 1000 * (ready - running.started)
+            if ready > answered:
+                first.values["load"] = 1000 * (ready - answered)
+            self._serve(running, client)
+
+    def _serve(self, running: Running, client: httpx.Client) -> None:
+        loads: dict[str, float | None] = {}  # These go by model.
+        for part in self._parts:
+            started = time.perf_counter()
+            outcome = part.run(running, client)
+            load = loads.setdefault(part.model.model.name, part.values.get("load"))
+            if not outcome.failure:
+                outcome = self._with_own_load(part, outcome, load)
+            seconds = time.perf_counter() - started if self._served else 0
+            self._served.append(Served(outcome, seconds))
+            if outcome.timed_out or (outcome.failure and running.ending()):
+                self._ended_by = outcome
+                return
+            if part is not self._parts[-1]:
+                self.logs.append(logs.so_far(self._terms.log))
+        self._server.linger()
+
+    def _with_own_load(self, part: "_Part", outcome: Outcome, load: float | None) -> Outcome:
+        """A load from disk counts for the work that asked for one, wherever that stands."""
+        values = dict(outcome.values)
+        if part.is_cold and load:
+            values["load"] = load
+        elif any(other.is_cold and other.model == part.model for other in self._parts):
+            values.pop("load", None)
+        return replace(outcome, values=values)
+
+
+class _Part:
+    """One workload on a running server. Start-up and peak memory count only for the first."""
+
+    def __init__(
+        self,
+        server: Server,
+        work: Work,
+        probes: Sequence[Probe],
+        terms: Terms,
+        submissions: Submissions | None,
+        *,
+        is_first: bool = False,
+    ) -> None:
+        workload = work.workload
+        assert workload.scenario
+        self.model = work.model
+        self.is_cold = workload.scenario.cold_start
+        self.values: dict[str, float] = {}
+        self.gauges: dict[str, float] = {}
+        self.is_loaded = False
+        self._server = server
+        self._is_first = is_first
         self._passes, self._repeatable = terms.passes, workload.scenario.repeatable
         self._held_back, self._profiled = terms.held_back, terms.profiled
-        self._cold = workload.scenario.cold_start
-        self._requests = workload.requests
+        self._workload, self._requests = workload, workload.requests
         self._primary, self._slo = workload.primary, workload.scenario.slo
         self._from_idle = GPU_ONSET in workload.primary
+        self._counts_characters = TEXT_SPEED in workload.primary or workload.counts_characters
         self._probes = probes
-        self._gpu = GpuWatch(probes, keep_samples=self._from_idle)
-        self._values: dict[str, float] = {}
-        self._gauges: dict[str, float] = {}
+        self._gpu = GpuWatch(probes, keep_samples=self._from_idle, submissions=submissions)
 
-    def run(self, log: Path, is_over: Callable[[], bool]) -> Outcome:
-        if self._cold:
-            self._gauges["still_cached"] = page_cache.evict(self._model.files.values())
+    def run(self, running: Running, client: httpx.Client) -> Outcome:
         try:
-            with self._server.start(log) as running:
-                with Guard(
-                    running.kill, is_over, log, crashed=self._server.profile.crashed
-                ) as guard:
-                    outcome = interruptibly(lambda: self._supervise(running))
-                return Outcome(failure=guard.objection) if guard.objection else outcome
-        except LaunchFailed as error:
-            return Outcome(failure=error.cause)
-
-    def _supervise(self, running: Running) -> Outcome:
-        try:
-            with connect(running.port, self._server.timeout) as client:
-                return self._measure(running, client)
+            return self._measure(running, client)
         except TimedOut as error:
-            return Outcome(self._values, failure=error.cause, timed_out=self.waiting_for)
+            waited: Wait = "request" if self.is_loaded else "load"
+            return Outcome(self.values, failure=error.cause, timed_out=waited)
         except LaunchFailed as error:
-            self.port_taken = isinstance(error, PortTaken)
-            time.sleep(0.05)  # a dying server closes its connections before it exits
-            ending = None if self.waiting_for == "ready" else running.ending()
-            doing = " while loading the model" if self.waiting_for == "load" else ""
+            time.sleep(0.05)  # A dying server closes its connections before it exits.
+            ending = running.ending()
+            doing = "" if self.is_loaded else " while loading the model"
             return Outcome(failure=f"the server {ending}{doing}" if ending else error.cause)
 
     def _measure(self, running: Running, client: httpx.Client) -> Outcome:
-        protocol = PROTOCOLS[self._server.profile.protocol]
-        answered, ready = self._server.wait_until_ready(running, client)
-        self._values["ready"] = 1000 * (ready - running.started)
-        self.waiting_for = "load"
+        profile = self._server.profile
+        protocol = PROTOCOLS[profile.protocol]
+        if self._workload.asks_for_answers:
+            return self._answers(Replay(client, protocol, self.model, _no_sampler(), False))
         with Sampler(running.processes, self._gpu, running.started) as sampler:
-            replay = Replay(
-                client, protocol, self._model, sampler, self._from_idle, self._held_back
-            )
-            if loaded := replay.load(
-                self._requests, on_request=self._server.profile.loads_on_request
-            ):
-                self._values["load"] = 1000 * (loaded.finished - loaded.sent)
-            elif ready > answered:
-                self._values["load"] = 1000 * (ready - answered)
-            self.waiting_for = "request"
+            replay = Replay(client, protocol, self.model, sampler, self._from_idle, self._held_back)
+            if loaded := replay.load(self._requests, on_request=profile.loads_on_request):
+                self.values["load"] = 1000 * (loaded.finished - loaded.sent)
+            self.is_loaded = True
             exchanges = self._play(replay, running)
-        self._gauges |= sampler.gauges | protocol.claims(client)
+        self.gauges |= sampler.gauges
+        if self._is_first:
+            self.gauges |= protocol.claims(client)
         # Sampling has ended, so that memory is that of one pass.
-        again = replace(
-            replay, sampler=Sampler(list, GpuWatch([], keep_samples=False), 0), from_idle=False
-        )
+        again = replace(replay, sampler=_no_sampler(), from_idle=False)
         further = [again.play(self._requests, number) for number in range(1, self._passes)]
-        self._server.linger()
-        self._gauges |= {"passes": self._passes} if further else {}
+        if further:
+            self.gauges["passes"] = self._passes
         return self._outcome(exchanges, further, sampler, running.started)
+
+    def _answers(self, replay: Replay) -> Outcome:
+        self.is_loaded = True
+        given = replay.answers(self._requests, is_control=self._workload.is_control)
+        if all(answer.refusal for answer in given):
+            raise LaunchFailed(str(given[0].refusal) if given else "no request has an answer")
+        return Outcome(answers=given)
 
     def _play(self, replay: Replay, running: Running) -> list[Exchange]:
         if not self._profiled:
@@ -142,36 +294,47 @@ class _Attempt:
     ) -> Outcome:
         onsets, why_no_onset = self._onsets(exchanges)
         timings = [
-            figures.timing(exchange, onsets.get(at), zero) for at, exchange in enumerate(exchanges)
+            figures.timing(exchange, onsets.get(at), zero, in_characters=self._counts_characters)
+            for at, exchange in enumerate(exchanges)
         ]
         timings = figures.averaged(timings, further, self._repeatable)
-        values = self._values | sampler.peaks | figures.overall(exchanges, timings)
+        values = self.values | sampler.peaks | figures.overall(exchanges, timings)
         tails, why_no_tail = figures.tails(exchanges, self._primary)
         values |= tails | (
             {GOODPUT: figures.goodput(exchanges, timings, self._slo)} if self._slo else {}
         )
-        self._gauges |= figures.lateness(exchanges)
+        self.gauges |= figures.lateness(exchanges)
         if why_no_onset:
             # A mean over whichever requests happened to show would not be comparable.
             values.pop(GPU_ONSET, None)
         if self._gpu.probe and (position := self._probes.index(self._gpu.probe)):
-            self._gauges["gpu_probe"] = position  # the first gave way to this one
+            self.gauges["gpu_probe"] = position  # the first gave way to this one
         if onsets:
-            self._gauges["gpu_resolution_ms"] = round(1000 * self._gpu.resolution(), 1)
+            self.gauges["gpu_resolution_ms"] = round(1000 * self._gpu.resolution(), 1)
         reasons = figures.WHY_ABSENT | sampler.absent | {GPU_ONSET: why_no_onset}
         if any(request.unloads for request in self._requests):
             reasons["load"] = "the scenario unloads the model, so its requests load it"
         reasons |= {
             f"{name}_growth": reasons[name] for name in sampler.absent if name not in values
         }
-        unasked = {LOST} | {GOODPUT, "itl", "time_to_answer"} - set(self._primary)
+        if not self._is_first:
+            values = {name: values[name] for name in values if name not in _OF_THE_PROCESS}
+            reasons |= dict.fromkeys(_OF_THE_PROCESS, _SHARED)
+        unasked = {LOST, ANSWERS} | {GOODPUT, TEXT_SPEED, "itl", "time_to_answer"} - set(
+            self._primary
+        )
         told = (name for name in METRICS if name not in unasked)
         return Outcome(
             values=values,
             absent={name: reasons[name] for name in told if name not in values} | why_no_tail,
             timings=tuple(timings),
-            gauges=self._gauges,
+            gauges=self.gauges,
             timeline=sampler.timeline(),
+            answers=tuple(
+                answers.answer(exchange.request, exchange.reply, _PIECES_KEPT)
+                for exchange in exchanges[:_REPLIES_KEPT]
+            ),
+            onset_source=self._gpu.source if self._from_idle else None,
         )
 
     def _onsets(self, exchanges: list[Exchange]) -> tuple[dict[int, tuple[float, float]], str]:
@@ -187,17 +350,21 @@ class _Attempt:
             unasked = f"it needs idle pauses, which only --metric {GPU_ONSET} adds here"
             return {}, unasked if self._gpu.probe or self._gpu.why_absent != NO_GPU else NO_GPU
         if not alone:
-            return {}, "concurrent requests leave the GPU no idle moment"
+            return {}, _CONCURRENT
         found = self._gpu.onsets([(reply.sent, reply.finished) for reply in alone.values()])
         known = {
             at: onset for at, onset in zip(alone, found, strict=True) if not isinstance(onset, str)
         }
         objections = map(self._gpu.objection, found, map(_first_output, alone.values()))
         if objection := next(filter(None, objections), ""):
-            self._gauges[DISQUALIFIED] = 1
+            self.gauges[DISQUALIFIED] = 1
             # Its other onsets are no better. Only a calibration wants to see how wrong they are.
             return known if self._held_back else {}, objection
         return known, next((onset for onset in found if isinstance(onset, str)), "")
+
+
+def _no_sampler() -> Sampler:
+    return Sampler(list, GpuWatch([], keep_samples=False), 0)
 
 
 def _first_output(reply: Reply) -> float | None:

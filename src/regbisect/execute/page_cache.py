@@ -1,11 +1,11 @@
 """Evicts a model's files from the page cache, and checks that they went."""
 
-import ctypes
-import mmap
 import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
+
+_PLACES, _LEAST_GAP = 32, 1 << 20
 
 
 def evict(paths: Iterable[Path]) -> float:
@@ -17,13 +17,21 @@ def evict(paths: Iterable[Path]) -> float:
 
 
 def _evict(file: Path, size: int) -> float:
+    """It tries reads that must not wait. `mincore` calls all of another user's file cached."""
     if sys.platform == "linux":
         with file.open("rb") as opened:
-            os.fdatasync(opened)  # pages that are not yet written would stay
-            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            with mmap.mmap(opened.fileno(), size, access=mmap.ACCESS_COPY) as view:
-                pages = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
-                start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(view)))
-                if ctypes.CDLL(None).mincore(start, ctypes.c_size_t(size), pages) == 0:
-                    return 1 - pages.raw.count(0) / len(pages)
+            descriptor = opened.fileno()
+            os.fdatasync(descriptor)  # Pages that are not yet written would stay.
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # It must not read ahead.
+            offsets = range(0, size, max(_LEAST_GAP, size // _PLACES))
+            cached = 0
+            for offset in offsets:
+                try:
+                    cached += os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
+                except BlockingIOError:
+                    continue
+                except OSError:
+                    return 1.0  # A file system in memory refuses such a read.
+            return cached / len(offsets)
     return 1.0

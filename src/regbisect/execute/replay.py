@@ -7,15 +7,18 @@ from dataclasses import dataclass, field, replace
 
 import httpx
 
+from regbisect.domain.answers import Answer
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import ModelFiles, Request, loaded_for
-from regbisect.errors import LaunchFailed
-from regbisect.execute import load
+from regbisect.errors import LaunchFailed, TimedOut
+from regbisect.execute import answers, load
 from regbisect.execute.load import Step
 from regbisect.execute.sampler import Sampler
 from regbisect.servers.client import Response, encode_body, fetch
 from regbisect.servers.protocols import ServerProtocol, as_sent
 from regbisect.servers.reply import Reply, error_text, reply_to
+
+_AT_ONCE = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,32 @@ class Replay:
                     exchanges += [self._alone(runner, request, number) for number in steps[0][1]]
         self._settle()
         return [exchange for exchange in exchanges if exchange.request.is_timed]
+
+    def answers(self, requests: Sequence[Request], *, is_control: bool) -> tuple[Answer, ...]:
+        """A control sends them backwards and several at once, which changes only the rounding."""
+        chosen = answers.distinct(requests)
+
+        async def ask_all() -> list[Answer]:
+            slots = asyncio.Semaphore(_AT_ONCE if is_control else 1)
+
+            async def ask(request: Request) -> Answer:
+                async with slots:
+                    return await self._answer(request)
+
+            return await asyncio.gather(*map(ask, chosen[::-1] if is_control else chosen))
+
+        with load.runner() as runner:
+            return tuple(runner.run(ask_all()))
+
+    async def _answer(self, request: Request) -> Answer:
+        for way in answers.ways_to_ask(request):
+            try:
+                return answers.answer(request, self._read(way, 0, await self._fetch(way, 0)))
+            except TimedOut:
+                raise
+            except LaunchFailed as error:
+                cause = error.cause
+        return answers.refused(request, cause)
 
     def _alone(
         self, runner: asyncio.Runner, request: Request, number: int, *, settle: bool = True

@@ -13,6 +13,7 @@ import psutil
 
 from regbisect.domain.launch import Timeline
 from regbisect.execute.gpu import GpuWatch
+from regbisect.execute.probes import machine
 
 _ROW_SECONDS = 0.05
 _TREE_SECONDS = 0.1
@@ -45,6 +46,7 @@ class Sampler:
     def __enter__(self) -> Self:
         self.find_processes()
         self._before = (time.perf_counter(), _others_cpu() - self._tree_cpu())
+        self._swapped_before = machine.swapped_in()
         self._thread.start()
         return self
 
@@ -53,6 +55,9 @@ class Sampler:
         self._thread.join()
         if not self.absent:  # the launch was over before the first reading
             self.memory()
+        self.gauges["usable_cores"] = machine.usable_cores()
+        if swapped := machine.swapped_in() - self._swapped_before:
+            self.gauges["swapped_in_mb"] = round(swapped / 1e6, 1)
         elapsed = time.perf_counter() - self._before[0]
         if self._processes and elapsed > 0.5:
             others = _others_cpu() - self._tree_cpu() - self._before[1]

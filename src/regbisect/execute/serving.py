@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,8 +12,11 @@ from regbisect.domain.text import duration
 from regbisect.domain.workload import ModelFiles
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.execute.runtimes import Command, Place, Running, Runtime
-from regbisect.servers.client import connect
+from regbisect.servers.client import connect, is_open
 from regbisect.servers.profile import Profile, fill
+
+# Windows retries a closed port every half second, which would make start-up times that coarse.
+_TO_CONNECT = 0.02
 
 
 class PortTaken(LaunchFailed):
@@ -43,16 +46,23 @@ class Server:
     def wait_until_ready(self, running: Running, client: httpx.Client) -> tuple[float, float]:
         """When it first answered at all, and when it was ready."""
         answered, limit = None, max(self.timeout, self.startup)
+        was_refused = False
         while (waited := time.perf_counter() - running.started) < limit:
-            with suppress(httpx.HTTPError):
-                with client.stream("GET", self.profile.ready, timeout=limit - waited) as reply:
-                    now = time.perf_counter()
-                # Looking at every poll would blur the time that a model takes to load.
-                if (reply.is_success or not answered) and not running.listens():
-                    raise PortTaken("another program took its port")
-                answered = answered or now
-                if reply.is_success:
-                    return answered, now
+            # A failed request costs far more than a failed connection, and slows the start.
+            if not was_refused or is_open(running.port, _TO_CONNECT):
+                try:
+                    timeout = httpx.Timeout(limit - waited, connect=_TO_CONNECT)
+                    with client.stream("GET", self.profile.ready, timeout=timeout) as reply:
+                        now = time.perf_counter()
+                except httpx.HTTPError as error:
+                    was_refused = isinstance(error, httpx.ConnectError)
+                else:
+                    # Looking at every poll would blur the time that a model takes to load.
+                    if (reply.is_success or not answered) and not running.listens():
+                        raise PortTaken("another program took its port")
+                    answered, was_refused = answered or now, False
+                    if reply.is_success:
+                        return answered, now
             if ending := running.ending():
                 raise LaunchFailed(f"the server {ending} before it was ready")
             time.sleep(max(0.002, waited / 100))

@@ -28,9 +28,11 @@ def site_packages(environment: Path) -> list[Path]:
 def read_text(path: Path, limit: int) -> str:
     """UTF-8, or the UTF-16 that PowerShell writes."""
     try:
+        size = path.stat().st_size  # A pipe has none.
         with path.open("rb") as file:
-            data = b"" if path.stat().st_size > limit else file.read(limit + 1)
-        if max(path.stat().st_size, len(data)) > limit:
+            # A read first sets aside all that it is asked for, which is slow on Windows.
+            data = b"" if size > limit else file.read((size or limit) + 1)
+        if max(size, len(data)) > limit:
             raise InputError(f"{path} is larger than {file_size(limit)}.", "Split or shorten it.")
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except OSError as error:
@@ -40,9 +42,10 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"{path}, line {line}: not UTF-8 text.", "Save it as UTF-8.") from None
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes, mode: int = 0o666) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
+        partial.touch(mode)
         partial.write_bytes(
             content.encode(errors="backslashreplace") if isinstance(content, str) else content
         )

@@ -1,15 +1,20 @@
 """Logs of servers and builds: kept small, and searched for what went wrong."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from regbisect.domain.text import printable
 
 LIMIT = 256_000_000  # whatever writes more is stopped
 _KEPT_AT_EACH_END = 500_000
+REFUSAL = (
+    r"\b(unknown|unrecognized|invalid|unexpected) (flag|option|argument)|flag provided but not"
+    r"|error while handling argument"
+)
 _CLUES = (  # the most telling first
     r"assert|^panic:|^fatal error|out of memory|segmentation fault|illegal instruction",
-    r"\b(unknown|unrecognized|invalid|unexpected) (flag|option|argument)|flag provided but not",
+    REFUSAL,
     r"\berror:|^\w*(Error|Exception)\b|^\S+\.go:\d+:\d+: |not found|no such file|undefined",
     r"error|fail|fatal|abort",
 )
@@ -31,6 +36,13 @@ def trim(log: Path) -> str:
     except FileNotFoundError:
         return ""
     return content.decode(errors="replace")
+
+
+def so_far(log: Path) -> str:
+    """The start of a log that is still being written."""
+    with suppress(FileNotFoundError), log.open("rb") as file:
+        return file.read(2 * _KEPT_AT_EACH_END).decode(errors="replace")
+    return ""
 
 
 def last_line(log: Path) -> str:

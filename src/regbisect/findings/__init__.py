@@ -8,6 +8,7 @@ from regbisect.domain.caveats import Caveat, Difference
 from regbisect.domain.journal import (
     Blame,
     Compared,
+    Diagnosed,
     End,
     Explained,
     Joined,
@@ -16,13 +17,16 @@ from regbisect.domain.journal import (
     Obtained,
     Proved,
     Searched,
+    Suspected,
     Verified,
+    Watched,
 )
-from regbisect.domain.launch import Launch
-from regbisect.domain.result import Explanation, Result, WarningInfo
+from regbisect.domain.launch import Launch, processes
+from regbisect.domain.metrics import ANSWERS
+from regbisect.domain.result import Explanation, Result, Suspect, Verification, WarningInfo
 from regbisect.domain.secrets import mask_words, without_secrets
 from regbisect.domain.target import Configuration
-from regbisect.findings import advice, caveats, setups, verdicts
+from regbisect.findings import advice, caveats, setups, slowdowns, verdicts
 
 RESULT_FORMAT = 1  # result.json only gains keys
 
@@ -41,17 +45,10 @@ def of(journal: Journal) -> Findings:
     versions = journal.result(Compared, journal.plan.stage.phase) or verdicts.compared(
         journal, journal.plan
     )
-    passing = {
-        note.caveat.about
-        for note in journal.of(Note)
-        if isinstance(note.caveat, Caveat) and note.caveat.code == "temporary"
-    }
-    blames = [blame for blame in journal.of(Blame) if blame.candidates[-1] not in passing]
-    first, finer = (
-        journal.result(Searched, phase)
-        or verdicts.searched(journal, phase, [one for one in blames if one.plan == at])
-        for at, phase in enumerate(("search", "commits"))
-    )
+    if "answers" in journal.plans:
+        versions = _with_answers(journal, versions)
+    first = _searched(journal, "search", "ends", "answers")
+    finer = _searched(journal, "commits", "builds")
     search = finer if finer.culprits else first
     proof = journal.result(Proved) or verdicts.proved(journal, "proof")
     reverts = {
@@ -59,12 +56,12 @@ def of(journal: Journal) -> Findings:
     }
     planned = [launch for launch in launches if launch.stage == journal.plan.stage]
     rounds = len({launch.round for launch in planned})
-    verified = journal.result(Verified)
-    seen = setups.setups(journal)
+    seen, diagnosed = setups.setups(journal), _diagnosed(journal)
+    others = slowdowns.attributed(journal, versions, [*first.culprits, *finer.culprits])
     result = Result(
         format=RESULT_FORMAT,
         kind=start.spec.kind,
-        launches=len(launches),
+        launches=processes(launches),
         builds=sum(record.built for record in obtained),
         comparisons=versions.comparisons,
         culprits=tuple(
@@ -91,17 +88,25 @@ def of(journal: Journal) -> Findings:
         version=start.version,
         command=(),
         earlier=start.earlier,
-        seconds_a_round=round(sum(one.seconds for one in planned) / rounds, 3) if rounds else None,
+        seconds_a_round=round(sum(launch.seconds for launch in planned) / rounds, 3)
+        if rounds
+        else None,
         sought="better" if start.spec.search.find_fix else "worse",
         configs={name: mask_words(words) for name, words in _configs(journal).items()},
         claim=start.claim,
         machines={joined.name: joined.machine for joined in journal.of(Joined)},
         explanation=_explanation(journal),
-        verified=verified.answer
-        if verified
-        else "inconclusive"
-        if start.spec.kind == "verify"
-        else None,
+        verified=_verified(journal),
+        also=others.also,
+        unexplained=others.unexplained,
+        suspects=_suspects(journal),
+        installation=start.installation,
+        onset_sources=setups.onset_sources(journal),
+        sides=setups.sides(journal),
+        diagnoses=diagnosed.diagnoses,
+        ruled_out=diagnosed.ruled_out,
+        logs=diagnosed.logs,
+        alerts=watched.night.alerts if (watched := journal.result(Watched)) else (),
     )
     if start.spec.kind == "investigate":
         releases = tuple(advice.with_inside(journal, culprit) for culprit in first.culprits)
@@ -114,6 +119,56 @@ def of(journal: Journal) -> Findings:
         )
     noted = (note.caveat for note in journal.of(Note))
     return Findings(result, (*noted, *caveats.caveats(journal, result, seen)))
+
+
+def _with_answers(journal: Journal, timed: Compared) -> Compared:
+    """Other answers lead, since no speed makes up for them."""
+    own = journal.result(Compared, "answers") or verdicts.compared(
+        journal, journal.plans["answers"]
+    )
+    rows = [row for row in own.comparisons if row.metric == ANSWERS]
+    steps = [row for row in own.steps if row.metric == ANSWERS]
+    return replace(timed, comparisons=(*timed.comparisons, *rows), steps=(*steps, *timed.steps))
+
+
+def _searched(journal: Journal, phase: str, *ends: str) -> Searched:
+    """An unfinished search has the culprits that it confirmed, but for those that did not last."""
+    if recorded := journal.result(Searched, phase):
+        return recorded
+    notes = [note.caveat for note in journal.of(Note) if isinstance(note.caveat, Caveat)]
+    passing = {caveat.about for caveat in notes if caveat.code == "temporary"}
+    blames = [
+        blame
+        for blame in journal.of(Blame)
+        if blame.ends in ends and journal.targets[blame.candidates[-1]].name not in passing
+    ]
+    return verdicts.searched(journal, phase, blames)
+
+
+def _diagnosed(journal: Journal) -> Diagnosed:
+    """What was shown to slow the traffic comes first, and the largest gain before the others."""
+    parts = [result for result in journal.results.values() if isinstance(result, Diagnosed)]
+    if journal.result(Diagnosed, "diagnoses"):
+        parts = [part for part in parts if part.phase != "diagnoses so far"]
+    found = [diagnosis for part in parts for diagnosis in part.diagnoses]
+    found.sort(key=lambda one: (not one.slows, not one.measured, -(one.ratio or 0)))
+    ruled_out = tuple(diagnosis for part in parts for diagnosis in part.ruled_out)
+    return Diagnosed("", tuple(found), ruled_out, tuple(log for part in parts for log in part.logs))
+
+
+def _suspects(journal: Journal) -> tuple[Suspect, ...]:
+    """Those of a search that was interrupted before it confirmed one."""
+    latest = journal.of(Suspected)[-1] if journal.of(Suspected) else None
+    if not latest or journal.of(End) or latest.phase not in ("search", "commits"):
+        return ()
+    is_blamed = any(blame.stage.phase == latest.phase for blame in journal.of(Blame))
+    return () if is_blamed or journal.result(Searched, latest.phase) else latest.suspects
+
+
+def _verified(journal: Journal) -> Verification | None:
+    if recorded := journal.result(Verified):
+        return recorded.answer
+    return "inconclusive" if journal.start.spec.kind == "verify" else None
 
 
 def _configs(journal: Journal) -> dict[str, tuple[str, ...]]:
@@ -130,7 +185,7 @@ def _configs(journal: Journal) -> dict[str, tuple[str, ...]]:
 
 
 def _explanation(journal: Journal) -> Explanation | None:
-    parts = [one.part for one in journal.results.values() if isinstance(one, Explained)]
+    parts = [result.part for result in journal.results.values() if isinstance(result, Explained)]
     if not parts and journal.start.spec.kind != "explain":
         return None
     known: dict[str, Any] = {

@@ -4,14 +4,28 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from regbisect.domain.journal import Cleared, Descended, HeldBack, Journal, Line, Mended, Tuned
-from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.journal import (
+    Advised,
+    Cleared,
+    Descended,
+    Explained,
+    HeldBack,
+    Journal,
+    Mended,
+    Note,
+    Searched,
+    Tuned,
+)
+from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.result import Advice, Comparison, Culprit, Inside, Investigation
+from regbisect.domain.settings import WITHOUT
 from regbisect.domain.target import TargetId
-from regbisect.findings import verdicts
+from regbisect.findings import setups, verdicts
 from regbisect.stats.assess import Assessment, Rules
 
 LARGE = 0.25  # of the largest step, for one that is worth staying before
+_CAPACITIES = ("context size", "parallel slots")
 _COSTS = ("rss", "vram", "load")
 
 
@@ -19,7 +33,10 @@ def costs(journal: Journal, stage: Stage) -> tuple[Comparison, ...]:
     """What is worse in a stage's second target than in its first: a deciding metric, or memory."""
     launches = [launch for launch in journal.of(Launch) if launch.stage == stage]
     rules = Rules.of(journal.start.spec.verdicts, journal.workload(stage.between[0]))
-    group = Assessment(stage.between[:2], launches, rules)
+    return costs_in(journal, Assessment(stage.between[:2], launches, rules))
+
+
+def costs_in(journal: Journal, group: Assessment) -> tuple[Comparison, ...]:
     others = [
         pair
         for pair in group.secondary
@@ -30,6 +47,26 @@ def costs(journal: Journal, stage: Stage) -> tuple[Comparison, ...]:
         for pair in (*group.overall, *others)
         if pair.verdict == "worse"
     )
+
+
+def shrunk(journal: Journal, before: TargetId, after: TargetId) -> dict[str, tuple[str, str]]:
+    """The capacities of which the second target has less. That is a cost, whatever its speed."""
+    facts = []
+    for side in (before, after):
+        outcomes = completed(launch for launch in journal.of(Launch) if launch.target == side)
+        facts.append(setups.setup(journal.targets[side], outcomes).facts)
+    lost = {}
+    for name in _CAPACITIES:
+        old, new = (own.get(name, "") for own in facts)
+        if old.isdigit() and new.isdigit() and int(new) < int(old):
+            lost[name] = old, new
+    return lost
+
+
+def left_out(journal: Journal) -> list[str]:
+    """The kinds of work that the model or the server cannot do."""
+    notes = [note.caveat for note in journal.of(Note) if isinstance(note.caveat, Caveat)]
+    return [name for caveat in notes if caveat.code == "left_out" for name in caveat.names]
 
 
 def insides(journal: Journal) -> dict[TargetId, Inside]:
@@ -43,7 +80,7 @@ def with_inside(journal: Journal, culprit: Culprit) -> Culprit:
 
 def investigation(journal: Journal, releases: tuple[Culprit, ...] | None) -> Investigation:
     mended, tuned, first = (
-        journal.result(Mended),
+        _mended(journal),
         journal.result(Tuned),
         first_large(journal, releases or ()),
     )
@@ -62,28 +99,66 @@ def investigation(journal: Journal, releases: tuple[Culprit, ...] | None) -> Inv
 def advice(
     journal: Journal, releases: Sequence[Culprit], steps: Sequence[Comparison]
 ) -> tuple[Advice, ...]:
-    mended, tuned, held = journal.result(Mended), journal.result(Tuned), journal.result(HeldBack)
-    upgrades = mended.advice if mended else ()
-    settings = (*(held.advice if held else ()), *(tuned.advice if tuned else ()))
+    recorded = [result for result in journal.results.values() if isinstance(result, Advised)]
     first = first_large(journal, releases)
-    step = (
-        first.comparison if first else next((row for row in steps if row.verdict == "worse"), None)
-    )
-    if not step or upgrades:
-        return (*upgrades, *settings)
-    report = [Advice("report", step.target)] if mended and mended.answer == "no" else []
+    step = first.comparison if first else None
+    if not step and journal.result(Searched, "search"):
+        step = next((row for row in steps if row.verdict == "worse"), None)
+    advised = list(recorded[-1].advice) if recorded else _on_one_kind(journal, step)
     # Installed today, the old release would pull in the guilty package too.
     inside = first.inside if first and journal.start.source == "pypi" else None
-    packages = {inside.name: inside.previous} if inside else {}
-    return (*settings, Advice("stay", step.baseline, packages=packages), *report)
+    for place, remedy in enumerate(advised):
+        if inside and remedy.action == "stay" and step and remedy.target == step.baseline:
+            advised[place] = replace(remedy, packages={inside.name: inside.previous})
+    # A job that was stored without a check of its advice keeps the advice that it gave.
+    if recorded and (patch := _patch(journal, step)):
+        # Whoever compares builds of their own clone would rather apply it than go back.
+        stays = [place for place, remedy in enumerate(advised) if remedy.action == "stay"]
+        advised.insert(stays[0] if stays and journal.start.source == "git" else len(advised), patch)
+    mended = _mended(journal)
+    is_unfixed = mended is not None and mended.answer == "no" and not mended.advice
+    is_users_doing = any(remedy.settings[:1] == (WITHOUT,) for remedy in advised)
+    if step and advised and is_unfixed and not is_users_doing:
+        advised.append(Advice("report", step.target))
+    return tuple(advised)
+
+
+def _mended(journal: Journal) -> Mended | None:
+    return journal.result(Mended, "newest") or journal.result(Mended, "newest so far")
+
+
+def _on_one_kind(journal: Journal, step: Comparison | None) -> list[Advice]:
+    """What was measured before the job got to check it on the other kinds of work."""
+    if not step:
+        return []
+    results = _mended(journal), journal.result(HeldBack), journal.result(Tuned)
+    advised = [remedy for result in results if result for remedy in result.advice]
+    if step.baseline != step.target and all(remedy.action != "upgrade" for remedy in advised):
+        advised.append(Advice("stay", step.baseline))
+    return [_scoped(journal, remedy, step) for remedy in advised]
+
+
+def _patch(journal: Journal, step: Comparison | None) -> Advice | None:
+    hunks = journal.result(Explained, "hunks")
+    if not (step and hunks and hunks.part.patch and hunks.part.undone):
+        return None
+    gain = hunks.part.undone
+    return _scoped(journal, Advice("patch", gain.baseline, comparison=gain), step)
+
+
+def _scoped(journal: Journal, remedy: Advice, step: Comparison) -> Advice:
+    own = journal.kind_of_work(step.sides[1])
+    kinds = [journal.kind_of_work(group[-1]) for group in journal.plan.groups]
+    unchecked = [name for name in kinds if name != own]
+    return replace(remedy, checked=(own,), unchecked=(*unchecked, *left_out(journal)))
 
 
 def first_large(journal: Journal, releases: Sequence[Culprit]) -> Culprit | None:
-    names = journal.of(Line)[0].revisions
+    names = journal.lines["search"].revisions
     largest = max((culprit.comparison.size for culprit in releases), default=0)
     # A step to a side that always times out has no size.
-    large = (one for one in releases if not 0 < one.comparison.size < LARGE * largest)
-    return min(large, key=lambda one: names.index(one.comparison.target), default=None)
+    large = (step for step in releases if not 0 < step.comparison.size < LARGE * largest)
+    return min(large, key=lambda step: names.index(step.comparison.target), default=None)
 
 
 def _skipped(old: str, new: str) -> list[str]:

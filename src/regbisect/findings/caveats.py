@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from regbisect.domain.caveats import Caveat, Code, Difference
 from regbisect.domain.journal import Journal
-from regbisect.domain.launch import Launch
+from regbisect.domain.launch import Launch, completed
 from regbisect.domain.metrics import (
+    ANSWERS,
     DISQUALIFIED,
     GOODPUT,
     GPU_METRICS,
@@ -20,10 +21,12 @@ from regbisect.domain.metrics import (
 )
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
-from regbisect.domain.text import figure, listing
-from regbisect.findings import machines, same_work
+from regbisect.domain.text import code, figure, listing
+from regbisect.findings import machines, measuring, same_work
 
 _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
+_SOFTWARE_DEVICE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
+_SHAPING = {"format", "response_format", "tools"}
 Seen = Mapping[TargetId, Setup]
 
 
@@ -43,26 +46,38 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
     yield from _one_sided(journal, seen)
     yield from _gpu(setups if result.machine.gpus else [])
     yield from _disqualified(journal)
+    yield from _vulkan(journal, result)
     troubles: dict[Code, tuple[str, Callable[[float], bool]]] = {
         "throttling": ("throttled", bool),
         "other_load": ("other_cpu_cores", lambda cores: is_busy(cores, result.machine.cores)),
         "store_changed": ("store_growth_mb", bool),
         "page_cache": ("still_cached", lambda share: share > 0.1),
     }
-    for code, (gauge, is_trouble) in troubles.items():
+    for trouble, (gauge, is_trouble) in troubles.items():
         if targets := tuple(
             target for target, setup in setups if is_trouble(setup.gauges.get(gauge, 0))
         ):
-            yield Caveat(code, targets=targets)
-    scenarios = filter(None, (workload.scenario for workload in journal.workloads.values()))
+            terms = (_threads(setups),) if trouble == "other_load" else ()
+            yield Caveat(trouble, targets=targets, terms=terms)
+    timed = (workload for workload in journal.workloads.values() if not workload.asks_for_answers)
+    scenarios = filter(None, (workload.scenario for workload in timed))
     if any(request.is_buffered for scenario in scenarios for request in scenario.requests):
         yield Caveat("not_streamed")
     if result.claim and result.is_on_other_model:
         yield Caveat("other_model", (str(result.claim.model),))
+    yield from _only_thinking(journal)
     yield from _late(journal)
     yield from machines.disagreements(journal)
+    yield from measuring.doubts(journal, result)
     yield from _printed(journal, setups)
     yield from _lost_launches(journal, {broken.target for broken in result.untestable})
+
+
+def _threads(setups: list[tuple[Target, Setup]]) -> str:
+    """Whether the server could be given fewer."""
+    return (
+        "no threads" if all(setup.facts.get("threads") == "1" for _, setup in setups) else "threads"
+    )
 
 
 def _source_builds(journal: Journal, result: Result) -> Iterator[Caveat]:
@@ -107,17 +122,18 @@ def _one_sided(journal: Journal, seen: Seen) -> Iterator[Caveat]:
         for launch in journal.of(Launch)
         if launch.outcome.absent
     }
+    timed = {launch.target for launch in journal.of(Launch)} & seen.keys()
     for group in journal.plan.groups:
-        members = [journal.targets[target] for target in group if target in seen]
+        members = [journal.targets[target] for target in group if target in timed]
         measured = {name: None for target in members for name in seen[target.id].values}
         for target in members:
             primary = journal.workload(target.id).primary or tuple(measured)
             for metric in [name for name in primary if name in measured] or primary:
-                if metric not in (*seen[target.id].values, LOST):
+                if metric not in (*seen[target.id].values, LOST, ANSWERS):
                     why = absent.get(target.id, {}).get(metric, "it gave no value")
-                    code: Code = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
+                    kind: Code = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
                     yield Caveat(
-                        code, (), (target,), terms=(metric, why), about=target.revision.name
+                        kind, (), (target,), terms=(metric, why), about=target.revision.name
                     )
 
 
@@ -140,12 +156,19 @@ def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[C
             yield Caveat("zero", targets=tuple(zeros), terms=(name,))
 
 
+def leaves_gpu_unused(
+    values: Mapping[str, float], facts: Mapping[str, str], gauges: Mapping[str, float]
+) -> bool:
+    is_on_cpu = "backend" in facts and not _GPU_BACKEND.search(facts["backend"])
+    return not values.get("vram") and (gauges.get("claimed_vram_mb") == 0 or is_on_cpu)
+
+
 def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Caveat]:
     unused = []
     for target, setup in setups:
         size, claimed = setup.gauges.get("claimed_mb"), setup.gauges.get("claimed_vram_mb")
-        backend, measured = setup.facts.get("backend"), setup.values.get("vram")
-        if not measured and (claimed == 0 or (backend and not _GPU_BACKEND.search(backend))):
+        measured = setup.values.get("vram")
+        if leaves_gpu_unused(setup.values, setup.facts, setup.gauges):
             unused.append(target)
         if claimed and measured and _contradicts(measured, claimed, setup.gauges):
             yield Caveat("claim_mismatch", (), (target,), (claimed, measured), about=setup.target)
@@ -164,6 +187,32 @@ def _disqualified(journal: Journal) -> Iterator[Caveat]:
     for reason, counts in launches.items():
         targets = tuple(journal.targets[target] for target in counts)
         yield Caveat("probe_disqualified", (), targets, (counts.total(),), (reason,))
+
+
+def _vulkan(journal: Journal, result: Result) -> Iterator[Caveat]:
+    reasons = [launch.outcome.no_layer for launch in journal.of(Launch) if launch.outcome.no_layer]
+    if reasons:
+        yield Caveat("no_layer", terms=(reasons[0],))
+    timed = [source.device for source in result.onset_sources if source.is_software]
+    logged = [setup.facts.get("Vulkan device", "") for setup in result.setups]
+    if devices := timed or list(filter(_SOFTWARE_DEVICE.search, logged)):
+        yield Caveat("software_device", terms=(code(devices[0]),))
+
+
+def _only_thinking(journal: Journal) -> Iterator[Caveat]:
+    """A schema or a tool parser does its work only after the thinking."""
+    unused = []
+    for target in journal.planned:
+        outcomes = completed(journal.rounds(journal.plan.stage, target.id).values())
+        requests = journal.workload(target.id).requests if outcomes else []
+        shaped = {request.label for request in requests if request.body.keys() & _SHAPING}
+        timings = [timing for outcome in outcomes for timing in outcome.timings]
+        timings = [timing for timing in timings if timing.request in shaped]
+        answers = [timing for timing in timings if "time_to_answer" in timing.values]
+        if any(timing.thinking for timing in timings) and not answers:
+            unused.append(target)
+    if unused:
+        yield Caveat("only_thinking", targets=tuple(unused))
 
 
 def _late(journal: Journal) -> Iterator[Caveat]:
@@ -194,7 +243,7 @@ def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Caveat]:
         if (
             launch.outcome.failure
             and revision.name not in given_up
-            and not journal.targets[launch.target].is_trial
+            and not journal.targets[launch.target].derived
         ):
             failed[revision.name, revision.label][launch.outcome.failure.splitlines()[0]] += 1
     for (name, label), reasons in failed.items():

@@ -15,11 +15,12 @@ from regbisect.domain.target import Target
 from regbisect.findings.setups import setup
 
 _TIMERS = {"prompt": "ttft", "generation": "latency"}  # → the client's figure
+_TOKENS = ("prompt_tokens", "output_tokens")
 _NO_BACKEND = "none in the log"
 
 
 @dataclass(frozen=True)
-class Pair:
+class Sides:
     """Two targets, and their completed launches from the same rounds."""
 
     old: Target
@@ -29,27 +30,54 @@ class Pair:
 
 
 def differences(journal: Journal, result: Result) -> Iterator[Difference | Caveat]:
-    told = []
+    told: list[object] = []
+    pairs = list(_pairs(journal, result))
     changed = {row.sides for row in (*result.comparisons, *result.steps) if row.changed}
-    for pair in _pairs(journal, result):
+    for pair in pairs:
         old, new, observed = pair.old, pair.new, [*_observations(pair)]
         if old.configuration != new.configuration:
             had_effect = observed or (old.id, new.id) in changed
             if not had_effect and pair.after[0].facts and _settings(old) != _settings(new):
                 yield Caveat("same_setup", targets=(old, new), about=new.revision.name)
+            # Settings are meant to change the set-up, but other work makes speeds incomparable.
+            for what, before, after in observed:
+                if what in _TOKENS and old.configuration.work == new.configuration.work:
+                    yield Difference(what, old, new, before, after)
         elif old.artifact_key != new.artifact_key:
             for what, before, after in observed:
-                # What differs at a culprit need not be said again of the ends.
-                if not result.culprits or (what, before, after) not in told:
-                    told.append((what, before, after))
-                    yield Difference(what, old, new, before, after, *_hints(journal, pair, what))
+                # What differs at a culprit, or in other work, need not be said again.
+                versions = () if result.culprits else (old.name, new.name)
+                seen = what if journal.start.spec.sweep.survey else (what, before, after)
+                if (seen, versions) in told:
+                    continue
+                told.append((seen, versions))
+                is_suspect = _may_be_the_cause(result, pair, pairs, (what, before, after))
+                hints = _hints(journal, pair, what) if is_suspect else (None, ())
+                yield Difference(what, old, new, before, after, *hints)
             for timer, client in _TIMERS.items():
                 if moved := _timer_alone_moved(pair, timer, client):
                     terms, about = (timer, client), new.revision.name
                     yield Caveat("timer_changed", (), (old, new), moved, terms, about=about)
 
 
-def _hints(journal: Journal, pair: Pair, fact: str) -> tuple[str | None, tuple[str, ...]]:
+def _may_be_the_cause(
+    result: Result,
+    pair: Sides,
+    pairs: Sequence[Sides],
+    change: tuple[str, Observation, Observation],
+) -> bool:
+    """It is not if the slowdown came at another step, or if the same change did no harm there."""
+    steps = [culprit.comparison for culprit in result.culprits] or list(result.steps)
+    slower = {(step.baseline, step.target) for step in steps if step.verdict == result.sought}
+    equal = {(row.baseline, row.target) for row in result.deciding if row.verdict == "same"}
+    equal -= {(row.baseline, row.target) for row in result.deciding if row.verdict != "same"}
+    if (pair.old.name, pair.new.name) not in slower:
+        return not slower and (pair.old.name, pair.new.name) not in equal
+    harmless = [other for other in pairs if (other.old.name, other.new.name) in equal]
+    return all(change not in _observations(other) for other in harmless)
+
+
+def _hints(journal: Journal, pair: Sides, fact: str) -> tuple[str | None, tuple[str, ...]]:
     """What pins it, and what sets it back. One that only follows another fact has neither."""
     server = journal.start.server
     sides = setup(pair.old, pair.before).facts, setup(pair.new, pair.after).facts
@@ -59,7 +87,7 @@ def _hints(journal: Journal, pair: Pair, fact: str) -> tuple[str | None, tuple[s
     return (None, ()) if old and old == new else (server.pins.get(fact), old)
 
 
-def _pairs(journal: Journal, result: Result) -> Iterator[Pair]:
+def _pairs(journal: Journal, result: Result) -> Iterator[Sides]:
     """Each culprit with its predecessor, then each target with the one before it."""
     blamed = {blame.between: blame.stage for blame in journal.of(Blame)}
     sides = (culprit.comparison.sides for culprit in result.culprits)
@@ -70,17 +98,17 @@ def _pairs(journal: Journal, result: Result) -> Iterator[Pair]:
     for (old, new), stage in stages.items():
         before, after = (completed(journal.rounds(stage, side).values()) for side in (old, new))
         if before and after:
-            yield Pair(journal.targets[old], journal.targets[new], before, after)
+            yield Sides(journal.targets[old], journal.targets[new], before, after)
 
 
 def _settings(target: Target) -> object:
     return target.configuration.options, target.configuration.env, target.configuration.flags
 
 
-def _observations(pair: Pair) -> Iterator[tuple[str, Observation, Observation]]:
+def _observations(pair: Sides) -> Iterator[tuple[str, Observation, Observation]]:
     """What differs, and its two values."""
     as_many_lost = median(one.lost for one in pair.before) == median(one.lost for one in pair.after)
-    for name in ("prompt_tokens", "output_tokens") if as_many_lost else ():
+    for name in _TOKENS if as_many_lost else ():
         before, after = (_totals(side, attrgetter(name)) for side in (pair.before, pair.after))
         if _apart(before, after):
             yield name, median(before), median(after)
@@ -126,7 +154,7 @@ def _gpu_share(outcome: Outcome) -> float | None:
     return round(outcome.gauges["claimed_vram_mb"] / size, 2) if size else None
 
 
-def _timer_alone_moved(pair: Pair, timer: str, client: str) -> tuple[float, ...] | None:
+def _timer_alone_moved(pair: Sides, timer: str, client: str) -> tuple[float, ...] | None:
     sides = (pair.before, pair.after)
     said = [_totals(side, lambda timing: timing.server_ms.get(timer)) for side in sides]
     seen = [_totals(side, lambda timing: timing.values.get(client)) for side in sides]

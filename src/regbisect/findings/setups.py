@@ -7,13 +7,14 @@ from statistics import median, mode
 from typing import TypeVar
 
 from regbisect.domain.journal import Blame, Dropped, Journal, Obtained
-from regbisect.domain.launch import Launch, Outcome, Timing, completed
-from regbisect.domain.metrics import LOST
+from regbisect.domain.launch import Launch, OnsetSource, Outcome, Timing, completed
+from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST
 from regbisect.domain.result import (
     Breakdown,
     Comparison,
     Culprit,
     Setup,
+    Side,
     TargetInfo,
     UntestableTarget,
     WorkloadInfo,
@@ -33,7 +34,7 @@ def summarised(tables: Iterable[Mapping[str, T]], reduce: Callable[[list[T]], T]
 
 def names(target: Target) -> tuple[str, str | None]:
     """How `result.json` names it."""
-    return target.revision.name, target.configuration.name
+    return target.name, target.variant
 
 
 def setup(target: Target, outcomes: Sequence[Outcome]) -> Setup:
@@ -52,28 +53,21 @@ def setups(journal: Journal) -> dict[TargetId, Setup]:
     outcomes: dict[TargetId, list[Outcome]] = {
         target: [] for group in journal.plan.groups for target in group
     }
-    for launch in journal.of(Launch):
+    timed_first = sorted(journal.of(Launch), key=lambda launch: not launch.outcome.timings)
+    for launch in timed_first:
         own = outcomes.setdefault(first[names(journal.targets[launch.target])], [])
-        own += completed([launch])
+        if not (own and journal.workload(launch.target).asks_for_answers):
+            own += completed([launch])
     blamed = {side for blame in journal.of(Blame) for side in blame.between}
-    shown = (
-        one
-        for one in map(journal.targets.__getitem__, outcomes)
-        if one.id in blamed or not one.is_trial
-    )
-    return {
-        target.id: setup(target, outcomes[target.id]) for target in shown if outcomes[target.id]
-    }
+    measured = [journal.targets[target] for target in outcomes if outcomes[target]]
+    shown = [target for target in measured if target.id in blamed or not target.derived]
+    return {target.id: setup(target, outcomes[target.id]) for target in shown}
 
 
 def revisions(journal: Journal, culprits: Sequence[Culprit]) -> dict[str, TargetInfo]:
-    obtained = {
-        journal.targets[record.target].revision.name: record for record in journal.of(Obtained)
-    }
+    obtained = {journal.targets[record.target].name: record for record in journal.of(Obtained)}
     known = {}
-    for revision in (
-        target.revision for target in journal.targets.values() if not target.revision.is_trial
-    ):
+    for revision in (target.revision for target in journal.targets.values() if not target.derived):
         known[revision.name] = info = TargetInfo(
             revision.label,
             revision.commit,
@@ -105,10 +99,39 @@ def workloads(journal: Journal) -> tuple[WorkloadInfo, ...]:
             model.synthetic,
             {other.name: other.digest for other in workload.others},
         )
-        for name, workload in journal.workloads.items()
-        if (scenario := workload.scenario)
-        and (model := workload.model)
-        and not workload.configuration.is_trial
+        for name, workload in journal.variants.items()
+        if (scenario := workload.scenario) and (model := workload.model)
+    )
+
+
+def sides(journal: Journal) -> tuple[Side, ...]:
+    """It is empty where all that is compared is one program's versions, or its settings."""
+    found = []
+    for group in journal.plan.groups:
+        targets = [journal.targets[target] for target in group]
+        kinds = {(target.configuration.work, target.revision.source) for target in targets}
+        has_own_version = any(target.configuration.version for target in targets)
+        if len({target.variant for target in targets}) > 1 and (len(kinds) > 1 or has_own_version):
+            found += [_side(journal, target) for target in targets]
+    return tuple(filter(None, found))
+
+
+def _side(journal: Journal, target: Target) -> Side | None:
+    outcomes = completed(journal.rounds(journal.plan.stage, target.id).values())
+    workload = journal.workload(target.id) if outcomes else None
+    if not (workload and workload.scenario and workload.model):
+        return None
+    prompts, replies = zip(*(outcome.tokens for outcome in outcomes), strict=True)
+    return Side(
+        target.variant,
+        target.server,
+        target.name,
+        target.revision.source,
+        workload.scenario.name,
+        workload.model.name,
+        workload.model.digest,
+        round(median(prompts)),
+        round(median(replies)),
     )
 
 
@@ -129,12 +152,12 @@ def untestable(journal: Journal) -> tuple[UntestableTarget, ...]:
     failing: dict[tuple[str, str | None], str] = {
         (targets[record.target].revision.name, None): record.failure
         for record in journal.of(Obtained)
-        if record.failure and not targets[record.target].is_trial
+        if record.failure and not targets[record.target].derived
     }
     failing |= {
         names(targets[target]): reason
         for target, reason in reasons.items()
-        if not targets[target].is_trial
+        if not targets[target].derived
     }
     return tuple(UntestableTarget(name, why, variant) for (name, variant), why in failing.items())
 
@@ -145,7 +168,14 @@ def not_measured(journal: Journal) -> dict[str, str]:
     unprinted = f"the command prints only {', '.join(sorted(measured))}"
     reasons = dict.fromkeys(journal.start.spec.verdicts.metrics if outcomes else (), unprinted)
     reasons |= summarised((outcome.absent for outcome in outcomes), mode)
-    return {name: reason for name, reason in reasons.items() if name not in (*measured, LOST)}
+    return {
+        name: reason for name, reason in reasons.items() if name not in (*measured, LOST, ANSWERS)
+    }
+
+
+def onset_sources(journal: Journal) -> tuple[OnsetSource, ...]:
+    timed = [outcome for outcome in completed(journal.of(Launch)) if GPU_ONSET in outcome.values]
+    return tuple(dict.fromkeys(filter(None, (outcome.onset_source for outcome in timed))))
 
 
 def breakdown(journal: Journal, step: Comparison) -> Breakdown | None:
@@ -157,7 +187,7 @@ def breakdown(journal: Journal, step: Comparison) -> Breakdown | None:
         for request in before
         if request in after and step.request in (None, request)
     }
-    if not (changes and journal.workloads[step.variant].metric(step.metric).per_request):
+    if not (changes and journal.workload(step.sides[1]).metric(step.metric).per_request):
         return None
     worst = max(changes, key=changes.__getitem__)
     return Breakdown(worst, step.baseline, step.target, before[worst], after[worst])

@@ -8,12 +8,13 @@ from typing import get_args
 
 import numpy as np
 
+from regbisect.domain.answers import Agreement
 from regbisect.domain.journal import Blame, Compared, Journal, Plan, Proved, RevertTrial, Searched
 from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.metrics import LOST, Wait
 from regbisect.domain.result import Comparison, Culprit, Revert
 from regbisect.domain.target import TargetId
-from regbisect.stats.assess import ALPHA, PRIMARY_SHARE, Assessment, Rules, weight
+from regbisect.stats.assess import ALPHA, PRIMARY_SHARE, Assessment, Rules, rank
 from regbisect.stats.contrast import FEWEST_FOR_SAME, Contrast
 from regbisect.stats.evidence import centre_of, rounds_to_decide
 from regbisect.stats.scale import Scale
@@ -26,14 +27,14 @@ def rules(journal: Journal, plan: Plan) -> dict[tuple[TargetId, ...], Rules]:
     return {
         group: Rules.of(journal.start.spec.verdicts, journal.workload(group[0]), len(plan.groups))
         for group in plan.groups
-        if journal.targets[group[0]].configuration.name in journal.workloads
+        if journal.targets[group[0]].workload in journal.workloads
     }
 
 
 def compared(journal: Journal, plan: Plan) -> Compared:
     groups, rows = assessments(journal, plan), []
     for group in groups:
-        partly = {(one.old, one.new, one.scale.metric) for one in group.worse_requests}
+        partly = {(single.old, single.new, single.scale.metric) for single in group.worse_requests}
         for whole in (whole for whole in group.overall if whole.scale.request is None):
             rows.append(row(journal, whole))
             if whole.verdict == "same" and (whole.old, whole.new, whole.scale.metric) in partly:
@@ -41,7 +42,7 @@ def compared(journal: Journal, plan: Plan) -> Compared:
         rows += [row(journal, other, primary=False) for other in group.secondary if _adds(other)]
     sought = "better" if journal.start.spec.search.find_fix else "worse"
     found = [step for group in groups for step in group.steps]
-    found.sort(key=lambda step: (step.verdict != sought, -weight(step)))
+    found.sort(key=lambda step: (step.verdict != sought, rank(step)))
     steps = tuple(row(journal, step) for step in found)
     requests = tuple(row(journal, single) for group in groups for single in _singles(group))
     return Compared(plan.stage.phase, tuple(rows), steps, requests)
@@ -54,11 +55,11 @@ def searched(journal: Journal, phase: str, blames: Sequence[Blame]) -> Searched:
         for blame in blames
     ]
     proofs.sort(key=lambda pair: -abs(pair[1].estimate))
-    revisions = {target.revision.name: target.revision for target in journal.targets.values()}
 
-    def exact(name: str) -> str:
+    def exact(target: TargetId) -> str:
         """In a search over commits, a tagged end goes by its SHA like the rest."""
-        return (name in revisions and revisions[name].commit) or name
+        revision = journal.targets[target].revision
+        return revision.commit or revision.name
 
     def culprit(blame: Blame, proof: Contrast) -> Culprit:
         plan, group = _plan_of(journal, blame)
@@ -67,7 +68,7 @@ def searched(journal: Journal, phase: str, blames: Sequence[Blame]) -> Searched:
         comparison, candidates = row(journal, proof), tuple(map(exact, blame.candidates))
         return Culprit(
             target=candidates[0] if len(candidates) == 1 else None,
-            previous=exact(comparison.baseline),
+            previous=exact(proof.old),
             candidates=candidates,
             ratio=comparison.ratio,
             confirmed=proof.changed,
@@ -87,7 +88,7 @@ def proved(journal: Journal, phase: str) -> Proved:
         gain, whole = (
             _followed(journal, trial.blame, trial.stage, (new, other), alpha) for other in others
         )
-        if len(gain.differences) and whole.changed and whole.estimate:
+        if len(gain.differences) and whole.changed_where_it_ran and whole.estimate:
             natural = gain.scale.natural
             part, all_of_it = (natural(pair.estimate) - natural(0) for pair in (gain, whole))
             if trial.blame.batch > 1:  # the stalls that went
@@ -111,7 +112,7 @@ def assessments(journal: Journal, plan: Plan) -> list[Assessment]:
 
 def _plan_of(journal: Journal, blame: Blame) -> tuple[Plan, tuple[TargetId, ...]]:
     """The ends whose change it explains."""
-    plan, name = journal.of(Plan)[blame.plan], journal.targets[blame.between[0]].configuration.name
+    plan, name = journal.plans[blame.ends], journal.targets[blame.between[0]].configuration.name
     own = (group for group in plan.groups if journal.targets[group[0]].configuration.name == name)
     return plan, next(own, plan.groups[0])
 
@@ -140,8 +141,8 @@ def _singles(group: Assessment) -> Iterable[Contrast]:
 
 
 def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Comparison:
-    if contrast.scale.direction < 0:  # a search for a gain counts it as a rise, and no reader does
-        contrast = replace(contrast, scale=contrast.scale.reversed())
+    if contrast.scale.direction < 0:  # A search for a gain counts it as a rise, and no reader does.
+        contrast = contrast.reversed()
     scale, judgement = contrast.scale, contrast.judgement
     baseline, target = journal.targets[contrast.old], journal.targets[contrast.new]
     old, new = contrast.before.values(), contrast.after.values()
@@ -155,19 +156,18 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
     if scale.metric.name == LOST:
         before, after = (fmean(launch.outcome.lost for launch in side) for side in (old, new))
         change, interval = after - before, None
-    more = None
-    if contrast.open:
-        more = rounds_to_decide(contrast.differences, contrast.alpha, scale.margin)
-        more = max(more or 0, 0 if contrast.suspicious else FEWEST_FOR_SAME - judgement.rounds, 2)
-        more = max(more, judgement.rounds) if contrast.stalls[1] > contrast.stalls[0] else more
+    agreement = _agreement(contrast) if scale.metric.is_exact else None
+    if agreement:
+        before, after = 0, round(100 * agreement.differing / max(1, agreement.requests), 1)
+        change = after
     # Stalls are counted in launches, also where the worst of a batch was judged.
     single = replace(contrast, scale=replace(scale, batch=1)) if scale.batch > 1 else contrast
     return Comparison(
-        baseline=baseline.revision.name,
-        target=target.revision.name,
+        baseline=baseline.name,
+        target=target.name,
         metric=scale.metric.name,
         primary=primary,
-        variant=target.configuration.name,
+        variant=target.variant,
         unit=scale.metric.unit,
         baseline_value=before,
         target_value=after,
@@ -176,14 +176,14 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
         verdict=contrast.verdict,
         difference=None if scale.relative else change,
         rounds=len(single.differences),
-        more_rounds=more,
+        more_rounds=_more_rounds(contrast),
         margin=round(math.expm1(scale.margin), 9) if scale.relative else scale.margin,
         higher_is_better=scale.metric.higher_is_better,
         request=scale.request,
-        baseline_variant=baseline.configuration.name,
+        baseline_variant=baseline.variant,
         baseline_timeouts=_timeouts(scale, old),
         target_timeouts=_timeouts(scale, new),
-        below_resolution=contrast.verdict == "inconclusive" and contrast.too_coarse,
+        below_resolution=contrast.below_resolution,
         baseline_id=baseline.id,
         target_id=target.id,
         intermittent=contrast.intermittent or scale.batch > 1,
@@ -191,12 +191,44 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
         target_stalls=single.stalls[1],
         less_work=contrast.less_work,
         backends=_backends(old, new),
+        answers=agreement,
     )
+
+
+def _agreement(contrast: Contrast) -> Agreement | None:
+    """It holds the two sides against each other, whichever target the scale starts from."""
+    old, new = (completed(side.values()) for side in (contrast.before, contrast.after))
+    reference = contrast.scale.reference
+    if not (reference and old and new):
+        return None
+    direct = reference.between(old[0].answers, new[0].answers)
+    if direct.differing or not contrast.changed:
+        return direct
+    # The verdict rests on which side left the reference, which noise can hide between the two.
+    departures = (reference.agreement(outcome.answers) for outcome in (*old, *new))
+    return max(departures, key=lambda agreement: agreement.differing)
+
+
+def _more_rounds(contrast: Contrast) -> int | None:
+    """About how many more an undecided comparison needs."""
+    if not contrast.open or contrast.verdict != "inconclusive" or contrast.below_resolution:
+        return None
+    played = len(contrast.differences)
+    estimates = [
+        2,
+        rounds_to_decide(contrast.differences, contrast.alpha, contrast.scale.margin) or 0,
+    ]
+    if not contrast.suspicious:
+        estimates.append(FEWEST_FOR_SAME - played)
+    if contrast.stalls[1] > contrast.stalls[0]:
+        estimates.append(played)
+    return max(estimates)
 
 
 def _backends(*sides: Iterable[Launch]) -> tuple[str, str] | None:
     old, new = (
-        mode([one.facts.get("backend", "") for one in completed(side)] or [""]) for side in sides
+        mode([outcome.facts.get("backend", "") for outcome in completed(side)] or [""])
+        for side in sides
     )
     return (old, new) if old and new and old != new else None
 

@@ -2,23 +2,27 @@
 
 import threading
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from regbisect import __version__
 from regbisect.artifacts import sources
 from regbisect.artifacts.cache import Cache, key_of
-from regbisect.artifacts.sources import choice, versions
+from regbisect.artifacts.sources import choice, installation, versions
 from regbisect.artifacts.sources.catalogue import Catalogue
 from regbisect.artifacts.sources.git.recipes import TOOLCHAIN
 from regbisect.artifacts.sources.git.repository import Repository
+from regbisect.artifacts.sources.local import Local
 from regbisect.artifacts.sources.source import Context, Source
+from regbisect.artifacts.sources.versions import AS_INSTALLED, INSTALLED
 from regbisect.domain.caveats import Caveat
+from regbisect.domain.encoding import encode
 from regbisect.domain.events import Event, Notice, Progress
+from regbisect.domain.history import Night
 from regbisect.domain.journal import (
     FILE_NAME,
     FORMAT,
@@ -29,36 +33,34 @@ from regbisect.domain.journal import (
     Plan,
     ServerInfo,
     Start,
-    encode,
 )
-from regbisect.domain.launch import Launch, Stage
-from regbisect.domain.result import Machine
+from regbisect.domain.launch import Stage
+from regbisect.domain.result import Installation, Machine
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Artifact, Configuration, Revision
 from regbisect.domain.text import count, duration
 from regbisect.domain.workload import Workload
-from regbisect.errors import Changed, InputError, Untestable
+from regbisect.errors import Changed, InputError, RegbisectError, Untestable
 from regbisect.execute.probes import machine
 from regbisect.files import write_atomically
-from regbisect.jobs import configurations, explain, folders
-from regbisect.jobs.bench import LocalBench
+from regbisect.jobs import kinds
+from regbisect.jobs.cluster import variables
 from regbisect.jobs.cluster.remote import Remote, RemoteSupply
 from regbisect.jobs.cluster.tasks import Brief
 from regbisect.jobs.cluster.workers import Workers
-from regbisect.jobs.inherit import Inherited
-from regbisect.jobs.investigate import Investigator
-from regbisect.jobs.lab import JournalledLab
-from regbisect.jobs.launcher import CommandLauncher, Launcher, Recorded, ServerLauncher
-from regbisect.jobs.phases import Phases
-from regbisect.jobs.planner import Planner
-from regbisect.jobs.storage import OpenJournal, locked
-from regbisect.jobs.supply import Supply
-from regbisect.jobs.turns import Turns
-from regbisect.search import bisection
-from regbisect.search.rounds import Budget
+from regbisect.jobs.lab.bench import LocalBench
+from regbisect.jobs.lab.journalled import JournalledLab
+from regbisect.jobs.lab.launcher import CommandLauncher, Launcher, Recorded, ServerLauncher
+from regbisect.jobs.lab.supply import Supply
+from regbisect.jobs.lab.turns import Turns
+from regbisect.jobs.phases.phase import Case, run_all
+from regbisect.jobs.planning import configurations, workloads
+from regbisect.jobs.planning import nights as night_planning
+from regbisect.jobs.planning.inherit import Inherited
+from regbisect.jobs.planning.planner import OwnSources, Planner
+from regbisect.jobs.storage import folders
+from regbisect.jobs.storage.journals import OpenJournal, locked
 from regbisect.servers import profile as profiles
-from regbisect.servers.profile import Profile
-from regbisect.servers.protocols import PROTOCOLS
 
 
 class Job:
@@ -67,11 +69,14 @@ class Job:
     _drafts: list[Workload]
     _extension: Extended | None = None
     _builders = 1
+    _fresh: Revision | None = None  # This is the release of the user's own program.
 
     def __init__(self, spec: Spec, progress: Progress) -> None:
-        cache, repo = Cache(), spec.sources.repo
+        cache = Cache(on_damage=lambda label: progress.tell(Notice("damaged", label)))
+        repo = spec.sources.repo
         repository = Repository(repo, cache) if repo else None
-        server = spec.launch.server or profiles.detect(repository.read_head if repository else None)
+        named = spec.launch.server or configurations.first_server(spec.sweep)
+        server = named or profiles.detect(repository.read_head if repository else None)
         self._spec, self._profile = spec, profiles.load(server)
         self._is_built_in = server in profiles.built_in()
         kind: type[Launcher] = CommandLauncher if spec.launch.command else ServerLauncher
@@ -79,6 +84,7 @@ class Job:
         gpu = launcher.probes[0].vendor if launcher.probes else None
         self._machine, self._workers = machine.describe(launcher.probes), None
         self._context = Context(launcher.profile, cache, progress, gpu, spec.sources, repository)
+        self._own_sources: OwnSources = {}
         if spec.launch.cluster:
             self._workers = Workers(spec.launch.cluster, progress.tell)
 
@@ -94,22 +100,67 @@ class Job:
         """Checks all that it can before it makes a folder. `after` is the run that this follows."""
         if out:
             folders.check_vacant(out)
+        if self._spec.reads_only_logs:
+            self._source = Local(self._context)
+            return self.begin_idle(out)
         self._take_workers()
         configurations.check(self._spec.sweep, self._profile)
         expanded = configurations.expand(self._spec.sweep, Path.cwd())
         self._draft(expanded, {})
-        self._open_source()
+        self._spell_out_request()
+        left_out = self._leave_out_unsuited() if self._spec.sweep.survey else []
+        expanded = [draft.configuration for draft in self._drafts]
+        if any(configuration.names_its_program for configuration in expanded):
+            self._open_own_sources(expanded)
+        elif self._spec.kind == "diagnose":
+            left_out += self._open_source_of_fresh_copy()
+        else:
+            self._open_source()
         journal = Journal([self._start(after)])
-        planner = Planner(self._spec, self._source, journal, self._check, self._context.progress)
+        planner = self._planner(journal)
         caveats = [
+            *left_out,
             *planner.plan(expanded),
             *planner.ignored(),
             *configurations.dropped(self._spec.sweep),
         ]
+        if self._fresh:
+            own = journal.plan.groups[0][0]
+            sides = journal.at(self._fresh, own), own
+            journal.append(Plan(Stage("install", "ends", sides), (sides,)))
         varied = {name for configuration in expanded for name in configuration.env}
         if unbuilt := sorted(filter(self._source.is_shaped_by, varied)):
             caveats.append(Caveat("env_not_in_build", tuple(unbuilt)))
         return self._write(out, journal, caveats)
+
+    def begin_night(self, out: Path | None, nights: Sequence[Night]) -> "Job | None":
+        """It is None where there is nothing new to measure."""
+        configurations.check(self._spec.sweep, self._profile)
+        setups = configurations.expand(self._spec.sweep, Path.cwd())
+        if len(setups) > 1:
+            raise InputError("A history follows one configuration.", "Keep one for each.")
+        self._take_workers()
+        self._draft(setups, {})
+        self._spell_out_request()
+        self._open_source()
+        conditions = machine.conditions(self._launcher.probes)
+        if self._workers:
+            conditions = {"workers": str(self._machine)}
+        wanted = versions.wanted(self._spec.sources)
+        if not (tonight := night_planning.tonight(self._source, wanted, nights, conditions)):
+            return None
+        if out:
+            folders.check_vacant(out)
+        journal = Journal([self._start(None), tonight.watching])
+        self._planner(journal).plan_night(tonight.revisions, setups[0])
+        return self._write(out, journal, [])
+
+    def begin_idle(self, out: Path | None) -> "Job":
+        """It launches nothing."""
+        self._drafts = []
+        return self._write(
+            out, Journal([self._start(None), Plan(Stage("versions", "run"), ())]), []
+        )
 
     def begin_from(self, out: Path | None, earlier: Inherited) -> "Job":
         """On the two sides of another job's finding."""
@@ -117,19 +168,42 @@ class Job:
             folders.check_vacant(out)
         self._take_workers()
         setups = [side.configuration for side in earlier.sides]
-        self._draft([*{one.name: one for one in setups}.values()], _by_name(earlier.workloads))
+        distinct = {setup.name: setup for setup in setups}
+        self._draft(list(distinct.values()), _by_name(earlier.workloads))
         self._open_source()
-        if len(revisions := self._source.resolve(versions.wanted(self._spec.sources))) != 2:
-            raise InputError("A finding has two sides.", "Write --versions OLD,NEW.")
-        self._check(revisions)
         start = replace(self._start(None), claim=earlier.claim, inherited=earlier.workloads)
         journal = Journal([replace(start, environment=earlier.environment)])
-        old = journal.identify(revisions[0], setups[0])
-        new = journal.identify(
-            revisions[1], setups[1], int((revisions[0], setups[0]) == (revisions[1], setups[1]))
-        )
-        journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
+        self._planner(journal).plan_sides(setups)
         return self._write(out, journal, earlier.caveats)
+
+    def _planner(self, journal: Journal) -> Planner:
+        progress = self._context.progress
+        oldest = self._launcher.oldest_release(self._drafts)
+        sources = self._own_sources
+        return Planner(
+            self._spec, self._source, journal, self._drafts, self._check, progress, oldest, sources
+        )
+
+    def _spell_out_request(self) -> None:
+        named, scenario = self._spec.verdicts.request, self._drafts[0].scenario
+        if named and scenario:
+            verdicts = replace(self._spec.verdicts, request=workloads.label_of(named, scenario))
+            self._spec = replace(self._spec, verdicts=verdicts)
+
+    def _leave_out_unsuited(self) -> list[Caveat]:
+        kept, reasons = [], {}
+        for draft in self._drafts:
+            if reason := self._launcher.why_unsuited(draft):
+                reasons[str(draft.configuration.scenario)] = reason
+            else:
+                kept.append(draft)
+        self._drafts = kept
+        return [
+            Caveat(
+                "left_out", tuple(name for name in reasons if reasons[name] == why), terms=(why,)
+            )
+            for why in dict.fromkeys(reasons.values())
+        ]
 
     def _write(self, out: Path | None, journal: Journal, caveats: Sequence[Caveat]) -> "Job":
         self.folder = folders.create(out, self._spec.kind)
@@ -153,12 +227,8 @@ class Job:
         for name, before in vars(start.machine).items():
             if before != (after := getattr(self._machine, name)):
                 raise Changed(f"The machine ({name} was {before}, and is {after})")
-        known = {
-            one.configuration.name: one.configuration
-            for one in journal.targets.values()
-            if not one.configuration.is_trial
-        }
-        self._draft([*known.values()], _by_name(start.inherited) | journal.workloads)
+        planned = {target.variant: target.configuration for target in journal.planned}
+        self._draft(list(planned.values()), _by_name(start.inherited) | journal.variants)
         self.folder, self._source = folder, sources.named(start.source)(self._context)
         for what, fingerprint in self._fingerprints().items():
             if start.fingerprints.get(what, fingerprint) != fingerprint:
@@ -176,25 +246,32 @@ class Job:
                         progress.tell(event)
 
             turns = Turns(tell)
-            supply = Supply(journal, self._context, turns, {self._source.name: self._source})
-            for draft in self._drafts:
-                log = self.folder / "logs/model.log"
-                _record(journal, self._launcher.equip(draft, lambda: self._helper(supply), log))
-            if self._extension:  # only now, since it takes back what the job concluded
+            supply = Supply(journal, self._context, turns, {})
+            if not any(draft.configuration.names_its_program for draft in self._drafts):
+                supply.opened[self._source.name, None] = self._source
+            if self._spec.kind == "investigate" and not self._workers:
+                supply.fetch_ahead(journal.planned)
+            log = self.folder / "logs/model.log"
+            equipped = [
+                self._launcher.equip(draft, partial(self._helper, supply, draft), log)
+                for draft in self._drafts
+            ]
+            workloads.record(journal, equipped)
+            supply.wait_for_downloads()
+            if self._extension:  # It comes only now, since it takes back what the job concluded.
                 journal.append(self._extension)
-            lab = (
-                self._remote_lab(self._workers, supply, tell)
-                if self._workers
-                else self._local_lab(supply, tell)
-            )
-            _run(Phases(journal, lab, tell), self._profile)
+            if self._workers:
+                lab = self._remote_lab(self._workers, supply, tell)
+            else:
+                lab = self._local_lab(supply, tell)
+            run_all(kinds.PHASES[self._spec.kind], Case(lab, self._profile, tell))
             journal.append_once(End())
 
     def _local_lab(self, supply: Supply, tell: Callable[[Event], None]) -> JournalledLab:
-        if self._launcher.probes:
+        if self._launcher.probes and self._drafts:
             supply.turns.look_for_other_server()
-        if self._drafts[0].scenario:
-            supply.turns.look_for_other_load()
+        if self._drafts and self._drafts[0].scenario:
+            supply.turns.look_for_other_load(is_tuned=self._drafts[0].sets_threads)
         bench = LocalBench(self._launcher, supply.artifact, self.folder, supply.turns, tell)
         return JournalledLab(supply.journal, supply, bench, tell)
 
@@ -204,17 +281,23 @@ class Job:
         brief = Brief(
             uuid.uuid4().hex, self._spec, self._profile, self._context.gpu, self._context.features
         )
-        supply, workers.tell = (
-            RemoteSupply(local.journal, local.context, local.turns, local.opened),
-            tell,
-        )
+        workers.tell = tell
+        for refusal in workers.refusals:
+            local.journal.append_once(Note(refusal))
+        if self._spec.launch.command:
+            start, worker = local.journal.start, workers.measurers(self._machine)[0]
+            passed = [*start.environment, *start.spec.launch.env]
+            if names := variables.differing(worker.about.variables, passed):
+                tell(Caveat("worker_variables", names))
+        supply = RemoteSupply(local.journal, local.context, local.turns, local.opened)
         supply.remote = Remote(workers, brief, local, self._launcher)
         return JournalledLab(local.journal, supply, supply.remote, tell)
 
-    def _helper(self, supply: Supply) -> Artifact:
+    def _helper(self, supply: Supply, draft: Workload) -> Artifact:
         """The version to fetch a model with: registries turn old clients away."""
-        journal = supply.journal
-        for target in map(journal.targets.__getitem__, reversed(journal.plan.groups[0])):
+        for target in reversed(supply.journal.planned):
+            if target.configuration.server != draft.configuration.server:
+                continue
             if self._workers:  # the workers' copies are the ones on record
                 return self._source.obtain(
                     target.revision, None, self.folder / "logs/helper.log"
@@ -234,26 +317,76 @@ class Job:
                 replace(self._spec, sources=given),
                 replace(self._context, spec=given),
             )
-            self._context.progress.tell(Notice("stands_for", str(given.versions)))
+            if self._spec.kind not in ("investigate", "watch"):  # They say what is compared.
+                self._context.progress.tell(Notice("stands_for", str(given.versions)))
             self._source = sources.named(self._source.name)(self._context)
+        if own := self._source.lacks_installed(wanted):
+            title = self._source.title if isinstance(self._source, Catalogue) else "the tags"
+            self._context.progress.tell(Notice("not_offered", own, title))
+
+    def _open_source_of_fresh_copy(self) -> list[Caveat]:
+        """A diagnosis of the user's own program goes on without one."""
+        given = self._spec.sources
+        if given.versions != AS_INSTALLED:
+            self._open_source()
+            return []
+        installation.binary(self._profile)
+        fresh = replace(self._context, spec=replace(given, versions=INSTALLED))
+        try:
+            self._source = choice.choose(fresh)
+            (self._fresh,) = self._source.resolve(
+                self._source.spelt_out(versions.wanted(fresh.spec))
+            )
+            self._check([self._fresh])
+        except RegbisectError as error:
+            self._source, self._fresh = Local(self._context), None
+            return [Caveat("no_fresh_copy", errors=(error.cause,))]
+        return []
+
+    def _open_own_sources(self, setups: Sequence[Configuration]) -> None:
+        """For configurations that name their own server, version or source."""
+        if self._spec.kind != "run" or self._workers:
+            raise InputError(
+                "server=, version= and from= work only in `regbisect run`, and on this machine.",
+                "Here, give --server, --versions and --from.",
+            )
+        for setup in setups:
+            spec = configurations.sources_for(setup, self._spec.sources)
+            context = replace(self._context, profile=self._launcher.profile_for(setup), spec=spec)
+            if not spec.repo:
+                context = replace(context, repository=None)
+            source = choice.choose(context)
+            self._own_sources[setup.name] = source, source.spelt_out(versions.wanted(spec))
+        self._source, _ = self._own_sources[setups[0].name]
 
     def _draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> None:
         self._drafts = self._launcher.draft(configurations, recorded)
         self._context = replace(self._context, features=self._launcher.features(self._drafts))
 
-    def _check(self, revisions: Sequence[Revision]) -> None:
-        self._launcher.check(self._drafts, revisions)
+    def _check(self, revisions: Sequence[Revision], setup: Configuration | None = None) -> None:
+        """With `setup`, they are those of that configuration's own source."""
+        source = self._own_sources[setup.name][0] if setup else self._source
+        drafts = [draft for draft in self._drafts if setup in (None, draft.configuration)]
+        self._launcher.check(drafts, revisions)
         if not self._workers:  # theirs are the disks and the tools that count
-            self._source.check(revisions)
+            source.check([revision for revision in revisions if revision.source == source.name])
         elif any(draft.configuration.model_dir for draft in self._drafts):
             raise InputError("model_dir names a folder of this machine.", "Leave out --cluster.")
 
     def _start(self, after: Start | None) -> Start:
         spec, profile, source = self._spec, self._profile, self._source
-        if isinstance(source, Catalogue):
+        if isinstance(source, Catalogue) and not self._own_sources:
             spec = replace(spec, sources=replace(spec.sources, source=source.name))
         pins = {name: fact.pin for name, fact in profile.facts.items() if fact.pin}
-        port = profile.port or PROTOCOLS[profile.protocol].port
+        tuning = profile.tuning()
+        if spec.kind == "diagnose":
+            tuning |= profile.pinned_over()
+        for draft in self._drafts:
+            tuning |= self._launcher.profile_for(draft.configuration).tuning()
+        if self._workers:  # A worker has devices of its own.
+            tuning = {
+                name: value for name, value in tuning.items() if not variables.is_device(name)
+            }
         return Start(
             format=FORMAT,
             version=__version__,
@@ -266,48 +399,36 @@ class Job:
                 self._launcher.name,
                 profile.protocol,
                 profile.model_store,
-                port,
+                profile.usual_port,
                 pins,
                 profile.setters,
             ),
             source=source.name,
-            environment=(after.environment if after else {}) | profile.tuning(),
+            environment=(after.environment if after else {}) | tuning,
             fingerprints=self._fingerprints(),
+            installation=self._installation(),
             earlier=after.earlier if after else None,
             profile=None
             if self._is_built_in
             else profile.model_dump(mode="json", exclude_unset=True),
         )
 
+    def _installation(self) -> Installation | None:
+        """Whoever measures images, and has no binary, runs the server in a container."""
+        if self._spec.kind not in ("investigate", "diagnose") or self._spec.launch.command:
+            return None
+        if self._spec.reads_only_logs:
+            return None
+        own = replace(installation.of(self._profile), gpu=self._context.gpu)
+        is_contained = not own.version and self._source.name == "docker"
+        return replace(own, way="docker") if is_contained else own
+
     def _fingerprints(self) -> dict[str, str]:
         own = None if self._is_built_in else self._profile.model_dump(exclude_unset=True)
-        built = {what: key_of(one) for what, one in self._source.conditions().items()}
+        built = {what: key_of(value) for what, value in self._source.conditions().items()}
         if self._workers:
             built = {TOOLCHAIN: self._workers.toolchain} if self._workers.toolchain else {}
         return {"server profile": key_of(own), **built}
-
-
-def _run(phases: Phases, profile: Profile) -> None:
-    journal, spec = phases.journal, phases.journal.start.spec
-    if spec.kind == "investigate":
-        if step := Investigator(phases, profile).run():
-            ends = journal.of(Plan)[-1].groups[0]
-            explain.explain(
-                phases, step.proof, journal.targets[ends[1]].revision.commit, explain.AFTER_A_SEARCH
-            )
-    elif spec.kind == "explain" and (claim := journal.start.claim):
-        if claim.comparison.changed and (found := phases.check_ends(journal.plan)):
-            explain.explain(
-                phases,
-                replace(found, scale=bisection.followed(found)),
-                claim.end,
-                explain.ALONE,
-                spec.search.only,
-            )
-        elif not claim.comparison.changed:
-            phases.compare(Budget(rounds=4, seconds=60, fewest=1, stretch=1), lambda group: False)
-    else:
-        phases.run(spec.kind)
 
 
 def _by_name(workloads: Sequence[Workload]) -> dict[str | None, Workload]:
@@ -316,18 +437,9 @@ def _by_name(workloads: Sequence[Workload]) -> dict[str | None, Workload]:
 
 def _require_more(journal: Journal, extension: Extended) -> None:
     """Limits count what has been measured already, so a lower one would lose findings."""
-    stages = defaultdict(list)
-    for launch in (launch for launch in journal.of(Launch) if launch.stage.kind != "search"):
-        stages[launch.stage].append(launch)
-    for launches in stages.values() if extension != Extended(*journal.limits) else ():
-        rounds, seconds = launches[-1].round + 1, sum(launch.seconds for launch in launches)
-        if rounds > (extension.max_rounds or rounds) or seconds > (extension.max_time or seconds):
-            cause = f"A comparison has had {count(rounds, 'round')} in {duration(seconds)} already."
-            raise InputError(cause, "Name a limit beyond that: it counts the launches so far.")
-
-
-def _record(journal: Journal, workload: Workload) -> None:
-    if not (before := journal.workloads.get(workload.configuration.name)):
-        journal.append(workload)
-    elif workload.model and (before.model, before.others) != (workload.model, workload.others):
-        raise Changed(f"The model {workload.model.name}")
+    if extension == Extended(*journal.limits):
+        return
+    rounds, seconds = journal.longest_comparison
+    if rounds > (extension.max_rounds or rounds) or seconds > (extension.max_time or seconds):
+        cause = f"A comparison has had {count(rounds, 'round')} in {duration(seconds)} already."
+        raise InputError(cause, "Name a limit beyond that: it counts the launches so far.")

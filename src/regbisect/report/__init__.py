@@ -1,1 +1,1 @@
-"""From findings to text, pictures and files."""
+"""Turns the findings of a job into text, pictures and files."""

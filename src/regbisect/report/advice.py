@@ -3,99 +3,121 @@
 import shlex
 
 from regbisect import scenario
-from regbisect.artifacts.sources import versions
 from regbisect.domain.events import Question
 from regbisect.domain.metrics import LOST
-from regbisect.domain.result import Advice, Comparison, Result
+from regbisect.domain.result import Comparison, Investigation, Result
 from regbisect.domain.text import code, count, listing
-from regbisect.report import words
+from regbisect.report import remedies, words
 from regbisect.report.document import Block, Bullets, Heading
-from regbisect.report.focus import guilty_package, leading
+from regbisect.report.focus import guilty_package, leading, worse_aside
 
 _QUESTIONS: dict[Question, str] = {
     "work": "Which work got slower?",
     "release": "Which release?",
-    "mended": "Is it mended?",
+    "mended": "Is it fixed?",
     "setting": "Does a setting help?",
+    "advice": "What should you do?",
     "commit": "Which commit?",
 }
+_LARGE = 0.5
+_TOLD_ELSEWHERE = ("advice", "commit")  # A report has these in its first lines.
 
 
 def what_to_do(result: Result, *, has_prompts: bool = True) -> list[Block]:
-    lead, lines = leading(result), _advised(result)
-    if result.investigation and result.investigation.is_clear:
-        lines = ["No change is advised, so no other release and no setting was tried."]
-        if all(workload.scenario in scenario.built_in() for workload in result.workloads):
-            lines[0] += (
-                " If your own app feels slower, `regbisect record` captures its requests for"
-                " `--scenario`."
-            )
+    if result.advice:
+        return [Heading("What to do"), *remedies.in_full(result)]
+    is_clear = result.investigation and result.investigation.is_clear
+    lines = [nothing_to_do(result)] if is_clear and not result.diagnoses else []
+    lead = leading(result)
     if lead and lead.verdict == "worse" and result.kind in ("run", "bisect"):
-        old, new = words.sides(result, lead)
         if result.source not in ("git", "local") and lead.baseline_variant == lead.variant:
-            is_speed = lead.metric != LOST and not lead.unit.startswith("MB")
-            does_better = "is faster" if is_speed else "does better"
-            lines.append(
-                f"{old} {does_better} than {new}, so going back helps. `regbisect investigate`"
-                " looks for a newer release or a setting that does."
-            )
-            lines += _may_be_mended(result, lead)
-        own = "" if has_prompts else " --scenario YOURS"
-        lines.append(f"To measure this on another machine: `regbisect verify report.zip{own}`.")
+            lines.append(_going_back(result, lead))
+            lines += _may_be_fixed(result, lead)
+        option = "" if has_prompts else " --scenario YOURS"
+        lines.append(f"To measure this on another machine: `regbisect verify report.zip{option}`.")
     return [Heading("What to do"), Bullets(lines)] if lines else []
 
 
-def _may_be_mended(result: Result, lead: Comparison) -> list[str]:
-    alike = [
+def nothing_to_do(result: Result) -> str:
+    text = "No change is advised."
+    replayed = {workload.scenario for workload in result.workloads}
+    if replayed and replayed <= set(scenario.built_in()):
+        text += (
+            " If your own app feels slower, `regbisect record` captures its requests for"
+            " `--scenario`."
+        )
+    return text
+
+
+def _going_back(result: Result, lead: Comparison) -> str:
+    old, new = words.sides(result, lead)
+    if lead.answers:
+        return f"If the answers of {old} are the right ones, going back from {new} helps."
+    is_speed = lead.metric != LOST and not words.is_memory(lead)
+    does_better = "is faster" if is_speed else "does better"
+    return (
+        f"{old} {does_better} than {new}, so going back helps. `regbisect investigate`"
+        " looks for a newer release or a setting that helps too."
+    )
+
+
+def _may_be_fixed(result: Result, lead: Comparison) -> list[str]:
+    """Points to the last version of a run if it no longer shows the slowdown."""
+    rows = [
         row
         for row in result.comparisons
-        if (row.metric, row.variant) == (lead.metric, lead.variant)
+        if row.metric == lead.metric and row.variant == lead.variant
     ]
-    if not (result.kind == "run" and alike) or (last := alike[-1]).target == lead.target:
+    if result.kind != "run" or not rows:
         return []
-    stalls = last.target_stalls > last.baseline_stalls + 1  # a busy machine often makes one
+    last = rows[-1]
+    if last.target == lead.target:
+        return []
+    # One extra stall is allowed, because a busy machine often causes one.
+    stalls = last.target_stalls > last.baseline_stalls + 1
     looks_as_bad = words.harm(last) >= words.harm(lead) / 2 or stalls
     if last.verdict == "worse" or last.less_work or looks_as_bad:
         return []
     old, new = words.sides(result, last)
-    told = f"{new} was not shown to be worse than {old}, so it may be mended there"
-    return [f"{told}: {words.movement(last)}."]
+    text = f"{new} was not shown to be worse than {old}, so it may be fixed there"
+    return [f"{text}: {words.movement(last)}."]
 
 
 def answers(result: Result) -> list[Block]:
-    lines = [
-        *filter(None, (answer(result, question) for question in _QUESTIONS if question != "commit"))
-    ]
-    return [Heading("The investigation"), Bullets(lines)] if lines and result.advice else []
+    texts = [answer(result, question) for question in _QUESTIONS if question not in _TOLD_ELSEWHERE]
+    lines = [text for text in texts if text]
+    is_clear = result.investigation and result.investigation.is_clear
+    return (
+        [Heading("The investigation"), Bullets(lines)]
+        if lines and result.advice and not is_clear
+        else []
+    )
 
 
 def answer(result: Result, question: Question) -> str:
-    """Nothing for a question that was not reached."""
-    if not (found := result.investigation):
+    """Returns the question with its answer, or "" if the investigation did not get that far."""
+    found = result.investigation
+    if not found:
         return ""
-    text = ""
     if question == "work":
-        step = next((row for row in result.steps if row.verdict == "worse"), None)
-        none = "None was shown to." if found.is_clear else "Not sure yet."
-        text = _change(result, step) if step else none
+        text = _which_work(result, found)
     elif question == "release" and found.releases is not None:
-        text = (
-            " ".join(_change(result, culprit.comparison) for culprit in found.releases[:3])
-            or "No single one was confirmed."
-        )
-        packages = filter(None, (guilty_package(result, one) for one in found.releases[:3]))
-        text += "".join(f" The cause lies in {code(one.name)}." for one in packages)
-        text += (
-            f" By their numbers, {listing(found.not_offered)} lie in that gap, and were not"
-            " on offer." * bool(found.not_offered)
-        )
+        text = _which_release(result, found)
     elif question == "mended" and found.mended:
-        text = _mended(result, found.mended, found.newest)
+        text = _is_it_fixed(result, found.mended, found.newest)
     elif question == "setting" and found.tried is not None:
-        text = _setting(result, [code(shlex.join(one)) for one in found.tried])
+        text = _which_setting(result, [code(shlex.join(setting)) for setting in found.tried])
+    elif question == "advice" and result.advice:
+        best = result.advice[0]
+        sentences = [remedies.instruction(result, best), remedies.costs(result, best, 3)]
+        text = " ".join(filter(None, [*sentences, remedies.doubt(best), remedies.scope(best)]))
+        if best.commands:
+            text += f" To try it: {code(best.commands[0], 500)}"
     elif question == "commit" and result.culprits:
         text = _change(result, result.culprits[0].comparison)
-    return text and f"{_QUESTIONS[question]} {text}"
+    else:
+        return ""
+    return f"{_QUESTIONS[question]} {text}"
 
 
 def _change(result: Result, row: Comparison) -> str:
@@ -103,104 +125,85 @@ def _change(result: Result, row: Comparison) -> str:
     return f"From {old} to {new}, {words.measured(row)}: {words.movement(row)}."
 
 
-def _mended(result: Result, mended: str, newest: Comparison | None) -> str:
-    cures = [words.name(result, one.target) for one in result.advice if one.action == "upgrade"]
+def _which_work(result: Result, found: Investigation) -> str:
+    worse = [row for row in (*result.steps, *worse_aside(result)) if row.verdict == "worse"]
+    if not worse:
+        return "No work was shown to be slower." if found.is_clear else "Not sure yet."
+    slower = list(dict.fromkeys(row.variant for row in worse))
+    sentences = [f"{words.capital(_kinds(slower))}."] if len(slower) > 1 else []
+    sentences.append(_change(result, worse[0]))
+    others = [row for row in result.deciding if row.variant not in slower and row.metric != LOST]
+    others = [row for row in others if not row.below_resolution]
+    unsure = [row.variant for row in others if words.worst_case(row) > _LARGE]
+    if clear := [row.variant for row in others if row.variant not in unsure]:
+        sentences.append(f"A slowdown above {_LARGE:.0%} is ruled out in {_kinds(clear)}.")
+    if unsure:
+        sentences.append(f"The rounds were too few to tell for {_kinds(unsure)}.")
+    return " ".join(sentences)
+
+
+def _kinds(variants: list[str | None]) -> str:
+    names = (str(variant).removeprefix("scenario=") for variant in dict.fromkeys(variants))
+    return listing([words.kind_title(name) for name in names], 10)
+
+
+def _which_release(result: Result, found: Investigation) -> str:
+    culprits = (found.releases or ())[:3]
+    sentences = [_change(result, culprit.comparison) for culprit in culprits]
+    if not culprits:
+        sentences.append("No single release was confirmed as the cause.")
+    for culprit in culprits:
+        if package := guilty_package(result, culprit):
+            sentences.append(f"The cause lies in {code(package.name)}.")
+    if found.not_offered:
+        missing = listing(found.not_offered)
+        sentences.append(
+            f"No release numbered {missing} was available to test. If one exists, the slowdown"
+            " may have begun there."
+        )
+    return " ".join(sentences)
+
+
+def _is_it_fixed(result: Result, fixed: str, newest: Comparison | None) -> str:
+    upgrades = [advice.target for advice in result.advice if advice.action == "upgrade"]
+    if upgrades:
+        opening = f"Yes, in {words.name(result, upgrades[0])}."
+    elif not newest:
+        opening = "No newer release could be measured."
+    elif fixed == "no":
+        opening = "No."
+    else:
+        opening = "Not sure."
     if not newest:
-        return f"Yes, in {cures[0]}." if cures else "No newer release could be measured."
+        return opening
     old, new = words.sides(result, newest)
-    state = {
-        "yes": f"is close to {old} again",
-        "no": f"is still {words.how_much(newest)} than {old}",
-        "unsure": f"was neither shown to be close to {old} nor to be clearly worse",
-    }["no" if mended == "unsure" and newest.verdict == "worse" else mended]
-    if newest.less_work or (mended == "no" and newest.verdict != "worse"):
-        state = f"does less work than {old}"
-    opening = f"Yes, in {cures[0]}." if cures else "No." if mended == "no" else "Not sure."
+    state = _state_of_newest(newest, fixed, old)
     return f"{opening} The newest that could be tested, {new}, {state}: {words.movement(newest)}."
 
 
-def _setting(result: Result, tried: list[str]) -> str:
-    if not (best := next((one for one in result.advice if one.action == "set"), None)):
+def _state_of_newest(newest: Comparison, fixed: str, old: str) -> str:
+    if newest.less_work or (fixed == "no" and newest.verdict != "worse"):
+        return f"does less work than {old}"
+    if fixed == "yes":
+        return f"is close to {old} again"
+    if newest.verdict == "worse":
+        return f"is still {words.how_much(newest)} than {old}"
+    return f"was neither shown to be close to {old} nor to be clearly worse"
+
+
+def _which_setting(result: Result, tried: list[str]) -> str:
+    best = next((advice for advice in result.advice if advice.action == "set"), None)
+    if not best:
         if not tried:
-            return "The two versions' logs and help name none to try."
-        return f"None of these was measured to: {listing(tried, 16)}."
+            return "The logs and help texts of the two versions suggest no setting to try."
+        return f"None of these settings was shown to restore the speed: {listing(tried, 16)}."
     assert best.comparison
-    logged = "The log shows that it took effect." if best.logged else "The log does not show it."
+    logged = (
+        "The log shows that it took effect."
+        if best.logged
+        else "The log does not show whether it took effect."
+    )
     return (
-        f"Yes, {code(shlex.join(best.settings))}, of {count(len(tried), 'candidate')}:"
+        f"Yes, {code(shlex.join(best.settings))}, out of {count(len(tried), 'setting')} tried:"
         f" {words.movement(best.comparison)}. {logged}"
     )
-
-
-def _advised(result: Result) -> list[str]:
-    lines: list[str] = []
-    for advice in result.advice:
-        name, verb = words.name(result, advice.target), "Or " if lines else ""
-        if advice.action == "upgrade" and lines:
-            lines.append(f"{name} is good too.{_costs(advice)}")
-        elif advice.action == "upgrade":
-            row = advice.comparison
-            assert row
-            lines.append(
-                f"Upgrade to {name}, which is close to {words.sides(result, row)[0]} again:"
-                f" {words.measured(row)} {words.movement(row)}.{_costs(advice)}"
-            )
-        elif advice.action == "set":
-            how = (
-                "as a flag"
-                if advice.settings[0].startswith("-")
-                else "in the server's environment"
-                if advice.settings[0].partition("=")[0].isupper()
-                else "as a request option"
-            )
-            lines.append(
-                f"{verb}{'set' if verb else 'Set'} {code(shlex.join(advice.settings))}"
-                f" {how}. On {name} that brings back {advice.recovered:.0%} of the"
-                f" loss.{_costs(advice) or ' No cost was measured.'}"
-            )
-        elif advice.action == "pin":
-            row = advice.comparison
-            assert row
-            lines.append(
-                f"{verb}{'keep' if verb else 'Keep'} {name} and install {_packages(advice)}."
-                f" That is close to {words.sides(result, row)[0]} again: {words.measured(row)}"
-                f" {words.movement(row)}.{_costs(advice)}"
-            )
-        elif advice.action == "stay":
-            beside = f" Install {_packages(advice)} with it." * bool(advice.packages)
-            lines.append(
-                f"{verb}{'stay' if verb else 'Stay'} on {name}, the last release that was measured"
-                f" before the slowdown.{beside}{_earlier_steps(result, advice.target)}"
-            )
-        else:
-            culprit = result.culprits[0] if result.culprits else None
-            inside = culprit and guilty_package(result, culprit)
-            whose = f" of {code(inside.name)}" if inside else ""
-            lines[-1] += (
-                f" The newest release is still slower, so report it to the maintainers{whose}."
-            )
-    return lines
-
-
-def _packages(advice: Advice) -> str:
-    return listing([code(f"{name}=={version}") for name, version in advice.packages.items()])
-
-
-def _earlier_steps(result: Result, name: str) -> str:
-    steps = (result.investigation and result.investigation.releases) or ()
-    return "".join(
-        f" It already has the smaller step at {words.sides(result, row)[1]}: {words.change(row)}."
-        for row in (step.comparison for step in steps)
-        if versions.order(row.target) <= versions.order(name) and result.source != "local"
-    )
-
-
-def _costs(advice: Advice) -> str:
-    costs = [
-        f"{words.title(row)}{f' with {code(row.variant)}' * bool(row.variant)} is"
-        f" {words.how_much(row)}"
-        f" ({words.amount(row.baseline_value, row.unit)} →"
-        f" {words.amount(row.target_value, row.unit)})"
-        for row in advice.costs
-    ]
-    return f" The cost: {listing(costs)}." if costs else ""

@@ -1,6 +1,6 @@
 """A report's blocks, before they are Markdown, HTML or terminal text.
 
-In any text, what stands between backticks came from outside and is shown verbatim.
+Text between backticks came from outside, so every renderer shows it verbatim.
 """
 
 import re
@@ -28,7 +28,8 @@ class Link:
 
     @property
     def is_safe(self) -> bool:
-        return re.fullmatch(r"https://[\w.-]+/[\w./+%-]*", self.url, re.ASCII) is not None
+        pattern = r"https://[\w.-]+/[\w./+%-]*|alerts/\d+/report\.(html|md)|feed\.xml"
+        return re.fullmatch(pattern, self.url, re.ASCII) is not None
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Bullets:
 class Table:
     headers: Sequence[str]
     rows: Sequence[Sequence[str]]
-    figures: Sequence[int] = ()  # the columns to align on the right
+    figures: Sequence[int] = ()  # These columns are aligned on the right.
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,24 @@ class Fold:
     blocks: Sequence["Block"]
 
 
-Block = Heading | Paragraph | Bullets | Table | Code | Picture | Fold
+@dataclass(frozen=True)
+class Chart:
+    """Only a page draws it. Its places are in percent, from the top left."""
+
+    caption: str
+    line: Sequence[tuple[float, float]]
+    band: Sequence[tuple[float, float]]
+    levels: Sequence[tuple[float, str]]
+    ends: tuple[str, str]
+    marks: Sequence[tuple[float, str, Link]]  # Each has a place, a kind and what it leads to.
+
+
+Block = Chart | Heading | Paragraph | Bullets | Table | Code | Picture | Fold
 
 
 def spans(text: str) -> Iterator[tuple[str, bool]]:
-    """Each piece of one line of text, and whether it is verbatim."""
-    pieces = re.split(r"`([^`]+)`", " ".join(printable(text).split()))
-    return ((piece, at % 2 == 1) for at, piece in enumerate(pieces) if piece)
+    """Joins the text into one line, and yields each piece with whether it is verbatim."""
+    line = " ".join(printable(text).split())
+    for index, piece in enumerate(re.split(r"`([^`]+)`", line)):
+        if piece:
+            yield piece, index % 2 == 1

@@ -1,129 +1,165 @@
-"""What lies below a finding, as blocks and as files."""
+"""Shows the functions, lines and requests behind a finding, as blocks and as files."""
 
-import json
 import shlex
+from collections.abc import Sequence
 
-from regbisect.domain.journal import Explained, Journal
-from regbisect.domain.result import Explanation, Result
+from regbisect.domain.journal import Explained, Journal, ServerInfo
+from regbisect.domain.metrics import GPU_ONSET
+from regbisect.domain.result import Comparison, Explanation, Result
 from regbisect.domain.text import code, count, figure
-from regbisect.report import words
+from regbisect.domain.workload import Workload
+from regbisect.report import kernels, reproducer, words
 from regbisect.report.attachments import as_file
 from regbisect.report.document import Block, Code, Heading, Paragraph, Table
 from regbisect.report.focus import leading
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 
-_MOST_HUNKS, _LONGEST_COMMAND = 6, 4000
+_MOST_HUNKS = 6
+_LONGEST_COMMAND = 4000
+_CURL = ("curl", "-s", "-o", "/dev/null")
+_CLOCKS = dict.fromkeys(("ttft", GPU_ONSET), "time_starttransfer")
 
 
 def blocks(result: Result) -> list[Block]:
-    if not (found := result.explanation):
+    found = result.explanation
+    if not found:
         return []
     absent = [
         Paragraph(f"No {part}: {why}")
         for part, why in found.absent.items()
         if result.kind == "explain" or part == "functions"
     ]
-    return [*_functions(result, found), *_hunks(result, found), *absent]
+    return [*_functions(result, found), *kernels.blocks(result), *_hunks(result, found), *absent]
 
 
 def smallest(result: Result, journal: Journal) -> list[Block]:
-    part, found = journal.result(Explained, "requests"), result.explanation
-    if not (
-        part and found and found.smallest and (workload := part.smallest) and workload.scenario
-    ):
+    """Describes the smallest scenario that shows the change, with curl commands if they fit."""
+    found = result.explanation
+    record = journal.result(Explained, "requests")
+    workload = record.smallest if record else None
+    if not (found and found.smallest and workload and workload.scenario):
         return []
     old, new = words.sides(result, leading(result) or found.smallest)
-    told = (
-        f"From {old} to {new}, {code(found.scenario)} shows it with"
+    summary = Paragraph(
+        f"From {old} to {new}, {code(found.scenario)} shows the change with"
         f" {count(found.requests or 0, 'request')}. {words.measured(found.smallest)}:"
         f" {words.movement(found.smallest)}."
     )
-    server, commands = journal.start.server, list[str]()
-    is_plain = (
-        found.scenario == "smallest.jsonl"
-        and not workload.scenario.is_stripped
-        and server.protocol in PROTOCOLS
+    if found.scenario != "smallest.jsonl" or workload.scenario.is_stripped:
+        return [summary]
+    script = _curl_script(journal.start.server, workload, found.smallest)
+    if not script or len(script) > _LONGEST_COMMAND:
+        return [summary]
+    return [summary, Code(script)]
+
+
+def _curl_script(server: ServerInfo, workload: Workload, finding: Comparison) -> str:
+    if server.protocol not in PROTOCOLS or not workload.model:
+        return ""
+    commands: list[str] = []
+    memory = reproducer.memory_command(server, finding.metric)
+    curl = (
+        _CURL
+        if memory
+        else (*_CURL, "-w", f"%{{{_CLOCKS.get(finding.metric, 'time_total')}}} s\\n")
     )
-    for request in workload.requests if is_plain and workload.model else ():
-        assert workload.model
+    for request in workload.requests:
         if commands and request.overlap:
             commands[-1] += " &"
-        path, body = as_sent(
-            PROTOCOLS[server.protocol], request, request.model or workload.model.name, 0
+        model = request.model or workload.model.name
+        path, body = as_sent(PROTOCOLS[server.protocol], request, model, 0)
+        url = f"http://localhost:{server.port}{path}"
+        data = words.readable_json(body)
+        commands.append(
+            shlex.join([*curl, url, "-H", "Content-Type: application/json", "-d", data])
         )
-        data = json.dumps(body, ensure_ascii=False).encode(errors="backslashreplace").decode()
-        command = [
-            "curl",
-            "-s",
-            "-o",
-            "/dev/null",
-            "-w",
-            "%{time_starttransfer} s\\n",
-            f"http://localhost:{server.port}{path}",
-        ]
-        commands.append(shlex.join([*command, "-H", "Content-Type: application/json", "-d", data]))
-    script = "\n".join(commands)
-    return [Paragraph(told), *([Code(script)] if 0 < len(script) <= _LONGEST_COMMAND else [])]
+    return "\n".join([*commands, memory] if memory else commands)
 
 
 def files(journal: Journal) -> dict[str, str]:
-    made = {}
-    for one in (one for one in journal.results.values() if isinstance(one, Explained)):
-        for side, name in enumerate(("before.folded", "after.folded") if one.stacks else ()):
-            made[name] = "".join(
-                f"{stack} {round(1000 * times[side])}\n"
-                for stack, *times in one.stacks
-                if times[side]
-            )
-        if one.patch:
-            made["undo.patch"] = one.patch
-        if (scenario := one.smallest and one.smallest.scenario) and not scenario.is_stripped:
+    texts = {}
+    for record in journal.results.values():
+        if not isinstance(record, Explained):
+            continue
+        if record.stacks:
+            texts["before.folded"] = _folded([(stack, ms) for stack, ms, _ in record.stacks])
+            texts["after.folded"] = _folded([(stack, ms) for stack, _, ms in record.stacks])
+        if record.patch:
+            texts["undo.patch"] = record.patch
+        scenario = record.smallest.scenario if record.smallest else None
+        if scenario and not scenario.is_stripped:
             suffix, text = as_file(scenario)
-            made[f"smallest.{suffix}"] = text
-    return made
+            texts[f"smallest.{suffix}"] = text
+    return texts
+
+
+def _folded(stacks: Sequence[tuple[str, float]]) -> str:
+    """Flame graph tools expect whole numbers, so the times are written in microseconds."""
+    return "".join(f"{stack} {round(1000 * ms)}\n" for stack, ms in stacks if ms)
 
 
 def _functions(result: Result, found: Explanation) -> list[Block]:
-    if found.on_processor is None or not (lead := leading(result)):
+    lead = leading(result)
+    if found.on_processor is None or not lead:
         return []
-    rows = [
-        [code(one.name, 120), f"{figure(one.before_ms)} ms", f"{figure(one.after_ms)} ms"]
-        for one in found.functions
-    ]
-    share = f"{found.explained or 0:.0%} of the slowdown"
-    told = f"That is processor time in one launch, and explains about {share}."
-    if not rows:
-        told = "No function's time rose significantly."
-    elif (found.explained or 0) > 2 * found.on_processor:
-        told = "That is processor time in one launch. Others took less, so most of it only moved."
+    shown: list[Block] = [Heading("The functions")]
+    if found.functions:
+        old, new = words.sides(result, lead)
+        fast, slow = (old, new) if lead.verdict == "worse" else (new, old)
+        rows = [
+            [
+                code(function.name, 120),
+                f"{figure(function.before_ms)} ms",
+                f"{figure(function.after_ms)} ms",
+            ]
+            for function in found.functions
+        ]
+        shown.append(Table(["Function", fast, slow], rows, (1, 2)))
+    explained = found.explained or 0
+    if not found.functions:
+        text = "No function's time rose significantly."
+    elif explained > 2 * found.on_processor:
+        text = (
+            "That is processor time in one launch. Other functions took less time, so most of"
+            " the work only moved."
+        )
+    else:
+        text = (
+            f"That is processor time in one launch, and explains about {explained:.0%} of the"
+            " slowdown."
+        )
+    for function in found.functions:
+        if function.called_by:
+            text += (
+                f" The package reaches {code(function.name)} through {code(function.called_by)}."
+            )
     if found.on_processor < 0.5:
-        told += (
-            f" About {1 - found.on_processor:.0%} of the slowdown is no work on the processor:"
+        text += (
+            f" About {1 - found.on_processor:.0%} of the slowdown is not processor time:"
             " it was spent waiting, or on the GPU."
         )
-    sides = words.sides(result, lead)[:: 1 if lead.verdict == "worse" else -1]
-    return [
-        Heading("The functions"),
-        *([Table(["Function", *sides], rows, (1, 2))] if rows else []),
-        Paragraph(told),
-    ]
+    return [*shown, Paragraph(text)]
 
 
 def _hunks(result: Result, found: Explanation) -> list[Block]:
     if not (found.hunks and found.hunks_alone):
         return []
-    told = (
-        f"{len(found.hunks)} of its {count(found.hunks_in_all, 'hunk')}, applied alone:"
+    summary = (
+        f"With only {len(found.hunks)} of the commit's {count(found.hunks_in_all, 'hunk')} applied:"
         f" {words.movement(found.hunks_alone)}."
     )
-    shown: list[Block] = [Heading("The lines"), Paragraph(told)]
+    shown: list[Block] = [Heading("The lines"), Paragraph(summary)]
     for hunk in found.hunks[:_MOST_HUNKS]:
-        shown += [Paragraph(f"{code(hunk.file)}, line {hunk.line}:"), Code(hunk.text[:3000])]
+        place = f"{code(hunk.file)}, line {hunk.line}"
+        if hunk.text:
+            shown += [Paragraph(f"{place}:"), Code(hunk.text[:3000])]
+        else:
+            shown.append(Paragraph(f"{place}. Its source is left out."))
     if found.patch and found.undone:
         end = words.name(result, found.undone.baseline)
-        shown.append(
-            Paragraph(
-                f"{code(found.patch)} undoes only those. On {end}: {words.movement(found.undone)}."
-            )
+        text = (
+            f"{code(found.patch)} undoes only those hunks. Applied to {end}:"
+            f" {words.movement(found.undone)}."
         )
+        shown.append(Paragraph(text))
     return shown

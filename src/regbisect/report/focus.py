@@ -11,6 +11,11 @@ def leading(result: Result) -> Comparison | None:
     return min(found, key=lambda row: row.verdict != result.sought, default=None)
 
 
+def worse_aside(result: Result) -> list[Comparison]:
+    """The rows that are shown to be worse in a metric that does not decide this job."""
+    return [row for row in result.comparisons if not row.primary and row.verdict == "worse"]
+
+
 def guilty_package(result: Result, culprit: Culprit) -> Inside | None:
     """A Python dependency whose change is enough, so that the release which pulled it in is not."""
     inside = culprit.inside if result.source == "pypi" else None

@@ -1,4 +1,4 @@
-"""Blocks as one page that needs no network."""
+"""Renders blocks as one HTML page that needs no network."""
 
 import base64
 from collections.abc import Sequence

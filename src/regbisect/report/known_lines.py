@@ -1,13 +1,24 @@
-"""The lines of a log that we recognise, and that therefore hold no prompt."""
+"""Reduces a log to the lines that we recognise, because those hold no prompt."""
 
 import re
 
 _TEXT = r"[ -~]*"
 _MESSAGES = (
-    *("inference compute", "system memory", "gpu memory", "offload", "total memory", "load"),
-    *("model weights", "kv cache", "compute graph", "starting (ollama engine|go runner|runner)"),
-    *("starting llama.server", r"llama runner started in [\d.]+ seconds", "system"),
-    *(r"offloaded \d+/\d+ layers to GPU", r"Listening on [\d.:]+ \(version [\w.-]+\)"),
+    "inference compute",
+    "system memory",
+    "gpu memory",
+    "offload",
+    "total memory",
+    "load",
+    "model weights",
+    "kv cache",
+    "compute graph",
+    "starting (ollama engine|go runner|runner)",
+    "starting llama.server",
+    r"llama runner started in [\d.]+ seconds",
+    "system",
+    r"offloaded \d+/\d+ layers to GPU",
+    r"Listening on [\d.:]+ \(version [\w.-]+\)",
 )
 _LINES = re.compile(
     "|".join(
@@ -15,7 +26,7 @@ _LINES = re.compile(
             r'\[GIN\] [\d/ :-]+\| \d{3} \| +[\d.a-zµ]+ \| +127\.0\.0\.1 \| [A-Z]+ +"[/a-z\d]*"',
             r"time=[\dTZ:.+-]+ level=INFO source=\w+\.go:\d+"
             rf' msg="?({"|".join(_MESSAGES)})"?( {_TEXT})?',
-            r"([\d.]+ [IWED] )?(load_backend|load_tensors|print_info|system_info"
+            r"([\d.]+ [IWED] )?(load_backend|load_tensors|print_info(?!: general)|system_info"
             r"|llama_(context|kv_cache\w*)"
             rf"|ggml_(cuda|metal|vulkan)\w*): {_TEXT}",
             r" *(prompt eval|eval|total) time = [\d. a-z/(),]+",
@@ -31,25 +42,30 @@ _CRASHES = re.compile(
 
 
 def reduced(log: str) -> list[str]:
-    """Of any other line, only the name of a crash stays."""
+    """Keeps the known lines. From any other line it keeps only the name of a crash."""
     lines: list[str] = []
     left_out = 0
     for line in log.splitlines():
         kept = line if _LINES.fullmatch(line) else _crashes(line)
-        if kept and left_out:
+        if not kept:
+            left_out += 1
+            continue
+        if left_out:
             lines.append(f"[{left_out} left out]")
-        lines += [kept] if kept else []
-        left_out = 0 if kept else left_out + 1
-    return [*lines, f"[{left_out} left out]"] if left_out else lines
+            left_out = 0
+        lines.append(kept)
+    if left_out:
+        lines.append(f"[{left_out} left out]")
+    return lines
 
 
 def reduced_error(error: str) -> str:
-    """Its first line is ours up to a colon, after which the server speaks."""
-    first, _, log = error.partition("\n")
-    ours, _, quoted = first.partition(": ")
-    return "\n".join(
-        [f"{ours}: {_crashes(quoted) or '[left out]'}" if quoted else ours, *reduced(log)]
-    )
+    """Keeps our own words, which end at the first colon, and reduces what the server said."""
+    first_line, _, log = error.partition("\n")
+    summary, _, quoted = first_line.partition(": ")
+    if quoted:
+        summary += ": " + (_crashes(quoted) or "[left out]")
+    return "\n".join([summary, *reduced(log)])
 
 
 def _crashes(text: str) -> str:

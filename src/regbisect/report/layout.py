@@ -1,47 +1,51 @@
-"""Which sections a report has, and in what order."""
+"""Decides which sections a report has, and in what order."""
 
 from collections.abc import Mapping, Sequence
 
-from regbisect.domain.journal import Journal, Line
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import GPU_ONSET
-from regbisect.domain.result import Result
+from regbisect.domain.result import Comparison, Result
 from regbisect.domain.text import code, count, duration, figure
-from regbisect.report import explanation, maintainers, sections, words
+from regbisect.report import answers as replies
+from regbisect.report import diagnoses, explanation, maintainers, sections, sides, words
 from regbisect.report.advice import answers, what_to_do
 from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
 from regbisect.report.finding import finding
-from regbisect.report.focus import leading
+from regbisect.report.focus import leading, worse_aside
 from regbisect.report.privacy import own_scenarios
 
 _TERMINAL_ROWS = 60
+_EXPLAINING = ("flame.png", "kernels.png")
 _METHOD = (
-    "One launch of the server is one sample. Each round launches every version once, in random"
-    " order, with one server running at a time.",
+    "One launch of the server is one sample. The versions take turns: each round launches every"
+    " version once, with one server running at a time.",
     "Times are on the client's clock. A launch's value is the geometric mean over its requests.",
-    "A change is a robust average over the rounds' pairs, so it can differ a little from the"
-    " quotient of the two values.",
+    "A change is a robust average of the changes within each round, so it can differ a little"
+    " from the ratio of the two values shown.",
     "The test stays valid whenever it stops. Its 1% error rate is shared over all versions and"
     " metrics, and the intervals are widened to match. Once a change is established, the rows"
     " that detail it (single requests, other metrics) share 5%.",
-    "A culprit counts only once fresh launches confirm it against its predecessor.",
+    "A culprit counts only once a direct comparison with its predecessor confirms it.",
 )
 
 
 def for_terminal(result: Result) -> list[Block]:
+    """The finding comes last, so that it is still on the screen when the job ends."""
     most = _TERMINAL_ROWS
-    rows = [row for row in result.comparisons if row.primary]
-    for lead in result.steps[:1]:
-        others = (row for row in result.comparisons if not row.primary and row.changed)
-        rows += [row for row in others if (row.target, row.variant) == (lead.target, lead.variant)]
+    if result.kind == "diagnose":
+        return [*_around_a_diagnosis(result, most), *diagnoses.finding(result)]
+    rows = _terminal_rows(result)
     absent = sections.not_measured(result, [GPU_ONSET] if rows else None)
-    return [
-        *sections.comparisons(result, rows, most),
-        *map(Paragraph, absent),
-        *(sections.setups(result, most) if is_sweep(result) else []),
+    blocks = sections.comparisons(result, rows, most)
+    blocks += [Paragraph(text) for text in (*sections.onset_source(*result.onset_sources), *absent)]
+    if is_sweep(result):
+        blocks += sections.setups(result, most)
+    blocks += [
         *sections.configs(result, most),
+        *sides.table(result),
         *sections.requests(result, 12),
-        *sections.breakdown(result)[:2],
+        *sections.breakdown(result)[:2],  # This leaves out the note below the table.
         *sections.packages(result, 20),
         *sections.untestable(result, most),
         *sections.changes(result, 20),
@@ -49,10 +53,23 @@ def for_terminal(result: Result) -> list[Block]:
         *sections.culprits(result, 10),
         *sections.machines(result),
         *explanation.blocks(result),
-        *answers(result),
+        *replies.blocks(result),
         *finding(result),
-        *(what_to_do(result) if result.investigation else []),
+        *replies.before_an_upgrade(result),
     ]
+    return blocks
+
+
+def _terminal_rows(result: Result) -> list[Comparison]:
+    """Returns the primary rows, and the other metrics that changed with the leading step."""
+    rows = [row for row in result.comparisons if row.primary]
+    if result.steps:
+        lead = result.steps[0]
+        others = [row for row in result.comparisons if not row.primary and row.changed]
+        rows += [row for row in others if row.target == lead.target and row.variant == lead.variant]
+    else:
+        rows += worse_aside(result)
+    return rows
 
 
 def for_sharing(
@@ -62,30 +79,30 @@ def for_sharing(
     logs: Mapping[str, str],
     most: int,
 ) -> list[Block]:
-    primary = [row for row in result.comparisons if row.primary]
-    others = [row for row in result.comparisons if not row.primary]
-    versions = [*sections.comparisons(result, primary, most)]
-    versions += sections.setups(result, most) if is_sweep(result) else []
-    versions += sections.configs(result, most)
-    folds: dict[str, list[Block]] = {
-        "Other metrics": sections.comparisons(result, others, most),
-        "What each version did": [*sections.setups(result, most), *sections.facts(result, most)],
-        "Search trail": _trail(result, journal, most),
-        "Method": [Bullets([*_METHOD, _cost(result)])],
-        "Log excerpts": _excerpts(logs, most),
-    }
+    """The finding comes first. `most` limits the rows of each table."""
+    if result.kind == "diagnose":
+        blocks = [*diagnoses.finding(result), *_around_a_diagnosis(result, most)]
+        if journal.plan.groups:
+            blocks += sections.machine(result, journal.start.spec.launch.server_args)
+            blocks += _folds(result, journal, logs, most)
+        return [*blocks, *_to_reproduce(result, journal)]
+    has_prompts = not any(scenario.is_stripped for scenario in own_scenarios(journal))
+    explaining = [picture for picture in pictures[1:] if picture.name.endswith(_EXPLAINING)]
+    other_pictures = [picture for picture in pictures[1:] if picture not in explaining]
     return [
         *finding(result),
-        *what_to_do(result, has_prompts=not any(one.is_stripped for one in own_scenarios(journal))),
+        *replies.before_an_upgrade(result),
+        *what_to_do(result, has_prompts=has_prompts),
+        *replies.blocks(result),
+        *_diagnoses(result),
         *sections.machines(result),
         *pictures[:1],
         *sections.culprits(result, min(most, 20)),
         *answers(result),
         *explanation.blocks(result),
-        *(picture for picture in pictures[1:] if "flame" in picture.name),
+        *explaining,
         *_earlier(result.earlier, most),
-        *([Heading("Versions" if result.kind == "run" else "The ends")] if versions else []),
-        *versions,
+        *_versions(result, most),
         *sections.requests(result, 12),
         *sections.breakdown(result),
         *sections.packages(result, min(most, 60)),
@@ -94,52 +111,98 @@ def for_sharing(
         *maintainers.section(result, logs),
         *sections.machine(result, journal.start.spec.launch.server_args),
         *sections.changes(result, most),
-        *(picture for picture in pictures[1:] if "flame" not in picture.name),
-        *(Fold(summary, blocks) for summary, blocks in folds.items() if blocks),
-        Heading("To reproduce"),
-        *explanation.smallest(result, journal),
-        *[Paragraph("In the unpacked zip:")]
-        * bool({"--scenario", "profile.yaml"} & {*result.command}),
-        Code(words.shell(result.command)[:8000]),
+        *other_pictures,
+        *_folds(result, journal, logs, most),
+        *_to_reproduce(result, journal),
     ]
 
 
+def _around_a_diagnosis(result: Result, most: int) -> list[Block]:
+    return [
+        *diagnoses.logs(result),
+        *sections.untestable(result, most),
+        *sections.changes(result, most),
+        *sections.warnings(result, most),
+    ]
+
+
+def _diagnoses(result: Result) -> list[Block]:
+    shown = diagnoses.blocks(result)
+    return [Heading("What else is amiss"), *shown] if shown else []
+
+
 def is_sweep(result: Result) -> bool:
+    """Tells whether the job ran one scenario under several settings."""
+    variants = {setup.variant for setup in result.setups}
     scenarios = {workload.scenario for workload in result.workloads}
-    return len({setup.variant for setup in result.setups}) > 1 and len(scenarios) < 2
+    return len(variants) > 1 and len(scenarios) < 2
+
+
+def _versions(result: Result, most: int) -> list[Block]:
+    primary = [row for row in result.comparisons if row.primary]
+    blocks = sections.comparisons(result, primary, most)
+    if is_sweep(result):
+        blocks += sections.setups(result, most)
+    blocks += sections.configs(result, most)
+    blocks += sides.table(result)
+    if not blocks:
+        return []
+    return [Heading("Versions" if result.kind == "run" else "The ends"), *blocks]
+
+
+def _folds(result: Result, journal: Journal, logs: Mapping[str, str], most: int) -> list[Block]:
+    others = [row for row in result.comparisons if not row.primary]
+    folds = [
+        Fold("Other metrics", sections.comparisons(result, others, most)),
+        Fold("What each version did", sections.setups(result, most) + sections.facts(result, most)),
+        Fold("Search trail", _trail(result, journal, most)),
+        Fold("Method", [Bullets([*_METHOD, _cost(result)])]),
+        Fold("Log excerpts", _excerpts(logs, most)),
+    ]
+    return [fold for fold in folds if fold.blocks]
+
+
+def _to_reproduce(result: Result, journal: Journal) -> list[Block]:
+    blocks: list[Block] = [Heading("To reproduce"), *explanation.smallest(result, journal)]
+    if "--scenario" in result.command or "profile.yaml" in result.command:
+        blocks.append(Paragraph("In the unpacked zip:"))
+    blocks.append(Code(words.shell(result.command)[:8000]))
+    return blocks
 
 
 def _earlier(run: Result | None, most: int) -> list[Block]:
-    if not (run and (lead := leading(run))):
+    """Shows the run whose step this search followed."""
+    lead = leading(run) if run else None
+    if not run or not lead:
         return []
     between = " and ".join(words.sides(run, lead))
-    told = f"A run from {code(run.source)} put the step between {between}: {words.movement(lead)}."
+    text = f"A run from {code(run.source)} put the step between {between}: {words.movement(lead)}."
     rows = [row for row in run.comparisons if row.metric == lead.metric]
     return [
         Heading("The versions before the search"),
-        Paragraph(told),
+        Paragraph(text),
         *sections.comparisons(run, rows, most),
     ]
 
 
 def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
-    if not (journal.of(Line) and (lead := leading(result))):
+    """Lists the revisions in the order in which the search first launched them."""
+    lead = leading(result)
+    if "search" not in journal.lines or not lead:
         return []
-    order = dict.fromkeys(
-        journal.targets[launch.target].revision.name for launch in journal.of(Launch)
-    )
-    position = {name: at for at, name in enumerate(journal.of(Line)[0].revisions)}
-    seen = {setup.target: setup for setup in result.setups if lead.metric in setup.values}
+    tried = dict.fromkeys(journal.targets[launch.target].name for launch in journal.of(Launch))
+    positions = {name: index for index, name in enumerate(journal.lines["search"].revisions)}
+    setups = {setup.target: setup for setup in result.setups if lead.metric in setup.values}
     rows = [
         [
-            str(position.get(name, "aside")),
+            str(positions.get(name, "aside")),
             words.name(result, name),
-            str(seen[name].launches),
-            figure(seen[name].values[lead.metric]),
+            str(setups[name].launches),
+            figure(setups[name].values[lead.metric]),
             code(result.targets[name].subject, 70) if result.targets[name].subject else "",
         ]
-        for name in order
-        if name in seen and name in result.targets
+        for name in tried
+        if name in setups and name in result.targets
     ]
     value = f"{code(lead.metric)} {lead.unit}"
     headers = ["Position", "Tried, in this order", "Launches", value, "Subject"]
@@ -157,6 +220,8 @@ def _cost(result: Result) -> str:
 def _excerpts(logs: Mapping[str, str], most: int) -> list[Block]:
     blocks: list[Block] = []
     for name, text in list(logs.items())[:2]:
-        if lines := [line[:200] for line in text.strip().splitlines()[-min(15, most) :]]:
-            blocks += [Paragraph(f"The end of {code(name)}:"), Code("\n".join(lines))]
+        last_lines = text.strip().splitlines()[-min(15, most) :]
+        if last_lines:
+            excerpt = "\n".join(line[:200] for line in last_lines)
+            blocks += [Paragraph(f"The end of {code(name)}:"), Code(excerpt)]
     return blocks

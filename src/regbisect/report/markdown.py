@@ -1,4 +1,7 @@
-"""Blocks as GitHub's Markdown. Nothing in a code span mentions, links or formats."""
+"""Renders blocks as GitHub's Markdown.
+
+Foreign text goes into code spans, where it cannot mention anyone, link or format.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +12,7 @@ from regbisect.domain.text import printable
 from regbisect.report.document import (
     Block,
     Bullets,
+    Chart,
     Code,
     Fold,
     Heading,
@@ -21,7 +25,8 @@ from regbisect.report.document import (
 
 
 def render(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
+    texts = [_block(block) for block in blocks]
+    return "\n\n".join(text for text in texts if text) + "\n"
 
 
 def _block(block: Block) -> str:
@@ -32,21 +37,36 @@ def _block(block: Block) -> str:
             return _inline(text)
         case Bullets(items):
             return "\n".join(f"- {_item(item)}" for item in items)
-        case Table(headers, rows, figures):
-            cells = [
-                [_inline(cell).replace("|", r"\|") for cell in row] for row in (headers, *rows)
-            ]
-            align = ["right" if at in figures else "left" for at in range(len(headers))]
-            table = tabulate(cells[1:], cells[0], "pipe", colalign=align, disable_numparse=True)
-            return re.sub(r"(?<=\|) {2,}| {2,}(?=\|)", " ", table)
+        case Table():
+            return _table(block)
         case Code(text):
-            text = printable(text)
-            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-            return f"{fence}\n{text}\n{fence}"
+            return _fenced(printable(text))
+        case Chart():
+            return ""
         case Picture(name):
             return f"<!-- Drag {name} here. -->"
         case Fold(summary, blocks):
             return f"<details><summary>{summary}</summary>\n\n{render(blocks)}\n</details>"
+
+
+def _table(table: Table) -> str:
+    headers = [_cell(header) for header in table.headers]
+    rows = [[_cell(cell) for cell in row] for row in table.rows]
+    align = ["right" if column in table.figures else "left" for column in range(len(headers))]
+    text = tabulate(rows, headers, "pipe", colalign=align, disable_numparse=True)
+    # The padding goes, because it counts towards GitHub's limit on a comment's length.
+    return re.sub(r"(?<=\|) {2,}| {2,}(?=\|)", " ", text)
+
+
+def _cell(text: str) -> str:
+    return _inline(text).replace("|", r"\|")
+
+
+def _fenced(text: str) -> str:
+    """The fence is longer than any run of backticks in the text, so the text cannot close it."""
+    longest_run = max((len(run) for run in re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
+    return f"{fence}\n{text}\n{fence}"
 
 
 def _item(item: str | Link) -> str:
@@ -60,6 +80,7 @@ def _inline(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Our own words need none of this, but a journal from elsewhere may hold any."""
+    """Our own words need no escaping, but someone else's journal may hold any text."""
     text = re.sub(r"[\\`*\[\]<>&~$]|\b_|_\b|^[#=+-](?=\s)", r"\\\g<0>", text)
+    # A zero-width space keeps GitHub from making a mention or a link.
     return re.sub(r"[@#](?=\w)|:(?=//)|www(?=\.)|GH-", "\\g<0>\u200b", text)

@@ -1,204 +1,299 @@
-"""Makes the copy of a job that is meant to be shared. What a field may show goes by its type."""
+"""Makes the copy of a job that is safe to share.
+
+A text is private unless the type of its field says otherwise, so a new field shows nothing.
+"""
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import is_dataclass, replace
 from functools import cache
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any
 
-from regbisect.domain.journal import Journal, Obtained, Start
-from regbisect.domain.launch import Outcome, Timing
+from regbisect import scenario as scenarios
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.journal import Journal, Start
+from regbisect.domain.launch import Launch, Outcome
+from regbisect.domain.remarks import Remark
 from regbisect.domain.result import Result, WarningInfo
-from regbisect.domain.routes import ROUTES
-from regbisect.domain.secrets import is_harmless, is_secret_name
+from regbisect.domain.routes import holds_only_texts
+from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.spec import LaunchSpec
-from regbisect.domain.target import Target
 from regbisect.domain.text import printable
-from regbisect.domain.workload import Request, Scenario, Workload
-from regbisect.report import known_lines
+from regbisect.domain.workload import Scenario, Workload
+from regbisect.report import known_lines, marks, vocabulary
+from regbisect.report.marks import Marks
 from regbisect.report.masks import Masks
 from regbisect.report.patterns import IMPERSONAL, Patterns
 from regbisect.servers import profile as profiles
 
+# These keys of a request body hold API terms or encoded data, which are not scrubbed as text.
 _BODY_TERMS = ("role", "type", "images")
+_UNMARKED = Marks(marks.PRIVATE)
 
 
 def own_scenarios(journal: Journal) -> list[Scenario]:
+    """Returns the scenarios that the user wrote, whose prompts may be private."""
     workloads = (*journal.of(Workload), *journal.start.inherited)
-    return [one.scenario for one in workloads if one.scenario and not one.scenario.builtin]
+    replayed = [workload.scenario for workload in workloads]
+    return [scenario for scenario in replayed if scenario and not _is_public(scenario)]
 
 
 class Scrubber:
     def __init__(self, journal: Journal, *, prompts: bool) -> None:
-        start, name = journal.start, journal.start.server.name
-        profile = profiles.load(name if name in profiles.built_in() else profiles.DEFAULT)
-        self.masks = Masks(profile.is_setting, prompts=prompts)
+        start = journal.start
+        self._is_built_in = start.server.name in profiles.built_in() and not start.profile
+        for target in journal.targets.values():
+            self._is_built_in &= target.configuration.server in (None, *profiles.built_in())
+        self._is_official = self._is_built_in and _has_official_source(start)
+        profile = profiles.load(start.server.name if self._is_built_in else profiles.DEFAULT)
+        self.masks = Masks(profile.is_setting)
         self.patterns = Patterns(start.directory, self.masks)
         self._keeps_prompts = prompts
         self._logs: dict[str, int] = {}
-        bodies = (
-            [] if prompts else [one.body for own in own_scenarios(journal) for one in own.requests]
-        )
-        self._phrases = {phrase for text in _strings(bodies) for phrase in _phrases(text)}
-        for variable, value in os.environ.items():
-            # OPENAI_API_KEY=ollama is a common placeholder.
-            if is_secret_name(variable) and len(value) >= 6 and value not in IMPERSONAL:
-                self.masks.watch_for(value)
-        for setup in start.earlier.setups if start.earlier else ():
-            for varied in re.findall(r"(\S+?)=(.*?)(?= \S+=|$)", setup.variant or ""):
-                self.masks.setting(*varied)
-        # A first pass learns the masked values, so that the second finds them in any text.
-        self.text: Callable[[str], str] = str
-        self.shared([start, *journal.of(Target), *journal.of(Obtained)])
-        self.text = cache(self._text)  # a journal repeats its labels in every launch
+        self._phrases = set() if prompts else _prompt_phrases(journal)
+        self._watch_environment()
+        if start.earlier:
+            self._watch_variants(start.earlier)
+        # A first pass only learns what is masked, so that the second finds it in any text.
+        self.text = cache(self.patterns.scrub)
+        self._string = cache(self._shared_string)
+        self.shared([record for record in journal.records if not isinstance(record, Launch)])
+        self.patterns.is_learning = False
+        # The caches pay off because a journal repeats its labels in every launch.
+        self.text = cache(self._text)
+        self._string = cache(self._shared_string)
 
     def journal(self, journal: Journal) -> Journal:
-        return Journal(map(self.shared, journal.records))
+        return Journal(self.shared(record) for record in journal.records)
 
-    def shared(self, value: Any, key: str = "", mark: str = "") -> Any:
-        """A copy of a record or of findings."""
-        if mark == "settings":
-            return {
-                name: self.shared(self.masks.setting(name, item)) for name, item in value.items()
-            }
-        if isinstance(value, Scenario) and value.builtin:
-            return self._with_public_prompts(value)
-        if is_dataclass(value := self._without_private_parts(value)) and not isinstance(
-            value, type
-        ):
-            texts = _text_fields(type(value)).items()
-            return replace(
-                value, **{name: self.shared(getattr(value, name), name, its) for name, its in texts}
-            )
+    def shared(self, value: Any, mark: Marks = _UNMARKED) -> Any:
+        """Returns the copy of a record, of findings, or of any part of them."""
+        if isinstance(value, str):
+            return self._string(value, mark.text)
+        if isinstance(value, Scenario):
+            return self._shared_scenario(value)
+        if is_dataclass(value):
+            return self._shared_fields(self._without_private_parts(value))
+        if mark.text == "content":
+            return self._content(value)
+        if isinstance(value, dict) and mark.text == "settings":
+            value = {name: self.masks.setting(name, setting) for name, setting in value.items()}
+            mark = Marks("name", "name")
         if isinstance(value, dict):
-            rename = self.text if key in ("targets", "configs", "other_models", "machines") else str
             return {
-                rename(name) if isinstance(name, str) else name: item
-                if name in _BODY_TERMS
-                else self.shared(item, str(name), mark)
-                for name, item in value.items()
+                self.shared(key, Marks(mark.keys)): self.shared(entry, mark)
+                for key, entry in value.items()
             }
         if isinstance(value, list | tuple):
-            items = (
-                self.masks.words(value)
-                if mark == "words" and value and isinstance(value[0], str)
-                else value
-            )
-            return type(value)(self.shared(item, key, mark) for item in items)
-        if not isinstance(value, str):
-            return value
-        match mark:
-            case "logged" if not self._keeps_prompts:
-                first, _, rest = known_lines.reduced_error(value).partition("\n")
-                return self.text("\n".join([first, *self._unquoted(rest.splitlines())]))
-            case "shell":
-                return self.text(self.masks.shell(value))
-            case "code":
-                return self.patterns.without_tokens(self.masks.in_text(value))
-            case "log name":
-                return self.log_name(value)
-        return (
-            self.masks.mask(value) if is_secret_name(key) and mark != "words" else self.text(value)
-        )
+            is_command_line = mark.text == "words" and value and isinstance(value[0], str)
+            elements = self.masks.words(value) if is_command_line else value
+            return type(value)(self.shared(element, mark) for element in elements)
+        return value
 
     def log(self, text: str) -> str:
-        text = printable(text)  # colours would hide a name from its value
-        lines = (
-            text.splitlines() if self._keeps_prompts else self._unquoted(known_lines.reduced(text))
-        )
+        # Colour codes go first, since one between a name and its value would hide a secret.
+        text = printable(text)
+        if self._keeps_prompts:
+            lines = text.splitlines()
+        else:
+            lines = [self._unless_prompt(line) for line in known_lines.reduced(text)]
         return self._text("\n".join(lines)) + "\n"
 
     def log_name(self, name: str) -> str:
-        """It holds its target's label, which stays only if it is a version or a commit."""
+        """A log is named after its target. Unless that is a version or commit, it gets a number."""
         prefix, _, label = name.removesuffix(".log").partition("-")
         if re.fullmatch(r"[\d.]+(rc\d+)?|[\da-f]{10}", label):
             return name
-        return f"{prefix}-{self._logs.setdefault(label, len(self._logs) + 1)}.log"
+        number = self._logs.setdefault(label, len(self._logs) + 1)
+        return f"{prefix}-{number}.log"
 
-    def _with_public_prompts(self, scenario: Scenario) -> Scenario:
-        """The names in it can still be the user's."""
-        bare = replace(scenario, builtin=False, requests=())
-        requests = (
-            replace(self.shared(replace(one, body={})), body=one.body) for one in scenario.requests
-        )
-        shown: Scenario = self.shared(bare)
-        return replace(
-            shown, builtin=True, description=scenario.description, requests=tuple(requests)
-        )
+    def _watch_environment(self) -> None:
+        for variable, value in os.environ.items():
+            # An impersonal value is no secret: OPENAI_API_KEY=ollama is a common placeholder.
+            if is_secret_name(variable) and len(value) >= 6 and value not in IMPERSONAL:
+                self.masks.watch_for(value)
+
+    def _watch_variants(self, earlier: Result) -> None:
+        """An earlier job's settings survive only in the names of its variants."""
+        for setup in earlier.setups:
+            for name, value in re.findall(r"(\S+?)=(.*?)(?= \S+=|$)", setup.variant or ""):
+                self.masks.setting(name, value)
+
+    def _shared_fields(self, record: Any) -> Any:
+        kind: type = type(record)
+        fields = {
+            name: self.shared(getattr(record, name), mark)
+            for name, mark in marks.of_fields(kind).items()
+        }
+        return replace(record, **fields)
+
+    def _shared_string(self, text: str, mark: str) -> str:
+        match mark:
+            case "ours":
+                return text
+            case "log name":
+                return self.log_name(text)
+            case "told":
+                return self._sentence(text)
+            case "logged":
+                return self._error(text)
+            case "source" if self._keeps_prompts:
+                return self.patterns.scrub(self.masks.in_text(text), is_code=True)
+            case "source":
+                return ""
+            case "shell":
+                return self._name(self.masks.shell(text))
+            case "fact" if self._is_built_in:
+                return self.text(self._unless_prompt(text))
+            case "published" if self._is_official:
+                return self.text(text)
+            case "name" | "words" | "fact" | "published":
+                return self._name(text)
+        return self._known_words(text)
+
+    def _name(self, text: str) -> str:
+        if vocabulary.is_known(text):
+            return text
+        return self.text(text) if self._keeps_prompts else self._known_words(self.text(text))
+
+    def _known_words(self, text: str) -> str:
+        def mask(run: str) -> str:
+            for spelling in (run, *vocabulary.WORD.findall(run)):
+                self.masks.watch_for(spelling)
+            return self.masks.mask(run)
+
+        return vocabulary.masked(text, mask)
+
+    def _sentence(self, text: str) -> str:
+        """Our sentences put what they quote between backticks."""
+        pieces = self.text(text).split("`")
+        if not self._keeps_prompts:
+            pieces[1::2] = map(self._known_words, pieces[1::2])
+        return "`".join(pieces)
+
+    def _error(self, text: str) -> str:
+        if self._keeps_prompts:
+            return self.text(text)
+        summary, *lines = known_lines.reduced_error(text).split("\n")
+        quoted = [self.text(self._unless_prompt(line)) for line in lines]
+        return "\n".join([self._sentence(summary), *quoted])
+
+    def _content(self, value: Any, key: str = "") -> Any:
+        """Scrubs a request body or a profile, which are shared only with the prompts."""
+        if key in _BODY_TERMS:
+            return value
+        if isinstance(value, dict):
+            return {self.text(name): self._content(part, name) for name, part in value.items()}
+        if isinstance(value, list):
+            return [self._content(part, key) for part in value]
+        if isinstance(value, str) and is_secret_name(key):
+            self.masks.watch_for(value)
+            return self.masks.mask(value)
+        return self.text(value) if isinstance(value, str) else value
+
+    def _shared_scenario(self, scenario: Scenario) -> Scenario:
+        """Even a public one is scrubbed but for its bodies, since it may name the user's models."""
+        is_public = _is_public(scenario)
+        shown: Scenario = self._shared_fields(replace(scenario, requests=()))
+        requests, is_changed = [], False
+        for request in scenario.requests:
+            if is_public:
+                body = request.body
+            elif self._keeps_prompts:
+                body = self._content(request.body)
+                is_changed |= body != request.body
+            else:
+                body = request.stripped().body
+            requests.append(replace(self.shared(replace(request, body={})), body=body))
+        if is_changed:
+            shown = replace(shown, remarks=(*shown.remarks, Remark("masked")))
+        if not self._keeps_prompts:
+            shown = replace(shown, description="")
+        return replace(shown, requests=tuple(requests), builtin=is_public)
 
     def _without_private_parts(self, value: Any) -> Any:
+        """Handles the fields for which the mark on their type is not enough."""
         match value:
-            case Request(path=path) if path not in ROUTES:
-                return replace(value, path=self.text(path))
+            case Outcome(answers=(_, *_)):
+                return replace(value, answers=())
             case LaunchSpec(cluster=str(address)):
                 return replace(value, cluster=self.masks.setting("--cluster", address))
-            case Start(profile=dict(own)):
-                start = self.masks.words(own["start"], paths=True)
-                env = {
-                    name: self.masks.words([f"{name}={text}"], paths=True)[0].removeprefix(
-                        f"{name}="
-                    )
-                    for name, text in own.get("env", {}).items()
-                }
-                build = {"build": self.masks.shell(own["build"])} if own.get("build") else {}
-                return replace(value, profile=own | {"start": [*start], "env": env} | build)
-            case Result():  # its command is written anew, from the shared journal
-                return replace(value, command=())
-            case _ if self._keeps_prompts:
-                return value
-            case Scenario():
-                bare = (
-                    replace(one, body={"stream": not one.is_buffered}) for one in value.requests
-                )
-                return replace(value, requests=tuple(bare), description="")
-            case WarningInfo(code="launch_failed" | "finish_reasons"):
+            case Start(profile=dict(profile)) if self._keeps_prompts:
+                return replace(value, profile=self._shared_profile(profile))
+            case Start(profile=dict(profile)):
+                for text in _strings(profile["start"]):
+                    self._name(text)  # An error may mention its program.
+                return replace(value, profile=None)
+            case Caveat(code="worker_refused", names=(worker, *others)):
+                return replace(value, names=(self._known_words(worker), *others))
+            case Result() if not self._keeps_prompts:
+                return replace(value, command=(), warnings=(), changes=())
+            case Result():
+                return replace(value, command=())  # It is rebuilt from the shared journal.
+            case WarningInfo(code="launch_failed" | "finish_reasons") if not self._keeps_prompts:
                 return replace(value, message=value.message.partition(": ")[0] + ".")
-            case Timing(finish=str(finish)) if not is_harmless("", finish, known=True):
-                return replace(value, finish="other")
-            case Outcome():
-                return replace(
-                    value,
-                    facts={
-                        name: "".join(self._unquoted([fact])) for name, fact in value.facts.items()
-                    },
-                )
         return value
+
+    def _shared_profile(self, profile: dict[str, Any]) -> dict[str, Any]:
+        shown = dict(profile)
+        shown["start"] = list(self.masks.words(profile["start"], paths=True))
+        shown["env"] = {}
+        for name, value in profile.get("env", {}).items():
+            assignment = self.masks.words([f"{name}={value}"], paths=True)[0]
+            shown["env"][name] = assignment.removeprefix(f"{name}=")
+        if profile.get("build"):
+            shown["build"] = self.masks.shell(profile["build"])
+        return shown
 
     def _text(self, text: str) -> str:
         return self.patterns.scrub(self.masks.in_text(text))
 
-    def _unquoted(self, lines: list[str]) -> list[str]:
-        """A prompt may itself hold lines of a log."""
+    def _unless_prompt(self, line: str) -> str:
+        """Even a recognised line may come from a prompt, because a prompt can quote a log."""
+        if not self._phrases:
+            return line
+        words = _words(line)
+        for size in (1, 2, 3):
+            for start in range(len(words)):
+                if tuple(words[start : start + size]) in self._phrases:
+                    return "[left out]"
+        return line
 
-        def quotes(line: str) -> bool:
-            words = _words(line)
-            runs = (tuple(words[at : at + size]) for size in (1, 2, 3) for at in range(len(words)))
-            return not self._phrases.isdisjoint(runs)
 
-        return ["[left out]" if self._phrases and quotes(line) else line for line in lines]
+def _is_public(scenario: Scenario) -> bool:
+    """It is built in, or generated text has replaced all that the user sent."""
+    if not scenario.builtin:
+        return False
+    is_generated = all(holds_only_texts(request.body) for request in scenario.requests)
+    return is_generated or scenario.name in scenarios.built_in()
 
 
-@cache
-def _text_fields(kind: type) -> dict[str, str]:
-    """Each field that is not in our own vocabulary, with its mark from `domain.text`."""
+def _has_official_source(start: Start) -> bool:
+    sources = start.spec.sources
+    is_own = start.spec.launch.command or sources.repo or sources.image or sources.package
+    return not is_own and start.source != "local"
 
-    def mark(hint: Any) -> str:
-        if get_origin(hint) in (Annotated, Literal):
-            return "ours" if get_origin(hint) is Literal else str(get_args(hint)[1])
-        return max(map(mark, get_args(hint)), default="")
 
-    hints = get_type_hints(kind, include_extras=True)
-    return {name: mark(hint) for name, hint in hints.items() if mark(hint) != "ours"}
+def _prompt_phrases(journal: Journal) -> set[tuple[str, ...]]:
+    phrases: set[tuple[str, ...]] = set()
+    for scenario in own_scenarios(journal):
+        for request in scenario.requests:
+            for text in _strings(request.body):
+                phrases.update(_phrases(text))
+    return phrases
 
 
 def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):
-        yield from (text for item in value for text in _strings(item))
+        for element in value:
+            yield from _strings(element)
     elif isinstance(value, dict):
-        yield from _strings([item for key, item in value.items() if key not in _BODY_TERMS])
+        for key, entry in value.items():
+            if key not in _BODY_TERMS:
+                yield from _strings(entry)
 
 
 def _words(text: str) -> list[str]:
@@ -206,5 +301,10 @@ def _words(text: str) -> list[str]:
 
 
 def _phrases(text: str) -> Iterator[tuple[str, ...]]:
-    for words in map(_words, text.splitlines()):
-        yield from (tuple(words[at : at + 3]) for at in range(max(1, len(words) - 2)) if words)
+    """Yields every run of three words in a line, or the whole line if it is shorter."""
+    for line in text.splitlines():
+        words = _words(line)
+        if 0 < len(words) < 3:
+            yield tuple(words)
+        for start in range(len(words) - 2):
+            yield tuple(words[start : start + 3])

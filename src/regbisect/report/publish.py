@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from regbisect.domain.journal import FILE_NAME, Journal, Obtained, Record, encode
+from regbisect.domain.encoding import encode
+from regbisect.domain.journal import FILE_NAME, Explained, Journal, Obtained, Record, Start
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Result
 from regbisect.domain.text import code, count, listing
+from regbisect.domain.workload import Workload
 from regbisect.files import write_atomically
 from regbisect.findings import Findings
 from regbisect.report import (
@@ -21,14 +23,16 @@ from regbisect.report import (
     markdown,
     reproducer,
 )
+from regbisect.report.commands import command
 from regbisect.report.document import Picture
 from regbisect.report.focus import leading
 from regbisect.report.privacy import Scrubber, own_scenarios
-from regbisect.report.result import command, worded
+from regbisect.report.result import worded
 from regbisect.report.typical import typical_sides
 
-MOST_CHARACTERS = 65_000  # GitHub takes 65,536
-MOST_BYTES = 24_000_000  # and files of 25 MB
+MOST_CHARACTERS = 65_000  # GitHub allows 65,536 characters in a comment.
+MOST_BYTES = 24_000_000  # GitHub allows attachments of 25 MB.
+LARGEST_UNPACKED = 200_000_000
 _MOST_LOGS = 12
 Files = Mapping[str, str | bytes]
 
@@ -42,125 +46,196 @@ def publish(
     prompts: bool,
     drawing: bool,
 ) -> list[str]:
-    """All is derived from scrubbed copies. Returns what the user should know of the zip."""
+    """Writes the reports and the zip from scrubbed copies. Returns notes on what the zip holds."""
     scrubber = Scrubber(own, prompts=prompts)
     journal = scrubber.journal(own)
     result = worded(scrubber.shared(found), journal)
-    inputs, names = attachments.inputs(journal, prompts=prompts)
-    result = replace(result, command=command(journal, **names))
+    inputs, options = attachments.inputs(journal, prompts=prompts)
+    result = replace(result, command=command(journal, **options))
     _remove_earlier_pictures(folder)
-    drawn = _pictures(result, journal, folder) if drawing else []
-    logged = [
-        record.log for record in own.records if isinstance(record, Launch | Obtained) and record.log
-    ]
-    original = {scrubber.log_name(name): name for name in logged}
-    logs = {
-        name: scrubber.log(log)
-        for name in _telling_logs(result, journal)
-        if (log := log_of(original.get(name))) is not None
-    }
-    for most in (300, 100, 30, 10, 3):
-        text = markdown.render(layout.for_sharing(result, journal, drawn, logs, most))
-        if len(text) <= MOST_CHARACTERS:
-            break
-    page = html.render(layout.for_sharing(result, journal, drawn, logs, 1000))
+    pictures = _pictures(result, journal, folder) if drawing else []
+    logs = _shared_logs(_telling_logs(result, journal), own, scrubber, log_of)
     reports: Files = {
-        "report.md": text,
-        "report.html": page,
-        **{picture.name: picture.png for picture in drawn},
+        "report.md": _markdown_that_fits(result, journal, pictures, logs),
+        "report.html": html.render(layout.for_sharing(result, journal, pictures, logs, 1000)),
+        **{picture.name: picture.png for picture in pictures},
     }
     for name, content in {**reports, **explanation.files(own)}.items():
         write_atomically(folder / name, content)
     essentials = {
         **reports,
         **logs,
-        **explanation.files(journal),
         **attachments.packages(result),
         "result.json": exports.as_json(result),
     }
     private = bool(own_scenarios(journal))
     replay = {} if private and not prompts else _reproducer(result, journal)
-    archive = _zipped({**essentials, **inputs, **replay, FILE_NAME: encode(journal.records)})
-    told = [_contents([*essentials, *inputs, *replay], private=private, prompts=prompts)]
-    if len(archive) > MOST_BYTES:
-        lean = _without_timelines(Scrubber(own, prompts=False).journal(own))
-        archive = _zipped({**essentials, FILE_NAME: encode(lean)})
-        told = ["To stay under 25 MB, report.zip leaves out the requests and the timelines."]
-    if len(archive) > MOST_BYTES:
+    explained = explanation.files(journal)
+    files: Files = {
+        **essentials,
+        **explained,
+        **inputs,
+        **replay,
+        FILE_NAME: encode(journal.records),
+    }
+    notes = [_contents(list(files), prompts=prompts)]
+    if not (archive := _zipped_if_small(files)):
+        lean = Journal(_without_bulk(journal))
+        files = {**essentials, **explanation.files(lean), FILE_NAME: encode(lean.records)}
+        notes = ["To stay under 25 MB, report.zip leaves out the requests and the timelines."]
+    if not (archive := archive or _zipped_if_small(files)):
         archive = _zipped(essentials)
-        told = ["To stay under 25 MB, report.zip leaves out the requests and the journal."]
+        notes = ["To stay under 25 MB, report.zip leaves out the requests and the journal."]
     write_atomically(folder / "report.zip", archive)
-    return [*told, *_masked(scrubber)]
+    if prompts:
+        notes += _disclosures(result, private=private)
+    return [*notes, *_masked(scrubber, prompts=prompts)]
+
+
+def _shared_logs(
+    names: Sequence[str],
+    own: Journal,
+    scrubber: Scrubber,
+    log_of: Callable[[str | None], str | None],
+) -> dict[str, str]:
+    """Scrubbing may have renamed a log, so each is read under its original name."""
+    originals = {}
+    for record in own.records:
+        if isinstance(record, Launch | Obtained) and record.log:
+            originals[scrubber.log_name(record.log)] = record.log
+    logs = {}
+    for name in names:
+        text = log_of(originals.get(name))
+        if text is not None:
+            logs[name] = scrubber.log(text)
+    return logs
+
+
+def _markdown_that_fits(
+    result: Result, journal: Journal, pictures: Sequence[Picture], logs: Mapping[str, str]
+) -> str:
+    """Shortens the tables until the report fits in a GitHub comment."""
+    for most in (300, 100, 30, 10, 3):
+        text = markdown.render(layout.for_sharing(result, journal, pictures, logs, most))
+        if len(text) <= MOST_CHARACTERS:
+            break
+    return text
 
 
 def _remove_earlier_pictures(folder: Path) -> None:
-    """A picture is ours only if an earlier report here has our comment for it."""
-    if (earlier := folder / "report.md").exists():
-        for file in folder.glob("*.png"):
-            if f"<!-- Drag {file.name} ".encode() in earlier.read_bytes():
-                file.unlink()
+    """Removes only pictures that the earlier report names, since others may be the user's."""
+    earlier = folder / "report.md"
+    if not earlier.exists():
+        return
+    text = earlier.read_bytes()
+    for file in folder.glob("*.png"):
+        if f"<!-- Drag {file.name} ".encode() in text:
+            file.unlink()
 
 
 def _pictures(result: Result, journal: Journal, folder: Path) -> list[Picture]:
-    from regbisect.report import pictures  # matplotlib takes seconds to load on Windows
+    # The import is late because matplotlib takes seconds to load on Windows.
+    from regbisect.report import pictures
 
-    return [
-        replace(picture, name=f"regbisect-{picture.name}")
-        if (folder / picture.name).exists()
-        else picture
-        for picture in pictures.draw(result, journal)
-    ]
+    drawn = []
+    for picture in pictures.draw(result, journal):
+        if (folder / picture.name).exists():  # A file of the user's must not be overwritten.
+            picture = replace(picture, name=f"regbisect-{picture.name}")
+        drawn.append(picture)
+    return drawn
 
 
-def _contents(names: Sequence[str], *, private: bool, prompts: bool) -> str:
-    logs = count(sum(name.startswith("logs/") for name in names), "log")
+def _contents(names: Sequence[str], *, prompts: bool) -> str:
+    held = ["the reports", "the journal"]
+    if number := sum(name.startswith("logs/") for name in names):
+        logs = count(number, "log")
+        held.append(logs if prompts else f"the lines that we recognise of {logs}")
     kinds = {"scenario": "the scenario", "profile": "your profile", "packages/": "package lists"}
-    held = [
-        "the reports",
-        "the journal",
-        logs if prompts else f"the lines that we recognise of {logs}",
-    ]
-    held += [kind for start, kind in kinds.items() if any(name.startswith(start) for name in names)]
-    warning = " It holds your own prompts. --no-prompts leaves them out." * (private and prompts)
-    return f"report.zip holds {listing(held)}.{warning}"
+    for prefix, kind in kinds.items():
+        if any(name.startswith(prefix) for name in names):
+            held.append(kind)
+    return f"report.zip holds {listing(held)}."
 
 
-def _masked(scrubber: Scrubber) -> list[str]:
-    values = listing([*map(code, scrubber.masks.names)], 12)
-    masked = [f"the value of {values}"] * bool(values) + [*+scrubber.patterns.found]
+def _disclosures(result: Result, *, private: bool) -> list[str]:
+    """Says of each shared file which of the user's own things it holds."""
+    sentences = []
+    if private:
+        sentences.append(
+            "report.zip holds your own prompts, and report.md and report.html may quote them."
+        )
+    if any(row.answers and row.answers.partings for row in (*result.comparisons, *result.steps)):
+        sentences.append("report.md, report.html and report.zip quote the model's replies.")
+    if result.explanation and result.explanation.hunks:
+        sentences.append("report.md, report.html and report.zip hold source code of the culprit.")
+    if not sentences:
+        return []
+    return [" ".join([*sentences, "`regbisect report --no-prompts` leaves that out."])]
+
+
+def _masked(scrubber: Scrubber, *, prompts: bool) -> list[str]:
+    masked = []
+    if scrubber.masks.names:
+        names = [code(name) for name in scrubber.masks.names]
+        masked.append(f"the value of {listing(names, 12)}")
+    masked += [kind for kind, number in scrubber.patterns.found.items() if number]
+    if not prompts:
+        masked.append("your prompts, your source and every name that is not one of ours")
     return [f"Masked in all that is shared: {'; '.join(masked)}."] if masked else []
 
 
 def _telling_logs(result: Result, journal: Journal) -> list[str]:
-    """Both sides, then one for each target that failed."""
-    sides = [launch.log for launch in typical_sides(result, journal)]
+    """Names a typical log of each side, then one for each target that failed, then build logs."""
+    sides = [launch.log for launch in typical_sides(result, journal) or journal.of(Launch)[:1]]
     failed = {launch.target: launch.log for launch in journal.of(Launch) if launch.outcome.failure}
-    names = [*sides, *failed.values(), *(record.log for record in journal.of(Obtained))]
-    return [name for name in dict.fromkeys(names) if name][:_MOST_LOGS]
+    builds = [record.log for record in journal.of(Obtained)]
+    names = dict.fromkeys([*sides, *failed.values(), *builds])
+    return [name for name in names if name][:_MOST_LOGS]
 
 
 def _reproducer(result: Result, journal: Journal) -> Files:
     lead = leading(result)
-    workload = (
-        journal.workloads[lead.variant] if lead else next(iter(journal.workloads.values()), None)
+    if not journal.planned:
+        return {}
+    target = journal.targets[lead.sides[1]] if lead else journal.planned[0]
+    if target.workload not in journal.workloads:
+        return {}
+    return reproducer.files(
+        journal.start.server, journal.workload(target.id), lead.metric if lead else ""
     )
-    return reproducer.files(journal.start.server, workload) if workload else {}
 
 
-def _without_timelines(journal: Journal) -> Iterator[Record]:
+def _without_bulk(journal: Journal) -> Iterator[Record]:
     for record in journal.records:
-        yield (
-            replace(record, outcome=replace(record.outcome, timeline=None))
-            if isinstance(record, Launch)
-            else record
-        )
+        match record:
+            case Launch():
+                yield replace(record, outcome=replace(record.outcome, timeline=None))
+            case Workload():
+                yield record.stripped()
+            case Start():
+                yield replace(record, inherited=tuple(map(Workload.stripped, record.inherited)))
+            case Explained(smallest=Workload() as smallest):
+                yield replace(record, smallest=smallest.stripped())
+            case _:
+                yield record
+
+
+def _zipped_if_small(files: Files) -> bytes | None:
+    """It must fit on GitHub, and be no larger than what `verify` unpacks."""
+    sizes = (len(_as_bytes(content)) for content in files.values())
+    if sum(sizes) > LARGEST_UNPACKED:
+        return None
+    archive = _zipped(files)
+    return archive if len(archive) <= MOST_BYTES else None
+
+
+def _as_bytes(content: str | bytes) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
 def _zipped(files: Files) -> bytes:
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():
-            archive.writestr(
-                name,
-                content.encode(errors="backslashreplace") if isinstance(content, str) else content,
-            )
+            archive.writestr(name, _as_bytes(content))
     return buffer.getvalue()

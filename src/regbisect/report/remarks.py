@@ -1,9 +1,9 @@
-"""What we changed in the user's requests, or passed over, in words."""
+"""Tells the user what we changed or skipped in their requests."""
 
 from collections.abc import Iterable
 
-from regbisect.domain.options import KNOWN
 from regbisect.domain.remarks import Kind, Remark
+from regbisect.domain.request_options import KNOWN
 from regbisect.domain.text import code, listing
 from regbisect.domain.workload import Workload
 from regbisect.errors import did_you_mean
@@ -13,15 +13,16 @@ from regbisect.scenario.traffic import LONGEST_PAUSE
 _WORDING: dict[Kind, str] = {
     "seeded": "`seed: 1` was added, so that every launch generates the same text",
     "unseeded": "{names} takes no seed, so replies may differ in length between launches",
-    "pinned": "Where the scenario sets none, {names} got our fixed values",
+    "pinned": "We fixed {names}, where the scenario does not",
     "yielded": (
-        "Your own choice of {names}, in the model or the server's settings, or else its"
-        " default, holds"
+        "We did not set {names}, so the value in the model or the server's settings applies, or"
+        " else the default"
     ),
     "guessed_route": "The route was taken to be {names}",
     "data_set": (
         f"Each {{names}} row is a chat up to its last question, with a reply of {TOKENS} tokens"
     ),
+    "trace": "The trace gives only lengths, so each prompt is generated text of about that length",
     "prompts": f"Each prompt is a chat of its own, with a reply of {TOKENS} tokens",
     "status": "Passed over, as it only asks for the server's state: {names}",
     "managing": "Passed over, as it manages models: {names}",
@@ -29,6 +30,13 @@ _WORDING: dict[Kind, str] = {
     "failed": "Passed over, as the server had refused it: {names}",
     "not_a_request": "Passed over, as it asks for no inference: {names}",
     "not_read": "Passed over, as it runs a program; `regbisect record FILE -- COMMAND` captures it",
+    "masked": "A part of the requests' text is masked in the zip",
+    "not_json": "Passed over, as its body holds NaN or Infinity, which JSON lacks: {names}",
+    "unwritten": "Some requests were served and could not be written: {names}",
+    "earlier_reply": (
+        "`previous_response_id` names a reply that a fresh server never gave, so it will refuse"
+        " this request. Put the earlier turns into `input`"
+    ),
     "comment": "A comment was passed over",
     "unclear": "Passed over, as it is neither a request nor a plain `ollama stop`",
     "left_out": "A row's {names} is not sent",
@@ -54,29 +62,45 @@ _WORDING: dict[Kind, str] = {
 
 
 def worded(remarks: Iterable[Remark]) -> list[str]:
-    return [*dict.fromkeys(map(_sentence, remarks))]
+    return list(dict.fromkeys(_sentence(remark) for remark in remarks))
 
 
 def of(workload: Workload) -> list[Remark]:
-    """All that hold once the server and the model are known."""
-    own = workload.scenario.remarks if workload.scenario else ()
+    """Returns the remarks that still hold once the server and the model are known."""
+    if not workload.scenario:
+        return list(workload.remarks)
     given = {*workload.chosen, *workload.configuration.options}
+    # Requests are translated only for other servers, to which Ollama's options mean nothing.
+    is_translated = any(remark.kind == "translated" for remark in workload.remarks)
     kept = []
-    if any(remark.kind == "translated" for remark in workload.remarks):  # so it is not Ollama
-        own = tuple(remark for remark in own if remark.kind not in ("unknown_option", "misplaced"))
-    for remark in own:
-        names = tuple(name for name in remark.names if remark.kind != "pinned" or name not in given)
-        if (names or remark.kind != "pinned") and not (remark.kind == "seeded" and "seed" in given):
+    for remark in workload.scenario.remarks:
+        if is_translated and remark.kind in ("unknown_option", "misplaced"):
+            continue
+        if remark.kind == "seeded" and "seed" in given:
+            continue
+        if remark.kind != "pinned":
+            kept.append(remark)
+            continue
+        # Our fixed values do not apply to the options that the user chose.
+        names = tuple(name for name in remark.names if name not in given)
+        if names:
             kept.append(Remark(remark.kind, remark.lines, names))
     return [*kept, *workload.remarks]
 
 
 def _sentence(remark: Remark) -> str:
-    text = _WORDING[remark.kind].format(names=listing([*map(code, remark.names)], 8)).rstrip(": ")
+    names = listing([code(name) for name in remark.names], 8)
+    text = _WORDING[remark.kind].format(names=names).rstrip(": ")
     if remark.lines:
-        text += f" (line{'s' * (len(remark.lines) > 1)} {listing([*map(str, remark.lines)])})"
-    hints = (
-        did_you_mean(name.replace("max_tokens", "num_predict"), KNOWN) for name in remark.names
-    )
-    meant = [hint for hint in hints if hint.startswith("Did") and remark.kind == "unknown_option"]
-    return " ".join([f"{text}.", *meant[:3]])
+        noun = "lines" if len(remark.lines) > 1 else "line"
+        text += f" ({noun} {listing([str(line) for line in remark.lines])})"
+    sentences = [f"{text}."]
+    if remark.kind == "unknown_option":
+        sentences += _suggestions(remark.names)[:3]
+    return " ".join(sentences)
+
+
+def _suggestions(options: Iterable[str]) -> list[str]:
+    """Suggests known options for misspelt ones. Ollama's `max_tokens` is called `num_predict`."""
+    hints = [did_you_mean(name.replace("max_tokens", "num_predict"), KNOWN) for name in options]
+    return [hint for hint in hints if hint.startswith("Did")]

@@ -1,13 +1,17 @@
-"""A script that replays a scenario with curl alone."""
+"""Writes a script that replays a scenario with curl alone."""
 
 import json
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from regbisect.domain.journal import ServerInfo
-from regbisect.domain.workload import Model, Store, Workload, loaded_for
-from regbisect.servers.protocols import PROTOCOLS, as_sent
+from regbisect.domain.routes import Body
+from regbisect.domain.workload import Model, Request, Store, Workload, loaded_for
+from regbisect.servers import profile as profiles
+from regbisect.servers.protocols import PROTOCOLS, ServerProtocol, as_sent
 
 _SCRIPT = """\
 #!/bin/sh
@@ -35,56 +39,82 @@ send() {{
 """
 
 
-def files(server: ServerInfo, workload: Workload) -> dict[str, str]:
-    scenario, model = workload.scenario, workload.model
-    if not (scenario and model and server.protocol in PROTOCOLS):
+class _Call(NamedTuple):
+    name: str
+    times: int
+    path: str
+    body: Body
+
+
+def memory_command(server: ServerInfo, metric: str) -> str:
+    """It prints the memory that this metric is about, and is empty for any other metric."""
+    if metric.startswith("vram"):
+        return "nvidia-smi --query-gpu=memory.used --format=csv,noheader"
+    if not metric.startswith("rss"):
+        return ""
+    built_in = profiles.load(server.name).binary if server.name in profiles.built_in() else None
+    program = built_in or "NAME_OF_THE_SERVER"
+    total = f'/{program}/ {{ kb += $1 }} END {{ print kb / 1000, "MB" }}'
+    return f"ps -A -o rss= -o comm= | awk '{total}'"
+
+
+def files(server: ServerInfo, workload: Workload, metric: str = "") -> dict[str, str]:
+    model = workload.model
+    if not (workload.scenario and model and server.protocol in PROTOCOLS):
         return {}
-    protocol, steps = PROTOCOLS[server.protocol], workload.requests
+    # The script's comments tell the reader to import a GGUF file under this name.
     alias = "regbisect" if model.name.lower().endswith(".gguf") else model.name
-    requests = {
-        f"{number:03}": (
-            step.warmup + step.repeat,
-            *as_sent(protocol, replace(step, defeat_cache=False), step.model or alias, 0),
-        )
-        for number, step in enumerate(steps, 1)
-        if step.method == "POST"
-    }
-    if (first := loaded_for(steps)) and (
-        load := protocol.load_request(first, first.model or alias)
-    ):
-        requests = {"load": (1, *load)} | requests
-    calls = (
-        f"send {times:d} {name} {shlex.quote('/' + path.lstrip('/'))}"
-        for name, (times, path, _) in requests.items()
-    )
-    script = _SCRIPT.format(
-        model="\n".join(
-            f"# {line}"
-            for one in (model, *workload.others)
-            for line in _how_to_get(one, server.store)
-        ),
-        port=server.port,
-        calls="\n".join(calls),
-    )
-    bodies = {f"requests/{name}.json": json.dumps(body) for name, (_, _, body) in requests.items()}
+    comments = []
+    for needed in (model, *workload.others):
+        comments += [f"# {line}" for line in _how_to_get(needed, server.store)]
+    commands = []
+    bodies = {}
+    for call in _calls(PROTOCOLS[server.protocol], workload.requests, alias):
+        path = shlex.quote("/" + call.path.lstrip("/"))
+        commands.append(f"send {call.times:d} {call.name} {path}")
+        if memory := memory_command(server, metric):
+            commands.append(memory)
+        bodies[f"requests/{call.name}.json"] = json.dumps(call.body)
+    script = _SCRIPT.format(model="\n".join(comments), port=server.port, calls="\n".join(commands))
     return {"reproduce.sh": script} | bodies
 
 
+def _calls(protocol: ServerProtocol, requests: Sequence[Request], model: str) -> list[_Call]:
+    calls = []
+    first = loaded_for(requests)
+    load = protocol.load_request(first, first.model or model) if first else None
+    if load:
+        path, body = load
+        calls.append(_Call("load", 1, path, body))
+    for number, request in enumerate(requests, 1):
+        if request.method == "POST":
+            unchanged = replace(request, defeat_cache=False)
+            path, body = as_sent(protocol, unchanged, request.model or model, 0)
+            calls.append(_Call(f"{number:03}", request.warmup + request.repeat, path, body))
+    return calls
+
+
+def _shell_safe(text: str) -> str:
+    """A name from someone else's journal must not break out of the script's comment."""
+    return re.sub(r"[^\w.:/~-]", "_", text)
+
+
 def _how_to_get(model: Model, store: Store) -> list[str]:
-    name, digest = (re.sub(r"[^\w.:/~-]", "_", text) for text in (model.name, model.digest))
+    name = _shell_safe(model.name)
+    digest = _shell_safe(model.digest)
     if model.synthetic:
-        serve = (
-            "OLLAMA_MODELS=$PWD/store ollama serve"
-            if store == "ollama"
-            else "give the server store/model.gguf"
-        )
+        if store == "ollama":
+            serve = "OLLAMA_MODELS=$PWD/store ollama serve"
+        else:
+            serve = "give the server store/model.gguf"
         return [
             "The model is generated; it needs no download:",
             f"  regbisect synthetic store --model {name}",
             f"  {serve}",
         ]
     if store != "ollama":
-        return [f"Start the server on the model {name}{f' (digest {digest})' * bool(digest)}."]
+        note = f" (digest {digest})" if digest else ""
+        return [f"Start the server on the model {name}{note}."]
     if name.lower().endswith(".gguf"):
         return [
             f"Import the model (SHA-256 {digest}):",

@@ -1,10 +1,12 @@
-"""The body of a report. `most` bounds the rows of each table."""
+"""Builds the body of a report. Throughout, `most` limits the rows of a table."""
 
 import shlex
 from collections.abc import Sequence
 from itertools import pairwise
 
-from regbisect.domain.result import Comparison, Culprit, Machine, Result, Setup
+from regbisect.domain.launch import OnsetSource
+from regbisect.domain.metrics import GPU_ONSET
+from regbisect.domain.result import Comparison, Culprit, Machine, Result, Setup, WorkloadInfo
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table
@@ -29,7 +31,7 @@ def left_out(items: Sequence[object], most: int) -> list[Block]:
 
 
 def culprits(result: Result, most: int) -> list[Block]:
-    """A single one stands in the report's first lines."""
+    """The first lines of the report name a single culprit, so it gets only its details here."""
     if result.investigation and result.investigation.releases == result.culprits:
         return []
     if len(result.culprits) == 1 and result.culprits[0].target:
@@ -38,33 +40,38 @@ def culprits(result: Result, most: int) -> list[Block]:
     blocks: list[Block] = []
     for culprit in result.culprits[:most]:
         last = words.name(result, culprit.candidates[-1])
-        title = "Fix: " if culprit.comparison.verdict == "better" else "Culprit: "
-        title += last if culprit.target else f"one of these, up to {last}"
-        blocks += [Heading(title), Bullets(_about(result, culprit, most))]
+        role = "Fix" if culprit.comparison.verdict == "better" else "Culprit"
+        who = last if culprit.target else f"one of these, up to {last}"
+        blocks += [Heading(f"{role}: {who}"), Bullets(_about(result, culprit, most))]
     return blocks
 
 
 def _about(result: Result, culprit: Culprit, most: int) -> list[str | Link]:
     described = (words.described(result, name) for name in culprit.candidates[:most])
-    items = [text for text in described if text != code(culprit.target)]  # the heading has that
+    # A bare name is left out, because it would only repeat the heading.
+    items = [text for text in described if text != code(culprit.target)]
     if not culprit.target:
-        items.append("They could not be told apart: some are untestable, or the budget ran out.")
+        items.append("The measurements could not tell them apart.")
     row = culprit.comparison
-    previous, rounds = words.name(result, culprit.previous), count(row.rounds, "fresh round")
+    previous = words.name(result, culprit.previous)
+    rounds = count(row.rounds, "round")
     items.append(f"Against {previous}, in {rounds}: {words.movement(row)}")
     return [*items, *_details(result, culprit)]
 
 
 def _details(result: Result, culprit: Culprit) -> list[str]:
-    info = None if culprit.settings else result.targets.get(culprit.target or "")
-    items = (
-        [f"Files changed: {listing([*map(code, info.files)], 12)}"] if info and info.files else []
-    )
+    items = []
+    info = result.targets.get(culprit.target or "")
+    if info and info.files and not culprit.settings:
+        items.append(f"Files changed: {listing([code(file) for file in info.files], 12)}")
     if culprit.share is not None and (len(result.culprits) > 1 or culprit.share < 0.6):
         items.append(f"Its share of the change between the ends: {culprit.share:.0%}")
     if revert := culprit.revert:
         end = words.name(result, revert.comparison.baseline)
-        items.append(f"Reverted on {end}: {words.movement(revert.comparison)}")
+        effect = words.movement(revert.comparison)
+        if revert.comparison.answers:
+            effect = "the answers " + ("change back" if revert.comparison.changed else "stay")
+        items.append(f"Reverted on {end}: {effect}")
     return items
 
 
@@ -73,86 +80,114 @@ def comparisons(result: Result, rows: Sequence[Comparison], most: int) -> list[B
         return []
     metrics = list(dict.fromkeys(row.metric for row in rows))
     shown = _keep(sorted(rows, key=lambda row: metrics.index(row.metric)), most)
-    baselines = {words.sides(result, row)[0] for row in shown}
-    varied = any(row.variant and row.variant == row.baseline_variant for row in shown)
-    targets = {words.sides(result, row)[1] for row in shown}
-    several = len(targets) > 1
-    before = baselines.pop() if len(baselines) == 1 else "Baseline"
-    headers = [
-        "Metric",
-        *["Variant" if shown[0].variant != shown[0].baseline_variant else "Version"] * several,
-    ]
-    headers += ["Variant"] * varied + (
-        [f"Before ({before})", "After"] if several else [before, *targets]
-    )
-    cells = [
-        [
-            _metric(row),
-            *[words.sides(result, row)[1]] * several,
-            *[code(row.variant)] * varied,
-            *_figures(row),
-        ]
-        for row in shown
-    ]
-    first = 1 + several + varied
-    table = Table([*headers, "Change", "Interval", "Verdict"], cells, range(first, first + 4))
+    old_names = {words.sides(result, row)[0] for row in shown}
+    new_names = {words.sides(result, row)[1] for row in shown}
+    has_target_column = len(new_names) > 1
+    has_variant_column = any(row.variant and row.variant == row.baseline_variant for row in shown)
+
+    headers = ["Metric"]
+    if has_target_column:
+        headers.append("Variant" if shown[0].variant != shown[0].baseline_variant else "Version")
+    if has_variant_column:
+        headers.append("Variant")
+    first_figure = len(headers)
+    before = old_names.pop() if len(old_names) == 1 else "Baseline"
+    if has_target_column:
+        headers += [f"Before ({before})", "After"]
+    else:
+        headers += [before, *new_names]
+    headers += ["Change", "Interval", "Verdict"]
+
+    cells = []
+    for row in shown:
+        names = [_metric(row)]
+        if has_target_column:
+            names.append(words.sides(result, row)[1])
+        if has_variant_column:
+            names.append(code(row.variant))
+        cells.append(names + _figures(row))
+    table = Table(headers, cells, range(first_figure, first_figure + 4))
     return [table, *left_out(rows, most)]
 
 
 def _keep(rows: Sequence[Comparison], most: int) -> list[Comparison]:
-    """In their order, and what got worse before anything else."""
-    kept = sorted(
-        range(len(rows)), key=lambda at: (rows[at].verdict != "worse", rows[at].verdict != "better")
-    )
-    return [rows[at] for at in sorted(kept[:most])]
+    """Keeps what got worse first, then what got better. The rows stay in their order."""
+    rank = {"worse": 0, "better": 1, "same": 2, "inconclusive": 2}
+    indexes = sorted(range(len(rows)), key=lambda index: rank[rows[index].verdict])
+    return [rows[index] for index in sorted(indexes[:most])]
 
 
 def _metric(row: Comparison) -> str:
-    return code(row.metric) + (" (server's)" if row.metric == "prefill_tps" else "")
+    if row.metric == "prefill_tps":
+        return f"{code(row.metric)} (server's)"
+    return code(row.metric)
 
 
 def _figures(row: Comparison) -> list[str]:
-    values = (words.amount(value, row.unit) for value in (row.baseline_value, row.target_value))
-    return [*values, words.change(row), words.interval(row), words.verdict(row)]
+    if row.answers:
+        return [
+            "",
+            f"{row.answers.differing} of {row.answers.requests} differ",
+            "",
+            "",
+            words.verdict(row),
+        ]
+    return [
+        words.amount(row.baseline_value, row.unit),
+        words.amount(row.target_value, row.unit),
+        words.change(row),
+        words.interval(row),
+        words.verdict(row),
+    ]
 
 
 def requests(result: Result, most: int) -> list[Block]:
-    """Across the leading step, or else for the last version."""
-    for lead in (*result.steps, *(row for row in reversed(result.comparisons) if row.primary)):
+    """Compares single requests across the leading step, or else for the last version."""
+    primary = [row for row in result.comparisons if row.primary]
+    # A culprit's work leads, since the title is about that.
+    followed = result.culprits[0].comparison.variant if result.culprits else None
+    steps = sorted(result.steps, key=lambda step: bool(followed) and step.variant != followed)
+    if steps:
+        primary = [row for row in primary if row.variant == steps[0].variant]
+        steps = [step for step in steps if step.variant == steps[0].variant]
+    for lead in (*steps, *reversed(primary)):
         key = (lead.baseline, lead.target, lead.variant)
         rows = [row for row in result.requests if (row.baseline, row.target, row.variant) == key]
-        metric = lead.metric if lead in result.steps else next((row.metric for row in rows), None)
-        if rows := _keep([row for row in rows if row.metric == metric], most):
+        if not rows:
+            continue
+        metric = lead.metric if lead in result.steps else rows[0].metric
+        shown = _keep([row for row in rows if row.metric == metric], most)
+        if shown:
             headers = ["Request", *words.sides(result, lead), "Change", "Interval", "Verdict"]
-            table = Table(
-                headers, [[code(row.request, 60), *_figures(row)] for row in rows], range(1, 5)
-            )
-            return [Heading(f"By request: {words.title(rows[0])}"), table]
+            cells = [[code(row.request, 60), *_figures(row)] for row in shown]
+            heading = Heading(f"By request: {words.title(shown[0])}{words.in_work(shown[0])}")
+            return [heading, Table(headers, cells, range(1, 5))]
     return []
 
 
 def breakdown(result: Result) -> list[Block]:
-    if not (split := result.breakdown):
+    split = result.breakdown
+    if not split:
         return []
-    rows = [
-        [
-            _PHASES.get(phase, phase),
-            *(f"{time:,.1f} ms" for time in (before, after)),
-            f"{after - before:+,.1f} ms",
-        ]
-        for phase in ("load", "wait", "before the first token", "prompt", "generation")
-        if phase in split.baseline_ms and phase in split.target_ms
-        for before, after in [(split.baseline_ms[phase], split.target_ms[phase])]
-    ]
+    rows = []
+    for phase in ("load", "wait", "before the first token", "prompt", "generation"):
+        if phase in split.baseline_ms and phase in split.target_ms:
+            before = split.baseline_ms[phase]
+            after = split.target_ms[phase]
+            times = [f"{before:,.1f} ms", f"{after:,.1f} ms", f"{after - before:+z,.1f} ms"]
+            rows.append([_PHASES.get(phase, phase), *times])
     headers = ["Phase", *words.sides(result, result.steps[0]), "Change"]
-    note = Paragraph(
-        "Load and prompt processing are the server's own timers; the wait is what they leave."
-    )
-    return [
+    blocks: list[Block] = [
         Heading(f"Where the time went in {code(split.request, 60)}"),
         Table(headers, rows, (1, 2, 3)),
-        *[note] * ("wait" in split.baseline_ms),
     ]
+    if "wait" in split.baseline_ms:
+        note = (
+            "Load and prompt processing come from the server's own timers. The wait is the time"
+            " that the other phases do not account for."
+        )
+        blocks.append(Paragraph(note))
+    return blocks
 
 
 def sweep_figures(setup: Setup) -> dict[str, float]:
@@ -163,112 +198,121 @@ def sweep_figures(setup: Setup) -> dict[str, float]:
 
 
 def setups(result: Result, most: int) -> list[Block]:
-    """Speed and memory side by side: the server's claims, and what we and the driver saw."""
+    """Shows speed beside memory, both as the server claims it and as it was measured."""
     figures = [sweep_figures(setup) for setup in result.setups[:most]]
-    titles = [
-        title
-        for title in _SWEPT.values()
-        if any(known.get(title) or ("share" in title and title in known) for known in figures)
-    ]
-    rows = [
-        [
-            _arm(result, setup),
-            *(figure(known[title]) if title in known else "absent" for title in titles),
-        ]
-        for setup, known in zip(result.setups, figures, strict=False)
-    ]
+    titles = [title for title in _SWEPT.values() if _is_worth_a_column(title, figures)]
+    if not titles:
+        return []
+    rows = []
+    for setup, known in zip(result.setups, figures, strict=False):
+        cells = [figure(known[title]) if title in known else "absent" for title in titles]
+        rows.append([_setup_name(result, setup), *cells])
     table = Table(["Version", *titles], rows, range(1, len(titles) + 1))
-    return [table, *left_out(result.setups, most)] if titles else []
+    return [table, *left_out(result.setups, most)]
 
 
-def _arm(result: Result, setup: Setup) -> str:
-    return words.name(result, setup.target) + (f" {code(setup.variant)}" if setup.variant else "")
+def _is_worth_a_column(title: str, figures: Sequence[dict[str, float]]) -> bool:
+    """A column of zeros is dropped, except the GPU share, where zero means "all on the CPU"."""
+    values = [known[title] for known in figures if title in known]
+    if title == _SWEPT["gpu_share"]:
+        return bool(values)
+    return any(values)
+
+
+def _setup_name(result: Result, setup: Setup) -> str:
+    name = words.name(result, setup.target)
+    return f"{name} {code(setup.variant)}" if setup.variant else name
 
 
 def facts(result: Result, most: int) -> list[Block]:
-    names = list(dict.fromkeys(name for setup in result.setups for name in setup.facts))
-    rows = [
-        [
-            _arm(result, setup),
-            *(
-                code(setup.facts[name], 60) if name in setup.facts else "not logged"
-                for name in names
-            ),
+    names = dict.fromkeys(name for setup in result.setups for name in setup.facts)
+    if not names:
+        return []
+    rows = []
+    for setup in result.setups[:most]:
+        cells = [
+            code(setup.facts[name], 60) if name in setup.facts else "not logged" for name in names
         ]
-        for setup in result.setups[:most]
-    ]
-    return [Table(["Version", *(code(name)[1:-1] for name in names)], rows)] if names else []
+        rows.append([_setup_name(result, setup), *cells])
+    headers = [words.unquoted(name) for name in names]
+    return [Table(["Version", *headers], rows)]
 
 
 def configs(result: Result, most: int) -> list[Block]:
-    """What each `--config` asked for, and what the server then logged."""
-    asked = [
-        f"{code(name)}: {code(shlex.join(given), 400) if given else 'the defaults'}"
-        for name, given in result.configs.items()
-    ]
+    """Shows what each `--config` asked for, and what the server then logged."""
+    asked = []
+    for name, given in result.configs.items():
+        settings = code(shlex.join(given), 400) if given else "the defaults"
+        asked.append(f"{code(name)}: {settings}")
     return [Heading("Set-ups"), Bullets(asked[:most]), *facts(result, most)] if asked else []
 
 
 def packages(result: Result, most: int) -> list[Block]:
-    """What else differs across each step, or else between neighbours."""
-    names = [
-        name
-        for name in dict.fromkeys(setup.target for setup in result.setups)
-        if name in result.targets
-    ]
-    found = (*(culprit.comparison for culprit in result.culprits), *result.steps)
+    """Lists the packages that changed along with the server, since one may be the cause."""
+    if len({side.server for side in result.sides}) > 1:
+        return []
     blocks: list[Block] = []
-    for old, new in [*dict.fromkeys((row.baseline, row.target) for row in found)][:3] or [
-        *pairwise(names)
-    ][:6]:
-        before, after = (
-            result.targets[name].packages if name in result.targets else {} for name in (old, new)
-        )
-        changed = sorted(name for name in before | after if before.get(name) != after.get(name))
-        rows = [
-            [
-                code(name),
-                *(code(side[name]) if name in side else "absent" for side in (before, after)),
-            ]
-            for name in changed
-        ]
-        if before and after and rows[1:]:  # one of them is the server
-            blocks += [
-                Table(["Package", words.name(result, old), words.name(result, new)], rows[:most]),
-                *left_out(rows, most),
-            ]
+    for old, new in _pairs_to_compare(result):
+        rows = _changed_packages(result, old, new)
+        if len(rows) > 1:  # A single row would be the server itself.
+            headers = ["Package", words.name(result, old), words.name(result, new)]
+            blocks += [Table(headers, rows[:most]), *left_out(rows, most)]
     return [Heading("Packages that differ"), *blocks] if blocks else []
+
+
+def _pairs_to_compare(result: Result) -> list[tuple[str, str]]:
+    """Returns the two sides of each step, or neighbouring versions if there is no step."""
+    steps = [culprit.comparison for culprit in result.culprits] + list(result.steps)
+    if steps:
+        pairs = dict.fromkeys((step.baseline, step.target) for step in steps)
+        return list(pairs)[:3]
+    names = dict.fromkeys(setup.target for setup in result.setups if setup.target in result.targets)
+    return list(pairwise(names))[:6]
+
+
+def _changed_packages(result: Result, old: str, new: str) -> list[list[str]]:
+    before = result.targets[old].packages if old in result.targets else {}
+    after = result.targets[new].packages if new in result.targets else {}
+    if not before or not after:
+        return []
+    rows = []
+    for name in sorted(before | after):
+        if before.get(name) != after.get(name):
+            versions = [code(side[name]) if name in side else "absent" for side in (before, after)]
+            rows.append([code(name), *versions])
+    return rows
 
 
 def warnings(result: Result, most: int) -> list[Block]:
     messages = [warning.message[:600] for warning in result.warnings]
-    return (
-        [Heading("Warnings"), Bullets(messages[:most]), *left_out(messages, most)]
-        if messages
-        else []
-    )
+    if not messages:
+        return []
+    return [Heading("Warnings"), Bullets(messages[:most]), *left_out(messages, most)]
 
 
 def changes(result: Result, most: int) -> list[Block]:
-    told = [change[:600] for change in result.changes[:most]]
-    return [Heading("Changed or passed over in the requests"), Bullets(told)] if told else []
+    lines = [change[:600] for change in result.changes[:most]]
+    return [Heading("Changed or passed over in the requests"), Bullets(lines)] if lines else []
 
 
 def untestable(result: Result, most: int) -> list[Block]:
-    """Those that fail in the same words are listed together."""
-    alike: dict[str, list[tuple[str, str]]] = {}
+    """Targets that fail with the same message are listed together, with the first one's log."""
+    if not result.untestable:
+        return []
+    names: dict[str, list[str]] = {}
+    logs: dict[str, str] = {}
     for broken in result.untestable:
         cause, _, log = broken.reason.partition("\n")
-        name = words.name(result, broken.target) + (
-            f" with {code(broken.variant)}" if broken.variant else ""
-        )
-        alike.setdefault(cause, []).append((name, log))
-    blocks: list[Block] = [Heading("Untestable")] if alike else []
-    for cause, failures in list(alike.items())[: most // 4 + 1]:
-        blocks.append(
-            Paragraph(f"{listing([name for name, _ in failures], 12)}: {code(cause, 400)}")
-        )
-        blocks += [Code(log[:1000]) for _, log in failures[:1] if log]
+        name = words.name(result, broken.target)
+        if broken.variant:
+            name += f" with {code(broken.variant)}"
+        names.setdefault(cause, []).append(name)
+        logs.setdefault(cause, log)
+    blocks: list[Block] = [Heading("Untestable")]
+    for cause in list(names)[: most // 4 + 1]:
+        blocks.append(Paragraph(f"{listing(names[cause], 12)}: {code(cause, 400)}"))
+        if logs[cause]:
+            blocks.append(Code(logs[cause][:1000]))
     return blocks
 
 
@@ -281,62 +325,82 @@ def not_measured(result: Result, among: Sequence[str] | None = None) -> list[str
 
 
 def machines(result: Result) -> list[Block]:
-    """Where the reporter's set-up and this one differ."""
-    if not (result.verified and (claim := result.claim)):
+    """Shows how the reporter's set-up differs from the one that verified the report."""
+    claim = result.claim
+    if not result.verified or not claim:
         return []
-
-    def described(
-        host: Machine, source: str, model: str | None, facts: dict[str, str]
-    ) -> dict[str, object]:
-        known = {
-            "System": f"{host.system} {host.architecture}",
-            "Processor": host.cpu,
-            "Cores": host.cores,
-        }
-        known |= {"Memory, GB": host.memory_gb, "GPU": listing(host.gpus) or "none"}
-        return known | {"Source": source, "Model": model} | facts
-
     model = result.workloads[-1].model if result.is_on_other_model else claim.model
-    theirs = described(claim.machine, claim.source, claim.model, claim.facts)
-    ours = described(
-        result.machine, result.source, model, result.setups[-1].facts if result.setups else {}
-    )
+    logged = result.setups[-1].facts if result.setups else {}
+    theirs = _described(claim.machine, claim.source, claim.model) | claim.facts
+    ours = _described(result.machine, result.source, model) | logged
     rows = [
-        [code(name)[1:-1], code(theirs[name]), code(ours[name])]
+        [words.unquoted(name), code(theirs[name]), code(ours[name])]
         for name in theirs
-        if ours.get(name, theirs[name]) != theirs[name]
+        if name in ours and ours[name] != theirs[name]
     ]
-    table = Table(["What differs", "Reported", "Here"], rows)
-    return [
-        Heading("The two machines"),
-        table if rows else Paragraph("They are alike in all that we record."),
-    ]
+    heading = Heading("The two machines")
+    if not rows:
+        return [heading, Paragraph("They are alike in all that we record.")]
+    return [heading, Table(["What differs", "Reported", "Here"], rows)]
+
+
+def _described(host: Machine, source: str, model: str | None) -> dict[str, object]:
+    return {
+        "System": f"{host.system} {host.architecture}",
+        "Processor": host.cpu,
+        "Cores": host.cores,
+        "Memory, GB": host.memory_gb,
+        "GPU": listing(host.gpus) or "none",
+        "Source": source,
+        "Model": model,
+    }
 
 
 def machine(result: Result, flags: Sequence[str]) -> list[Block]:
     host = result.machine
-    gpus = listing([*map(code, host.gpus)]) or "no GPU"
+    gpus = listing([code(gpu) for gpu in host.gpus]) or "no GPU"
     items = [
         f"{code(host.system)} on {code(host.cpu)}, {count(host.cores, 'core')},"
         f" {host.memory_gb} GB, {gpus}",
-        f"Server {code(result.server)}, from {code(result.source)}",
     ]
-    for workload in {
-        (workload.scenario, workload.model): workload for workload in result.workloads
-    }.values():
-        digest = workload.model_digest.removeprefix("sha256:")[:12]
-        model = code(workload.model) + (f" ({code(digest)})" if digest else "")
-        size = count(workload.requests, "request")
-        models = listing([model, *map(code, workload.other_models)])
-        items.append(f"Scenario {code(workload.scenario)} ({size}) on {models}")
-    items += (
-        [f"Measured on the workers {listing([*map(code, result.machines)], 20)}"]
-        if result.machines
-        else []
-    )
-    items += [f"Server flags: {code(shlex.join(flags), 400)}"] if flags else []
-    options = dict.fromkeys(shlex.join(info.build_options) for info in result.targets.values())
-    items += [f"Built with {code(chosen, 400)}" for chosen in options if chosen]
-    if variables := [code(f"{name}={value}") for name, value in result.environment.items()]:
+    programs = [(side.server, side.source) for side in result.sides]
+    for server, source in dict.fromkeys(programs or [(result.server, result.source)]):
+        items.append(f"Server {code(server)}, from {code(source)}")
+    distinct = {(workload.scenario, workload.model): workload for workload in result.workloads}
+    items += [_workload(workload) for workload in distinct.values()]
+    if result.machines:
+        workers = listing([code(worker) for worker in result.machines], 20)
+        items.append(f"Measured on the workers {workers}")
+    if flags:
+        items.append(f"Server flags: {code(shlex.join(flags), 400)}")
+    builds = dict.fromkeys(shlex.join(info.build_options) for info in result.targets.values())
+    items += [f"Built with {code(options, 400)}" for options in builds if options]
+    if result.environment:
+        variables = [code(f"{name}={value}") for name, value in result.environment.items()]
         items.append(f"Environment: {listing(variables, 30)}")
-    return [Heading("Machine and workload"), Bullets([*items[:20], *not_measured(result)])]
+    notes = [*onset_source(*result.onset_sources), *not_measured(result)]
+    return [Heading("Machine and workload"), Bullets([*items[:20], *notes])]
+
+
+def onset_source(*sources: OnsetSource | None) -> list[str]:
+    """Says how the time to first GPU activity was measured."""
+    sentences = []
+    for source in filter(None, sources):
+        if source.device:
+            kind = "the software device " if source.is_software else ""
+            how = f"is when the server first submitted work to {kind}{code(source.device)}"
+            sentences.append(f"{code(GPU_ONSET)} {how}, as a Vulkan layer saw it.")
+        else:
+            how = f"comes from polling the driver with the {words.unquoted(source.probe)} probe"
+            sentences.append(f"{code(GPU_ONSET)} {how}.")
+    return sentences
+
+
+def _workload(workload: WorkloadInfo) -> str:
+    model = code(workload.model)
+    digest = workload.model_digest.removeprefix("sha256:")[:12]
+    if digest:
+        model += f" ({code(digest)})"
+    others = [code(name) for name in workload.other_models]
+    size = count(workload.requests, "request")
+    return f"Scenario {code(workload.scenario)} ({size}) on {listing([model, *others])}"

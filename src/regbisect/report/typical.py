@@ -1,4 +1,4 @@
-"""The comparison and the launches that a report's pictures and logs are of."""
+"""Picks the comparison and the launches that a report's pictures and logs show."""
 
 from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Outcome
@@ -8,21 +8,29 @@ from regbisect.report.focus import leading, most_doubtful
 
 
 def typical_sides(result: Result, journal: Journal) -> list[Launch]:
-    """The median launch on each side of the leading comparison."""
+    """Picks each side's median launch, or its worst if the change shows only at times."""
+    row = subject(result)
+    if not row:
+        return []
     sides = []
-    if row := subject(result):
-        for side in row.sides:
-            own = [launch for launch in journal.of(Launch) if launch.target == side]
-            done = [launch for launch in own if not launch.outcome.failure] or own
-            done.sort(key=lambda launch: value_of(launch.outcome, row) or 0)
-            worst = 0 if row.higher_is_better else -1
-            sides += [done[worst if row.intermittent else len(done) // 2]] if done else []
+    for side in row.sides:
+        launches = [launch for launch in journal.of(Launch) if launch.target == side]
+        if not launches:
+            continue
+        finished = [launch for launch in launches if not launch.outcome.failure]
+        ranked = sorted(finished or launches, key=lambda launch: value_of(launch.outcome, row) or 0)
+        if row.intermittent:
+            sides.append(ranked[0] if row.higher_is_better else ranked[-1])
+        else:
+            sides.append(ranked[len(ranked) // 2])
     return sides
 
 
 def subject(result: Result) -> Comparison | None:
-    last = (row for row in reversed(result.comparisons) if row.primary)
-    return leading(result) or most_doubtful(result) or next(last, None)
+    last = next(
+        (row for row in reversed(result.comparisons) if row.primary and not row.answers), None
+    )
+    return leading(result) or most_doubtful(result) or last
 
 
 def value_of(outcome: Outcome, row: Comparison) -> float | None:

@@ -4,6 +4,7 @@ from regbisect.domain.caveats import Caveat, Code, Difference, Observation
 from regbisect.domain.result import WarningInfo
 from regbisect.domain.target import Target
 from regbisect.domain.text import code, count, figure, listing
+from regbisect.report.words import kind_title
 
 _BUILDS = "The releases differ, but source builds of the same tags"
 _MISSING = "{targets[0]} was not compared on `{terms[0]}`: {terms[1]}."
@@ -24,13 +25,44 @@ _WORDING: dict[Code, str] = {
     " left up to {terms[0]} ms late, which counts in its time. Free a core, or lower the rate.",
     "fell_back": "No reply gave a value for {all}, so `latency` decides.",
     "masked": "The report masks the value of {all}, so it is not set here. `--env` sets it.",
+    "masked_requests": (
+        "The text of the requests was changed in the zip, where something private was masked. They"
+        " can confirm the finding, and cannot refute it. Ask the reporter for their scenario."
+    ),
+    "only_thinking": (
+        "No reply of {all} got past its thinking, so the schema or the tools in its requests were"
+        " never used, and their speed was not measured. Name a model that can answer at once."
+    ),
+    "worker_variables": (
+        "The command runs with the variables of the worker, which lacks or has other values for"
+        " {all}. If the command reads one, pass it with `--env`."
+    ),
+    "left_out": "The job skips {work}, because {terms[0]}.",
+    "few_rounds": (
+        "Because they take long, {work} got too few rounds to show a freeze that is rare."
+    ),
+    "only_after_other_work": (
+        "The slowdown in {work} did not show in launches that did nothing else, so it was not"
+        " followed. It may depend on the work before it."
+    ),
+    "newly_read": (
+        "Of your own settings, {targets[1]} reads {names_only}, which {targets[0]} did not."
+    ),
+    "starts_later": (
+        "{names[0]} could not run your work, so the job starts at {names[1]}, the oldest release"
+        " that was found to."
+    ),
+    "too_old": (
+        "{names[0]} needs release {names[1]} or later, so the comparison starts at {names[2]} and"
+        " not at {names[3]}. An older model would reach further back."
+    ),
     "other_metric": (
         "Without a GPU there is no `{terms[0]}`, so `ttft` stands in. It can confirm the"
         " finding, and cannot refute it."
     ),
     "other_model": "The report was measured on {all}, and this on another model.",
-    "not_smallest": "The budget ran out, so a smaller set of {terms[0]} may do.",
-    "no_subset": "No set of {terms[0]} was confirmed to make the change within the budget.",
+    "not_smallest": "The budget ran out, so a smaller set of {terms[0]} may also cause the change.",
+    "no_subset": "Within the budget, no set of {terms[0]} was confirmed as the cause.",
     "no_commit": "The commit was not searched for: {errors}",
     "not_in_builds": (
         "Source builds of {all} did not show the change. The cause may lie in packaging, or the"
@@ -43,6 +75,23 @@ _WORDING: dict[Code, str] = {
     "own_package": (
         "The change lies in {names[0]} itself, and not in the packages that changed with it."
     ),
+    "needed_to_start": (
+        "{names[0]} does not start without the newer {rest}, so they were measured only together."
+        " Nothing shows that the cause lies outside {names[0]}."
+    ),
+    "carry_over": (
+        "A launch has {terms[0]} worse {names[0]} after {targets[0]} than after {targets[1]}, as"
+        " heat or an evicted page cache would cause. The order of launches cancels that, so the"
+        " verdict leaves it out, but programs that run after {targets[0]} may feel it."
+    ),
+    "coarse": (
+        "{names[0]} is printed in steps of {number}%, which is more than the margin, so a change"
+        " of one step is not judged. Print more digits, or raise `--margin`."
+    ),
+    "copies_differ": (
+        "{all} was compared with itself and differed, so this is a false alarm. Its launches"
+        " depend on something that we do not control, such as a file that they change."
+    ),
     "machines_disagree": (
         "The workers {names[0]} and {names[1]} disagree on `{terms[0]}`: {terms[1]} against"
         " {terms[2]}. The result averages over them."
@@ -50,7 +99,12 @@ _WORDING: dict[Code, str] = {
     "worker_refused": (
         "The worker {names[0]} is not used: it has {names[1]}, and we are {names[2]}."
     ),
-    "worker_lost": "The worker {all} was lost. What it was doing was done again.",
+    "worker_lost": "The worker {all} was lost. Its unfinished work was repeated.",
+    "no_fresh_copy": "Your installation was not held against a fresh copy of its release: {errors}",
+    "answers_differ": (
+        "{targets[1]} plainly answers differently from {targets[0]}, as in the request"
+        " {names[0]}. `--answers` tests that, and shows where the replies part."
+    ),
     "ignored": "{all} has no effect {terms[0]}.",
     "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
     "metric_missing": _MISSING,
@@ -59,6 +113,9 @@ _WORDING: dict[Code, str] = {
     " follows ttft. Source builds run on the CPU unless a GPU toolchain is installed.",
     "probe_disqualified": "The GPU probe was disqualified in {launches} of {all}, so"
     " first_gpu_activity is left out there: {terms[0]}. `regbisect doctor --calibrate` tests it.",
+    "no_layer": "The Vulkan layer gives no exact onset, so only a polling probe can: {terms[0]}.",
+    "software_device": "The server ran on {terms[0]}, a software device that uses the processor."
+    " These are not the figures of a GPU.",
     "gpu_unused": "THE GPU WAS NOT USED by {all}: these are CPU figures.",
     "layers_on_cpu": "{all} keeps {figures[0]} MB of the model on the CPU while {figures[1]} MB of"
     " GPU memory is free. The option `num_gpu` moves it.",
@@ -68,8 +125,7 @@ _WORDING: dict[Code, str] = {
     "page_cache": "The model could not be evicted from the page cache for {all}: loads were warm.",
     "store_changed": "{all} wrote into its own copy of the model store, and may have loaded"
     " converted weights from there.",
-    "other_load": "Other programs kept the processor busy while {all} ran. Stop them, or give the"
-    " server fewer threads (`num_thread`).",
+    "other_load": "Other programs kept the processor busy while {all} ran. Stop them{terms[0]}.",
     "other_server": "{all} (process {number}) has a model loaded, and may hold the GPU."
     " Stop it first.",
     "other_job": "Another regbisect job shares this machine, and the two take turns.",
@@ -91,14 +147,14 @@ _WORDING: dict[Code, str] = {
     " something else may be, or have become, the cause.",
     "temporary": "A temporary change lies between {names[0]} and {names[1]}. It is over, so neither"
     " is blamed for it.",
-    "ambiguous": "{names[0]} and {names[1]} each made a step of one size, and {names[2]} took one"
-    " back. No revert showed which, so neither is blamed.",
+    "ambiguous": "{names[0]} and {names[1]} each made a step of about the same size, and"
+    " {names[2]} undid one of them. No revert showed which, so either may be the cause.",
     "remainder": "About {number}% of the change may lie between {names[0]} and {names[1]}."
     " `regbisect resume` searches there.",
     "build_noise": "{all} differ, but no step between them stands out from the differences between"
     " the other builds, so no commit is blamed.",
-    "few_builds": "{all} are the only builds, so this step could not be held against the luck of a"
-    " build, which can be a few percent.",
+    "few_builds": "{all} are the only builds, so this step could not be checked against the random"
+    " differences between builds, which can reach a few percent.",
     "no_value": "{all} gave no value for `{terms[0]}`, or zero, and was passed over.",
     "zero": "{all} gave zero for `{terms[0]}`. Check that the benchmark did its work there.",
     "chosen_key": "Of the numbers that the command prints, `{terms[0]}` is judged, and higher is"
@@ -115,17 +171,20 @@ _WORDING: dict[Code, str] = {
     "not_reproduced": _BUILDS + " {terms[0]}.",
 }
 _TERMS = {
+    "threads": ", or give the server fewer threads (`num_thread`)",
+    "no threads": "",
     "noise": "were too noisy to tell. Raise --max-rounds",
     "no backend": "do not. Their logs name no backend to compare",
 }
-_DIFFERENCES = {  # what differs, and advice
+_ENDINGS = {"length": "reached the length limit", "stop": "finished normally"}
+# Each entry says what differs, and gives advice.
+_DIFFERENCES = {
     "prompt_tokens": (
         "prompt tokens for the same requests",
         "The template or the tokenizer changed.",
     ),
     "output_tokens": ("output tokens for the same requests", "`max_tokens` caps it."),
     "result_lines": ("how many lines of results it prints", "Their means cannot be compared."),
-    "finish_reasons": ("why replies ended", ""),
     "thinking": ("thinking", 'Pin it with `"think": false` in a raw request.'),
     "gpu_share": ("the share of the model on the GPU", "Pin it with `num_gpu`."),
 }
@@ -136,15 +195,23 @@ def warning(caveat: Caveat | Difference | WarningInfo) -> WarningInfo:
         return _difference(caveat)
     if isinstance(caveat, WarningInfo):
         return caveat
-    names, targets = [*map(code, caveat.names)], [*map(name, caveat.targets)]
+    names = [code(text) for text in caveat.names]
+    targets = [name(target) for target in caveat.targets]
+    figures = [figure(value) for value in caveat.figures]
+    terms = [_TERMS.get(term, term) for term in caveat.terms]
     number = round(sum(caveat.figures))
+    # Someone else's journal may hold fewer values than the sentence needs.
+    padding = ["?"] * 4
     message = _WORDING[caveat.code].format(
         all=listing(names + targets),
-        names=names + ["?"] * 3,  # someone else's journal may hold too few
-        targets=targets + ["?"] * 2,
-        figures=[*map(figure, caveat.figures), *"????"],
-        terms=[*(_TERMS.get(term, term) for term in caveat.terms), *"??"],
-        errors=listing([*map(code, caveat.errors)], 3),
+        work=listing([*map(kind_title, caveat.names)], 10),
+        names_only=listing(names),
+        names=names + padding,
+        rest=listing(names[1:]),
+        targets=targets + padding,
+        figures=figures + padding,
+        terms=terms + padding,
+        errors=listing([code(error) for error in caveat.errors], 3),
         number=number,
         launches=count(number, "launch"),
     )
@@ -152,25 +219,52 @@ def warning(caveat: Caveat | Difference | WarningInfo) -> WarningInfo:
 
 
 def name(target: Target) -> str:
-    configuration = target.configuration.name
-    return code(target.revision.label) + (f" with {code(configuration)}" if configuration else "")
+    label = code(target.artifact_label)
+    configuration = target.variant
+    return f"{label} with {code(configuration)}" if configuration else label
 
 
 def _difference(found: Difference) -> WarningInfo:
-    def value(seen: Observation) -> str:
-        if isinstance(seen, dict):
-            return ", ".join(f"{number} × {code(reason)}" for reason, number in seen.items())
-        if isinstance(seen, str | bool):
-            return code(seen) if isinstance(seen, str) else ("off", "on")[seen]
-        return f"{seen:.0%}" if found.what == "gpu_share" else f"{seen:,.0f}"
+    old = name(found.old)
+    new = name(found.new)
+    before = _observed(found.before, found.what)
+    after = _observed(found.after, found.what)
+    if found.what == "finish_reasons":
+        # The server's own words must follow the colon, where `--no-prompts` cuts the message.
+        message = (
+            f"{new} ends its replies differently from {old}: in a typical launch, {after}."
+            f" On {old}, {before}."
+        )
+    else:
+        what, advice = _DIFFERENCES.get(found.what, (found.what, _hint(found)))
+        message = f"{new} differs from {old} in {what}: {before} → {after}. {advice}".strip()
+    warning_code = found.what.lower().replace(" ", "_")
+    return WarningInfo(warning_code, message, found.new.revision.name)
 
-    pin = found.pin and f"Pin it with {code(found.pin) if found.pin[0] == '-' else found.pin}."
+
+def _endings(replies: dict[str, int]) -> str:
+    phrases = []
+    for reason, number in replies.items():
+        ending = _ENDINGS.get(reason, f"ended with {code(reason)}")
+        noun = "reply" if number == 1 else "replies"
+        phrases.append(f"{number} {noun} {ending}")
+    return listing(phrases)
+
+
+def _observed(seen: Observation, what: str) -> str:
+    if isinstance(seen, dict):
+        return _endings(seen)
+    if isinstance(seen, str):
+        return code(seen)
+    if isinstance(seen, bool):
+        return "on" if seen else "off"
+    return f"{seen:.0%}" if what == "gpu_share" else f"{seen:,.0f}"
+
+
+def _hint(found: Difference) -> str:
     if found.restoring:
-        pin = f"{code(' '.join(found.restoring))} should set it back."
-    pin = pin and f"{pin} This hint is untested."
-    what, advice = _DIFFERENCES.get(found.what, (found.what, pin or ""))
-    message = f"{name(found.new)} differs from {name(found.old)} in {what}: "
-    message += f"{value(found.before)} → {value(found.after)}. {advice}"
-    return WarningInfo(
-        found.what.lower().replace(" ", "_"), message.strip(), found.new.revision.name
-    )
+        return f"{code(' '.join(found.restoring))} should set it back. This hint is untested."
+    if found.pin:
+        pin = code(found.pin) if found.pin.startswith("-") else found.pin
+        return f"Pin it with {pin}. This hint is untested."
+    return ""

@@ -1,18 +1,26 @@
 """Comparisons in words."""
 
+import json
 import math
 import os
 import re
 import shlex
 from collections.abc import Sequence
 
-from regbisect.domain.metrics import LOST, SLOWEST, server_metric
+from regbisect.domain.metrics import GPU_ONSET, LOST, SLOWEST, server_metric
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, figure
 from regbisect.report.document import Link
+from regbisect.scenario import SURVEY
 
-_WIDEST = 100
+_WIDEST = 100  # An interval that spans more than this factor is not shown.
+_OF_ANSWERS = {
+    "worse": "differ",
+    "better": "differ",
+    "same": "same",
+    "inconclusive": "unclear",
+}
 
 
 def label(result: Result, target: str) -> str:
@@ -24,58 +32,107 @@ def name(result: Result, target: str) -> str:
 
 
 def sides(result: Result, row: Comparison) -> tuple[str, str]:
+    """Names what the row compares, which is two variants or else two versions."""
     if row.baseline_variant != row.variant:
         return code(row.baseline_variant), code(row.variant)
     return name(result, row.baseline), name(result, row.target)
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def unquoted(text: object, longest: int = 200) -> str:
+    """Cleans foreign text as `code` does, but leaves off the backticks."""
+    return code(text, longest)[1:-1]
+
+
+def readable_json(value: object, indent: int | None = None) -> str:
+    """Keeps non-ASCII text readable, and escapes only what UTF-8 cannot encode."""
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
+
+
 def title(row: Comparison) -> str:
-    """A command's numbers have no unit, whatever it calls them."""
-    return known.title if row.unit and (known := server_metric(row.metric)) else code(row.metric)
+    """A metric without a unit comes from the user's command, so it keeps the user's name."""
+    known = server_metric(row.metric) if row.unit else None
+    return known.title if known else code(row.metric)
+
+
+def is_memory(row: Comparison) -> bool:
+    return row.unit.startswith("MB")
 
 
 def described(result: Result, revision: str) -> str | Link:
     info = result.targets.get(revision)
-    text = code(revision) + (
-        f" {code(info.subject)} ({code(info.date)[1:-1]})" if info and info.subject else ""
-    )
+    text = code(revision)
+    if info and info.subject:
+        text += f" {code(info.subject)} ({unquoted(info.date)})"
     return Link(text, info.url) if info and info.url else text
 
 
 def measured(row: Comparison) -> str:
-    """Its subject in short, where the title has just been said."""
-    return code(row.metric) + subject(row).removeprefix(title(row)).removeprefix(
-        f" ({code(row.metric)})"
-    )
+    """This is `subject` without the metric's title, for use where the title was just said."""
+    return code(row.metric) + _where(row)
 
 
 def subject(row: Comparison) -> str:
-    """What was measured, and where."""
-    text = title(row)
-    text += "" if text == code(row.metric) else f" ({code(row.metric)})"
-    if row.request:
-        text += (
-            " of the slowest request"
-            if row.request == SLOWEST
-            else f" of the request {code(row.request)}"
-        )
-    return text + (
-        f" with {code(row.variant)}" if row.variant and row.variant == row.baseline_variant else ""
-    )
+    """Says what was measured, and where."""
+    if title(row) == code(row.metric):
+        return measured(row)
+    return f"{title(row)} ({code(row.metric)}){_where(row)}"
+
+
+def _where(row: Comparison) -> str:
+    text = ""
+    if row.request == SLOWEST:
+        text += " of the slowest request"
+    elif row.request:
+        text += f" of the request {code(row.request)}"
+    return text + in_work(row)
+
+
+def in_work(row: Comparison) -> str:
+    """Names the kind of work, where a job has several."""
+    is_shared = row.variant == row.baseline_variant
+    is_varied = "=" in str(row.baseline_variant)  # A plain name is that of a `--config`.
+    has_settings = is_varied and str(row.variant).startswith(f"{row.baseline_variant} ")
+    return in_variant(row.baseline_variant) if is_shared or has_settings else ""
+
+
+def in_variant(variant: str | None) -> str:
+    if not variant:
+        return ""
+    kind = variant.removeprefix("scenario=")
+    return f" in {SURVEY[kind]}" if kind != variant and kind in SURVEY else f" with {code(variant)}"
+
+
+def kind_title(kind: str) -> str:
+    return SURVEY.get(kind) or code(kind)
 
 
 def amount(value: float | None, unit: str) -> str:
-    return "timed out" if value is None else f"{figure(value)} {unit}".strip().replace(" %", "%")
+    if value is None:
+        return "timed out"
+    return f"{figure(value)} {unit}".strip().replace(" %", "%")
+
+
+def before_and_after(row: Comparison) -> str:
+    if row.answers and not row.answers.differing:
+        return f"they agree in {count(row.answers.requests, 'request')}"
+    if row.answers:
+        return f"they differ in {row.answers.differing} of {count(row.answers.requests, 'request')}"
+    return f"{amount(row.baseline_value, row.unit)} → {amount(row.target_value, row.unit)}"
 
 
 def change(row: Comparison) -> str:
+    if row.answers:
+        return ""
     if row.ratio is not None:
         return f"{_ratio(row.ratio)}×"
-    return (
-        ""
-        if row.difference is None
-        else f"{_signed(row.difference)} {row.unit}".strip().replace(" %", " points")
-    )
+    if row.difference is None:
+        return ""
+    return f"{_signed(row.difference)} {row.unit}".strip().replace(" %", " points")
 
 
 def interval(row: Comparison) -> str:
@@ -83,47 +140,55 @@ def interval(row: Comparison) -> str:
         return ""
     if _is_wide(row):
         return "too wide"
+    low, high = row.interval
     if row.ratio is None:
-        return " to ".join(map(_signed, row.interval))
-    return "–".join(map(_ratio, row.interval))
+        return f"{_signed(low)} to {_signed(high)}"
+    return f"{_ratio(low)}–{_ratio(high)}"
 
 
 def movement(row: Comparison) -> str:
-    """Such as: 19.5 ms → 470 ms, 24.1× (19.8–29.3)."""
-    text = f"{amount(row.baseline_value, row.unit)} → {amount(row.target_value, row.unit)}"
-    if row.intermittent and row.metric != LOST:
-        stalls = (
-            f"{row.baseline_stalls} → {row.target_stalls} of {count(row.rounds, 'launch')} stalled"
-        )
-        text = f"{stalls}, usually {text}"
-    stall = " in a stall" * (row.intermittent and row.metric != LOST)
-    text += f", {change(row)}{stall}" if change(row) else ""
-    text += f" (interval {interval(row)})" if row.interval and not _is_wide(row) else ""
-    timeouts = row.baseline_timeouts + row.target_timeouts
-    return text + (f"; {count(timeouts, 'launch')} timed out" if timeouts else "")
+    """Returns text such as "19.5 ms → 470 ms, 24.1× (interval 19.8–29.3)"."""
+    text = before_and_after(row)
+    if row.answers:
+        is_torn = row.verdict == "inconclusive" and row.rounds > 1
+        return f"{text}, but a second launch said otherwise" if is_torn else text
+    has_stalls = row.intermittent and row.metric != LOST
+    if has_stalls:
+        launches = count(row.rounds, "launch")
+        text = f"{row.baseline_stalls} → {row.target_stalls} of {launches} stalled, usually {text}"
+    if size := change(row):
+        text += f", {size} in a stall" if has_stalls else f", {size}"
+    if row.interval and not _is_wide(row):
+        text += f" (interval {interval(row)})"
+    if timeouts := row.baseline_timeouts + row.target_timeouts:
+        text += f"; {count(timeouts, 'launch')} timed out"
+    return text
 
 
 def how_much(row: Comparison) -> str:
-    """Such as: 24.1× worse, 12% better, 30 ms worse."""
+    """Returns text such as "24.1× worse", "12% better" or "30 ms worse"."""
+    if row.answers:
+        return "other"
     if row.ratio is None:
         size = "" if row.difference is None else amount(abs(row.difference), row.unit)
     elif 0.5 < row.ratio < 2:
         size = f"{abs(row.ratio - 1):.0%}"
     else:
         size = f"{figure(max(row.ratio, 1 / row.ratio))}×"
-    way = row.verdict if row.changed else "worse" if harm(row) > 0 else "better"
-    return f"{size} {way}".strip()
+    if row.changed:
+        return f"{size} {row.verdict}".strip()
+    direction = "worse" if harm(row) > 0 else "better"
+    return f"{size} {direction}".strip()
 
 
 def harm(row: Comparison) -> float:
-    """The estimate, in margins. It is negative for an improvement."""
-    if row.ratio is None and row.difference is None:
+    """Returns the estimated change as a multiple of the margin. An improvement is negative."""
+    if row.ratio is None and row.difference is None:  # One side timed out.
         return math.inf if row.target_value is None else -math.inf
-    size = (
-        math.log(row.ratio) / math.log1p(row.margin)
-        if row.ratio
-        else (row.difference or 0) / row.margin
-    )
+    if row.ratio:
+        size = math.log(row.ratio) / math.log1p(row.margin)
+    else:
+        size = (row.difference or 0) / row.margin
     return -size if row.higher_is_better else size
 
 
@@ -132,27 +197,32 @@ def may_stall(row: Comparison) -> bool:
 
 
 def worst_case(row: Comparison) -> float:
-    """The largest harm that the interval allows: a share, or an amount where there is no ratio."""
+    """Returns the largest harm that the interval allows, as a share if the row has a ratio."""
     if row.interval is None:
         return math.inf
-    low, high = (end - (row.ratio is not None) for end in row.interval)
+    low, high = row.interval
+    if row.ratio is not None:
+        low -= 1
+        high -= 1
     return -low if row.higher_is_better else high
 
 
 def bound(row: Comparison) -> str:
-    harm = max(0, worst_case(row))
+    worst = max(0, worst_case(row))
     if row.ratio is None:
-        return amount(harm, row.unit)
-    return f"{math.ceil(100 * harm)}%"
+        return amount(worst, row.unit)
+    return f"{math.ceil(100 * worst)}%"
 
 
 def is_vague(row: Comparison) -> bool:
-    """A bound that allows a threefold slowdown reassures nobody."""
+    """A bound that still allows a threefold slowdown is not worth stating."""
     threefold = 2 / 3 if row.higher_is_better else 2
     return row.interval is None or (row.ratio is not None and worst_case(row) > threefold)
 
 
 def verdict(row: Comparison) -> str:
+    if row.answers:
+        return _OF_ANSWERS[row.verdict]
     if row.verdict != "inconclusive":
         return f"at times {row.verdict}" if row.intermittent and row.changed else row.verdict
     if row.less_work:
@@ -160,10 +230,12 @@ def verdict(row: Comparison) -> str:
     if may_stall(row) or row.metric == LOST:
         return "not sure yet"
     if row.below_resolution:
-        return f"within the probe's {figure(row.margin)} ms"
+        if row.metric == GPU_ONSET:
+            return f"within the probe's {figure(row.margin)} ms"
+        return "replies too short" if row.unit else "too few digits"
     if is_vague(row):
         return "too few rounds"
-    return f"at most {bound(row)} worse" if worst_case(row) > 0 else "not worse"
+    return f"unclear; could be {bound(row)} worse" if worst_case(row) > 0 else "not worse"
 
 
 def shell(words: Sequence[str]) -> str:
@@ -171,28 +243,36 @@ def shell(words: Sequence[str]) -> str:
 
 
 def _for_cmd(word: str) -> str:
-    """Quoted for cmd.exe as well as for the program, which is all that list2cmdline does."""
+    """Quotes for both cmd.exe and the program. `list2cmdline` would quote only for the program."""
     if re.fullmatch(r"[\w+=:./\\~-]+", word):
         return word
 
     def quoted(text: str) -> str:
+        # Backslashes before a quote are doubled, or they would escape it.
+        text = re.sub(r'(\\+)(?="|\Z)', r"\1\1", text)
         # A doubled quote, unlike an escaped one, leaves cmd.exe within the quotation.
-        return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""') + '"'
+        text = text.replace('"', '""')
+        return f'"{text}"'
 
     # Quotes around %NAME% do not keep it from being expanded, but quotes within it do.
-    return "%".join(map(quoted, word.split("%"))) if re.search(r"%\w+%", word) else quoted(word)
+    if re.search(r"%\w+%", word):
+        return "%".join(quoted(part) for part in word.split("%"))
+    return quoted(word)
 
 
 def as_typed(path: str, directory: str) -> str:
+    """Shortens a path inside the job's working directory to a relative one."""
     here = directory + ("/" if "/" in directory else "\\")
     return f"./{path.removeprefix(here)}" if path.startswith(here) else path
 
 
 def _is_wide(row: Comparison) -> bool:
-    """So wide that its figures would tell a reader nothing."""
+    """Tells whether the interval is so wide that its ends would mean nothing to a reader."""
     low, high = row.interval or (0, math.inf)
+    if row.ratio:
+        return high > _WIDEST * low
     scale = max(abs(row.baseline_value or 0), abs(row.target_value or 0), row.margin)
-    return high > _WIDEST * low if row.ratio else high - low > _WIDEST * scale
+    return high - low > _WIDEST * scale
 
 
 def _ratio(value: float) -> str:
@@ -200,4 +280,5 @@ def _ratio(value: float) -> str:
 
 
 def _signed(value: float) -> str:
-    return f"{'−' if value < 0 else '+'}{figure(abs(value))}"
+    sign = "−" if value < 0 else "+"
+    return sign + figure(abs(value))

@@ -9,19 +9,34 @@ from regbisect.files import bundled
 from regbisect.scenario import document, saved
 
 DEFAULT = "default"
-SURVEY = (
-    *(DEFAULT, "long-prompt", "long-decode", "repeated-prefix"),
-    *("structured-output", "tools", "embeddings", "concurrency", "cold-load"),
-)
+# Each kind of work has the name by which a user knows it. Ordinary chat comes first.
+SURVEY = {
+    DEFAULT: "ordinary chat",
+    "long-prompt": "long prompts",
+    "long-decode": "long replies",
+    "repeated-prefix": "questions on one long text",
+    "structured-output": "JSON replies",
+    "tools": "tool calls",
+    "embeddings": "embeddings",
+    "concurrency": "several requests at once",
+    "cold-load": "loading the model",
+}
 
 
 def built_in() -> list[str]:
     return sorted(path.stem for path in bundled("scenarios").glob("*.yaml"))
 
 
-def load(name: str) -> Scenario:
+def for_answers(*, embeds: bool) -> Scenario:
+    return load("answers-embedding" if embeds else "answers")
+
+
+def load(name: str, *, brief: bool = False) -> Scenario:
+    """The longer built-in scenarios have a brief form, for a launch that serves them all."""
     if name in built_in():
-        scenario = document.read(bundled("scenarios") / f"{name}.yaml")
+        shorter = bundled("scenarios") / f"brief/{name}.yaml"
+        has_shorter = brief and shorter.exists()
+        scenario = document.read(shorter if has_shorter else bundled("scenarios") / f"{name}.yaml")
         return replace(scenario, name=name, builtin=True)
     path = Path(name).expanduser()
     if not path.exists():

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from regbisect.domain.remarks import Remarks
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import Request, Scenario, seconds
 from regbisect.errors import InputError
-from regbisect.files import yaml
+from regbisect.files import read_text, yaml
 from regbisect.scenario import limits
 from regbisect.scenario.prose import prose
 from regbisect.scenario.schema import Conversation, Generated, Message, ScenarioSpec, StepSpec
@@ -20,6 +21,9 @@ _PINNED = {"seed": 1, "temperature": 0.8, "num_ctx": 4096}
 
 
 def read(path: Path) -> Scenario:
+    if re.search(r"(?m)^interactions:\s*\n *- ", read_text(path, limits.MOST_BYTES)):
+        hint = "Run the program that made it under `regbisect record recorded.jsonl -- COMMAND`."
+        raise InputError(f"{path} is a VCR cassette, and not a scenario.", hint)
     spec, root = yaml.load_with_nodes(path, ScenarioSpec)
     writer, remarks = _Writer(path, spec), Remarks()
     requests = [
@@ -103,6 +107,8 @@ class _Writer:
         }
         if spec.response_schema is not None:
             body["format"] = spec.response_schema
+        if spec.think is not None:
+            body["think"] = spec.think
         images = {"images": [*map(self._image, spec.images)]} if spec.images else {}
         if spec.generate is not None:
             system = {"system": self._text(spec.system)} if spec.system else {}

@@ -11,17 +11,16 @@ MOST_REQUESTS = 100_000
 MOST_WORDS = 5_000_000
 MOST_AT_ONCE = 256
 LONGEST_PAUSE = 3600  # seconds
+LEAST_RATE, MOST_RATE = 0.001, 100_000  # These are arrivals a second.
 
 
 def check_requests(name: object, requests: Sequence[Request]) -> None:
     if not requests:
         raise InputError(f"{name} holds no request.", "docs/scenarios.md shows the forms.")
-    if not all(
-        0 < one.concurrency <= MOST_AT_ONCE and one.repeat > 0 and one.warmup >= 0
-        for one in requests
-    ):
+    if not all(map(_is_possible, requests)):
         raise InputError(
-            f"{name} has counts that no scenario may have.", "docs/scenarios.md has the limits."
+            f"{name} has counts, pauses or rates that no scenario may have.",
+            "docs/scenarios.md has the limits.",
         )
     if paused := next((one for one in requests if one.pause > LONGEST_PAUSE), None):
         raise InputError(f"{name}, line {paused.line}: it pauses for over an hour.", "Shorten it.")
@@ -31,6 +30,12 @@ def check_requests(name: object, requests: Sequence[Request]) -> None:
             f"{name} makes {total:,} requests a launch; the limit is {MOST_REQUESTS:,}.",
             "Use fewer. The rounds repeat them anyway.",
         )
+
+
+def _is_possible(request: Request) -> bool:
+    has_counts = 0 < request.concurrency <= MOST_AT_ONCE and request.repeat > 0
+    has_rate = request.rate is None or LEAST_RATE <= request.rate <= MOST_RATE
+    return has_counts and has_rate and request.warmup >= 0 and request.pause >= 0
 
 
 def check_bytes(name: object, size: int) -> None:

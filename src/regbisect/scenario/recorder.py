@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -17,6 +18,7 @@ from regbisect.domain import routes
 from regbisect.domain.remarks import Remarks
 from regbisect.domain.secrets import is_secret_name
 from regbisect.errors import InputError
+from regbisect.files import write_atomically
 
 _HOP_BY_HOP = {
     "connection",
@@ -30,6 +32,7 @@ _HOP_BY_HOP = {
 }
 _LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 _USUAL_PORTS = (11434, 8080, 8000)
+_PRIVATE = 0o600
 
 
 class Recorder(ThreadingHTTPServer):
@@ -49,6 +52,8 @@ class Recorder(ThreadingHTTPServer):
         self.upstream, self.is_named = upstream, True
         self.tell, self.remarks = tell, Remarks()
         self.ends: list[float] = []  # of each request that was written
+        self.loss: OSError | None = None
+        self._written = 0
         self._path, self._lock, self._zero = path, threading.Lock(), time.perf_counter()
 
     @property
@@ -86,11 +91,7 @@ class Recorder(ThreadingHTTPServer):
             for key in [key for key in body if is_secret_name(key) and isinstance(body[key], str)]:
                 self.remarks.add("secret_keys", 0, key)
                 del body[key]
-            with self._lock, self._path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps({"path": route, "body": body, "start": start}) + "\n")
-                self.ends.append(self.now())
-                self.tell(f"{len(self.ends)}. {route}, {len(content):,} bytes")
-                return len(self.ends) - 1
+            return self._write({"path": route, "body": body, "start": start}, len(content))
         return None
 
     def finish(self) -> None:
@@ -102,12 +103,36 @@ class Recorder(ThreadingHTTPServer):
                 f'{line[:-1]}, "end": {end}}}\n'
                 for line, end in zip(lines, self.ends, strict=False)
             ]
-            if ended:
-                self._path.write_text(
-                    "".join(sorted(ended, key=lambda line: json.loads(line)["start"])), "utf-8"
-                )
-            else:
+            ended.sort(key=lambda line: json.loads(line)["start"])
+            if not ended:
                 self._path.unlink()
+                return
+            try:
+                write_atomically(self._path, "".join(ended), mode=_PRIVATE)
+            except OSError as error:
+                self.loss = error  # The file keeps its requests, without their ends.
+
+    def _write(self, row: dict[str, Any], size: int) -> int | None:
+        """Whatever goes wrong here, the client must still get its reply."""
+        try:
+            line = json.dumps(row, allow_nan=False) + "\n"
+        except ValueError:
+            self.remarks.add("not_json", 0, row["path"])
+            return None
+        with self._lock:
+            try:
+                with self._path.open("ab") as file:
+                    file.write(line.encode())
+            except OSError as error:
+                self.loss = error
+                self.remarks.add("unwritten", 0, row["path"])
+                with suppress(OSError):
+                    os.truncate(self._path, self._written)
+                return None
+            self._written += len(line)
+            self.ends.append(self.now())
+            self.tell(f"{len(self.ends)}. {row['path']}, {size:,} bytes")
+            return len(self.ends) - 1
 
 
 class _Relay(BaseHTTPRequestHandler):
@@ -206,7 +231,7 @@ def recording(
         raise InputError(cause, "Choose another with --port.") from None
     recorder.is_named = upstream is not None
     with recorder:
-        path.touch(mode=0o600)
+        path.touch(mode=_PRIVATE)
         threading.Thread(target=recorder.serve_forever, args=[0.05], daemon=True).start()
         try:
             with suppress(KeyboardInterrupt):

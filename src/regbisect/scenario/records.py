@@ -7,11 +7,15 @@ from typing import Any
 
 from regbisect.domain import routes
 from regbisect.domain.routes import Body
-from regbisect.errors import did_you_mean
+from regbisect.errors import InputError, did_you_mean
+from regbisect.scenario import limits
+from regbisect.scenario.prose import prose
 from regbisect.scenario.traffic import Sent, Traffic
 from regbisect.scenario.values import EXAMPLE, values
 
 TOKENS = 32  # of each reply to a data set or a plain prompt, which set no limit of their own
+_WORDS_A_TOKEN = 0.75
+_BLOCK_WORDS = round(512 * _WORDS_A_TOKEN)  # A trace names each 512 tokens of a prompt.
 _KEYS = (
     "path",
     "body",
@@ -46,6 +50,13 @@ def read(traffic: Traffic, line: int, value: Any, text: str) -> None:
             _archive(traffic, row["log"]["entries"], text)
         elif isinstance(turns := row.get("conversations", row.get("conversation")), list):
             _conversation(traffic, line, row, turns)
+        elif {"input_length", "output_length"} <= row.keys():
+            _traced(traffic, line, row)
+        elif {"avg_ts", "n_prompt"} <= row.keys():
+            raise llama_bench(traffic, line)
+        elif _is_guidellm(row):
+            hint = "A YAML scenario says the same with `generate: {words: N}` and `concurrency`."
+            raise traffic.refusal(line, "this is a GuideLLM scenario, which holds no request", hint)
         elif "role" in row:
             hint = 'Put the messages of a chat into {"messages": […]}.'
             raise traffic.refusal(line, "this is one message, not a request", hint)
@@ -78,6 +89,34 @@ def as_object(traffic: Traffic, line: int, value: Any) -> Body:
     if not isinstance(value, dict):
         raise traffic.refusal(line, "expected a JSON object", EXAMPLE)
     return value
+
+
+def llama_bench(traffic: Traffic, line: int) -> InputError:
+    hint = "To bisect on such figures, give --command 'llama-bench -o jsonl …' and --repo."
+    return traffic.refusal(line, "this is llama-bench's output, which holds no request", hint)
+
+
+def _is_guidellm(row: Body) -> bool:
+    spec = row.get("spec", row)
+    return isinstance(spec, dict) and {"profile", "data"} <= spec.keys()
+
+
+def _traced(traffic: Traffic, line: int, row: Body) -> None:
+    """A row of a trace in Mooncake's form. Blocks with one id get one text, as a cache needs."""
+    traffic.remarks.add("trace")
+    words = math.ceil(row["input_length"] * _WORDS_A_TOKEN)
+    traffic.generated_words += words
+    if traffic.generated_words > limits.MOST_WORDS:
+        cause = f"the trace needs more than {limits.MOST_WORDS:,} generated words"
+        raise traffic.refusal(line, cause, "Keep only its first lines.")
+    shared, blocks = row.get("hash_ids") or [], []
+    for number, start in enumerate(range(0, words, _BLOCK_WORDS)):
+        seed = f"block {shared[number]}" if number < len(shared) else f"line {line}/{number}"
+        blocks.append(prose(min(_BLOCK_WORDS, words - start), 1, seed))
+    body = {"prompt": " ".join(blocks), "options": {"num_predict": int(row["output_length"])}}
+    began = row["timestamp"] / 1000 if "timestamp" in row else None
+    # A trace's requests arrive at their times, whether or not the earlier ones have finished.
+    traffic.add(Sent(line, "/api/generate", body, start=began, end=math.inf))
 
 
 def _is_alpaca(row: Body) -> bool:

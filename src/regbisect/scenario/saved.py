@@ -50,6 +50,8 @@ def _read_json(traffic: Traffic, text: str) -> None:
 
 def _read_prompts(traffic: Traffic, text: str) -> None:
     """Only what cannot be anything else is taken for prompts."""
+    if found := re.search(r'(?m)^\s*\{.*"avg_ts"', text):
+        raise records.llama_bench(traffic, text.count("\n", 0, found.end()) + 1)
     if found := _LOG.search(text):
         line = text.count("\n", 0, found.end()) + 1
         raise traffic.script(line, "this is a server's log, which holds no request bodies")

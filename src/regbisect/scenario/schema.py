@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from regbisect.domain.metrics import did_you_mean_metric, server_metric
-from regbisect.domain.options import KNOWN, wrong_type
+from regbisect.domain.request_options import KNOWN, unquoted, wrong_type
 from regbisect.domain.workload import seconds
 from regbisect.files.yaml import Document, Text
-from regbisect.scenario.limits import MOST_AT_ONCE, MOST_REQUESTS, MOST_WORDS
+from regbisect.scenario.limits import LEAST_RATE, MOST_AT_ONCE, MOST_RATE, MOST_REQUESTS, MOST_WORDS
 
 Count = Annotated[int, Field(ge=1, le=MOST_WORDS)]
 
@@ -26,6 +26,7 @@ def _known_metric(name: Any) -> Any:
 
 
 def _typed_options(given: dict[str, Any]) -> dict[str, Any]:
+    given = {name: unquoted(name, value) for name, value in given.items()}
     if causes := [*filter(None, map(wrong_type, given, given.values()))]:
         unknown = [f"Ollama knows no option {name}" for name in given if name not in KNOWN]
         raise ValueError("; ".join([*causes, *unknown][:6]))
@@ -97,6 +98,7 @@ class StepSpec(Document):
     tools: list[dict[str, Any]] = Field(default=[])
     response_schema: dict[str, Any] | None = Field(None, alias="schema")
     max_tokens: Count | None = None
+    think: bool | None = Field(None, description="By default, a model that can think does.")
     options: Options = Field(default={}, description="Under Ollama's names.")
     repeat: int = Field(1, ge=1, le=MOST_REQUESTS)
     warmup: int = Field(0, ge=0, le=MOST_REQUESTS, description="Unmeasured requests first.")
@@ -104,7 +106,9 @@ class StepSpec(Document):
     cold: bool = Field(False, description="Unload the model before each request.")
     prompt_cache: Literal["keep", "defeat"] = "keep"
     model: Text | None = Field(None, description="If it is not the scenario's.")
-    rate: float | None = Field(None, ge=0.001, le=100_000, description="Poisson arrivals a second.")
+    rate: float | None = Field(
+        None, ge=LEAST_RATE, le=MOST_RATE, description="Poisson arrivals a second."
+    )
     pause: Time | None = Field(None, description="Before each request, such as 500ms.")
     overlap: bool = Field(False, description="Start while the step before is still running.")
 
@@ -114,6 +118,7 @@ class StepSpec(Document):
         if sum(kind is not None for kind in kinds) != 1:
             raise ValueError("a step needs exactly one of chat, generate, embed and raw")
         shaping = self.system or self.images or self.response_schema or self.max_tokens
+        shaping = shaping or self.think is not None
         if (self.raw and self.options) or (shaping and self.chat is self.generate):
             raise ValueError("a raw or embed step cannot take these keys: they would be ignored")
         if self.tools and self.chat is None:

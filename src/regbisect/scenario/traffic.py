@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from regbisect.domain import options, routes
+from regbisect.domain import request_options, routes
 from regbisect.domain.remarks import Kind, Remarks
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import Request, Scenario, same_name
@@ -41,6 +41,7 @@ class Sent:
 class Traffic:
     path: Path
     remarks: Remarks = field(default_factory=Remarks)
+    generated_words: int = 0
     _requests: list[tuple[Request, Sent]] = field(default_factory=list)
 
     def refusal(self, line: int, cause: str, next_step: str) -> InputError:
@@ -64,6 +65,8 @@ class Traffic:
         self._check_route(sent, route)
         if "?" in (sent.url or ""):
             self.remarks.add("query", line)
+        if body.get("previous_response_id"):
+            self.remarks.add("earlier_reply", line)
         request = Request(
             label="",
             path=route,
@@ -184,7 +187,7 @@ class Traffic:
         given, messages = body.get("options") or {}, body.get("messages") or []
         if not isinstance(given, dict):
             raise self.refusal(line, "options must be a JSON object", "Correct that line.")
-        for cause in filter(None, map(options.wrong_type, given, given.values())):
+        for cause in filter(None, map(request_options.wrong_type, given, given.values())):
             raise self.refusal(line, cause, "Correct that line.")
         if not (isinstance(messages, list) and all(isinstance(one, dict) for one in messages)):
             example = 'Write [{"role": "user", "content": "…"}].'
@@ -197,9 +200,9 @@ def note_options(request: Request, remarks: Remarks) -> None:
         remarks.add("timed_call", request.line, request.path)
     elif request.path.startswith("/api/"):
         for name in request.body.get("options") or ():
-            if name not in options.KNOWN:
+            if name not in request_options.KNOWN:
                 remarks.add("unknown_option", request.line, name)
-        for name in (key for key in request.body if key in (*options.KNOWN, "max_tokens")):
+        for name in (key for key in request.body if key in (*request_options.KNOWN, "max_tokens")):
             remarks.add("misplaced", request.line, name)
 
 

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from regbisect.domain.target import TargetId
-from regbisect.search.rounds import Lab
+from regbisect.search.lab import Lab
 from regbisect.stats.evidence import Floats
 
 
@@ -15,7 +15,7 @@ class Axis(ABC):
     """Targets in order, oldest first. One that knows its history also answers the last four."""
 
     noun = "version"
-    is_built_here = True  # so that two targets can differ by the luck of their builds
+    is_built_here = True  # Two targets can then differ by the luck of their builds.
     names: Sequence[str]
 
     @abstractmethod
@@ -30,17 +30,13 @@ class Axis(ABC):
         return set()
 
     def order_ahead(self, lab: Lab, chances: Floats, number: int) -> None:
-        """The positions that cut the chances of being the culprit into equal parts."""
+        """Starts on the positions that cut the chances of being the culprit into equal parts."""
         before = np.cumsum(chances) / chances.sum()
-        cuts = (
-            int(np.argmin(np.abs(before - part / (number + 1)))) for part in range(1, number + 1)
-        )
-        positions = [
-            at
-            for at in dict.fromkeys(cuts)
-            if 1e-3 < before[at] < 1 - 1e-3 and at not in self.ordered
-        ]
-        positions.sort(key=lambda at: abs(before[at] - 0.5))
+        shares = np.linspace(0, 1, number + 2)[1:-1]
+        cuts = dict.fromkeys(int(np.argmin(np.abs(before - share))) for share in shares)
+        positions = [cut for cut in cuts if 0 < round(before[cut], 3) < 1]
+        positions = [position for position in positions if position not in self.ordered]
+        positions.sort(key=lambda position: abs(before[position] - 1 / 2))
         self.ordered.update(positions)
         lab.expect([*map(self.target, positions)])
 

@@ -1,40 +1,55 @@
 """Whether another job's finding holds on fresh rounds."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison, Verification
+from regbisect.stats import bars
 from regbisect.stats.assess import Assessment
-from regbisect.stats.contrast import FEWEST_FOR_SAME
-from regbisect.stats.evidence import exceeds
+from regbisect.stats.bars import Bar
+from regbisect.stats.contrast import Contrast
 
-_FEWEST_FOR_RARE = 2 * FEWEST_FOR_SAME  # rounds, to rule out what befalls only some launches
+_ROUNDS_FOR_RARE = 30  # It takes so many to rule out what befalls only some launches.
 
 
-def answer(rounds: Assessment, claim: Comparison) -> Verification:
-    """Other hardware changes the size, so a third of it will do, or four margins."""
-    pair = next(
-        (one for one in rounds.overall if one.scale.metric.name in rounds.rules.primary), None
-    )
-    if not pair:
+@dataclass(frozen=True)
+class Check:
+    """Other hardware changes a finding's size, so more than a trace of it reproduces it."""
+
+    claim: Comparison
+
+    def answer(self, group: Assessment) -> Verification:
+        rise = self._rise(group)
+        if not rise or rise.less_work:
+            return "inconclusive"
+        answer = self._bar(rise).answer(rise)
+        if answer == "above" and rise.verdict == "worse":
+            return "reproduced"
+        is_stand_in = rise.scale.metric.name != self.claim.metric
+        is_too_short = self._is_rare and rise.rounds < _ROUNDS_FOR_RARE
+        if answer == "below" and not (is_stand_in or is_too_short):
+            return "not_reproduced"
         return "inconclusive"
-    margin, toward = pair.scale.margin, 1 if claim.verdict == "worse" else -1
-    is_comparable = pair.scale.relative == (claim.ratio is not None)
-    least = max(margin, min(claim.size / 3, 4 * margin)) if is_comparable else margin
-    if pair.verdict == claim.verdict and abs(pair.estimate) >= least:
-        return "reproduced"
-    if pair.scale.metric.name != claim.metric or pair.less_work:
-        return "inconclusive"
-    is_absent = exceeds(-toward * pair.differences, -least, pair.alpha, pair.pairs.spread)
-    is_absent |= pair.verdict == "same"
-    if claim.intermittent or claim.metric == LOST:
-        is_absent &= len(pair.differences) >= _FEWEST_FOR_RARE and not pair.stalls[toward > 0]
-    return "not_reproduced" if is_absent else "inconclusive"
 
+    def settled(self, group: Assessment, groups: Sequence[Assessment]) -> bool:
+        if rise := self._rise(group):
+            return self._bar(rise).is_settled(rise)
+        return not any(contrast.open for contrast in group.overall)
 
-def settled(rounds: Assessment, claim: Comparison) -> bool:
-    is_open = any(
-        pair.open
-        or pair.verdict == claim.verdict
-        or (pair.verdict == "same" and len(pair.differences) < _FEWEST_FOR_RARE)
-        for pair in rounds.overall
-    )
-    return not is_open or answer(rounds, claim) != "inconclusive"
+    @property
+    def _is_rare(self) -> bool:
+        return self.claim.intermittent or self.claim.metric == LOST
+
+    def _rise(self, group: Assessment) -> Contrast | None:
+        """The deciding contrast, on the scale on which the claim is a rise."""
+        for contrast in group.overall:
+            if contrast.scale.metric.name in group.rules.primary:
+                return contrast if self.claim.verdict == "worse" else contrast.reversed()
+        return None
+
+    def _bar(self, rise: Contrast) -> Bar:
+        is_comparable = rise.scale.relative == (self.claim.ratio is not None)
+        size = self.claim.size if is_comparable and self.claim.metric != LOST else 0
+        bar = bars.trace_of(size, rise.scale)
+        return replace(bar, quiet_rounds=_ROUNDS_FOR_RARE) if self._is_rare else bar

@@ -3,57 +3,78 @@
 import math
 from collections.abc import Sequence
 
-from regbisect.domain.target import TargetId
-from regbisect.search.bisection import lead
+from regbisect.domain.launch import Launch
+from regbisect.stats import bars
 from regbisect.stats.assess import Assessment
 from regbisect.stats.contrast import FEWEST_FOR_SAME, Contrast
 
-_GOOD_ENOUGH, _WIDEST = 4, 8  # margins, within which a slowdown is ruled out
-_FAR_BEHIND = 3
-_MOST_RUNNERS_UP = 3
+_WIDEST = 2 * bars.LARGE  # An all-clear rules out at least a slowdown of so many margins.
+_TO_CATCH_UP = 8  # Once one kind is worse, another that looks far worse gets so many rounds.
+_FEWEST_TO_CHECK = 4
+_COSTLY = 60  # Work that has taken so many seconds does not go on just to rule out rare stalls.
 
 
-class Race:
-    """Says when a kind of work needs no more rounds: it is decided, or it is not the lead."""
-
-    def __init__(self, *, drops: bool) -> None:
-        self.has_dropped = False
-        self._drops = drops
-        self._harms: dict[tuple[TargetId, ...], float] = {}
-        self._is_won = False
-
-    def settled(self, group: Assessment) -> bool:
-        key = tuple(group.targets)
-        self._harms[key] = max(map(harm, group.overall))
-        if lead(group, fix=False):
-            self._is_won = True
-        if self._is_won or is_clear(group, _GOOD_ENOUGH):
-            return True
-        rounds, best = len(group.overall[0].differences), max(self._harms.values())
-        is_behind = rounds >= 2 and best > _WIDEST and self._harms[key] < best / _FAR_BEHIND
-        self.has_dropped |= self._drops and is_behind
-        return self._drops and is_behind
+def is_decided(group: Assessment, groups: Sequence[Assessment]) -> bool:
+    """A kind of work needs no more rounds once it is worse or clear, or soon after another is."""
+    if group.lead("worse"):
+        return True
+    if any(other.lead("worse") for other in groups):
+        looks_bad = any(row.suspicious and harm(row) > _WIDEST for row in group.overall)
+        return not looks_bad or group.overall[0].rounds >= _TO_CATCH_UP
+    if is_cut_down(group, groups):
+        return is_clear(group, groups)
+    return is_clear(group, groups, bars.LARGE)
 
 
-def harm(pair: Contrast) -> float:
-    """In margins. A rate has none, so any that is established counts as large."""
-    return min(pair.estimate / pair.scale.margin, 100) if math.isfinite(pair.estimate) else 0
+def is_cut_down(group: Assessment, groups: Sequence[Assessment]) -> bool:
+    """The first kind never is, so that it rules out rare stalls."""
+    launches = [launch for rounds in group.rounds.values() for launch in rounds.values()]
+    is_shared = any(launch.is_shared for launch in launches)
+    return is_shared and group is not groups[0] and sum(map(_busy, launches)) > 1000 * _COSTLY
 
 
-def runners_up(groups: Sequence[Assessment], first: Contrast) -> list[Contrast]:
-    """What looked worst in the other kinds of work, where that was much."""
-    others = (group for group in groups if group.overall and first.old not in group.targets)
-    worst = sorted((max(group.overall, key=harm) for group in others), key=harm, reverse=True)
-    return [pair for pair in worst[:_MOST_RUNNERS_UP] if harm(pair) > _WIDEST]
+def harm(contrast: Contrast) -> float:
+    """It is in margins. A rate has none, so any rate that is established counts as large."""
+    if not math.isfinite(contrast.estimate):
+        return 0
+    return min(contrast.estimate / contrast.scale.margin, 100)
 
 
-def is_clear(group: Assessment, margins: float = _WIDEST) -> bool:
-    """No sign of a slowdown, and a large one is ruled out."""
+def is_clear(group: Assessment, groups: Sequence[Assessment], margins: float = _WIDEST) -> bool:
+    """There is no sign of a slowdown, and one of so many margins is ruled out."""
+    if not group.overall or group.suspicious:
+        return False
+    rounds = _FEWEST_TO_CHECK if is_cut_down(group, groups) else FEWEST_FOR_SAME
+    return all(_is_harmless(contrast, margins, rounds) for contrast in group.overall)
 
-    def is_harmless(pair: Contrast) -> bool:
-        if not pair.open:
-            return pair.verdict != "worse" and not pair.less_work
-        is_long = len(pair.differences) >= FEWEST_FOR_SAME
-        return is_long and pair.is_below(margins * pair.scale.margin, pair.alpha)
 
-    return bool(group.overall) and not group.suspicious and all(map(is_harmless, group.overall))
+def is_checked(group: Assessment) -> bool:
+    """A remedy is shown to cost something in this work, or is unlikely to cost much."""
+    if not group.overall:
+        return False
+    if group.lead("worse"):
+        return True
+    return all(map(_is_cheap, group.overall))
+
+
+def _is_cheap(contrast: Contrast) -> bool:
+    if contrast.rounds < _FEWEST_TO_CHECK or contrast.suspicious or contrast.less_work:
+        return False
+    widest = _WIDEST * contrast.scale.margin
+    return not contrast.open or bars.Bar(widest, widest).answer(contrast) == "below"
+
+
+def _is_harmless(contrast: Contrast, margins: float, rounds: int) -> bool:
+    if contrast.verdict == "worse" or contrast.less_work:
+        return False
+    is_ruled_out = contrast.is_below(margins * contrast.scale.margin, contrast.alpha)
+    if contrast.is_rounded_away:
+        return is_ruled_out and not contrast.open
+    return not contrast.open or (contrast.rounds >= rounds and is_ruled_out)
+
+
+def _busy(launch: Launch) -> float:
+    """The milliseconds from its first request to its last reply."""
+    timings = launch.outcome.timings
+    ends = [1000 * timing.sent + timing.values["latency"] for timing in timings]
+    return max(ends) - 1000 * timings[0].sent if timings else 0

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import time
 from dataclasses import dataclass, field
 
@@ -31,6 +32,12 @@ def connect(port: int, timeout: float) -> httpx.Client:
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
         headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
     )
+
+
+def is_open(port: int, timeout: float) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(timeout)
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @dataclass(slots=True)

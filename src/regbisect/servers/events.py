@@ -2,7 +2,7 @@
 
 from regbisect.domain.routes import Body
 from regbisect.errors import LaunchFailed
-from regbisect.servers.reply import Reply, count_of
+from regbisect.servers.reply import Reply, count_of, first_of
 
 
 def read_response(reply: Reply, message: Body, arrived: float) -> None:
@@ -12,7 +12,8 @@ def read_response(reply: Reply, message: Body, arrived: float) -> None:
         cause = whole.get("error") or whole.get("message")
         raise LaunchFailed(f"the server reported an error: {str(cause)[:300]}")
     if kind.endswith(".delta") and message.get("delta"):
-        reply.note_text(arrived, answer="reasoning" not in kind, thought="reasoning" in kind)
+        text, thinks = message["delta"], "reasoning" in kind
+        reply.note_text(arrived, answer=not thinks and text, thought=thinks and text)
     if whole.get("status") in ("completed", "incomplete") or kind == "response.completed":
         reply.ended = True
         reply.finish = (whole.get("incomplete_details") or {}).get("reason") or "stop"
@@ -29,7 +30,7 @@ def read_message(reply: Reply, message: Body, arrived: float) -> None:
     whole, delta = message.get("message") or message, message.get("delta") or {}
     reply.note_shape(whole, ("content", "delta"))
     for part in (delta, message.get("content_block") or {}, *(whole.get("content") or ())):
-        answer = any(map(part.get, ("text", "partial_json", "name")))
+        answer = first_of(part, "text", "partial_json", "name")
         reply.note_text(arrived, answer=answer, thought=part.get("thinking"))
     reply.finish = delta.get("stop_reason") or whole.get("stop_reason") or reply.finish
     reply.ended |= message.get("type") == "message_stop"

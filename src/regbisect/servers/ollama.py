@@ -10,7 +10,7 @@ from regbisect.domain.routes import EMBEDDING, Body
 from regbisect.domain.workload import Request, Store
 from regbisect.errors import LaunchFailed
 from regbisect.servers.openai import OpenAI
-from regbisect.servers.reply import Reply, count_of
+from regbisect.servers.reply import Reply, count_of, first_of
 
 _TIMERS = {"load": "load_duration", "prompt": "prompt_eval_duration", "generation": "eval_duration"}
 
@@ -19,6 +19,9 @@ class Ollama:
     can_unload = True
     port = 11434
     store: Store | None = "ollama"
+
+    def __init__(self) -> None:
+        self.no_thinking: Body = {"reasoning_effort": "none"}
 
     def request(self, path: str, body: Body, model: str) -> tuple[str, Body]:
         if not path.startswith("/api/"):
@@ -36,7 +39,10 @@ class Ollama:
         reply.note_shape(message, promised)
         reply.embedded |= any(map(message.get, vectors))
         part = message.get("message") or message
-        answer = any(map(part.get, ("content", "response", "tool_calls")))
+        reply.note_vectors(message.get("embeddings") or [message.get("embedding")])
+        reply.note_logprobs(message.get("logprobs"))
+        reply.note_calls(part.get("tool_calls"))
+        answer = first_of(part, "content", "response", "tool_calls")
         reply.note_text(arrived, answer=answer, thought=part.get("thinking"))
         reply.finish = str(message.get("done_reason") or "") or reply.finish
         reply.ended |= message.get("done") is True

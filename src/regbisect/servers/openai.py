@@ -3,11 +3,11 @@
 import httpx
 
 from regbisect.domain import routes
-from regbisect.domain.options import AT_LOADING, SWITCHES
+from regbisect.domain.request_options import AT_LOADING, SWITCHES
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import Request, Store
 from regbisect.servers import events
-from regbisect.servers.reply import Reply, count_of
+from regbisect.servers.reply import Reply, count_of, first_of
 
 _PATHS = {
     "/api/chat": "/v1/chat/completions",
@@ -15,6 +15,8 @@ _PATHS = {
     "/api/embed": "/v1/embeddings",
     "/api/embeddings": "/v1/embeddings",
 }
+# Front ends and Azure leave out the /v1, which only llama.cpp forgives.
+_SHORT_PATHS = {"/chat/completions": "/v1/chat/completions", "/responses": "/v1/responses"}
 # llama.cpp and vLLM each know one name for the penalty, and ignore the other.
 _NAMES = {
     "num_predict": ("max_tokens",),
@@ -40,10 +42,13 @@ class OpenAI:
     port = 8080
     store: Store | None = None
 
+    def __init__(self) -> None:
+        self.no_thinking: Body = {"chat_template_kwargs": {"enable_thinking": False}}
+
     def request(self, path: str, body: Body, model: str) -> tuple[str, Body]:
         if path in _PATHS:
             path, body = _translate(path, body)
-        body = body | {"model": model}
+        path, body = _SHORT_PATHS.get(path, path), body | {"model": model}
         if path in ("/v1/chat/completions", "/v1/completions") and body.get("stream"):
             body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
         return path, body
@@ -68,8 +73,12 @@ class OpenAI:
         reply.embedded |= any(map(message.get, vectors)) and reply.path in routes.ROUTES
         choice = (message.get("choices") or [message])[0]
         part = choice.get("delta") or choice.get("message") or choice
-        answer = any(map(part.get, ("content", "text", "tool_calls")))
-        thought = any(map(part.get, ("reasoning", "reasoning_content", "thinking")))
+        if reply.path in routes.EMBEDDING:
+            reply.note_vectors([row.get("embedding") for row in message.get("data") or [message]])
+        reply.note_logprobs((choice.get("logprobs") or {}).get("content"))
+        reply.note_calls(part.get("tool_calls"))
+        answer = first_of(part, "content", "text", "tool_calls")
+        thought = first_of(part, "reasoning", "reasoning_content", "thinking")
         reply.note_text(arrived, answer=answer, thought=thought)
         reply.finish = str(choice.get("finish_reason") or "") or reply.finish
         reply.ended |= message.get("stop") is True or bool(reply.finish)  # not all send [DONE]

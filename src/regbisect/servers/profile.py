@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
@@ -11,7 +12,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from regbisect.domain import routes
-from regbisect.domain.options import NUMBERS, SWITCHES
+from regbisect.domain.request_options import NUMBERS, SWITCHES
 from regbisect.domain.routes import RANKING
 from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.settings import Setter
@@ -26,6 +27,7 @@ from regbisect.servers.protocols import PROTOCOLS
 
 DEFAULT = "ollama"
 _BUILT_IN = Path(__file__).with_name("profiles")
+_MOST_VALUES = 20
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 _NAMES = ("binary", "host", "port", "model", "models", "downloads")
 _TUNING = (
@@ -33,7 +35,7 @@ _TUNING = (
     *("OMP_*", "MKL_*", "OPENBLAS_*", "GOMAXPROCS", "GOGC", "GOMEMLIMIT"),
     *("MESA_*", "__GL_*", "TRITON_*", "JETSON_*"),
 )
-_SETTINGS = (
+SETTINGS = (
     *("*_VISIBLE_DEVICES", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_*"),
     *("GOMAXPROCS", "GOGC", "GOMEMLIMIT", "HSA_OVERRIDE_GFX_VERSION", "CUDA_DEVICE_ORDER"),
     *("CUDA_MODULE_LOADING", "GGML_CUDA_FORCE_*", "GGML_CUDA_DISABLE_*", "GGML_VK_DISABLE_*"),
@@ -101,6 +103,15 @@ class PypiSpec(Document):
     gpu: Gpu | None = None  # without which its wheels do not run
 
 
+class Cuda12(Document):
+    """The builds for an older driver, from the version on whose usual ones need CUDA 13."""
+
+    since: Text
+    tag: Text
+    index: Text
+    torch: Text
+
+
 class Change(Document):
     """What holds from one version on."""
 
@@ -123,6 +134,38 @@ class Fact(Document):
     per: Text | None = None
 
 
+class Benchmark(Document):
+    """The tool by whose terms a project's maintainers know its speed."""
+
+    tool: Text
+    rows: dict[str, Text]  # It maps our metrics to that tool's names for them.
+    figures: Text  # This sentence says where our figures come from.
+    names_builds: bool = False  # The maintainers ask for the good build and the bad one.
+
+
+class TorchSwitch(Document):
+    """One way to make a server save torch's profiles into the folder {traces}."""
+
+    flags: list[Text] = Field(default=[])
+    env: dict[str, Text] = Field(default={})
+
+
+class Install(Document):
+    """One way to install the server. Its commands take {version}, {name}, {value} and {gpu}."""
+
+    where: Pattern | None = None  # It matches the real path of a binary that was installed so.
+    logs: list[Text] = Field(default=[])  # These patterns name the server's logs.
+    journal: Text | None = None  # This systemd unit has them.
+    release: list[Text]
+    release_back: list[Text] = Field(default=[])  # By default, the earlier release is installed.
+    set: list[Text] = Field(default=[])
+    unset: list[Text] = Field(default=[])
+    reset: list[Text] = Field(default=[])  # It takes back either. By default, the other one does.
+    restart: list[Text] = Field(default=[])
+    before: Text = ""  # This completes "To keep it".
+    updates: Text = ""  # This warns that it updates itself.
+
+
 class Profile(Document):
     name: Text = ""
     title: Text = ""
@@ -140,11 +183,23 @@ class Profile(Document):
     ready: Annotated[Text, Field(pattern=r"^/")]
     binary: Text | None = None
     version: Argv = Field(default=["--version"])  # makes the installed binary print its version
+    help: list[Text] = Field(default=["--help"])  # One of these makes it list all its flags.
+    not_surveyed: dict[str, Text] = Field(default={})  # It maps a built-in scenario to the reason.
+    cuda_12: Cuda12 | None = None
     env: dict[str, Template] = Field(default={})
     pass_env: list[Text] = Field(default=[])
     options: dict[str, Text] = Field(default={})  # request option → its start-up flag
     same_as: dict[str, list[Text]] = Field(default={})  # option → variables and flags that set it
+    harmless: dict[str, int] = Field(default={})  # These options change only an answer's rounding.
     settings: list[Text] = Field(default=[])  # variables and flags that only tune it
+    personal: list[Text] = Field(default=[])  # `verify` leaves out these variables of a reporter.
+    holds_a_model: Pattern | None = None  # A command line that starts so has a model loaded.
+    benchmark: Benchmark | None = None
+    torch_profiler: list[TorchSwitch] = Field(default=[])  # The first that it accepts is used.
+    installs: dict[str, Install] = Field(default={})
+    logs_version: Pattern | None = None  # Its log names its version so, each time it starts.
+    logs_like: Pattern | None = None  # It tells a user's log of this server from other files.
+    log_facts: dict[str, Fact] = Field(default={})  # They are read from users' logs alone.
     detect: dict[str, Pattern] = Field(default={})
     build: Text | None = None
     cmake_target: Text | None = None
@@ -160,6 +215,10 @@ class Profile(Document):
         return any("{binary}" in part for part in self.start)
 
     @property
+    def usual_port(self) -> int:
+        return self.port or PROTOCOLS[self.protocol].port
+
+    @property
     def model_store(self) -> Store:
         takes_file = any("{model}" in part for part in [*self.start, *self.env.values()])
         return self.store or PROTOCOLS[self.protocol].store or ("file" if takes_file else "own")
@@ -167,7 +226,9 @@ class Profile(Document):
     def for_downloads(self) -> dict[str, str]:
         """These are never recorded."""
         names = (name for name in os.environ if matches(name.upper(), _FOR_DOWNLOADS))
-        return {name: os.environ[name] for name in names}
+        token = installed.hugging_face_token() if self.downloads_models else None
+        saved = {"HF_TOKEN": token} if token else {}
+        return saved | {name: os.environ[name] for name in names}
 
     def tuning(self) -> dict[str, str]:
         """The user's variables that the server gets."""
@@ -179,6 +240,23 @@ class Profile(Document):
             and not (matches(name, _NEVER) or is_secret_name(name) or name in self.env)
         }
 
+    def pinned_over(self) -> dict[str, str]:
+        """The user's settings that we otherwise hold still, such as how long a model stays."""
+        own = self.for_use()
+        return {name: own[name] for name in self.env if name in own and self.is_setting(name)}
+
+    def for_use(self) -> dict[str, str]:
+        """The user's variables for a server that they use themselves, and we do not measure."""
+        environment = installed.environment() if self.store == "ollama" else os.environ
+        passed = [name for name in environment if matches(name, self.pass_env)]
+        allowed = {name: environment[name] for name in passed if name.endswith("_ORIGINS")}
+        return self.without_pins().tuning() | allowed
+
+    def without_pins(self) -> "Profile":
+        """Of its variables it keeps those that say where it listens and where its models are."""
+        placed = {name: value for name, value in self.env.items() if _PLACEHOLDER.search(value)}
+        return self.model_copy(update={"env": placed})
+
     @property
     def setters(self) -> dict[str, Setter]:
         return {
@@ -187,7 +265,7 @@ class Profile(Document):
 
     def is_setting(self, name: str) -> bool:
         """Known to name no file, address or code, whatever short value it gets."""
-        return matches(name, (*_SETTINGS, *self.settings)) or name in (*NUMBERS, *SWITCHES)
+        return matches(name, (*SETTINGS, *self.settings)) or name in (*NUMBERS, *SWITCHES)
 
     def flags(self, workload: Workload) -> list[str]:
         """The request options that this server takes when it starts."""
@@ -205,8 +283,9 @@ class Profile(Document):
         return flags
 
     def read_facts(self, log: str) -> dict[str, str]:
-        found = {name: _read_fact(fact, log) for name, fact in self.facts.items()}
-        return {name: value for name, value in found.items() if value is not None}
+        sightings = Sightings(self.facts)
+        sightings.read(log)
+        return sightings.values()
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -219,6 +298,10 @@ def fill(template: str, values: Mapping[str, object]) -> str:
 
 def built_in() -> list[str]:
     return sorted(path.stem for path in _BUILT_IN.glob("*.yaml"))
+
+
+def all_built_in() -> list[Profile]:
+    return [load(name) for name in built_in()]
 
 
 def load(name: str) -> Profile:
@@ -248,10 +331,31 @@ def detect(read_file: Callable[[str], str] | None) -> str:
     return DEFAULT
 
 
-def _read_fact(fact: Fact, log: str) -> str | None:
-    groups = (next(filter(None, one.groups()), one[0]) for one in re.finditer(fact.pattern, log))
-    if not (found := [fact.names.get(group, group) for group in groups]):
-        return fact.otherwise
-    if fact.take == "all":
-        return ", ".join(sorted(set(found) - {fact.unless_alone} or found[:1]))
-    return str(len(found)) if fact.take == "count" else found[-1]
+class Sightings:
+    """What the pieces of a log show of some facts, in as little room as each fact needs."""
+
+    def __init__(self, facts: Mapping[str, Fact]) -> None:
+        self._facts = facts
+        self._last: dict[str, str] = {}
+        self._all: dict[str, set[str]] = defaultdict(set)
+        self._counts: Counter[str] = Counter()
+
+    def read(self, text: str) -> None:
+        for name, fact in self._facts.items():
+            for match in re.finditer(fact.pattern, text):
+                group = next(filter(None, match.groups()), match[0])
+                self._last[name] = fact.names.get(group, group)
+                self._counts[name] += 1
+                if fact.take == "all" and len(self._all[name]) < _MOST_VALUES:
+                    self._all[name].add(self._last[name])
+
+    def values(self) -> dict[str, str]:
+        found = {name: self._value(name, fact) for name, fact in self._facts.items()}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def _value(self, name: str, fact: Fact) -> str | None:
+        if name not in self._last:
+            return fact.otherwise
+        if fact.take == "all":
+            return ", ".join(sorted(self._all[name] - {fact.unless_alone} or self._all[name]))
+        return str(self._counts[name]) if fact.take == "count" else self._last[name]

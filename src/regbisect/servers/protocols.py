@@ -15,6 +15,7 @@ class ServerProtocol(Protocol):
     can_unload: bool
     port: int  # the usual one
     store: Store | None  # if it implies one
+    no_thinking: Body  # This turns thinking off in a request to OpenAI's route for chats.
 
     def request(self, path: str, body: Body, model: str) -> tuple[str, Body]:
         """A scenario's request in this server's terms."""

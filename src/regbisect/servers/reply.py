@@ -4,10 +4,13 @@ import json
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from regbisect.domain.routes import ROUTES, Body, is_streamed
 from regbisect.errors import LaunchFailed
 from regbisect.servers.client import Chunk, Response
+
+_MOST_VECTORS, _MOST_DIMENSIONS = 4, 384
 
 
 @dataclass(slots=True)
@@ -27,6 +30,11 @@ class Reply:
     output_tokens: int | None = None
     finish: str | None = None
     thinking: bool = False
+    pieces: list[str] = field(default_factory=list)  # These are its chunks of text.
+    thoughts: int = 0  # So many of them were thinking.
+    logprobs: dict[int, dict[str, float]] = field(default_factory=dict)  # by offset and token
+    calls: dict[object, list[str]] = field(default_factory=dict)  # Each has a name and arguments.
+    vectors: list["array[float]"] = field(default_factory=list)
     server_ms: dict[str, float] = field(default_factory=dict)
     ended: bool = False
     shaped: bool = False  # some message had the shape that its route promises
@@ -40,7 +48,33 @@ class Reply:
         else:
             self.shaped |= not (message and message.keys() <= {"detail", "message"})
 
+    def note_logprobs(self, tokens: Any) -> None:
+        """It comes before the text that these tokens make."""
+        offset = sum(map(len, self.pieces)) if tokens else 0
+        for token in tokens or ():
+            likeliest = reversed(token.get("top_logprobs") or ())
+            if choices := {choice["token"]: float(choice["logprob"]) for choice in likeliest}:
+                self.logprobs[offset] = choices
+            offset += len(token["token"])
+
+    def note_calls(self, calls: Any) -> None:
+        """OpenAI streams each call in parts, which share its index."""
+        for call in calls or ():
+            function = call.get("function") or {}
+            arguments = function.get("arguments") or ""
+            known = self.calls.setdefault(call.get("index", len(self.calls)), ["", ""])
+            known[0] += function.get("name") or ""
+            known[1] += arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+    def note_vectors(self, vectors: Sequence[Any]) -> None:
+        """The start of a vector shows its direction well enough."""
+        for vector in vectors[:_MOST_VECTORS]:
+            if isinstance(vector, list) and vector and isinstance(vector[0], int | float):
+                self.vectors.append(array("f", vector[:_MOST_DIMENSIONS]))
+
     def note_text(self, arrived: float, *, answer: object, thought: object) -> None:
+        self.pieces += [text for text in (thought, answer) if text and isinstance(text, str)]
+        self.thoughts += bool(thought) and isinstance(thought, str)
         if answer:
             self.first_answer = self.first_answer or arrived
         if answer or thought:
@@ -78,6 +112,10 @@ def reply_to(path: str, body: Body, response: Response, read: Reader) -> Reply:
     if not reply.shaped and (path in ROUTES or response.content):
         reply.misshapen = repr(response.content[:120].decode(errors="replace").strip())
     return reply
+
+
+def first_of(message: Body, *keys: str) -> object:
+    return next(filter(None, map(message.get, keys)), None)
 
 
 def count_of(value: int | None) -> int | None:

@@ -3,14 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
 from regbisect.domain.launch import Launch
-from regbisect.domain.metrics import GPU_ONSET, LOST, Metric
+from regbisect.domain.metrics import GPU_ONSET, LOST, TEXT_SPEED, Metric
 from regbisect.domain.spec import VerdictSpec
 from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Workload
@@ -18,24 +19,33 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import Floats, evidence
 from regbisect.stats.scale import Scale
 
-ALPHA = 0.01  # the chance that a job calls anything worse that is not
-PRIMARY_SHARE, _REQUEST_SHARE, _SECONDARY_SHARE = 0.8, 0.1, 0.1
-_DETAIL_ALPHA = 0.05  # shared by the rows that detail a change which is already established
+ALPHA = 0.01  # This is the chance that a job calls anything worse that is not.
+PRIMARY_SHARE = 0.8  # Single requests and the other metrics each get half of the rest.
+_OTHER_SHARE = (1 - PRIMARY_SHARE) / 2
+DETAIL_ALPHA = 0.05  # The rows that detail an established change share this.
+_SUSPECT_REQUESTS = 3  # So many requests of a scenario are looked at after every turn.
+_FEWEST_TOKENS = 8  # In a shorter reply, the gaps between tokens are mostly noise.
+_BETWEEN_TOKENS = ("decode_tps", TEXT_SPEED, "itl")
 
 
 @dataclass(frozen=True)
 class Rules:
-    """How a group is judged. With no primary metric named, every measured one is."""
+    """How a group is judged. With no primary metric named, every measured one is primary."""
 
     primary: tuple[str, ...]
     metric: Callable[[str], Metric]
     margin: float
     request: str | None = None
     alpha: float = ALPHA
+    answers_like_last: bool = False
 
     @classmethod
     def of(cls, spec: VerdictSpec, workload: Workload, groups: int = 1) -> "Rules":
-        return cls(workload.primary, workload.metric, spec.margin, spec.request, ALPHA / groups)
+        alpha, like_last = ALPHA / groups, workload.answers_like_last
+        return cls(workload.primary, workload.metric, spec.margin, spec.request, alpha, like_last)
+
+    def following(self, scale: Scale) -> "Rules":
+        return replace(self, primary=(scale.metric.name,), request=scale.request)
 
 
 class Assessment:
@@ -48,54 +58,66 @@ class Assessment:
         self.rounds: dict[TargetId, dict[int, Launch]] = defaultdict(dict)
         for launch in launches:
             self.rounds[launch.target][launch.round] = launch
-        self._sides = [[one.outcome for one in self.rounds[target].values()] for target in targets]
-        self._outcomes = [outcome for side in self._sides for outcome in side]
-        self._measured = list({name: 0 for outcome in self._outcomes for name in outcome.values})
-        self.primary = [
-            scale
-            for name in rules.primary or self._measured
-            if self._has_samples(scale := self.scale(name, rules.request), targets)
-        ]
+        self._sides = {
+            target: [launch.outcome for launch in self.rounds[target].values()]
+            for target in targets
+        }
+        self._outcomes = [outcome for side in self._sides.values() for outcome in side]
+        names = (name for outcome in self._outcomes for name in outcome.values)
+        self._measured = list(dict.fromkeys(names))
+        self._measured += [name for name in rules.primary if rules.metric(name).is_exact]
+        self.primary = self._primary_scales()
         self.targets = [target for target in targets if self._takes_part(target)]
-        own = (launch.outcome for target in self.targets for launch in self.rounds[target].values())
-        if any(outcome.lost for outcome in own) and LOST not in rules.primary:
+        has_lost = any(outcome.lost for target in self.targets for outcome in self._sides[target])
+        if has_lost and LOST not in rules.primary:
             self.primary.append(self.scale(LOST))
         self._to_baseline = [(self.targets[0], target) for target in self.targets[1:]]
 
+    def scale(self, name: str, request: str | None = None) -> Scale:
+        metric = self.rules.metric(name)
+        request = request if metric.per_request else None
+        sides = list(self._sides.values())
+        if metric.is_exact and self.rules.answers_like_last:
+            sides.reverse()
+        return Scale.fit(metric, self.rules.margin, sides, request)
+
     @cached_property
     def overall(self) -> list[Contrast]:
-        return self._contrasts(self._to_baseline, self.primary, PRIMARY_SHARE)
+        """Each target against the baseline, on the metrics that decide."""
+        return self._contrasts(self._to_baseline, self.primary, self.rules.alpha * PRIMARY_SHARE)
 
     @cached_property
     def secondary(self) -> list[Contrast]:
         primary = {scale.metric.name for scale in self.primary if scale.request is None}
         scales = [self.scale(name) for name in self._measured if name not in primary]
         changed = any(contrast.changed for contrast in self.overall)
-        share = _DETAIL_ALPHA / ALPHA if changed else _SECONDARY_SHARE
-        return self._contrasts(self._to_baseline, scales, share)
+        share = DETAIL_ALPHA / ALPHA if changed else _OTHER_SHARE
+        return self._contrasts(self._to_baseline, scales, self.rules.alpha * share)
 
     @cached_property
     def neighbours(self) -> list[Contrast]:
         if len(self.targets) <= 2:
             return self.overall
-        return self._contrasts(list(pairwise(self.targets)), self.primary, PRIMARY_SHARE)
+        pairs = list(pairwise(self.targets))
+        return self._contrasts(pairs, self.primary, self.rules.alpha * PRIMARY_SHARE)
 
     def by_request(self, whole: Contrast, most: int) -> list[Contrast]:
         """The `most` requests with the strongest evidence of harm, in the scenario's order."""
-        old, new, scale = whole.old, whole.new, whole.scale
-        requests = self._requests(scale)
+        requests = self._requests(whole.scale)
         if len(requests) < 2:
             return []
-        tests = len(requests) * len(self.primary) * len(self._to_baseline)
-        alpha = self.rules.alpha * _REQUEST_SHARE / tests
         if whole.verdict == "worse":
-            alpha = _DETAIL_ALPHA / len(requests)
+            alpha = DETAIL_ALPHA / len(requests)
+        else:
+            tests = len(requests) * len(self.primary) * len(self._to_baseline)
+            alpha = self.rules.alpha * _OTHER_SHARE / tests
         if len(requests) > most:
-            requests = self._most_suspect(old, new, scale, requests, most)
+            requests = _most_suspect(whole, requests, most)
         singles = [
-            Scale(scale.metric, request, scale.relative, scale.margin) for request in requests
+            replace(whole, scale=replace(whole.scale, request=request), alpha=alpha)
+            for request in requests
         ]
-        return [found for single in singles if (found := self._contrast(old, new, single, alpha))]
+        return [single for single in singles if len(single.differences)]
 
     @cached_property
     def worse_requests(self) -> list[Contrast]:
@@ -104,17 +126,12 @@ class Assessment:
 
     @property
     def suspicious(self) -> bool:
-        return any(pair.suspicious for pair in self.overall) or self.doubts_a_request
+        return any(contrast.suspicious for contrast in self.overall) or self.doubts_a_request
 
     @property
     def doubts_a_request(self) -> bool:
         """One slow request among many hardly moves the whole, and needs more rounds to show."""
         return any(single.suspicious for single in self._suspect_requests)
-
-    @cached_property
-    def _suspect_requests(self) -> list[Contrast]:
-        wholes = (whole for whole in self.overall if whole.verdict != "worse")
-        return [single for whole in wholes for single in self.by_request(whole, most=3)]
 
     @cached_property
     def steps(self) -> list[Contrast]:
@@ -127,92 +144,92 @@ class Assessment:
         steps = [pair for pair in self.neighbours if pair.scale in moved and pair.changed]
         if not any(step.verdict == "worse" for step in steps):
             steps += self._request_steps()
-        return sorted(steps, key=lambda step: (step.verdict != "worse", -weight(step)))
+        return sorted(steps, key=lambda step: (step.verdict != "worse", rank(step)))
 
-    def settled(self, *, thorough: bool) -> bool:
-        """Whether to stop. A `thorough` job does not stop for an improvement."""
-        if not any(contrast.open for contrast in self.overall) and (
-            self.steps or not (self.doubts_a_request or any(pair.changed for pair in self.overall))
-        ):
-            return True
-        if not self.steps:
-            return False
-        step = self.steps[0]
-        if step.verdict == "better" and any(
-            pair.open and pair.scale.metric.name == LOST for pair in self.overall
-        ):
-            return False
-        if step.verdict == "better" and thorough:
-            return False
-        # Let the table catch up with the step, and see out a second slowdown that is showing.
-        lagging = any(
-            pair.open and pair.scale == step.scale and abs(pair.estimate) > abs(step.estimate) / 2
-            for pair in self.overall
-        )
-        rivals = [
-            pair for pair in self.neighbours if step.verdict == "better" or pair.new != step.new
+    def lead(self, sought: str) -> Contrast | None:
+        """The step to follow. A time says more than a rate, and counts timeouts too."""
+        steps = [step for step in self.steps if step.verdict == sought]
+        return min(steps, key=lambda step: step.scale.metric.name == LOST, default=None)
+
+    def _primary_scales(self) -> list[Scale]:
+        names = self.rules.primary or self._measured
+        scales = [self.scale(name, self.rules.request) for name in names]
+        scales = [scale for scale in scales if self._has_samples(scale, self._sides)]
+        rough = [scale for scale in scales if scale.metric.name in _BETWEEN_TOKENS]
+        if len(rough) == len(scales) or not self._has_short_replies():
+            return scales
+        return [replace(scale, is_rough=scale in rough) for scale in scales]
+
+    def _has_short_replies(self) -> bool:
+        longest = [
+            max(timing.output_tokens or 0 for timing in outcome.timings)
+            for outcome in self._outcomes
+            if outcome.timings
         ]
-        return not lagging and not any(rival.suspicious for rival in rivals)
+        return 0 < median(longest or [0]) < _FEWEST_TOKENS
+
+    @cached_property
+    def _suspect_requests(self) -> list[Contrast]:
+        wholes = (whole for whole in self.overall if whole.verdict != "worse")
+        return [single for whole in wholes for single in self.by_request(whole, _SUSPECT_REQUESTS)]
 
     def _request_steps(self) -> Iterator[Contrast]:
-        for scale, alpha in {single.scale: single.alpha for single in self.worse_requests}.items():
+        alphas = {single.scale: single.alpha for single in self.worse_requests}
+        for scale, alpha in alphas.items():
             for old, new in pairwise(self.targets):
-                found = self._contrast(old, new, scale, alpha)
-                if found and found.verdict == "worse":
-                    yield found
-
-    def scale(self, name: str, request: str | None = None) -> Scale:
-        metric = self.rules.metric(name)
-        request = request if metric.per_request else None
-        return Scale.fit(metric, self.rules.margin, self._sides, request)
+                step = Contrast(old, new, scale, alpha, self.rounds[old], self.rounds[new])
+                if step.verdict == "worse":
+                    yield step
 
     def _takes_part(self, target: TargetId) -> bool:
-        """Also one that answers with nothing, where another has something to say."""
-        outcomes = (launch.outcome for launch in self.rounds[target].values())
-        return any(self._has_samples(scale, [target]) for scale in self.primary) or (
-            bool(self.primary) and any(outcome.empties for outcome in outcomes)
-        )
+        """So does a target that answers with nothing, where another has something to say."""
+        if any(self._has_samples(scale, [target]) for scale in self.primary):
+            return True
+        return bool(self.primary) and any(outcome.empties for outcome in self._sides[target])
 
     def _has_samples(self, scale: Scale, targets: Iterable[TargetId]) -> bool:
-        outcomes = (launch.outcome for target in targets for launch in self.rounds[target].values())
         # A timeout is no sample of a metric that this machine cannot measure at all.
-        measurable = scale.metric.name in (*self._measured, LOST)
-        return measurable and any(not math.isnan(scale.level(outcome)) for outcome in outcomes)
+        if scale.metric.name not in (*self._measured, LOST):
+            return False
+        outcomes = (outcome for target in targets for outcome in self._sides[target])
+        return any(not math.isnan(scale.level(outcome)) for outcome in outcomes)
 
     def _contrasts(
-        self, pairs: Sequence[tuple[TargetId, TargetId]], scales: Sequence[Scale], share: float
+        self, pairs: Sequence[tuple[TargetId, TargetId]], scales: Sequence[Scale], alpha: float
     ) -> list[Contrast]:
-        alpha = self.rules.alpha * share / max(1, len(pairs) * len(scales))
-        found = (self._contrast(old, new, scale, alpha) for old, new in pairs for scale in scales)
-        return [contrast for contrast in found if contrast]
-
-    def _contrast(
-        self, old: TargetId, new: TargetId, scale: Scale, alpha: float
-    ) -> Contrast | None:
-        contrast = Contrast(old, new, scale, alpha, self.rounds[old], self.rounds[new])
-        return contrast if len(contrast.differences) else None
+        """They share `alpha`."""
+        tests = len(pairs) * len(scales)
+        contrasts = [
+            Contrast(old, new, scale, alpha / tests, self.rounds[old], self.rounds[new])
+            for old, new in pairs
+            for scale in scales
+        ]
+        return [contrast for contrast in contrasts if len(contrast.differences)]
 
     def _requests(self, scale: Scale) -> list[str]:
         if scale.request is not None:
             return []
         seen = (outcome.by_request.get(scale.metric.name, {}) for outcome in self._outcomes)
-        return list({request: 0 for requests in seen for request in requests})
-
-    def _most_suspect(
-        self, old: TargetId, new: TargetId, scale: Scale, requests: list[str], most: int
-    ) -> list[str]:
-        def levels(launch: Launch) -> Floats:
-            known = launch.outcome.by_request.get(scale.metric.name, {})
-            values = np.array([known.get(request, np.nan) for request in requests])
-            return np.asarray(scale.sign * (np.log(values) if scale.relative else values))
-
-        before, after = self.rounds[old], self.rounds[new]
-        rounds = [levels(after[n]) - levels(before[n]) for n in before if n in after]
-        strength = evidence(np.nan_to_num(np.stack(rounds, axis=-1)))
-        return [requests[index] for index in sorted(np.argsort(-strength, kind="stable")[:most])]
+        return list(dict.fromkeys(request for requests in seen for request in requests))
 
 
-def weight(step: Contrast) -> float:
-    """A step's size in margins. Lost replies lead; then the GPU's, which says where time went."""
-    priority = {LOST: 2e9, GPU_ONSET: 1e9}.get(step.scale.metric.name, 0)
-    return abs(step.estimate) / step.scale.margin + priority
+def rank(step: Contrast) -> tuple[bool, bool, float]:
+    """Sort lost replies first, then time to first GPU activity, then the others by their size."""
+    name = step.scale.metric.name
+    return name != LOST, name != GPU_ONSET, -abs(step.estimate) / step.scale.margin
+
+
+def _most_suspect(whole: Contrast, requests: list[str], most: int) -> list[str]:
+    scale, before, after = whole.scale, whole.before, whole.after
+
+    def levels(launch: Launch) -> Floats:
+        known = launch.outcome.by_request.get(scale.metric.name, {})
+        values = np.array([known.get(request, np.nan) for request in requests])
+        return np.asarray(scale.sign * (np.log(values) if scale.relative else values))
+
+    rounds = [
+        levels(after[number]) - levels(before[number]) for number in before if number in after
+    ]
+    strength = evidence(np.nan_to_num(np.stack(rounds, axis=-1)))
+    strongest = np.argsort(-strength, kind="stable")[:most]
+    return [requests[index] for index in sorted(strongest)]

@@ -5,23 +5,24 @@ heavy-tailed noise. Commits between two measured ones are alike to the data, so 
 hypothesis for each gap, and the cost of an update hardly depends on the length of the line.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import cho_solve_banded, cholesky_banded
-from scipy.special import entr, softmax
+from scipy.special import entr, ndtri, softmax
 
 from regbisect.stats.evidence import Floats
 
 Gap = tuple[int, int]
 
-_TAIL = 4  # degrees of freedom of the noise
-_DRIFTS = (0.002, 0.03, 0.5)  # variance of one step of the walk ÷ that of the noise
-_CLEAREST = 3.5  # no launch is trusted to show the step at more than this many deviations
-_WASTE = 3.0  # a build made on a wrong belief is lost, so building has to win by this factor
-_HOPELESS = 16  # broken commits after which the rest of a stretch counts as broken
+SUSPECT = 0.3  # What has this much of the belief is worth fresh rounds.
+TAIL = 4  # The noise has so many degrees of freedom.
+CLEAREST = 3.5  # No launch is trusted to show the step at more than this many deviations.
+_DRIFT = 0.03  # A step of the walk has this share of the noise's variance.
+_WASTE = 3.0  # A build made on a wrong belief is lost, so building has to win by this factor.
+_HOPELESS = 16  # After so many broken commits, the rest of a stretch counts as broken.
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,9 @@ class Sample:
 
 @dataclass(frozen=True)
 class _Fit:
-    log_likelihood: Floats  # for each shape
-    forecast: Floats  # of the next launch, for each measured position and shape
-    residuals: Floats  # under the best shape
-    marginal: float
+    log_likelihood: Floats  # There is one for each shape.
+    forecast: Floats  # This is the next launch's level, for each measured position and shape.
+    residuals: Floats  # These remain under the best shape.
 
 
 class Belief:
@@ -48,10 +48,7 @@ class Belief:
             [sample.position for sample in samples], return_inverse=True
         )
         self._levels = np.array([sample.level for sample in samples])
-        self.gaps: list[Gap] = [
-            (int(old), int(new))
-            for old, new in zip(self._measured, self._measured[1:], strict=False)
-        ]
+        self.gaps: list[Gap] = list(pairwise(self._measured.tolist()))
         self._steps = (self._measured[:, None] >= self._measured[None, 1:]).astype(float)
         self._gap_prior = np.diff(np.cumsum(prior)[self._measured])
         self._settle()
@@ -63,6 +60,9 @@ class Belief:
     @property
     def confidence(self) -> float:
         return float(self.mass.max())
+
+    def chance(self, gap: Gap) -> float:
+        return float(self.mass[self.gaps.index(gap)]) if gap in self.gaps else 0
 
     def by_position(self) -> Floats:
         first, last = self._measured[0] + 1, self._measured[-1] + 1
@@ -80,7 +80,7 @@ class Belief:
     def looks_gradual(self) -> bool:
         ramp = (self._measured - self._measured[0]) / np.ptp(self._measured)
         fit = self._fit(np.column_stack([self._steps, ramp]), np.append(self._gap_prior, 1))
-        return bool(fit.log_likelihood[-1] > fit.log_likelihood[:-1].max() + 2)
+        return bool(fit.log_likelihood[-1] > fit.log_likelihood[:-1].max())
 
     def best_relaunch(self) -> tuple[int, float]:
         """The measured position that would teach most, and how much, in nats."""
@@ -107,31 +107,26 @@ class Belief:
     def _settle(self) -> None:
         """Fit by reweighting: a launch far from the fit counts for less on the next pass."""
         medians = np.array(
-            [np.median(self._levels[self._index == each]) for each in range(len(self._measured))]
+            [np.median(self._levels[self._index == place]) for place in range(len(self._measured))]
         )
         repeated = np.bincount(self._index)[self._index] > 1
         residuals = self._levels - medians[self._index]
         self._noise = self._spread(residuals[repeated])
         for _ in range(3):
-            self._weights = (_TAIL + 1) / (_TAIL + (residuals / self._noise) ** 2)
+            self._weights = (TAIL + 1) / (TAIL + (residuals / self._noise) ** 2)
             self._best = self._fit(self._steps, self._gap_prior)
             residuals = self._best.residuals
             self._noise = self._spread(residuals)
         self.mass = softmax(self._best.log_likelihood + np.log(self._gap_prior))
 
     def _spread(self, residuals: Floats) -> float:
-        robust = 1.6 * float(np.median(np.abs(residuals))) if len(residuals) else 0
-        return max(robust, self._expected / _CLEAREST)
+        return max(deviation_of(residuals), self._expected / CLEAREST)
 
     def _fit(self, shapes: Floats, prior: Floats) -> _Fit:
-        fits = (self._fit_drift(shapes, prior, drift) for drift in _DRIFTS)
-        return max(fits, key=lambda fit: fit.marginal)
-
-    def _fit_drift(self, shapes: Floats, prior: Floats, drift: float) -> _Fit:
         """Integrate out the walk and the step's size. The walk's precision is tridiagonal."""
         count = len(self._levels)
         weights = self._weights / self._noise**2
-        stiffness = 1 / (drift * self._noise**2)
+        stiffness = 1 / (_DRIFT * self._noise**2)
         bands = np.stack([np.full(count, -stiffness), weights + 2 * stiffness])
         bands[1, [0, -1]] -= stiffness
         factor = cholesky_banded(bands, check_finite=False)
@@ -144,15 +139,17 @@ class Belief:
         size = (self._levels @ weighted[:, 1:] + self._expected * size_precision) / precision
         size = np.maximum(size, 0)
         log_likelihood = (size**2 * precision - np.log(precision)) / 2
-        scores = log_likelihood + np.log(prior)
-        best = int(np.argmax(scores))
-        walk = (count - 1) * math.log(stiffness) / 2 - np.log(factor[1]).sum()
+        best = int(np.argmax(log_likelihood + np.log(prior)))
         return _Fit(
             log_likelihood,
             forecast=smooth[-1, 0] + size * (shapes - smooth[-1, 1:]),
             residuals=rough[:, 0] - size[best] * rough[:, 1 + best],
-            marginal=float(scores[best] + walk - self._levels @ weighted[:, 0] / 2),
         )
+
+
+def deviation_of(residuals: Floats) -> float:
+    """The standard deviation of normal noise that has this median size. Outliers do not move it."""
+    return float(np.median(np.abs(residuals)) / ndtri(3 / 4)) if len(residuals) else 0
 
 
 def is_closed(gap: Gap, broken: set[int]) -> bool:

@@ -1,22 +1,40 @@
 """One target against another: its typical launch, its stalls, and what it left undone."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import GPU_ONSET, LOST
 from regbisect.domain.result import Verdict
 from regbisect.domain.target import TargetId
-from regbisect.stats.evidence import Floats, Judgement, centre_of, evidence, exceeds, judge, verdict
+from regbisect.stats.evidence import (
+    TINY,
+    Floats,
+    Judgement,
+    centre_of,
+    evidence,
+    exceeds,
+    is_lopsided,
+    judge,
+    verdict,
+)
 from regbisect.stats.scale import ByRound, Pairs, Scale
 
-# Fewer rounds would miss a stall in every fifth launch more than 4% of the time.
-FEWEST_FOR_SAME = 15
-_STALL_SHARE = 0.15  # of the error rate
-_SUSPICIOUS = math.log(4)  # evidence that makes an open question worth more rounds
+FEWEST_FOR_SAME = 16  # They miss a stall in every fifth launch less than 3% of the time.
+_STALL_SHARE = 0.15  # The test of the stalls gets this much of the error rate.
+_SUSPICIOUS = 4  # This much evidence makes an open question worth more rounds.
+# A stall is this many times the usual difference, and at least this many margins.
+_STALL_TIMES_USUAL = 10
+_STALL_MARGINS = 3
+_USUAL = 0.3  # This quantile of the differences stays usual even if half of the rounds stall.
+_EXACT_ROUNDS = 2  # The second shows that the first was no accident.
+_ROUNDS_A_HICCUP = 30  # Any machine may stall once in so many rounds.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +46,19 @@ class Contrast:
     before: ByRound
     after: ByRound
 
+    @classmethod
+    def of(
+        cls, old: TargetId, new: TargetId, scale: Scale, alpha: float, launches: Iterable[Launch]
+    ) -> "Contrast":
+        rounds: dict[TargetId, dict[int, Launch]] = {old: {}, new: {}}
+        for launch in launches:
+            rounds[launch.target][launch.round] = launch
+        return cls(old, new, scale, alpha, rounds[old], rounds[new])
+
+    def reversed(self) -> "Contrast":
+        """The same rounds, on the scale on which the opposite change is a rise."""
+        return replace(self, scale=self.scale.reversed())
+
     @cached_property
     def pairs(self) -> Pairs:
         return self.scale.pairs(self.before, self.after)
@@ -36,27 +67,116 @@ class Contrast:
     def differences(self) -> Floats:
         return self.pairs.differences
 
+    @property
+    def launches(self) -> list[Launch]:
+        return [*self.before.values(), *self.after.values()]
+
+    @cached_property
+    def rounds(self) -> int:
+        return len(self.before.keys() & self.after.keys())
+
     @cached_property
     def verdict(self) -> Verdict:
-        if self._shown == "same" and self._may_stall:
+        if self.less_work or self.is_rounded_away:
             return "inconclusive"
-        # A gain must hide neither new stalls nor, if it is the end of stalls, a steady loss.
-        if self._shown == "better" and (
-            (self._gain and self._stalls_more) or self._steady > self.scale.margin
-        ):
+        if self._shown == "same" and self._stalls_differ:
             return "inconclusive"
-        return "inconclusive" if self.less_work else self._shown
+        if self._shown == "better" and self._hides_a_loss:
+            return "inconclusive"
+        return self._shown
+
+    @property
+    def changed(self) -> bool:
+        return self.verdict in ("worse", "better")
+
+    @property
+    def changed_where_it_ran(self) -> bool:
+        """It overlooks that a few launches did less, as those of a flaky server do on any side."""
+        return self.changed or (self.less_work and not self.is_hopeless)
 
     @cached_property
     def estimate(self) -> float:
-        """Of the typical round; or of a stall, if the change is intermittent."""
+        """The change of the typical round, or that of a stall if the change is intermittent."""
         return float(np.median(self._own_stalls)) if self.intermittent else self._centre
 
     @cached_property
     def judgement(self) -> Judgement:
-        if self.intermittent:
+        if self.intermittent or self.scale.metric.is_exact:
             return Judgement(self.estimate, -math.inf, math.inf, len(self.differences))
         return judge(self.differences, self._alpha, self.scale.margin, self.pairs.spread)
+
+    def is_above(self, size: float, alpha: float) -> bool:
+        """Whether the harm is shown to be more than `size`."""
+        if self.scale.metric.is_exact:
+            return self.is_final and bool((self.differences > size).all())
+        return exceeds(self.differences, size, alpha, self.pairs.spread)
+
+    def is_below(self, size: float, alpha: float) -> bool:
+        """Whether the harm is shown to be less than `size`."""
+        if self.scale.metric.is_exact:
+            return self.is_final and bool((self.differences < size).all())
+        if self.resolution > size:
+            return False
+        return exceeds(-self.differences, -size, alpha, self.pairs.spread)
+
+    @property
+    def open(self) -> bool:
+        """Whether more rounds may still change what we say."""
+        if self.changed or self.is_hopeless or self.is_final:
+            return False
+        if self.verdict == "same" or self.below_resolution:
+            return self.rounds < FEWEST_FOR_SAME
+        return True
+
+    @property
+    def is_final(self) -> bool:
+        """A metric without noise gains nothing from further rounds."""
+        return self.scale.metric.is_exact and self.rounds >= _EXACT_ROUNDS
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether no number of rounds would give a verdict, or one that is worth the wait."""
+        mostly_less_work = self.less_work and 2 * self.pairs.shortfalls[1] > len(self.after)
+        return mostly_less_work or self.scale.is_rough
+
+    @property
+    def suspicious(self) -> bool:
+        """It looks worse, so that more rounds are likely to pay."""
+        if not self.open:
+            return False
+        if self._stalls_more:
+            return True
+        if self._centre <= max(self.scale.margin, self.resolution):
+            return False
+        return bool(evidence(self.differences, self.pairs.spread) > math.log(_SUSPICIOUS))
+
+    @cached_property
+    def resolution(self) -> float:
+        """The change that one unit in the last printed digit of a command's numbers makes."""
+        if not (self.scale.relative and self.scale.metric.is_printed):
+            return 0
+        printed = (self.scale.value(launch.outcome) for launch in self.launches)
+        values = [value for value in printed if value]
+        if not values:
+            return 0
+        return math.log1p(min(map(_last_digit, values)) / min(values)) + TINY
+
+    @property
+    def is_rounded_away(self) -> bool:
+        """The numbers are too coarse for the margin, and differ by no more than rounding can."""
+        return self.resolution > self.scale.margin and abs(self.estimate) < self.resolution
+
+    @property
+    def below_resolution(self) -> bool:
+        """What measures this metric is too coarse here to decide it."""
+        if self.verdict != "inconclusive":
+            return False
+        if self.scale.is_rough:
+            return True
+        if self._stalls_differ:
+            return False
+        is_gpu = self.scale.metric.name == GPU_ONSET
+        return self.is_rounded_away or (is_gpu and abs(self.estimate) <= self.scale.margin)
 
     @cached_property
     def stalls(self) -> tuple[int, int]:
@@ -67,7 +187,7 @@ class Contrast:
     @cached_property
     def intermittent(self) -> bool:
         """One side stalls again and again, and is like the other in the remaining rounds."""
-        if 4 * sum(self.stalls) > 3 * len(self.differences):
+        if sum(self.stalls) > (1 - _USUAL) * len(self.differences):
             return False
         if self._stall_verdict:
             return True
@@ -75,46 +195,28 @@ class Contrast:
             return False
         return abs(self._steady) <= self.scale.margin
 
+    @property
+    def may_stall(self) -> bool:
+        """The new side stalled or lost work more often than the old, and than hiccups explain."""
+        old, new = self._mishaps
+        return new > old + self._hiccups
+
     @cached_property
     def less_work(self) -> bool:
         """It looks faster, but not once the rounds in which it did less count against it."""
-        direction, pairs = self.scale.direction, self.pairs
-        if not (pairs.shortfalls[1] and self._shown == ("better" if direction > 0 else "worse")):
+        direction, (old, new) = self.scale.direction, self.pairs.shortfalls
+        faster = "better" if direction > 0 else "worse"
+        if not new or self._shown != faster:
             return False
         if self.intermittent:
-            return pairs.shortfalls[1] > pairs.shortfalls[0] + 1
-        return not exceeds(-direction * pairs.wary, 0, self._alpha)
+            return new > old + 1
+        return not exceeds(-direction * self.pairs.wary, 0, self._alpha)
 
     @property
-    def changed(self) -> bool:
-        return self.verdict in ("worse", "better")
-
-    @property
-    def too_coarse(self) -> bool:
-        """A GPU figure that the probe cannot resolve; more rounds would not help."""
-        is_gpu = self.scale.metric.name == GPU_ONSET
-        return is_gpu and abs(self.estimate) <= self.scale.margin and not self._may_stall
-
-    @property
-    def open(self) -> bool:
-        hopeless = self.too_coarse or (
-            self.less_work and 2 * self.pairs.shortfalls[1] > len(self.after)
-        )
-        return self.verdict == "inconclusive" and not hopeless
-
-    @property
-    def suspicious(self) -> bool:
-        """It looks worse, so that more rounds are likely to pay."""
-        if not self.open:
-            return False
-        return self._stalls_more or (
-            self._centre > self.scale.margin
-            and bool(evidence(self.differences, self.pairs.spread) > _SUSPICIOUS)
-        )
-
-    def is_below(self, size: float, alpha: float) -> bool:
-        """Whether the harm is shown to be less than `size`."""
-        return exceeds(-self.differences, -size, alpha, self.pairs.spread)
+    def loses_work(self) -> bool:
+        """The new side is shown to fail, or to do less, more often than the old."""
+        old, new = self.pairs.shortfalls
+        return is_lopsided(new, old, self.alpha * _STALL_SHARE)
 
     @property
     def _is_rate(self) -> bool:
@@ -126,7 +228,7 @@ class Contrast:
 
     @cached_property
     def _centre(self) -> float:
-        return centre_of(self.differences)
+        return centre_of(self.differences) if len(self.differences) else 0
 
     @cached_property
     def _steady(self) -> float:
@@ -138,45 +240,91 @@ class Contrast:
     def _shown(self) -> Verdict:
         if not len(self.differences):
             return "inconclusive"
+        if self.scale.metric.is_exact:
+            return self._exact_verdict
+        if self._stall_verdict:
+            return self._stall_verdict
         typical = verdict(self.differences, self._alpha, self.scale.margin, self.pairs.spread)
         if typical == "inconclusive" and self._is_rate:
-            typical = "same"  # a rate has no margin: only `_may_stall` keeps it open
-        return self._stall_verdict or typical
+            return "same"  # A rate has no margin, so only unequal counts keep it open.
+        return typical
+
+    @property
+    def _exact_verdict(self) -> Verdict:
+        signs = set(np.sign(self.differences))
+        if len(signs) > 1 or (len(self.differences) < _EXACT_ROUNDS and signs != {0}):
+            return "inconclusive"
+        sign = signs.pop()
+        return "worse" if sign > 0 else "better" if sign < 0 else "same"
+
+    @property
+    def _hides_a_loss(self) -> bool:
+        """A gain may hide new stalls. If it is the end of stalls, it may hide a steady loss."""
+        return (bool(self._gain) and self._stalls_more) or self._steady > self.scale.margin
 
     @cached_property
     def _gain(self) -> float:
         """The usual difference, where an improvement would otherwise hide the new side's stalls."""
-        harmful = self.scale.direction > 0 and (self.differences > 3 * self.scale.margin).sum() > 1
-        hides = harmful and exceeds(-self.differences, 0, self._alpha, self.pairs.spread)
-        return min(0, float(np.median(self.differences))) if hides else 0
-
-    @property
-    def _stalls_more(self) -> bool:
-        return self.stalls[1] - 2 * self.stalls[0] >= 2
+        harmful = self.differences > _STALL_MARGINS * self.scale.margin
+        if self.scale.direction < 0 or harmful.sum() <= 1:
+            return 0
+        if not exceeds(-self.differences, 0, self._alpha, self.pairs.spread):
+            return 0
+        return min(0, float(np.median(self.differences)))
 
     @cached_property
     def _outlying(self) -> NDArray[np.bool]:
         """It goes by sizes alone, so without a change each outlier's sign is a fair coin."""
+        if self.scale.metric.is_exact:
+            return np.zeros(len(self.differences), bool)
         sizes = np.abs(self.differences - self._gain)
-        usual = np.sort(sizes)[int(0.3 * len(sizes))] if len(sizes) and not self._is_rate else 0
-        return np.asarray(sizes > max(10 * usual, 3 * self.scale.margin))
+        least = max(_STALL_MARGINS * self.scale.margin, self.resolution)
+        if len(sizes) and not self._is_rate:
+            usual = np.sort(sizes)[int(_USUAL * len(sizes))]
+            least = max(least, _STALL_TIMES_USUAL * usual)
+        return np.asarray(sizes > least)
 
     @cached_property
     def _stall_verdict(self) -> Verdict | None:
-        fewer, more = sorted(self.stalls)
-        bets = [more * math.log(2 * p) + fewer * math.log(2 - 2 * p) for p in (0.99, 0.8)]
-        if np.logaddexp(bets[0] - 0.357, bets[1] - 1.204) < -math.log(self.alpha * _STALL_SHARE):
-            return None  # the two bets weigh 0.7 and 0.3
-        return "worse" if self.stalls[1] > self.stalls[0] else None if self._gain else "better"
+        (old, new), alpha = self.stalls, self.alpha * _STALL_SHARE
+        if is_lopsided(new, old, alpha):
+            return "worse"
+        if is_lopsided(old, new, alpha) and not self._gain:
+            return "better"
+        return None
 
     @property
     def _own_stalls(self) -> Floats:
-        stalls = self.differences[self._outlying]
-        return np.asarray(stalls[(stalls > self._gain) == (self.stalls[1] > self.stalls[0])])
+        """The stalls of the side that has more of them."""
+        stalls, (old, new) = self.differences[self._outlying], self.stalls
+        return np.asarray(stalls[(stalls > self._gain) == (new > old)])
 
     @property
-    def _may_stall(self) -> bool:
-        rounds = len(self.before.keys() & self.after.keys()) // self.scale.batch
+    def _mishaps(self) -> tuple[int, int]:
+        """In how many rounds the old side, and the new, stalled or did less."""
         old, new = np.add(self.stalls, self.pairs.shortfalls)
-        hiccups = math.sqrt(old) + rounds / 30 if rounds >= 30 else 0
-        return bool(rounds < FEWEST_FOR_SAME or new > old + hiccups or old > new + hiccups + 1)
+        return int(old), int(new)
+
+    @property
+    def _hiccups(self) -> float:
+        """By how many mishaps two equal sides may differ. A short trial excuses none."""
+        samples = self.rounds // self.scale.batch
+        if samples < _ROUNDS_A_HICCUP:
+            return 0
+        return math.sqrt(self._mishaps[0]) + samples / _ROUNDS_A_HICCUP
+
+    @property
+    def _stalls_more(self) -> bool:
+        old, new = self._mishaps
+        return new >= 2 * (old + 1)
+
+    @property
+    def _stalls_differ(self) -> bool:
+        old, new = self._mishaps
+        return self.may_stall or old > new + self._hiccups + 1
+
+
+def _last_digit(value: float) -> float:
+    """What it is worth: 0.01 for 2.25, and 1 for every whole number."""
+    exponent = Decimal(repr(value)).normalize().as_tuple().exponent
+    return 10.0 ** min(0, int(exponent))

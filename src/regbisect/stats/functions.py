@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -65,6 +65,15 @@ class Profiles:
                 named.append((Function(name, before, after), float(left[own].sum())))
                 left[own] = 0
         return sorted(named, key=lambda one: one[0].before_ms - one[0].after_ms)
+
+    def caller(self, name: str, is_own: Callable[[str], bool]) -> str | None:
+        """The innermost own function through which most of this one's rise comes."""
+        rises: dict[str, float] = defaultdict(float)
+        for place in self._holding[name]:
+            frames = self.stacks[place].split(";")
+            if callers := list(filter(is_own, frames[: frames.index(name)])):
+                rises[callers[-1]] += self.means[1, place] - self.means[0, place]
+        return max(rises, key=rises.__getitem__, default=None)
 
     def _deepest(self, name: str, significant: Sequence[str], rises: Floats) -> str:
         own, seen = self._holding[name], {name}

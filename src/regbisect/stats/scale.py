@@ -1,19 +1,27 @@
 """Turns launches into numbers on one scale, where higher is worse and differences add up."""
 
 import math
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 import numpy as np
 
 from regbisect.domain.launch import Launch, Outcome, typical
 from regbisect.domain.metrics import GOODPUT, GPU_ONSET, LOST, Metric, percentile_of
+from regbisect.stats.answers import Reference
 from regbisect.stats.evidence import Floats
 
 ByRound = Mapping[int, Launch]
-_MUCH_LESS = 0.75  # of the other side's tokens
+_MUCH_LESS = 0.75  # A side that handles under this share of the other's tokens does less work.
+_MISSED = 0.1  # This share of the batches may miss a stall.
+_TIMEOUT_MARGINS = 30  # A timeout counts as so many margins worse, or 4.3× by default.
+_LARGEST_LEVEL = math.log(sys.float_info.max)
+# Shorter prompts make these times shorter, and shorter replies make the second kind shorter too.
+_GROW_WITH_PROMPTS = (GPU_ONSET, "ttft", "time_to_answer")
+_GROW_WITH_REPLIES = ("latency", GOODPUT)
 
 
 @dataclass(frozen=True)
@@ -21,19 +29,21 @@ class Pairs:
     """Two targets' rounds. A difference is new minus old."""
 
     differences: Floats
-    spread: float | None  # see `evidence`; None after a timeout
-    shortfalls: tuple[int, int]  # rounds in which the old side, and the new, did less
-    wary: Floats  # the differences, with each shortfall of the new side as the worst value
+    spread: float | None  # See `evidence`. It is None after a timeout.
+    shortfalls: tuple[int, int]  # In so many rounds the old side, and the new, did less.
+    wary: Floats  # In these differences, each shortfall of the new side is the worst value.
 
 
 @dataclass(frozen=True)
 class Scale:
     metric: Metric
     request: str | None
-    relative: bool  # levels are logarithms, so a difference is a ratio
+    relative: bool  # Levels are logarithms, so a difference is a ratio.
     margin: float
-    direction: int = 1  # -1 looks for improvements
-    batch: int = 1  # the worst of this many launches is one sample
+    direction: int = 1  # With -1, an improvement is a rise.
+    batch: int = 1  # The worst of this many launches is one sample.
+    is_rough: bool = False  # It cannot be measured well here, and another metric can.
+    reference: Reference | None = field(default=None, compare=False)  # This is for answers.
 
     @classmethod
     def fit(
@@ -43,36 +53,29 @@ class Scale:
         sides: Iterable[Iterable[Outcome]],
         request: str | None = None,
     ) -> "Scale":
-        """`sides` holds each target's outcomes."""
-        by_side = [[one for one in side if metric.name in one.values] for side in sides]
-        measured = [outcome for side in by_side for outcome in side]
+        """`sides` holds each target's outcomes. Answers are held against the first's."""
+        name = metric.name
+        if metric.is_exact:
+            margin = metric.absolute_margin or 0
+            return cls(metric, None, False, margin, reference=_reference(sides))
+        measured = [[outcome for outcome in side if name in outcome.values] for side in sides]
+        measured = [side for side in measured if side]
         if metric.absolute_margin is not None:
-            limits = [metric.absolute_margin]
-            # One launch in which the probe stalled must not widen the margin for all.
-            limits += [
-                median(outcome.gauges.get("gpu_resolution_ms", 0) for outcome in side)
-                for side in by_side
-                if side and metric.name == GPU_ONSET
-            ]
-            return cls(metric, request, False, max(limits))
-        values = [outcome.values[metric.name] for outcome in measured]
-        strays = all(any(one.values[metric.name] for one in side) for side in by_side if side)
-        strays &= metric.name != GOODPUT or 0 not in values
-        if min(values, default=0) >= 0 and strays and 3 * values.count(0) <= len(values):
+            resolutions = map(_probe_resolution, measured) if name == GPU_ONSET else ()
+            return cls(metric, request, False, max([metric.absolute_margin, *resolutions]))
+        values = [[outcome.values[name] for outcome in side] for side in measured]
+        if _has_ratios(name, values):
             return cls(metric, request, True, math.log1p(margin))
-        return cls(
-            metric,
-            request,
-            False,
-            margin * median([abs(value) for value in values if value] or [1]),
-        )
+        sizes = [abs(value) for side in values for value in side if value]
+        return cls(metric, request, False, margin * median(sizes or [1]))
 
     def reversed(self) -> "Scale":
         return replace(self, direction=-self.direction)
 
     def batched(self, rate: float) -> "Scale":
-        """So that nine samples in ten show a stall that comes at this rate."""
-        return replace(self, batch=math.ceil(math.log(0.1) / math.log(1 - min(rate, 0.6))))
+        """Most samples then show a stall that comes at this rate. An even batch is balanced."""
+        launches = math.log(_MISSED) / math.log(1 - rate)
+        return replace(self, batch=2 * math.ceil(launches / 2))
 
     @property
     def sign(self) -> int:
@@ -81,25 +84,30 @@ class Scale:
     def value(self, outcome: Outcome) -> float | None:
         if self.metric.name == LOST:
             return outcome.lost
+        if self.metric.is_exact:
+            return _disagreement(self.reference, outcome)
         if self.request is None:
             return outcome.values.get(self.metric.name)
         return outcome.by_request.get(self.metric.name, {}).get(self.request)
 
     def level(self, outcome: Outcome) -> float:
-        """Infinite after a timeout, and NaN where there is no sample."""
+        """It is infinite after a timeout, and NaN where there is no sample."""
         if outcome.timed_out in self.metric.timeouts:
             return self.direction * math.inf
-        value = self.value(outcome)
-        return self._level(None if outcome.failure and self.metric.name != LOST else value)
+        if outcome.failure and self.metric.name != LOST:
+            return math.nan
+        return self._level(self.value(outcome))
 
     def natural(self, level: float) -> float:
         """A level as a value, or a difference of levels as a ratio or a difference."""
-        return math.exp(min(self.sign * level, 700)) if self.relative else self.sign * level
+        if self.relative:
+            return math.exp(min(self.sign * level, _LARGEST_LEVEL))
+        return self.sign * level
 
     @property
     def timeout_size(self) -> float:
         """How much worse than its control a timeout counts, unless real differences are larger."""
-        return max(math.log(4), 4 * self.margin) if self.relative else 20 * self.margin
+        return _TIMEOUT_MARGINS * self.margin
 
     def samples(self, launches: Iterable[Launch]) -> list[tuple[Launch, float]]:
         """Each full batch's last launch, and its level."""
@@ -108,66 +116,117 @@ class Scale:
         batches = defaultdict(list)
         for launch in launches:
             batches[launch.stage, launch.target, launch.round // self.batch].append(launch)
-        full = (batch for batch in batches.values() if len(batch) == self.batch)
-        return [
-            (batch[-1], self._worst([self.level(one.outcome) for one in batch])) for batch in full
-        ]
+        samples = []
+        for batch in batches.values():
+            if len(batch) == self.batch:
+                levels = np.array([self.level(launch.outcome) for launch in batch])
+                samples.append((batch[-1], float(self._worst(levels, axis=0))))
+        return samples
 
     def pairs(self, old: ByRound, new: ByRound) -> Pairs:
-        paired = (n for n in old if n in new and old[n].machine == new[n].machine)
-        rounds = [(old[n].outcome, new[n].outcome) for n in paired]
-        levels = np.array([self._on_common_ground(*sides) for sides in rounds]).reshape(-1, 2)
-        short = np.array([(self._did_less(a, b), self._did_less(b, a)) for a, b in rounds], bool)
-        short = short.reshape(-1, 2) | (np.isnan(levels) & ~np.isnan(levels[:, ::-1]))
-        if self.batch > 1:
-            whole = len(levels) // self.batch * self.batch
-            batches = levels[:whole].reshape(-1, self.batch, 2)
-            levels = self.direction * np.fmax.reduce(self.direction * batches, axis=1)
-            short = short[:whole].reshape(-1, self.batch, 2).mean(axis=1) > 0.5
-        with np.errstate(invalid="ignore"):  # both timed out
-            raw, sums = levels[:, 1] - levels[:, 0], levels.sum(axis=1)
-        limit = np.abs(raw[np.isfinite(raw)]).max(initial=self.timeout_size)
-        raw, sums = np.clip(raw, -limit, limit), sums[~np.isnan(raw)]
-        wary = np.where(short[:, 1], self.direction * limit, raw)
+        levels, did_less = self._rounds(old, new)
+        with np.errstate(invalid="ignore"):  # Both sides may have timed out.
+            differences = levels[:, 1] - levels[:, 0]
+            sums = levels.sum(axis=1)
+        is_paired = ~np.isnan(differences)
+        limit = np.abs(differences[np.isfinite(differences)]).max(initial=self.timeout_size)
+        differences = np.clip(differences, -limit, limit)
+        wary = np.where(did_less[:, 1], self.direction * limit, differences)
+        sums = sums[is_paired]
         spread = float(np.var(sums) * len(sums)) if len(sums) and np.isfinite(sums).all() else None
-        counts = int(short[:, 0].sum()), int(short[:, 1].sum())
-        return Pairs(raw[~np.isnan(raw)], spread, counts, wary[~np.isnan(wary)])
+        shortfalls = int(did_less[:, 0].sum()), int(did_less[:, 1].sum())
+        return Pairs(differences[is_paired], spread, shortfalls, wary[~np.isnan(wary)])
+
+    def _rounds(self, old: ByRound, new: ByRound) -> tuple[Floats, np.ndarray]:
+        """For each sample and side: its level, and whether it did less than the other side."""
+        rounds = [
+            (old[number].outcome, new[number].outcome)
+            for number in old
+            if number in new and old[number].machine == new[number].machine
+        ]
+        levels = np.array([self._on_common_ground(*sides) for sides in rounds]).reshape(-1, 2)
+        less = [(self._did_less(*sides), self._did_less(*sides[::-1])) for sides in rounds]
+        is_alone_without_value = np.isnan(levels) & ~np.isnan(levels[:, ::-1])
+        did_less = np.array(less, bool).reshape(-1, 2) | is_alone_without_value
+        if self.batch == 1:
+            return levels, did_less
+        whole = len(levels) // self.batch * self.batch
+        levels = self._worst(levels[:whole].reshape(-1, self.batch, 2), axis=1)
+        mostly_did_less = 2 * did_less[:whole].reshape(-1, self.batch, 2).sum(axis=1) > self.batch
+        return levels, mostly_did_less
 
     def _level(self, value: float | None) -> float:
         if value is None or (self.relative and value <= 0):
             return math.nan
         return self.sign * (math.log(value) if self.relative else value)
 
-    def _worst(self, levels: list[float]) -> float:
-        return self.direction * float(np.fmax.reduce(self.direction * np.array(levels)))
+    def _worst(self, levels: Floats, axis: int) -> Floats:
+        return np.asarray(self.direction * np.fmax.reduce(self.direction * levels, axis=axis))
 
     def _on_common_ground(self, old: Outcome, new: Outcome) -> tuple[float, float]:
         """Both levels, over the requests that both answered."""
+        if self.metric.is_exact and old.answers and self.value(old) is None:
+            # These are other requests than the reference's, as when a search cuts them down.
+            own = Reference((old if self.direction > 0 else new).answers)
+            return self._level(_disagreement(own, old)), self._level(_disagreement(own, new))
         name, unequal = self.metric.name, old.empties ^ new.empties
         if old.failure or new.failure or not unequal or not self.metric.per_request:
             return self.level(old), self.level(new)
         common = [
             (first.values[name], second.values[name])
-            for at, (first, second) in enumerate(zip(old.timings, new.timings, strict=False))
-            if at not in unequal and self.request in (None, first.request)
+            for index, (first, second) in enumerate(zip(old.timings, new.timings, strict=False))
+            if index not in unequal and self.request in (None, first.request)
             if name in first.values and name in second.values
         ]
-        before, after = [typical(name, side) for side in zip(*common, strict=True)] or (None, None)
-        return self._level(before), self._level(after)
+        if not common:
+            return math.nan, math.nan
+        before, after = zip(*common, strict=True)
+        return self._level(typical(name, before)), self._level(typical(name, after))
 
-    def _did_less(self, one: Outcome, other: Outcome) -> bool:
-        if self.metric.name == LOST:
+    def _did_less(self, own: Outcome, other: Outcome) -> bool:
+        if self.metric.name == LOST or other.failure:
             return False
-        if one.failure or other.failure:
-            return not other.failure and one.timed_out not in self.metric.timeouts
-        if len(one.timings) < len(other.timings):  # a command printed fewer lines
+        if own.failure:
+            return own.timed_out not in self.metric.timeouts
+        if len(own.timings) < len(other.timings):  # A command printed fewer lines.
             return True
-        if (one.tokens, one.empties) == (other.tokens, other.empties):
+        if (own.tokens, own.empties) == (other.tokens, other.empties):
             return False
-        # Shorter prompts make every time shorter, and shorter replies the time to their end.
-        name = (percentile_of(self.metric.name) or [self.metric.name])[0]
-        counted = {GPU_ONSET: 1, "ttft": 1, "time_to_answer": 1, "latency": 2, GOODPUT: 2}.get(
-            name, 0
+        if own.lost > other.lost:
+            return True
+        percentile = percentile_of(self.metric.name)
+        name = percentile[0] if percentile else self.metric.name
+        shorter_prompts, shorter_replies = (
+            0 < tokens < _MUCH_LESS * theirs
+            for tokens, theirs in zip(own.tokens, other.tokens, strict=True)
         )
-        tokens = zip(one.tokens[:counted], other.tokens, strict=False)
-        return one.lost > other.lost or any(0 < own < _MUCH_LESS * theirs for own, theirs in tokens)
+        if name in _GROW_WITH_REPLIES:
+            return shorter_prompts or shorter_replies
+        return name in _GROW_WITH_PROMPTS and shorter_prompts
+
+
+def _reference(sides: Iterable[Iterable[Outcome]]) -> Reference | None:
+    for side in sides:
+        if given := [outcome.answers for outcome in side if outcome.answers]:
+            return Reference(given[0], given[1:])
+    return None
+
+
+def _disagreement(reference: Reference | None, outcome: Outcome) -> float | None:
+    """It is all or nothing, so that two versions which are both off make no step."""
+    agreement = reference.agreement(outcome.answers) if reference else None
+    return 100 * bool(agreement.differing) if agreement and agreement.requests else None
+
+
+def _probe_resolution(outcomes: Sequence[Outcome]) -> float:
+    """The median keeps one launch in which the probe stalled from widening the margin for all."""
+    return median(outcome.gauges.get("gpu_resolution_ms", 0) for outcome in outcomes)
+
+
+def _has_ratios(name: str, sides: Sequence[Sequence[float]]) -> bool:
+    """Whether the values are positive, but for stray zeros that are no measurement."""
+    values = [value for side in sides for value in side]
+    if min(values, default=0) < 0 or not all(map(any, sides)):
+        return False
+    zeros = values.count(0)
+    return not zeros if name == GOODPUT else 3 * zeros <= len(values)

@@ -1,11 +1,13 @@
-"""Which of several changes make a difference, from pairs of launches on subsets of them.
+"""Which of several changes make a difference, and which subsets of them to launch next.
 
 A hypothesis names a set and how its members act: only together, each adding its share, or any one
 alone. Sets grow by one member at a time from the likeliest smaller ones, so that they stay few.
 """
 
 import math
-from collections.abc import Collection, Sequence
+import random
+import sys
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -13,16 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from regbisect.stats.belief import CLEAREST, TAIL, deviation_of
 from regbisect.stats.evidence import Floats
 
 Subset = frozenset[int]
 Masks = NDArray[np.bool]
+NONE: Subset = frozenset()
 _TOGETHER, _ADDING, _ANY = range(3)
-_WAYS = np.log([0.6, 0.3, 0.1])
-_ONE_MORE = 0.35  # the odds of a set against one that is a member smaller
-_BEAM = 24
-_TAIL = 4  # degrees of freedom of the noise
-_CLEAREST = 3  # no pair is trusted to show the change at more than this many deviations
+_WAYS = (0.6, 0.3, 0.1)  # These are the prior chances of the three ways to act.
+_ONE_MORE = 0.35  # These are the odds of a set against one that is a member smaller.
+_BEAM = 24  # So many single changes grow into pairs, and a third as many larger sets grow on.
+_FAR_BEHIND = 2  # Sets stop growing once they trail the smaller ones by this log likelihood.
+_DRAWN = (0.5, 0.7, 0.85) * 4  # Each random proposal holds about one of these shares.
 
 
 @dataclass(frozen=True)
@@ -46,81 +50,70 @@ class SetBelief:
         unusable: Collection[Subset],
         noise: float,
     ) -> None:
-        self._weights, self._size = weights / weights.sum(), size
-        self._unusable = {mask.tobytes() for mask in self._masks([*unusable])}
+        self.size = size
+        self.noise = noise
+        self._weights = weights / weights.sum()
+        self._unusable = {mask.tobytes() for mask in self._masks(list(unusable))}
         self._rises = np.array([pair.rise for pair in pairs])
         sides = [side for pair in pairs for side in (pair.first, pair.second)]
-        tested = {subset: at for at, subset in enumerate(dict.fromkeys(sides))}
-        self._tested, self._sides = (
-            self._masks([*tested]),
-            np.array([tested[side] for side in sides], int),
-        )
-        self.noise = noise
+        tested = {subset: index for index, subset in enumerate(dict.fromkeys(sides))}
+        self._tested = self._masks(list(tested))
+        self._sides = np.array([tested[side] for side in sides], int)
         self._grow(nothing)
-        if len(pairs) >= 4:
-            best = self._predicted(self._members, self._ways)[ranked(self.mass)[0]]
-            residuals = self._rises - size * best
-            self.noise = max(size / _CLEAREST, 1.35 * float(np.median(np.abs(residuals))))
+        if len(pairs) >= TAIL:
+            best = self._predicted(self._members, self._ways)[_ranked(self.mass)[0]]
+            self.noise = max(size / CLEAREST, deviation_of(self._rises - size * best))
 
     def answers(self) -> dict[Subset, float]:
-        """The likeliest first."""
-        found: dict[Subset, float] = {}
-        for at in ranked(self.mass)[:40]:
-            answer = _answer(self._members[at], self._ways[at])
-            found[answer] = found.get(answer, 0) + float(self.mass[at])
-        items = [*found.items()]
-        return dict(items[at] for at in ranked(np.array([*found.values()])))
+        """The likeliest comes first."""
+        masses: dict[Subset, float] = {}
+        for index in _ranked(self.mass)[: 2 * _BEAM]:
+            answer = _answer(self._members[index], self._ways[index])
+            masses[answer] = masses.get(answer, 0) + float(self.mass[index])
+        answers = list(masses.items())
+        return dict(answers[index] for index in _ranked(np.array(list(masses.values()))))
 
     def shares(self, subsets: Sequence[Subset]) -> Floats:
-        """Of the whole change, for each hypothesis and subset."""
+        """How much of the whole change each subset makes, under each hypothesis."""
         return _shares(self._members, self._ways, self._masks(subsets))
 
     def chances(self) -> Floats:
-        """That each change is a member."""
+        """The chance that each change is a member."""
         return np.asarray(self.mass @ self._members)
 
     def _grow(self, nothing: float) -> None:
-        items = len(self._weights)
-        empty = np.zeros((1, items), bool)
-        layers = [
-            (
-                empty,
-                np.array([_ANY]),
-                self._fit(empty, np.array([_ANY])) + math.log(nothing or 1e-300),
-            )
-        ]
-        members, ways = np.eye(items, dtype=bool), np.full(items, _TOGETHER)
+        changes = len(self._weights)
+        members, ways = np.zeros((1, changes), bool), np.array([_ANY])
+        # Even an impossible "nothing" must have some chance, for when every set has failed.
+        prior = math.log(max(nothing, sys.float_info.min))
+        layers = [(members, ways, self._fit(members, ways) + prior)]
+        members, ways = np.eye(changes, dtype=bool), np.full(changes, _TOGETHER)
         for size in count(1):
-            prior = (
-                members @ np.log(self._weights)
-                + math.lgamma(size + 1)
-                + (size - 1) * math.log(_ONE_MORE)
-            )
-            scores = (
-                self._fit(members, ways) + prior + _WAYS[ways] * (size > 1) + math.log(1 - nothing)
-            )
-            answers = members & ((ways != _ANY)[:, None] | (members.cumsum(1) == 1))
-            barred = [answer.tobytes() in self._unusable for answer in answers]
-            layers.append((members, ways, np.where(barred, -np.inf, scores)))
-            best = max(float(layer[2].max()) for layer in layers[:-1])
+            scores = self._fit(members, ways) + self._prior(members, ways, size)
+            scores += math.log(1 - nothing)
+            best = max(float(layer[2].max()) for layer in layers)
+            layers.append((members, ways, np.where(self._barred(members, ways), -np.inf, scores)))
             # Pairs that act only together leave no trace in either member's own score.
-            if size == items or (size > 1 and scores.max() < best - 2):
+            if size == changes or (size > 1 and scores.max() < best - _FAR_BEHIND):
                 break
-            kept = members[ranked(scores)[: _BEAM if size == 1 else _BEAM // 3]]
-            larger = (kept[:, None, :] | np.eye(items, dtype=bool)).reshape(-1, items)
-            larger = np.array(
-                [*{one.tobytes(): one for one in larger[larger.sum(1) > size]}.values()]
-            )
-            kinds = (_TOGETHER, _ADDING, _ANY) if size == 1 else (_TOGETHER, _ADDING)
-            members, ways = np.tile(larger, (len(kinds), 1)), np.repeat(kinds, len(larger))
-        self._members, self._ways, scores = (
-            np.concatenate(part) for part in zip(*layers, strict=True)
-        )
+            members, ways = _one_larger(members, scores, size)
+        self._members, self._ways, scores = map(np.concatenate, zip(*layers, strict=True))
         self.mass = softmax(scores)
 
+    def _prior(self, members: Masks, ways: NDArray[np.int64], size: int) -> Floats:
+        prior = members @ np.log(self._weights) + math.lgamma(size + 1)
+        if size > 1:
+            prior += (size - 1) * math.log(_ONE_MORE) + np.log(_WAYS)[ways]
+        return np.asarray(prior)
+
+    def _barred(self, members: Masks, ways: NDArray[np.int64]) -> list[bool]:
+        is_first = members.cumsum(1) == 1
+        answers = members & ((ways != _ANY)[:, None] | is_first)
+        return [answer.tobytes() in self._unusable for answer in answers]
+
     def _fit(self, members: Masks, ways: NDArray[np.int64]) -> Floats:
-        misses = (self._rises - self._size * self._predicted(members, ways)) / self.noise
-        return np.asarray(-(_TAIL + 1) / 2 * np.log1p(misses**2 / _TAIL).sum(1))
+        misses = (self._rises - self.size * self._predicted(members, ways)) / self.noise
+        return np.asarray(-(TAIL + 1) / 2 * np.log1p(misses**2 / TAIL).sum(1))
 
     def _predicted(self, members: Masks, ways: NDArray[np.int64]) -> Floats:
         shares = _shares(members, ways, self._tested)
@@ -129,25 +122,102 @@ class SetBelief:
     def _masks(self, subsets: Sequence[Subset]) -> Masks:
         masks = np.zeros((len(subsets), len(self._weights)), bool)
         for mask, subset in zip(masks, subsets, strict=True):
-            mask[[*subset]] = True
+            mask[list(subset)] = True
         return masks
 
 
-def ranked(values: Floats) -> NDArray[np.intp]:
-    """Indices, the largest value first. Ties are common, and must not go by the last bits of a
-    sum, which differ with the processor and its threads: `resume` has to make the same choices.
+def most_telling(
+    belief: SetBelief, usable: Mapping[Subset, bool], cost: float, chance: random.Random
+) -> tuple[Subset, Subset] | None:
+    """The two subsets about whose difference the hypotheses disagree most, for their cost.
+
+    `usable` says which of the subsets so far could be launched. A new one costs `cost` launches.
+    """
+    proposals = dict.fromkeys([*usable, *_proposals(belief, chance)])
+    pool = [subset for subset in proposals if usable.get(subset, True)]
+    shares = belief.shares(pool)
+    centred = shares - belief.mass @ shares
+    covariance = centred.T @ (belief.mass[:, None] * centred)
+    variance = np.add.outer(np.diag(covariance), np.diag(covariance)) - 2 * covariance
+    # A difference that may go either way varies four times as much, but tells only twice as much.
+    disagreement = np.minimum(variance, (1 + variance) / 4)
+    is_new = np.array([subset not in usable for subset in pool], float)
+    to_tell_apart = 2 * (1 + (2 * belief.noise / belief.size) ** 2)
+    launches = to_tell_apart + cost * np.add.outer(is_new, is_new)
+    works = _chances_to_work(pool, usable)
+    gain = disagreement * np.outer(works, works) / launches
+    if np.isclose(gain.max(), 0):
+        return None
+    first, second = np.unravel_index(_ranked(gain)[0], gain.shape)
+    return pool[int(first)], pool[int(second)]
+
+
+def _proposals(belief: SetBelief, chance: random.Random) -> list[Subset]:
+    chances = belief.chances()
+    changes = frozenset(range(len(chances)))
+    leader = next(iter(belief.answers()))
+    proposals = [leader, *(leader - {member} for member in sorted(leader))]
+    likeliest = _ranked(chances).tolist()
+    while likeliest:
+        proposals.append(frozenset(likeliest))
+        likeliest = likeliest[: len(likeliest) // 2]
+    for share in _DRAWN:
+        drawn = frozenset(
+            change for change in sorted(changes) if chance.random() < max(share, chances[change])
+        )
+        proposals += [drawn, changes - drawn]
+    return proposals
+
+
+def _chances_to_work(pool: Sequence[Subset], usable: Mapping[Subset, bool]) -> list[float]:
+    """A subset probably fails to build if it omits changes that every successful build had."""
+    working = [subset for subset in usable if usable[subset]]
+    failed = [subset for subset in usable if not usable[subset]]
+
+    def is_risky(change: int, subset: Subset) -> bool:
+        return change in subset and not (change in needs and needs[change] <= subset)
+
+    needs: dict[int, Subset] = {}
+    for subset in working:
+        for change in subset:
+            needs[change] = needs.get(change, subset) & subset
+    failures = {
+        change: sum(is_risky(change, subset) for subset in failed) for change in NONE.union(*failed)
+    }
+    chances = []
+    for subset in pool:
+        risks = [failures[change] for change in failures if is_risky(change, subset)]
+        chances.append(1 if subset in usable else 2 ** -max(risks, default=0))
+    return chances
+
+
+def _one_larger(members: Masks, scores: Floats, size: int) -> tuple[Masks, NDArray[np.int64]]:
+    changes = members.shape[1]
+    kept = members[_ranked(scores)[: _BEAM if size == 1 else _BEAM // 3]]
+    grown = (kept[:, None, :] | np.eye(changes, dtype=bool)).reshape(-1, changes)
+    distinct = {mask.tobytes(): mask for mask in grown[grown.sum(1) > size]}
+    larger = np.array(list(distinct.values()))
+    ways = (_TOGETHER, _ADDING, _ANY) if size == 1 else (_TOGETHER, _ADDING)
+    return np.tile(larger, (len(ways), 1)), np.repeat(ways, len(larger))
+
+
+def _ranked(values: Floats) -> NDArray[np.intp]:
+    """Indices, with the largest value first.
+
+    Ties are common, and must not go by the last bits of a sum, which differ with the processor and
+    its threads: `resume` has to make the same choices.
     """
     return np.argsort(-values.astype(np.float32), axis=None, kind="stable")
 
 
 def _answer(members: Masks, way: int) -> Subset:
     """Of members that each suffice, the first is an answer."""
-    return frozenset(np.flatnonzero(members)[: 1 if way == _ANY else None].tolist())
+    changes = np.flatnonzero(members).tolist()
+    return frozenset(changes[:1] if way == _ANY else changes)
 
 
 def _shares(members: Masks, ways: NDArray[np.int64], subsets: Masks) -> Floats:
     present = (members.astype(float) @ subsets.T) / np.maximum(1, members.sum(1))[:, None]
     way = ways[:, None]
-    return np.asarray(
-        np.where(way == _ADDING, present, np.where(way == _ANY, present > 0, present == 1))
-    )
+    shares = np.select([way == _ADDING, way == _ANY], [present, present > 0], present == 1)
+    return np.asarray(shares)

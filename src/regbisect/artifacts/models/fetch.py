@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -47,14 +46,15 @@ def known_sha256(file: Path, cache: Cache, progress: Progress) -> str:
     """A large model is read only once."""
     status = file.stat()
     memo = cache.memo("sha256", file, status.st_size, status.st_mtime_ns)
-    if not (memo.exists() and re.fullmatch("[0-9a-f]{64}", memo.read_text())):
+    if not cache.recall(memo, "[0-9a-f]{64}"):
         memo.write_text(_sha256(file, progress))
     return memo.read_text()
 
 
 def _sha256(file: Path, progress: Progress) -> str:
     digest = hashlib.sha256()
-    with progress.transfer(Activity("read", file.name)) as advance:
+    is_quick = file.stat().st_size < _BLOCK
+    with (Progress() if is_quick else progress).transfer(Activity("read", file.name)) as advance:
         for block in _blocks(file, advance):
             digest.update(block)
     return digest.hexdigest()

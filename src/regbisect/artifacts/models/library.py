@@ -17,10 +17,12 @@ from regbisect.domain.events import ModelChosen, Notice, Progress
 from regbisect.domain.workload import Model, ModelFiles, Scenario, Store
 from regbisect.errors import InputError, MachineError, did_you_mean
 from regbisect.files import link_or_copy
+from regbisect.servers import installed
 from regbisect.servers.profile import Profile
 
 Helper = Callable[[Path], AbstractContextManager[httpx.Client]]  # the server, with this store
 _ALIAS = "regbisect"
+_GGUF_SETTINGS = 20_000  # They stand in so many bytes, before the vocabulary.
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,20 @@ class Library:
     def is_gguf(self, name: str) -> bool:
         return False
 
+    def embeds(self, name: str | None) -> bool:
+        """Whether it is known to be an embedding model."""
+        return False
+
     def needs(self, name: str) -> str | None:
         """A feature that only some builds of the server have."""
         return None
+
+    def oldest_release(self, name: str) -> str | None:
+        return None
+
+    def lacks_tools(self, name: str) -> bool:
+        """Whether the server is known to refuse tools for it."""
+        return False
 
 
 class FileLibrary(Library):
@@ -59,7 +72,7 @@ class FileLibrary(Library):
 
     def choose(self, named: str | None, scenario: Scenario) -> str:
         name = named or scenario.model or self.profile.model or self._default(scenario)
-        if name == "synthetic":
+        if name in synthetic.NAMES:
             return name
         if (path := Path(name).expanduser()).is_file():
             with path.open("rb") as file:
@@ -74,9 +87,10 @@ class FileLibrary(Library):
         if name in synthetic.NAMES:
             key = f"{name}-{synthetic.EDITION}"
             return self._cached(key, name, name, lambda to: synthetic.write_store(name, to))
-        if (path := Path(name)).is_file():
+        if _is_file(name):
+            path = Path(name)
             return self._file(path, fetch.known_sha256(path, self.cache, self.progress), helper)
-        if path.is_absolute():
+        if (path := Path(name)).is_absolute():
             sizes = sorted((file.name, file.stat().st_size) for file in path.iterdir())
             return ModelFiles(Model(name, key_of(sizes)), _ALIAS, {"model": path}, "model")
         if own := self._own(name):
@@ -84,7 +98,16 @@ class FileLibrary(Library):
         return self._remote(name, helper)
 
     def is_gguf(self, name: str) -> bool:
-        return name in synthetic.NAMES or Path(name).is_file() or self._own(name) is not None
+        return name in synthetic.NAMES or _is_file(name) or self._own(name) is not None
+
+    def embeds(self, name: str | None) -> bool:
+        if not name or name in synthetic.NAMES:
+            return name == "synthetic-embedding"
+        if (path := Path(name).expanduser()).is_file():
+            with path.open("rb") as file:
+                return b".pooling_type" in file.read(_GGUF_SETTINGS)
+        own = self._own(name) if re.fullmatch(r"\w[\w./:-]*", name) else None
+        return own is not None and own.embeds
 
     def _check_modelfile(self, path: Path) -> None:
         hint = "Only Ollama reads a Modelfile. " * modelfile.is_one(path) + "Name a .gguf file."
@@ -98,6 +121,14 @@ class FileLibrary(Library):
         suitable = [model for model in owned if model.embeds == scenario.embeds_only]
         kind: Literal["embedding", "chat"] = "embedding" if scenario.embeds_only else "chat"
         newest = max(suitable, key=lambda model: model.changed, default=None)
+        refusal = store.closed()
+        if refusal and not newest and kind == "chat":
+            next_step = f"{refusal.next_step} --model names a model without them."
+            raise InputError(refusal.cause, next_step)
+        if refusal:
+            self.progress.tell(Notice("closed_store", refusal.cause, refusal.next_step))
+        if refusal and not newest:
+            return "synthetic"
         self.progress.tell(ModelChosen(newest.name, kind) if newest else Notice("no_model", kind))
         return newest.name if newest else "synthetic"
 
@@ -111,9 +142,9 @@ class FileLibrary(Library):
         is_owned = re.fullmatch(r"\w[\w.:-]*", name) and self._own(name)
         if (path := Path(name).expanduser()).is_dir() and not is_owned:
             return str(path.absolute())
-        if name in synthetic.NAMES or "/" in name or store.find(name, store.user_stores()):
+        if "/" in name or store.find(name, store.user_stores()):
             return name
-        raise InputError(
+        raise store.closed() or InputError(
             f"{self.profile.name} cannot load the model {name}.",
             "Give --model a GGUF file, a folder, a model in your Ollama store, or `synthetic`.",
         )
@@ -130,7 +161,7 @@ class FileLibrary(Library):
 
     def _remote(self, name: str, helper: Helper) -> ModelFiles:
         """From the user's Hugging Face cache if it is there; otherwise the server fetches it."""
-        hub = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface"), "hub")
+        hub = installed.hugging_face_home() / "hub"
         cached = Path(os.environ.get("HF_HUB_CACHE", hub), f"models--{name.replace('/', '--')}")
         with suppress(OSError):
             snapshot = cached / "snapshots" / (cached / "refs/main").read_text().strip()
@@ -149,7 +180,7 @@ class OllamaLibrary(FileLibrary):
     """For a server with a store of manifests and blobs, into which it pulls and imports."""
 
     def obtain(self, name: str, helper: Helper) -> ModelFiles:
-        if not modelfile.is_one(Path(name)):
+        if not (_is_file(name) and modelfile.is_one(Path(name))):
             return super().obtain(name, helper)
         wanted = modelfile.read(Path(name))
         base = super().obtain(wanted.base, helper)
@@ -187,7 +218,7 @@ class OllamaLibrary(FileLibrary):
         self.choose(name, Scenario("", ()))
 
     def options(self, name: str) -> tuple[str, ...]:
-        if modelfile.is_one(Path(name)):
+        if _is_file(name) and modelfile.is_one(Path(name)):
             wanted = modelfile.read(Path(name))
             return (*self.options(wanted.base), *wanted.parameters)
         return tuple(store.parameters(own.name, own.files)) if (own := self._own(name)) else ()
@@ -196,8 +227,19 @@ class OllamaLibrary(FileLibrary):
         own = self._own(name)
         return "mlx" if own and not own.weights else None
 
+    def oldest_release(self, name: str) -> str | None:
+        own = self._own(name)
+        return own.requires if own else None
+
+    def lacks_tools(self, name: str) -> bool:
+        own = self._own(name)
+        return own is not None and own.lacks_tools
+
     def _checked(self, name: str) -> str:
         store.manifest_path(name)
+        if not self._own(name) and (refusal := store.closed()):
+            cause = f"{refusal.cause} So {name} is downloaded, if it is public."
+            self.progress.tell(Notice("closed_store", cause, refusal.next_step))
         return name
 
     def _file(self, file: Path, digest: str, helper: Helper) -> ModelFiles:
@@ -224,6 +266,11 @@ LIBRARIES: dict[Store, type[Library]] = {
     "file": FileLibrary,
     "ollama": OllamaLibrary,
 }
+
+
+def _is_file(name: str) -> bool:
+    """`choose` gives a file its whole path, so a name stays a name beside a file called so."""
+    return Path(name).is_absolute() and Path(name).is_file()
 
 
 def _blobs(model: ModelFiles) -> dict[str, Path]:

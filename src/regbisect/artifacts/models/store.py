@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +19,11 @@ _LAYER = "application/vnd.ollama.image."
 WEIGHTS, _TENSOR = f"{_LAYER}model", f"{_LAYER}tensor"
 _DEFAULT_PLACE = ("registry.ollama.ai", "library")
 _NAME = re.compile(r"((?:\w[\w.:-]*/){0,2})(\w[\w.-]*)(?::(\w[\w.-]*))?")
+SERVICE_STORES = (
+    Path("/usr/share/ollama/.ollama/models"),
+    Path("/var/lib/ollama/.ollama/models"),
+    Path("/var/lib/ollama"),
+)
 _EMBEDDING_FAMILIES = ("bert", "nomic-bert", "nomic-bert-moe", "xlm-roberta")
 
 
@@ -28,17 +35,41 @@ class StoredModel:
     digest: str
     embeds: bool
     changed: float
+    requires: str | None  # This is the oldest release that loads it.
+    lacks_tools: bool
 
 
 def user_stores() -> list[Path]:
     if chosen := installed.environment().get("OLLAMA_MODELS"):
         return [Path(chosen).expanduser().absolute()]
-    services = (
-        "/usr/share/ollama/.ollama/models",
-        "/var/lib/ollama/.ollama/models",
-        "/var/lib/ollama",
-    )
-    return [Path.home() / ".ollama/models", *map(Path, services)]
+    return [Path.home() / ".ollama/models", *SERVICE_STORES]
+
+
+def closed() -> InputError | None:
+    """Says how to open a store that this user may not read, since it would pass for empty."""
+    for store in user_stores():
+        way = [*reversed(store.parents), store]
+        # The first folder that cannot be entered hides whether the others exist.
+        blocked = next((path for path in way if not os.access(path, os.X_OK)), None)
+        if blocked and os.path.lexists(blocked):
+            command = f"sudo setfacl -m u:$USER:x {shlex.quote(str(blocked))}"
+        elif not blocked and not all(os.access(path, os.R_OK) for path in _parts(store)):
+            command = f"sudo setfacl -R -m u:$USER:rX {shlex.quote(str(store))}"
+        else:
+            continue
+        return InputError(
+            f"You may not read Ollama's models in {store}.",
+            f"`{command}` lets you read them, and changes nothing else.",
+        )
+    return None
+
+
+def _parts(store: Path) -> Iterator[Path]:
+    for folder in ("blobs", "manifests", "manifests-v2"):
+        if (store / folder).exists():
+            yield store / folder
+        for parent, folders, names in os.walk(store / folder):
+            yield from (Path(parent, name) for name in (*folders, *names) if "partial" not in name)
 
 
 def manifest_path(name: str) -> str:
@@ -140,6 +171,9 @@ def _read(store: Path, path: Path) -> StoredModel:
         key=lambda file: any(one["mediaType"] == WEIGHTS for one in manifests[file]["layers"]),
     )
     config = json.loads((store / _blob(manifests[main]["config"])).read_bytes())
+    template = kinds.get(f"{_LAYER}template")
+    has_parser = config.get("parser") or config.get("renderer")
+    lacks_tools = template and not has_parser and b".Tools" not in (store / template).read_bytes()
     return StoredModel(
         name.removeprefix(f"{_DEFAULT_PLACE[1]}/"),
         files | {manifest_path(name): main},
@@ -147,6 +181,8 @@ def _read(store: Path, path: Path) -> StoredModel:
         digest=(kinds.get(WEIGHTS) or kinds[_TENSOR]).removeprefix("blobs/sha256-"),
         embeds=config.get("model_family") in _EMBEDDING_FAMILIES or "embed" in model,
         changed=path.lstat().st_mtime,
+        requires=str(config.get("requires") or "").removeprefix("v") or None,
+        lacks_tools=bool(lacks_tools),
     )
 
 

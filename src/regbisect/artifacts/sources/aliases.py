@@ -1,20 +1,48 @@
 """Names for people who know no version number: `latest`, `installed`, a series and a date."""
 
-import os
 import re
-import shutil
-import subprocess
-from collections.abc import Mapping
-from contextlib import suppress
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
-from regbisect.artifacts.sources import versions
+from regbisect.artifacts.sources import installation, versions
 from regbisect.artifacts.sources.versions import INSTALLED, LATEST, RECENT, SINCE, Span, Wanted
+from regbisect.domain.spec import SourceSpec
 from regbisect.errors import InputError
-from regbisect.servers.profile import Profile, fill
+from regbisect.servers.profile import Profile
 
 Dates = Mapping[str, str | None]  # of the releases on offer
 _RECENT = timedelta(days=183)
+_NEARBY = 3  # Some tags have no release, so that their neighbours are tried.
+LookUp = Callable[[str], str | None]
+
+
+@dataclass(frozen=True)
+class _Calendar:
+    releases: list[str]
+    dates: Dates
+    look_up: LookUp
+
+    def up_to(self, last: str) -> "_Calendar":
+        alike = (release for release in self.releases if versions.comparable(release, last))
+        kept = [release for release in alike if versions.order(release) <= versions.order(last)]
+        return replace(self, releases=kept)
+
+    def newest_on(self, day: str) -> str:
+        """Failing that, it is the oldest. A listing may end early, so older ones are looked up."""
+        dated = [release for release in self.releases if self.dates[release]]
+        if by_then := [release for release in dated if str(self.dates[release]) <= day]:
+            return by_then[-1]
+        undated = self.releases[: self.releases.index(dated[0])] if dated else self.releases
+        place = bisect_right(undated, day, key=lambda release: self.look_up(release) or day)
+        nearby = undated[max(0, place - _NEARBY) : place][::-1] + undated[place : place + 1]
+        for release in (*nearby, *dated):
+            if self.dates[release] or self.look_up(release):
+                return release
+        raise InputError(
+            "This source gives its releases no dates.", "Name --versions, or another --from."
+        )
 
 
 def may_have(wanted: Wanted) -> bool:
@@ -24,70 +52,46 @@ def may_have(wanted: Wanted) -> bool:
     )
 
 
-def spelt_out(wanted: Wanted, dates: Dates, profile: Profile) -> Wanted:
+def named_ends(spec: SourceSpec) -> list[str]:
+    """There are none until names such as `latest` have been spelt out."""
+    if not (spec.versions or spec.good) or may_have(versions.wanted(spec)):
+        return []
+    return versions.ends_of(versions.wanted(spec), offered=True)
+
+
+def ends_on_own(wanted: Wanted) -> bool:
+    return wanted == (Span(SINCE + RECENT, LATEST),)
+
+
+def spelt_out(
+    wanted: Wanted, dates: Dates, profile: Profile, look_up: LookUp = lambda version: None
+) -> Wanted:
     """A series opens a range with its first release, and otherwise stands for its last."""
     known = versions.stable(dates)
     known = [*filter(versions.is_build, known)] or known
+    calendar = _Calendar(known, dates, look_up)
 
     def release(name: str, *, opens: bool) -> str:
-        series = [one for one in known if one.startswith(f"{versions.plain(name)}.")]
+        series = [version for version in known if version.startswith(f"{versions.plain(name)}.")]
         if name == INSTALLED:
-            return _required(profile)
+            return required(profile)
         if name == LATEST and known:
             return known[-1]
         return name if versions.plain(name) in dates or not series else series[0 if opens else -1]
 
     def span(first: str, last: str) -> Span:
+        end = release(last, opens=False)
         if first == SINCE + RECENT:
-            return _recent(
-                known, dates, profile, None if last == LATEST else release(last, opens=False)
-            )
+            return _recent(calendar, profile, None if last == LATEST else end)
         if first.startswith(SINCE):
-            end = release(last, opens=False)
-            return Span(
-                _on(
-                    first[1:],
-                    [
-                        one
-                        for one in known
-                        if versions.order(one) <= versions.order(versions.plain(end))
-                    ],
-                    dates,
-                ),
-                end,
-            )
-        return Span(release(first, opens=first != last), release(last, opens=False))
+            return Span(calendar.up_to(versions.plain(end)).newest_on(first[1:]), end)
+        return Span(release(first, opens=first != last), end)
 
-    return tuple(span(one.first, one.last) for one in wanted)
+    return tuple(span(named.first, named.last) for named in wanted)
 
 
-def installed(profile: Profile) -> str | None:
-    """The binary is pointed at a closed port, or it would ask the user's running server."""
-    if not (binary := profile.binary and shutil.which(profile.binary)):
-        return None
-    place = {"host": "127.0.0.1", "port": 1}
-    env = {
-        name: fill(value, place) for name, value in profile.env.items() if value == "{host}:{port}"
-    }
-    with suppress(OSError, subprocess.TimeoutExpired):
-        said = subprocess.run(
-            [binary, *profile.version],
-            env=os.environ | env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=120,
-            check=False,
-        ).stdout.decode(errors="replace")
-        if found := re.findall(
-            r"(?im)(?:^|version(?: is|:)? )[vb]?(\d{4,}\b|\d+(?:\.\d+)+(?:-?rc\d+)?)", said
-        ):
-            return str(found[-1])
-    return None
-
-
-def _required(profile: Profile) -> str:
-    if not (version := installed(profile)):
+def required(profile: Profile) -> str:
+    if not (version := installation.version(profile)):
         raise InputError(
             f"No {profile.binary} that tells its version is on your PATH.",
             "`regbisect versions` lists the releases to name instead.",
@@ -95,30 +99,20 @@ def _required(profile: Profile) -> str:
     return version
 
 
-def _recent(known: list[str], dates: Dates, profile: Profile, end: str | None) -> Span:
-    """Six months up to the installed version. One that is older still is the start."""
-    own = installed(profile)
-    older = [
-        one
-        for one in known
-        if own and versions.comparable(one, own) and versions.order(one) <= versions.order(own)
-    ]
-    last = end or (older or known or [LATEST])[-1]
-    first = _on(str(date.today() - _RECENT), known, dates)
-    if versions.order(first) < versions.order(last):
-        return Span(first, last)
-    if last != known[-1] and not end:
-        return Span(last, known[-1])
-    return Span(
-        _on(str(date.fromisoformat(dates.get(last) or str(date.today())) - _RECENT), known, dates),
-        last,
-    )
-
-
-def _on(day: str, known: list[str], dates: Dates) -> str:
-    """The newest release on that day, or else the oldest that there is."""
-    if not (dated := [one for one in known if dates[one]]):
+def _recent(calendar: _Calendar, profile: Profile, end: str | None) -> Span:
+    """Up to the installed release: from the one that it replaced, or from six months before it."""
+    own = installation.of(profile)
+    offered = calendar.up_to(own.version).releases if own.version else calendar.releases
+    if not (end or offered):
+        return Span(own.version or LATEST, own.version or LATEST)
+    last = end or offered[-1]
+    earlier = replace(calendar, releases=calendar.up_to(last).releases[:-1])
+    if not earlier.releases:
         raise InputError(
-            "This source gives its releases no dates.", "Name --versions, or another --from."
+            f"This source has no release before {last}, so there is nothing to look back to.",
+            "Name another with --from, or compare with a newer release: --versions OLD..NEW.",
         )
-    return [dated[0], *(one for one in dated if str(dates[one]) <= day)][-1]
+    if own.previous and not end:
+        return Span((earlier.up_to(own.previous).releases or earlier.releases[:1])[-1], last)
+    released = calendar.dates.get(last) or calendar.look_up(last) or str(date.today())
+    return Span(earlier.newest_on(str(date.fromisoformat(released) - _RECENT)), last)

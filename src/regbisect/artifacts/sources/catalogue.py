@@ -38,7 +38,6 @@ class Catalogue(Source):
         super().__init__(context)
         self._memo = context.cache.memo(self.name, context.gpu, *identity)
         self._offers: Offers = {}
-        self._is_listed = False
         with suppress(OSError, ValueError, TypeError):
             self._offers = dict(json.loads(self._memo.read_bytes()))
 
@@ -50,10 +49,8 @@ class Catalogue(Source):
     def uses_gpu(self, version: str) -> bool: ...
 
     def dates(self) -> dict[str, str | None]:
-        if not self._is_listed:
-            self._refresh([], whole=True)
-            self._is_listed = True
-        return {version: self._date(version) for version in self._offers}
+        self._refresh([], whole=True)
+        return {version: self._date(version) for version in self._offers if self._is_out(version)}
 
     def spelt_out(self, wanted: Wanted) -> Wanted:
         ends = versions.ends_of(wanted)
@@ -101,6 +98,11 @@ class Catalogue(Source):
         return self._offers[version]
 
     def _refresh(self, ends: Sequence[str], *, whole: bool = False) -> None:
+        """A job lists once, since GitHub allows only 60 calls an hour without a token."""
+        listed = self._context.listed
+        has_ends = not whole and all(end in self._offers for end in ends)
+        if listed.get(self._memo) or (self._memo in listed and has_ends):
+            return
         self._context.progress.tell(Activity("list", self.title))
         try:
             self._offers |= self._list(["0"] if whole else ends)  # no release is older than that
@@ -109,7 +111,15 @@ class Catalogue(Source):
                 raise
             self._context.progress.tell(Notice("stale_listing", self.title, error.cause))
         else:
-            write_atomically(self._memo, json.dumps(self._offers))
+            self._remember()
+        listed[self._memo] = whole
+
+    def _remember(self) -> None:
+        write_atomically(self._memo, json.dumps(self._offers))
+
+    def _is_out(self, version: str) -> bool:
+        """Whether users get it by now."""
+        return True
 
     def _date(self, version: str) -> str | None:
         offer = self._offers[version]

@@ -27,7 +27,7 @@ def choose_releases(context: Context) -> Source:
     """Ready-made ones where there are any, so that a repository serves only to find the commit."""
     spec, ends = context.spec, versions.ends_of(versions.wanted(context.spec))
     are_releases = all(
-        re.fullmatch(r"\d+\.[\w.-]+|\d{4,6}|latest|installed|@[\w-]+", end) for end in ends
+        re.fullmatch(r"\d+\.[\w.-]+|\d{4,6}|latest|(as-)?installed|@[\w-]+", end) for end in ends
     )
     if (
         not spec.repo
@@ -43,28 +43,41 @@ def choose_releases(context: Context) -> Source:
         return choose(context)
 
 
+def _preferred(context: Context) -> list[str]:
+    """A Python server's own wheels come first, where they run on this machine."""
+    wheels = context.profile.pypi
+    are_first = wheels is not None and wheels.gpu in (None, context.gpu)
+    return sorted(SOURCES, key=lambda name: not (are_first and name == "pypi"))
+
+
 def _automatic(context: Context) -> Catalogue:
     """One source for all: versions from different ones would differ in their packaging too."""
     refusals: dict[str, RegbisectError] = {}
     opened, wanted = [], versions.wanted(context.spec)
-    for kind in map(named, SOURCES):
+    for kind in map(named, _preferred(context)):
         try:
             opened += [kind(context)] if issubclass(kind, Catalogue) else []
         except RegbisectError as error:
             refusals[kind.name] = error
-    cpu_only = []
+    cpu_only, without_own = [], []
     for source in sorted(opened, key=lambda catalogue: not catalogue.holds(wanted)):
         try:
-            revisions = source.resolve(exact := source.spelt_out(wanted))
+            revisions = source.revisions(exact := source.spelt_out(wanted))
         except RegbisectError as error:
             refusals[source.name] = error
             continue
-        if context.gpu and not all(source.uses_gpu(revision.name) for revision in revisions):
+        offered = [revision.name for revision in revisions if revision.source == source.name]
+        if context.gpu and not all(map(source.uses_gpu, offered)):
             cpu_only.append(source)
+            continue
+        if source.lacks_installed(wanted):
+            without_own.append(source)
             continue
         cached = source.holds(exact)
         context.progress.tell(SourceChosen(source.name, source.title, cached, context.gpu))
         return source
+    if without_own:
+        return without_own[0]
     if cpu_only:
         context.progress.tell(Notice("cpu_only", cpu_only[0].title))
         return cpu_only[0]
@@ -72,5 +85,5 @@ def _automatic(context: Context) -> Catalogue:
     misnamed = any(isinstance(error, NotOffered) for error in refusals.values())
     raise (InputError if misnamed else MachineError)(
         f"No source has every version.{lines}",
-        "Choose versions on offer, or build any tag from source with --repo PATH.",
+        "Choose other versions, or build any tag from source with --repo PATH.",
     )

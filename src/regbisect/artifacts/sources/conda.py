@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,19 @@ from rattler.exceptions import SolverError
 from rattler.install import InstallerReporter
 
 from regbisect.artifacts.cache import key_of
+from regbisect.artifacts.sources import aliases, versions
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
-from regbisect.domain.events import Activity, Advance, in_parts
+from regbisect.artifacts.sources.versions import Wanted
+from regbisect.domain.events import Activity, Advance, Notice, in_parts
 from regbisect.domain.target import Delivery, Gpu, Program, Revision
+from regbisect.domain.text import listing
 from regbisect.errors import InputError, MachineError, Untestable
+from regbisect.execute.probes import nvml
 
+_PACKAGES = "conda-packages"
+# From 8224, llama.cpp's `cpu` builds hold Vulkan too, and would leave the older ones on the CPU.
+_NO_VULKAN = {"GGML_VK_VISIBLE_DEVICES": " "}
 _GPU_BUILDS: dict[Gpu | None, tuple[str, ...]] = {
     "nvidia": ("cuda", "vulkan"),
     "amd": ("rocm", "vulkan"),
@@ -39,10 +47,13 @@ class Conda(Catalogue):
         self._package = package
         self._channel = os.environ.get("REGBISECT_CONDA_CHANNEL", "conda-forge")
         self.title = f"conda-forge's {package} packages"
+        self._ends = aliases.named_ends(context.spec)
         super().__init__(context, package, self._channel)
 
     def has(self, version: str) -> bool:
-        return version in self._offers and self._context.cache.has("conda", self._key(version))
+        return version in self._offers and self._context.cache.has(
+            "conda", self._key(version, self._flavour(version))
+        )
 
     def uses_gpu(self, version: str) -> bool:
         gpu = self._context.gpu
@@ -50,23 +61,54 @@ class Conda(Catalogue):
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         label = f"{self._package} {revision.name}"
-        flavour = self._offer(revision.name)["flavour"]
+        flavour = _cuda_build((pinned or "").rpartition("-")[2]) or self._flavour(revision.name)
 
         def install(prefix: Path) -> None:
             with self._context.progress.transfer(Activity("install", label)) as advance:
                 spec = f"{self._package} =={revision.name} {flavour}*"
                 asyncio.run(self._install(spec, prefix, advance))
 
-        prefix = self._context.cache.entry("conda", self._key(revision.name), label, install)
+        prefix = self._context.cache.entry(
+            "conda", self._key(revision.name, flavour), label, install, _PACKAGES
+        )
         binary = self._context.binary_in(prefix, self._package)
         paths = (prefix / "bin", prefix, prefix / "Library/bin")
         package = next(prefix.glob(f"conda-meta/{self._package}-{revision.name}-*.json"))
         installed = (file.stem.rsplit("-", 2) for file in prefix.glob("conda-meta/*.json"))
         packages = {name: version for name, version, _ in installed}
-        return Delivery(Program(prefix, binary, {"PATH": paths}), package.stem, packages=packages)
+        program = Program(
+            prefix, binary, {"PATH": paths}, env=_NO_VULKAN if flavour == "cpu" else {}
+        )
+        return Delivery(program, package.stem, packages=packages)
 
-    def _key(self, version: str) -> str:
-        return key_of(self._channel, self._package, version, self._offers[version]["flavour"])
+    def resolve(self, wanted: Wanted) -> list[Revision]:
+        revisions = super().resolve(wanted)
+        self._ends = self._ends or versions.ends_of(wanted)
+        return revisions
+
+    def check(self, revisions: Sequence[Revision]) -> None:
+        super().check(revisions)
+        ends = self._ends
+        if all(self._offers.get(end, {}).get("cuda") for end in ends) and not self._shared_cuda():
+            self._context.progress.tell(Notice("mixed_cuda", listing(ends)))
+
+    def _flavour(self, version: str) -> str:
+        """The start of its build's name. A job takes one CUDA wherever a version has it."""
+        offer, shared = self._offer(version), self._shared_cuda()
+        builds = [build for build in offer.get("cuda", ()) if _cuda_release(build) == shared]
+        return str(builds[0] if builds else offer["flavour"])
+
+    def _shared_cuda(self) -> tuple[int, int] | None:
+        """The newest that both ends were built for. A driver runs all of its major release."""
+        offered = [self._offers.get(end, {}).get("cuda", ()) for end in self._ends]
+        releases = [set(map(_cuda_release, builds)) for builds in offered]
+        shared = set.intersection(*releases) if releases else set()
+        driver = nvml.cuda_version() if shared else None
+        runnable = [release for release in shared if not driver or release[0] <= driver[0]]
+        return max(runnable, default=None)
+
+    def _key(self, version: str, flavour: str) -> str:
+        return key_of(self._channel, self._package, version, flavour)
 
     def download_size(self, missing: Sequence[str]) -> int:
         return sum(self._offer(version)["size"] for version in missing)
@@ -91,8 +133,12 @@ class Conda(Catalogue):
             (str(one.timestamp)[:10], str(one.version)) for one in records if one.timestamp
         )
         first_built = {version: day for day, version in reversed(dated)}
+        cuda = defaultdict(set)
+        for record in records if self._context.gpu == "nvidia" else ():
+            cuda[str(record.version)].add(_cuda_build(str(record.build)))
         return {
             version: {
+                "cuda": sorted(filter(None, cuda[version])),
                 "flavour": flavour(record),
                 "size": record.size or 0,
                 "date": first_built.get(version),
@@ -115,7 +161,7 @@ class Conda(Catalogue):
             await rattler.install(
                 records,
                 target_prefix=prefix,
-                cache_dir=self._context.cache.workspace("downloads", "conda-packages"),
+                cache_dir=self._context.cache.workspace("downloads", _PACKAGES),
                 show_progress=False,
                 reporter=_Reporter(advance),  # type: ignore[abstract]
             )
@@ -137,6 +183,16 @@ class _Reporter(InstallerReporter):
 
     def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
         self._advance(download_idx, progress, total or progress)
+
+
+def _cuda_build(build: str) -> str | None:
+    """Such as `cuda_126` or `cuda129`."""
+    match = re.match(r"cuda_?\d{3}", build)
+    return match[0] if match else None
+
+
+def _cuda_release(build: str) -> tuple[int, int]:
+    return divmod(int(build[-3:]), 10)
 
 
 def _platforms() -> list[Any]:

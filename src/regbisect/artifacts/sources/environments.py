@@ -4,9 +4,11 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, PyPISimple
 from requests import RequestException
@@ -21,6 +23,7 @@ from regbisect.execute.runtimes.tree import spawn
 from regbisect.files import logs, site_packages
 
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
+_PACKAGES = "python-packages"
 _UNREACHABLE = ("failed to fetch", "request failed", "failed to download `")
 
 
@@ -60,24 +63,41 @@ def install(
         context.progress.tell(Activity("install", label))
         python = os.environ.get("UV_PYTHON", sys.executable)
         _uv(context, ["venv", "--allow-existing", "--python", python, str(folder)], log)
-        # Compiled now, or a version's first launch would pay for it.
-        options = ["--python", str(folder), "--compile-bytecode", "--default-index", index()]
+        options = ["--python", str(folder), "--default-index", index()]
         options += ["--exclude-newer", until] if until else []
         _uv(context, ["pip", "install", *options, *requirements], log)
         log.unlink()
 
-    folder = context.cache.entry("environments", key(requirements, until), label, fill)
+    folder = context.cache.entry("environments", key(requirements, until), label, fill, _PACKAGES)
     binary = context.binary_in(folder)
     places = [*map(str, site_packages(folder))]
     packages: dict[str, str] = {
         canonicalize_name(one.name): one.version for one in distributions(path=places)
     }
-    program = Program(folder, binary, {"PATH": (folder / "bin", folder / "Scripts")})
+    paths = {"PATH": (folder / "bin", folder / "Scripts")}
+    program = Program(folder, binary, dict(paths), is_uncompiled=True)
     return Delivery(program, key_of(sorted(packages.items())), packages=packages)
 
 
+def ranges(folder: Path) -> dict[str, list[Requirement]]:
+    """What each package asks of the others. An exact pin is left out, since it may be the cause."""
+    found = {}
+    for package in distributions(path=[*map(str, site_packages(folder))]):
+        needs = []
+        for text in package.requires or ():
+            with suppress(InvalidRequirement):
+                needs.append(Requirement(text))
+        found[str(canonicalize_name(package.name))] = [*filter(_is_range, needs)]
+    return found
+
+
+def _is_range(need: Requirement) -> bool:
+    applies = not need.marker or need.marker.evaluate({"extra": ""})
+    return applies and all(part.operator != "==" for part in need.specifier)
+
+
 def _uv(context: Context, arguments: list[str], log: Path) -> None:
-    cache = context.cache.workspace("downloads", "python-packages")
+    cache = context.cache.workspace("downloads", _PACKAGES)
     env = {**os.environ, "UV_CACHE_DIR": str(cache), "UV_SYSTEM_CERTS": "1", "NO_COLOR": "1"}
     log.unlink(missing_ok=True)
     with spawn([find_uv_bin(), *arguments], cache.parent, env, log) as tree:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from docker.errors import ImageNotFound, NotFound
 from docker.models.images import Image as EngineImage
 
-from regbisect.artifacts.sources import versions
+from regbisect.artifacts.sources import cuda, versions
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
+from regbisect.artifacts.sources.pypi import PyPI
 from regbisect.artifacts.sources.registry import Registry, locate
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Activity, in_parts
@@ -45,14 +47,24 @@ class Images(Catalogue):
         super().__init__(context, name, self._tag)
         self._offers |= self._by_version(self._local_tags())
 
+    def dates(self) -> dict[str, str | None]:
+        """Tags have none, but the same releases on PyPI do."""
+        undated = super().dates()
+        if self._any_tag or not self._context.profile.pypi:
+            return undated
+        with suppress(MachineError):
+            days = PyPI(self._context).dates()
+            return {version: days.get(version) for version in undated}
+        return undated
+
     def has(self, version: str) -> bool:
-        return self._find(f"{self._image}:{self._offers.get(version)}") is not None
+        return version in self._offers and self._find(self._reference(version)) is not None
 
     def uses_gpu(self, version: str) -> bool:
         return self._gpu is not None
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
-        reference = pinned or f"{self._image}:{self._offer(revision.name)}"
+        reference = pinned or self._reference(revision.name)
         image = self._find(reference) or self._pull(reference)
         digests = [
             digest
@@ -60,6 +72,11 @@ class Images(Catalogue):
             if self._is_ours(digest.partition("@")[0])
         ]
         return Delivery(Image(str(image.id), self._gpu), pinned or next(iter(digests), image.id))
+
+    def _reference(self, version: str) -> str:
+        older = None if self._any_tag else cuda.for_older_driver(self._context, version)
+        tag = older.tag.format(version=version) if older and self._gpu else self._offer(version)
+        return f"{self._image}:{tag}"
 
     def _list(self, ends: Sequence[str]) -> Offers:
         return self._by_version(self._registry.tags())

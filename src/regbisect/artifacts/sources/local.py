@@ -3,9 +3,10 @@
 import hashlib
 from pathlib import Path
 
+from regbisect.artifacts.sources import installation
 from regbisect.artifacts.sources.binaries import find_binary, own_libraries, own_programs
 from regbisect.artifacts.sources.source import Source
-from regbisect.artifacts.sources.versions import Wanted
+from regbisect.artifacts.sources.versions import AS_INSTALLED, Wanted
 from regbisect.domain.target import Delivery, Program, Revision
 from regbisect.errors import InputError
 
@@ -17,7 +18,11 @@ class Local(Source):
         return [self._revision(span.first) for span in wanted]
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
-        program = self._program(Path(revision.name))
+        if revision.name == AS_INSTALLED:
+            path = installation.binary(self._context.profile)
+            program = Program(path.parent, path, {"PATH": (path.parent,)})
+        else:
+            program = self._program(Path(revision.name))
         if program.binary is None:
             return Delivery(program)
         with program.binary.open("rb") as file:

@@ -1,7 +1,7 @@
 """Releases from PyPI, and wheels that a project publishes for each commit."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -10,14 +10,16 @@ from packaging.tags import sys_tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from regbisect.artifacts.sources import environments
+from regbisect.artifacts.sources import cuda, environments
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import is_stable
 from regbisect.domain.events import Notice
-from regbisect.domain.target import Delivery, Revision
+from regbisect.domain.target import Delivery, Revision, Target
 from regbisect.errors import InputError, Untestable
 from regbisect.servers.profile import PypiSpec
+
+_FAR_AHEAD = "2999-01-01"
 
 
 class PyPI(Catalogue):
@@ -58,31 +60,36 @@ class PyPI(Catalogue):
     def package(self) -> str:
         return self._package.name
 
-    def obtain_with(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
-        """Unless it is resolved around them: exactly these, whatever they declare."""
-        exact = [f"{name}=={version}" for name, version in sorted(versions.items())]
-        if revision.is_resolved:
-            needs, until = self._wanted(versions[self.package])
-            return environments.install(self._context, revision.label, [*needs, *exact], until, log)
-        return environments.install(self._context, revision.label, ["--no-deps", *exact], None, log)
+    def obtain_pinned(self, target: Target, log: Path) -> Delivery:
+        """A mix gets exactly its pins, whatever they declare. A held release is resolved."""
+        exact = [f"{name}=={version}" for name, version in sorted(target.pins.items())]
+        label = target.artifact_label
+        if target.derived == "held":
+            needs, until = self._wanted(target.revision.name)
+            # A pin may be newer than the release, whose other packages stay those of its day.
+            for name in target.pins if until else ():
+                exact += ["--exclude-newer-package", f"{name}={_FAR_AHEAD}"]
+            return environments.install(self._context, label, [*needs, *exact], until, log)
+        return environments.install(self._context, label, ["--no-deps", *exact], None, log)
 
     def releases_of(self, package: str, old: str, new: str) -> list[str]:
-        files = environments.files_of(package, environments.index())
-        known = {
-            Version(file.version)
-            for file in files
-            if file.version and not file.is_yanked and is_stable(file.version)
-        }
         low, high = sorted([Version(old), Version(new)])
-        inside = sorted(
-            (one for one in known if low < one < high), reverse=Version(old) > Version(new)
-        )
-        return [old, *map(str, inside), new]
+        inside = [str(release) for release in _releases(package) if low < release < high]
+        if Version(old) > Version(new):
+            inside.reverse()
+        return [old, *inside, new]
+
+    def releases_after(self, package: str, own: str) -> list[str]:
+        return [str(release) for release in _releases(package) if release > Version(own)]
 
     def _wanted(self, version: str) -> tuple[list[str], str | None]:
-        return [f"{self._package}=={version}", *self._spec.needs], _day_after(
-            self._offer(version)["date"]
-        )
+        needs = [f"{self._package}=={version}", *self._spec.needs]
+        is_own = self._spec is self._context.profile.pypi
+        if is_own and (older := cuda.for_older_driver(self._context, version)):
+            # These indexes give no upload dates, so the dependencies are today's.
+            index = older.index.format(version=version)
+            return [*needs, "--index", index, "--torch-backend", older.torch], None
+        return needs, _day_after(self._offer(version)["date"])
 
     def download_size(self, missing: Sequence[str]) -> int:
         return 0  # the dependencies are most of it, and only resolving tells
@@ -103,7 +110,7 @@ def commit_wheel(context: Context, spec: PypiSpec, revision: Revision, log: Path
     """A commit without one is not built instead: the step would be our build's."""
     package, index = _parsed(spec.package), str(spec.commits).format(commit=revision.commit)
     remembered = context.cache.memo("wheel", index, package.name, str(next(iter(sys_tags()))))
-    if not remembered.exists():
+    if not context.cache.recall(remembered, r"http\S+\.whl\S*"):
         files = environments.files_of(package.name, index)
         wheels = {
             tag: file.url
@@ -117,6 +124,12 @@ def commit_wheel(context: Context, spec: PypiSpec, revision: Revision, log: Path
     requirements = [f"{package} @ {remembered.read_text()}", *spec.needs]
     label = f"{package.name} {revision.label}"
     return environments.install(context, label, requirements, _day_after(revision.date), log)
+
+
+def _releases(package: str) -> list[Version]:
+    files = environments.files_of(package, environments.index())
+    names = {file.version for file in files if file.version and not file.is_yanked}
+    return sorted({Version(name) for name in names if is_stable(name)})
 
 
 def _parsed(text: str) -> Requirement:

@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from regbisect.artifacts.cache import key_of
-from regbisect.artifacts.sources import archives, versions, web
+from regbisect.artifacts.sources import aliases, archives, versions, web
 from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import Span, Wanted
@@ -61,6 +61,8 @@ class Releases(Catalogue):
         self._patterns = [*(own or spec.assets[system]), *add_ons]
         self._fallback = spec.assets.get(f"{system}-{context.gpu}-fallback")
         self._aliases: dict[str, str] = {}
+        self._looked_up: set[str] = set()
+        self._ends = aliases.named_ends(context.spec)
         api = os.environ.get("REGBISECT_GITHUB_API", "https://api.github.com").rstrip("/")
         self._api = f"{api}/repos/{spec.repo}"
         self._web = web.client()
@@ -72,6 +74,8 @@ class Releases(Catalogue):
         if self._spec.pointer:
             wanted = tuple(part for span in wanted for part in self._as_builds(span))
         revisions = super().resolve(wanted)
+        self._ends = self._ends or versions.ends_of(wanted)
+        self._look_up_ends()
         return [replace(one, label=self._aliases.get(one.name, one.label)) for one in revisions]
 
     def has(self, version: str) -> bool:
@@ -81,10 +85,8 @@ class Releases(Catalogue):
         return self._is_for_gpu and not self._falls_back
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
-        profile, spec = self._context.profile, self._context.spec
-        if self._fallback and not self._aliases and (spec.versions or spec.good):
-            for end in versions.ends_of(versions.wanted(spec)) if self._spec.pointer else ():
-                self._build_of(end)  # after a resume, so that the same archives are chosen
+        profile = self._context.profile
+        self._look_up_ends()
 
         def fill(folder: Path) -> None:
             release = self._release(revision.name)
@@ -109,11 +111,32 @@ class Releases(Catalogue):
     @property
     def _falls_back(self) -> bool:
         """For the whole job, if an end needs it: a change of backend would pass for a step."""
-        spec = self._context.spec
-        ends = versions.ends_of(versions.wanted(spec)) if spec.versions or spec.good else []
         builds = {alias: build for build, alias in self._aliases.items()}
-        offers = (self._offers.get(builds.get(end, end), {"assets": True}) for end in ends)
-        return bool(self._fallback) and not all(offer and offer["assets"] for offer in offers)
+        offers = (self._offers.get(builds.get(end, end)) for end in self._ends)
+        return bool(self._fallback) and any(offer and not offer["assets"] for offer in offers)
+
+    def _look_up_ends(self) -> None:
+        """Their archives decide which kind the whole job takes, also after a resume."""
+        for end in self._ends if self._fallback else ():
+            self._look_up(self._build_of(end) if self._spec.pointer else end)
+
+    def look_up_date(self, version: str) -> str | None:
+        return (self._look_up(version) or {}).get("date")
+
+    def _look_up(self, version: str) -> Any:
+        """A release beyond the listing takes a call of its own, once."""
+        if not self._offers.get(version) and version not in self._looked_up:
+            tag = self._spec.tag.format(version=version)
+            response = self._ask(f"{self._api}/releases/tags/{tag}")
+            self._offers |= self._read(response.json()) if response else {}
+            self._looked_up.add(version)
+            self._remember()
+        return self._offers.get(version)
+
+    def _is_out(self, version: str) -> bool:
+        """Ollama gives a pre-release its plain number. A build is never more than one."""
+        is_early = (self._offers[version] or {}).get("prerelease")
+        return not is_early or versions.is_build(version)
 
     def _assets(self, release: Any) -> list[Any]:
         if assets := release.get("fallback") if self._falls_back else release["assets"]:
@@ -130,7 +153,8 @@ class Releases(Catalogue):
     def _build_of(self, version: str) -> str:
         if "." not in version:
             return version
-        if not (memo := self._context.cache.memo(self._api, "build of", version)).exists():
+        memo = self._context.cache.memo(self._api, "build of", version)
+        if not self._context.cache.recall(memo, r"\d{4,}"):
             response = self._ask(f"{self._api}/releases/tags/v{version}")
             assets = {one["name"]: one for one in (response.json()["assets"] if response else ())}
             if not (pointer := assets.get(self._spec.pointer)):
@@ -184,13 +208,11 @@ class Releases(Catalogue):
 
     def _release(self, version: str) -> Any:
         try:
-            if offer := self._offer(version):
-                return offer
+            self._offer(version)
         except NotOffered as error:
             raise Untestable(error.cause) from None
-        response = self._ask(f"{self._api}/releases/tags/{self._spec.tag.format(version=version)}")
-        if response and (found := self._read(response.json())):
-            return found[version]
+        if offer := self._look_up(version):
+            return offer
         raise Untestable(f"its GitHub release has no archive for {this_platform()}")
 
     def _read(self, release: Any) -> Offers:
@@ -215,6 +237,7 @@ class Releases(Catalogue):
         offer = {
             "url": release.get("html_url"),
             "date": (release.get("published_at") or "")[:10] or None,
+            "prerelease": release.get("prerelease"),
             "assets": own,
             "fallback": fallback,
             "checksums": next(

@@ -1,19 +1,19 @@
 """What every source is given, and what it does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from regbisect.artifacts.cache import Cache
-from regbisect.artifacts.sources import aliases
+from regbisect.artifacts.sources import aliases, installation, versions
 from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.artifacts.sources.git.repository import Repository
-from regbisect.artifacts.sources.versions import Wanted
+from regbisect.artifacts.sources.versions import AS_INSTALLED, Span, Wanted
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Progress
 from regbisect.domain.spec import SourceSpec
-from regbisect.domain.target import Delivery, Gpu, Revision
+from regbisect.domain.target import Delivery, Gpu, Revision, Target
 from regbisect.errors import Untestable
 from regbisect.servers.profile import Profile
 
@@ -27,6 +27,7 @@ class Context:
     spec: SourceSpec = field(default_factory=SourceSpec)
     repository: Repository | None = None
     features: tuple[str, ...] = ()  # what the models need of the server, such as `mlx`
+    listed: dict[Path, bool] = field(default_factory=dict)  # This job's listings, and if whole.
 
     def binary_in(self, folder: Path, usual: str | None = None) -> Path | None:
         """Without one, a start command would find the user's own server."""
@@ -43,6 +44,25 @@ class Source(ABC):
     def __init__(self, context: Context) -> None:
         self._context = context
 
+    def revisions(self, wanted: Wanted) -> list[Revision]:
+        """As `resolve`, but the user's own program may be among them."""
+        if AS_INSTALLED not in versions.ends_of(wanted):
+            return self.resolve(wanted)
+        return [revision for span in wanted for revision in self._with_own(span)]
+
+    def _with_own(self, span: Span) -> list[Revision]:
+        if AS_INSTALLED not in (span.first, span.last):
+            return self.resolve((span,))
+        profile = self._context.profile
+        installation.binary(profile)
+        own = Revision("local", AS_INSTALLED, AS_INSTALLED)
+        if span.first == span.last:
+            return [own]
+        release = aliases.required(profile)
+        if span.first == AS_INSTALLED:
+            return [own, *self.resolve((Span(release, span.last),))]
+        return [*self.resolve((Span(span.first, release),)), own]
+
     @abstractmethod
     def resolve(self, wanted: Wanted) -> list[Revision]:
         """The revisions, in order. Nothing is downloaded or built yet."""
@@ -51,8 +71,8 @@ class Source(ABC):
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         """`pinned` is the digest that an earlier delivery to this job had."""
 
-    def obtain_with(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
-        """With some of its dependencies at other versions."""
+    def obtain_pinned(self, target: Target, log: Path) -> Delivery:
+        """Obtains its revision with some dependencies at the versions that it pins."""
         raise Untestable("its source cannot change a dependency")
 
     def dates(self) -> dict[str, str | None]:
@@ -62,7 +82,16 @@ class Source(ABC):
     def spelt_out(self, wanted: Wanted) -> Wanted:
         if not aliases.may_have(wanted):
             return wanted
-        return aliases.spelt_out(wanted, self.dates(), self._context.profile)
+        return aliases.spelt_out(wanted, self.dates(), self._context.profile, self.look_up_date)
+
+    def look_up_date(self, version: str) -> str | None:
+        """For a release that the listing gives without its day."""
+        return None
+
+    def lacks_installed(self, wanted: Wanted) -> str | None:
+        """The user's version, if the job should end on it and this source does not have it."""
+        own = installation.version(self._context.profile) if aliases.ends_on_own(wanted) else None
+        return own if own and own not in self.dates() else None
 
     def has(self, version: str) -> bool:
         """Whether it is on this machine already."""

@@ -1,7 +1,8 @@
 """Version names, and the `--versions` syntax."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class Span:
 
 Wanted = tuple[Span, ...]
 LATEST, INSTALLED = "latest", "installed"
+AS_INSTALLED = "as-installed"  # This is the user's own program, which no source delivers.
 SINCE = "@"  # before a date, for the release that was the newest on that day
 RECENT = "recent"  # in place of a date
 
@@ -33,12 +35,14 @@ def wanted(spec: SourceSpec) -> Wanted:
 
 
 def names_files(spec: SourceSpec) -> bool:
-    return spec.source == "auto" and any(is_path(span.first) for span in wanted(spec))
+    spans = wanted(spec)
+    has_path = any(is_path(span.first) for span in spans)
+    return spec.source == "auto" and (has_path or not ends_of(spans, offered=True))
 
 
 def parse(text: str) -> Wanted:
     spans = []
-    for item in filter(None, map(str.strip, text.split(","))):
+    for item in _items(text):
         ends = [item] if is_path(item) else [end.strip() for end in re.split(r"\.{2,3}", item)]
         if len(ends) > 2 or not all(ends) or any(end.startswith("-") for end in ends):
             raise InputError(f"Cannot read the version {item}.", "Write A..B or A,B,C.")
@@ -48,14 +52,33 @@ def parse(text: str) -> Wanted:
     return tuple(spans)
 
 
+def _items(text: str) -> Iterator[str]:
+    """A comma within the path of a file that exists does not end it."""
+    pieces = text.split(",")
+    while pieces:
+        joined = (",".join(pieces[:count]).strip() for count in range(len(pieces), 1, -1))
+        whole = next((item for item in joined if _exists(item)), pieces[0])
+        del pieces[: whole.count(",") + 1]
+        if whole.strip():
+            yield whole.strip()
+
+
+def _exists(path: str) -> bool:
+    with suppress(OSError, RuntimeError):  # It may be too long, or start with no user's home.
+        return Path(path).expanduser().exists()
+    return False
+
+
 def is_path(item: str) -> bool:
     return re.match(r"[/\\~]|\.{1,2}[/\\]|[A-Za-z]:[/\\]", item) is not None or (
         Path(item).name != item and Path(item).is_file()
     )
 
 
-def ends_of(wanted: Wanted) -> list[str]:
-    return list(dict.fromkeys(plain(end) for span in wanted for end in (span.first, span.last)))
+def ends_of(wanted: Wanted, *, offered: bool = False) -> list[str]:
+    """With `offered`, it has only those that a source must deliver."""
+    ends = dict.fromkeys(plain(end) for span in wanted for end in (span.first, span.last))
+    return [end for end in ends if not (offered and end == AS_INSTALLED)]
 
 
 def plain(version: str) -> str:

@@ -2,11 +2,14 @@
 
 import plistlib
 import subprocess
+import time
 from collections.abc import Callable
 from typing import Any
 
 from regbisect.domain.target import Gpu
 from regbisect.execute.probes.probe import Counters, Memory, Pids, Probe, Unavailable
+
+_QUICK = 0.004  # Polls may take 2% of a core, so slower calls lie over 200 ms apart.
 
 
 def _ioreg(kind: str) -> bytes:
@@ -22,7 +25,9 @@ class Apple(Probe):
     def __init__(self, ioreg: Callable[[str], bytes] = _ioreg) -> None:
         self._ioreg = ioreg
         self._counters = Counters()
+        asked = time.perf_counter()
         accelerators = self._entries("AGXAccelerator")
+        self.is_coarse = time.perf_counter() - asked > _QUICK
         self.gpus = tuple(str(each.get("model", "Apple GPU")) for each in accelerators)
         if not self.gpus:
             raise Unavailable("no Apple silicon GPU")

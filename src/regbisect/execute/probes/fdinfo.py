@@ -68,7 +68,7 @@ class Fdinfo(Probe):
     def _clients(self, pids: Pids) -> dict[str, Client]:
         """One client can be open under several descriptors, and in several processes."""
         if set(pids) != self._listed[0] or time.monotonic() - self._listed[1] > 0.25:
-            self._files = [file for pid in pids for file in self._devices_of(pid)]
+            self._files = self._devices(pids)
             self._listed = (set(pids), time.monotonic())
         clients = {}
         for file in self._files:
@@ -77,6 +77,16 @@ class Fdinfo(Probe):
                 client = {key: value.strip() for key, _, value in pairs}
                 clients[f"{client.get('drm-pdev')}/{client['drm-client-id']}"] = client
         return clients
+
+    def _devices(self, pids: Pids) -> list[Path]:
+        """The descriptors of a helper that is exiting belong to root for a moment."""
+        readable = []
+        for pid in pids:
+            with suppress(PermissionError):
+                readable.append(self._devices_of(pid))
+        if pids and not readable:
+            raise Unavailable("the server runs as another user, whose fdinfo is closed")
+        return [file for files in readable for file in files]
 
     def _devices_of(self, pid: int) -> list[Path]:
         process, files = self._root / f"proc/{pid}", []
@@ -88,8 +98,6 @@ class Fdinfo(Probe):
                         raise Unavailable("ROCm work does not advance the fdinfo counters")
                     if device.startswith("/dev/dri/"):
                         files.append(process / "fdinfo" / descriptor.name)
-        except PermissionError:
-            raise Unavailable("the server runs as another user, whose fdinfo is closed") from None
         except (FileNotFoundError, ProcessLookupError):
             return []
         return files

@@ -1,7 +1,9 @@
 """NVIDIA, through the driver's management library."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import psutil
@@ -94,6 +96,12 @@ class Nvml(Probe):
         names = (_or_none(pynvml.nvmlDeviceGetName, device.handle) for device in self._devices)
         self.gpus = tuple(f"{name or 'NVIDIA GPU'}, driver {driver}" for name in names)
 
+    def power_limits(self) -> list[str]:
+        limits = (
+            _or_none(pynvml.nvmlDeviceGetEnforcedPowerLimit, one.handle) for one in self._devices
+        )
+        return [f"{milliwatts / 1000:.0f} W" for milliwatts in limits if milliwatts]
+
     def begin(self) -> None:
         self._in_use = []
         for device in self._devices:
@@ -145,6 +153,16 @@ class Nvml(Probe):
             }
             for device in self._devices
         ]
+
+
+@cache
+def cuda_version() -> tuple[int, int] | None:
+    """The newest CUDA that this machine's driver runs."""
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        major, rest = divmod(pynvml.nvmlSystemGetCudaDriverVersion(), 1000)
+        return major, rest // 10
+    return None
 
 
 def _or_none(query: Callable[..., Any], *arguments: Any) -> Any:

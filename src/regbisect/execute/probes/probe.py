@@ -41,6 +41,7 @@ class Probe(Protocol):
     gpus: tuple[str, ...]
     interval: float  # seconds between polls
     window: Window | None = None  # counters have none
+    is_coarse: bool = False  # It can be polled so seldom that its onsets are not worth their wait.
     basis: int = 0  # changes whenever `busy` turns to another of the driver's figures
 
     def begin(self) -> None:
@@ -51,6 +52,9 @@ class Probe(Protocol):
         """The share of recent time with work scheduled, on the busiest GPU."""
 
     def memory(self, pids: Pids) -> Memory: ...
+
+    def power_limits(self) -> list[str]:
+        return []
 
     def raw(self, pids: Pids) -> Any:
         """What the platform says, for a bug report."""

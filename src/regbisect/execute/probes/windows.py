@@ -1,5 +1,6 @@
 """Any vendor on Windows, through the scheduler's performance counters."""
 
+import ctypes
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -15,22 +16,40 @@ DEDICATED_USAGE = r"\GPU Process Memory(*)\Dedicated Usage"
 SHARED_USAGE = r"\GPU Process Memory(*)\Shared Usage"  # all that an integrated GPU may have
 _TICK = 100e-9
 _VENDORS: dict[str, Gpu] = {"nvidia": "nvidia", "amd|radeon": "amd", "intel": "intel"}
-_ADAPTERS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
+_DISPLAY_CLASS = "{4d36e968-e325-11ce-bfc1-08002be10318}"
+_PRESENT_IN_CLASS = 0x100 | 0x200
+_SYSTEM = r"SYSTEM\CurrentControlSet"
 Instances = Callable[[], list[tuple[str, int]]]
 
 
-def _adapters() -> list[str]:
-    names: list[str] = []
+def _present_devices() -> list[str]:
+    """The registry also keeps the adapters that were taken out."""
+    listing = ctypes.create_unicode_buffer(1 << 14)
+    if sys.platform == "win32":
+        ctypes.windll.cfgmgr32.CM_Get_Device_ID_ListW(
+            _DISPLAY_CLASS, listing, len(listing), _PRESENT_IN_CLASS
+        )
+    return [device for device in "".join(listing).split("\0") if device]
+
+
+def _registry(path: str, name: str) -> str:
     if sys.platform == "win32":
         import winreg
 
-        for index in range(16):
-            path = rf"{_ADAPTERS}\{index:04}"
-            with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
-                name, driver = (
-                    winreg.QueryValueEx(key, each)[0] for each in ("DriverDesc", "DriverVersion")
-                )
-                names.append(f"{name}, driver {driver}")
+        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, rf"{_SYSTEM}\{path}") as key:
+            return str(winreg.QueryValueEx(key, name)[0])
+    raise FileNotFoundError(path)
+
+
+def _adapters() -> list[str]:
+    names = []
+    for device in _present_devices():
+        with suppress(OSError):
+            driver = _registry(rf"Enum\{device}", "Driver")
+            key = rf"Control\Class\{driver}"
+            names.append(
+                f"{_registry(key, 'DriverDesc')}, driver {_registry(key, 'DriverVersion')}"
+            )
     return names
 
 

@@ -84,20 +84,27 @@ class Profiler:
             if self._is_python and ("No stack counts" in said or "Samples: 0 Errors: 0" in said):
                 return {}
             if re.search("elevated permissions|perf_event_paranoid|Permission denied", said):
-                setting = (
-                    "kernel.yama.ptrace_scope=0"
-                    if self._is_python
-                    else "kernel.perf_event_paranoid=2"
-                )
-                raise NoProfiler(
-                    "this system lets no profiler attach", f"Run as root, or set {setting}."
-                )
+                raise NoProfiler("this system lets no profiler attach", self._remedy)
             raise NoProfiler(logs.explain("the profiler failed:", said).replace("\n", " ")[:300])
         if self._is_python:
             return stacks.of_py_spy(self._data.read_text("utf-8", "replace"), 1000 / _SPY_HERTZ)
-        command = ["perf", "script", "-i", str(self._data), "-F", "time,ip,sym,dso", "--no-inline"]
+        # From Linux 6.4 an address is that at run time, and `dsoff` has the offset in the file.
+        for fields in ("time,ip,sym,dso,dsoff", "time,ip,sym,dso"):
+            if folded := self._script(fields, in_flight):
+                break
+        return folded
+
+    @property
+    def _remedy(self) -> str:
+        if sys.platform == "darwin":
+            return "Run it with sudo."
+        setting = "yama.ptrace_scope=0" if self._is_python else "perf_event_paranoid=2"
+        return f"Run as root, or set kernel.{setting}. A container's server needs root."
+
+    def _script(self, fields: str, in_flight: Spans | None) -> Stacks:
+        """A perf that does not know a field prints no samples."""
         with subprocess.Popen(
-            command,
+            ["perf", "script", "-i", str(self._data), "-F", fields, "--no-inline"],
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             encoding="utf-8",
@@ -117,6 +124,9 @@ def runs_python(processes: Sequence[psutil.Process]) -> bool:
         raise NoProfiler(
             "the server's processes are out of our sight", "Use a source other than images."
         )
+    first = min(processes, key=lambda process: process.pid)
     with suppress(psutil.Error):
-        return "python" in Path(min(processes, key=lambda one: one.pid).exe()).name.lower()
+        return "python" in Path(first.exe()).name.lower()
+    with suppress(psutil.Error):  # Only the command line of another user's process is open.
+        return any("python" in Path(word).name.lower() for word in first.cmdline()[:1])
     return False

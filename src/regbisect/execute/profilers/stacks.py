@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from regbisect.domain.launch import Stacks
 from regbisect.execute.profilers import go_symbols
 
-_FRAME = re.compile(r"\s+([\da-f]+) (.*) \((.*)\)$")
+_FRAME = re.compile(r"\s+([\da-f]+) (.*) \((.*?)(?:\+0x([\da-f]+))?\)$")
 _SYSTEM = re.compile(r"kernel|\[vdso|/ld-|/lib(c|m|pthread|stdc\+\+|gcc_s|gomp|omp)[.-]|^\[unknown")
 _GO_LIBRARY = re.compile(
     r"(runtime|internal|syscall|sync|strings|bytes|slices|maps|sort|strconv|unicode|reflect|fmt|io|os|net|bufio"
@@ -41,11 +41,17 @@ def of_py_spy(text: str, milliseconds: float) -> Stacks:
         stack, _, samples = line.rpartition(" ")
         frames = re.findall(r"(?:^|;)([\w<>.]+) \(([^;]*)\)(?=;|$)", stack)
         names = [
-            f"[{name}]" if _PYTHON_LIBRARY.search(file) else f"{name} ({PurePath(file).name})"
+            f"[{name}]" if _PYTHON_LIBRARY.search(file) else f"{name} ({_module(file)})"
             for name, file in frames
         ]
         stacks[_folded(names)] += int(samples) if samples.isdigit() else 0
     return {stack: samples * milliseconds for stack, samples in stacks.items() if stack}
+
+
+def _module(file: str) -> str:
+    """An installed file keeps its package's folder, so that a reader knows whose it is."""
+    _, is_installed, within = file.replace("\\", "/").rpartition("site-packages/")
+    return within if is_installed else PurePath(file).name
 
 
 def _samples(lines: Iterable[str]) -> Iterator[tuple[float, list[tuple[str, ...]]]]:
@@ -55,7 +61,8 @@ def _samples(lines: Iterable[str]) -> Iterator[tuple[float, list[tuple[str, ...]
             yield moment, frames
             moment, frames = float(header[1]), []
         elif frame := _FRAME.match(line):
-            frames.append(frame.groups())
+            address, symbol, file, offset = frame.groups()
+            frames.append((offset or address, symbol, file))
     yield moment, frames
 
 

@@ -75,8 +75,11 @@ class ContainerRuntime(ExitStack):
     With `store`, it writes its models to that folder instead.
     """
 
-    def __init__(self, image: Image, downloads: Path, store: Path | None = None) -> None:
+    def __init__(
+        self, image: Image, downloads: Path, store: Path | None = None, port: int = 0
+    ) -> None:
         super().__init__()
+        self._port = port
         self._image = image
         self._downloads = downloads
         self._store = store
@@ -112,7 +115,7 @@ class ContainerRuntime(ExitStack):
                     entrypoint=list(wanted.argv[:1]),
                     command=list(wanted.argv[1:]),
                     environment=env,
-                    ports={f"{_PLACE.port}/tcp": ("127.0.0.1", 0)},
+                    ports={f"{_PLACE.port}/tcp": ("127.0.0.1", self._port)},
                     mounts=mounts,
                     labels={LABEL: OWNER},
                     shm_size="2g",

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
-from regbisect.errors import MachineError
+from regbisect.errors import LaunchFailed, MachineError
 
 if TYPE_CHECKING:
     from docker import DockerClient
@@ -79,6 +79,8 @@ def engine_errors(doing: str) -> Iterator[None]:
         yield
     except (docker.errors.DockerException, requests.RequestException) as error:
         cause = getattr(error, "explanation", None) or error
+        if needed := re.search(r"unsatisfied condition: cuda>=([\d.]+)", str(cause)):
+            raise LaunchFailed(f"its image needs a driver for CUDA {needed[1]}") from None
         raise MachineError(
             f"The container engine failed to {doing}: {cause}",
             "Check it with `regbisect doctor`, then resume.",

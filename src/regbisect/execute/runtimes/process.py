@@ -23,6 +23,7 @@ _BASICS = {
     *("PATH", "LANG", "LC_ALL", "TZ", "USER", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC"),
     *("PATHEXT", "PROGRAMFILES", "PROGRAMDATA", "NUMBER_OF_PROCESSORS", "CUDA_PATH", "HIP_PATH"),
+    *("CUDA_HOME", "CC", "CXX", "CPATH", "LIBRARY_PATH"),  # Some servers compile their kernels.
 }
 _PRIVATE = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TMPDIR", "TEMP", "TMP")
 _BAD_EXE = (191, 193, 216)  # Windows' codes for a damaged or foreign program, which name no file
@@ -59,7 +60,10 @@ class Server:
 class ProcessRuntime:
     """The server's model store and its home outlast a launch, as they do for its users."""
 
-    def __init__(self, program: Program, store: Path, downloads: Path, home: Path) -> None:
+    def __init__(
+        self, program: Program, store: Path, downloads: Path, home: Path, port: int = 0
+    ) -> None:
+        self._port = port
         self._program = program
         self._store = store
         self._downloads = downloads
@@ -70,7 +74,7 @@ class ProcessRuntime:
         self, command: Callable[[Place], Command], models: Mapping[str, Path], log: Path
     ) -> Iterator[Running]:
         stock(self._store, models)
-        port = _free_port()
+        port = self._port or _free_port()
         binary = str(self._program.binary) if self._program.binary else None
         wanted = command(Place(binary, "127.0.0.1", port, str(self._store), str(self._downloads)))
         with ExitStack() as stack:
@@ -95,8 +99,14 @@ def with_search_paths(env: Mapping[str, str], program: Program) -> dict[str, str
     def extended(name: str, folders: tuple[Path, ...]) -> str:
         return os.pathsep.join(filter(None, [*map(str, folders), env.get(name)]))
 
+    if program.is_uncompiled:  # Otherwise every launch would compile its modules again.
+        env = {name: value for name, value in env.items() if name != "PYTHONDONTWRITEBYTECODE"}
     paths = program.search_paths.items()
-    return {**env, **{name: extended(name, folders) for name, folders in paths if folders}}
+    return {
+        **program.env,
+        **env,
+        **{name: extended(name, folders) for name, folders in paths if folders},
+    }
 
 
 def _free_port() -> int:

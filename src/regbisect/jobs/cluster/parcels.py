@@ -129,7 +129,7 @@ def receive_objects(name: str | None, commit: str, pack: bytes, sparse: str) -> 
         with (folder / "shallow").open("a") as shallow:
             shallow.write(f"{commit}\n")
         (folder / "info").mkdir(exist_ok=True)
-        (folder / "info/sparse-checkout").write_text(sparse)
+        (folder / "info/sparse-checkout").write_text(sparse, "utf-8")
         git(folder, "config", "core.sparseCheckout", str(bool(sparse)).lower())
 
 

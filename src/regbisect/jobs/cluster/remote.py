@@ -1,6 +1,5 @@
 """The supply and the bench of a job on a cluster."""
 
-import random
 import re
 import subprocess
 import threading
@@ -17,16 +16,17 @@ from regbisect.artifacts.sources.git.repository import git
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.domain.events import Progress
 from regbisect.domain.journal import Joined, Obtained
-from regbisect.domain.launch import Launch, Stacks
+from regbisect.domain.launch import Launch, Stacks, Trace, TracerName
 from regbisect.domain.target import Program, Target
 from regbisect.domain.workload import ModelFiles
 from regbisect.errors import Changed, MachineError
-from regbisect.jobs.bench import Order, Round
 from regbisect.jobs.cluster import parcels, tasks
 from regbisect.jobs.cluster.tasks import Brief, Logs
 from regbisect.jobs.cluster.workers import Worker, WorkerLost, Workers
-from regbisect.jobs.launcher import Launcher, model_key
-from regbisect.jobs.supply import Supply
+from regbisect.jobs.lab.bench import Order, Round
+from regbisect.jobs.lab.launcher import Launcher, ModelKey, model_key
+from regbisect.jobs.lab.supply import Supply
+from regbisect.search.order import TURN, balanced
 
 T = TypeVar("T")
 _PART = 32_000_000
@@ -63,35 +63,47 @@ class Remote:
 
     def play(self, orders: Sequence[Order], round: Round) -> Iterator[Launch]:
         wanted = frozenset(order.target.id for order in orders)
-        alike = self._measurers() if round.stage.kind == "run" and round.number else []
-        for number in range(round.number, round.number + len(alike)):
-            if (key := (round.stage, number, wanted)) not in self._ahead:
-                shuffled = [
-                    replace(one, log=one.log.replace("logs/", f"logs/{number}."))
-                    for one in random.sample(orders, len(orders))
-                ]
-                self._ahead[key] = self._threads.submit(
-                    self._despite_losses,
-                    self._at_bench,
-                    number,
-                    "play",
-                    shuffled,
-                    replace(round, number=number),
-                )
-        begun = self._ahead.pop((round.stage, round.number, wanted), None)
-        worker, launches = (
-            begun.result()
-            if begun
-            else self._despite_losses(self._at_bench, 0, "play", orders, round)
-        )
+        if round.stage.kind == "run" and round.number:
+            self._play_ahead(orders, round, wanted)
+        if begun := self._ahead.pop((round.stage, round.number, wanted), None):
+            worker, launches = begun.result()
+        else:
+            worker, launches = self._despite_losses(self._at_bench, 0, "play", orders, round)
         name, host = worker.name, worker.about.host
         if any(one.name == name and one.host != host for one in self._journal.of(Joined)):
             name = f"{name}-{host}"  # after a resume, another machine may go by an old name
         self._journal.append_once(Joined(name, worker.about.machine, host))
         return (replace(launch, machine=name) for launch in launches)
 
+    def _play_ahead(self, orders: Sequence[Order], round: Round, wanted: object) -> None:
+        """Each alike worker gets a whole turn, so that the order is balanced on every one."""
+        by_target = {order.target.id: order for order in orders}
+        seed = self._brief.spec.verdicts.seed
+        turns = round.number // TURN + len(self._measurers())
+        for number in range(round.number, TURN * turns):
+            if (round.stage, number, wanted) in self._ahead:
+                continue
+            own = [
+                replace(order, log=order.log.replace("logs/", f"logs/{number}."))
+                for order in map(by_target.__getitem__, balanced(by_target, number, seed))
+            ]
+            before = self._ahead.get((round.stage, number - 1, wanted)) if number % TURN else None
+            self._ahead[round.stage, number, wanted] = self._threads.submit(
+                self._play_after, before, own, replace(round, number=number)
+            )
+
+    def _play_after(
+        self, before: Future[Any] | None, orders: Sequence[Order], round: Round
+    ) -> tuple[Worker, list[Launch]]:
+        if before:
+            before.result()
+        return self._despite_losses(self._at_bench, round.number // TURN, "play", orders, round)
+
     def profile(self, orders: Sequence[Order]) -> list[tuple[Stacks, float] | None]:
         return self._despite_losses(self._at_bench, 0, "profile", orders)[1]
+
+    def trace(self, orders: Sequence[Order], tracer: TracerName) -> list[Trace]:
+        return self._despite_losses(self._at_bench, 0, "trace", orders, tracer)[1]
 
     def help(self, orders: Sequence[Order]) -> list[str]:
         return self._despite_losses(self._at_bench, 0, "help", orders)[1]
@@ -193,7 +205,7 @@ class Remote:
         if (again := self._obtain_on(worker, target, digest)).failure:
             raise MachineError(
                 f"{worker.name} cannot get {target.label}: {again.failure}",
-                "Mend that, then resume.",
+                "Fix that, then resume.",
             )
         if again.digest != digest:
             raise Changed(target.revision.label)
@@ -232,7 +244,7 @@ class Remote:
             worker, parcels.receive_objects, name, commit, pack, repository.sparse_patterns()
         )
 
-    def _send_model(self, worker: Worker, key: object) -> ModelFiles:
+    def _send_model(self, worker: Worker, key: ModelKey) -> ModelFiles:
         if (worker, key) not in self._models:
             model = self._launcher.models[key]
             files = {

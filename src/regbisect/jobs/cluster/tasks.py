@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +25,14 @@ from regbisect.domain.workload import ModelFiles
 from regbisect.execute import probes
 from regbisect.execute.probes import machine
 from regbisect.execute.runtimes.ownership import scratch_folder
-from regbisect.jobs import supply
-from regbisect.jobs.bench import LocalBench, Order
-from regbisect.jobs.cluster import parcels
-from regbisect.jobs.launcher import CommandLauncher, Launcher, ServerLauncher
-from regbisect.jobs.turns import Turns
+from regbisect.jobs.cluster import parcels, variables
+from regbisect.jobs.lab import supply
+from regbisect.jobs.lab.bench import LocalBench, Order
+from regbisect.jobs.lab.launcher import CommandLauncher, Launcher, ModelKey, ServerLauncher
+from regbisect.jobs.lab.turns import Turns
 from regbisect.servers.profile import Profile
 
-_STALE = 6 * 3600  # seconds after which a job that was never closed is
+_STALE = 6 * 3600  # Close a job's session after this many idle seconds.
 Logs = dict[str, bytes]
 
 
@@ -44,6 +44,7 @@ class Description:
     platform: str  # equal where one's builds run on the other
     toolchain: str
     host: str
+    variables: dict[str, str] = field(default_factory=dict, compare=False)  # They are digests.
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class _Session:
 
 _SESSIONS: dict[str, _Session] = {}
 _LOCK = threading.Lock()
+_TURNS = Turns(lambda event: None)  # All that works the processor waits for a round to end.
 
 
 def describe() -> Description:
@@ -75,6 +77,7 @@ def describe() -> Description:
         parcels.platform(),
         key_of(recipes.toolchain()),
         key_of(socket.gethostname(), uuid.getnode())[:6],
+        variables.digests(),
     )
 
 
@@ -95,7 +98,7 @@ def obtain(brief: Brief, target: Target, pinned: str | None, log: str) -> tuple[
         brief.features,
     )
 
-    with _logs() as (folder, written), Turns(lambda event: None).take():
+    with _logs() as (folder, written), _TURNS.take():
 
         def fetch() -> Delivery:
             delivery = supply.deliver(
@@ -110,32 +113,40 @@ def obtain(brief: Brief, target: Target, pinned: str | None, log: str) -> tuple[
 
 def pack(brief: Brief, target: Target) -> parcels.Packed | None:
     artifact = _session(brief).artifacts.get(target.artifact_key)
-    return parcels.pack(artifact) if isinstance(artifact, Program) else None
+    if not isinstance(artifact, Program):
+        return None
+    with _TURNS.take():
+        return parcels.pack(artifact)
 
 
 def unpack(brief: Brief, target: Target, packed: parcels.Packed | None) -> bool:
     """Whether it can run here."""
-    if program := packed and parcels.unpack(packed, target.label):
+    with _TURNS.take():
+        program = packed and parcels.unpack(packed, target.label)
+    if program:
         _session(brief).artifacts[target.artifact_key] = program
     return bool(program)
 
 
 def at_bench(
     brief: Brief,
-    models: Mapping[object, ModelFiles],
+    models: Mapping[ModelKey, ModelFiles],
     method: str,
     orders: Sequence[Order],
     *more: object,
 ) -> tuple[list[Any], Logs]:
-    session, turns = _session(brief), Turns(lambda event: None)
+    session = _session(brief)
     session.launcher.models |= {key: parcels.placed(model) for key, model in models.items()}
+    if isinstance(session.launcher, CommandLauncher):
+        session.launcher.inherited = variables.without_dasks()
+    orders = [replace(order, env=variables.devices() | order.env) for order in orders]
     with _logs() as (folder, written):
         bench = LocalBench(
             session.launcher,
             lambda target: session.artifacts[target.artifact_key],
             folder,
-            turns,
-            turns.tell,
+            _TURNS,
+            _TURNS.tell,
             _abandonment(),
         )
         results = [*getattr(bench, method)(orders, *more)]

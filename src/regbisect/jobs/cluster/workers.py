@@ -27,6 +27,7 @@ class WorkerLost(Exception):
 @dataclass(frozen=True)
 class Worker:
     address: str
+    folder: str  # A worker that restarts may keep its address, but gets a new folder.
     name: str
     marks: frozenset[str]  # its Dask resources
     about: Description
@@ -53,7 +54,8 @@ class Workers(ExitStack):
         self.callback(self.client.close, timeout=2)
         self.tell, self.closing = tell, threading.Event()
         self.toolchain: str | None = None
-        self._known: dict[str, Worker | None] = {}
+        self.refusals: list[Caveat] = []  # The first come before the job has a journal.
+        self._known: dict[tuple[str, str], Worker | None] = {}
         self._lock = threading.Lock()
 
     def builders(self, home: Worker) -> list[Worker]:
@@ -103,15 +105,17 @@ class Workers(ExitStack):
         """Dask would wait for ever for a worker that is gone, since the task is bound to it."""
         done = threading.Event()
         future.add_done_callback(lambda _: done.set())
-        while not done.wait(0.25) or future.status in ("cancelled", "lost"):
-            if lost := next(
-                (one for one in (worker, *others) if one.address not in self._addresses()), None
-            ):
-                future.cancel()
-                self.tell(Caveat("worker_lost", (lost.name,)))
+        while not done.wait(0.25) or future.status != "finished":
+            serving = self._serving()
+            for needed in (worker, *others):
+                if needed not in serving:
+                    future.cancel()
+                    self.tell(Caveat("worker_lost", (needed.name,)))
+                    raise WorkerLost
+            if future.status in ("cancelled", "lost"):
                 raise WorkerLost
             if done.is_set():
-                raise WorkerLost
+                break
         return future
 
     def _addresses(self) -> dict[str, Any]:
@@ -129,25 +133,28 @@ class Workers(ExitStack):
 
     def _serving(self) -> list[Worker]:
         with self._lock:
-            present = self._addresses()
-            if new := [address for address in present if address not in self._known]:
-                answers = self.client.run(tasks.describe, workers=new, on_error="return")
-                for address in sorted(new, key=lambda one: str(present[one]["name"])):
-                    self._known[address] = self._joined(
-                        address, present[address], answers.get(address)
-                    )
-            return [
-                worker for address, worker in self._known.items() if worker and address in present
-            ]
+            infos = self._addresses()
+            present = {(address, info["local_directory"]): info for address, info in infos.items()}
+            new = [key for key in present if key not in self._known]
+            if new:
+                addresses = [address for address, _ in new]
+                answers = self.client.run(tasks.describe, workers=addresses, on_error="return")
+                for key in sorted(new, key=lambda key: str(present[key]["name"])):
+                    address, _ = key
+                    self._known[key] = self._joined(address, present[key], answers.get(address))
+            return [worker for key, worker in self._known.items() if worker and key in present]
 
     def _joined(self, address: str, info: dict[str, Any], about: object) -> Worker | None:
         name = f"worker-{len(self._known) + 1}" if "://" in str(info["name"]) else str(info["name"])
         if isinstance(about, Description) and about.version == __version__:
-            return Worker(address, name, frozenset(map(str.lower, info["resources"])), about)
+            marks = frozenset(map(str.lower, info["resources"]))
+            return Worker(address, info["local_directory"], name, marks, about)
         theirs = (
             f"regbisect {about.version}"
             if isinstance(about, Description)
             else "no regbisect that can serve"
         )
-        self.tell(Caveat("worker_refused", (str(info["name"]), theirs, __version__)))
+        refusal = Caveat("worker_refused", (str(info["name"]), theirs, __version__))
+        self.refusals.append(refusal)
+        self.tell(refusal)
         return None

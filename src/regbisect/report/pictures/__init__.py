@@ -1,4 +1,4 @@
-"""Pictures on opaque white, so that both of GitHub's themes show them alike."""
+"""Draws pictures on opaque white, so that both of GitHub's themes show them alike."""
 
 import io
 import warnings
@@ -12,6 +12,7 @@ from regbisect.domain.result import Result
 from regbisect.report.document import Picture
 from regbisect.report.pictures.across import distributions, launches, search, sweep
 from regbisect.report.pictures.flame import flame
+from regbisect.report.pictures.kernels import kernels
 from regbisect.report.pictures.within import soak, timeline_of
 from regbisect.report.typical import subject, typical_sides
 
@@ -25,41 +26,49 @@ _STYLE = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
 }
+_CAPTIONS = {
+    "distributions": "Percentiles over the requests of all launches.",
+    "sweep": "Speed and memory in each variant.",
+    "soak": "Memory and latency through one typical launch.",
+    "timeline": "One typical launch of each side, on one scale.",
+    "flame": "Where the slow side's time goes; callers are above. The named functions"
+    " are outlined.",
+    "kernels": "Time by kernel in one traced launch. What rose significantly is in bold.",
+    "search": "The search: each dot is one launch.",
+    "launches": "Each dot is one launch; the bar is their median.",
+}
 
 
 def draw(result: Result, journal: Journal) -> list[Picture]:
-    """The most telling first."""
+    """Returns the pictures that the job has data for, with the most telling one first."""
     lead = subject(result)
-    if lead is None:
+    if lead is None or lead.answers:
         return []
     sides = typical_sides(result, journal)
     with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of glyphs that the font lacks
-        timeline, dots = timeline_of(result, lead, sides), launches(journal, lead)
-        spread = ("distributions", "Percentiles over the requests of all launches.")
-        curves = distributions(result, journal, lead)
+        # Matplotlib warns about each glyph that its font lacks.
+        warnings.simplefilter("ignore")
         figures = {
-            spread: curves,
-            ("sweep", "Speed and memory in each variant."): sweep(result, journal),
-            ("soak", "Memory and latency through one typical launch."): soak(result, lead, sides),
-            ("timeline", "One typical launch of each side, on one scale."): timeline,
-            (
-                "flame",
-                "Where the slow side's time goes; callers are above. The named functions"
-                " are outlined.",
-            ): flame(journal),
-            ("search", "The search: each dot is one launch."): search(result, journal, lead),
-            ("launches", "Each dot is one launch; the bar is their median."): dots,
+            "distributions": distributions(result, journal, lead),
+            "sweep": sweep(result, journal),
+            "soak": soak(result, lead, sides),
+            "timeline": timeline_of(result, lead, sides),
+            "flame": flame(journal),
+            "kernels": kernels(result, journal),
+            "search": search(result, journal, lead),
+            "launches": launches(journal, lead),
         }
+        # The distributions move to the end unless the finding is about a percentile.
         if not percentile_of(lead.metric):
-            figures[spread] = figures.pop(spread)
+            figures["distributions"] = figures.pop("distributions")
         return [
-            Picture(f"{name}.png", caption, _png(figure))
-            for (name, caption), figure in figures.items()
+            Picture(f"{name}.png", _CAPTIONS[name], _png(figure))
+            for name, figure in figures.items()
             if figure
         ]
 
 
 def _png(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="png", dpi=130, metadata={"Software": None})
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
     return buffer.getvalue()

@@ -7,20 +7,26 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from regbisect.domain.result import Comparison
-from regbisect.domain.text import code
 from regbisect.report import words
 
-# Okabe and Ito's colours. Shape or hatching repeats whatever colour says.
-BLUE, ORANGE, GREEN, GREY = "#0072B2", "#E69F00", "#009E73", "#444444"
-SERIES = list(zip((BLUE, "#D55E00", GREEN, "#CC79A7", GREY), "os^Dv", strict=True))
+# Okabe and Ito's colours suit colour-blind readers. Shape or hatching repeats what colour says.
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+GREY = "#444444"
+SERIES = [(BLUE, "o"), ("#D55E00", "s"), (GREEN, "^"), ("#CC79A7", "D"), (GREY, "v")]
 
 
 def plain(text: str) -> str:
-    return code(text.replace("`", ""), 70)[1:-1]
+    """Makes text fit for a label, where backticks would be drawn as they are."""
+    return words.unquoted(text.replace("`", ""), 70)
 
 
 def value_axis(axes: Axes, lead: Comparison, values: Sequence[float]) -> None:
-    axes.set_title(plain(words.subject(lead)) + (f", {plain(lead.unit)}" if lead.unit else ""))
+    title = plain(words.subject(lead))
+    if lead.unit:
+        title += f", {plain(lead.unit)}"
+    axes.set_title(title)
     axes.grid(axis="y", alpha=0.3)
     if min(values) > 0 and max(values) > 5 * min(values):
         axes.set_yscale("log")
@@ -32,10 +38,12 @@ def value_axis(axes: Axes, lead: Comparison, values: Sequence[float]) -> None:
 
 
 def name_ticks(axes: Axes, names: Sequence[str]) -> None:
+    """Labels up to 30 ticks, and slants the labels if they would not fit side by side."""
     every = len(names) // 30 + 1
-    slanted = sum(map(len, names[::every])) > 7 * axes.get_position().width * 9
-    slant: dict[str, Any] = (
-        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    )
-    axes.set_xticks(range(0, len(names), every), [name[-36:] for name in names[::every]], **slant)
+    shown = names[::every]
+    room = 7 * axes.get_position().width * 9  # A figure is 9 inches wide, at 7 letters an inch.
+    slant: dict[str, Any] = {}
+    if sum(len(name) for name in shown) > room:
+        slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(range(0, len(names), every), [name[-36:] for name in shown], **slant)
     axes.set_xlim(-0.5, len(names) - 0.5)

@@ -1,9 +1,11 @@
-"""A differential flame graph: widths are the slow side's, and colour is the rise."""
+"""Draws a differential flame graph. Width is the slow side's time, and colour is its rise."""
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -13,58 +15,41 @@ from regbisect.domain.journal import Explained, Journal
 from regbisect.report.pictures.axes import plain
 
 _DEEPEST = 28
-_LETTERS = 128  # across the whole width
-Path = tuple[str, ...]
+_LETTERS = 128  # This many letters fit across the whole picture.
+Path = tuple[str, ...]  # A path lists the frames from the outermost caller to a function.
 
 
 def flame(journal: Journal) -> Figure | None:
-    part = journal.result(Explained, "functions")
-    if not (part and (whole := sum(after for _, _, after in part.stacks))):
+    record = journal.result(Explained, "functions")
+    if not record:
         return None
-    times: dict[Path, list[float]] = defaultdict(lambda: [0, 0])
-    for stack, before, after in part.stacks:
-        frames = _shown(stack.split(";"))
-        for depth in range(len(frames)):
-            both = times[frames[: depth + 1]]
-            both[:] = both[0] + before, both[1] + after
-    paths = sorted(
-        (path for path in times if times[path][1] > whole / 200),
-        key=lambda path: (len(path), -times[path][1]),
-    )
-    rows, named = (
-        max(map(len, paths), default=1),
-        {function.name for function in part.part.functions},
-    )
-    figure, colours = (
-        Figure((9, 1.7 + 0.22 * rows)),
-        ScalarMappable(Normalize(-1, 1), colormaps["coolwarm"]),
-    )
-    axes, free = figure.subplots(), defaultdict[Path, float](float)
+    whole = sum(after for _, _, after in record.stacks)
+    if not whole:
+        return None
+    before, after = _times_by_path(record.stacks)
+    paths = [path for path in after if after[path] > whole / 200]
+    # Callers come before what they call, and wide boxes before narrow ones.
+    paths.sort(key=lambda path: (len(path), -after[path]))
+    rows = max((len(path) for path in paths), default=1)
+    named = {function.name for function in record.part.functions}
+    colours = ScalarMappable(Normalize(-1, 1), colormaps["coolwarm"])
+    figure = Figure((9, 1.7 + 0.22 * rows))
+    axes = figure.subplots()
+    next_left: dict[Path, float] = defaultdict(float)  # This is where a path's next callee starts.
     for path in paths:
-        (before, after), left = times[path], free[path[:-1]]
-        free[path], free[path[:-1]] = left, left + after
-        colour = colours.cmap(0.5 + 0.42 * (after - before) / max(after, before))
-        edge, width = ("black", 1.5) if path[-1] in named else ("white", 0.5)
-        axes.add_patch(
-            Rectangle(
-                (left, len(path) - 1),
-                after,
-                1,
-                facecolor=colour,
-                edgecolor=edge,
-                linewidth=width,
-                zorder=width,
-            )
-        )
-        if (room := int(_LETTERS * after / whole)) > 3:
-            name = plain(re.sub(r"[\w.-]+/", "", path[-1]))
-            axes.text(
-                left + whole / 400,
-                len(path) - 0.5,
-                name if len(name) <= room else f"…{name[1 - room :]}",
-                fontsize=7.5,
-                va="center",
-            )
+        caller = path[:-1]
+        left = next_left[caller]
+        width = after[path]
+        next_left[path] = left
+        next_left[caller] = left + width
+        colour = colours.cmap(0.5 + 0.42 * (width - before[path]) / max(width, before[path]))
+        box = Rectangle((left, len(path) - 1), width, 1, facecolor=colour)
+        if path[-1] in named:
+            box.set(edgecolor="black", linewidth=1.5, zorder=1.5)
+        else:
+            box.set(edgecolor="white", linewidth=0.5, zorder=0.5)
+        axes.add_patch(box)
+        _label(axes, path, left + whole / 400, room=int(_LETTERS * width / whole))
     axes.set(
         xlim=(0, whole),
         ylim=(rows, 0),
@@ -77,10 +62,36 @@ def flame(journal: Journal) -> Figure | None:
     return figure
 
 
+def _times_by_path(
+    stacks: Sequence[tuple[str, float, float]],
+) -> tuple[dict[Path, float], dict[Path, float]]:
+    """Sums the times before and after. A function's time includes that of what it calls."""
+    before: dict[Path, float] = defaultdict(float)
+    after: dict[Path, float] = defaultdict(float)
+    for stack, before_ms, after_ms in stacks:
+        frames = _shown(stack.split(";"))
+        for depth in range(1, len(frames) + 1):
+            before[frames[:depth]] += before_ms
+            after[frames[:depth]] += after_ms
+    return before, after
+
+
+def _label(axes: Axes, path: Path, left: float, *, room: int) -> None:
+    """Writes as much of the end of the function's name as fits in `room` letters."""
+    if room <= 3:
+        return
+    name = plain(re.sub(r"[\w.-]+/", "", path[-1]))
+    if len(name) > room:
+        name = "…" + name[-(room - 1) :]
+    axes.text(left, len(path) - 0.5, name, fontsize=7.5, va="center")
+
+
 def _shown(frames: list[str]) -> Path:
-    """Of the runtime's frames, only the first two below the program's own."""
-    own = [at for at, frame in enumerate(frames) if not frame.startswith("[")]
-    kept = (
-        [*(frames[at] for at in own), *frames[own[-1] + 1 :][:2]] if own else frames[1:3] or frames
-    )
-    return tuple(kept if len(kept) <= _DEEPEST else kept[-_DEEPEST:])
+    """Keeps the program's own frames, and the first two runtime frames that they lead to."""
+    own = [index for index, frame in enumerate(frames) if not frame.startswith("[")]
+    if own:
+        runtime = frames[own[-1] + 1 :]
+        kept = [frames[index] for index in own] + runtime[:2]
+    else:
+        kept = frames[1:3] or frames
+    return tuple(kept[-_DEEPEST:])

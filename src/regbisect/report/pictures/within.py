@@ -1,6 +1,7 @@
-"""Pictures of what happened within one launch of each side."""
+"""Draws what happened within one launch of each side."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,72 +9,97 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from regbisect.domain.launch import Launch, Outcome
+from regbisect.domain.launch import Launch, Outcome, Timing
+from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Comparison, Result
 from regbisect.report import words
 from regbisect.report.pictures.axes import BLUE, GREEN, GREY, ORANGE, SERIES, plain
 
 _MOST_BARS = 400
-_ROUNDING = 0.0002  # seconds
+_ROUNDING = 0.0002  # Stored times are rounded, so an overlap of this many seconds is ignored.
 
 
 def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Figure | None:
-    if len(sides) < 2 or not all(
-        "latency" in one.outcome.values and "ready" in one.outcome.values for one in sides
-    ):
+    if len(sides) < 2:
         return None
-    lanes = [_lanes(side.outcome) for side in sides]
-    deepest = 1 + max(max(own, default=0) for own in lanes)
+    outcomes = [launch.outcome for launch in sides]
+    if not all("latency" in outcome.values and "ready" in outcome.values for outcome in outcomes):
+        return None
+    lanes = [_lanes(outcome) for outcome in outcomes]
+    deepest = 1 + max(max(side_lanes, default=0) for side_lanes in lanes)
     height = min(3.5, 1 + 0.25 * (deepest - 1))
     figure = Figure((9, 4 + height))
-    rows = figure.subplots(4, 1, sharex=True, height_ratios=[height, 2.2, height, 2.2])
+    panels = figure.subplots(4, 1, sharex=True, height_ratios=[height, 2.2, height, 2.2])
+    request_panels = panels[0::2]
+    load_panels = panels[1::2]
+    names = words.sides(result, lead)
     values = (lead.baseline_value, lead.target_value)
-    for at, (launch, name) in enumerate(zip(sides, words.sides(result, lead), strict=True)):
-        figures = f"{words.title(lead)} {words.amount(values[at], lead.unit)}"
-        rows[2 * at].set_title(f"{plain(name)}: {plain(figures)}")
-        _request_lanes(rows[2 * at], launch.outcome, lanes[at], deepest)
-        _load_lane(rows[2 * at + 1], launch.outcome)
-    top = max(rows[1].get_ylim()[1], rows[3].get_ylim()[1])
-    rows[1].set_ylim(0, top)
-    rows[3].set_ylim(0, top)
-    rows[3].set_xlabel("seconds since the server started")
-    rows[3].set_xlim(left=0)
-    streams = any("decode_tps" in launch.outcome.values for launch in sides)
-    awaited = "the first token" if streams else "the reply"
-    handles = [
-        Patch(facecolor=ORANGE, hatch="//", edgecolor="white", label=f"waiting for {awaited}"),
-        *[Patch(facecolor=BLUE, label="generating")] * streams,
-        *rows[3].get_legend_handles_labels()[0],
-    ]
+    for side, outcome in enumerate(outcomes):
+        measured = f"{words.title(lead)} {words.amount(values[side], lead.unit)}"
+        request_panels[side].set_title(f"{plain(names[side])}: {plain(measured)}")
+        _request_lanes(request_panels[side], outcome, lanes[side], deepest)
+        _load_lane(load_panels[side], outcome)
+    top = max(axes.get_ylim()[1] for axes in load_panels)
+    for axes in load_panels:
+        axes.set_ylim(0, top)
+    bottom = panels[-1]
+    bottom.set_xlabel("seconds since the server started")
+    bottom.set_xlim(left=0)
+    streams = any("decode_tps" in outcome.values for outcome in outcomes)
+    onset_handles, _ = request_panels[-1].get_legend_handles_labels()
+    load_handles, _ = bottom.get_legend_handles_labels()
+    handles = [*_request_legend(streams=streams), *onset_handles, *load_handles]
     figure.legend(handles=handles, loc="outside lower center", ncols=4, fontsize=10)
     return figure
 
 
+def _request_legend(*, streams: bool) -> list[Patch]:
+    awaited = "the first token" if streams else "the reply"
+    handles = [
+        Patch(facecolor=ORANGE, hatch="//", edgecolor="white", label=f"waiting for {awaited}")
+    ]
+    if streams:
+        handles.append(Patch(facecolor=BLUE, label="generating"))
+    return handles
+
+
+def _end(timing: Timing) -> float:
+    return timing.sent + timing.values["latency"] / 1000
+
+
 def _lanes(outcome: Outcome) -> list[int]:
-    """Each request takes the first lane that is free when it is sent."""
-    ends: list[float] = []
-    lanes = [0] * len(outcome.timings)
-    for at, timing in sorted(enumerate(outcome.timings), key=lambda one: one[1].sent):
-        free = (lane for lane, end in enumerate(ends) if end <= timing.sent + _ROUNDING)
-        lanes[at] = lane = next(free, len(ends))
-        ends[lane : lane + 1] = [timing.sent + timing.values["latency"] / 1000]
+    """Puts each request in the first lane that is free when it is sent, so no bars overlap."""
+    timings = outcome.timings
+    busy_until: dict[int, float] = {}
+    lanes = [0] * len(timings)
+    for index in sorted(range(len(timings)), key=lambda index: timings[index].sent):
+        timing = timings[index]
+        free = (lane for lane, end in busy_until.items() if end <= timing.sent + _ROUNDING)
+        lane = next(free, len(busy_until))
+        lanes[index] = lane
+        busy_until[lane] = _end(timing)
     return lanes
 
 
 def _request_lanes(axes: Axes, outcome: Outcome, lanes: Sequence[int], deepest: int) -> None:
     every = len(lanes) // (5 * _MOST_BARS) + 1
-    timings, lanes = outcome.timings[::every], lanes[::every]
+    timings = outcome.timings[::every]
+    lanes = lanes[::every]
     sent = np.array([timing.sent for timing in timings])
     whole = np.array([timing.values["latency"] for timing in timings]) / 1000
-    waits = np.array([one.values.get("ttft", one.values["latency"]) for one in timings]) / 1000
+    waits_ms = [timing.values.get("ttft", timing.values["latency"]) for timing in timings]
+    waits = np.array(waits_ms) / 1000
     axes.barh(lanes, waits, 0.85, sent, color=ORANGE, hatch="//", edgecolor="white", linewidth=0)
     axes.barh(lanes, whole - waits, 0.85, sent + waits, color=BLUE)
+    onsets = np.array([timing.values.get(GPU_ONSET, np.nan) for timing in timings]) / 1000
+    if np.isfinite(onsets).any():
+        look: dict[str, Any] = {"color": GREEN, "edgecolor": "black", "marker": "D", "zorder": 3}
+        axes.scatter(sent + onsets, lanes, 45, label="first GPU activity", **look)
     axes.use_sticky_edges = False
     axes.set_ylim(deepest - 0.5, -0.5)
     most = 1 + max(lanes, default=0)
-    axes.set_yticks(
-        [(deepest - 1) / 2], [f"requests,\n{most} at once" if deepest > 1 else "requests"]
-    )
+    label = f"requests,\n{most} at once" if deepest > 1 else "requests"
+    axes.set_yticks([(deepest - 1) / 2], [label])
     axes.spines[["left", "bottom"]].set_visible(False)
     axes.tick_params(length=0)
 
@@ -103,22 +129,20 @@ def soak(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Figure | 
     figure = Figure((9, 3.8))
     memory, latency = figure.subplots(1, 2)
     column = "vram" if lead.metric == "vram_growth" else "rss"
-    for launch, name, (colour, marker) in zip(
-        sides, words.sides(result, lead), SERIES, strict=False
-    ):
-        timings, timeline = launch.outcome.timings, launch.outcome.timeline
-        every = len(timings) // _MOST_BARS + 1
-        numbers = range(1, len(timings) + 1, every)
+    names = words.sides(result, lead)
+    for launch, name, (colour, marker) in zip(sides, names, SERIES, strict=False):
+        outcome = launch.outcome
+        every = len(outcome.timings) // _MOST_BARS + 1
+        timings = outcome.timings[::every]
+        numbers = range(1, len(outcome.timings) + 1, every)
         look = {"color": colour, "marker": marker, "markersize": 3, "label": plain(name)}
-        latency.plot(
-            numbers, [timing.values["latency"] for timing in timings[::every]], linewidth=0, **look
-        )
+        latency.plot(numbers, [timing.values["latency"] for timing in timings], linewidth=0, **look)
+        timeline = outcome.timeline
         if timeline and column in timeline.columns:
-            ends = [timing.sent + timing.values["latency"] / 1000 for timing in timings[::every]]
-            memory.plot(
-                numbers, np.interp(ends, timeline.seconds, timeline.columns[column]), **look
-            )
-    memory.set_title(f"{'GPU' if column == 'vram' else 'resident'} memory, MB")
+            ends = [_end(timing) for timing in timings]
+            megabytes = np.interp(ends, timeline.seconds, timeline.columns[column])
+            memory.plot(numbers, megabytes, **look)
+    memory.set_title("GPU memory, MB" if column == "vram" else "resident memory, MB")
     latency.set_title("latency, ms")
     for axes in (memory, latency):
         axes.set_xlabel("request")

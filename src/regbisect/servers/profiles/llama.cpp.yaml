@@ -22,6 +22,7 @@ same_as:
   num_ctx: [LLAMA_ARG_CTX_SIZE, -c, --ctx-size]
   temperature: [--temp]
   seed: [-s, --seed]
+harmless: {num_batch: 32}
 settings: [
   -c, --ctx-size, -b, --batch-size, -ub, --ubatch-size, -t, --threads, -tb, --threads-batch,
   -ngl, --gpu-layers, --n-gpu-layers, -np, --parallel, -fa, --flash-attn, -ctk, --cache-type-k,
@@ -31,6 +32,19 @@ settings: [
   -cb, --cont-batching, -nocb, --no-cont-batching, LLAMA_ARG_CTX_SIZE, LLAMA_ARG_N_PARALLEL,
   LLAMA_ARG_FLASH_ATTN, LLAMA_ARG_THREADS, LLAMA_ARG_N_GPU_LAYERS, LLAMA_ARG_BATCH, LLAMA_ARG_UBATCH,
 ]
+holds_a_model: llama-server
+logs_version: '\bbuild(?:_info)?:? +b?(\d{4,})\b'
+logs_like: '\bsrv +\w+: |\bllama_model_loader: '
+log_facts:
+  GPU:
+    pattern: 'Device 0: ([^,\n]+),'
+  model:
+    pattern: "loading model '(?:[^']*[/\\\\])?([^']+)'"
+benchmark:
+  tool: llama-bench
+  rows: {prefill_tps: "pp, t/s", decode_tps: "tg, t/s"}
+  figures: The figures come from the server, on the scenario's requests.
+  names_builds: true
 detect:
   CMakeLists.txt: 'project\("?llama\.cpp'
 cmake_target: llama-server
@@ -76,6 +90,10 @@ facts:
     take: all
     names: {MTL: Metal}
     unless_alone: CPU
+  Vulkan device:
+    pattern: 'ggml_vulkan: 0 = ([^|(\n]*[^|(\s])|using device Vulkan0 \(([^(\n]*[^(\s)])'
+  quantisation:
+    pattern: 'file type += (?:all )?(\w+)'
   batch size:
     pattern: '\bn_ubatch += (\d+)'
     pin: the request option num_batch

@@ -16,12 +16,67 @@ not_caches: [".ollama/*"]
 pass_env: [OLLAMA_*, LLAMA_ARG_*]
 same_as:
   num_ctx: [OLLAMA_CONTEXT_LENGTH]
+harmless: {num_batch: 32}
 settings: [
   OLLAMA_CONTEXT_LENGTH, OLLAMA_FLASH_ATTENTION, OLLAMA_KV_CACHE_TYPE, OLLAMA_NUM_PARALLEL,
   OLLAMA_MAX_LOADED_MODELS, OLLAMA_MAX_QUEUE, OLLAMA_GPU_OVERHEAD, OLLAMA_SCHED_SPREAD,
   OLLAMA_NEW_ENGINE, OLLAMA_NEW_ESTIMATES, OLLAMA_MULTIUSER_CACHE, OLLAMA_LLM_LIBRARY,
   OLLAMA_KEEP_ALIVE, OLLAMA_LOAD_TIMEOUT, OLLAMA_DEBUG, OLLAMA_VULKAN, OLLAMA_IGPU_ENABLE,
 ]
+personal: [OLLAMA_NOHISTORY]
+holds_a_model: 'ollama(\.exe)? runner|ollama_llama_server'
+logs_version: 'Listening on \S+ \(version (\d[\w.-]*)\)'
+logs_like: 'source=\w+\.go:\d+ msg=|\[GIN\] \d{4}/'
+log_facts:
+  driver:
+    pattern: 'msg="inference compute".* driver=([1-9][\d.]*)'
+  GPU:
+    pattern: 'msg="inference compute".* (?:name|description)="([^"]+)"'
+  model:
+    pattern: '(?:--model| -m) .*?sha256-([\da-f]{12})'
+  requests:
+    pattern: '\| POST +"/(?:api/(?:chat|generate|embed)|v1/)'
+    take: count
+  truncated prompts:
+    pattern: 'msg="truncating input'
+    take: count
+installs:
+  mac-app:
+    where: 'Ollama\.app/'
+    logs: ["~/.ollama/logs/server*.log"]
+    release: &script ["curl -fsSL https://ollama.com/install.sh | OLLAMA_VERSION={version} sh"]
+    set: ["launchctl setenv {name} {value}"]
+    unset: ["launchctl unsetenv {name}"]
+    restart: ["osascript -e 'quit app \"Ollama\"'; sleep 3; open -a Ollama"]
+    updates: &updates >-
+      The app updates itself. Turn off "Auto-download updates" in its settings if it has that, and
+      do not click "Restart to update".
+  windows-app:
+    where: '(?i)/Programs/Ollama/'
+    logs: ["$LOCALAPPDATA/Ollama/server*.log"]
+    before: quit Ollama in the task bar, run this in PowerShell, and start Ollama again
+    release: ['$env:OLLAMA_VERSION="{version}"; irm https://ollama.com/install.ps1 | iex']
+    set: ["[Environment]::SetEnvironmentVariable('{name}', '{value}', 'User')"]
+    unset: ["[Environment]::SetEnvironmentVariable('{name}', $null, 'User')"]
+    updates: *updates
+  script:
+    where: '^/usr/local/bin/ollama$'
+    journal: ollama
+    release: *script
+    set:
+      - &drop-ins sudo mkdir -p /etc/systemd/system/ollama.service.d
+      - printf '[Service]\nEnvironment={name}={value}\n' | sudo tee /etc/systemd/system/ollama.service.d/zz-{name}.conf
+    unset:
+      - *drop-ins
+      - printf '[Service]\nUnsetEnvironment={name}\n' | sudo tee /etc/systemd/system/ollama.service.d/zz-{name}.conf
+    reset: ["sudo rm /etc/systemd/system/ollama.service.d/zz-{name}.conf"]
+    restart: ["sudo systemctl daemon-reload && sudo systemctl restart ollama"]
+  docker:
+    before: run this, if your container is named `ollama`, and add any `-e` options of your own
+    release:
+      - docker stop ollama
+      - docker run -d {gpu}--volumes-from ollama -p 11434:11434 --name ollama-{version} {image}
+    release_back: ["docker rm -f ollama-{version}", "docker start ollama"]
 detect:
   go.mod: 'module github\.com/\w+/ollama'
 conda: ollama
@@ -56,6 +111,10 @@ facts:
     unless_alone: CPU
     take: all
     pin: --env OLLAMA_LLM_LIBRARY=NAME
+  Vulkan device:
+    pattern: 'library=Vulkan .*description="([^("]*[^("\s])|ggml_vulkan: 0 = ([^|(\n]*[^|(\s])|using device Vulkan0 \(([^(\n]*[^(\s)])'
+  quantisation:
+    pattern: 'file type += (?:all )?(\w+)|\bfile_type=(?!unknown)(\w+)'
   CPU library:
     pattern: 'loaded CPU backend from \S*?ggml-(cpu[\w-]*)'
   layers on the GPU:

@@ -10,6 +10,8 @@ binary: transformers
 version: [version]
 start: ["{binary}", serve, --host, "{host}", --port, "{port}"]
 ready: /health
+not_surveyed:
+  embeddings: this server has no route for them
 env:
   HF_HUB_DISABLE_TELEMETRY: "1"
   HF_HOME: "{downloads}"

@@ -11,7 +11,20 @@ changes:
 binary: vllm
 start: ["{binary}", serve, "{model}", --served-model-name, regbisect, --host, "{host}", --port, "{port}"]
 ready: /health
+help: [--help=all, --help]  # From 0.11 the plain flag lists only groups of options.
+not_surveyed:
+  embeddings: vLLM serves no embeddings from a chat model
+  cold-load: vLLM answers only once it has loaded its model
+  long-decode: &slow each kind costs many minutes of vLLM's start-ups; `--scenario` names one
+  repeated-prefix: *slow
+  tools: *slow
+cuda_12:
+  since: 0.20.0
+  tag: "v{version}-cu129"
+  index: https://wheels.vllm.ai/{version}/cu129
+  torch: cu129
 env:
+  VLLM_HOST_IP: 127.0.0.1  # Otherwise it looks for a public address, and may listen on it.
   VLLM_NO_USAGE_STATS: "1"
   DO_NOT_TRACK: "1"
   HF_HUB_DISABLE_TELEMETRY: "1"
@@ -29,6 +42,29 @@ settings: [
   --no-async-scheduling, --enable-prefix-caching, --no-enable-prefix-caching, --attention-backend,
   --enable-chunked-prefill, --no-enable-chunked-prefill, VLLM_ATTENTION_BACKEND, VLLM_USE_V1,
 ]
+holds_a_model: vllm serve
+logs_version: 'Initializing an? V\d LLM engine \(v([\w.+]+)\)'
+logs_like: '(?:INFO|WARNING) \d\d-\d\d [\d:]+ \[[\w/]+\.py:\d+\]'
+log_facts:
+  model:
+    pattern: "with config: model='([^']+)'"
+torch_profiler:
+  - flags:  # from 0.13
+      - --profiler-config
+      - '{"profiler": "torch", "torch_profiler_dir": "{traces}", "torch_profiler_with_stack": false}'
+  - env: {VLLM_TORCH_PROFILER_DIR: "{traces}", VLLM_TORCH_PROFILER_WITH_STACK: "0"}
+benchmark:
+  tool: vllm bench serve
+  rows:
+    throughput: Output token throughput (tok/s)
+    goodput: Request goodput (req/s)
+    ttft: TTFT (ms)
+    ttft_p99: P99 TTFT (ms)
+    tpot: TPOT (ms)
+    itl: ITL (ms)
+    itl_p99: P99 ITL (ms)
+    latency: E2EL (ms)
+  figures: The figures are our client's geometric means.
 detect:
   pyproject.toml: 'name = "vllm"'
 build_env: [VLLM_USE_PRECOMPILED, VLLM_PRECOMPILED_, VLLM_TARGET_DEVICE, TORCH_CUDA_ARCH_LIST]
@@ -46,6 +82,8 @@ facts:
     pattern: 'Initializing an? (V\d) LLM engine'
   backend:
     pattern: 'device_config=(\w+)'
+  quantisation:
+    pattern: 'with config: .*? dtype=torch\.(\w+)'
   context size:
     pattern: 'max_seq_len=(\d+)'
     pin: the request option num_ctx

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
@@ -23,11 +23,11 @@ from regbisect.artifacts.sources.git.recipes import Instructions
 from regbisect.artifacts.sources.git.repository import try_git
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.artifacts.sources.source import Context, Source
-from regbisect.artifacts.sources.versions import Wanted
+from regbisect.artifacts.sources.versions import AS_INSTALLED, Wanted
 from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Activity, Notice
 from regbisect.domain.secrets import mask_words
-from regbisect.domain.target import Delivery, Image, Program, Revision
+from regbisect.domain.target import Delivery, Gpu, Image, Program, Revision, Target
 from regbisect.domain.text import duration
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.runtimes.engine import connect, engine_errors
@@ -35,7 +35,16 @@ from regbisect.execute.runtimes.tree import spawn
 from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs, remove_tree
 
-_DOCKERFILES = ("Dockerfile", "docker/Dockerfile")
+_BACKENDS: dict[Gpu | None, str] = {"nvidia": "cuda", "amd": "rocm", "intel": "vulkan"}
+
+
+def dockerfile_among(files: Collection[str], gpu: Gpu | None, binary: str | None) -> str | None:
+    """A project may have one for each backend, named after that or after its server."""
+    backend = _BACKENDS.get(gpu, "cpu")
+    stems = (backend, f"{binary}-{backend}", "cpu", binary)
+    names = ("Dockerfile", *(f"{stem}.Dockerfile" for stem in stems))
+    paths = (f"{folder}{name}" for name in names for folder in ("", "docker/", ".devops/"))
+    return next((path for path in paths if path in files), None)
 
 
 class Builds(Source):
@@ -83,8 +92,10 @@ class Builds(Source):
 
     def doubts(self, wanted: Wanted) -> list[Caveat]:
         names = defaultdict(list)
-        for name in dict.fromkeys(end for span in wanted for end in (span.first, span.last)):
-            names[self.history.revision(name).commit].append(name)
+        ends = dict.fromkeys(end for span in wanted for end in (span.first, span.last))
+        for name in ends:
+            if name != AS_INSTALLED:
+                names[self.history.revision(name).commit].append(name)
         return [Caveat("same_commit", tuple(same)) for same in names.values() if same[1:]]
 
     def check(self, revisions: Sequence[Revision]) -> None:
@@ -120,14 +131,17 @@ class Builds(Source):
             from regbisect.artifacts.sources.pypi import commit_wheel
 
             return commit_wheel(self._context, self._wheels, revision, log)
-        return self.obtain_with(revision, {}, log)
+        return self._obtain(revision, {}, log)
 
-    def obtain_with(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
+    def obtain_pinned(self, target: Target, log: Path) -> Delivery:
+        return self._obtain(replace(target.revision, label=target.artifact_label), target.pins, log)
+
+    def _obtain(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
         commit = str(revision.commit)
         files = self._repository.files(commit)
         instructions = self._instructions(commit, files)
         if self._wants_image(files, instructions):
-            if not (dockerfile := next(filter(files.__contains__, _DOCKERFILES), None)):
+            if not (dockerfile := dockerfile_among(files, self._context.gpu, self._binary)):
                 raise Untestable("it has no Dockerfile")
             if versions:
                 raise Untestable("an image's build cannot change a dependency")

@@ -103,7 +103,7 @@ class Repository:
     def sparse_patterns(self) -> str:
         file = self._their_path("--git-dir") / "info/sparse-checkout"
         sparse = self.config("core.sparseCheckout") == "true" and file.exists()
-        return file.read_text() if sparse else ""
+        return file.read_text("utf-8") if sparse else ""
 
     def too_shallow(self, what: str) -> InputError:
         command = f'git -C "{self.theirs}" fetch --unshallow --tags'

@@ -111,9 +111,11 @@ class WorkTree:
 
     def _check_out(self, commit: str) -> None:
         ours = self._repository.ours
-        (self.path / ".git").write_text(f"gitdir: {ours.as_posix()}\n")
+        (self.path / ".git").write_text(f"gitdir: {ours.as_posix()}\n", "utf-8")
         (ours / "info").mkdir(exist_ok=True)
-        (ours / "info/sparse-checkout").write_text(self._repository.sparse_patterns() or "/*\n")
+        (ours / "info/sparse-checkout").write_text(
+            self._repository.sparse_patterns() or "/*\n", "utf-8"
+        )
         git(self.path, "config", "core.sparseCheckout", "true")
         # A dependency unpacked from an archive would look older than the last one's objects.
         for fetched in [*self.path.glob("build/**/_deps"), *self.path.glob("build/**/*-prefix")]:

@@ -1,0 +1,54 @@
+"""The nights of a history. Each is one step of `watch`, and never changes once it is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from regbisect.domain.result import Alert
+from regbisect.domain.target import Revision
+from regbisect.domain.text import Logged, Name, Ours, Told
+
+HISTORY_FORMAT = 1
+USUAL_FOLDER = "regbisect-history"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One metric in one night. All but `value` are on its scale, where higher is worse."""
+
+    value: float | None  # This is the head's, in the metric's unit.
+    unit: Ours
+    higher_is_better: bool
+    is_relative: bool
+    error: float  # This is the standard error of a difference between two builds.
+    head: float  # The head differs so much from that night's base, and `last` is for the last head.
+    last: float | None
+    base_trend: float  # The base differs so much from the first of the history.
+    next_trend: float  # The base of the next night does so.
+    levels: dict[Name, float]  # They go by revision.
+    shift: float | None = None  # The builds that were measured before moved by so much.
+
+
+@dataclass(frozen=True)
+class Night:
+    format: int
+    number: int
+    started: Ours
+    head: Revision
+    base: Name  # The next night is held against this revision.
+    held_against: Name | None = None
+    failure: Logged | None = None  # This says why the head could not be measured.
+    work: Ours = ""  # This digest changes with the benchmark.
+    machine: dict[Ours, Told] = field(default_factory=dict)
+    launches: int = 0
+    readings: dict[Name, Reading] = field(default_factory=dict)
+    alerts: tuple[Alert, ...] = ()
+    fixed: tuple[int, ...] = ()  # These are the numbers of alerts, as is `accepted`.
+    accepted: tuple[int, ...] = ()
+    notes: tuple[Ours, ...] = ()
+
+
+def open_alerts(nights: Sequence[Night]) -> list[Alert]:
+    """A changed machine is told, and waits for nothing."""
+    closed = {number for night in nights for number in (*night.fixed, *night.accepted)}
+    alerts = (alert for night in nights for alert in night.alerts)
+    return [alert for alert in alerts if alert.kind != "machine" and alert.number not in closed]

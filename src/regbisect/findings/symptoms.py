@@ -1,0 +1,206 @@
+"""What a launch gives away about why it is slow, each with a remedy to try."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from regbisect.domain.launch import Outcome
+from regbisect.domain.result import Diagnosis
+from regbisect.domain.settings import WITHOUT, Change
+from regbisect.domain.workload import Request
+from regbisect.findings.caveats import leaves_gpu_unused
+from regbisect.scenario import habits, prefixes
+from regbisect.servers.profile import Profile, matches
+from regbisect.servers.protocols import PROTOCOLS
+
+_CHARACTERS_A_TOKEN = 3  # Most text has more, so a prompt that fits by this measure does fit.
+_MOST_SLOTS = 8
+_SWAPPED_MB = 50
+_ALL_LAYERS = 999
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """Its remedy is other settings, other requests, or both. With neither it cannot be tried."""
+
+    suspicion: Diagnosis
+    metric: str
+    changes: tuple[Change, ...] = ()
+    requests: tuple[Request, ...] = ()
+
+
+@dataclass(frozen=True)
+class Examination:
+    outcome: Outcome
+    requests: Sequence[Request]
+    profile: Profile
+    variables: Mapping[str, str]  # These are the user's.
+    has_gpu: bool
+
+    def of_the_traffic(self) -> list[Symptom]:
+        return [
+            *self._reloads(),
+            *self._missed_cache(),
+            *self.truncation(),
+            *self._queueing(),
+            *self._thinking(),
+        ]
+
+    def of_the_installation(self) -> list[Symptom]:
+        return [*self._unused_gpu(), *self._layers(), *self._threads(), *self._swapping()]
+
+    def _reloads(self) -> Iterator[Symptom]:
+        models = len({request.model for request in self.requests})
+        loads, is_cold = self._number("model loads"), any(one.cold for one in self.requests)
+        if not PROTOCOLS[self.profile.protocol].can_unload or is_cold or 0 < loads <= models:
+            return
+        seen = {"loads": loads, "requests": len(self.outcome.timings)} if loads else {}
+        found = list(habits.reloading(self.requests))
+        for habit in found:
+            changes = self._for_requests_without_options(habit.suspicion.values)
+            yield Symptom(replace(habit.suspicion, seen=seen), self._delay, changes, habit.without)
+        if found or not loads:
+            return
+        limits = self._own_variables("*_KEEP_ALIVE", "*_MAX_LOADED_MODELS")
+        cause = ", ".join(change.name for change in limits) or ("model" if models > 1 else "")
+        yield Symptom(Diagnosis("reloads", cause, seen=seen), self._delay, limits)
+
+    def _missed_cache(self) -> Iterator[Symptom]:
+        for habit in habits.missing_the_cache(self.requests):
+            yield Symptom(habit.suspicion, self._delay, requests=habit.without)
+
+    def truncation(self) -> Iterator[Symptom]:
+        context, needed = self._context, self._longest_prompt
+        is_full = any((one.prompt_tokens or 0) >= context - 1 for one in self.outcome.timings)
+        if context and (needed > context or is_full):
+            changes = self._setting("context size", _power_of_two(max(needed, 2 * context)))
+            suspicion = Diagnosis("prompt_truncated", _named(changes), seen={"context": context})
+            yield Symptom(suspicion, self._delay, changes)
+
+    def _queueing(self) -> Iterator[Symptom]:
+        slots, at_once = self._number("parallel slots"), _most_at_once(self.outcome)
+        is_overlapping = any(
+            one.overlap or one.rate or one.concurrency > 1 for one in self.requests
+        )
+        if is_overlapping and 0 < slots < min(at_once, _MOST_SLOTS):
+            changes = self._setting("parallel slots", min(at_once, _MOST_SLOTS))
+            seen = {"slots": slots, "at_once": at_once}
+            yield Symptom(Diagnosis("queueing", _named(changes), seen=seen), self._delay, changes)
+
+    def _thinking(self) -> Iterator[Symptom]:
+        unasked = {one.label for one in self.requests if habits.leaves_thinking_open(one)}
+        timings = [one for one in self.outcome.timings if one.thinking and one.request in unasked]
+        if not timings:
+            return
+        switch = PROTOCOLS[self.profile.protocol].no_thinking
+        without = habits.without_thinking(self.requests, switch)
+        is_native = all(request.takes_options for request in self.requests if request.generates)
+        cause = "think" if is_native else next(iter(switch))
+        suspicion = Diagnosis("thinking", cause, seen={"requests": len(timings)})
+        has_answers = all("time_to_answer" in timing.values for timing in timings)
+        can_try = has_answers and list(without) != list(self.requests)
+        yield Symptom(suspicion, "time_to_answer", requests=without if can_try else ())
+
+    def _unused_gpu(self) -> Iterator[Symptom]:
+        outcome = self.outcome
+        if self.has_gpu and leaves_gpu_unused(outcome.values, outcome.facts, outcome.gauges):
+            hiding = self._own_variables("*_VISIBLE_DEVICES", "*_LLM_LIBRARY")
+            changes = hiding or self._setting("layers on the GPU", _ALL_LAYERS)
+            yield Symptom(Diagnosis("gpu_unused", _named(changes)), self._speed, changes)
+
+    def _layers(self) -> Iterator[Symptom]:
+        on_gpu, _, layers = self.outcome.facts.get("layers on the GPU", "").partition("/")
+        if on_gpu.isdigit() and layers.isdigit() and int(on_gpu) < int(layers):
+            changes = self._setting("layers on the GPU", int(layers))
+            seen = {"on_cpu": int(layers) - int(on_gpu), "layers": int(layers)}
+            yield Symptom(
+                Diagnosis("layers_on_cpu", _named(changes), seen=seen), self._speed, changes
+            )
+
+    def _threads(self) -> Iterator[Symptom]:
+        threads, cores = self._number("threads"), int(self.outcome.gauges.get("usable_cores", 0))
+        if 0 < cores < threads:
+            changes = self._setting("threads", cores)
+            seen = {"threads": threads, "cores": cores}
+            yield Symptom(Diagnosis("threads", _named(changes), seen=seen), self._speed, changes)
+
+    def _swapping(self) -> Iterator[Symptom]:
+        swapped = int(self.outcome.gauges.get("swapped_in_mb", 0))
+        if swapped < _SWAPPED_MB:
+            return
+        used = [(one.prompt_tokens or 0) + (one.output_tokens or 0) for one in self.outcome.timings]
+        enough = _power_of_two(2 * max(self._longest_prompt, *used))
+        changes = self._setting("context size", enough) if enough < self._context else ()
+        suspicion = Diagnosis("swapping", _named(changes) or "memory", seen={"megabytes": swapped})
+        yield Symptom(suspicion, "latency", changes)
+
+    @property
+    def _delay(self) -> str:
+        return "ttft" if "ttft" in self.outcome.values else "latency"
+
+    @property
+    def _speed(self) -> str:
+        return "decode_tps" if "decode_tps" in self.outcome.values else "latency"
+
+    @property
+    def _context(self) -> int:
+        """It is that of one request."""
+        setter = self.profile.setters.get("context size")
+        slots = self._number(setter.per) if setter and setter.per else 0
+        return self._number("context size") // max(1, slots)
+
+    @property
+    def _longest_prompt(self) -> int:
+        """It is an estimate, in tokens."""
+        bodies = (request.body for request in self.requests if request.generates)
+        sizes = (sum(len(text) for _, text in prefixes.texts(body)) for body in bodies)
+        return max(sizes, default=0) // _CHARACTERS_A_TOKEN
+
+    def _number(self, fact: str) -> int:
+        value = self.outcome.facts.get(fact, "")
+        return int(value) if value.isdigit() else 0
+
+    def _own_variables(self, *patterns: str) -> tuple[Change, ...]:
+        names = [name for name in self.variables if matches(name, patterns)]
+        return tuple(Change.of([WITHOUT, name]) for name in names)
+
+    def _setting(self, fact: str, value: int) -> tuple[Change, ...]:
+        """What gives the fact this value for all of these requests, if anything does."""
+        setter = self.profile.setters.get(fact)
+        words = setter.restoring(fact, {fact: str(value)}) if setter else ()
+        if not words:
+            return ()
+        change = Change.of(words)
+        if change.part != "options":
+            return (change,)
+        if flag := self.profile.options.get(change.name):  # It must follow the user's own flags.
+            return (Change.of([flag, str(value)]),)
+        takes_it = any(request.takes_options for request in self.requests)
+        return (*([change] if takes_it else []), *self._for_requests_without_options(words))
+
+    def _for_requests_without_options(self, options: Sequence[str]) -> tuple[Change, ...]:
+        """OpenAI's routes have no place for Ollama's options, and a variable may stand in."""
+        if all(request.takes_options for request in self.requests if request.generates):
+            return ()
+        changes = []
+        for name, _, value in (option.partition("=") for option in options):
+            variables = [same for same in self.profile.same_as.get(name, ()) if same.isupper()]
+            changes += [Change.of([f"{variable}={value}"]) for variable in variables[:1]]
+        return tuple(changes)
+
+
+def _named(changes: Sequence[Change]) -> str:
+    return ", ".join(change.name for change in changes)
+
+
+def _power_of_two(tokens: int) -> int:
+    return 1 << math.ceil(math.log2(max(1024, tokens)))
+
+
+def _most_at_once(outcome: Outcome) -> int:
+    """A client's next request may seem to leave a moment before the last one ends."""
+    events = []
+    for timing in outcome.timings:
+        events += [(timing.sent, 1), (timing.sent + 0.9 * timing.values["latency"] / 1000, -1)]
+    return max(accumulate(change for _, change in sorted(events)), default=0)

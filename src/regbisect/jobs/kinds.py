@@ -1,0 +1,68 @@
+"""Each kind of job is a list of phases. A phase is passed over if its turn does not come."""
+
+from regbisect.domain.spec import Kind
+from regbisect.jobs.phases import (
+    advice,
+    answers,
+    commits,
+    compare,
+    diagnoses,
+    fixes,
+    functions,
+    hunks,
+    inside,
+    kernels,
+    logs,
+    others,
+    requests,
+    search,
+    survey,
+    upgrades,
+    watching,
+    workarounds,
+)
+from regbisect.jobs.phases.phase import Phase
+
+PHASES: dict[Kind, tuple[Phase, ...]] = {
+    "run": (answers.COMPARE, compare.VERSIONS),
+    "judge": (compare.SIDES,),
+    "verify": (compare.CLAIM,),
+    "bisect": (
+        answers.COMPARE,
+        search.ENDS,
+        search.REVISIONS,
+        others.OTHERS,
+        inside.REVISIONS,
+        search.SETTINGS,
+    ),
+    "explain": (
+        compare.FINDING,
+        functions.FUNCTIONS,
+        kernels.KERNELS,
+        requests.REQUESTS,
+        hunks.HUNKS,
+    ),
+    "diagnose": (logs.LOGS, logs.HISTORY, diagnoses.LOOK, diagnoses.DIAGNOSES, diagnoses.INSTALL),
+    "watch": (watching.WATCH,),
+    "investigate": (
+        survey.WORK,
+        survey.FOLLOW,
+        answers.COMPARE,
+        search.RELEASES,
+        fixes.NEWEST,
+        workarounds.SETTINGS,
+        advice.ADVICE,
+        diagnoses.DIAGNOSES,
+        upgrades.FASTER,
+        inside.RELEASES,
+        fixes.HELD_BACK,
+        advice.WITH_PINS,
+        others.OTHERS,
+        commits.BUILDS,
+        commits.COMMITS,
+        inside.COMMITS,
+        functions.FUNCTIONS.briefly(),
+        requests.REQUESTS.briefly(),
+        hunks.HUNKS,
+    ),
+}

@@ -1,0 +1,1 @@
+"""The real lab, which obtains what targets need, launches them and records each launch."""

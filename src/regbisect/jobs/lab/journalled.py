@@ -1,0 +1,167 @@
+"""Hands out rounds: from the journal if it has them, or else real ones.
+
+The search is seeded, so a resumed job asks for the same rounds in the same order. All that it can
+learn here therefore depends only on what has been handed to it so far.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from statistics import median
+
+from regbisect.artifacts.cache import key_of
+from regbisect.domain import settings
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.events import Event, Notice
+from regbisect.domain.journal import Dropped
+from regbisect.domain.launch import Launch, Stacks, Stage, Trace, TracerName
+from regbisect.domain.target import Configuration, Target, TargetId
+from regbisect.files import write_atomically
+from regbisect.jobs.lab.bench import Bench, Order, Round
+from regbisect.jobs.lab.supply import Supply
+from regbisect.jobs.storage.journals import OpenJournal
+from regbisect.search.order import TURN
+from regbisect.search.passes import passes
+from regbisect.search.strikes import Strikes
+
+_GRACE = 5  # A launch gets at least so many seconds, however late it is.
+_CHEAPEST_BUILD = 10  # It is in launches. A build also costs disk, and the next may not be cached.
+
+
+@dataclass
+class JournalledLab:
+    journal: OpenJournal
+    supply: Supply
+    bench: Bench
+    tell: Callable[[Event], None]
+    strikes: Strikes = field(default_factory=Strikes)
+    failures: dict[TargetId, str] = field(default_factory=dict)  # Each is the latest handed out.
+    _passes: dict[str | None, int] = field(default_factory=dict)  # They go by scenario.
+    _handed: dict[tuple[Stage, int, TargetId], float] = field(default_factory=dict)
+
+    def prepare(self, targets: Sequence[TargetId]) -> None:
+        self.expect(targets)
+        for target in targets:
+            self.supply.obtain(self.journal.targets[target])
+
+    def expect(self, targets: Sequence[TargetId]) -> None:
+        self.supply.expect([self.journal.targets[target] for target in targets])
+
+    @property
+    def builders(self) -> int:
+        return self.journal.start.builders
+
+    def testable(self, target: TargetId) -> bool:
+        obtained = self.supply.asked.get(self.journal.targets[target].artifact_key)
+        return target not in self.strikes.out and not (obtained and obtained.failure)
+
+    def side(self, target: TargetId) -> str:
+        """It is equal for targets that differ only in their kind of work."""
+        own = self.journal.targets[target]
+        chosen = settings.differences(Configuration(), own.configuration)
+        return key_of(own.artifact_key, own.copy, chosen)
+
+    def round(
+        self, stage: Stage, number: int, order: Sequence[TargetId], limit: float
+    ) -> list[Launch]:
+        if missing := self._missing(stage, number, order):
+            # A late launch still gets as long as the earlier ones took, with room to spare.
+            grace = max(_GRACE, 2 * max(self._handed.values(), default=0))
+            kinds = {target.configuration.scenario for target in missing}
+            is_shared = self.journal.start.spec.shares_launches and len(kinds) > 1
+            self._launch(missing, Round(stage, number, limit, grace, is_shared))
+        if late := self._missing(stage, number, order):
+            self.tell(Caveat("out_of_time", targets=(late[0],), about=late[0].name))
+        recorded = [self.journal.rounds(stage, target).get(number) for target in order]
+        launches = [launch for launch in recorded if launch]
+        self._choose_passes(launches)
+        for launch in launches:
+            if (stage, number, launch.target) not in self._handed:
+                self._handed[stage, number, launch.target] = launch.seconds
+                self._keep_score(launch)
+        return launches
+
+    def profile(self, sides: Sequence[TargetId], number: int) -> list[tuple[Stacks, float] | None]:
+        """A round that counts in no verdict: each side's stacks, and how long its requests took."""
+        file = self.journal.folder / f"logs/profiles-{'-'.join(map(str, sides))}-{number}.json"
+        if not file.exists():
+            orders = [self._order(self.journal.targets[side], "profile") for side in sides]
+            taken = self.bench.profile([replace(order, passes=1) for order in orders])
+            write_atomically(file, json.dumps(taken))
+        return [(side[0], side[1]) if side else None for side in json.loads(file.read_bytes())]
+
+    def trace(self, sides: Sequence[TargetId], number: int, tracer: TracerName) -> list[Trace]:
+        """This round counts in no verdict either."""
+        file = self.journal.folder / f"logs/traces-{'-'.join(map(str, sides))}-{number}.json"
+        if not file.exists():
+            orders = [self._order(self.journal.targets[side], f"trace{side}") for side in sides]
+            traces = self.bench.trace(orders, tracer)
+            write_atomically(file, json.dumps([asdict(trace) for trace in traces]))
+        return [Trace(**trace) for trace in json.loads(file.read_bytes())]
+
+    def help(self, side: TargetId) -> str:
+        return self.bench.help([self._order(self.journal.targets[side], "help")])[0]
+
+    def variables(self, target: Target) -> dict[str, str]:
+        start, unset = self.journal.start, target.configuration.unset
+        env = start.environment | start.spec.launch.env | target.configuration.env
+        return {name: value for name, value in env.items() if name not in unset}
+
+    def build_cost(self) -> float:
+        costs = [obtained.seconds for obtained in self.supply.asked.values() if obtained.built]
+        return max(_CHEAPEST_BUILD, median(costs or [0]) / median(self._handed.values() or [1]))
+
+    def _missing(self, stage: Stage, number: int, order: Sequence[TargetId]) -> list[Target]:
+        missing = [target for target in order if number not in self.journal.rounds(stage, target)]
+        return [self.journal.targets[target] for target in missing]
+
+    def _launch(self, targets: Sequence[Target], round: Round) -> None:
+        first = len(self.journal.of(Launch)) + 1
+        orders = [self._order(target, f"{count:04}") for count, target in enumerate(targets, first)]
+        orders = [self._as_control(order, round) for order in orders]
+        for launch in self.bench.play(orders, round):
+            self.journal.append(self._without_spare_replies(launch))
+
+    def _as_control(self, order: Order, round: Round) -> Order:
+        """The second launch of the side that others are held against has harmless changes."""
+        workload, stage = order.workload, round.stage
+        if not (workload.asks_for_answers and round.number % 2 and stage.kind in ("run", "ends")):
+            return order
+        groups = [stage.between] if stage.between else self.journal.plans[stage.phase].groups
+        references = [group[-1 if workload.answers_like_last else 0] for group in groups]
+        return replace(order, workload=replace(workload, is_control=order.target.id in references))
+
+    def _without_spare_replies(self, launch: Launch) -> Launch:
+        is_early = launch.stage == self.journal.plan.stage and launch.round < TURN
+        if is_early or self.journal.workload(launch.target).asks_for_answers:
+            return launch
+        return replace(launch, outcome=replace(launch.outcome, answers=()))
+
+    def _order(self, target: Target, prefix: str) -> Order:
+        journal, env = self.journal, self.variables(target)
+        passes = self._passes.get(target.configuration.scenario, 1)
+        log = journal.log_name(prefix, target)
+        return Order(target, journal.workload(target.id), env, passes, log)
+
+    def _choose_passes(self, launches: Sequence[Launch]) -> None:
+        """A scenario's first round decides how often each later launch replays it."""
+        by_scenario = defaultdict(list)
+        for launch in launches:
+            if not self.journal.workload(launch.target).asks_for_answers:
+                by_scenario[self.journal.targets[launch.target].configuration.scenario].append(
+                    launch
+                )
+        for name, alike in by_scenario.items():
+            if name not in self._passes:
+                workload = self.journal.workload(alike[0].target)
+                self._passes[name] = passes(workload, [launch.outcome for launch in alike])
+
+    def _keep_score(self, launch: Launch) -> None:
+        target, reason = self.journal.targets[launch.target], str(launch.outcome.failure)
+        telling = self.journal.workload(target.id).counts(launch.outcome.timed_out)
+        if launch.outcome.failure:
+            self.failures[target.id] = reason
+        self.strikes.count(launch, telling=telling)
+        if target.id in self.strikes.out and self.journal.append_once(Dropped(target.id, reason)):
+            self.tell(Notice("untestable", target.label, reason))

@@ -1,0 +1,405 @@
+"""Puts an artifact and a workload together, and launches them: as a server, or with a command."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import httpx
+
+from regbisect.artifacts.cache import Cache, key_of
+from regbisect.artifacts.models.library import LIBRARIES, Library
+from regbisect.artifacts.sources.versions import comparable, names_files, order
+from regbisect.domain import settings
+from regbisect.domain.events import Activity, Progress
+from regbisect.domain.launch import Served, Terms, Trace, TracerName
+from regbisect.domain.metrics import GPU_METRICS, GPU_ONSET
+from regbisect.domain.spec import LaunchSpec, Spec
+from regbisect.domain.target import Artifact, Configuration, Program, Revision, Target
+from regbisect.domain.workload import ModelFiles, Workload
+from regbisect.errors import InputError, LaunchFailed, NoProfiler
+from regbisect.execute import command, probes, tracers
+from regbisect.execute.launch import Work, launch
+from regbisect.execute.probes import vulkan
+from regbisect.execute.probes.probe import Probe
+from regbisect.execute.probes.vulkan import Layer
+from regbisect.execute.runtimes import Runtime
+from regbisect.execute.runtimes.ownership import scratch_folder
+from regbisect.execute.runtimes.process import ProcessRuntime
+from regbisect.execute.serving import Server
+from regbisect.files import logs, stock
+from regbisect.jobs.lab import layer as layers
+from regbisect.jobs.lab.homes import Home
+from regbisect.jobs.planning import workloads
+from regbisect.servers import profile as profiles
+from regbisect.servers.profile import Change, Profile
+
+Recorded = Mapping[str | None, Workload]
+ModelKey = tuple[str | None, ...]
+
+
+class ServerLauncher(ExitStack):
+    """The servers' homes and model stores last until it closes."""
+
+    def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
+        super().__init__()
+        self.name, self.profile, self.probes = profile.name, profile, probes.detect()
+        self.has_gpu = bool(self.probes)  # where it measures
+        self.port = 0  # By default, each launch takes any free one.
+        self._spec, self._cache, self._progress = spec, cache, progress
+        self._others: dict[str, Profile] = {}
+        self.models: dict[ModelKey, ModelFiles] = {}
+        self._settings: set[str] = set()  # the variables and flags that any configuration has
+        self._stocks: dict[tuple[Path, ...], Path] = {}
+        self._homes: dict[str, tuple[Home, Runtime]] = {}
+        self._launched: set[tuple[Path, ModelKey]] = set()  # Each home is noted with its work.
+        self._refused_tracers: Counter[object] = Counter()  # They go by artifact.
+        self.compiled: set[Path] = set()
+
+    def profile_for(self, configuration: Configuration) -> Profile:
+        if not configuration.server:
+            return self.profile
+        if configuration.server not in self._others:
+            self._others[configuration.server] = profiles.load(configuration.server)
+        return self._others[configuration.server]
+
+    def _library(self, configuration: Configuration) -> Library:
+        profile = self.profile_for(configuration)
+        return LIBRARIES[profile.model_store](profile, self._cache, self._progress)
+
+    def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
+        spec, lacking = self._spec, self.lacking_metrics(configurations)
+        drafts = [*workloads.draft(spec, configurations, self._library, recorded, lacking)]
+        if self.probes and self.probes[0].is_coarse and not spec.verdicts.metrics:
+            drafts = [*map(workloads.without_onset, drafts)]
+        flags = [*spec.launch.server_args, *(flag for one in configurations for flag in one.flags)]
+        variables = [
+            *(name for one in configurations for name in self.profile_for(one).tuning()),
+            *spec.launch.env,
+            *(name for one in configurations for name in one.env),
+        ]
+        self._settings = {*variables, *(flag.partition("=")[0] for flag in flags)}
+        for workload in drafts:
+            workloads.check_fit(
+                workload, self.profile_for(workload.configuration), spec.verdicts.request
+            )
+        return drafts
+
+    def lacking_metrics(self, configurations: Sequence[Configuration] = ()) -> set[str]:
+        """Where no probe finds a GPU, the Vulkan layer may still time one that is asked for."""
+        if self.has_gpu:
+            return set()
+        env = os.environ | self._spec.launch.env
+        is_named = GPU_ONSET in self._spec.verdicts.metrics and vulkan.has_driver(env)
+        variables = [env, *(env | configuration.env for configuration in configurations)]
+        if is_named or any(map(vulkan.is_chosen, variables)):
+            return set(GPU_METRICS) - {GPU_ONSET}
+        return set(GPU_METRICS)
+
+    def equip(self, draft: Workload, helper: Callable[[], Artifact], log: Path) -> Workload:
+        """Fetch the model. Where the server does its own pulls and imports, `helper` gives one."""
+        profile, library = self.profile_for(draft.configuration), self._library(draft.configuration)
+
+        def serve(store: Path) -> AbstractContextManager[httpx.Client]:
+            artifact = helper()
+            runtime = self._runtime(artifact, self._home(store, artifact, profile), writable=True)
+            return Server(profile, runtime, 3600, profile.for_downloads()).serving(log)
+
+        assert draft.model and draft.scenario
+        model = library.obtain(draft.model.name, serve)
+        others = [library.obtain(other.name, serve) for other in draft.others]
+        model = library.together(model, dict(zip(draft.scenario.other_models, others, strict=True)))
+        if folder := draft.configuration.model_dir:
+            model = self._copied(model, folder)
+        self.models[model_key(draft)] = model
+        workload = replace(draft, model=model.model, others=tuple(one.model for one in others))
+        return workloads.settle(workload, profile, model.options, self._settings)
+
+    def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
+        """What these models need of the server."""
+        needs = (library.needs(model) for library, model in self._named_models(drafts))
+        return tuple(sorted(set(filter(None, needs))))
+
+    def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
+        for library, model in self._named_models(drafts):
+            for revision in revisions if library.is_gguf(model) else ():
+                if not all(change.gguf for change in _changes(library.profile, revision)):
+                    raise InputError(
+                        f"{library.profile.name} {revision.label} cannot load {model}, which is a"
+                        " GGUF model.",
+                        "Give --model a Hugging Face name or a folder, or leave it out.",
+                    )
+
+    def _named_models(self, drafts: Sequence[Workload]) -> list[tuple[Library, str]]:
+        return [
+            (self._library(draft.configuration), draft.model.name)
+            for draft in drafts
+            if draft.model
+        ]
+
+    def launch(
+        self, artifact: Artifact, target: Target, workloads: Sequence[Workload], terms: Terms
+    ) -> list[Served]:
+        """It is empty if the launch went into filling the caches of a new home."""
+        sent = [*map(self._as_sent, workloads)]
+        server = self.server(artifact, target, sent[0], terms.env, home_like=workloads[0])
+        works = [Work(workload, self.models[model_key(workload)]) for workload in sent]
+        home, _ = self._home_of(artifact, target, workloads[0])
+        used = {(home.home, model_key(workload)) for workload in workloads}
+        layer = self._layer_for(artifact, workloads, terms)
+        if used <= self._launched:
+            served = launch(server, works, self.probes, terms, layer)
+            growth = {"store_growth_mb": grown} if (grown := home.store_growth()) > 1 else {}
+            return [
+                Served(replace(outcome, gauges=outcome.gauges | growth), seconds)
+                for outcome, seconds in served
+            ]
+        self._launched |= used
+        before = home.files()
+        server = replace(server, linger=lambda: home.wait_for_store(self._spec.launch.timeout))
+        served = launch(server, works, self.probes, terms, layer)
+        return served if isinstance(artifact, Program) and home.files() == before else []
+
+    def trace(
+        self, artifact: Artifact, target: Target, workload: Workload, terms: Terms, name: TracerName
+    ) -> Trace:
+        if name == "nsys" and not isinstance(artifact, Program):
+            raise NoProfiler("nsys cannot trace a container", "Use a source other than images.")
+        server = self.server(artifact, target, workload, terms.env)
+        work = Work(workload, self.models[model_key(workload)])
+        home, _ = self._home_of(artifact, target, workload)
+        with scratch_folder(home.downloads) as folder:
+            ways = list(tracers.ways(name, server.profile, folder, terms.log))
+            while True:
+                refused = self._refused_tracers[target.artifact_key]
+                try:
+                    return tracers.trace(server, work, ways[refused], terms)
+                except LaunchFailed as error:
+                    is_refusal = re.search(logs.REFUSAL, error.cause, re.IGNORECASE)
+                    if not (is_refusal and ways[refused + 1 :]):
+                        raise
+                self._refused_tracers[target.artifact_key] += 1
+
+    def process_key(self, target: Target, workload: Workload) -> str:
+        """It is equal for targets that one process can serve."""
+        flags = self.profile_for(workload.configuration).flags(workload)
+        return key_of(self._home_key(target, workload), flags)
+
+    def server(
+        self,
+        artifact: Artifact,
+        target: Target,
+        workload: Workload,
+        env: Mapping[str, str],
+        home_like: Workload | None = None,
+    ) -> Server:
+        spec, configuration = self._spec.launch, workload.configuration
+        profile = self.profile_for(configuration)
+        flags = [flag for change in _changes(profile, target.revision) for flag in change.flags]
+        flags += profile.flags(workload)
+        flags += settings.without(spec.server_args, configuration.unset)
+        flags += configuration.flags
+        env = {**(profile.for_downloads() if profile.downloads_models else {}), **env}
+        _, runtime = self._home_of(artifact, target, home_like or workload)
+        startup = profile.startup if spec.timeout == LaunchSpec.timeout else 0
+        return Server(profile, runtime, spec.timeout, env, self._stocked(workload), flags, startup)
+
+    def help(self, artifact: Artifact, target: Target, workload: Workload, log: Path) -> str:
+        """The longest help that it prints. One that starts to serve instead is soon ended."""
+        server = replace(self.server(artifact, target, workload, {}), timeout=60, startup=0)
+        texts = []
+        for flag in server.profile.help:
+            log.unlink(missing_ok=True)
+            with suppress(LaunchFailed), replace(server, flags=[flag]).serving(log):
+                continue
+            texts.append(logs.trim(log))
+        return max(texts, key=len, default="")
+
+    def why_unsuited(self, draft: Workload) -> str | None:
+        """Why a survey leaves out this kind of work."""
+        assert draft.scenario and draft.model
+        has_tools = any(request.body.get("tools") for request in draft.scenario.requests)
+        library = self._library(draft.configuration)
+        if has_tools and library.lacks_tools(draft.model.name):
+            return "your model takes no tools"
+        return library.profile.not_surveyed.get(draft.scenario.name)
+
+    def oldest_release(self, drafts: Sequence[Workload]) -> tuple[str, str] | None:
+        """A model that older releases cannot load, and the first that can."""
+        models = self._named_models(drafts)
+        needs = [(name, library.oldest_release(name)) for library, name in models]
+        known = [(name, release) for name, release in needs if release]
+        return max(known, key=lambda need: order(need[1]), default=None)
+
+    def _as_sent(self, workload: Workload) -> Workload:
+        """An embedding must fit in one batch, so its control keeps the batch size."""
+        if not (workload.is_control and workload.scenario) or workload.scenario.embeds_only:
+            return workload
+        own = workload.configuration
+        options = self.profile_for(own).harmless | own.options
+        return replace(workload, configuration=replace(own, options=options))
+
+    def _layer_for(
+        self, artifact: Artifact, workloads: Sequence[Workload], terms: Terms
+    ) -> Layer | None:
+        is_wanted = any(GPU_ONSET in workload.primary for workload in workloads)
+        if not (is_wanted and vulkan.has_driver(os.environ | terms.env)):
+            return None
+        return self._layer if isinstance(artifact, Program) else layers.IN_A_CONTAINER
+
+    @cached_property
+    def _layer(self) -> Layer:
+        return layers.built(self._cache)
+
+    def _home_of(
+        self, artifact: Artifact, target: Target, workload: Workload
+    ) -> tuple[Home, Runtime]:
+        """Targets that differ only in their requests share one, so kernels are compiled once."""
+        key = self._home_key(target, workload)
+        if key not in self._homes:
+            model = self._stocked(workload) if isinstance(artifact, Program) else None
+            profile = self.profile_for(workload.configuration)
+            home = self._home(self._store(model), artifact, profile)
+            self._homes[key] = home, self._runtime(artifact, home)
+        return self._homes[key]
+
+    def _home_key(self, target: Target, workload: Workload) -> str:
+        own, model = workload.configuration, self._stocked(workload)
+        started_on = model.model.name if self.profile_for(own).model_store == "file" else None
+        chosen = own.env, own.flags, own.options, own.unset
+        return key_of(target.artifact_key, target.copy, model.files, started_on, chosen)
+
+    def _stocked(self, workload: Workload) -> ModelFiles:
+        """Where requests choose the model, a launch that is shared gets all the job's models."""
+        model, key = self.models[model_key(workload)], model_key(workload)
+        store = self.profile_for(workload.configuration).model_store
+        if not (self._spec.shares_launches and store == "ollama"):
+            return model
+        files: dict[str, Path] = {}
+        for other_key, other in self.models.items():
+            if other_key[1:] == key[1:]:
+                files |= other.files
+        return replace(model, files=files)
+
+    def _store(self, model: ModelFiles | None) -> Path:
+        """Where links cannot be made, the model is copied once, and linked from there."""
+        store = self.enter_context(scratch_folder(self._cache.root))
+        if model:
+            if (key := (*model.files.values(),)) not in self._stocks:
+                self._stocks[key] = self.enter_context(scratch_folder(self._cache.root))
+                stock(self._stocks[key], model.files)
+            stock(store, {name: self._stocks[key] / name for name in model.files})
+        return store
+
+    def _home(self, store: Path, artifact: Artifact, profile: Profile) -> Home:
+        """A container writes its downloads as root, which would lock a process out of them."""
+        writer = "by-servers" if isinstance(artifact, Program) else "by-containers"
+        downloads = self._cache.workspace("downloads", writer)
+        home = Home(self.enter_context(scratch_folder()), store, downloads, profile.not_caches)
+        return replace(home, stocked=home.store_size())
+
+    def _runtime(self, artifact: Artifact, home: Home, *, writable: bool = False) -> Runtime:
+        if isinstance(artifact, Program):
+            return ProcessRuntime(artifact, home.store, home.downloads, home.home, self.port)
+        from regbisect.execute.runtimes.container import ContainerRuntime
+
+        store = home.store if writable else None
+        return self.enter_context(ContainerRuntime(artifact, home.downloads, store, self.port))
+
+    def _copied(self, model: ModelFiles, folder: str) -> ModelFiles:
+        self._progress.tell(Activity("copy", folder))
+        copy = self.enter_context(scratch_folder(Path(folder)))
+        files = {name: copy / str(number) for number, name in enumerate(model.files)}
+        for name, source in model.files.items():
+            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, files[name])
+        return replace(model, files=files)
+
+
+def model_key(workload: Workload) -> ModelKey:
+    """It starts with the scenario."""
+    return *workload.configuration.work, workload.configuration.model_dir
+
+
+def _changes(profile: Profile, revision: Revision) -> list[Change]:
+    """Those that hold for it. A commit or a local binary has no version to go by."""
+    name = revision.name
+    if not name[:1].isdigit() or name == revision.commit:
+        return []
+    known = [change for change in profile.changes if comparable(name, change.since)]
+    return [change for change in known if order(name) >= order(change.since)]
+
+
+class CommandLauncher(ExitStack):
+    name = "command"
+    probes: Sequence[Probe] = ()
+
+    def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
+        super().__init__()
+        self.has_gpu, self.models = False, dict[ModelKey, ModelFiles]()
+        self.compiled: set[Path] = set()
+        self.inherited: Mapping[str, str] = os.environ
+        self._spec, sources = spec, spec.sources
+        if (
+            not (sources.repo or names_files(sources))
+            and sources.source in ("auto", "docker")
+            and not sources.package
+        ):
+            raise InputError("--command needs files to run in.", "Add --repo PATH.")
+        # The profile still says where releases are, but no server need be found or built.
+        self.profile = profile.model_copy(update={"start": [], "cmake_target": None})
+
+    def profile_for(self, configuration: Configuration) -> Profile:
+        return self.profile
+
+    def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
+        launch, verdicts = self._spec.launch, self._spec.verdicts
+        varied = (
+            setup.options or setup.flags or setup.model_dir or any(setup.work)
+            for setup in configurations
+        )
+        if verdicts.answers:
+            raise InputError("--answers compares a server's replies.", "Leave out --command.")
+        if launch.scenario or launch.server_args or any(varied):
+            cause = "--command starts no server and replays no scenario."
+            raise InputError(cause, "With it, vary only environment variables.")
+        higher = launch.higher_is_better
+        return [
+            Workload(setup, verdicts.metrics, higher_is_better=higher) for setup in configurations
+        ]
+
+    def equip(self, draft: Workload, helper: Callable[[], Artifact], log: Path) -> Workload:
+        return draft
+
+    def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
+        return ()
+
+    def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
+        """Any revision can run a command."""
+
+    def help(self, artifact: Artifact, target: Target, workload: Workload, log: Path) -> str:
+        return ""
+
+    def why_unsuited(self, draft: Workload) -> str | None:
+        return None
+
+    def oldest_release(self, drafts: Sequence[Workload]) -> tuple[str, str] | None:
+        return None
+
+    def process_key(self, target: Target, workload: Workload) -> str:
+        return str(target.id)
+
+    def launch(
+        self, artifact: Artifact, target: Target, workloads: Sequence[Workload], terms: Terms
+    ) -> list[Served]:
+        if not isinstance(artifact, Program):
+            raise InputError("--command cannot run in an image.", "Leave out --from docker.")
+        run = command.profile if terms.profiled else command.run
+        return [Served(run(self._spec, artifact, self.inherited, terms))]
+
+
+Launcher = ServerLauncher | CommandLauncher

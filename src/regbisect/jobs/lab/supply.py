@@ -1,0 +1,159 @@
+"""Obtains what targets launch: once for each revision, and the same again after a resume."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from threading import Thread
+
+from regbisect.artifacts import sources
+from regbisect.artifacts.sources.catalogue import Catalogue
+from regbisect.artifacts.sources.source import Context, Source
+from regbisect.domain.events import Built, Notice
+from regbisect.domain.journal import Obtained
+from regbisect.domain.secrets import mask_words
+from regbisect.domain.target import Artifact, Delivery, Target
+from regbisect.errors import Changed, RegbisectError, Untestable
+from regbisect.execute.waiting import interruptibly
+from regbisect.jobs.lab import inputs
+from regbisect.jobs.lab.turns import Turns
+from regbisect.jobs.storage.journals import OpenJournal
+from regbisect.servers import profile as profiles
+
+
+@dataclass
+class Supply:
+    journal: OpenJournal
+    context: Context
+    turns: Turns
+    opened: dict[tuple[str, str | None], Source]
+    asked: dict[object, Obtained] = field(default_factory=dict)  # so far, in this pass of the job
+    _artifacts: dict[object, Artifact] = field(default_factory=dict)
+    _downloads: Thread | None = None
+
+    def source(self, name: str, server: str | None = None) -> Source:
+        """`server` is that of a configuration which names its own."""
+        if (name, server) not in self.opened:
+            profile = profiles.load(server) if server else self.context.profile
+            self.opened[name, server] = sources.named(name)(replace(self.context, profile=profile))
+        return self.opened[name, server]
+
+    def source_of(self, target: Target) -> Source:
+        return self.source(target.revision.source, target.configuration.server)
+
+    def expect(self, targets: Sequence[Target]) -> None:
+        """These may be wanted. One machine builds nothing ahead: it would disturb a round."""
+
+    def fetch_ahead(self, targets: Sequence[Target]) -> None:
+        """Downloads these releases side by side, while nothing is measured yet."""
+        missing = {}
+        for target in targets:
+            source = self.source_of(target)
+            if isinstance(source, Catalogue) and not source.has(target.revision.name):
+                missing[target.artifact_key] = target
+
+        def download(target: Target) -> None:
+            log = self.journal.folder / self.journal.log_name("build", target)
+            # The job meets the same error again, and handles it there.
+            with suppress(RegbisectError, OSError):
+                deliver(self.source_of(target), target, None, log)
+
+        def download_all() -> None:
+            with self.turns.take():
+                for thread in [_started(partial(download, target)) for target in missing.values()]:
+                    thread.join()
+
+        if missing and not self.journal.of(Obtained):
+            self._downloads = _started(download_all)
+
+    def wait_for_downloads(self) -> None:
+        if self._downloads:
+            interruptibly(self._downloads.join)
+            self._downloads = None
+
+    def obtain(self, target: Target) -> Obtained:
+        self.wait_for_downloads()
+        if (key := target.artifact_key) not in self.asked:
+            self.asked[key] = self.recorded(target) or self._first_time(target)
+        return self.asked[key]
+
+    def recorded(self, target: Target) -> Obtained | None:
+        for obtained in self.journal.of(Obtained):
+            if self.journal.targets[obtained.target].artifact_key == target.artifact_key:
+                return obtained
+        return None
+
+    def artifact(self, target: Target) -> Artifact:
+        before = self.obtain(target)
+        if target.artifact_key not in self._artifacts:
+            with self.turns.take():
+                if self._deliver(target, before.digest).digest != before.digest:
+                    raise Changed(target.artifact_label)
+            if before.inputs not in (None, self._inputs(target)):
+                raise Changed(f"A script or a library that {target.artifact_label} runs with")
+        return self._artifacts[target.artifact_key]
+
+    def _first_time(self, target: Target) -> Obtained:
+        obtained, label = self.fetch(target), target.artifact_label
+        if obtained.failure:
+            self.context.progress.tell(Notice("untestable", label, obtained.failure))
+        elif obtained.built:
+            self.context.progress.tell(Built(label, obtained.seconds))
+        if target.artifact_key in self._artifacts:
+            obtained = replace(obtained, inputs=self._inputs(target))
+        self.journal.append(obtained)
+        return obtained
+
+    def _inputs(self, target: Target) -> str | None:
+        command = self.journal.start.spec.launch.command
+        artifact = self._artifacts[target.artifact_key]
+        return inputs.fingerprint(artifact, target, command, self.context)
+
+    def fetch(self, target: Target) -> Obtained:
+        with self.turns.take():
+            return timed(
+                target,
+                self.journal.folder,
+                self.journal.log_name("build", target),
+                lambda: self._deliver(target, None),
+            )
+
+    def _deliver(self, target: Target, pinned: str | None) -> Delivery:
+        log = self.journal.folder / self.journal.log_name("build", target)
+        delivery = deliver(self.source_of(target), target, pinned, log)
+        self._artifacts[target.artifact_key] = delivery.artifact
+        return delivery
+
+
+def _started(work: Callable[[], None]) -> Thread:
+    """Ctrl-C does not wait for it. The cache counts no entry that is unfinished."""
+    thread = Thread(target=work, daemon=True)
+    thread.start()
+    return thread
+
+
+def deliver(source: Source, target: Target, pinned: str | None, log: Path) -> Delivery:
+    if target.pins:
+        return source.obtain_pinned(target, log)
+    return source.obtain(target.revision, pinned, log)
+
+
+def timed(target: Target, folder: Path, log: str, fetch: Callable[[], Delivery]) -> Obtained:
+    started = time.perf_counter()
+    try:
+        delivery = fetch()
+    except Untestable as error:
+        seconds, was_tried = time.perf_counter() - started, (folder / log).exists()
+        return Obtained(
+            target.id, seconds, was_tried, None, error.cause, log if was_tried else None
+        )
+    return Obtained(
+        target.id,
+        time.perf_counter() - started,
+        delivery.built,
+        delivery.digest,
+        packages=delivery.packages,
+        options=mask_words(delivery.options),
+    )

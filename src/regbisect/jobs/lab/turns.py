@@ -1,0 +1,74 @@
+"""Keeps other work off the machine while we measure, or at least notices it."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+from filelock import BaseFileLock, FileLock, Timeout
+
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.events import Activity, Event, Notice
+from regbisect.domain.metrics import is_busy
+from regbisect.execute.sampler import busy_cores
+from regbisect.servers import profile as profiles
+
+
+@dataclass(frozen=True)
+class Turns:
+    """Jobs take turns, one round or build at a time, whichever cache they use."""
+
+    tell: Callable[[Event], None]
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        """Who waits holds the queue, so that the job before it cannot take the next turn too."""
+        queue, lock = (
+            FileLock(Path(tempfile.gettempdir(), f"regbisect.{name}"), mode=0o666)
+            for name in ("queue", "lock")
+        )
+        with ExitStack() as turn:
+            with self._held(queue):
+                turn.enter_context(self._held(lock))
+            yield
+
+    @contextmanager
+    def _held(self, lock: BaseFileLock) -> Iterator[None]:
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            self.tell(Caveat("other_job"))
+            self.tell(Activity("wait"))
+            lock.acquire()
+        except PermissionError:
+            self.tell(Caveat("unlocked", (lock.lock_file,)))
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def look_for_other_load(self, *, is_tuned: bool) -> None:
+        """Threads that wait for each other on a busy machine can be a hundred times slower."""
+        with self.take():
+            if is_busy(busy_cores(0.05), cores := os.cpu_count() or 1) and is_busy(
+                busy := busy_cores(0.5), cores
+            ):
+                kind: Literal["busy", "still_busy"] = "still_busy" if is_tuned else "busy"
+                self.tell(Notice(kind, f"{min(busy, cores):.1f} of {cores}"))
+
+    def look_for_other_server(self) -> None:
+        """A process of the user's that has a model loaded. We only look; we never call it."""
+        patterns = (profile.holds_a_model for profile in profiles.all_built_in())
+        holds_a_model = re.compile("|".join(filter(None, patterns)))
+        with self.take():
+            for process in psutil.process_iter():
+                with suppress(psutil.Error):
+                    words = [Path(word).name for word in process.cmdline()[:3]]
+                    if any(holds_a_model.match(" ".join(words[at:])) for at in (0, 1)):
+                        self.tell(Caveat("other_server", (process.name(),), figures=(process.pid,)))
+                        break

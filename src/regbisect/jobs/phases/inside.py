@@ -1,0 +1,196 @@
+"""Goes on from a culprit into the dependency that it moved."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from regbisect.artifacts.sources import environments
+from regbisect.artifacts.sources.git.builds import Builds
+from regbisect.artifacts.sources.git.dependencies import Moved
+from regbisect.artifacts.sources.git.history import History
+from regbisect.artifacts.sources.pypi import PyPI
+from regbisect.axes.pinned import Pinned
+from regbisect.domain.caveats import Caveat, Code
+from regbisect.domain.journal import Descended
+from regbisect.domain.result import Inside
+from regbisect.domain.target import Program, Target, TargetId
+from regbisect.findings import verdicts
+from regbisect.jobs.phases.phase import Case, Phase, Search
+from regbisect.jobs.phases.search import has_slowdown
+from regbisect.search.budget import SEARCHING
+from regbisect.search.line import LineSearch
+from regbisect.search.minimise import Minimiser
+from regbisect.search.trial import Trial
+from regbisect.stats.contrast import Contrast
+from regbisect.stats.subsets import Subset
+
+_MOST_PINS = 4
+_OWN_WEIGHT = 3  # A package is so many times as suspect as one that it depends on.
+
+Needs = dict[tuple[str, str], list[Requirement]]  # They go by a package and its version.
+
+
+@dataclass(frozen=True)
+class _Descent:
+    case: Case
+    trial: Trial
+    step: Contrast  # It goes from the culprit's predecessor to the culprit.
+
+    def inside(self) -> Inside | None:
+        old, new = (self.case.journal.targets[side] for side in (self.step.old, self.step.new))
+        source = self.case.source_of(new.id)
+        if isinstance(source, PyPI):
+            return self._in_packages(source, old, new)
+        if isinstance(source, Builds) and source.builds_here and not self.case.spec.launch.cluster:
+            return self._in_pins(source, old, new)
+        return None
+
+    def _in_pins(self, source: Builds, old: Target, new: Target) -> Inside | None:
+        commits = str(old.revision.commit), str(new.revision.commit)
+        pins = source.moved(*commits)[:_MOST_PINS]
+        is_all = len(pins) == 1 and _only_moves(pins[0], source.tree.diff(*commits))
+        for moved in pins:
+            if inside := self._in_history(moved, old, new, is_all=is_all):
+                return inside
+        return None
+
+    def _in_history(self, moved: Moved, old: Target, new: Target, *, is_all: bool) -> Inside | None:
+        """Only a range is known where the pieces do not build together.
+
+        Without a clone, that range is blamed only if moving its pin `is_all` that the commit does.
+        """
+        name, commits, lab = moved.new.name, moved.commits, self.case.lab
+        first, *_, last = commits or (moved.old.revision, moved.new.revision)
+        whole = Inside(name, None, first, last)
+        if not moved.clone:
+            self.case.tell(Caveat("no_clone", (name,)))
+            return whole if is_all else None
+        for outer, end in ((new, first), (old, last)):
+            pinned_at = partial(self._pinned, outer, {}, name)
+            lab.prepare([pinned_at(end)])
+            if not lab.testable(pinned_at(end)):
+                continue
+            inside = self._along(name, Pinned(commits, pinned_at, True, "commit"))
+            if not (inside and inside.target):
+                return inside
+            commit = History(moved.clone).describe(inside.last)
+            return replace(inside, subject=commit.subject, url=commit.url)
+        return whole
+
+    def _in_packages(self, source: PyPI, old: Target, new: Target) -> Inside | None:
+        case = self.case
+        before, after = (case.lab.supply.obtain(side).packages for side in (old, new))
+        changed = sorted(name for name in before if after.get(name, before[name]) != before[name])
+        if changed in ([], [source.package]):
+            return None
+
+        def names(subset: Subset) -> list[str]:
+            return [changed[index] for index in sorted(subset)]
+
+        def mixed(subset: Subset) -> dict[str, str]:
+            """Every mix has the packages that came or went, so that none is blamed for them."""
+            return after | before | {name: after[name] for name in names(subset)}
+
+        needs = self._ranges(old, before) | self._ranges(new, after)
+
+        def target(subset: Subset) -> TargetId | None:
+            pins = mixed(subset)
+            if pins in (before, after):
+                return old.id if pins == before else new.id
+            if 0 < len(subset) < len(changed) and not _is_possible(pins, needs):
+                return None
+            return case.journal.derive(old.id, "pins", pins=pins)
+
+        weights = [_OWN_WEIGHT if name == source.package else 1 for name in changed]
+        scale, size = self.step.scale, self.step.estimate
+        found = Minimiser(
+            self.trial, target, weights, scale, size, cost=case.lab.build_cost
+        ).smallest()
+        if not (found and found.is_smallest):
+            case.tell(Caveat("no_subset", terms=("packages",)))
+            return None
+        guilty, companions = names(found.subset), names(found.companions)
+        others = [name for name in guilty if name != source.package]
+        # A package that the release needs in order to start is not thereby the cause.
+        if source.package in guilty and set(others) <= set(companions):
+            code: Code = "needed_to_start" if others else "own_package"
+            case.tell(Caveat(code, (source.package, *others)))
+            return None
+        name = min(others, key=lambda other: other in companions)
+        releases = source.releases_of(name, before[name], after[name])
+        row = verdicts.row(case.journal, found.proof)
+        inside = Inside(name, after[name], before[name], after[name], row)
+        if len(releases) > 2:
+            pinned_at = partial(self._pinned, old, mixed(found.subset), name)
+            narrowed = self._along(name, Pinned(releases, pinned_at, False, "release"))
+            inside = narrowed or replace(inside, target=None)
+        return replace(inside, together=tuple(other for other in guilty if other != name))
+
+    def _ranges(self, side: Target, versions: Mapping[str, str]) -> Needs:
+        if self.case.spec.launch.cluster:  # Only the workers have the environments.
+            return {}
+        program = self.case.lab.supply.artifact(side)
+        assert isinstance(program, Program)
+        asked = environments.ranges(program.folder)
+        return {(name, version): asked.get(name, []) for name, version in versions.items()}
+
+    def _along(self, name: str, axis: Pinned) -> Inside | None:
+        """It is None unless the pin alone makes most of the step."""
+        search = LineSearch(self.trial, axis, self.step.scale)
+        rise = search.most_of(self.step.estimate)
+        if not rise:
+            return None
+        step = search.locate(*rise)
+        if not step:
+            first, last = (axis.names[position] for position in rise[0])
+            return Inside(name, None, first, last)
+        first, last = (axis.names[position] for position in step.gap)
+        row = verdicts.row(self.case.journal, step.proof)
+        return Inside(name, last if step.is_single else None, first, last, row)
+
+    def _pinned(self, outer: Target, pins: Mapping[str, str], name: str, version: str) -> TargetId:
+        return self.case.journal.derive(outer.id, "pins", pins={**pins, name: version})
+
+
+def _is_possible(pins: Mapping[str, str], needs: Needs) -> bool:
+    for package in pins.items():
+        for need in needs.get(package, ()):
+            version = pins.get(canonicalize_name(need.name))
+            if version and not need.specifier.contains(version, prereleases=True):
+                return False
+    return True
+
+
+def _only_moves(moved: Moved, patch: bytes) -> bool:
+    lines = re.findall(r"(?m)^(?:[-+](?![-+]{2} )|GIT binary).*", patch.decode(errors="replace"))
+    return all(moved.old.revision in line or moved.new.revision in line for line in lines)
+
+
+def _descend(case: Case, trial: Trial, search: Search | None) -> Descended | None:
+    assert search
+    insides = {}
+    for step in search.steps:
+        if step.is_single and (inside := _Descent(case, trial, step.proof).inside()):
+            insides[step.proof.new] = inside
+    return Descended(trial.phase, insides) if insides else None
+
+
+def _below_revisions(case: Case, trial: Trial) -> Descended | None:
+    return _descend(case, trial, case.search)
+
+
+def _below_commits(case: Case, trial: Trial) -> Descended | None:
+    return _descend(case, trial, case.commit_search)
+
+
+def _has_commit(case: Case) -> bool:
+    return case.commit_search is not None and bool(case.commit_search.steps)
+
+
+REVISIONS = Phase("inside search", _below_revisions, SEARCHING, has_slowdown)
+RELEASES = replace(REVISIONS, opens="commit")
+COMMITS = Phase("inside commits", _below_commits, SEARCHING, _has_commit, answers="commit")

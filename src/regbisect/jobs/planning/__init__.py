@@ -1,0 +1,1 @@
+"""What a job will do, worked out and checked before anything is launched."""

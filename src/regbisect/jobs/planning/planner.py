@@ -1,0 +1,234 @@
+"""What a new job compares first."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from regbisect import axes
+from regbisect.artifacts.sources import versions
+from regbisect.artifacts.sources.source import Source
+from regbisect.domain import settings
+from regbisect.domain.caveats import Caveat
+from regbisect.domain.events import Planned, Progress
+from regbisect.domain.journal import Journal, Line, Plan
+from regbisect.domain.launch import Stage
+from regbisect.domain.spec import Spec
+from regbisect.domain.target import Configuration, Revision, Target, TargetId
+from regbisect.domain.workload import Workload
+from regbisect.errors import InputError
+from regbisect.jobs.planning import workloads
+from regbisect.servers import profile as profiles
+
+_BESIDE_THE_SEARCH = 6  # The ends, the newest release and some probes are downloaded too.
+
+
+OwnSources = dict[str | None, tuple[Source, versions.Wanted]]  # They go by configuration.
+
+
+@dataclass(frozen=True)
+class Planner:
+    spec: Spec
+    source: Source
+    journal: Journal
+    drafts: Sequence[Workload]
+    check: Callable[..., None]  # It takes revisions, and the configuration that chose them.
+    progress: Progress
+    oldest: tuple[str, str] | None  # This model loads only from this release on.
+    own_sources: OwnSources
+
+    def plan(self, setups: Sequence[Configuration]) -> list[Caveat]:
+        if self.own_sources:
+            return self._programs(setups)
+        wanted = versions.wanted(self.spec.sources)
+        if self.spec.kind == "investigate":
+            return self._investigation(wanted, setups)
+        if self.spec.kind == "diagnose":
+            return self._one_version(wanted, setups)
+        if self.spec.kind != "bisect":
+            return self._versions(wanted, setups)
+        if len(setups) == 2 and len(versions.ends_of(wanted)) == 1:
+            return self._configurations(wanted, *setups)
+        return self._ends(wanted, setups)
+
+    def plan_sides(self, setups: Sequence[Configuration]) -> None:
+        """Plans the two sides of another job's finding."""
+        revisions = self.source.revisions(versions.wanted(self.spec.sources))
+        if len(revisions) != 2:
+            raise InputError("A finding has two sides.", "Write --versions OLD,NEW.")
+        self.check(revisions)
+        old, new = zip(revisions, setups, strict=True)
+        ends = self._target(*old), self._target(*new, copy=int(old == new))
+        self.journal.append(Plan(Stage("ends", "ends", ends), (ends,)))
+
+    def plan_night(self, revisions: Sequence[Revision], setup: Configuration) -> None:
+        self.check(revisions)
+        group = tuple(self._target(revision, setup) for revision in revisions)
+        self.journal.append(Plan(Stage("versions", "run"), (group,)))
+
+    def ignored(self) -> Iterator[Caveat]:
+        """These are no errors, since scripts may pass them."""
+        sources, launch, is_local = self.spec.sources, self.spec.launch, self.source.name == "local"
+        files = [Path(target.revision.name) for target in self.journal.planned if is_local]
+        unused: dict[str, dict[str, object]] = {
+            "with local binaries": {
+                "--build": sources.build and is_local,
+                "--image": sources.image and is_local,
+                "--binary": sources.binary and files and not any(map(Path.is_dir, files)),
+            },
+            "where no recipe builds": {
+                "--build-args": sources.build_args
+                and (sources.build or sources.source == "docker" or not sources.repo)
+            },
+            "with `--command`": {"--model": launch.command and launch.model},
+            "without `--command`": {
+                "--higher-is-better": launch.higher_is_better and not launch.command
+            },
+        }
+        for when, options in unused.items():
+            yield from (
+                Caveat("ignored", (name,), terms=(when,)) for name in options if options[name]
+            )
+
+    def _target(self, revision: Revision, setup: Configuration, copy: int = 0) -> TargetId:
+        server = (
+            profiles.load(setup.server).name if setup.server else self.journal.start.server.name
+        )
+        workload = workloads.numbered(self.drafts)[setup.name]
+        return self.journal.identify(
+            Target(TargetId(0), revision, setup, {}, copy, server, workload)
+        )
+
+    def _versions(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Caveat]:
+        revisions = self.source.revisions(wanted)
+        self.check(revisions)
+        self._table(setups, [revisions] * len(setups))
+        return self.source.doubts(wanted)
+
+    def _one_version(
+        self, wanted: versions.Wanted, setups: Sequence[Configuration]
+    ) -> list[Caveat]:
+        revisions = self.source.revisions(wanted)
+        if len(revisions) > 1:
+            hint = "Name one. `regbisect investigate` compares several, and diagnoses the last."
+            raise InputError("`diagnose` examines one version.", hint)
+        self.check(revisions)
+        groups = tuple((self._target(revisions[0], setup),) for setup in setups)
+        self.journal.append(Plan(Stage("versions", "run"), groups))
+        return []
+
+    def _programs(self, setups: Sequence[Configuration]) -> list[Caveat]:
+        revisions = []
+        for setup in setups:
+            source, wanted = self.own_sources[setup.name]
+            revisions.append(source.revisions(wanted))
+            self.check(revisions[-1], setup)
+        self._table(setups, revisions)
+        return []
+
+    def _table(
+        self, setups: Sequence[Configuration], revisions: Sequence[Sequence[Revision]]
+    ) -> None:
+        """Versions are compared within each configuration; with one version, those are compared."""
+        groups = []
+        for setup, own in zip(setups, revisions, strict=True):
+            names = [revision.name for revision in own]
+            copies = [names[:place].count(name) for place, name in enumerate(names)]
+            groups.append(tuple(map(self._target, own, [setup] * len(own), copies)))
+        if all(len(group) == 1 for group in groups) and not self.spec.sweep.survey:
+            groups = [tuple(target for (target,) in groups)]
+        if any(len(group) == 1 for group in groups):
+            hint = "Name two, name it twice for a control, or add --vary or --config."
+            raise InputError("One version gives nothing to compare.", hint)
+        self.journal.append(Plan(Stage("versions", "run"), tuple(groups)))
+
+    def _ends(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Caveat]:
+        if len(setups) > 1:
+            hint = "Give one --config, or one version and two. `regbisect run` compares several."
+            raise InputError("A bisection follows one configuration.", hint)
+        revisions, names, caveats = axes.of(self.source.name).extent(
+            self.source, wanted, self.spec.search
+        )
+        self.check([revisions[0], revisions[-1]])
+        old, *_, new = (self._target(revision, setups[0]) for revision in revisions)
+        self.journal.append(Line("search", tuple(names)))
+        self.journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
+        return caveats
+
+    def _configurations(self, wanted: versions.Wanted, *setups: Configuration) -> list[Caveat]:
+        if setups[0].work != setups[1].work or not settings.differences(*setups):
+            raise InputError(
+                "The two configurations must differ, and in their settings alone.",
+                "Check both --config. `regbisect run` compares models and scenarios.",
+            )
+        self.check(revisions := self.source.revisions(wanted)[:1])
+        ends = tuple(self._target(revisions[0], setup) for setup in setups)
+        self.journal.append(Plan(Stage("ends", "ends", ends), (ends,)))
+        return []
+
+    def _releases(self, wanted: versions.Wanted) -> Sequence[Revision]:
+        """Of an investigation. Two that are named stand for all between them."""
+        revisions, named = self.source.revisions(wanted), self.spec.sources
+        old, new = revisions[0].name, revisions[-1].name
+        if len(revisions) == 1 and not (named.good or ".." in (named.versions or "")):
+            raise InputError(
+                f"{old} alone gives nothing to compare.",
+                "Name an older version too: --versions OLD..NEW. `bisect` compares two --config.",
+            )
+        is_numbered = all(re.fullmatch(r"\d+(\.\d+)*", name) for name in (old, new))
+        if self.source.name == "local" or not (is_numbered and versions.comparable(old, new)):
+            return revisions
+        if versions.order(old) > versions.order(new):
+            raise InputError(f"{old} is newer than {new}.", "Name the older one first.")
+        is_pair = len(wanted) == len(revisions) == 2 and old != new
+        return self.source.revisions((versions.Span(old, new),)) if is_pair else revisions
+
+    def _investigation(
+        self, wanted: versions.Wanted, setups: Sequence[Configuration]
+    ) -> list[Caveat]:
+        revisions, caveats = self._able_to_load(self._releases(wanted))
+        first, last = revisions[0], revisions[-1]
+        self.check([first, last])
+        copy = int(first.name == last.name)
+        groups = tuple(
+            (self._target(first, setup), self._target(last, setup, copy)) for setup in setups
+        )
+        earlier = (revision.name for revision in revisions if revision.name != last.name)
+        names = (*dict.fromkeys(earlier), last.name)
+        self.journal.append(Line("search", names))
+        between = groups[0] if len(groups) == 1 else ()
+        self.journal.append(Plan(Stage("ends", "ends", between), groups))
+        self.progress.tell(self._forecast(first, last, len(setups), names))
+        return [*caveats, *self.source.doubts(wanted)]
+
+    def _able_to_load(
+        self, releases: Sequence[Revision]
+    ) -> tuple[Sequence[Revision], list[Caveat]]:
+        if not (self.oldest and all(versions.is_stable(release.name) for release in releases)):
+            return releases, []
+        model, needed = self.oldest
+        able = [
+            release
+            for release in releases
+            if versions.order(release.name) >= versions.order(needed)
+        ]
+        if len(able) == len(releases):
+            return releases, []
+        if len(able) < 2:
+            raise InputError(
+                f"{model} needs release {needed} or later, so {releases[-1].name} has no older"
+                " release here to be compared with.",
+                "Name an older model with --model, or newer --versions.",
+            )
+        return able, [Caveat("too_old", (model, needed, able[0].name, releases[0].name))]
+
+    def _forecast(
+        self, old: Revision, new: Revision, kinds_of_work: int, names: Sequence[str]
+    ) -> Planned:
+        missing = [name for name in names if not self.source.has(name)]
+        size = self.source.download_size(missing[-1:]) if missing else 0
+        most = math.ceil(math.log2(len(names))) + _BESIDE_THE_SEARCH
+        downloads = min(len(missing), most) if size else 0
+        own = self.journal.start.installation
+        return Planned(old, new, own, kinds_of_work, downloads, downloads * size)

@@ -1,0 +1,1 @@
+"""Results folders, and the journals in them, of every format."""

@@ -1,0 +1,115 @@
+"""A history on disk: a file for each night, which is written once and whole."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import TypeAdapter
+
+from regbisect.domain.events import Activity, Progress
+from regbisect.domain.history import HISTORY_FORMAT, Night
+from regbisect.domain.journal import Start
+from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words
+from regbisect.errors import InputError
+from regbisect.files import write_atomically
+
+T = TypeVar("T")
+_NIGHT, _START = TypeAdapter(Night), TypeAdapter(Start)
+_IGNORED = ".*\n!.gitignore\n"  # These are the lock, the pending step and files half written.
+
+
+@dataclass(frozen=True)
+class HistoryFolder:
+    folder: Path
+
+    @property
+    def site(self) -> Path:
+        """Only this part is made to be published."""
+        return self.folder / "site"
+
+    def exists(self) -> bool:
+        return (self.folder / "options.json").exists()
+
+    @contextmanager
+    def locked(self, progress: Progress) -> Iterator[None]:
+        """A second step waits, and then finds what the first left."""
+        visible = [*self.folder.glob("[!.]*")] if self.folder.is_dir() else []
+        if self.folder.is_file() or (visible and not self.exists()):
+            raise InputError(f"{self.folder} is no history.", "Give --history a new folder.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            progress.tell(Activity("wait"))
+            lock.acquire()
+        try:
+            write_atomically(self.folder / ".gitignore", _IGNORED)
+            yield
+        finally:
+            lock.release()
+
+    def nights(self) -> list[Night]:
+        return [self._read(file, _NIGHT) for file in sorted(self.folder.glob("nights/[0-9]*.json"))]
+
+    def add(self, night: Night) -> None:
+        """The same night may be added again after a kill."""
+        (self.folder / "nights").mkdir(exist_ok=True)
+        data = _NIGHT.dump_python(night, mode="json", exclude_defaults=True)
+        rounded = json.loads(json.dumps(data), parse_float=lambda text: float(f"{float(text):.5g}"))
+        write_atomically(self.folder / f"nights/{night.number:06}.json", _text(rounded))
+
+    def start(self) -> Start | None:
+        """That of the latest step, which holds its options."""
+        file = self.folder / "options.json"
+        return self._read(file, _START) if file.exists() else None
+
+    def remember(self, start: Start) -> None:
+        """A variable with a secret's name is kept without its value."""
+        launch = start.spec.launch
+        env = {
+            name: REMOVED if is_secret_name(name) else value for name, value in launch.env.items()
+        }
+        launch = replace(launch, env=env, server_args=mask_words(launch.server_args))
+        kept = replace(start, format=HISTORY_FORMAT, spec=replace(start.spec, launch=launch))
+        data = _START.dump_python(kept, mode="json", exclude_defaults=True)
+        write_atomically(self.folder / "options.json", _text(data))
+
+    def keep_reports(self, night: Night, results: Path) -> None:
+        for alert in night.alerts:
+            folder = self.site / f"alerts/{alert.number}"
+            folder.mkdir(parents=True, exist_ok=True)
+            for name in ("report.html", "report.md"):
+                shutil.copyfile(results / name, folder / name)
+
+    @property
+    def pending(self) -> Path | None:
+        """The results folder of a step that was begun, and has not been told."""
+        file = self.folder / ".pending"
+        return Path(file.read_text("utf-8")) if file.exists() else None
+
+    def set_pending(self, results: Path | None) -> None:
+        file = self.folder / ".pending"
+        if results:
+            write_atomically(file, str(results.absolute()))
+        else:
+            file.unlink(missing_ok=True)
+
+    def _read(self, file: Path, adapter: TypeAdapter[T]) -> T:
+        try:
+            data = json.loads(file.read_bytes())
+            if data["format"] > HISTORY_FORMAT:
+                raise InputError(f"{file} comes from a newer regbisect.", "Upgrade to go on.")
+            return adapter.validate_python(data)
+        except (ValueError, LookupError, TypeError):
+            hint = "Restore it from git or a backup. Without that file, its night is lost."
+            raise InputError(f"{file} is damaged.", hint) from None
+
+
+def _text(data: object) -> str:
+    return json.dumps(data, indent=1) + "\n"

@@ -1,0 +1,113 @@
+"""One version of a server, outside any job: for a calibration, a recording or a listing."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.models import store
+from regbisect.artifacts.sources import choice, versions
+from regbisect.artifacts.sources.git.repository import Repository
+from regbisect.artifacts.sources.local import Local
+from regbisect.artifacts.sources.source import Context
+from regbisect.domain.events import Activity, Progress
+from regbisect.domain.spec import Spec
+from regbisect.domain.target import Artifact, Configuration, Target, TargetId
+from regbisect.domain.workload import Model, Workload
+from regbisect.errors import InputError, LaunchFailed
+from regbisect.execute.runtimes import Running
+from regbisect.execute.runtimes.ownership import scratch_folder
+from regbisect.files import logs
+from regbisect.jobs.lab.launcher import ServerLauncher
+from regbisect.jobs.lab.turns import Turns
+from regbisect.servers import profile as profiles
+from regbisect.servers.client import connect, is_open
+
+
+def launcher_for(spec: Spec, progress: Progress) -> ServerLauncher:
+    wanted = versions.wanted(spec.sources)
+    if len(wanted) > 1 or wanted[0].first != wanted[0].last:
+        raise InputError("This starts one version.", "Name only one in --versions.")
+    profile = profiles.load(spec.launch.server or profiles.DEFAULT)
+    return ServerLauncher(spec, profile, Cache(), progress)
+
+
+def obtain(
+    spec: Spec, launcher: ServerLauncher, draft: Workload, folder: Path, progress: Progress
+) -> tuple[Artifact, Target, Workload]:
+    wanted = versions.wanted(spec.sources)
+    vendor = launcher.probes[0].vendor if launcher.probes else None
+    needs = launcher.features([draft])
+    repository = Repository(spec.sources.repo, Cache()) if spec.sources.repo else None
+    context = Context(launcher.profile, Cache(), progress, vendor, spec.sources, repository, needs)
+    source = choice.choose(context)
+    (revision,) = source.revisions(source.spelt_out(wanted))
+    if revision.source != source.name:
+        source = Local(context)
+    launcher.check([draft], [revision])
+    source.check([revision])
+    with Turns(progress.tell).take():
+        artifact = source.obtain(revision, None, folder / "obtain.log").artifact
+    workload = launcher.equip(draft, lambda: artifact, folder / "model.log")
+    return artifact, Target(TargetId(0), revision, draft.configuration), workload
+
+
+@dataclass(frozen=True)
+class Serving:
+    label: str
+    address: str
+    running: Running
+    log: Path
+
+
+@contextmanager
+def serving(spec: Spec, progress: Progress, port: int = 0) -> Iterator[Serving]:
+    """An Ollama has all the user's models, since their client may name any."""
+    with launcher_for(spec, progress) as launcher, scratch_folder() as folder:
+        draft = _with_all_models(launcher, spec)
+        artifact, target, workload = obtain(spec, launcher, draft, folder, progress)
+        launcher.port = port
+        variables = launcher.profile.for_use() | spec.launch.env
+        server = launcher.server(artifact, target, workload, variables)
+        server = replace(server, profile=launcher.profile.without_pins(), env=_set(server.env))
+        progress.tell(Activity("start", target.label))
+        log = folder / "server.log"
+        if port:
+            require_free(port)
+        with server.start(log) as running, connect(running.port, server.timeout) as client:
+            try:
+                server.wait_until_ready(running, client)
+            except LaunchFailed as error:
+                cause = logs.explain(f"{target.label}: {error.cause}", logs.trim(log))
+                raise LaunchFailed(cause) from None
+            yield Serving(target.label, str(client.base_url), running, log)
+
+
+def require_free(port: int) -> None:
+    """Some systems would let us bind a port beside its owner, and take its clients away."""
+    if is_open(port, timeout=1):
+        raise InputError(
+            f"A server is already running on port {port}, and is left alone.",
+            "Stop it first, or give another --port and point your app there.",
+        )
+
+
+def _set(variables: Mapping[str, str]) -> dict[str, str]:
+    """An empty value takes away a variable of the user's."""
+    return {name: value for name, value in variables.items() if value}
+
+
+def _with_all_models(launcher: ServerLauncher, spec: Spec) -> Workload:
+    (draft,) = launcher.draft([Configuration()], {})
+    assert draft.scenario
+    names = []
+    if launcher.profile.model_store == "ollama":
+        names = [model.name for place in store.user_stores() for model in store.models_in(place)]
+        if not names or spec.launch.model == "synthetic":
+            names += ["synthetic", "synthetic-embedding"]
+    names = list(dict.fromkeys(names))
+    unpinned = replace(draft.scenario.requests[0], body={})
+    requests = (unpinned, *(replace(unpinned, model=name) for name in names))
+    others = tuple(Model(name, "") for name in names)
+    return replace(draft, scenario=replace(draft.scenario, requests=requests), others=others)

@@ -1,0 +1,148 @@
+"""The last screen of an investigation: what got slower, since when, and what to type."""
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+
+from regbisect.domain.result import Comparison, Result
+from regbisect.domain.text import code, count
+from regbisect.report import advice, diagnoses, finding, remedies, words
+from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph
+from regbisect.report.focus import leading
+
+MOST_LINES = 25
+_WIDTH = 78  # This leaves room for the indent on a terminal of 80 columns.
+_GRAVE = ("gpu_unused", "other_server", "other_load", "newly_read", "left_out")
+_NEEDED, _USEFUL, _NICE = range(3)
+
+Part = tuple[int, Sequence[Block]]
+
+
+def of(result: Result, ending: Sequence[Block]) -> list[Block]:
+    """What matters least is left to the report until the rest fits. `ending` names the report."""
+    if not (result.complete or result.comparisons):
+        return list(ending)
+    *onward, where = ending
+    parts = [
+        *_found(result),
+        *_to_do(result),
+        *_diagnosed(result),
+        (_NICE, onward),
+        (_NEEDED, [where]),
+    ]
+    for weight in (_NICE, _USEFUL):
+        for part in [part for part in reversed(parts) if part[0] == weight]:
+            if _height(_joined(parts)) > MOST_LINES:
+                parts.remove(part)
+    return _joined(parts)
+
+
+def _found(result: Result) -> list[Part]:
+    heading, details = finding.finding(result)
+    assert isinstance(details, Bullets)
+    lead = leading(result)
+    if not (lead and lead.verdict == "worse" and result.culprits):
+        first, *others = details.items or [""]
+        lines = [_line(_NEEDED, first), *(_line(_USEFUL, line) for line in others)]
+        return [(_NEEDED, [heading]), *lines, *_warnings(result, details.items)]
+    parts = [(_NEEDED, [heading]), _line(_NEEDED, _since(result, lead))]
+    if not result.complete:
+        parts.append(
+            _line(_NEEDED, " ".join(["The job is unfinished.", *finding.suspects(result)]))
+        )
+    if result.culprits[0].target and result.targets[result.culprits[0].target].subject:
+        parts.append(_line(_USEFUL, words.described(result, result.culprits[0].target)))
+    parts += [_line(_USEFUL, line) for line in finding.what_else(result)]
+    if any(work.synthetic and work.variant == lead.variant for work in result.workloads):
+        parts.append(_line(_USEFUL, "That is on a tiny test model, so your figures will differ."))
+    if result.explanation and result.explanation.functions:
+        function = code(result.explanation.functions[0].name, 120)
+        parts.append(_line(_NICE, f"The function whose time rose most is {function}."))
+    return [*parts, *_warnings(result, ())]
+
+
+def _since(result: Result, lead: Comparison) -> str:
+    old, new = words.sides(result, lead)
+    before = words.amount(lead.baseline_value, lead.unit)
+    after = words.amount(lead.target_value, lead.unit)
+    day = result.targets[lead.target].date if lead.target in result.targets else None
+    dated = f", which dates from {words.unquoted(day)}" if day else ""
+    if lead.intermittent:
+        return f"From {old} to {new}: {words.movement(lead)}."
+    return f"It went from {before} on {old} to {after} on {new}{dated}."
+
+
+def _warnings(result: Result, told: Sequence[str | Link]) -> list[Part]:
+    grave = [warning.message for warning in result.warnings if warning.code in _GRAVE]
+    parts = [_line(_NICE, message) for message in grave if message not in told]
+    if result.warnings:
+        parts.insert(0, _line(_NICE, f"The report has {count(len(result.warnings), 'warning')}."))
+    return parts
+
+
+def _to_do(result: Result) -> list[Part]:
+    heading: Part = (_NEEDED, [Heading("What to do")])
+    is_clear = result.investigation and result.investigation.is_clear
+    if is_clear and not (result.advice or result.diagnoses):
+        return [heading, _line(_NEEDED, advice.nothing_to_do(result))]
+    if not result.advice:
+        return []
+    best, *others = result.advice
+    sentences = [remedies.instruction(result, best), remedies.gain(result, best)]
+    sentences += [remedies.costs(result, best, 3), remedies.scope(best)]
+    parts = [heading, _line(_NEEDED, " ".join(filter(None, sentences)))]
+    parts.append((_NEEDED, remedies.to_try(best)))
+    parts.append((_NEEDED, remedies.to_keep(result, best)))
+    parts.append((_USEFUL, remedies.to_undo(best)))
+    for other in others:
+        sentences = [remedies.instruction(result, other), remedies.costs(result, other, 2)]
+        text = " ".join(filter(None, [*sentences, remedies.doubt(other)]))
+        parts.append(_line(_USEFUL if other is others[0] else _NICE, text))
+    return parts
+
+
+def _diagnosed(result: Result) -> list[Part]:
+    """The first is needed where there is no other advice."""
+    parts: list[Part] = []
+    for diagnosis in result.diagnoses:
+        blocks = diagnoses.blocks(replace(result, diagnoses=(diagnosis,)), briefly=True)
+        weight = _USEFUL if parts or result.advice else _NEEDED
+        heading = (
+            [] if parts else [Heading("What else is amiss" if result.advice else "What to do")]
+        )
+        parts.append((weight, [*heading, *blocks]))
+    return parts
+
+
+def _line(weight: int, text: str | Link) -> Part:
+    return weight, [Bullets([text])] if text else []
+
+
+def _joined(parts: Sequence[Part]) -> list[Block]:
+    """Sentences that follow each other need no empty line between them."""
+    blocks: list[Block] = []
+    for block in (block for _, own in parts for block in own):
+        if blocks and isinstance(block, Bullets) and isinstance(blocks[-1], Bullets):
+            blocks[-1] = Bullets([*blocks[-1].items, *block.items])
+        else:
+            blocks.append(block)
+    return blocks
+
+
+def _height(blocks: Sequence[Block]) -> int:
+    height = 0
+    for before, block in zip([None, *blocks], blocks, strict=False):
+        if before and not isinstance(before, Heading) and not isinstance(block, Code):
+            height += 1
+        for text in _texts(block):
+            height += len(textwrap.wrap(text.replace("`", ""), _WIDTH, break_on_hyphens=False))
+    return height
+
+
+def _texts(block: Block) -> list[str]:
+    if isinstance(block, Bullets):
+        return [
+            f"{item.text} {item.url}" if isinstance(item, Link) else item for item in block.items
+        ]
+    assert isinstance(block, Heading | Paragraph | Code)
+    return block.text.splitlines()

@@ -1,0 +1,95 @@
+"""A client's habits that slow a server, each with a copy of the requests that is rid of it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from regbisect.domain import routes
+from regbisect.domain.request_options import RELOADING
+from regbisect.domain.result import Diagnosis
+from regbisect.domain.routes import Body
+from regbisect.domain.workload import Request
+from regbisect.scenario import prefixes
+
+_ASKS_FOR_THINKING = ("think", "thinking", "reasoning", "reasoning_effort", "chat_template_kwargs")
+
+
+class Habit(NamedTuple):
+    suspicion: Diagnosis
+    without: tuple[Request, ...]
+
+
+def of(requests: Sequence[Request], *, can_reload: bool) -> list[Habit]:
+    """All that shows without a launch."""
+    return [*(reloading(requests) if can_reload else ()), *missing_the_cache(requests)]
+
+
+def reloading(requests: Sequence[Request]) -> Iterator[Habit]:
+    if any(request.cold for request in requests):  # Such a scenario means to time loads.
+        return
+    working = [request for request in requests if request.path in routes.ROUTES]
+    if any(request.unloads for request in working[:-1]):
+        yield Habit(Diagnosis("reloads", "keep_alive"), tuple(_kept_loaded(requests)))
+    steady = _steady_options(working)
+    if names := dict.fromkeys(name for options in steady.values() for name in options):
+        first, *_ = names
+        value = next(options[first] for options in steady.values() if first in options)
+        suspicion = Diagnosis("reloads", ", ".join(names), values=(f"{first}={value}",))
+        yield Habit(suspicion, tuple(_with_options(one, steady[one.model]) for one in requests))
+
+
+def missing_the_cache(requests: Sequence[Request]) -> Iterator[Habit]:
+    partings = prefixes.partings(requests)
+    if not partings:
+        return
+    first = partings[0]
+    seen = {"requests": len(partings), "words": first.lost}
+    suspicion = Diagnosis("prompt_cache_missed", first.place, seen=seen, excerpts=first.excerpts)
+    yield Habit(suspicion, prefixes.with_changes_last(requests, partings))
+
+
+def without_thinking(requests: Sequence[Request], switch: Body) -> tuple[Request, ...]:
+    """A request that says how much it wants stays as it is. `switch` is for OpenAI's chats."""
+
+    def changed(request: Request) -> Request:
+        if not (request.generates and leaves_thinking_open(request)):
+            return request
+        if request.path.startswith("/api/"):
+            return replace(request, body=request.body | {"think": False})
+        is_chat = request.path.endswith("chat/completions")
+        return replace(request, body=request.body | switch) if is_chat else request
+
+    return tuple(map(changed, requests))
+
+
+def leaves_thinking_open(request: Request) -> bool:
+    return all(request.body.get(key) is None for key in _ASKS_FOR_THINKING)
+
+
+def _kept_loaded(requests: Sequence[Request]) -> Iterator[Request]:
+    for request in requests:
+        if not request.unloads:
+            yield request
+        elif request.is_timed:
+            yield replace(request, body=request.body | {"keep_alive": -1})
+
+
+def _steady_options(requests: Sequence[Request]) -> dict[str | None, Body]:
+    """For each model, one value for each option that changes. The largest context fits all."""
+    values: dict[tuple[str | None, str], list[Any]] = defaultdict(list)
+    for request in requests:
+        for name in RELOADING:
+            values[request.model, name].append(routes.options(request.body).get(name))
+    steady: dict[str | None, Body] = defaultdict(dict)
+    for (model, name), sent in values.items():
+        if any(value != sent[0] for value in sent):
+            given = [value for value in sent if value is not None]
+            steady[model][name] = max(given) if name == "num_ctx" else given[0]
+    return steady
+
+
+def _with_options(request: Request, options: Body) -> Request:
+    if not (options and request.takes_options):
+        return request
+    return replace(request, body=request.body | {"options": routes.options(request.body) | options})

@@ -1,0 +1,98 @@
+"""The questions that are asked of a whole table of targets and metrics."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from regbisect.domain.launch import Stage
+from regbisect.domain.metrics import LOST
+from regbisect.search.trial import Group, Trial
+from regbisect.stats import bars
+from regbisect.stats.assess import Assessment, Rules
+from regbisect.stats.contrast import Contrast
+
+Settled = Callable[[Assessment, Sequence[Assessment]], bool]
+
+
+def a_step_is_located(group: Assessment, groups: Sequence[Assessment]) -> bool:
+    """`run` stops at the first step, since `same` for all the rest can take hundreds of rounds."""
+    if not group.steps:
+        is_unlocated = any(contrast.changed for contrast in group.overall)
+        return not (_is_open(group) or is_unlocated)
+    step = group.steps[0]
+    if step.verdict == "better" and group.doubts_a_request:
+        return False
+    if not any(contrast.open for contrast in group.overall):
+        return True
+    if step.verdict == "better" and _may_lose_replies(group):
+        return False
+    return not (_lags(group, step) or _has_rival(group, step))
+
+
+def no_slowdown_is_left_open(group: Assessment, groups: Sequence[Assessment]) -> bool:
+    """`run --check` does not stop for an improvement."""
+    if _is_open(group) and not group.lead("worse"):
+        return False
+    return a_step_is_located(group, groups)
+
+
+def the_sides_are_known(group: Assessment, groups: Sequence[Assessment]) -> bool:
+    """`judge` needs to know on which side of its middle target the ends' step lies."""
+    worse_at_the_end = {
+        contrast.scale
+        for contrast in group.overall
+        if contrast.new == group.targets[-1] and contrast.verdict == "worse"
+    }
+    for step in group.steps:
+        if step.verdict == "worse" and (step.scale.request or step.scale in worse_at_the_end):
+            return True
+    return not any(contrast.open for contrast in (*group.neighbours, *group.overall))
+
+
+def check_ends(
+    trial: Trial, stage: Stage, rules: Rules, sought: str = "worse", expected: float = 0
+) -> Assessment:
+    """With an `expected` step, it stops as soon as no more than a trace of that is left."""
+
+    def is_absent(contrast: Contrast) -> bool:
+        if not contrast.open:
+            return True
+        if not expected:
+            return False
+        rise = contrast if sought == "worse" else contrast.reversed()
+        return bars.trace_of(expected, rise.scale).answer(rise) == "below"
+
+    def settled(ends: Assessment, groups: Sequence[Assessment]) -> bool:
+        if ends.lead(sought):
+            return True
+        if sought == "worse" and ends.doubts_a_request:
+            return False
+        return all(map(is_absent, ends.overall))
+
+    groups: Mapping[Group, Rules] = {stage.between: rules}
+    return trial.compare(stage, groups, settled)[0]
+
+
+def _is_open(group: Assessment) -> bool:
+    return any(contrast.open for contrast in group.overall) or group.doubts_a_request
+
+
+def _may_lose_replies(group: Assessment) -> bool:
+    return any(contrast.open and contrast.scale.metric.name == LOST for contrast in group.overall)
+
+
+def _lags(group: Assessment, step: Contrast) -> bool:
+    """A target seems to have the step too, and its row does not say so yet."""
+    return any(
+        contrast.open
+        and contrast.scale == step.scale
+        and abs(contrast.estimate) > abs(step.estimate) / 2
+        for contrast in group.overall
+    )
+
+
+def _has_rival(group: Assessment, step: Contrast) -> bool:
+    """A second slowdown is beginning to show."""
+    return any(
+        rival.suspicious
+        for rival in group.neighbours
+        if step.verdict == "better" or rival.new != step.new
+    )

@@ -1,0 +1,229 @@
+"""Whether two launches answer alike, given what harmless changes do to the first.
+
+Another order of sums can part two greedy replies, and after that their tokens do not compare. So
+replies are compared only up to where they part: by how far the log-probabilities move, or without
+those by how soon they part.
+"""
+
+import json
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from statistics import fmean
+
+import numpy as np
+from scipy.special import bdtrc
+
+from regbisect.domain.answers import Agreement, Answer, Drift, Method, Parting, PartingKind
+
+Answers = Sequence[Answer]
+# The least drift that counts: nats a token, partings a token, and one minus the cosine. The
+# first two are about what 8-bit weights do.
+_LEAST: dict[Method, float] = {"logprobs": 0.05, "text": 0.025, "direction": 0.005}
+_PLAIN: dict[Method, float] = {"logprobs": math.inf, "text": 0.3, "direction": 0.05}
+_TIMES_HARMLESS = 3
+_ONE_TOKEN = 20  # One token alone counts if it moves by so many times the limit.
+_ALPHA = 0.01
+_FEWER_TOKENS, _LEAST_CUT = 0.75, 50
+_REPEATING, _FEWEST_PIECES = 0.25, 12  # A reply with so few distinct pieces only repeats itself.
+_SHOWN, _EXCERPT = 3, 80
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The answers that others are held against, and the same under harmless changes."""
+
+    answers: Answers
+    controls: Sequence[Answers] = ()
+    least: dict[Method, float] = field(default_factory=_LEAST.copy)
+    _known: dict[int, tuple[Answers, Agreement]] = field(default_factory=dict, init=False)
+
+    def agreement(self, other: Answers) -> Agreement:
+        if id(other) not in self._known:  # A search asks about each launch many times.
+            self._known[id(other)] = other, self.between(self.answers, other)
+        return self._known[id(other)][1]
+
+    def between(self, before: Answers, after: Answers) -> Agreement:
+        pairs = _pairs(before, after)
+        kinds: dict[str, PartingKind] = {}
+        drifts = []
+        for method in _LEAST:
+            if own := [pair for pair in pairs if pair.method == method]:
+                drifts.append(self._drift(method, own))
+                kind: PartingKind = "direction" if method == "direction" else "text"
+                kinds |= {pair.old.key: kind for pair in _beyond(own, drifts[-1])}
+        for pair in pairs:
+            if pair.mismatch and pair.old.key not in self._unsteady:
+                kinds[pair.old.key] = pair.mismatch
+        partings = [pair.parting(kinds[pair.old.key]) for pair in pairs if pair.old.key in kinds]
+        partings.sort(key=lambda parting: (parting.before == parting.after, parting.kind == "text"))
+        return Agreement(len(pairs), len(partings), tuple(drifts), tuple(partings[:_SHOWN]))
+
+    def _drift(self, method: Method, pairs: Sequence["_Pair"]) -> Drift:
+        harmless = _size(method, self._harmless)
+        limit = max(self.least[method], _TIMES_HARMLESS * harmless)
+        sizes = (round(size, 5) for size in (_size(method, pairs), harmless, limit))
+        return Drift(method, len(pairs), *sizes)
+
+    @cached_property
+    def _harmless(self) -> list["_Pair"]:
+        return [pair for control in self.controls for pair in _pairs(self.answers, control)]
+
+    @cached_property
+    def _unsteady(self) -> set[str]:
+        """In these requests a harmless change makes a mismatch too."""
+        return {pair.old.key for pair in self._harmless if pair.mismatch}
+
+
+def plain_difference(
+    before: Answers, again: Answers, after: Answers, *, sample_alike: bool
+) -> str | None:
+    """The request in which sampled replies differ beyond doubt, if there is one.
+
+    Unless the two sides `sample_alike`, their texts say nothing, and only nonsense shows.
+    """
+    pairs = _pairs(before, after)
+    for side in ([pair.old for pair in pairs], [pair.new for pair in pairs]):
+        broken = [answer for answer in side if _only_repeats(answer)]
+        in_all = sum(_only_repeats(pair.old) + _only_repeats(pair.new) for pair in pairs)
+        if 2 * len(broken) > len(pairs) and len(broken) == in_all:
+            return broken[0].request
+    partings = Reference(before, [again], _PLAIN).agreement(after).partings
+    for parting in partings:
+        is_sampled = parting.kind in ("text", "tool_call", "validity")
+        if parting.kind == "direction" or (is_sampled and sample_alike and again):
+            return parting.request
+    return None
+
+
+@dataclass(frozen=True)
+class _Pair:
+    old: Answer
+    new: Answer
+
+    @cached_property
+    def shared(self) -> int:
+        """So many characters open both replies."""
+        return len(os.path.commonprefix([self.old.text, self.new.text]))  # noqa: RUF071
+
+    @cached_property
+    def moves(self) -> list[float]:
+        """How far the log-probabilities moved, for each token that had the same context."""
+        old, new = self.old.logprobs, self.new.logprobs
+        return [_moved(old[at], new[at]) for at in old if at <= self.shared and at in new]
+
+    @cached_property
+    def method(self) -> Method | None:
+        if self.old.vectors and self.new.vectors:
+            return "direction"
+        if self.old.refusal or self.new.refusal or not (self.old.pieces or self.new.pieces):
+            return None
+        return "logprobs" if self.moves else "text"
+
+    @property
+    def has_parted(self) -> bool:
+        """A reply that a limit ended has not parted from a longer one."""
+        shorter = min(len(self.old.text), len(self.new.text))
+        longer = max(len(self.old.text), len(self.new.text))
+        return self.shared < shorter or 2 * shorter < longer
+
+    @property
+    def tokens_compared(self) -> int:
+        ends = accumulate(map(len, self.old.pieces))
+        return sum(end <= self.shared for end in ends) + self.has_parted
+
+    @cached_property
+    def turn(self) -> float:
+        """It is one minus the cosine, for the embedding that turned most."""
+        if [*map(len, self.old.vectors)] != [*map(len, self.new.vectors)]:
+            return 1
+        return max(map(_turn, self.old.vectors, self.new.vectors), default=0)
+
+    @cached_property
+    def mismatch(self) -> PartingKind | None:
+        old, new = self.old, self.new
+        if bool(old.refusal) != bool(new.refusal):
+            return "refusal"
+        fewer, more = sorted([old.prompt_tokens or 0, new.prompt_tokens or 0])
+        if 0 < fewer < min(_FEWER_TOKENS * more, more - _LEAST_CUT):
+            return "prompt_tokens"
+        if old.tools != new.tools:
+            return "tool_call"
+        return "validity" if {old.is_valid, new.is_valid} == {True, False} else None
+
+    def parting(self, kind: PartingKind) -> Parting:
+        shown: dict[PartingKind, Callable[[Answer], str]] = {
+            "refusal": lambda answer: (answer.refusal or "")[: 2 * _EXCERPT],
+            "prompt_tokens": lambda answer: str(answer.prompt_tokens),
+            "tool_call": lambda answer: ", ".join(answer.tools),
+            "validity": lambda answer: json.dumps(answer.is_valid),
+            "direction": lambda answer: "",
+        }
+        if kind in shown:
+            return Parting(self.old.request, kind, shown[kind](self.old), shown[kind](self.new))
+        # Words stay whole, so that the patterns which mask a secret still see all of it.
+        at = self.old.text.rfind(" ", 0, self.shared + 1) + 1 if self.shared else 0
+        at = min(at, self.shared)
+        before, after = (_opening_words(answer.text[at:]) for answer in (self.old, self.new))
+        return Parting(self.old.request, kind, before, after, self.old.text[:at])
+
+
+def _pairs(before: Answers, after: Answers) -> list[_Pair]:
+    """A request that both sides refuse says nothing."""
+    by_key = {answer.key: answer for answer in after}
+    pairs = [_Pair(answer, by_key[answer.key]) for answer in before if answer.key in by_key]
+    return [pair for pair in pairs if not (pair.old.refusal and pair.new.refusal)]
+
+
+def _size(method: Method, pairs: Sequence[_Pair]) -> float:
+    if method == "direction":
+        return max((pair.turn for pair in pairs if pair.method == method), default=0)
+    if method == "logprobs":
+        return fmean([move for pair in pairs for move in pair.moves] or [0])
+    texts = [pair for pair in pairs if pair.method in ("text", "logprobs")]
+    tokens = sum(pair.tokens_compared for pair in texts)
+    return sum(pair.has_parted for pair in texts) / max(1, tokens)
+
+
+def _beyond(pairs: Sequence[_Pair], drift: Drift) -> list[_Pair]:
+    """The pairs that differ by more than harmless changes explain."""
+    if drift.method == "direction":
+        return [pair for pair in pairs if pair.turn > drift.limit]
+    if drift.method == "text":
+        parted = [pair for pair in pairs if pair.has_parted]
+        tokens = sum(pair.tokens_compared for pair in pairs)
+        chance = bdtrc(len(parted) - 1, tokens, min(1, drift.limit)) if parted else 1
+        return parted if chance < _ALPHA else []
+    if drift.size > drift.limit:
+        return [pair for pair in pairs if fmean(pair.moves) > drift.limit]
+    return [pair for pair in pairs if max(pair.moves) > _ONE_TOKEN * drift.limit]
+
+
+def _moved(old: dict[str, float], new: dict[str, float]) -> float:
+    """The mean change in nats over the old side's likeliest tokens, weighted by their chances."""
+    ceiling = min(new.values())  # A token that the new side does not list lies below this.
+    changes = [
+        abs(logprob - new.get(token, min(logprob, ceiling))) for token, logprob in old.items()
+    ]
+    weights = np.exp(np.array([*old.values()]) - max(old.values()))
+    return float(np.average(changes, weights=weights))
+
+
+def _turn(first: Sequence[float], second: Sequence[float]) -> float:
+    lengths = math.hypot(*first) * math.hypot(*second)
+    if not (lengths and math.isfinite(lengths)):
+        return float(first != second)
+    return max(0, 1 - float(np.dot(first, second)) / lengths)
+
+
+def _only_repeats(answer: Answer) -> bool:
+    pieces = answer.pieces
+    return len(pieces) >= _FEWEST_PIECES and len(set(pieces)) <= _REPEATING * len(pieces)
+
+
+def _opening_words(text: str) -> str:
+    end = text.find(" ", _EXCERPT)
+    return text if end < 0 else text[:end]

@@ -1,0 +1,184 @@
+"""A history, step by step."""
+
+import json
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from regbisect.execute.probes import machine
+from regbisect.jobs.tools import watch as watching
+from tests.support.github import release
+from tests.support.repos import BENCH, Repo
+from tests.support.world import posix, regbisect, server_options, servers, start
+
+pytestmark = posix
+HISTORY = Path("regbisect-history")
+
+
+def step(*options, status=0):
+    return json.loads(regbisect("watch", *options, "--check", "--json", status=status).stdout)
+
+
+def told(result):
+    return [(alert["kind"], alert["target"]) for alert in result["alerts"]]
+
+
+def nights():
+    return [json.loads(file.read_text()) for file in sorted(HISTORY.glob("nights/*.json"))]
+
+
+def page():
+    return (HISTORY / "site/index.html").read_text()
+
+
+@pytest.fixture
+def repo():
+    repo = Repo()
+    assert told(step("--repo", repo.path, "--branch", "main", "--command", BENCH)) == []
+    return repo
+
+
+def test_a_step_is_told_once_and_its_fix_closes_it(repo):
+    repo.idle(3)
+    quiet = step()
+    assert told(quiet) == [] and quiet["launches"] <= 40
+    repo.idle(2)
+    culprit = repo.cost("<b>slow", 30)
+    repo.idle(2)
+    assert told(step(status=1)) == [("step", culprit)]
+    assert culprit in (HISTORY / "site/alerts/1/report.md").read_text()
+    assert 'href="alerts/1/report.html"' in page() and "<b>" not in page()
+    (entry,) = ElementTree.parse(HISTORY / "site/feed.xml").iterfind("{*}entry")
+    assert "Change <b>slow" in entry.findtext("{*}title")
+    repo.idle(1)
+    assert told(step()) == [] and "1 open alert" in page()
+    repo.cost("<b>slow", 0)
+    assert "Alert 1 is fixed." in regbisect("watch").stdout and "no open alert" in page()
+
+
+def test_with_nothing_new_nothing_is_launched(repo):
+    assert step()["launches"] == 0 and len(nights()) == 1
+    assert "Nothing is new" in regbisect("watch").stdout
+
+
+def test_small_changes_are_told_as_a_creep(repo):
+    for cost in range(2, 16, 2):
+        repo.cost("creep", cost)
+        if alerts := json.loads(regbisect("watch", "--json").stdout)["alerts"]:
+            break
+    (alert,) = alerts
+    assert (alert["kind"], alert["previous"]["commit"]) == ("creep", repo.first) and cost < 12
+
+
+def test_an_accepted_slowdown_is_the_new_anchor(repo):
+    repo.cost("slow", 30)
+    step(status=1)
+    assert "no open alert 7" in regbisect("watch", "--accept", 7, status=2).stderr
+    regbisect("watch", "--accept", 1)
+    second = repo.cost("slower", 30)
+    assert told(step(status=1)) == [("step", second)]
+    assert "It was accepted." in page() and "1 open alert" in page()
+
+
+def test_every_metric_gets_its_culprit():
+    repo = Repo(files={"out": '{"a": 10.01, "b": 10.01}'})
+    step("--repo", repo.path, "--command", "cat out")
+    first = repo.commit("Slow a", {"out": '{"a": 20.01, "b": 10.01}'})
+    second = repo.commit("Slow b", {"out": '{"a": 20.01, "b": 20.01}'})
+    alerts = step(status=1)["alerts"]
+    assert [(one["metric"], one["target"]) for one in alerts] == [("a", first), ("b", second)]
+
+
+def test_a_changed_machine_blames_no_commit_and_diagnose_tells_of_it(monkeypatch, tmp_path):
+    repo, outside = Repo(), tmp_path / "driver.txt"
+    outside.write_text("0\n")
+    monkeypatch.setattr(machine, "conditions", lambda probes: {"GPU and driver": "550"})
+    step("--repo", repo.path, "--command", BENCH.replace("costs/*", f"costs/* {outside}"))
+    outside.write_text("50\n")
+    monkeypatch.setattr(machine, "conditions", lambda probes: {"GPU and driver": "560"})
+    (alert,) = step()["alerts"]
+    assert (alert["kind"], alert["changes"]) == ("machine", {"GPU and driver": ["550", "560"]})
+    repo.idle(1)
+    assert told(step()) == [] and "The machine changed" in page()
+    said = regbisect("diagnose", *servers(a={}), *server_options()).stdout
+    assert "The GPU and driver changed from 550 to 560" in said and "alert 1" in said
+
+
+def test_a_broken_head_is_passed_and_a_lost_cache_is_rebuilt(repo, cache):
+    repo.commit("Break it", {"costs/base": None})
+    step("--command", f"test -d costs && {BENCH}")
+    assert "not measurable" in page() and step()["launches"] == 0
+    shutil.rmtree(cache)
+    repo.commit("Repair it", {"costs/base": "100\n"})
+    culprit = repo.cost("slow", 30)
+    assert told(step(status=1)) == [("step", culprit)]
+
+
+def test_a_force_push_tells_no_slowdown_twice(repo, cache):
+    repo.cost("slow", 30)
+    step(status=1)
+    repo.git("reset", "--hard", repo.first)
+    repo.idle(1)
+    repo.cost("slow", 30)
+    repo.git("reflog", "expire", "--expire=now", "--all")
+    repo.git("gc", "--prune=now")
+    shutil.rmtree(cache)
+    assert told(step()) == [] and nights()[-1]["notes"] == ["rewritten"]
+
+
+def test_a_changed_benchmark_is_told_for_what_it_is():
+    repo = Repo(files={"bench.sh": "echo 100.01"})
+    step("--repo", repo.path, "--command", "sh bench.sh")
+    repo.commit("Do more", {"bench.sh": "echo 200.01"})
+    assert "If they are the benchmark itself" in regbisect("watch").stdout
+    repo.idle(1)
+    assert told(step("--command", "echo 900.01")) == [] and nights()[-1]["notes"] == [
+        "new_benchmark"
+    ]
+
+
+def test_a_step_that_dies_before_it_has_told_is_finished_by_the_next(repo, monkeypatch):
+    culprit = repo.cost("slow", 30)
+    with monkeypatch.context() as dying:
+        dying.setattr(watching, "publish", lambda history: exit(9))
+        regbisect("watch", status=9)
+    assert told(step(status=1)) == [("step", culprit)]
+    assert told(step()) == [] and len(nights()) == 2
+
+
+def test_two_steps_at_once_make_one_night(repo):
+    repo.cost("slow", 30)
+    jobs = [start("watch", "--check") for _ in range(2)]
+    outputs = [job.communicate()[0] for job in jobs]
+    assert sorted(job.returncode for job in jobs) == [0, 1], outputs
+    assert len(nights()) == 2
+
+
+def test_releases_are_followed_past_one_that_crashes(github):
+    usual = {"delay": 0.01, "says": "usual"}
+    release(github, usual, {"fault": "crash"}, usual | {"says": "other"}, usual | {"delay": 0.1})
+    work = [*server_options(requests=3)[2:], "--metric", "ttft", "--answers", "--margin", "30%"]
+    step("--from", "release", "--versions", "0.1.0", *work)
+    assert told(step("--versions", "0.2.0")) == []
+    assert step("--versions", "0.3.0", status=1)["alerts"][0]["metric"] == "answers"
+    assert told(step(status=1)) == [("step", "0.4.0")] and nights()[-1]["fixed"] == [1]
+
+
+def test_a_secret_is_not_kept_and_no_prompts_holds_for_the_page(monkeypatch):
+    repo = Repo()
+    step("--repo", repo.path, "--command", BENCH, "--env", "API_KEY=hunter22", "--no-prompts")
+    repo.cost("Zanzibar", 30)
+    assert "does not keep API_KEY" in regbisect("watch", status=2).stderr
+    monkeypatch.setenv("API_KEY", "hunter22")
+    step(status=1)
+    texts = {file: file.read_text() for file in HISTORY.rglob("*.*") if file.is_file()}
+    assert not any("hunter22" in text for text in texts.values())
+    assert not any("Zanzibar" in text for file, text in texts.items() if "site" in file.parts)
+
+
+def test_a_damaged_night_or_a_strange_folder_is_refused(repo):
+    assert "is no history" in regbisect("watch", "--history", repo.path, status=2).stderr
+    (HISTORY / "nights/000001.json").write_text("<<<<<<< HEAD")
+    assert "000001.json is damaged" in regbisect("watch", status=2).stderr
