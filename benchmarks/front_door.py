@@ -9,6 +9,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from benchmarks.workbench import ROOT, checkout, workbench
+from regbisect.servers.profile import SETTINGS, matches
 from tests.support.github import GitHub, release
 from tests.support.web import serving
 
@@ -41,7 +42,9 @@ def investigate(tree, bench, releases, extra):
     out = Path(f"{tree.name}-{releases}-{extra}")
     command = [sys.executable, "-c", PROGRAM, bench, str(extra), "investigate", "--out", out]
     command += ["--from", "release", "--versions", f"0.1.0..0.{releases}.0", "--seed", "1"]
-    environment = os.environ | {"PYTHONPATH": str(tree / "src")}
+    # The job would try each of the machine's own settings.
+    environment = {name: value for name, value in os.environ.items() if not matches(name, SETTINGS)}
+    environment["PYTHONPATH"] = str(tree / "src")
     subprocess.run(command, env=environment, check=True, capture_output=True)
     records = map(json.loads, (out / "journal.jsonl").read_bytes().splitlines())
     launches = [record for record in records if record["type"] == "launch"]
@@ -59,7 +62,6 @@ def main():
     for case, (behaviours, most) in CASES.items():
         with workbench() as folder, serving(hub := GitHub()) as hub.url:
             os.environ["REGBISECT_GITHUB_API"] = hub.url
-            os.environ.pop("OPENBLAS_NUM_THREADS", None)  # It would be a setting to try.
             release(hub, *behaviours)
             earlier = checkout(EARLIER, folder / EARLIER)
             for launch, extra in {"0.1 s": 0, "60 s": 60}.items():

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from regbisect.artifacts.models import synthetic
+from regbisect.servers import profile
 from tests.support.github import GitHub
 from tests.support.web import serving
 
@@ -52,6 +53,19 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, cache):
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
     monkeypatch.setattr("regbisect.servers.installed.UNITS", ())
     monkeypatch.setattr(tempfile, "tempdir", None)
+
+
+@pytest.fixture(autouse=True)
+def untuned(request, monkeypatch):
+    """A job on test servers would take this machine's variables for the user's settings."""
+    if request.node.get_closest_marker("real"):
+        return
+    # Those of OpenBLAS are only hidden, because numpy needs them in the jobs that tests start.
+    patterns = tuple(pattern for pattern in profile._TUNING if pattern != "OPENBLAS_*")
+    monkeypatch.setattr(profile, "_TUNING", patterns)
+    for name in list(os.environ):
+        if profile.matches(name, patterns) and name != "VK_DRIVER_FILES":
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from regbisect.servers import installs, profile, tuning
 from tests.support.github import release
 from tests.support.repos import fingerprint
 from tests.support.world import (
+    PAST_HICCUPS,
     eventually,
     interrupt,
     lines_of,
@@ -45,7 +46,6 @@ def only_until_the_advice(monkeypatch):
     explaining = ("functions", "requests", "hunks")
     phases = [phase for phase in kinds.PHASES["investigate"] if phase.name not in explaining]
     monkeypatch.setitem(kinds.PHASES, "investigate", tuple(phases))
-    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)  # It would be a suspect.
 
 
 def investigate(versions, *options):
@@ -242,7 +242,7 @@ def test_an_interrupted_search_keeps_its_suspect_and_advises_nothing_unmeasured(
 
 def test_an_upgrade_is_told_and_kept_before_the_first_good_release_is_sought(github):
     release(github, FAST, SLOW, SLOW, FAST, FAST)
-    ran = investigate("0.1.0..0.2.0", *chat())
+    ran = investigate("0.1.0..0.2.0", *chat(), *PAST_HICCUPS)
     assert ran.stderr.index("Upgrade to 0.5.0.") < ran.stderr.index("Upgrade to 0.4.0.")
     journal = ran.folder / "journal.jsonl"
     lines = lines_of(journal)

@@ -161,7 +161,7 @@ def test_two_changed_defaults_are_found_among_new_switches_and_no_path_is_tried(
         advice(ran)[0][0::2] == ("set", "--chunks") and ran.result["advice"][0]["recovered"] > 0.9
     )
     tried = {" ".join(words) for words in ran.result["investigation"]["tried"]}
-    assert tried - {"without OPENBLAS_NUM_THREADS"} == {
+    assert tried == {
         "OLLAMA_SLOTS=2",
         "OLLAMA_BATCH=8",
         "--chunks 4",

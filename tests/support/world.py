@@ -24,6 +24,8 @@ from regbisect.report.words import shell
 
 SERVER = Path(__file__).with_name("server.py")
 REGBISECT = [sys.executable, "-m", "regbisect"]
+# At the usual margin, a few milliseconds of a busy machine pass for a stall of a quick server.
+PAST_HICCUPS = ["--margin", "40%"]
 WINDOWS = sys.platform == "win32"
 # Ctrl-C goes to all that share a console, so the sender joins the job's and ignores it.
 PRESS_CTRL_C = """
