@@ -80,9 +80,9 @@ def github(monkeypatch):
         yield hub
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def ready_made_models(tmp_path_factory, monkeypatch):
-    """The large synthetic model takes seconds to write, so each worker writes it once."""
+    """A synthetic model takes up to seconds to write, so each worker writes it once."""
     write = synthetic.write_store
 
     def copy(name, store):
@@ -90,7 +90,7 @@ def ready_made_models(tmp_path_factory, monkeypatch):
         if not original.exists():
             original.mkdir()
             write(name, original)
-        shutil.copytree(original, store, copy_function=os.link, dirs_exist_ok=True)
+        shutil.copytree(original, store, dirs_exist_ok=True)
 
     monkeypatch.setattr(synthetic, "write_store", copy)
 

@@ -33,7 +33,7 @@ from tests.support.world import (
 )
 from tests.test_investigate import advice, tagged
 
-pytestmark = [posix, pytest.mark.usefixtures("ready_made_models")]
+pytestmark = posix
 JSON, TOOLS, EMBEDDINGS = '"format"', '"tools"', '"input"'
 FAST = {"delay": 0.012, "help": "usage"}
 SLOW = FAST | {"slow_when": "messages"}

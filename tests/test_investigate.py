@@ -182,7 +182,6 @@ def test_a_setting_that_does_not_help_is_not_advised():
     assert [one[0] for one in advice(ran)] == ["stay"] and "None of these" in ran.stderr
 
 
-@pytest.mark.usefixtures("ready_made_models")
 def test_a_survey_follows_the_kind_of_work_that_got_slower():
     options = [*servers(old=FAST, new=FAST | {"slow_when": "tools"}), *server_options()[:2]]
     ran = regbisect("investigate", *options)

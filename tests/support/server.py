@@ -242,6 +242,8 @@ def serve(connection):
                         b"%f %s %s %s\n" % (time.time(), method.encode(), path.encode(), content)
                     )
             answer(connection, path, json.loads(content or "{}"))
+        # The client has left. Its socket would linger, and slow every search for a port's owner.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
 def main():
