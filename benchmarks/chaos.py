@@ -128,7 +128,8 @@ def investigation(chance, tally):
     arguments = ["--repo", repo.path, "--versions", "1.0.0..1.4.0", *options(requests=2)]
     result = under_fire("investigate", arguments, chance, tally)
     advice = [(one["action"], one["target"]) for one in result["advice"]]
-    truth = [culprit, ("stay", f"1.{guilty - 1}.0"), ("report", f"1.{guilty}.0")]
+    patch = ("patch", repo.git("rev-parse", f"v1.{guilty}.0"))
+    truth = [culprit, patch, ("stay", f"1.{guilty - 1}.0"), ("report", f"1.{guilty}.0")]
     score("investigate", [*blamed(result, culprit), *advice], truth, tally)
     if result["culprits"]:
         found = under_fire("explain", ["investigate"], chance, tally)["explanation"]

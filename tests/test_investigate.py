@@ -55,6 +55,7 @@ def test_a_lasting_slowdown_ends_with_the_release_to_stay_on_and_the_commit():
     assert ran.blamed == [commits[2]] and ran.result["culprits"][0]["revert"]["recovered"] > 0.8
     assert "The newest that could be tested, 1.4.0, is still" in ran.stderr
     assert "apply undo.patch" in ran.stdout.lower() and "go back to 1.1.0" in ran.stdout
+    assert "copy it from the results into your checkout" in ran.stdout
     said = [
         ran.stderr.index(text)
         for text in (

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from regbisect.execute.probes import machine
+from regbisect.jobs.job import Job
 from regbisect.jobs.tools import watch as watching
 from tests.support.github import release
 from tests.support.repos import BENCH, Repo
@@ -146,6 +147,33 @@ def test_a_step_that_dies_before_it_has_told_is_finished_by_the_next(repo, monke
         regbisect("watch", status=9)
     assert told(step(status=1)) == [("step", culprit)]
     assert told(step()) == [] and len(nights()) == 2
+
+
+def interrupt_after_the_last_launch(patch):
+    work = Job.work
+
+    def interrupted(job):
+        work(job)
+        raise KeyboardInterrupt
+
+    patch.setattr(Job, "work", interrupted)
+
+
+def test_an_interrupted_step_leaves_its_alert_to_the_next(repo, monkeypatch):
+    culprit = repo.cost("slow", 30)
+    with monkeypatch.context() as patch:
+        interrupt_after_the_last_launch(patch)
+        assert regbisect("watch", "--json", status=130).stdout == ""
+    assert told(step(status=1)) == [("step", culprit)]
+
+
+def test_a_step_whose_deadline_passes_after_its_last_launch_tells_its_alert_once(repo, monkeypatch):
+    culprit = repo.cost("slow", 30)
+    with monkeypatch.context() as patch:
+        interrupt_after_the_last_launch(patch)
+        patch.setattr("regbisect.cli.results._EARLY", 3600)
+        assert told(step("--deadline", "1h", status=1)) == [("step", culprit)]
+    assert told(step()) == []
 
 
 def test_two_steps_at_once_make_one_night(repo):

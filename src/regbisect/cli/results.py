@@ -14,6 +14,7 @@ from regbisect import findings
 from regbisect.cli import terminal
 from regbisect.cli.failures import INTERRUPTED, explain, interrupt_after
 from regbisect.domain.events import Began, Progress
+from regbisect.domain.journal import Watched
 from regbisect.domain.result import Result
 from regbisect.domain.text import duration
 from regbisect.errors import MachineError
@@ -52,6 +53,11 @@ def see_through(
         if job is None and is_late:
             raise MachineError("The deadline passed before the job began.", "Allow more.") from None
         if job is None:
+            raise
+        # Only the usual ending of a step may tell its alerts, or the next would tell them again.
+        if ending and Stored(job.folder).journal.result(Watched):
+            if is_late:
+                ending(job.folder)
             raise
         if is_late:
             click.echo(f"The deadline of {duration(deadline or 0)} has passed.", err=True)

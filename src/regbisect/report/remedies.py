@@ -151,6 +151,9 @@ def to_try(advice: Advice) -> list[Block]:
 
 def to_keep(result: Result, advice: Advice) -> list[Block]:
     commands = [command for command in advice.commands if not command.startswith(SERVE)]
+    if advice.action == "patch":
+        purpose = "To do so, copy it from the results into your checkout, and before you build run"
+        return _commands(purpose, commands)
     way = way_of(result)
     purpose = "To keep it" if len(commands) < len(advice.commands) else "To do so"
     if way and way.before:
