@@ -97,6 +97,8 @@ def score(command, found, truth, tally):
     """Finding nothing, or only a part, is neither right nor wrong."""
     tally[f"{command}: right"] += found == truth
     tally[f"{command}: wrong"] += any(one not in truth for one in found)
+    if found != truth:
+        print(f"{command} found {found}, and not {truth}", file=sys.stderr)
 
 
 def blamed(result, culprit):
@@ -128,6 +130,9 @@ def investigation(chance, tally):
     arguments = ["--repo", repo.path, "--versions", "1.0.0..1.4.0", *options(requests=2)]
     result = under_fire("investigate", arguments, chance, tally)
     advice = [(one["action"], one["target"]) for one in result["advice"]]
+    # An older release is as fast, so advice to go back to it is true, but is not the best.
+    older = [("stay", f"1.{release}.0") for release in range(guilty - 1)]
+    advice = [remedy for remedy in advice if remedy not in older]
     patch = ("patch", repo.git("rev-parse", f"v1.{guilty}.0"))
     truth = [culprit, patch, ("stay", f"1.{guilty - 1}.0"), ("report", f"1.{guilty}.0")]
     score("investigate", [*blamed(result, culprit), *advice], truth, tally)
