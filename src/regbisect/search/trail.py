@@ -28,7 +28,8 @@ class Trail:
         self._lab = lab
         self._tell = tell
         self._positions: dict[TargetId, int] = {}
-        self._known: set[tuple[Stage, int, TargetId]] = set()
+        self._by_target: dict[TargetId, dict[tuple[Stage, int], Launch]] = defaultdict(dict)
+        self._by_scale: dict[Scale, list[tuple[Launch, Sample]]] = defaultdict(list)
 
     @property
     def tried(self) -> set[int]:
@@ -36,7 +37,9 @@ class Trail:
 
     def target(self, position: int) -> TargetId:
         target = self.axis.target(position)
-        self._positions[target] = position
+        if self._positions.get(target) != position:
+            self._positions[target] = position
+            self._by_scale.clear()
         return target
 
     def targets(self, positions: Iterable[int]) -> tuple[TargetId, ...]:
@@ -45,9 +48,9 @@ class Trail:
     def learn(self, launches: Iterable[Launch]) -> None:
         """A question that is asked again hands back the same launches."""
         for launch in sorted(launches, key=lambda launch: (launch.round, launch.started)):
-            key = launch.stage, launch.round, launch.target
-            if key not in self._known:
-                self._known.add(key)
+            known = self._by_target[launch.target]
+            if (launch.stage, launch.round) not in known:
+                known[launch.stage, launch.round] = launch
                 self.launches.append(launch)
 
     def find_broken(self, positions: Iterable[int], scale: Scale) -> bool:
@@ -80,14 +83,17 @@ class Trail:
     def samples(self, span: Gap, size: float, scale: Scale) -> list[Sample]:
         """A timeout lands one step of this size from the fast side's level."""
         machine = self._machine_for(span)
-        samples = []
-        for launch, level in scale.samples(self.launches):
-            position = self._positions.get(launch.target, -1)
-            is_usable = position in span or position not in self.broken
-            is_inside = span[0] <= position <= span[1]
-            if is_inside and is_usable and launch.machine == machine and not math.isnan(level):
-                samples.append(Sample(position, level))
+        inside = {position for position in self.tried if span[0] < position < span[1]}
+        usable = (inside - self.broken) | set(span)
+        samples = [
+            sample
+            for launch, sample in self._sampled(scale)
+            if sample.position in usable and launch.machine == machine
+            if not math.isnan(sample.level)
+        ]
         finite = [sample for sample in samples if math.isfinite(sample.level)]
+        if len(finite) == len(samples):
+            return samples
         fast_end = span[0] if scale.direction > 0 else span[1]
         fast = [sample for sample in finite if sample.position == fast_end] or finite
         timeout = median([sample.level for sample in fast] or [0]) + scale.direction * size
@@ -109,10 +115,16 @@ class Trail:
         error = noise * math.sqrt(1 / len(old) + 1 / len(new))
         return rise if abs(rise) > max(scale.margin, _WORTH_A_TEST * error) else 0
 
+    def _sampled(self, scale: Scale) -> list[tuple[Launch, Sample]]:
+        """A search asks after every launch, so only batches are worked out more than once."""
+        known = self._by_scale[scale] if scale.batch == 1 else []
+        for launch, level in scale.samples(self.launches[len(known) :]):
+            known.append((launch, Sample(self._positions.get(launch.target, -1), level)))
+        return known
+
     def _at(self, position: int) -> list[Launch]:
-        return [
-            launch for launch in self.launches if self._positions.get(launch.target) == position
-        ]
+        targets = [target for target, place in self._positions.items() if place == position]
+        return [launch for target in targets for launch in self._by_target[target].values()]
 
     def _gives_no_value(self, position: int, scale: Scale) -> bool:
         outcomes = [launch.outcome for launch in self._at(position) if not launch.outcome.failure]

@@ -5,12 +5,15 @@ heavy-tailed noise. Commits between two measured ones are alike to the data, so 
 hypothesis for each gap, and the cost of an update hardly depends on the length of the line.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve_banded, cholesky_banded
+from scipy.linalg import solveh_banded
 from scipy.special import entr, ndtri, softmax
 
 from regbisect.stats.evidence import Floats
@@ -25,8 +28,7 @@ _WASTE = 3.0  # A build made on a wrong belief is lost, so building has to win b
 _HOPELESS = 16  # After so many broken commits, the rest of a stretch counts as broken.
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     position: int
     level: float
 
@@ -51,7 +53,7 @@ class Belief:
         self.gaps: list[Gap] = list(pairwise(self._measured.tolist()))
         self._steps = (self._measured[:, None] >= self._measured[None, 1:]).astype(float)
         self._gap_prior = np.diff(np.cumsum(prior)[self._measured])
-        self._settle()
+        self._settle(samples)
 
     @property
     def leader(self) -> Gap:
@@ -104,11 +106,12 @@ class Belief:
         launches = 1 + (2 * self._noise / self._expected) ** 2
         return best, float(entr(before[best]) + entr(1 - before[best])) / (_WASTE * cost + launches)
 
-    def _settle(self) -> None:
+    def _settle(self, samples: Sequence[Sample]) -> None:
         """Fit by reweighting: a launch far from the fit counts for less on the next pass."""
-        medians = np.array(
-            [np.median(self._levels[self._index == place]) for place in range(len(self._measured))]
-        )
+        levels = defaultdict(list)
+        for position, level in samples:
+            levels[position].append(level)
+        medians = np.array([median(levels[position]) for position in sorted(levels)])
         repeated = np.bincount(self._index)[self._index] > 1
         residuals = self._levels - medians[self._index]
         self._noise = self._spread(residuals[repeated])
@@ -129,9 +132,8 @@ class Belief:
         stiffness = 1 / (_DRIFT * self._noise**2)
         bands = np.stack([np.full(count, -stiffness), weights + 2 * stiffness])
         bands[1, [0, -1]] -= stiffness
-        factor = cholesky_banded(bands, check_finite=False)
         columns = np.column_stack([self._levels, shapes[self._index]])
-        smooth = cho_solve_banded((factor, False), weights[:, None] * columns, check_finite=False)
+        smooth = solveh_banded(bands, weights[:, None] * columns, check_finite=False)
         rough = columns - smooth
         weighted = weights[:, None] * rough
         size_precision = (2 / self._expected) ** 2
@@ -149,7 +151,7 @@ class Belief:
 
 def deviation_of(residuals: Floats) -> float:
     """The standard deviation of normal noise that has this median size. Outliers do not move it."""
-    return float(np.median(np.abs(residuals)) / ndtri(3 / 4)) if len(residuals) else 0
+    return float(median(np.abs(residuals).tolist()) / ndtri(3 / 4)) if len(residuals) else 0
 
 
 def is_closed(gap: Gap, broken: set[int]) -> bool:
