@@ -91,6 +91,8 @@ def _prepare_process() -> None:
             sys.__unraisablehook__(lost)
 
     sys.unraisablehook = raise_again
+    # At the usual threshold, collections take up to a fifth of the time that our imports do.
+    gc.set_threshold(10_000)
     # Python's last collection frees only what the system is about to, and is half of a Ctrl-C.
     atexit.register(gc.freeze)
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
-from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, PyPISimple
-from requests import RequestException
 from uv import find_uv_bin
 
 from regbisect.artifacts.cache import key_of
@@ -22,16 +21,24 @@ from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.files import logs, site_packages
 
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
+
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _PACKAGES = "python-packages"
 _UNREACHABLE = ("failed to fetch", "request failed", "failed to download `")
 
 
 def index() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # It is slow to import, and few jobs need it.
+
     return next(filter(None, map(os.environ.get, _INDEX_VARIABLES)), PYPI_SIMPLE_ENDPOINT)
 
 
-def files_of(package: str, index: str) -> list[DistributionPackage]:
+def files_of(package: str, index: str) -> list["DistributionPackage"]:
+    from pypi_simple import NoSuchProjectError, PyPISimple
+    from requests import RequestException
+
     if not index.lower().startswith(("http://", "https://")):
         raise InputError(
             "The package index must be an http or https address.",
