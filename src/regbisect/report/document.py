@@ -32,6 +32,9 @@ class Link:
         return re.fullmatch(pattern, self.url, re.ASCII) is not None
 
 
+Lines = list[str | Link]
+
+
 @dataclass(frozen=True)
 class Bullets:
     items: Sequence[str | Link]

@@ -1,27 +1,21 @@
 """The first lines of a report: what was found, how large it is, and how sure."""
 
-import math
 import shlex
 from collections import defaultdict
 
-from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST, server_metric
+from regbisect.domain.metrics import LOST, server_metric
 from regbisect.domain.result import Claim, Comparison, Culprit, Inside, Result
-from regbisect.domain.spec import MOST_ROUNDS
 from regbisect.domain.target import short
-from regbisect.domain.text import code, count, duration, listing
+from regbisect.domain.text import code, count, listing
 from regbisect.report import alerts, answers, sides, words
-from regbisect.report.document import Block, Bullets, Heading, Link
-from regbisect.report.focus import guilty_package, leading, most_doubtful, worse_aside
-from regbisect.servers import profile
+from regbisect.report.document import Block, Bullets, Heading, Lines, Link
+from regbisect.report.focus import guilty_package, leading, worse_aside
+from regbisect.report.no_change import clearance, no_change, why_nothing_was_compared
 from regbisect.stats.assess import ALPHA
-from regbisect.stats.contrast import FEWEST_FOR_SAME
 
 _SURE = f"The chance that noise alone gives such a finding is at most {ALPHA:.0%}."
-# These warnings narrow an all-clear.
-_GAPS = ("left_out", "only_thinking", "too_old", "starts_later", "few_rounds")
 _MOST_STEPS = 4
 _WORTH_NAMING = 0.1  # A suspect needs so much of the belief.
-Lines = list[str | Link]
 
 
 def finding(result: Result) -> list[Block]:
@@ -102,13 +96,13 @@ def _main_finding(result: Result, lead: Comparison | None) -> tuple[str, Lines]:
     if result.culprits:
         return _blame(result, result.culprits[0])
     if result.investigation and result.investigation.is_clear:
-        return _clearance(result)
+        return clearance(result)
     # An investigation asks what got slower, so an improvement is not its finding.
     if lead and not (result.investigation and lead.verdict == "better"):
         return _change(result, lead)
     if aside := worse_aside(result):
         return _aside(result, aside)
-    return _no_change(result)
+    return no_change(result)
 
 
 def _false_alarm(result: Result, lead: Comparison) -> tuple[str, Lines]:
@@ -122,7 +116,7 @@ def _aside(result: Result, rows: list[Comparison]) -> tuple[str, Lines]:
     rows = sorted(rows, key=words.harm, reverse=True)[:_MOST_STEPS]
     old, new = words.sides(result, rows[0])
     what = f"{words.how_much(rows[0])} {words.title(rows[0])}"
-    title = f"{_server(result)}{new} has {what} than {old}"
+    title = f"{words.server(result)}{new} has {what} than {old}"
     lines: Lines = [f"{words.measured(row)}: {words.movement(row)}." for row in rows]
     deciding = listing(list(dict.fromkeys(code(row.metric) for row in result.deciding)))
     lines.append(
@@ -197,7 +191,7 @@ def _is_commit(result: Result, culprit: Culprit) -> bool:
 
 def _blame_title(result: Result, culprit: Culprit) -> str:
     row = culprit.comparison
-    server = _server(result)
+    server = words.server(result)
     last = words.name(result, culprit.candidates[-1])
     if culprit.target:
         who = f"{server}commit {last}" if _is_commit(result, culprit) else f"{server}{last}"
@@ -255,13 +249,15 @@ def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:
     if lead.metric == LOST:
         before = words.amount(lead.baseline_value, "%")
         after = words.amount(lead.target_value, "%")
-        title = f"{_server(result)}{new} lost {after} of its replies, while {old} lost {before}"
+        title = (
+            f"{words.server(result)}{new} lost {after} of its replies, while {old} lost {before}"
+        )
     elif lead.answers:
-        title = f"{_server(result)}{new} answers differently from {old}{words.in_work(lead)}"
+        title = f"{words.server(result)}{new} answers differently from {old}{words.in_work(lead)}"
     else:
         what = f"{words.how_much(lead)} {words.title(lead)}"
         where = (" in one request" if lead.request else "") + words.in_work(lead)
-        title = f"{_server(result)}{new} has {what} than {old}{where}{_how_often(lead)}"
+        title = f"{words.server(result)}{new} has {what} than {old}{where}{_how_often(lead)}"
     figures = f"{words.measured(lead)}: {words.movement(lead)}."
     if lead not in result.steps:
         figures += " No single step was confirmed."
@@ -310,14 +306,14 @@ def _verification(result: Result, claim: Claim) -> tuple[str, Lines]:
     old, new = words.sides(result, row)
     if result.verified == "reproduced":
         what = f"{words.how_much(row)} {words.title(row)}"
-        title = f"Reproduced: {_server(result)}{new} has {what} than {old}"
+        title = f"Reproduced: {words.server(result)}{new} has {what} than {old}"
     elif result.verified == "not_reproduced":
         title = f"Not reproduced: {new} against {old}, on this machine"
     else:
         title = f"Not sure yet whether {new} against {old} is reproduced here"
     lines: Lines = [f"Reported, {words.measured(theirs)}: {words.movement(theirs)}."]
     if not ours:
-        return title, [*lines, _why_nothing_was_compared(result)]
+        return title, [*lines, why_nothing_was_compared(result)]
     lines.append(f"Here, in {count(ours.rounds, 'interleaved round')}: {words.movement(ours)}.")
     if result.verified == "reproduced" and ours.size < theirs.size / 3 and not ours.answers:
         lines.append("The change is far smaller here.")
@@ -366,210 +362,3 @@ def _by_variant(result: Result) -> Lines:
             kinds = [words.kind_title(name.removeprefix("scenario=")) for name in names]
             lines.append(f"{title}: {listing(kinds, 10)}.")
     return lines
-
-
-def _worst_of_each_metric(rows: list[Comparison]) -> list[Comparison]:
-    """Keeps, for each metric, the row whose interval allows the largest slowdown."""
-    worst = {row.metric: row for row in sorted(rows, key=words.worst_case)}
-    return list(worst.values())
-
-
-def _widest(rows: list[Comparison]) -> Comparison:
-    return max(rows, key=lambda row: words.worst_case(row) / row.margin)
-
-
-def _limits(rows: list[Comparison], most: int = 6) -> str:
-    return listing([f"{words.bound(row)} in {words.title(row)}" for row in rows], most)
-
-
-def _clearance(result: Result) -> tuple[str, Lines]:
-    """Words an investigation that found no slowdown."""
-    rows = [row for row in result.deciding if not (row.below_resolution or row.answers)]
-    rows = [row for row in rows if row.metric != LOST]
-    worst = _worst_of_each_metric([row for row in rows if row.verdict != "better"])
-    lines: Lines = []
-    if worst:
-        scenarios = count(len({row.variant for row in rows}), "scenario")
-        text = f"In {scenarios}, a slowdown above {_limits(worst, 8)} is ruled out."
-        if any(row.verdict == "inconclusive" for row in result.requests):
-            text += " That holds for the requests as a whole, and not for each one."
-        lines.append(text)
-    better = [row for row in rows if row.verdict == "better"][:_MOST_STEPS]
-    lines += [f"Better in {words.subject(row)}: {words.movement(row)}." for row in better]
-    old, new = words.sides(result, result.deciding[0])
-    lines += _not_covered(result)
-    title = f"Nothing got slower from {old} to {new}"
-    undecided = [row for row in worst if row.verdict == "inconclusive"]
-    if undecided:
-        title += f" by more than {words.bound(_widest(undecided))}"
-    return title, lines
-
-
-def _not_covered(result: Result) -> Lines:
-    """Names the work and the metrics that a finding of no change says nothing about."""
-    lines: Lines = []
-    compared = {row.variant for row in result.deciding if row.metric != LOST}
-    planned = (broken.variant for broken in result.untestable)
-    if work := [code(name) for name in dict.fromkeys(planned) if name and name not in compared]:
-        lines.append(f"This says nothing about {listing(work)}, which could not be compared.")
-    lines += [warning.message for warning in result.warnings if warning.code in _GAPS]
-    judged = {row.metric for row in _judged(result)}
-    rough = (row for row in result.deciding if row.metric not in (*judged, GPU_ONSET, ANSWERS))
-    if titles := list(dict.fromkeys(map(words.title, rough))):
-        lines.append(f"This says nothing about {listing(titles)}, which could not be judged here.")
-    return lines
-
-
-def _no_change(result: Result) -> tuple[str, Lines]:
-    if not result.deciding:
-        return "Nothing could be compared", [_why_nothing_was_compared(result)]
-    if failure := _one_sided_failure(result):
-        return failure, ["No other work was shown to be slower."]
-    doubt = most_doubtful(result)
-    if not doubt and result.is_too_coarse:
-        row = result.deciding[0]
-        title = f"Not sure: {code(row.metric)} has too few digits to show a change {_scope(result)}"
-        return title, [_state_of(result, row)]
-    if not doubt and all(row.answers for row in result.deciding):
-        agreed = words.capital(words.movement(result.deciding[-1]))
-        return f"The answers stay the same {_scope(result)}", [
-            f"{agreed}. Others may still differ."
-        ]
-    if not doubt:
-        return _same(result)
-    if doubt.less_work:
-        old, new = words.sides(result, doubt)
-        why = "It lost replies or results, or handled far fewer tokens. That is no improvement."
-        return f"{new} did less work than {old}", [why, _state_of(result, doubt)]
-    return _not_sure(result, doubt)
-
-
-def _why_nothing_was_compared(result: Result) -> str:
-    names = dict.fromkeys(words.name(result, broken.target) for broken in result.untestable)
-    if names:
-        return f"{listing(list(names))} could not be tested."
-    return "No primary metric has values for both sides of a comparison."
-
-
-def _one_sided_failure(result: Result) -> str:
-    """Returns a title if one version fails in a variant in which the other works."""
-    ran = {(setup.target, setup.variant) for setup in result.setups}
-    for broken in result.untestable:
-        for row in result.deciding:
-            if not broken.variant or row.baseline_variant != row.variant:
-                continue
-            old, new = words.sides(result, row)
-            work = code(broken.variant)
-            if row.target == broken.target and (row.baseline, broken.variant) in ran:
-                return f"{_server(result)}{new} fails with {work}, where {old} works"
-            if row.baseline == broken.target and (row.target, broken.variant) in ran:
-                return f"Not sure: {old} fails with {work}, so {new} was not compared on that work"
-    return ""
-
-
-def _judged(result: Result) -> list[Comparison]:
-    """Leaves out the rows that are too coarse to judge, unless all of them are."""
-    timed = [row for row in result.deciding if not row.answers] or result.deciding
-    return [row for row in timed if not row.below_resolution] or timed
-
-
-def _worst_cases(result: Result) -> list[Comparison]:
-    return _worst_of_each_metric([row for row in _judged(result) if row.metric != LOST])
-
-
-def _ruled_out(result: Result) -> str:
-    """Lists the limit on each metric's slowdown, or returns "" if any limit is too vague."""
-    worst = _worst_cases(result)
-    if any(words.is_vague(row) for row in worst):
-        return ""
-    return _limits(worst)
-
-
-def _scope(result: Result) -> str:
-    old, _ = words.sides(result, result.deciding[0])
-    others = dict.fromkeys(words.sides(result, row)[1] for row in result.deciding)
-    return f"from {old} to {listing(list(others), 3)}"
-
-
-def _rounds(result: Result) -> str:
-    return count(max(row.rounds for row in result.deciding), "interleaved round")
-
-
-def _same(result: Result) -> tuple[str, Lines]:
-    widest = _widest(_worst_cases(result) or _judged(result))
-    if widest.ratio:
-        margin = f"{100 * widest.margin:g}%"
-    else:
-        margin = words.amount(widest.margin, widest.unit)
-    if len({row.metric for row in result.deciding}) == 1 and result.kind == "explain":
-        margin += f" in {words.title(widest)}"
-    lines: Lines = []
-    if limits := _ruled_out(result):
-        lines.append(f"After {_rounds(result)}, a slowdown above {limits} is ruled out.")
-    if min(row.rounds for row in _judged(result)) < FEWEST_FOR_SAME:
-        lines.append("Rare stalls were not ruled out: the rounds were too few for that.")
-    else:
-        lines.append("A test this short can miss freezes that hit fewer than 20% of launches.")
-    lines += _not_covered(result)
-    return f"No change beyond {margin} {_scope(result)}", lines
-
-
-def _not_sure(result: Result, doubt: Comparison) -> tuple[str, Lines]:
-    lines: Lines = [_state_of(result, doubt)]
-    # The intervals do not cover stalls or lost replies, which a few rounds can also miss.
-    may_hide_more = any(
-        words.may_stall(row) or row.rounds < FEWEST_FOR_SAME or row.metric == LOST
-        for row in _judged(result)
-    )
-    limits = _ruled_out(result)
-    if limits and not may_hide_more:
-        lines.append(f"A slowdown above {limits} is ruled out.")
-    if doubt.more_rounds:
-        lines.append(_how_to_settle(result, doubt.rounds, doubt.more_rounds))
-    return f"Not sure yet: {_suspicion(result, doubt)} so far", lines
-
-
-def _state_of(result: Result, doubt: Comparison) -> str:
-    old, new = words.sides(result, doubt)
-    return (
-        f"After {_rounds(result)}, {words.subject(doubt)} went from {old} to {new}:"
-        f" {words.movement(doubt)}."
-    )
-
-
-def _suspicion(result: Result, doubt: Comparison) -> str:
-    old, new = words.sides(result, doubt)
-    if doubt.answers:
-        return f"the answers of {new} were not shown to be those of {old}"
-    if doubt.metric == LOST:
-        return f"{new} lost {words.amount(doubt.target_value, '%')} of its replies"
-    if words.may_stall(doubt) and (doubt.intermittent or words.harm(doubt) <= 1):
-        return f"{new} stalled in {doubt.target_stalls} of {count(doubt.rounds, 'launch')}"
-    if abs(words.harm(doubt)) > 1 and not _is_drowned(doubt):
-        return f"{new} has about {words.how_much(doubt)} {words.title(doubt)} than {old}"
-    return f"no change has shown {_scope(result)}"
-
-
-def _how_to_settle(result: Result, played: int, more: int) -> str:
-    if played + more > MOST_ROUNDS:
-        return (
-            "The launches vary too much for more rounds to settle it. Stop other programs, and"
-            " start again."
-        )
-    time = f", or {duration(more * result.seconds_a_round)}," if result.seconds_a_round else ""
-    return f"About {count(more, 'more round')}{time} should settle it."
-
-
-def _is_drowned(row: Comparison) -> bool:
-    """Tells whether the estimate is so small beside its interval that its sign means nothing."""
-    if not (row.ratio and row.interval and row.interval[0] > 0):
-        return False
-    low, high = row.interval
-    return 10 * abs(math.log(row.ratio)) < math.log(high / low)
-
-
-def _server(result: Result) -> str:
-    """Returns a built-in server's name and a space, to go before a version."""
-    if result.sides:
-        return ""
-    return f"{profile.load(result.server).title} " if result.server in profile.built_in() else ""

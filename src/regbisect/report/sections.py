@@ -9,7 +9,7 @@ from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Comparison, Culprit, Machine, Result, Setup, WorkloadInfo
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.report import words
-from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table
+from regbisect.report.document import Block, Bullets, Code, Heading, Lines, Paragraph, Table
 
 _PHASES = {"wait": "wait before inference", "prompt": "prompt processing"}
 _SWEPT = {
@@ -46,7 +46,7 @@ def culprits(result: Result, most: int) -> list[Block]:
     return blocks
 
 
-def _about(result: Result, culprit: Culprit, most: int) -> list[str | Link]:
+def _about(result: Result, culprit: Culprit, most: int) -> Lines:
     described = (words.described(result, name) for name in culprit.candidates[:most])
     # A bare name is left out, because it would only repeat the heading.
     items = [text for text in described if text != code(culprit.target)]

@@ -13,6 +13,7 @@ from regbisect.domain.target import short
 from regbisect.domain.text import code, count, figure
 from regbisect.report.document import Link
 from regbisect.scenario import SURVEY
+from regbisect.servers import profile
 
 _WIDEST = 100  # An interval that spans more than this factor is not shown.
 _OF_ANSWERS = {
@@ -282,3 +283,10 @@ def _ratio(value: float) -> str:
 def _signed(value: float) -> str:
     sign = "−" if value < 0 else "+"
     return sign + figure(abs(value))
+
+
+def server(result: Result) -> str:
+    """Returns a built-in server's name and a space, to go before a version."""
+    if result.sides:
+        return ""
+    return f"{profile.load(result.server).title} " if result.server in profile.built_in() else ""
