@@ -10,10 +10,14 @@ UNDER_WINE := tests/test_platforms.py tests/test_releases.py \
 QUICK := $(patsubst %,tests/test_%.py,cli configurations logs mishaps models platforms probes readiness \
 	releases run scenarios servers sides stats wording)
 ORDINARY := -m "not (engine or namespace or user or real or alone)" --numprocesses 4 --dist worksteal
+TIMED := $(patsubst %,.bench/%.txt,overhead load scale cluster layer front_door)
+UNTIMED := $(patsubst %,.bench/%.txt,compatibility answers healthy chaos)
+SIMULATED := $(patsubst %,.bench/%.txt,accuracy worlds years minimiser constants)
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 
-.PHONY: demo test test-quick test-user test-cluster test-containers test-windows test-install lint bench gpu-check schemas
+.PHONY: demo test test-quick test-user test-cluster test-containers test-windows test-install lint \
+	bench bench-untimed bench-simulated gpu-check schemas
 
 demo: .venv/has-package
 	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
@@ -65,22 +69,22 @@ lint: .venv/has-dev
 	for system in linux darwin win32; do $(BIN)/mypy --platform $$system || exit; done
 	$(BIN)/lint-imports
 
+# What is timed has the machine to itself. The simulations are seeded, so they take the time that is left.
 bench: .venv/has-dev .venv/has-bench .venv/has-otava
-	$(BIN)/python -m benchmarks.compatibility
-	$(BIN)/python -m benchmarks.overhead
-	$(BIN)/python -m benchmarks.layer
-	$(BIN)/python -m benchmarks.front_door
-	$(BIN)/python -m benchmarks.healthy
-	$(BIN)/python -m benchmarks.answers
-	$(BIN)/python -m benchmarks.load
-	$(BIN)/python -m benchmarks.scale
-	$(BIN)/python -m benchmarks.chaos
-	$(BIN)/python -m benchmarks.accuracy
-	$(BIN)/python -m benchmarks.worlds
-	$(BIN)/python -m benchmarks.years
-	$(BIN)/python -m benchmarks.minimiser
-	$(BIN)/python -m benchmarks.constants
-	$(BIN)/python -m benchmarks.cluster
+	$(MAKE) $(TIMED)
+	$(MAKE) --jobs 2 bench-untimed bench-simulated
+	@tail -n +1 $(TIMED) $(UNTIMED) $(SIMULATED)
+
+bench-untimed:
+	MAKEFLAGS= $(MAKE) $(UNTIMED)
+
+bench-simulated:
+	MAKEFLAGS= nice -n 19 $(MAKE) $(SIMULATED)
+
+.bench/%.txt: $(shell git ls-files src benchmarks tests/support)
+	@mkdir -p $(@D)
+	$(BIN)/python -m benchmarks.$* > $@.part
+	@mv $@.part $@
 
 # Needs an NVIDIA GPU with its driver.
 gpu-check: .venv/has-package

@@ -134,11 +134,11 @@ def choice_ms(rows):
     ]
     times = []
     for _ in range(50):
-        start = time.perf_counter()
+        start = time.process_time()
         belief = Belief(samples, np.ones(10_000), 0.22)
         belief.best_relaunch()
         belief.best_build(set(), BUILD_COST)
-        times.append(1000 * (time.perf_counter() - start))
+        times.append(1000 * (time.process_time() - start))
     return median(times)
 
 

@@ -15,8 +15,10 @@ from tabulate import tabulate
 
 from benchmarks import accuracy, minimiser, worlds
 from benchmarks.simulation import Machine, SimulatedLab, compare, noise, recorded
+from benchmarks.workbench import ROOT
 
 NEVER = math.inf
+A_LOOK = 25  # trials
 # These are choices of policy or facts of arithmetic, which no world could tune.
 STATED = {
     "stats.assess.ALPHA": "The error rate of a job",
@@ -178,9 +180,9 @@ def workers(constant):
 
 
 @cache
-def play(world, trials, without=None):
+def play(world, seeds, without=None):
     with workers(without) as pool:
-        return list(pool.map(WORLDS[world], range(trials), chunksize=5))
+        return list(pool.map(WORLDS[world], seeds))
 
 
 def world_named(start):
@@ -188,21 +190,30 @@ def world_named(start):
 
 
 def in_world(constant, start, figure, trials):
-    """A world fails if its figure gets worse by over two standard errors, on the same seeds."""
-    world = world_named(start)
-    kept = [trial[figure] for trial in play(world, trials)]
-    dropped = [trial[figure] for trial in play(world, trials, constant)]
+    """A world fails if its figure gets worse by over two standard errors, on the same seeds.
+
+    It takes four to end the trials early, as every further look is a further chance to be wrong.
+    """
+    world, kept, dropped = world_named(start), [], []
     direction = -1 if figure in worlds.AT_LEAST else 1
     if figure == "worse %" and not world.startswith("No step"):
         direction = -1
-    losses = [direction * (after - before) for before, after in zip(kept, dropped, strict=True)]
-    fails = fmean(losses) > 2 * stdev(losses) / math.sqrt(trials)
-    return world, f"{figure} {fmean(kept):.1f} → {fmean(dropped):.1f}", fails
+    for first in range(0, trials, A_LOOK):
+        seeds = range(first, min(trials, first + A_LOOK))
+        kept += [trial[figure] for trial in play(world, seeds)]
+        dropped += [trial[figure] for trial in play(world, seeds, constant)]
+        losses = [direction * (after - before) for before, after in zip(kept, dropped, strict=True)]
+        error = stdev(losses) / math.sqrt(len(losses))
+        if fmean(losses) > 4 * error:
+            break
+    change = f"{figure} {fmean(kept):.1f} → {fmean(dropped):.1f} in {len(kept)} trials"
+    return world, change, fmean(losses) > 2 * error
 
 
 def run_test(name):
+    files = [str(file) for file in ROOT.glob("tests/*.py") if f"def {name}" in file.read_text()]
     with redirect_stdout(io.StringIO()):
-        return pytest.main(["-x", "-k", name])
+        return pytest.main(["-x", "-k", name, *files])
 
 
 def in_test(constant, name):

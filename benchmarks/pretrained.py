@@ -6,23 +6,25 @@ from hashlib import sha256
 from pathlib import Path
 
 import httpx
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 from tests.support import conda
 
 CHAT, EMBEDDING = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
 OLLAMA, LLAMA_CPP = "0.9.0", "9222"
+# They are named, since a mirror may serve a repository's files without listing them.
+COMMON = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+FILES = {CHAT: COMMON, EMBEDDING: (*COMMON, "modules.json", "1_Pooling/config.json")}
 
 
 def convert(repository, file):
-    wanted = ["*.json", "model.safetensors", "*.txt"]
-    folder = Path(snapshot_download(repository, allow_patterns=wanted))
     with conda.ollama(OLLAMA) as url, httpx.Client(base_url=url, timeout=300) as client:
         digests = {}
-        for part in filter(Path.is_file, folder.rglob("*")):
+        for name in FILES[repository]:
+            part = Path(hf_hub_download(repository, name))
             digest = f"sha256:{sha256(part.read_bytes()).hexdigest()}"
             client.post(f"/api/blobs/{digest}", content=part.read_bytes()).raise_for_status()
-            digests[part.relative_to(folder).as_posix()] = digest
+            digests[name] = digest
         request = {"model": "converted", "files": digests, "stream": False}
         client.post("/api/create", json=request).raise_for_status()
     store = Path(f"store-{OLLAMA}")

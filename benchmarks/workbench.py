@@ -2,11 +2,11 @@
 
 import os
 import subprocess
-import tarfile
 import tempfile
 from contextlib import chdir, contextmanager
-from io import BytesIO
 from pathlib import Path
+
+from regbisect.artifacts.sources.archives import unpack
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,7 +20,8 @@ def workbench():
 
 
 def checkout(commit, folder):
-    command = ["git", "-C", ROOT, "archive", commit, "src", "scenarios", "bisect"]
-    with tarfile.open(fileobj=BytesIO(subprocess.check_output(command))) as archive:
-        archive.extractall(folder, filter="data")
+    archive = folder.with_suffix(".tar")
+    command = ["git", "-C", ROOT, "archive", "--output", archive, commit]
+    subprocess.run([*command, "src", "scenarios", "bisect"], check=True)
+    unpack(archive, archive.name, folder)
     return folder
