@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import click
 
@@ -14,7 +14,6 @@ from regbisect import findings
 from regbisect.cli import terminal
 from regbisect.cli.failures import INTERRUPTED, explain, interrupt_after
 from regbisect.domain.events import Began, Progress
-from regbisect.domain.journal import Watched
 from regbisect.domain.result import Result
 from regbisect.domain.text import duration
 from regbisect.errors import MachineError
@@ -30,14 +29,20 @@ DONE, WORSE, INCONCLUSIVE, NOTHING_MEASURED = 0, 1, 3, 4
 _EARLY = 0.05  # A timer may fire so many seconds before the clock agrees.
 
 
+class Ending(NamedTuple):
+    """Takes the place of the usual report. Once it is due, nothing else may show the results."""
+
+    is_due: Callable[[Path], bool]
+    conclude: Callable[[Path], NoReturn]
+
+
 def see_through(
     prepare: Callable[[Progress], Job],
     *,
     as_json: bool,
     prompts: bool = True,
-    ending: Callable[[Path], NoReturn] | None = None,
+    ending: Ending | None = None,
 ) -> NoReturn:
-    """`ending` takes the place of the usual one for a job that finishes."""
     job, deadline = None, click.get_current_context().meta.get("deadline")
     timer = interrupt_after(deadline) if deadline else None
     ends = time.monotonic() + (deadline or math.inf) - _EARLY
@@ -54,10 +59,9 @@ def see_through(
             raise MachineError("The deadline passed before the job began.", "Allow more.") from None
         if job is None:
             raise
-        # Only the usual ending of a step may tell its alerts, or the next would tell them again.
-        if ending and Stored(job.folder).journal.result(Watched):
+        if ending and ending.is_due(job.folder):
             if is_late:
-                ending(job.folder)
+                ending.conclude(job.folder)
             raise
         if is_late:
             click.echo(f"The deadline of {duration(deadline or 0)} has passed.", err=True)
@@ -71,7 +75,7 @@ def see_through(
             present(stored, job.folder, as_json=as_json, prompts=prompts, drawing=drawing)
         sys.exit(status)
     if ending:
-        ending(job.folder)
+        ending.conclude(job.folder)
     conclude(job.folder, as_json=as_json, prompts=prompts)
 
 

@@ -34,7 +34,7 @@ def watch(accept: tuple[str, ...], out: str | None, as_json: bool, **chosen: Any
     from pathlib import Path
 
     from regbisect.cli import terminal
-    from regbisect.cli.results import see_through
+    from regbisect.cli.results import Ending, see_through
     from regbisect.domain.events import Progress
     from regbisect.domain.history import USUAL_FOLDER
     from regbisect.jobs.job import Job
@@ -64,7 +64,8 @@ def watch(accept: tuple[str, ...], out: str | None, as_json: bool, **chosen: Any
             history.set_pending(None)
             sys.exit(int(chosen["check"] and has_slowdown))
 
-        see_through(prepare, as_json=as_json, ending=conclude)
+        # Only `conclude` may tell a step's alerts, or the next step would tell them again.
+        see_through(prepare, as_json=as_json, ending=Ending(watching.is_measured, conclude))
 
 
 def _idle(job: "Job", as_json: bool) -> NoReturn:

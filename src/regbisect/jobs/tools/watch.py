@@ -34,6 +34,10 @@ def begin(history: HistoryFolder, job: Job, out: Path | None) -> Job | None:
     return job
 
 
+def is_measured(results: Path) -> bool:
+    return Stored(results).journal.result(Watched) is not None
+
+
 def keep(history: HistoryFolder, results: Path) -> Night:
     """Each part can be done again. The step counts as told only once `pending` is cleared."""
     watched = Stored(results).journal.result(Watched)
