@@ -3,6 +3,7 @@
 import math
 import random
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -23,7 +24,7 @@ from benchmarks.simulation import (
     search,
 )
 from benchmarks.worlds import WORLDS
-from regbisect.domain.launch import Outcome
+from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.metrics import GPU_ONSET, METRICS
 from regbisect.search import claims
 from regbisect.search.budget import SEARCHING
@@ -218,6 +219,17 @@ def test_a_gpu_figure_is_not_given_up_as_too_coarse_before_a_stall_could_show():
     for seed in range(10):
         lab = stalling(1, 1 / 3, 1, seed, GPU_ONSET)
         assert compare(lab, seed, (GPU_ONSET,)).overall[0].verdict == "worse"
+
+
+def test_the_speed_of_replies_of_four_tokens_costs_no_launches():
+    def launches(tokens):
+        timings = (Timing("chat", 0, {}, output_tokens=tokens),)
+        lab = SimulatedLab(Machine([1, 1], normal(0.01, 0)), decode_noise=normal(0.5, 1))
+        lab.mishap = lambda commit, outcome: replace(outcome, timings=timings)
+        compare(lab, 0)
+        return lab.machine.launches
+
+    assert launches(4) < launches(64)
 
 
 def test_a_rare_stall_is_not_ruled_out_by_fifteen_quiet_rounds():

@@ -120,7 +120,9 @@ def test_the_users_own_layers_stay_on():
 
 
 @pytest.mark.real
-def test_real_llama_cpp_gives_an_onset_and_passes_the_calibration(cache):
+def test_real_llama_cpp_gives_an_onset_and_passes_the_calibration(cache, monkeypatch):
+    # The layer needs no long reply, and the software device is slow to write one.
+    monkeypatch.setattr("regbisect.jobs.tools.calibration._TOKENS", 4)
     server = vulkan.llama_cpp(cache / "shaders")
     Path("one.yaml").write_text("steps: [{generate: Name a river., max_tokens: 2, repeat: 2}]")
     ran = regbisect(
