@@ -1,7 +1,7 @@
 """Time and memory of whole jobs at the usual size and at ten times that."""
 
-import os
 import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,12 @@ from regbisect.domain.history import USUAL_FOLDER
 from regbisect.jobs.storage.histories import HistoryFolder
 from tests.support.repos import BENCH, Repo
 from tests.support.world import REGBISECT, regbisect, server_options, servers
+
+# A child's peak starts at its parent's, so a small parent stands between us and the job.
+PRINT_PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], capture_output=True, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def commits(number):
@@ -92,17 +98,13 @@ def nights_behind_a_step(number):
 
 def measure(job, size):
     with workbench():
-        arguments = [*map(str, job(size))]
+        command = [sys.executable, "-c", PRINT_PEAK, *REGBISECT, *map(str, job(size))]
         began = time.perf_counter()
-        child = subprocess.Popen(
-            [*REGBISECT, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0, arguments
+        kilobytes = int(subprocess.check_output(command))
         return (
             f"{size:,} {job.__name__.replace('_', ' ')}",
             f"{time.perf_counter() - began:.1f}",
-            usage.ru_maxrss // 1000,
+            kilobytes // 1000,
         )
 
 
