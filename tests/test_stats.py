@@ -232,6 +232,30 @@ def test_the_speed_of_replies_of_four_tokens_costs_no_launches():
     assert launches(4) < launches(64)
 
 
+@pytest.mark.parametrize(
+    ("throughput", "prompt", "reply", "said", "less_work"),
+    [
+        (0.5, 100, 10, "inconclusive", True),
+        (2, 100, 1000, "inconclusive", False),
+        (2, 10, 100, "inconclusive", True),
+        (0.05, 100, 10, "worse", False),  # The replies shrank too little to explain that.
+        (0.5, 100, 1000, "worse", False),
+        (2, 100, 100, "better", False),
+    ],
+)
+def test_other_work_is_no_change_of_throughput(throughput, prompt, reply, said, less_work):
+    sides, jitter = [(1, 100, 100), (throughput, prompt, reply)], normal(0.01, 0)
+
+    def work(commit, outcome):
+        speed, *tokens = sides[commit]
+        timings = (Timing("chat", 0, {}, *tokens),)
+        return Outcome({"throughput": speed * next(jitter)}, timings=timings)
+
+    lab = SimulatedLab(Machine([1, 1], jitter), mishap=work)
+    (found,) = compare(lab, 0, ("throughput",)).overall
+    assert (found.verdict, found.less_work, found.open) == (said, less_work, False)
+
+
 def test_a_rare_stall_is_not_ruled_out_by_fifteen_quiet_rounds():
     claim = SimpleNamespace(verdict="worse", ratio=5, size=1.6, metric="ttft", intermittent=True)
     trial, check = Trial(stalling(1, 0, 1, 0), "ends", SEARCHING, 0), claims.Check(claim)

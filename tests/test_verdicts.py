@@ -55,10 +55,11 @@ def test_a_server_that_says_nothing_is_worse():
     assert "better" not in {row["verdict"] for row in ran.result["comparisons"]}
 
 
-def test_shorter_replies_are_no_improvement():
-    targets = servers(a={"tokens": 30}, b={"tokens": 2})
-    ran = regbisect("run", *targets, *server_options(), "--metric", "latency", "--check", status=3)
-    assert ran.row("latency")["less_work"] and "did less work" in headline(ran)
+@pytest.mark.parametrize("metric", ["latency", "throughput"])
+def test_shorter_replies_are_no_improvement_and_no_slowdown(metric):
+    targets = servers(a={"tokens": 30, "delay": 0.03}, b={"tokens": 2, "delay": 0.03})
+    ran = regbisect("run", *targets, *server_options(), "--metric", metric, "--check", status=3)
+    assert ran.row(metric)["less_work"] and "did less work" in headline(ran)
 
 
 @pytest.mark.parametrize("protocol", ["ollama", "openai"])

@@ -62,7 +62,7 @@ class Comparison:
     intermittent: bool = False  # the change is that of the rounds in which one side stalled
     baseline_stalls: int = 0
     target_stalls: int = 0
-    less_work: bool = False  # the target looks faster, but it lost replies or handled fewer tokens
+    less_work: bool = False  # Lost replies or fewer tokens may be all that made the change.
     backends: tuple[Fact, Fact] | None = None  # those that the two sides loaded, if they differ
     answers: Agreement | None = None
 

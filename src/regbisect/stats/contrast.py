@@ -77,7 +77,7 @@ class Contrast:
 
     @cached_property
     def verdict(self) -> Verdict:
-        if self.less_work or self.is_rounded_away:
+        if self.less_work or self.is_rounded_away or self._follows_replies:
             return "inconclusive"
         if self._shown == "same" and self._stalls_differ:
             return "inconclusive"
@@ -137,7 +137,7 @@ class Contrast:
     def is_hopeless(self) -> bool:
         """Whether no number of rounds would give a verdict, or one that is worth the wait."""
         mostly_less_work = self.less_work and 2 * self.pairs.shortfalls[1] > len(self.after)
-        return mostly_less_work or self.scale.is_rough
+        return mostly_less_work or self.scale.is_rough or self._follows_replies
 
     @property
     def suspicious(self) -> bool:
@@ -203,8 +203,13 @@ class Contrast:
 
     @cached_property
     def less_work(self) -> bool:
-        """It looks faster, but not once the rounds in which it did less count against it."""
+        """It looks faster, but not once the rounds in which it did less count against it.
+
+        For throughput it may also look slower, by no more than its shorter replies explain.
+        """
         direction, (old, new) = self.scale.direction, self.pairs.shortfalls
+        if self._follows_replies:
+            return direction * self._centre > 0
         faster = "better" if direction > 0 else "worse"
         if not new or self._shown != faster:
             return False
@@ -217,6 +222,14 @@ class Contrast:
         """The new side is shown to fail, or to do less, more often than the old."""
         old, new = self.pairs.shortfalls
         return is_lopsided(new, old, self.alpha * _STALL_SHARE)
+
+    @cached_property
+    def _follows_replies(self) -> bool:
+        """The length of the replies may be all that moved it."""
+        reach = self.scale.reach_of_replies(self.before, self.after)
+        if reach * self._centre <= 0 or self._shown not in ("worse", "better") or self.intermittent:
+            return False
+        return abs(self._centre) <= abs(reach) + self.scale.margin
 
     @property
     def _is_rate(self) -> bool:

@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
@@ -19,9 +19,9 @@ _MUCH_LESS = 0.75  # A side that handles under this share of the other's tokens 
 _MISSED = 0.1  # This share of the batches may miss a stall.
 _TIMEOUT_MARGINS = 30  # A timeout counts as so many margins worse, or 4.3× by default.
 _LARGEST_LEVEL = math.log(sys.float_info.max)
-# Shorter prompts make these times shorter, and shorter replies make the second kind shorter too.
-_GROW_WITH_PROMPTS = (GPU_ONSET, "ttft", "time_to_answer")
-_GROW_WITH_REPLIES = ("latency", GOODPUT)
+# Shorter prompts make these look better, and so do shorter replies for the second kind.
+_FOLLOW_PROMPTS = (GPU_ONSET, "ttft", "time_to_answer", "throughput")
+_FOLLOW_REPLIES = ("latency", GOODPUT)
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,18 @@ class Scale:
         shortfalls = int(did_less[:, 0].sum()), int(did_less[:, 1].sum())
         return Pairs(differences[is_paired], spread, shortfalls, wary[~np.isnan(wary)])
 
+    def reach_of_replies(self, old: ByRound, new: ByRound) -> float:
+        """How far much shorter or longer replies can move throughput at an unchanged speed.
+
+        A reply's tokens share its wait for the first one, so fewer of them lower throughput.
+        """
+        if self.metric.name != "throughput":
+            return 0
+        before, after = _reply_length(old), _reply_length(new)
+        if not 0 < min(before, after) < _MUCH_LESS * max(before, after):
+            return 0
+        return self.sign * math.log(after / before)
+
     def _rounds(self, old: ByRound, new: ByRound) -> tuple[Floats, np.ndarray]:
         """For each sample and side: its level, and whether it did less than the other side."""
         rounds = [
@@ -200,9 +212,15 @@ class Scale:
             0 < tokens < _MUCH_LESS * theirs
             for tokens, theirs in zip(own.tokens, other.tokens, strict=True)
         )
-        if name in _GROW_WITH_REPLIES:
+        if name in _FOLLOW_REPLIES:
             return shorter_prompts or shorter_replies
-        return name in _GROW_WITH_PROMPTS and shorter_prompts
+        return name in _FOLLOW_PROMPTS and shorter_prompts
+
+
+def _reply_length(side: ByRound) -> float:
+    timings = (timing for launch in side.values() for timing in launch.outcome.timings)
+    lengths = [timing.output_tokens for timing in timings if timing.output_tokens]
+    return fmean(lengths or [0])
 
 
 def _reference(sides: Iterable[Iterable[Outcome]]) -> Reference | None:
