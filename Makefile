@@ -10,8 +10,8 @@ UNDER_WINE := tests/test_platforms.py tests/test_releases.py \
 QUICK := $(patsubst %,tests/test_%.py,cli configurations logs mishaps models platforms probes readiness \
 	releases run scenarios servers sides stats wording)
 ORDINARY := -m "not (engine or namespace or user or real or alone)" --numprocesses 4 --dist worksteal
-TIMED := $(patsubst %,.bench/%.txt,overhead load scale cluster layer front_door)
-UNTIMED := $(patsubst %,.bench/%.txt,compatibility answers healthy chaos)
+ALONE := $(patsubst %,.bench/%.txt,overhead load scale cluster layer front_door answers healthy)
+UNTIMED := $(patsubst %,.bench/%.txt,compatibility chaos)
 SIMULATED := $(patsubst %,.bench/%.txt,accuracy worlds years minimiser constants)
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
@@ -69,11 +69,11 @@ lint: .venv/has-dev
 	for system in linux darwin win32; do $(BIN)/mypy --platform $$system || exit; done
 	$(BIN)/lint-imports
 
-# What is timed has the machine to itself. The simulations are seeded, so they take the time that is left.
+# Timings and real servers have the machine to themselves. The simulations are seeded, so they can share it.
 bench: .venv/has-dev .venv/has-bench .venv/has-otava
-	$(MAKE) $(TIMED)
+	$(MAKE) $(ALONE)
 	$(MAKE) --jobs 2 bench-untimed bench-simulated
-	@tail -n +1 $(TIMED) $(UNTIMED) $(SIMULATED)
+	@tail -n +1 $(ALONE) $(UNTIMED) $(SIMULATED)
 
 bench-untimed:
 	MAKEFLAGS= $(MAKE) $(UNTIMED)
