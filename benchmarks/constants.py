@@ -126,7 +126,7 @@ TUNED = {
     "search.bisection._ALIKE": (0, "A fixed 1.5× beside a 1.2× step: no reverts", "right %"),
     "search.bisection._SMALL": (0, "test_a_culprit_is_told_at_once"),
     "search.claims._ROUNDS_FOR_RARE": (0, "test_a_rare_stall_is_not_ruled_out"),
-    "search.line._REFUTED": (1, "Bisection: 1.3×, two narrow peaks", "right %"),
+    "search.line._REFUTED": (1, "Bisection: 1.25×", "right %"),
     "search.line._TO_SHOW": (NEVER, "Bisection: 1.5×", "launches"),
     "search.luck._SURE": (0.5, "Build offsets of 5%", "wrong %"),
     "search.minimise._SURE": (0.3, "Smallest set: Two matter only together", "launches"),
