@@ -76,10 +76,10 @@ bench: .venv/has-dev .venv/has-bench .venv/has-otava
 	@tail -n +1 $(ALONE) $(UNTIMED) $(SIMULATED)
 
 bench-untimed:
-	MAKEFLAGS= $(MAKE) $(UNTIMED)
+	$(MAKE) --jobs 1 $(UNTIMED)
 
 bench-simulated:
-	MAKEFLAGS= nice -n 19 $(MAKE) $(SIMULATED)
+	nice -n 19 $(MAKE) --jobs 1 $(SIMULATED)
 
 .bench/%.txt: $(shell git ls-files src benchmarks tests/support)
 	@mkdir -p $(@D)
