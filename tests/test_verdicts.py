@@ -62,6 +62,14 @@ def test_shorter_replies_are_no_improvement_and_no_slowdown(metric):
     assert ran.row(metric)["less_work"] and "did less work" in headline(ran)
 
 
+def test_longer_replies_are_no_gain_in_throughput():
+    # The gaps between tokens are left out, so that the longer reply takes no longer.
+    quick = {"delay": 0.2, "per_token": 0}
+    targets = servers(a=quick | {"tokens": 2}, b=quick | {"tokens": 8})
+    ran = regbisect("run", *targets, *server_options(), "--metric", "throughput")
+    assert headline(ran) == "## Not sure: `./b` gave far longer replies than `./a`"
+
+
 @pytest.mark.parametrize("protocol", ["ollama", "openai"])
 @pytest.mark.parametrize("request_", [{"input": "x"}, {"prompt": "x", "stream": False}])
 def test_a_reply_of_another_shape_is_untestable(request_, protocol):

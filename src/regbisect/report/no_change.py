@@ -89,6 +89,14 @@ def no_change(result: Result) -> tuple[str, Lines]:
         old, new = words.sides(result, doubt)
         why = "It lost replies or results, or handled far fewer tokens. That is no improvement."
         return f"{new} did less work than {old}", [why, _state_of(result, doubt)]
+    # Only the length of the replies keeps further rounds from deciding throughput.
+    if doubt.metric == "throughput" and not doubt.more_rounds:
+        old, new = words.sides(result, doubt)
+        why = "That alone can raise throughput. Cap both with `max_tokens`, and start again."
+        return f"Not sure: {new} gave far longer replies than {old}", [
+            why,
+            _state_of(result, doubt),
+        ]
     return _not_sure(result, doubt)
 
 
