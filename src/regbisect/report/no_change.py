@@ -92,11 +92,9 @@ def no_change(result: Result) -> tuple[str, Lines]:
     # Only the length of the replies keeps further rounds from deciding throughput.
     if doubt.metric == "throughput" and not doubt.more_rounds:
         old, new = words.sides(result, doubt)
+        title = f"Not sure: {new} gave far longer replies than {old}"
         why = "That alone can raise throughput. Cap both with `max_tokens`, and start again."
-        return f"Not sure: {new} gave far longer replies than {old}", [
-            why,
-            _state_of(result, doubt),
-        ]
+        return title, [why, _state_of(result, doubt)]
     return _not_sure(result, doubt)
 
 
