@@ -18,7 +18,7 @@ jobs:
         env:
           SOURCE: ${{ vars.REGBISECT_SOURCE }} # Pin a git+https:// URL or a wheel here.
       - name: Compare with the base
-        # Exit 3 means "not sure", which is common on shared runners, and passes here.
+        # Noise is common on shared runners, and passes here. Any other reason for exit 3 fails.
         run: |
           work=(--model synthetic)
           [ -z "$COMMAND" ] || work=(--command "$COMMAND")
@@ -26,8 +26,8 @@ jobs:
           regbisect run --repo . --versions HEAD^,HEAD "${work[@]}" \
             --margin 15% --max-time 10m --check --out "$RUNNER_TEMP/results" || status=$?
           cat "$RUNNER_TEMP/results/report.md" >> "$GITHUB_STEP_SUMMARY"
-          [ "$status" = 0 ] || [ "$status" = 3 ]
-      - name: Comment if something got worse
+          [ "$status" = 0 ] || [ "$(jq -r .conclusion.reason "$RUNNER_TEMP/results/result.json")" = noise ]
+      - name: Comment with the reason
         # The token of a fork's pull request may not write, so there the summary has to do.
         if: failure() && !github.event.pull_request.head.repo.fork
         env:
@@ -35,7 +35,7 @@ jobs:
           NUMBER: ${{ github.event.pull_request.number }}
         run: |
           cd "$RUNNER_TEMP/results"
-          if grep --quiet '"verdict": "worse"' result.json; then
+          if [ -e report.md ]; then
             gh pr comment "$NUMBER" --repo "$GITHUB_REPOSITORY" --body-file report.md
           fi
       - uses: actions/upload-artifact@v4

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from regbisect import scenario
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Explained, Joined, Note
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Explanation
 from regbisect.domain.routes import holds_only_texts
 from regbisect.domain.workload import Request, Scenario, Workload
@@ -193,8 +193,8 @@ def test_a_metrics_name_is_scrubbed_like_any_text():
 def test_a_workers_name_is_masked():
     journal = Stored(JOURNAL).journal
     journal.append(Joined("gpu7.acme.example", journal.start.machine))
-    journal.append(Note(Caveat("worker_lost", ("gpu7.acme.example",))))
-    journal.append(Note(Caveat("worker_refused", ("node.initech.example", "none", "1"))))
+    journal.append(Note(Message("worker_lost", ("gpu7.acme.example",))))
+    journal.append(Note(Message("worker_refused", ("node.initech.example", "none", "1"))))
     shared = str(Scrubber(journal, prompts=True).journal(journal).records)
     assert "acme" not in shared and "initech" not in shared
 

@@ -9,7 +9,7 @@ from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import Wanted
 from regbisect.axes.releases import Extent, Releases, require_two
-from regbisect.domain.caveats import Caveat
+from regbisect.domain.messages import Message
 from regbisect.domain.spec import SearchSpec
 from regbisect.domain.target import Revision, TargetId, short
 from regbisect.domain.text import listing
@@ -56,7 +56,7 @@ class Commits(Releases):
             cause = f"No commit between the ends changes {listing(spec.paths)}."
             raise InputError(cause, "--path is relative to the top of the repository.")
         base = old if start == old.commit else history.describe(start)
-        caveats = [] if base is old else [Caveat("merge_base", (old.label, new.label, base.label))]
+        caveats = [] if base is old else [Message("merge_base", (old.label, new.label, base.label))]
         return Extent([old, base, new], [base.name, *commits[1:-1], new.name], caveats)
 
     def target(self, position: int) -> TargetId:
@@ -87,7 +87,7 @@ class Commits(Releases):
         previous, step, *later = commits[position - 1 :]
         reverts = history.reverts_of(step, commits[-1]) or history.restoring(previous, step, later)
         for revert in reverts:
-            self.warn(Caveat("reverted", (self.label(position), short(revert))))
+            self.warn(Message("reverted", (self.label(position), short(revert))))
             return bisect_left(commits, True, key=lambda later: history.is_ancestor(revert, later))
         # The commit after which it no longer reverts rewrote its lines, and may have fixed it.
         conflicts = cache(lambda at: not self.source.tree.revert(step, previous, commits[at]))

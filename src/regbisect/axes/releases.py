@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import Span, Wanted
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Journal
+from regbisect.domain.messages import Message
 from regbisect.domain.spec import SearchSpec
 from regbisect.domain.target import Revision, TargetId, short
 from regbisect.errors import InputError
@@ -18,7 +18,7 @@ from regbisect.search.axis import Axis
 class Extent(NamedTuple):
     revisions: list[Revision]  # These are recorded, from the old end to the new.
     names: list[str]  # These lie along the axis.
-    caveats: list[Caveat]
+    caveats: list[Message]
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Releases(Axis):
     like: TargetId  # All its targets differ from this one in their revision alone.
     spec: SearchSpec
     journal: Journal
-    warn: Callable[[Caveat], None]
+    warn: Callable[[Message], None]
 
     @classmethod
     def extent(cls, source: Source, wanted: Wanted, spec: SearchSpec) -> Extent:

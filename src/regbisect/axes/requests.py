@@ -10,7 +10,6 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.routes import PAYLOADS, TEXTS
 from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Request
-from regbisect.scenario.prose import prose
 
 Requests = tuple[Request, ...]
 _NEEDED = (*PAYLOADS, "documents", "stream", "max_tokens", "n_predict", "num_predict", "options")
@@ -32,18 +31,6 @@ def replaying(journal: Journal, base: TargetId, requests: Requests) -> TargetId:
     workload = replace(workload, id=max(journal.workloads) + 1)
     journal.append(workload)
     return journal.derive(base, "requests", workload=workload.id)
-
-
-def generated(requests: Requests) -> Requests:
-    """With filler of as many lines and words in place of each text."""
-
-    def filler(text: str) -> str:
-        return "\n".join(
-            prose(len(line.split()), 1, f"{len(text)}/{at}") if line.split() else ""
-            for at, line in enumerate(text.split("\n"))
-        )
-
-    return tuple(replace(one, body=_with_texts(one.body, filler)) for one in requests)
 
 
 def smaller(requests: Requests) -> Iterator[tuple[object, Requests]]:

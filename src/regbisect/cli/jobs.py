@@ -38,7 +38,6 @@ def _ends(chosen: dict[str, Any]) -> list[str]:
 @click.command()
 @options.named("good bad no-revert-proof path dependency")
 @options.job
-@click.option("--survey", is_flag=True, hidden=True)
 def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
     """Find what got slower, since which release, and what to do about it.
 
@@ -129,9 +128,9 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 
 @click.command()
-@options.named("good bad no-revert-proof path dependency find-fix")
+@options.named("good bad no-revert-proof path dependency find-fix trust")
 @options.job
-def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
+def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
     """Find the commit (with --repo) or the release where a metric changed.
 
     Without ends, it follows the step that the newest `run` in this folder found, with that run's
@@ -155,7 +154,7 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
     def prepare(progress: Progress) -> Job:
         if ends:
             return Job(Spec.of("bisect", **given), progress).begin(_path(out))
-        spec, earlier = follow.newest_run(given, progress)
+        spec, earlier = follow.newest_run(given, progress, trusted=trust)
         return Job(spec, progress).begin(_path(out), earlier)
 
     see_through(prepare, as_json=as_json)
@@ -163,12 +162,17 @@ def bisect(out: str | None, as_json: bool, **chosen: Any) -> None:
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path())
-@options.named("max-rounds max-time deadline cluster no-prompts json")
+@options.named(
+    "max-rounds max-time deadline cluster beside-server trust with-prompts no-prompts json"
+)
 def resume(
     folder: str | None,
     max_rounds: int | None,
     max_time: float | None,
     cluster: str | None,
+    beside_server: bool,
+    trust: bool,
+    with_prompts: bool,
     no_prompts: bool,
     as_json: bool,
 ) -> None:
@@ -177,33 +181,37 @@ def resume(
     --max-rounds and --max-time extend it, finished or not. They count the launches so far, which
     are kept.
 
-    It runs the commands that the folder records, so resume only your own.
+    A folder that you did not make goes through the checks of `verify`.
     """
     from regbisect.cli.results import conclude, see_through
-    from regbisect.domain.journal import End, Extended, Note
+    from regbisect.domain.journal import End, Extended
     from regbisect.jobs.job import Job
+    from regbisect.jobs.planning.trust import runnable
     from regbisect.jobs.storage import folders
     from regbisect.jobs.storage.journals import Stored
 
     path = _path(folder) or folders.newest()
     if path.is_file():
         raise click.UsageError("A zip cannot be resumed. Name a results folder.")
-    journal = Stored(path).journal
+    stored = Stored(path)
+    journal = stored.journal
+    stored.choose(options.privacy(with_prompts=with_prompts, no_prompts=no_prompts))
     extension, finished = None, bool(journal.of(End))
     if max_rounds or max_time:
         extension = Extended(max_rounds, max_time)
-    elif finished and any(note.caveat.code == "remainder" for note in journal.of(Note)):
+    elif finished and journal.messages("remainder"):
         extension = Extended(*journal.limits)
     elif finished:
         click.echo(f"{path} is already finished. --max-rounds extends it.", err=True)
-        conclude(path, as_json=as_json, prompts=not no_prompts)
-    spec = journal.start.spec
-    if cluster:  # a new scheduler may have a new address
-        spec = Spec.of(spec.kind, **spec.options | {"cluster": cluster})
+        conclude(path, as_json=as_json)
+    given: dict[str, Any] = {"cluster": cluster} if cluster else {}  # Its address may be new.
+    if beside_server:
+        given["beside_server"] = True
+    runnable(stored, given, trusted=trust)
+    stored.adopt()
+    spec = Spec.of(journal.start.spec.kind, **journal.start.spec.options | given)
     see_through(
-        lambda progress: Job(spec, progress).resume(path, journal, extension),
-        as_json=as_json,
-        prompts=not no_prompts,
+        lambda progress: Job(spec, progress).resume(path, journal, extension), as_json=as_json
     )
 
 
@@ -213,9 +221,14 @@ def resume(
 @click.option(
     "--format", "export", type=click.Choice(["csv", "benchstat"]), help="Print this instead."
 )
-@options.named("no-prompts json")
+@options.named("with-prompts no-prompts json")
 def report(
-    results: str | None, out: str | None, export: str | None, no_prompts: bool, as_json: bool
+    results: str | None,
+    out: str | None,
+    export: str | None,
+    with_prompts: bool,
+    no_prompts: bool,
+    as_json: bool,
 ) -> None:
     """Render results again; by default, the newest. Nothing in them is run.
 
@@ -230,39 +243,45 @@ def report(
     from regbisect.report import exports
     from regbisect.report.privacy import Scrubber
 
+    if export and out:
+        raise click.UsageError("--format prints, so leave out --out, and redirect the output.")
     stored = Stored(_path(results) or folders.newest())
     journal = stored.journal
+    chosen = options.privacy(with_prompts=with_prompts, no_prompts=no_prompts)
+    privacy = chosen or stored.privacy
     if export:
-        if out:
-            click.echo("Warning: --out has no effect with --format, which prints.", err=True)
-        prompts = journal.start.spec.report.prompts and not no_prompts
-        shared = Scrubber(journal, prompts=prompts).journal(journal)
-        click.echo(
-            {"csv": exports.as_csv, "benchstat": exports.as_benchstat}[export](shared), nl=False
-        )
+        shared = Scrubber(journal, privacy).journal(journal)
+        write = exports.as_csv if export == "csv" else exports.as_benchstat
+        click.echo(write(shared), nl=False)
         return
-    folder = _path(out) or (
-        folders.create(None, "report") if stored.path.is_file() else stored.path
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    present(stored, folder, as_json=as_json, prompts=not no_prompts)
+    folder = _path(out)
+    if stored.path.is_dir() and (not folder or folder.resolve() == stored.path.resolve()):
+        folder = stored.path
+        stored.choose(chosen)
+    else:
+        if folder:
+            folders.check_vacant(folder)
+        folder = folders.create(folder, "report")
+    present(stored, folder, privacy, as_json=as_json)
 
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(exists=True))
-@options.named("only max-rounds max-time deadline seed cluster out no-prompts json")
-def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -> None:
+@options.named("only max-rounds max-time deadline seed cluster beside-server out trust")
+@options.named("with-prompts no-prompts json")
+def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
     """Go below the leading finding of a results folder; by default, the newest.
 
     It names the functions and the GPU kernels whose time rose, the smallest requests that show the
-    slowdown, and the hunks of a culprit commit that make it. It runs the commands that the folder
-    records.
+    slowdown, and the hunks of a culprit commit that make it. A folder that you did not make goes
+    through the checks of `verify`.
     """
     from dataclasses import replace
 
     from regbisect.cli.results import see_through
     from regbisect.jobs.job import Job
     from regbisect.jobs.planning.inherit import finding_of
+    from regbisect.jobs.planning.trust import runnable
     from regbisect.jobs.storage import folders
     from regbisect.jobs.storage.journals import Stored
 
@@ -270,8 +289,10 @@ def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -
         raise click.UsageError(
             f"{folder} is a file. Run `regbisect verify` on a zip, and explain its results."
         )
-    found = finding_of(Stored(given or folders.newest()).journal, "explain")
-    found = replace(found, spec=Spec.of("explain", **found.spec.options | options.given(chosen)))
+    stored, own = Stored(given or folders.newest()), options.given(chosen)
+    found = finding_of(runnable(stored, own, trusted=trust), "explain")
+    inherited = found.spec.options | {"prompts": stored.privacy != "strict"}
+    found = replace(found, spec=Spec.of("explain", **inherited | own))
     see_through(
         lambda progress: Job(found.spec, progress).begin_from(_path(out), found), as_json=as_json
     )
@@ -279,9 +300,10 @@ def explain(folder: str | None, out: str | None, as_json: bool, **chosen: Any) -
 
 @click.command()
 @click.argument("results", metavar="ZIP|DIR", type=click.Path(exists=True))
-@click.option("--trust", is_flag=True, help="Run the commands and settings that it chose.")
+@options.named("trust")
 @options.named("from repo model versions scenario server server-args env command build build-args")
-@options.named("max-rounds max-time deadline timeout seed cluster out no-prompts json")
+@options.named("max-rounds max-time deadline timeout seed cluster beside-server out")
+@options.named("with-prompts no-prompts json")
 def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: Any) -> None:
     """Measure the leading finding of someone's report on this machine.
 

@@ -12,6 +12,7 @@ from regbisect.artifacts.sources import SOURCES
 from regbisect.domain import typed_in
 from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.options import OPTIONS, Option
+from regbisect.domain.spec import Privacy
 
 F = TypeVar("F", bound=Callable[..., Any])
 _CHOICES = {
@@ -21,11 +22,11 @@ _CHOICES = {
 _ONCE = ("model", "server", "scenario")
 
 
-def _last(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+def _once(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
     if len(set(values)) > 1:
         hint = f"To compare two, write --vary {option.name}=A,B."
-        click.echo(f"Warning: only the last {option.opts[0]} counts. {hint}", err=True)
-    return values[-1] if values else None
+        raise click.UsageError(f"{option.opts[0]} is given twice. {hint}")
+    return next(iter(values), None)
 
 
 def _for_click(option: Option) -> Callable[[Any], Any]:
@@ -35,7 +36,7 @@ def _for_click(option: Option) -> Callable[[Any], Any]:
         return click.option(flag, name, is_flag=True, help=option.help)
     if option.name in _ONCE:
         return click.option(
-            flag, metavar=option.metavar, multiple=True, callback=_last, help=option.help
+            flag, metavar=option.metavar, multiple=True, callback=_once, help=option.help
         )
     choices = _CHOICES.get(option.name)
     return click.option(
@@ -54,7 +55,7 @@ _ONE_VERSION = replace(
 _BY_FLAG: dict[str, Callable[[Any], Any]] = {
     **{option.flag: _for_click(option) for option in OPTIONS.values()},
     "version": _for_click(_ONE_VERSION),
-    # These three hold for one call, and are no part of a job.
+    # These hold for one call, and are no part of a job.
     "deadline": click.option(
         "--deadline",
         type=typed_in.seconds,
@@ -63,6 +64,9 @@ _BY_FLAG: dict[str, Callable[[Any], Any]] = {
         callback=lambda context, _, seconds: context.meta.update(deadline=seconds),
         help="Stop the whole job after this long, and report what is known.",
     ),
+    "trust": click.option(
+        "--trust", is_flag=True, help="Run the commands and settings that someone else stored."
+    ),
     "out": click.option("--out", type=click.Path(), metavar="DIR", help="The results folder."),
     "json": click.option(
         "--json", "as_json", is_flag=True, help="Print result.json alone on stdout."
@@ -70,7 +74,8 @@ _BY_FLAG: dict[str, Callable[[Any], Any]] = {
 }
 _MEASURING = (
     "server server-args scenario model metric request env build build-args binary command"
-    " higher-is-better margin max-rounds max-time timeout build-timeout seed cluster"
+    " higher-is-better better beside-server"
+    " margin max-rounds max-time timeout build-timeout seed cluster"
 )
 
 
@@ -86,11 +91,19 @@ def named(flags: str) -> Callable[[F], F]:
 measuring: Callable[[Any], Any] = named(_MEASURING)
 job: Callable[[Any], Any] = named(
     f"versions since repo from package image vary config {_MEASURING}"
-    " deadline out answers check no-prompts json"
+    " deadline out answers check with-prompts no-prompts json"
 )
 one_server: Callable[[Any], Any] = named(
     "version from image package server server-args model env timeout"
 )
+
+
+def privacy(*, with_prompts: bool | None, no_prompts: bool | None) -> Privacy | None:
+    if with_prompts and no_prompts:
+        raise click.UsageError("Give --with-prompts or --no-prompts, and not both.")
+    if no_prompts:
+        return "strict"
+    return "open" if with_prompts else None
 
 
 def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[str, Any]:
@@ -105,10 +118,11 @@ def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[
         for name, value in options.items()
         if not (value is None or value is False or value == ())
     }
+    privacy(with_prompts=chosen.get("with_prompts"), no_prompts=chosen.get("no_prompts"))
     for name in ("prompts", "revert_proof"):
         if chosen.pop(f"no_{name}", False):
             chosen[name] = False
-    for name in {"env", "vary", "configs"} & chosen.keys():
+    for name in {"env", "vary", "configs", "better"} & chosen.keys():
         pairs, chosen[name] = chosen[name], dict(chosen[name])
         if name != "env" and len(pairs) > len(chosen[name]):
             raise click.UsageError(f"--{name.rstrip('s')} names one thing twice.")

@@ -14,7 +14,8 @@ from regbisect import findings
 from regbisect.cli import terminal
 from regbisect.cli.failures import INTERRUPTED, explain, interrupt_after
 from regbisect.domain.events import Began, Progress
-from regbisect.domain.result import Result
+from regbisect.domain.result import Conclusion, Result
+from regbisect.domain.spec import Privacy
 from regbisect.domain.text import duration
 from regbisect.errors import MachineError
 from regbisect.files import write_atomically
@@ -26,6 +27,14 @@ from regbisect.report.next_steps import next_steps
 from regbisect.report.result import worded
 
 DONE, WORSE, INCONCLUSIVE, NOTHING_MEASURED = 0, 1, 3, 4
+_UNDER_CHECK = {
+    "worse": WORSE,
+    "other_answers": WORSE,
+    "other_work": INCONCLUSIVE,
+    "unsure": INCONCLUSIVE,
+    "better": DONE,
+    "same": DONE,
+}
 _EARLY = 0.05  # A timer may fire so many seconds before the clock agrees.
 
 
@@ -33,19 +42,15 @@ class Ending(NamedTuple):
     """Takes the place of the usual report. Once it is due, nothing else may show the results."""
 
     is_due: Callable[[Path], bool]
-    conclude: Callable[[Path], NoReturn]
+    conclude: Callable[[Path], None]
 
 
 def see_through(
-    prepare: Callable[[Progress], Job],
-    *,
-    as_json: bool,
-    prompts: bool = True,
-    ending: Ending | None = None,
-) -> NoReturn:
-    job, deadline = None, click.get_current_context().meta.get("deadline")
-    timer = interrupt_after(deadline) if deadline else None
-    ends = time.monotonic() + (deadline or math.inf) - _EARLY
+    prepare: Callable[[Progress], Job], *, as_json: bool, ending: Ending | None = None
+) -> None:
+    """Exits with the job's code, unless `ending` has concluded it."""
+    job, left = None, time_left()
+    timer = interrupt_after(max(0, left)) if left < math.inf else None
     try:
         with terminal.progress() as progress, ExitStack() as stack:
             if timer:
@@ -54,43 +59,53 @@ def see_through(
             progress.tell(Began(job.folder))
             job.work()
     except (Exception, KeyboardInterrupt) as error:
-        is_late = isinstance(error, KeyboardInterrupt) and time.monotonic() >= ends
+        is_late = isinstance(error, KeyboardInterrupt) and time_left() <= _EARLY
         if job is None and is_late:
             raise MachineError("The deadline passed before the job began.", "Allow more.") from None
         if job is None:
             raise
         if ending and ending.is_due(job.folder):
-            if is_late:
-                ending.conclude(job.folder)
-            raise
+            if not is_late:
+                raise
+            ending.conclude(job.folder)
+            return
         if is_late:
-            click.echo(f"The deadline of {duration(deadline or 0)} has passed.", err=True)
+            deadline = click.get_current_context().meta["deadline"]
+            click.echo(f"The deadline of {duration(deadline)} has passed.", err=True)
         status = None if is_late else explain(error)
-        onward = "run it again" if ending else _command("resume", job.folder, prompts=prompts)
+        onward = "run it again" if ending else _command("resume", job.folder)
         click.echo(f"To go on: {onward}", err=True)
         if status is None:
-            conclude(job.folder, as_json=as_json, prompts=prompts)
+            conclude(job.folder, as_json=as_json)
         stored, drawing = Stored(job.folder), status != INTERRUPTED
         with suppress(OSError):
-            present(stored, job.folder, as_json=as_json, prompts=prompts, drawing=drawing)
+            present(stored, job.folder, stored.privacy, as_json=as_json, drawing=drawing)
         sys.exit(status)
     if ending:
         ending.conclude(job.folder)
-    conclude(job.folder, as_json=as_json, prompts=prompts)
+    else:
+        conclude(job.folder, as_json=as_json)
 
 
-def _command(name: str, folder: Path, *, prompts: bool) -> str:
-    private = [] if prompts else ["--no-prompts"]
-    return words.shell(["regbisect", name, str(folder), *private])
+def time_left() -> float:
+    """The seconds until the command's `--deadline`, which counts from its first job."""
+    meta = click.get_current_context().meta
+    began: float = meta.setdefault("began", time.monotonic())
+    return began + float(meta.get("deadline") or math.inf) - time.monotonic()
 
 
-def conclude(folder: Path, *, as_json: bool, prompts: bool) -> NoReturn:
-    result = present(stored := Stored(folder), folder, as_json=as_json, prompts=prompts)
-    sys.exit(exit_code(result, check=stored.journal.start.spec.verdicts.check))
+def _command(name: str, folder: Path) -> str:
+    return words.shell(["regbisect", name, str(folder)])
+
+
+def conclude(folder: Path, *, as_json: bool) -> NoReturn:
+    stored = Stored(folder)
+    result = present(stored, folder, stored.privacy, as_json=as_json)
+    sys.exit(exit_code(result.conclusion, check=stored.journal.start.spec.verdicts.check))
 
 
 def written(
-    stored: Stored, folder: Path, *, prompts: bool = True, drawing: bool = True
+    stored: Stored, folder: Path, privacy: Privacy, *, drawing: bool = True
 ) -> tuple[Result, list[str]]:
     """Writes the reports, and gives the result with the notes on what they hold."""
     from regbisect.report.publish import publish
@@ -99,19 +114,17 @@ def written(
     found = findings.of(journal)
     result = worded(found, journal)
     write_atomically(folder / "result.json", exports.as_json(result))
-    prompts = prompts and journal.start.spec.report.prompts
-    notes = publish(found, journal, stored.log, folder, prompts=prompts, drawing=drawing)
+    notes = publish(found, journal, stored.log, folder, privacy=privacy, drawing=drawing)
     if result.comparisons and not drawing:
-        notes += [f"`{_command('report', folder, prompts=prompts)}` adds the pictures."]
+        notes += [f"`{_command('report', folder)}` adds the pictures."]
     return result, notes
 
 
 def present(
-    stored: Stored, folder: Path, *, as_json: bool, prompts: bool = True, drawing: bool = True
+    stored: Stored, folder: Path, privacy: Privacy, *, as_json: bool, drawing: bool = True
 ) -> Result:
     journal = stored.journal
-    result, notes = written(stored, folder, prompts=prompts, drawing=drawing)
-    prompts = prompts and journal.start.spec.report.prompts
+    result, notes = written(stored, folder, privacy, drawing=drawing)
     told = [*map(Paragraph, notes)]
     if as_json:
         click.echo(exports.as_json(result), nl=False)
@@ -119,34 +132,18 @@ def present(
     elif result.investigation:
         terminal.show(told, stderr=True)
         click.echo(err=True)
-        steps = next_steps(result, journal, folder, prompts=prompts)
-        terminal.show(summary.of(result, steps))
+        terminal.show(summary.of(result, next_steps(result, journal, folder, privacy)))
     else:
         click.echo(err=True)
         has_findings = result.complete or result.comparisons or result.diagnoses
         shown = layout.for_terminal(result) if has_findings else []
         if smallest := explanation.smallest(result, journal):
             shown += [Heading("The smallest requests"), *smallest]
-        terminal.show([*shown, *next_steps(result, journal, folder, prompts=prompts), *told])
+        terminal.show([*shown, *next_steps(result, journal, folder, privacy), *told])
     return result
 
 
-def exit_code(result: Result, *, check: bool) -> int:
-    if result.kind == "diagnose":
-        if check and any(diagnosis.slows for diagnosis in result.diagnoses):
-            return WORSE
-        return NOTHING_MEASURED if result.untestable and not result.setups else DONE
-    if result.kind == "watch":
-        return WORSE if check and any(one.kind != "machine" for one in result.alerts) else DONE
-    primary = result.deciding
-    worse = any(row.verdict == "worse" for row in (*primary, *result.steps))
-    if check and (worse or result.untestable):
-        return WORSE
-    if not primary:
-        # A run that shows one version to work and another to crash has done its job.
-        told_apart = result.kind == "run" and result.setups and result.untestable
-        return DONE if told_apart else NOTHING_MEASURED
-    undecided = any(row.verdict == "inconclusive" and not row.below_resolution for row in primary)
-    undecided |= any(warning.code in ("metric_missing", "zero") for warning in result.warnings)
-    undecided |= result.is_too_coarse or not result.complete
-    return INCONCLUSIVE if check and undecided else DONE
+def exit_code(conclusion: Conclusion, *, check: bool) -> int:
+    if conclusion.reason == "nothing_compared":
+        return NOTHING_MEASURED
+    return _UNDER_CHECK[conclusion.outcome] if check else DONE

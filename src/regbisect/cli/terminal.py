@@ -14,7 +14,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 from tabulate import tabulate
 
-from regbisect.cli.messages import is_warning, message
+from regbisect.cli.events import is_warning, message
 from regbisect.domain.events import Activity, Advance, Event, Narrowed, Progress, RoundDone
 from regbisect.domain.text import duration, file_size, printable
 from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table, spans

@@ -1,7 +1,9 @@
 """The command that follows a branch or the releases, one step at a time."""
 
 import sys
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,20 +12,27 @@ from regbisect.cli import options
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from regbisect.domain.history import Night
+    from regbisect.domain.events import Progress
+    from regbisect.domain.result import Result
+    from regbisect.domain.spec import Spec
     from regbisect.jobs.job import Job
     from regbisect.jobs.storage.histories import HistoryFolder
+
+_GRAVEST = ("worse", "other_answers", "other_work", "unsure", "better", "same")
 
 
 @click.command()
 @click.option("--accept", multiple=True, metavar="N|all", help="Accept this alert's slowdown.")
-@options.named("history branch no-revert-proof path")
+@options.named("history branch no-revert-proof path trust")
 @options.job
-def watch(accept: tuple[str, ...], out: str | None, as_json: bool, **chosen: Any) -> None:
+def watch(
+    accept: tuple[str, ...], out: str | None, as_json: bool, trust: bool, **chosen: Any
+) -> None:
     """Take one step of a history, from cron or CI, and name the culprit of a new slowdown.
 
     It follows the newest release, or with --repo a branch. --versions names another head for this
-    step. The other options are remembered. With --check it exits with 1 for a new step or creep.
+    step. The other options are remembered. With --check it exits with 1 for a new step or creep,
+    and for a head that stops working.
 
     \b
     Examples:
@@ -34,69 +43,102 @@ def watch(accept: tuple[str, ...], out: str | None, as_json: bool, **chosen: Any
     from pathlib import Path
 
     from regbisect.cli import terminal
-    from regbisect.cli.results import Ending, see_through
-    from regbisect.domain.events import Progress
+    from regbisect.cli.results import exit_code, time_left
     from regbisect.domain.history import USUAL_FOLDER
     from regbisect.jobs.job import Job
     from regbisect.jobs.planning import nights
     from regbisect.jobs.storage.histories import HistoryFolder
     from regbisect.jobs.tools import watch as watching
+    from regbisect.report import exports
     from regbisect.report import history as pages
 
     history = HistoryFolder(Path(chosen["history"] or USUAL_FOLDER).expanduser())
-    given = options.given(chosen)
+    given, folder = options.given(chosen), Path(out) if out else None
     with history.locked(terminal.Lines()):
         if accept:
             night = watching.accept(history, accept)
             terminal.show(pages.of_the_night(night, history.nights(), history.site))
             return
-        spec = nights.spec_for(history.start(), given)
+        spec = nights.spec_for(history, given, trusted=trust)
+        is_changed = nights.has_other_options(history, spec)
+        results = _step(history, lambda progress: watching.unfinished(history, progress), as_json)
+        if results and folder and (folder / "result.json").exists():
+            folder = None  # The unfinished step had that folder.
 
-        def prepare(progress: Progress) -> Job:
-            if unfinished := watching.unfinished(history, progress):
-                return unfinished
-            job = Job(spec, progress)
-            return watching.begin(history, job, Path(out) if out else None) or _idle(job, as_json)
+        def begin(progress: "Progress") -> Job | None:
+            return watching.begin(history, Job(spec, progress), folder, is_changed=is_changed)
 
-        def conclude(folder: Path) -> NoReturn:
-            night = _conclude(history, folder, as_json=as_json)
-            has_slowdown = any(alert.kind != "machine" for alert in night.alerts)
-            history.set_pending(None)
-            sys.exit(int(chosen["check"] and has_slowdown))
+        if not results or time_left() > 0:
+            results += _step(history, begin, as_json)
+    if not results:
+        _idle(spec, as_json)
+        return
+    # Of two steps, the one that fails a gate speaks for both.
+    result = min(reversed(results), key=lambda one: _GRAVEST.index(one.conclusion.outcome))
+    if as_json:
+        click.echo(exports.as_json(result), nl=False)
+    sys.exit(exit_code(result.conclusion, check=chosen["check"]))
 
-        # Only `conclude` may tell a step's alerts, or the next step would tell them again.
+
+class _NothingToDo(Exception):
+    pass
+
+
+def _step(
+    history: "HistoryFolder", begin: Callable[["Progress"], "Job | None"], as_json: bool
+) -> list["Result"]:
+    """Returns the step's result, or nothing if `begin` finds no work."""
+    from regbisect.cli.results import Ending, see_through
+    from regbisect.jobs.tools import watch as watching
+
+    results = []
+
+    def prepare(progress: "Progress") -> "Job":
+        if job := begin(progress):
+            return job
+        raise _NothingToDo
+
+    def conclude(folder: "Path") -> None:
+        results.append(_conclude(history, folder, as_json=as_json))
+        history.set_pending(None)
+
+    # Only `conclude` may tell a step's alerts, or the next step would tell them again.
+    with suppress(_NothingToDo):
         see_through(prepare, as_json=as_json, ending=Ending(watching.is_measured, conclude))
+    return results
 
 
-def _idle(job: "Job", as_json: bool) -> NoReturn:
+def _idle(spec: "Spec", as_json: bool) -> None:
     from regbisect import findings
+    from regbisect.domain.events import Progress
     from regbisect.execute.runtimes.ownership import scratch_folder
+    from regbisect.jobs.job import Job
     from regbisect.jobs.storage.journals import Stored
     from regbisect.report import exports
 
     click.echo("Nothing is new, so nothing was measured.", err=as_json)
     if as_json:
         with scratch_folder() as folder:
-            job.begin_idle(folder).work()
+            Job(spec, Progress()).begin_idle(folder).work()
             click.echo(exports.as_json(findings.of(Stored(folder).journal).result), nl=False)
-    raise click.exceptions.Exit
 
 
-def _conclude(history: "HistoryFolder", folder: "Path", *, as_json: bool) -> "Night":
+def _conclude(history: "HistoryFolder", folder: "Path", *, as_json: bool) -> "Result":
     from regbisect.cli import terminal
     from regbisect.cli.results import written
     from regbisect.jobs.storage.journals import Stored
     from regbisect.jobs.tools import watch as watching
-    from regbisect.report import exports
+    from regbisect.report import finding
     from regbisect.report import history as pages
     from regbisect.report.document import Paragraph
 
-    result, notes = written(Stored(folder), folder)
+    stored = Stored(folder)
+    result, notes = written(stored, folder, stored.privacy)
     night = watching.keep(history, folder)
     blocks = pages.of_the_night(night, history.nights(), history.site)
+    if result.conclusion.outcome in ("unsure", "other_work") and not night.failure:
+        blocks[:0] = finding.finding(result)
     if night.alerts:
         blocks += [Paragraph(f"The results are in `{folder}`. {' '.join(notes)}")]
     terminal.show(blocks, stderr=as_json)
-    if as_json:
-        click.echo(exports.as_json(result), nl=False)
-    return night
+    return result

@@ -56,3 +56,11 @@ class Agreement:
     differing: int
     drifts: tuple[Drift, ...]
     partings: tuple[Parting, ...]  # These are the first few.
+
+    @property
+    def verdict(self) -> Literal["same", "differ", "unsure"]:
+        """A drift beyond its limit that chance could still explain is no agreement."""
+        if self.differing:
+            return "differ"
+        is_beyond = any(drift.size > drift.limit for drift in self.drifts)
+        return "unsure" if is_beyond or not self.requests else "same"

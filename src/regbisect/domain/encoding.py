@@ -52,8 +52,12 @@ class Decoder:
         self._referred = 0
 
     def decode(self, line: bytes) -> Record:
+        return RECORD.validate_python(self.with_texts(json.loads(line)))
+
+    def with_texts(self, record: Any) -> Any:
+        """The record with its long texts in place of their numbers."""
         self._referred = 0
-        return RECORD.validate_python(_with_texts(json.loads(line), self._look_up))
+        return _with_texts(record, self._look_up)
 
     def _look_up(self, text: Any) -> str:
         if isinstance(text, str):

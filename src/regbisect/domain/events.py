@@ -1,12 +1,12 @@
-"""How the layers below the terminal say what they are doing. `cli.messages` words it."""
+"""How the layers below the terminal say what they are doing. `cli.events` words it."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.launch import StageKind
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Comparison, Culprit, Diagnosis, Installation, Result
 from regbisect.domain.target import Gpu, Revision, Target
 
@@ -20,16 +20,6 @@ class Activity(NamedTuple):
         | Literal["read", "import", "copy", "wait", "launch"]
     )
     subject: str = ""
-
-
-class Notice(NamedTuple):
-    kind: (
-        Literal["stale_listing", "no_checksum", "cpu_only", "no_model", "untestable", "busy"]
-        | Literal["build_options", "cpu_build", "warmed", "stands_for", "unsized", "wrong_gpu"]
-        | Literal["damaged", "closed_store", "not_offered", "mixed_cuda", "still_busy"]
-    )
-    subject: str
-    reason: str = ""
 
 
 class Began(NamedTuple):
@@ -130,7 +120,7 @@ class Probing(NamedTuple):
 _Preparing = Following | SourceChosen | ModelChosen | Downloads | Planned | Began | Built
 _Measuring = StepBegan | FirstLook | RoundDone | Forecast | Narrowed | Probing
 _Telling = Confirmed | Answered | Trying | Diagnosis
-Event = Activity | Notice | Caveat | _Preparing | _Measuring | _Telling
+Event = Activity | Message | _Preparing | _Measuring | _Telling
 
 
 class Progress:
@@ -138,9 +128,8 @@ class Progress:
 
     def tell(self, event: Event) -> None: ...
 
-    @contextmanager
-    def transfer(self, activity: Activity) -> Iterator[Advance]:
-        yield lambda done, total: None
+    def transfer(self, activity: Activity) -> AbstractContextManager[Advance]:
+        return nullcontext(lambda done, total: None)
 
 
 def in_parts(advance: Advance) -> Callable[[object, float, float], None]:

@@ -45,10 +45,16 @@ class Night:
     fixed: tuple[int, ...] = ()  # These are the numbers of alerts, as is `accepted`.
     accepted: tuple[int, ...] = ()
     notes: tuple[Ours, ...] = ()
+    grown: tuple[Alert, ...] = ()  # Each takes the place of the open creep that has its number.
 
 
 def open_alerts(nights: Sequence[Night]) -> list[Alert]:
     """A changed machine is told, and waits for nothing."""
     closed = {number for night in nights for number in (*night.fixed, *night.accepted)}
-    alerts = (alert for night in nights for alert in night.alerts)
+    alerts = latest_alerts(nights).values()
     return [alert for alert in alerts if alert.kind != "machine" and alert.number not in closed]
+
+
+def latest_alerts(nights: Sequence[Night]) -> dict[int, Alert]:
+    """Each alert as it stands now, by its number."""
+    return {alert.number: alert for night in nights for alert in (*night.alerts, *night.grown)}

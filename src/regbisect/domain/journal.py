@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, TypeAdapter
 
-from regbisect.domain.caveats import OPEN_ENDS, Caveat
 from regbisect.domain.history import Night
 from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.messages import OPEN_ENDS, Code, Message
 from regbisect.domain.result import (
     Advice,
     Alert,
@@ -23,13 +23,13 @@ from regbisect.domain.result import (
     Installation,
     Kernel,
     LoggedSetup,
+    LookAlike,
     Machine,
     Result,
     Revert,
     Suspect,
     Unexplained,
     Verification,
-    WarningInfo,
 )
 from regbisect.domain.settings import Setter
 from regbisect.domain.spec import Spec
@@ -48,7 +48,7 @@ from regbisect.domain.text import (
 )
 from regbisect.domain.workload import Store, Workload
 
-FORMAT = 3
+FORMAT = 4
 FILE_NAME = "journal.jsonl"
 
 
@@ -80,6 +80,8 @@ class Start:
     inherited: tuple[Workload, ...] = ()  # that job's, in place of a scenario file
     builders: int = 1  # how many builds can go on at once
     installation: Installation | None = None
+    checks_scenario: bool = True  # A resumed job reads the file again, and refuses a changed one.
+    has_look_alikes: bool = False  # Generated text has replaced the user's in all its requests.
     type: Literal["start"] = "start"
 
 
@@ -114,6 +116,8 @@ class Obtained:
     packages: dict[Published, Published] = field(default_factory=dict)
     options: Words = ()
     inputs: Ours | None = None  # This is a digest of the user's scripts and libraries.
+    named_files: tuple[Name, ...] = ()  # The `--command` names these files of the artifact.
+    lacks_checksum: bool = False
     type: Literal["obtained"] = "obtained"
 
 
@@ -176,7 +180,7 @@ class RevertTrial:
 
 @dataclass(frozen=True)
 class Note:
-    caveat: WarningInfo | Caveat  # format 1 kept only the words
+    message: Message
     type: Literal["note"] = "note"
 
 
@@ -289,7 +293,16 @@ class Explained:
     patch: Source | None = None
     smallest: Workload | None = None
     kernels: tuple[Kernel, ...] = ()  # These are drawn, whether they rose or not.
+    advises_patch: bool = True
+    is_public: bool = False  # Its hunks and its patch lie in a public upstream repository.
     type: Literal["explained"] = "explained"
+
+
+@dataclass(frozen=True)
+class LookedAlike:
+    phase: Ours
+    look_alike: LookAlike
+    type: Literal["looked_alike"] = "looked_alike"
 
 
 @dataclass(frozen=True)
@@ -349,6 +362,7 @@ PhaseResult = (
     | Attributed
     | Descended
     | Explained
+    | LookedAlike
     | Diagnosed
     | Watched
 )
@@ -426,6 +440,9 @@ class Journal:
     def of(self, kind: type[R]) -> list[R]:
         return self._by_type[kind]
 
+    def messages(self, code: Code) -> list[Message]:
+        return [note.message for note in self.of(Note) if note.message.code == code]
+
     def result(self, kind: type[R], phase: str | None = None) -> R | None:
         for name, result in self.results.items():
             if phase in (None, name) and isinstance(result, kind):
@@ -492,4 +509,4 @@ class Journal:
         self.results.clear()
         for concluded in (Blame, RevertTrial, End):
             self.of(concluded).clear()
-        self._by_type[Note] = [note for note in self.of(Note) if note.caveat.code not in OPEN_ENDS]
+        self._by_type[Note] = [note for note in self.of(Note) if note.message.code not in OPEN_ENDS]

@@ -29,7 +29,6 @@ class Metric:
     timeouts: tuple[Wait, ...] = ()  # a timeout in these waits counts as its worst value
     is_reported: bool = False  # It comes from the server's own timer, and not from our clock.
     is_printed: bool = False  # A command prints it, perhaps with few digits.
-    is_exact: bool = False  # It has no noise, so two rounds settle it.
 
     @property
     def is_about_requests(self) -> bool:
@@ -68,7 +67,7 @@ METRICS = {
         Metric("rss_growth", "MB/request", "growth of resident memory", absolute_margin=0.1),
         Metric("vram_growth", "MB/request", "growth of GPU memory", absolute_margin=0.1),
         Metric("latency_drift", "ms/request", "growth of latency", absolute_margin=0.05),
-        Metric(ANSWERS, "%", "answers", absolute_margin=5, is_exact=True),
+        Metric(ANSWERS, "%", "answers", absolute_margin=5),
         Metric(LOST, "%", "share of lost replies", absolute_margin=0.001),
     )
 }
@@ -87,6 +86,10 @@ def server_metric(name: str) -> Metric | None:
         return METRICS.get(name)
     base, rank = METRICS[percentile[0]], percentile[1]
     return replace(base, name=name, title=f"p{rank:g} {base.title}", per_request=False)
+
+
+def is_reported(name: str) -> bool:
+    return name in METRICS and METRICS[name].is_reported
 
 
 def did_you_mean_metric(name: str) -> str:

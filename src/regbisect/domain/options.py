@@ -6,10 +6,10 @@ zip may set all come from this table. An option that says nothing is neither inh
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 from regbisect.domain import typed_in
-from regbisect.domain.spec import Spec
+from regbisect.domain.spec import Direction, Spec
 from regbisect.domain.text import words
 
 
@@ -29,6 +29,13 @@ class Option:
     repeated: bool = True  # It stands in the command that repeats the job.
 
 
+def _direction(text: str) -> tuple[str, str]:
+    key, _, direction = text.rpartition("=")
+    if not key or direction not in get_args(Direction):
+        raise ValueError(f"{text} names no direction. Write it like score=higher or misses=lower.")
+    return key, direction
+
+
 # The command that repeats a job has them in this order.
 _TABLE = (
     Option(
@@ -41,9 +48,10 @@ _TABLE = (
         "From the release that was the newest on that day.",
         typed_in.day,
         repeated=False,
+        safe=True,
     ),
-    Option("good", "good", "REV", "The old end."),
-    Option("bad", "bad", "REV", "The new end."),
+    Option("good", "good", "REV", "The old end.", safe=True),
+    Option("bad", "bad", "REV", "The new end.", safe=True),
     Option(
         "source", "from", "SOURCE", "Where versions come from (auto).", inherited=True, safe=True
     ),
@@ -56,9 +64,16 @@ _TABLE = (
         inherited=True,
     ),
     Option(
-        "branch", "branch", "NAME", "The branch of --repo to follow (its HEAD).", repeated=False
+        "branch",
+        "branch",
+        "NAME",
+        "The branch of --repo to follow (its HEAD).",
+        repeated=False,
+        safe=True,
     ),
-    Option("history", "history", "DIR", "The history (regbisect-history).", repeated=False),
+    Option(
+        "history", "history", "DIR", "The history (regbisect-history).", repeated=False, safe=True
+    ),
     Option("image", "image", "NAME", "The image repository, for --from docker.", inherited=True),
     Option("package", "package", "NAME", "The Python package, for --from pypi.", inherited=True),
     Option(
@@ -86,7 +101,9 @@ _TABLE = (
         "What to replay. See `regbisect scenarios`.",
         is_path=True,
     ),
-    Option("logs", "log", "FILE", "A server's log, whatever it is called.", multiple=True),
+    Option(
+        "logs", "log", "FILE", "A server's log, whatever it is called.", multiple=True, safe=True
+    ),
     Option("request", "request", "LABEL", "Judge this request alone.", safe=True),
     Option("build", "build", "CMD", "Build a commit with this, not by detection.", inherited=True),
     Option(
@@ -136,7 +153,7 @@ _TABLE = (
         multiple=True,
     ),
     Option("metrics", "metric", "NAME", "A metric that decides.", multiple=True, safe=True),
-    Option("paths", "path", "PATH", "Suspect commits here first.", multiple=True),
+    Option("paths", "path", "PATH", "Suspect commits here first.", multiple=True, safe=True),
     Option(
         "dependencies",
         "dependency",
@@ -153,8 +170,10 @@ _TABLE = (
         inherited=True,
         safe=True,
     ),
-    Option("max_rounds", "max-rounds", "N", "For one comparison.", typed_in.rounds),
-    Option("max_time", "max-time", "T", "For one comparison, such as 20m.", typed_in.seconds),
+    Option("max_rounds", "max-rounds", "N", "For one comparison.", typed_in.rounds, safe=True),
+    Option(
+        "max_time", "max-time", "T", "For one comparison, such as 20m.", typed_in.seconds, safe=True
+    ),
     Option(
         "timeout",
         "timeout",
@@ -175,17 +194,36 @@ _TABLE = (
     ),
     Option("seed", "seed", "N", "Fixes the order of launches.", int, inherited=True, safe=True),
     Option("find_fix", "find-fix", None, "Look for an improvement.", safe=True),
-    Option("survey", "survey", None, "Run all the short built-in scenarios."),
+    Option("survey", "survey", None, "Run all the short built-in scenarios.", safe=True),
     Option(
         "higher_is_better",
         "higher-is-better",
         None,
-        "For the numbers of --command.",
+        "For the numbers of --command whose names do not say.",
         inherited=True,
         safe=True,
     ),
-    Option("answers", "answers", None, "Also compare what the versions answer."),
-    Option("check", "check", None, "Exit 1 if worse or untestable, 3 if inconclusive."),
+    Option(
+        "better",
+        "better",
+        "KEY=higher|lower",
+        "For one number of --command, where its name misleads.",
+        _direction,
+        multiple=True,
+        inherited=True,
+        safe=True,
+    ),
+    Option(
+        "beside_server",
+        "beside-server",
+        None,
+        "Measure even while another server has a model loaded.",
+        inherited=True,
+        safe=True,
+        repeated=False,
+    ),
+    Option("answers", "answers", None, "Also compare what the versions answer.", safe=True),
+    Option("check", "check", None, "Exit 1 if worse or untestable, 3 if inconclusive.", safe=True),
     Option(
         "revert_proof",
         "no-revert-proof",
@@ -195,10 +233,18 @@ _TABLE = (
         safe=True,
     ),
     Option(
+        "with_prompts",
+        "with-prompts",
+        None,
+        "Put your own requests, replies and source into the reports.",
+        repeated=False,
+        safe=True,
+    ),
+    Option(
         "prompts",
         "no-prompts",
         None,
-        "Leave your own prompts, source and names out of the reports.",
+        "Also leave your names and paths out of the reports.",
         inherited=True,
         safe=True,
     ),
@@ -210,7 +256,7 @@ _TABLE = (
         inherited=True,
         repeated=False,
     ),
-    Option("only", "only", "PART", "Just this part.", multiple=True, repeated=False),
+    Option("only", "only", "PART", "Just this part.", multiple=True, repeated=False, safe=True),
 )
 OPTIONS = {option.name: option for option in _TABLE}
 DEFAULTS = Spec.of("run").options

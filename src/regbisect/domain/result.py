@@ -6,12 +6,14 @@ from typing import Annotated, Literal
 
 from regbisect.domain.answers import Agreement
 from regbisect.domain.launch import OnsetSource
-from regbisect.domain.metrics import LOST
+from regbisect.domain.messages import EFFECTS, Effect
+from regbisect.domain.metrics import LOST, is_reported
 from regbisect.domain.spec import Kind
 from regbisect.domain.target import Gpu, TargetId
 from regbisect.domain.text import Fact, Logged, Name, Ours, Published, Said, Source, Told, Words
 
 Verdict = Literal["worse", "better", "same", "inconclusive"]
+Tokens = Literal["prompt_tokens", "output_tokens"]
 Fixed = Literal["yes", "no", "unsure"]
 KernelCause = Literal["slower", "more_calls", "new"]
 DiagnosisCode = (
@@ -20,6 +22,17 @@ DiagnosisCode = (
     | Literal["install_differs", "setup_changed"]
 )
 Verification = Literal["reproduced", "not_reproduced", "inconclusive"]
+Reason = (
+    # A change stands.
+    Literal["culprit", "change", "aside", "alert", "untestable", "diagnosis", "reproduced"]
+    # The sides did other work.
+    | Literal["tokens", "lost_work"]
+    # Nothing got worse.
+    | Literal["within_margin", "cleared", "new", "not_reproduced", "quiet_night", "no_cause"]
+    # The job is unsure.
+    | Literal["noise", "unfinished", "void", "answers", "too_coarse", "undecidable", "suspicion"]
+    | Literal["baseline_untestable", "nothing_compared"]
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,15 @@ class Machine:
     cores: int
     memory_gb: int
     gpus: tuple[Told, ...] = ()
+
+
+@dataclass(frozen=True)
+class OtherWork:
+    """The tokens of a typical launch on each side."""
+
+    kind: Tokens
+    before: int
+    after: int
 
 
 @dataclass(frozen=True)
@@ -65,6 +87,22 @@ class Comparison:
     less_work: bool = False  # Lost replies or fewer tokens may be all that made the change.
     backends: tuple[Fact, Fact] | None = None  # those that the two sides loaded, if they differ
     answers: Agreement | None = None
+    other_work: OtherWork | None = None  # These tokens leave the row without a verdict.
+
+    @property
+    def harm(self) -> float:
+        """The estimated change as a multiple of the margin. An improvement is negative."""
+        if self.ratio is None and self.difference is None:  # One side timed out.
+            return math.inf if self.target_value is None else -math.inf
+        if self.ratio:
+            size = math.log(self.ratio) / math.log1p(self.margin)
+        else:
+            size = (self.difference or 0) / self.margin
+        return -size if self.higher_is_better else size
+
+    @property
+    def may_stall(self) -> bool:
+        return self.target_stalls > self.baseline_stalls
 
     @property
     def size(self) -> float:
@@ -79,6 +117,38 @@ class Comparison:
     @property
     def changed(self) -> bool:
         return self.verdict in ("worse", "better")
+
+
+@dataclass(frozen=True)
+class UntestableTarget:
+    target: Name
+    reason: Logged
+    variant: Name | None = None
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """The one outcome of a job. The headline, the advice and the exit code only read it."""
+
+    outcome: Literal["worse", "better", "other_work", "other_answers", "same", "unsure"]
+    reason: Reason
+    comparison: Comparison | None = None  # The outcome rests on this row.
+    warning: Ours | None = None  # This is the code of the warning that voids the verdict.
+    untestable: UntestableTarget | None = None
+
+    @property
+    def change(self) -> Comparison | None:
+        """The change that the job found, if it stands."""
+        stands = self.outcome in ("worse", "better", "other_answers")
+        return self.comparison if stands else None
+
+
+@dataclass(frozen=True)
+class LookAlike:
+    """Whether generated text in the shape of the user's requests shows their change too."""
+
+    answer: Verification
+    comparison: Comparison | None
 
 
 @dataclass(frozen=True)
@@ -116,17 +186,15 @@ class Culprit:
 
 
 @dataclass(frozen=True)
-class UntestableTarget:
-    target: Name
-    reason: Logged
-    variant: Name | None = None
-
-
-@dataclass(frozen=True)
 class WarningInfo:
     code: Ours
     message: Told
     target: Name | None = None
+    effect: Effect = "notes"
+
+    @property
+    def is_grave(self) -> bool:
+        return EFFECTS.index(self.effect) >= EFFECTS.index("weakens")
 
 
 @dataclass(frozen=True)
@@ -210,6 +278,7 @@ class Advice:
     fails: tuple[Name, ...] = ()
     shrinks: dict[Fact, tuple[Fact, Fact]] = field(default_factory=dict)  # such as the context
     answers: Verdict | None = None  # `worse` means that they differ from the present ones.
+    keeps: tuple[Comparison, ...] = ()  # Going back does not avoid these earlier, smaller steps.
 
     @property
     def has_costs(self) -> bool:
@@ -422,6 +491,9 @@ class Result:
     ruled_out: tuple[Diagnosis, ...] = ()  # Their remedies were tried, and gained little.
     logs: tuple[LoggedSetup, ...] = ()
     alerts: tuple[Alert, ...] = ()
+    grown: tuple[Alert, ...] = ()  # These creeps were told before, and have gone on.
+    conclusion: Conclusion = Conclusion("unsure", "unfinished")
+    look_alike: LookAlike | None = None
 
     @property
     def is_on_other_model(self) -> bool:
@@ -438,11 +510,20 @@ class Result:
             else own.model != self.claim.model
         )
 
+    def guilty_package(self, culprit: Culprit) -> Inside | None:
+        """A Python dependency whose change is enough, so that the release around it is not."""
+        inside = culprit.inside if self.source == "pypi" else None
+        return inside if inside and inside.comparison and not inside.together else None
+
     @property
-    def is_too_coarse(self) -> bool:
-        """Every deciding number of a command has too few digits for the margin."""
-        rows = self.deciding
-        return bool(rows) and all(row.below_resolution and not row.unit for row in rows)
+    def lead(self) -> Comparison | None:
+        return self.conclusion.change
+
+    @property
+    def worse_aside(self) -> list[Comparison]:
+        """The rows that are worse by our own clock, in a metric that does not decide this job."""
+        others = [row for row in self.comparisons if not row.primary and row.verdict == "worse"]
+        return [row for row in others if not (row.unit and is_reported(row.metric))]
 
     @property
     def deciding(self) -> list[Comparison]:

@@ -15,6 +15,11 @@ _SECRET_NAME = re.compile(
 )
 
 
+def has_mask(value: object) -> bool:
+    """Whether `[removed]`, `[removed-2]` or the like stands anywhere in the value."""
+    return REMOVED[:-1] in str(value)
+
+
 def is_secret_name(name: str) -> bool:
     return name not in ("PWD", "OLDPWD") and _SECRET_NAME.search(name) is not None
 

@@ -1,11 +1,15 @@
 """What the user chose for one job. Each field bears the name of its option."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Annotated, Any, Literal, Self, get_type_hints
+from typing import Annotated, Any, Literal, Self, get_args, get_type_hints
 
 from regbisect.domain.text import Name, Ours, Settings, Shell, Words
 
 Kind = Literal["run", "bisect", "judge", "verify", "investigate", "explain", "diagnose", "watch"]
+# Shared files are "private" without requests, replies and source. "strict" hides names too.
+Privacy = Literal["open", "private", "strict"]
+PRIVACIES: tuple[Privacy, ...] = get_args(Privacy)
+Direction = Literal["higher", "lower"]
 MOST_ROUNDS, MOST_SECONDS = 2000, 1e8
 
 
@@ -35,6 +39,8 @@ class LaunchSpec:
     model: Name | None = None
     command: Shell | None = None
     higher_is_better: bool = False
+    better: dict[Name, Direction] = field(default_factory=dict)  # They go by the command's keys.
+    beside_server: bool = False
     env: Settings = field(default_factory=dict)
     timeout: float = 300
     cluster: str | None = None
@@ -71,7 +77,14 @@ class SearchSpec:
 
 @dataclass(frozen=True)
 class ReportSpec:
-    prompts: bool = True
+    prompts: bool = True  # `--no-prompts` turns it off.
+    with_prompts: bool = False
+
+    @property
+    def privacy(self) -> Privacy:
+        if not self.prompts:
+            return "strict"
+        return "open" if self.with_prompts else "private"
 
 
 @dataclass(frozen=True)
@@ -88,10 +101,13 @@ class Spec:
     def of(cls, kind: Kind, /, **options: Any) -> Self:
         def fill(part: Any) -> Any:
             names = options.keys() & {key.name for key in fields(part)}
-            return part(**{name: options[name] for name in names})
+            return part(**{name: options.pop(name) for name in names})
 
         _, *parts = get_type_hints(cls).values()
-        return cls(kind, *map(fill, parts))
+        spec = cls(kind, *map(fill, parts))
+        if options:
+            raise TypeError(f"A job has no option {', '.join(options)}.")
+        return spec
 
     @property
     def shares_launches(self) -> bool:

@@ -38,6 +38,11 @@ class Revision:
     url: Published | None = None
     files: tuple[Name, ...] = ()
 
+    @property
+    def is_bare_commit(self) -> bool:
+        """A tagged release goes by its number, also where it is built from its commit."""
+        return self.name == self.commit
+
 
 @dataclass(frozen=True)
 class Configuration:
@@ -144,6 +149,7 @@ class Delivery:
     built: bool = False  # compiled just now, as opposed to downloaded or cached
     packages: dict[str, str] = field(default_factory=dict)  # name → version, of all that it holds
     options: tuple[str, ...] = ()  # that its recipe was given
+    lacks_checksum: bool = False  # Its makers publish none, so only its size was checked.
 
 
 def short(name: str) -> str:

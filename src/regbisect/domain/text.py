@@ -14,8 +14,8 @@ Name = Annotated[str, "name"]  # The user chose it. It is scrubbed, and private 
 Fact = Annotated[str, "fact"]  # It is a name, unless a built-in profile read it from a log.
 Published = Annotated[str, "published"]  # It is a name, unless an official release holds it.
 Logged = Annotated[str, "logged"]  # A program printed it, and may have quoted a prompt.
-Source = Annotated[str, "source"]  # This code is scrubbed, and left out with --no-prompts.
-Said = Annotated[str, "source"]  # This is a part of a prompt or a reply, and is treated alike.
+Source = Annotated[str, "source"]  # This code is private, unless a public upstream holds it.
+Said = Annotated[str, "said"]  # This is a part of a prompt or a reply.
 LogName = Annotated[str, "log name"]
 # Of these three, only the plainly harmless values are shown.
 Words = Annotated[tuple[str, ...], "words"]

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from regbisect.domain import settings
-from regbisect.domain.caveats import Caveat, Difference
 from regbisect.domain.journal import (
     Blame,
     Compared,
@@ -13,6 +12,7 @@ from regbisect.domain.journal import (
     Explained,
     Joined,
     Journal,
+    LookedAlike,
     Note,
     Obtained,
     Proved,
@@ -22,11 +22,13 @@ from regbisect.domain.journal import (
     Watched,
 )
 from regbisect.domain.launch import Launch, processes
+from regbisect.domain.messages import Difference, Message
 from regbisect.domain.metrics import ANSWERS
-from regbisect.domain.result import Explanation, Result, Suspect, Verification, WarningInfo
+from regbisect.domain.result import Culprit, Explanation, Result, Suspect, Verification
 from regbisect.domain.secrets import mask_words, without_secrets
 from regbisect.domain.target import Configuration
 from regbisect.findings import advice, caveats, setups, slowdowns, verdicts
+from regbisect.findings.conclusion import conclude
 
 RESULT_FORMAT = 1  # result.json only gains keys
 
@@ -36,7 +38,7 @@ class Findings:
     """`report.result` adds the words: the result's warnings and its command."""
 
     result: Result
-    caveats: tuple[Caveat | Difference | WarningInfo, ...]
+    messages: tuple[Message | Difference, ...]
 
 
 def of(journal: Journal) -> Findings:
@@ -50,14 +52,13 @@ def of(journal: Journal) -> Findings:
     first = _searched(journal, "search", "ends", "answers")
     finer = _searched(journal, "commits", "builds")
     search = finer if finer.culprits else first
+    culprits = [*search.culprits, *_of_other_slowdowns(journal)]
     proof = journal.result(Proved) or verdicts.proved(journal, "proof")
-    reverts = {
-        culprit: proof.reverts.get(culprit.comparison.sides[1]) for culprit in search.culprits
-    }
     planned = [launch for launch in launches if launch.stage == journal.plan.stage]
     rounds = len({launch.round for launch in planned})
     seen, diagnosed = setups.setups(journal), _diagnosed(journal)
     others = slowdowns.attributed(journal, versions, [*first.culprits, *finer.culprits])
+    watched = journal.result(Watched)
     result = Result(
         format=RESULT_FORMAT,
         kind=start.spec.kind,
@@ -65,8 +66,11 @@ def of(journal: Journal) -> Findings:
         builds=sum(record.built for record in obtained),
         comparisons=versions.comparisons,
         culprits=tuple(
-            replace(advice.with_inside(journal, culprit), revert=revert)
-            for culprit, revert in reverts.items()
+            replace(
+                advice.with_inside(journal, culprit),
+                revert=proof.reverts.get(culprit.comparison.sides[1]),
+            )
+            for culprit in culprits
         ),
         untestable=setups.untestable(journal),
         warnings=(),
@@ -75,7 +79,7 @@ def of(journal: Journal) -> Findings:
         requests=versions.requests,
         breakdown=setups.breakdown(journal, versions.steps[0]) if versions.steps else None,
         not_measured=setups.not_measured(journal),
-        targets=setups.revisions(journal, search.culprits),
+        targets=setups.revisions(journal, culprits),
         setups=tuple(seen.values()),
         workloads=setups.workloads(journal),
         server=start.server.name,
@@ -106,7 +110,9 @@ def of(journal: Journal) -> Findings:
         diagnoses=diagnosed.diagnoses,
         ruled_out=diagnosed.ruled_out,
         logs=diagnosed.logs,
-        alerts=watched.night.alerts if (watched := journal.result(Watched)) else (),
+        look_alike=looked.look_alike if (looked := journal.result(LookedAlike)) else None,
+        alerts=watched.night.alerts if watched else (),
+        grown=watched.night.grown if watched else (),
     )
     if start.spec.kind == "investigate":
         releases = tuple(advice.with_inside(journal, culprit) for culprit in first.culprits)
@@ -117,32 +123,57 @@ def of(journal: Journal) -> Findings:
             investigation=found,
             advice=advice.advice(journal, releases, versions.steps),
         )
-    noted = (note.caveat for note in journal.of(Note))
-    return Findings(result, (*noted, *caveats.caveats(journal, result, seen)))
+    messages = (*_noted(journal, versions), *caveats.caveats(journal, result, seen))
+    if result.verified == "not_reproduced" and any(map(_bars_all_clear, messages)):
+        result = replace(result, verified="inconclusive")
+    conclusion = conclude(journal, result, messages)
+    if conclusion.outcome in ("other_work", "unsure"):  # No advice rests on a verdict that fell.
+        result = replace(result, advice=())
+    return Findings(replace(result, conclusion=conclusion), messages)
+
+
+def _noted(journal: Journal, versions: Compared) -> list[Message]:
+    """Once the answers have been tested, it no longer matters how the timed replies looked."""
+    messages = [note.message for note in journal.of(Note)]
+    if any(row.answers for row in versions.comparisons):
+        return [message for message in messages if message.code != "answers_differ"]
+    return messages
+
+
+def _bars_all_clear(message: Message | Difference) -> bool:
+    return message.effect == "bars_all_clear"
 
 
 def _with_answers(journal: Journal, timed: Compared) -> Compared:
-    """Other answers lead, since no speed makes up for them."""
+    """Other answers lead a gain. They lead a slowdown too, where the user asked for them."""
     own = journal.result(Compared, "answers") or verdicts.compared(
         journal, journal.plans["answers"]
     )
     rows = [row for row in own.comparisons if row.metric == ANSWERS]
     steps = [row for row in own.steps if row.metric == ANSWERS]
-    return replace(timed, comparisons=(*timed.comparisons, *rows), steps=(*steps, *timed.steps))
+    slower = [row for row in timed.steps if row.verdict == "worse"]
+    first = [] if journal.start.spec.verdicts.answers else slower
+    ordered = [*first, *steps, *(row for row in timed.steps if row not in first)]
+    return replace(timed, comparisons=(*timed.comparisons, *rows), steps=tuple(ordered))
 
 
 def _searched(journal: Journal, phase: str, *ends: str) -> Searched:
     """An unfinished search has the culprits that it confirmed, but for those that did not last."""
     if recorded := journal.result(Searched, phase):
         return recorded
-    notes = [note.caveat for note in journal.of(Note) if isinstance(note.caveat, Caveat)]
-    passing = {caveat.about for caveat in notes if caveat.code == "temporary"}
+    passing = {message.about for message in journal.messages("temporary")}
     blames = [
         blame
         for blame in journal.of(Blame)
         if blame.ends in ends and journal.targets[blame.candidates[-1]].name not in passing
     ]
     return verdicts.searched(journal, phase, blames)
+
+
+def _of_other_slowdowns(journal: Journal) -> list[Culprit]:
+    searches = (result for result in journal.results.values() if isinstance(result, Searched))
+    further = [search for search in searches if search.phase not in ("search", "commits")]
+    return [culprit for search in further for culprit in search.culprits]
 
 
 def _diagnosed(journal: Journal) -> Diagnosed:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import (
     Advised,
     Cleared,
@@ -13,7 +12,6 @@ from regbisect.domain.journal import (
     HeldBack,
     Journal,
     Mended,
-    Note,
     Searched,
     Tuned,
 )
@@ -65,8 +63,7 @@ def shrunk(journal: Journal, before: TargetId, after: TargetId) -> dict[str, tup
 
 def left_out(journal: Journal) -> list[str]:
     """The kinds of work that the model or the server cannot do."""
-    notes = [note.caveat for note in journal.of(Note) if isinstance(note.caveat, Caveat)]
-    return [name for caveat in notes if caveat.code == "left_out" for name in caveat.names]
+    return [name for message in journal.messages("left_out") for name in message.names]
 
 
 def insides(journal: Journal) -> dict[TargetId, Inside]:
@@ -110,8 +107,8 @@ def advice(
     for place, remedy in enumerate(advised):
         if inside and remedy.action == "stay" and step and remedy.target == step.baseline:
             advised[place] = replace(remedy, packages={inside.name: inside.previous})
-    # A job that was stored without a check of its advice keeps the advice that it gave.
-    if recorded and (patch := _patch(journal, step)):
+    advised = [_with_earlier_steps(journal, remedy, releases) for remedy in advised]
+    if patch := _patch(journal, step):
         # Whoever compares builds of their own clone would rather apply it than go back.
         stays = [place for place, remedy in enumerate(advised) if remedy.action == "stay"]
         advised.insert(stays[0] if stays and journal.start.source == "git" else len(advised), patch)
@@ -121,6 +118,22 @@ def advice(
     if step and advised and is_unfixed and not is_users_doing:
         advised.append(Advice("report", step.target))
     return tuple(advised)
+
+
+def _with_earlier_steps(journal: Journal, remedy: Advice, releases: Sequence[Culprit]) -> Advice:
+    if remedy.action != "stay":
+        return remedy
+    steps = [culprit.comparison for culprit in releases]
+    place = _place(journal, remedy.target)
+    return replace(
+        remedy, keeps=tuple(step for step in steps if _place(journal, step.target) <= place)
+    )
+
+
+def _place(journal: Journal, revision: str) -> int:
+    """A commit on a merged branch is not on the search's axis, and goes last."""
+    names = journal.lines["search"].revisions
+    return names.index(revision) if revision in names else len(names)
 
 
 def _mended(journal: Journal) -> Mended | None:
@@ -140,7 +153,7 @@ def _on_one_kind(journal: Journal, step: Comparison | None) -> list[Advice]:
 
 def _patch(journal: Journal, step: Comparison | None) -> Advice | None:
     hunks = journal.result(Explained, "hunks")
-    if not (step and hunks and hunks.part.patch and hunks.part.undone):
+    if not (step and hunks and hunks.advises_patch and hunks.part.patch and hunks.part.undone):
         return None
     gain = hunks.part.undone
     return _scoped(journal, Advice("patch", gain.baseline, comparison=gain), step)
@@ -154,11 +167,10 @@ def _scoped(journal: Journal, remedy: Advice, step: Comparison) -> Advice:
 
 
 def first_large(journal: Journal, releases: Sequence[Culprit]) -> Culprit | None:
-    names = journal.lines["search"].revisions
     largest = max((culprit.comparison.size for culprit in releases), default=0)
     # A step to a side that always times out has no size.
     large = (step for step in releases if not 0 < step.comparison.size < LARGE * largest)
-    return min(large, key=lambda step: names.index(step.comparison.target), default=None)
+    return min(large, key=lambda step: _place(journal, step.comparison.target), default=None)
 
 
 def _skipped(old: str, new: str) -> list[str]:

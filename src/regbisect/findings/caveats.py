@@ -5,9 +5,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
-from regbisect.domain.caveats import Caveat, Code, Difference
+from regbisect.domain import routes
 from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, completed
+from regbisect.domain.messages import Code, Difference, Message
 from regbisect.domain.metrics import (
     ANSWERS,
     DISQUALIFIED,
@@ -22,15 +23,17 @@ from regbisect.domain.metrics import (
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
 from regbisect.domain.text import code, figure, listing
-from regbisect.findings import machines, measuring, same_work
+from regbisect.findings import differences, machines, measuring
+from regbisect.stats.scale import STILL_CACHED
 
 _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
 _SOFTWARE_DEVICE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
+_NO_LAYERS = re.compile(r"(-ngl|-gpu-layers)[ =]0\b|--device[ =](none|cpu)\b")
 _SHAPING = {"format", "response_format", "tools"}
 Seen = Mapping[TargetId, Setup]
 
 
-def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | Difference]:
+def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | Difference]:
     setups = [(journal.targets[target], setup) for target, setup in seen.items()]
     yield from _source_builds(journal, result)
     for culprit in result.culprits:
@@ -41,31 +44,33 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Caveat | D
             and not culprit.revert.comparison.less_work
         ):
             label = result.targets[str(culprit.target)].label
-            yield Caveat("revert_ineffective", (label,), about=culprit.target)
-    yield from same_work.differences(journal, result)
+            yield Message("revert_ineffective", (label,), about=culprit.target)
+    yield from differences.of(journal, result)
     yield from _one_sided(journal, seen)
     yield from _gpu(setups if result.machine.gpus else [])
+    yield from _unused_gpu(journal, setups if result.machine.gpus else [])
     yield from _disqualified(journal)
     yield from _vulkan(journal, result)
     troubles: dict[Code, tuple[str, Callable[[float], bool]]] = {
         "throttling": ("throttled", bool),
         "other_load": ("other_cpu_cores", lambda cores: is_busy(cores, result.machine.cores)),
         "store_changed": ("store_growth_mb", bool),
-        "page_cache": ("still_cached", lambda share: share > 0.1),
+        "page_cache": ("still_cached", lambda share: share > STILL_CACHED),
     }
     for trouble, (gauge, is_trouble) in troubles.items():
         if targets := tuple(
             target for target, setup in setups if is_trouble(setup.gauges.get(gauge, 0))
         ):
             terms = (_threads(setups),) if trouble == "other_load" else ()
-            yield Caveat(trouble, targets=targets, terms=terms)
+            yield Message(trouble, targets=targets, terms=terms)
     timed = (workload for workload in journal.workloads.values() if not workload.asks_for_answers)
     scenarios = filter(None, (workload.scenario for workload in timed))
     if any(request.is_buffered for scenario in scenarios for request in scenario.requests):
-        yield Caveat("not_streamed")
+        yield Message("not_streamed")
     if result.claim and result.is_on_other_model:
-        yield Caveat("other_model", (str(result.claim.model),))
-    yield from _only_thinking(journal)
+        yield Message("other_model", (str(result.claim.model),))
+    if thinking := [target for target in journal.planned if only_thinks(journal, target.id)]:
+        yield Message("only_thinking", targets=tuple(thinking))
     yield from _late(journal)
     yield from machines.disagreements(journal)
     yield from measuring.doubts(journal, result)
@@ -80,7 +85,7 @@ def _threads(setups: list[tuple[Target, Setup]]) -> str:
     )
 
 
-def _source_builds(journal: Journal, result: Result) -> Iterator[Caveat]:
+def _source_builds(journal: Journal, result: Result) -> Iterator[Message]:
     """When the releases differed and source builds of the same tags do not."""
     earlier, rows = result.earlier, result.deciding
     if not (earlier and result.complete and rows):
@@ -103,11 +108,11 @@ def _source_builds(journal: Journal, result: Result) -> Iterator[Caveat]:
         for job in (earlier, result)
     )
     if theirs != ours:
-        yield Caveat("backend_differs", (listing(ours), listing(theirs)))
+        yield Message("backend_differs", (listing(ours), listing(theirs)))
     elif max(bounds) >= size or "unknown" in ours:
-        yield Caveat("not_reproduced", terms=("noise" if max(bounds) >= size else "no backend",))
+        yield Message("not_reproduced", terms=("noise" if max(bounds) >= size else "no backend",))
     else:
-        yield Caveat("packaging")
+        yield Message("packaging")
 
 
 def _backend(setup: Setup) -> str:
@@ -115,7 +120,7 @@ def _backend(setup: Setup) -> str:
     return " ".join(parts) or "unknown"
 
 
-def _one_sided(journal: Journal, seen: Seen) -> Iterator[Caveat]:
+def _one_sided(journal: Journal, seen: Seen) -> Iterator[Message]:
     """A deciding metric that only some targets have, or a whole group without one."""
     absent = {
         launch.target: launch.outcome.absent
@@ -131,19 +136,27 @@ def _one_sided(journal: Journal, seen: Seen) -> Iterator[Caveat]:
             for metric in [name for name in primary if name in measured] or primary:
                 if metric not in (*seen[target.id].values, LOST, ANSWERS):
                     why = absent.get(target.id, {}).get(metric, "it gave no value")
-                    kind: Code = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
-                    yield Caveat(
-                        kind, (), (target,), terms=(metric, why), about=target.revision.name
-                    )
+                    yield _missing(journal, members, target, metric, why)
 
 
-def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[Caveat]:
+def _missing(
+    journal: Journal, members: list[Target], target: Target, metric: str, why: str
+) -> Message:
+    """A number that a command prints only in later versions is new, and fails nothing."""
+    spec = journal.start.spec
+    if spec.launch.command and not spec.verdicts.metrics and target == members[0]:
+        return Message("new_metric", (metric,), (members[-1],), about=members[-1].revision.name)
+    kind: Code = "gpu_metric_missing" if metric in GPU_METRICS else "metric_missing"
+    return Message(kind, (), (target,), terms=(metric, why), about=target.revision.name)
+
+
+def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[Message]:
     """What a command's numbers were taken for."""
     if (
         any(LLAMA_BENCH_SPEED in setup.values for _, setup in setups)
         and not journal.start.spec.verdicts.metrics
     ):
-        yield Caveat("chosen_key", terms=(LLAMA_BENCH_SPEED,))
+        yield Message("chosen_key", terms=(LLAMA_BENCH_SPEED,))
     for name in dict.fromkeys(name for _, setup in setups for name in setup.values):
         zeros = [target for target, setup in setups if setup.values.get(name) == 0]
         is_relative = journal.workload(setups[0][0].id).metric(name).absolute_margin is None
@@ -153,7 +166,7 @@ def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[C
             and zeros
             and any(setup.values.get(name) for _, setup in setups)
         ):
-            yield Caveat("zero", targets=tuple(zeros), terms=(name,))
+            yield Message("zero", targets=tuple(zeros), terms=(name,))
 
 
 def leaves_gpu_unused(
@@ -163,59 +176,74 @@ def leaves_gpu_unused(
     return not values.get("vram") and (gauges.get("claimed_vram_mb") == 0 or is_on_cpu)
 
 
-def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Caveat]:
-    unused = []
+def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Message]:
     for target, setup in setups:
         size, claimed = setup.gauges.get("claimed_mb"), setup.gauges.get("claimed_vram_mb")
         measured = setup.values.get("vram")
-        if leaves_gpu_unused(setup.values, setup.facts, setup.gauges):
-            unused.append(target)
         if claimed and measured and _contradicts(measured, claimed, setup.gauges):
-            yield Caveat("claim_mismatch", (), (target,), (claimed, measured), about=setup.target)
+            yield Message("claim_mismatch", (), (target,), (claimed, measured), about=setup.target)
         free = setup.gauges.get("free_vram_mb", 0)
         if size and claimed and 0.01 * size < size - claimed < free:
-            yield Caveat("layers_on_cpu", (), (target,), (size - claimed, free), about=setup.target)
-    if unused:
-        yield Caveat("gpu_unused", targets=tuple(unused))
+            yield Message(
+                "layers_on_cpu", (), (target,), (size - claimed, free), about=setup.target
+            )
 
 
-def _disqualified(journal: Journal) -> Iterator[Caveat]:
+def _unused_gpu(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[Message]:
+    by_code: dict[Code, list[Target]] = defaultdict(list)
+    for target, setup in setups:
+        if leaves_gpu_unused(setup.values, setup.facts, setup.gauges):
+            by_code["on_the_cpu" if _asks_for_cpu(journal, target) else "gpu_unused"].append(target)
+    for kind, targets in by_code.items():
+        yield Message(kind, targets=tuple(targets))
+
+
+def _asks_for_cpu(journal: Journal, target: Target) -> bool:
+    """Whether the job's own options keep this target off the GPU."""
+    launch, setup = journal.start.spec.launch, target.configuration
+    variables = launch.env | setup.env
+    hides_devices = any(
+        name.endswith("_VISIBLE_DEVICES") and value in ("", "-1")
+        for name, value in variables.items()
+    )
+    flags = " ".join([*launch.server_args, *setup.flags])
+    requests = journal.workload(target.id).requests
+    has_no_layers = any(routes.options(request.body).get("num_gpu") == 0 for request in requests)
+    return hides_devices or has_no_layers or bool(_NO_LAYERS.search(flags))
+
+
+def _disqualified(journal: Journal) -> Iterator[Message]:
     launches: dict[str, Counter[TargetId]] = defaultdict(Counter)
     for launch in journal.of(Launch):
         if launch.outcome.gauges.get(DISQUALIFIED):
             launches[launch.outcome.absent.get(GPU_ONSET, "")][launch.target] += 1
     for reason, counts in launches.items():
         targets = tuple(journal.targets[target] for target in counts)
-        yield Caveat("probe_disqualified", (), targets, (counts.total(),), (reason,))
+        yield Message("probe_disqualified", (), targets, (counts.total(),), (reason,))
 
 
-def _vulkan(journal: Journal, result: Result) -> Iterator[Caveat]:
+def _vulkan(journal: Journal, result: Result) -> Iterator[Message]:
     reasons = [launch.outcome.no_layer for launch in journal.of(Launch) if launch.outcome.no_layer]
     if reasons:
-        yield Caveat("no_layer", terms=(reasons[0],))
+        yield Message("no_layer", terms=(reasons[0],))
     timed = [source.device for source in result.onset_sources if source.is_software]
     logged = [setup.facts.get("Vulkan device", "") for setup in result.setups]
     if devices := timed or list(filter(_SOFTWARE_DEVICE.search, logged)):
-        yield Caveat("software_device", terms=(code(devices[0]),))
+        yield Message("software_device", terms=(code(devices[0]),))
 
 
-def _only_thinking(journal: Journal) -> Iterator[Caveat]:
+def only_thinks(journal: Journal, target: TargetId) -> bool:
     """A schema or a tool parser does its work only after the thinking."""
-    unused = []
-    for target in journal.planned:
-        outcomes = completed(journal.rounds(journal.plan.stage, target.id).values())
-        requests = journal.workload(target.id).requests if outcomes else []
-        shaped = {request.label for request in requests if request.body.keys() & _SHAPING}
-        timings = [timing for outcome in outcomes for timing in outcome.timings]
-        timings = [timing for timing in timings if timing.request in shaped]
-        answers = [timing for timing in timings if "time_to_answer" in timing.values]
-        if any(timing.thinking for timing in timings) and not answers:
-            unused.append(target)
-    if unused:
-        yield Caveat("only_thinking", targets=tuple(unused))
+    outcomes = completed(journal.rounds(journal.plan.stage, target).values())
+    requests = journal.workload(target).requests if outcomes else []
+    shaped = {request.label for request in requests if request.body.keys() & _SHAPING}
+    timings = [timing for outcome in outcomes for timing in outcome.timings]
+    timings = [timing for timing in timings if timing.request in shaped]
+    has_answer = any("time_to_answer" in timing.values for timing in timings)
+    return any(timing.thinking for timing in timings) and not has_answer
 
 
-def _late(journal: Journal) -> Iterator[Caveat]:
+def _late(journal: Journal) -> Iterator[Message]:
     """Lateness counts in the times, so it matters once it is a part of them."""
     late = [
         (journal.targets[launch.target], lateness)
@@ -227,7 +255,7 @@ def _late(journal: Journal) -> Iterator[Caveat]:
     if late:
         targets = tuple({target.id: target for target, _ in late}.values())
         worst = figure(max(lateness for _, lateness in late))
-        yield Caveat("client_behind", (), targets, (len(late),), (worst,))
+        yield Message("client_behind", (), targets, (len(late),), (worst,))
 
 
 def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -> bool:
@@ -236,7 +264,7 @@ def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -
     return not (gauges.get("vram_estimated") or dedicated - slack <= claimed <= measured + slack)
 
 
-def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Caveat]:
+def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Message]:
     failed: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for launch in journal.of(Launch):
         revision = journal.targets[launch.target].revision
@@ -248,6 +276,6 @@ def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Caveat]:
             failed[revision.name, revision.label][launch.outcome.failure.splitlines()[0]] += 1
     for (name, label), reasons in failed.items():
         errors = tuple(reason for reason, _ in reasons.most_common())
-        yield Caveat(
+        yield Message(
             "launch_failed", (label,), figures=(reasons.total(),), errors=errors, about=name
         )

@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 from scipy.special import stdtr
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Joined, Journal
 from regbisect.domain.launch import Launch
+from regbisect.domain.messages import Message
 from regbisect.domain.text import figure
 from regbisect.findings import verdicts
 from regbisect.stats.assess import ALPHA
@@ -16,7 +16,7 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import Floats
 
 
-def disagreements(journal: Journal) -> Iterator[Caveat]:
+def disagreements(journal: Journal) -> Iterator[Message]:
     groups = verdicts.assessments(journal, journal.plan) if journal.of(Joined)[1:] else []
     pairs = [pair for group in groups for pair in group.overall]
     for pair in pairs:
@@ -29,7 +29,7 @@ def disagreements(journal: Journal) -> Iterator[Caveat]:
                     figure(pair.scale.natural(one.mean())) + "×" * pair.scale.relative
                     for one in (first, second)
                 )
-                yield Caveat("machines_disagree", names, terms=(pair.scale.metric.name, *changes))
+                yield Message("machines_disagree", names, terms=(pair.scale.metric.name, *changes))
                 return
 
 

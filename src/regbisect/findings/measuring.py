@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Result
 from regbisect.domain.text import figure
 from regbisect.findings import verdicts
@@ -13,7 +13,7 @@ from regbisect.stats.carry_over import carry_over
 from regbisect.stats.contrast import Contrast
 
 
-def doubts(journal: Journal, result: Result) -> Iterator[Caveat]:
+def doubts(journal: Journal, result: Result) -> Iterator[Message]:
     groups = verdicts.assessments(journal, journal.plan)
     contrasts = [contrast for group in groups for contrast in group.overall]
     yield from _copies(journal, result)
@@ -21,15 +21,15 @@ def doubts(journal: Journal, result: Result) -> Iterator[Caveat]:
     yield from _carry_over(journal, contrasts)
 
 
-def _copies(journal: Journal, result: Result) -> Iterator[Caveat]:
+def _copies(journal: Journal, result: Result) -> Iterator[Message]:
     """A target that was named twice is a control, so a change between its copies is noise."""
     for row in result.deciding:
         if row.changed and (row.baseline, row.baseline_variant) == (row.target, row.variant):
-            yield Caveat("copies_differ", targets=(journal.targets[row.sides[1]],))
+            yield Message("copies_differ", targets=(journal.targets[row.sides[1]],))
             return
 
 
-def _coarse(result: Result, contrasts: Sequence[Contrast]) -> Iterator[Caveat]:
+def _coarse(result: Result, contrasts: Sequence[Contrast]) -> Iterator[Message]:
     undecided = {row.metric for row in result.deciding if row.below_resolution}
     steps = {
         contrast.scale.metric.name: math.expm1(contrast.resolution)
@@ -37,10 +37,10 @@ def _coarse(result: Result, contrasts: Sequence[Contrast]) -> Iterator[Caveat]:
         if contrast.is_rounded_away and contrast.scale.metric.name in undecided
     }
     for metric, step in steps.items():
-        yield Caveat("coarse", (metric,), figures=(100 * step,))
+        yield Message("coarse", (metric,), figures=(100 * step,))
 
 
-def _carry_over(journal: Journal, contrasts: Sequence[Contrast]) -> Iterator[Caveat]:
+def _carry_over(journal: Journal, contrasts: Sequence[Contrast]) -> Iterator[Message]:
     """Each variant has the same versions in the same places, and any of them may come before."""
     plan = journal.plan
     launches = [launch for launch in journal.of(Launch) if launch.stage == plan.stage]
@@ -56,5 +56,5 @@ def _carry_over(journal: Journal, contrasts: Sequence[Contrast]) -> Iterator[Cav
         scale, change = contrast.scale, contrast.scale.natural(abs(harm))
         size = f"{abs(change - 1):.0%}" if scale.relative else figure(abs(change))
         targets = tuple(journal.targets[side] for side in sides)
-        yield Caveat("carry_over", (scale.metric.name,), targets, terms=(size,))
+        yield Message("carry_over", (scale.metric.name,), targets, terms=(size,))
         return

@@ -8,12 +8,12 @@ from typing import get_args
 
 import numpy as np
 
-from regbisect.domain.answers import Agreement
 from regbisect.domain.journal import Blame, Compared, Journal, Plan, Proved, RevertTrial, Searched
 from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.metrics import LOST, Wait
 from regbisect.domain.result import Comparison, Culprit, Revert
 from regbisect.domain.target import TargetId
+from regbisect.stats.agreement import AnswerContrast, contrast_of
 from regbisect.stats.assess import ALPHA, PRIMARY_SHARE, Assessment, Rules, rank
 from regbisect.stats.contrast import FEWEST_FOR_SAME, Contrast
 from regbisect.stats.evidence import centre_of, rounds_to_decide
@@ -127,7 +127,9 @@ def _followed(
         blame.metric, blame.request
     )
     scale = replace(scale, batch=blame.batch if stage == blame.stage else 1)
-    return Contrast(old, new, scale, alpha, journal.rounds(stage, old), journal.rounds(stage, new))
+    return contrast_of(
+        old, new, scale, alpha, journal.rounds(stage, old), journal.rounds(stage, new)
+    )
 
 
 def _singles(group: Assessment) -> Iterable[Contrast]:
@@ -156,7 +158,7 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
     if scale.metric.name == LOST:
         before, after = (fmean(launch.outcome.lost for launch in side) for side in (old, new))
         change, interval = after - before, None
-    agreement = _agreement(contrast) if scale.metric.is_exact else None
+    agreement = contrast.agreement if isinstance(contrast, AnswerContrast) else None
     if agreement:
         before, after = 0, round(100 * agreement.differing / max(1, agreement.requests), 1)
         change = after
@@ -192,21 +194,8 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
         less_work=contrast.less_work,
         backends=_backends(old, new),
         answers=agreement,
+        other_work=contrast.other_work,
     )
-
-
-def _agreement(contrast: Contrast) -> Agreement | None:
-    """It holds the two sides against each other, whichever target the scale starts from."""
-    old, new = (completed(side.values()) for side in (contrast.before, contrast.after))
-    reference = contrast.scale.reference
-    if not (reference and old and new):
-        return None
-    direct = reference.between(old[0].answers, new[0].answers)
-    if direct.differing or not contrast.changed:
-        return direct
-    # The verdict rests on which side left the reference, which noise can hide between the two.
-    departures = (reference.agreement(outcome.answers) for outcome in (*old, *new))
-    return max(departures, key=lambda agreement: agreement.differing)
 
 
 def _more_rounds(contrast: Contrast) -> int | None:

@@ -1,6 +1,5 @@
 """Begins a job in a results folder, and carries it on from whatever its journal holds."""
 
-import threading
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -19,30 +18,25 @@ from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.local import Local
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import AS_INSTALLED, INSTALLED
-from regbisect.domain.caveats import Caveat
-from regbisect.domain.encoding import encode
-from regbisect.domain.events import Event, Notice, Progress
-from regbisect.domain.history import Night
+from regbisect.domain.events import Event, Progress
 from regbisect.domain.journal import (
-    FILE_NAME,
     FORMAT,
     End,
     Extended,
     Journal,
-    Note,
     Plan,
     ServerInfo,
     Start,
 )
 from regbisect.domain.launch import Stage
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Installation, Machine
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Artifact, Configuration, Revision
-from regbisect.domain.text import count, duration
+from regbisect.domain.text import count, duration, listing
 from regbisect.domain.workload import Workload
 from regbisect.errors import Changed, InputError, RegbisectError, Untestable
 from regbisect.execute.probes import machine
-from regbisect.files import write_atomically
 from regbisect.jobs import kinds
 from regbisect.jobs.cluster import variables
 from regbisect.jobs.cluster.remote import Remote, RemoteSupply
@@ -58,8 +52,9 @@ from regbisect.jobs.planning import configurations, workloads
 from regbisect.jobs.planning import nights as night_planning
 from regbisect.jobs.planning.inherit import Inherited
 from regbisect.jobs.planning.planner import OwnSources, Planner
-from regbisect.jobs.storage import folders
+from regbisect.jobs.storage import folders, journals
 from regbisect.jobs.storage.journals import OpenJournal, locked
+from regbisect.jobs.teller import Teller
 from regbisect.servers import profile as profiles
 
 
@@ -71,8 +66,9 @@ class Job:
     _builders = 1
     _fresh: Revision | None = None  # This is the release of the user's own program.
 
-    def __init__(self, spec: Spec, progress: Progress) -> None:
-        cache = Cache(on_damage=lambda label: progress.tell(Notice("damaged", label)))
+    def __init__(self, spec: Spec, terminal: Progress) -> None:
+        self._teller = progress = Teller(terminal)
+        cache = Cache(on_damage=lambda label: progress.tell(Message("damaged", (label,))))
         repo = spec.sources.repo
         repository = Repository(repo, cache) if repo else None
         named = spec.launch.server or configurations.first_server(spec.sweep)
@@ -101,7 +97,6 @@ class Job:
         if out:
             folders.check_vacant(out)
         if self._spec.reads_only_logs:
-            self._source = Local(self._context)
             return self.begin_idle(out)
         self._take_workers()
         configurations.check(self._spec.sweep, self._profile)
@@ -129,12 +124,17 @@ class Job:
             sides = journal.at(self._fresh, own), own
             journal.append(Plan(Stage("install", "ends", sides), (sides,)))
         varied = {name for configuration in expanded for name in configuration.env}
+        if only_built := sorted(filter(self._source.only_builds_read, varied)):
+            raise InputError(
+                f"Only a build reads {listing(only_built)}, and each revision is built once.",
+                "Build with each value yourself, and compare the two with --versions ./A,./B.",
+            )
         if unbuilt := sorted(filter(self._source.is_shaped_by, varied)):
-            caveats.append(Caveat("env_not_in_build", tuple(unbuilt)))
+            caveats.append(Message("env_not_in_build", tuple(unbuilt)))
         return self._write(out, journal, caveats)
 
-    def begin_night(self, out: Path | None, nights: Sequence[Night]) -> "Job | None":
-        """It is None where there is nothing new to measure."""
+    def begin_night(self, out: Path | None, past: night_planning.Past) -> "Job | None":
+        """Returns None if the head, the machine and the options are all as they were."""
         configurations.check(self._spec.sweep, self._profile)
         setups = configurations.expand(self._spec.sweep, Path.cwd())
         if len(setups) > 1:
@@ -147,7 +147,7 @@ class Job:
         if self._workers:
             conditions = {"workers": str(self._machine)}
         wanted = versions.wanted(self._spec.sources)
-        if not (tonight := night_planning.tonight(self._source, wanted, nights, conditions)):
+        if not (tonight := night_planning.tonight(self._source, wanted, past, conditions)):
             return None
         if out:
             folders.check_vacant(out)
@@ -157,7 +157,7 @@ class Job:
 
     def begin_idle(self, out: Path | None) -> "Job":
         """It launches nothing."""
-        self._drafts = []
+        self._drafts, self._source = [], Local(self._context)
         return self._write(
             out, Journal([self._start(None), Plan(Stage("versions", "run"), ())]), []
         )
@@ -171,8 +171,14 @@ class Job:
         distinct = {setup.name: setup for setup in setups}
         self._draft(list(distinct.values()), _by_name(earlier.workloads))
         self._open_source()
-        start = replace(self._start(None), claim=earlier.claim, inherited=earlier.workloads)
-        journal = Journal([replace(start, environment=earlier.environment)])
+        start = replace(
+            self._start(None),
+            claim=earlier.claim,
+            inherited=earlier.workloads,
+            environment=earlier.environment,
+            has_look_alikes=earlier.has_look_alikes,
+        )
+        journal = Journal([start])
         self._planner(journal).plan_sides(setups)
         return self._write(out, journal, earlier.caveats)
 
@@ -190,7 +196,7 @@ class Job:
             verdicts = replace(self._spec.verdicts, request=workloads.label_of(named, scenario))
             self._spec = replace(self._spec, verdicts=verdicts)
 
-    def _leave_out_unsuited(self) -> list[Caveat]:
+    def _leave_out_unsuited(self) -> list[Message]:
         kept, reasons = [], {}
         for draft in self._drafts:
             if reason := self._launcher.why_unsuited(draft):
@@ -199,21 +205,20 @@ class Job:
                 kept.append(draft)
         self._drafts = kept
         return [
-            Caveat(
+            Message(
                 "left_out", tuple(name for name in reasons if reasons[name] == why), terms=(why,)
             )
             for why in dict.fromkeys(reasons.values())
         ]
 
-    def _write(self, out: Path | None, journal: Journal, caveats: Sequence[Caveat]) -> "Job":
+    def _write(self, out: Path | None, journal: Journal, caveats: Sequence[Message]) -> "Job":
+        self._teller.keep_in(journal)
+        for caveat in caveats:
+            self._teller.tell(caveat)
         self.folder = folders.create(out, self._spec.kind)
         with locked(self.folder):
             folders.check_vacant(self.folder)
-            write_atomically(
-                self.folder / FILE_NAME, encode([*journal.records, *map(Note, caveats)])
-            )
-        for caveat in caveats:
-            self._context.progress.tell(caveat)
+            journals.write(self.folder, journal)
         return self
 
     def resume(self, folder: Path, journal: Journal, extension: Extended | None) -> "Job":
@@ -227,6 +232,9 @@ class Job:
         for name, before in vars(start.machine).items():
             if before != (after := getattr(self._machine, name)):
                 raise Changed(f"The machine ({name} was {before}, and is {after})")
+        if start.checks_scenario and not start.inherited:
+            for recorded in journal.variants.values():
+                workloads.require_same_scenario(self._spec, recorded)
         planned = {target.variant: target.configuration for target in journal.planned}
         self._draft(list(planned.values()), _by_name(start.inherited) | journal.variants)
         self.folder, self._source = folder, sources.named(start.source)(self._context)
@@ -237,14 +245,8 @@ class Job:
 
     def work(self) -> None:
         with locked(self.folder), self._launcher, self._workers or nullcontext():
-            journal, progress = OpenJournal(self.folder), self._context.progress
-            telling = threading.Lock()
-
-            def tell(event: Event) -> None:
-                with telling:  # a cluster's threads do so too
-                    if not isinstance(event, Caveat) or journal.append_once(Note(event)):
-                        progress.tell(event)
-
+            journal, tell = OpenJournal(self.folder), self._teller.tell
+            self._teller.keep_in(journal)
             turns = Turns(tell)
             supply = Supply(journal, self._context, turns, {})
             if not any(draft.configuration.names_its_program for draft in self._drafts):
@@ -268,12 +270,13 @@ class Job:
             journal.append_once(End())
 
     def _local_lab(self, supply: Supply, tell: Callable[[Event], None]) -> JournalledLab:
-        if self._launcher.probes and self._drafts:
-            supply.turns.look_for_other_server()
         if self._drafts and self._drafts[0].scenario:
             supply.turns.look_for_other_load(is_tuned=self._drafts[0].sets_threads)
         bench = LocalBench(self._launcher, supply.artifact, self.folder, supply.turns, tell)
-        return JournalledLab(supply.journal, supply, bench, tell)
+        lab = JournalledLab(supply.journal, supply, bench, tell)
+        if not self._spec.launch.command:  # A command may well measure a server that runs.
+            lab.before_a_stage = partial(supply.turns.wait_for_other_server, self._spec.launch)
+        return lab
 
     def _remote_lab(
         self, workers: Workers, local: Supply, tell: Callable[[Event], None]
@@ -281,14 +284,11 @@ class Job:
         brief = Brief(
             uuid.uuid4().hex, self._spec, self._profile, self._context.gpu, self._context.features
         )
-        workers.tell = tell
-        for refusal in workers.refusals:
-            local.journal.append_once(Note(refusal))
         if self._spec.launch.command:
             start, worker = local.journal.start, workers.measurers(self._machine)[0]
             passed = [*start.environment, *start.spec.launch.env]
             if names := variables.differing(worker.about.variables, passed):
-                tell(Caveat("worker_variables", names))
+                tell(Message("worker_variables", names))
         supply = RemoteSupply(local.journal, local.context, local.turns, local.opened)
         supply.remote = Remote(workers, brief, local, self._launcher)
         return JournalledLab(local.journal, supply, supply.remote, tell)
@@ -318,13 +318,12 @@ class Job:
                 replace(self._context, spec=given),
             )
             if self._spec.kind not in ("investigate", "watch"):  # They say what is compared.
-                self._context.progress.tell(Notice("stands_for", str(given.versions)))
+                self._context.progress.tell(Message("stands_for", terms=(str(given.versions),)))
             self._source = sources.named(self._source.name)(self._context)
         if own := self._source.lacks_installed(wanted):
-            title = self._source.title if isinstance(self._source, Catalogue) else "the tags"
-            self._context.progress.tell(Notice("not_offered", own, title))
+            self._context.progress.tell(Message("not_offered", (own,), terms=(self._source.name,)))
 
-    def _open_source_of_fresh_copy(self) -> list[Caveat]:
+    def _open_source_of_fresh_copy(self) -> list[Message]:
         """A diagnosis of the user's own program goes on without one."""
         given = self._spec.sources
         if given.versions != AS_INSTALLED:
@@ -340,7 +339,7 @@ class Job:
             self._check([self._fresh])
         except RegbisectError as error:
             self._source, self._fresh = Local(self._context), None
-            return [Caveat("no_fresh_copy", errors=(error.cause,))]
+            return [Message("no_fresh_copy", errors=(error.cause,))]
         return []
 
     def _open_own_sources(self, setups: Sequence[Configuration]) -> None:

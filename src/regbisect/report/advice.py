@@ -9,7 +9,6 @@ from regbisect.domain.result import Comparison, Investigation, Result
 from regbisect.domain.text import code, count, listing
 from regbisect.report import remedies, words
 from regbisect.report.document import Block, Bullets, Heading
-from regbisect.report.focus import guilty_package, leading, worse_aside
 
 _QUESTIONS: dict[Question, str] = {
     "work": "Which work got slower?",
@@ -26,9 +25,9 @@ _TOLD_ELSEWHERE = ("advice", "commit")  # A report has these in its first lines.
 def what_to_do(result: Result, *, has_prompts: bool = True) -> list[Block]:
     if result.advice:
         return [Heading("What to do"), *remedies.in_full(result)]
-    is_clear = result.investigation and result.investigation.is_clear
+    is_clear = result.conclusion.reason == "cleared"
     lines = [nothing_to_do(result)] if is_clear and not result.diagnoses else []
-    lead = leading(result)
+    lead = result.lead
     if lead and lead.verdict == "worse" and result.kind in ("run", "bisect"):
         if result.source not in ("git", "local") and lead.baseline_variant == lead.variant:
             lines.append(_going_back(result, lead))
@@ -75,7 +74,7 @@ def _may_be_fixed(result: Result, lead: Comparison) -> list[str]:
         return []
     # One extra stall is allowed, because a busy machine often causes one.
     stalls = last.target_stalls > last.baseline_stalls + 1
-    looks_as_bad = words.harm(last) >= words.harm(lead) / 2 or stalls
+    looks_as_bad = last.harm >= lead.harm / 2 or stalls
     if last.verdict == "worse" or last.less_work or looks_as_bad:
         return []
     old, new = words.sides(result, last)
@@ -86,7 +85,7 @@ def _may_be_fixed(result: Result, lead: Comparison) -> list[str]:
 def answers(result: Result) -> list[Block]:
     texts = [answer(result, question) for question in _QUESTIONS if question not in _TOLD_ELSEWHERE]
     lines = [text for text in texts if text]
-    is_clear = result.investigation and result.investigation.is_clear
+    is_clear = result.conclusion.reason == "cleared"
     return (
         [Heading("The investigation"), Bullets(lines)]
         if lines and result.advice and not is_clear
@@ -126,7 +125,9 @@ def _change(result: Result, row: Comparison) -> str:
 
 
 def _which_work(result: Result, found: Investigation) -> str:
-    worse = [row for row in (*result.steps, *worse_aside(result)) if row.verdict == "worse"]
+    worse = [row for row in (*result.steps, *result.worse_aside) if row.verdict == "worse"]
+    if result.conclusion.outcome == "other_work":
+        return "The two ends do other work, so their speeds do not compare."
     if not worse:
         return "No work was shown to be slower." if found.is_clear else "Not sure yet."
     slower = list(dict.fromkeys(row.variant for row in worse))
@@ -153,7 +154,7 @@ def _which_release(result: Result, found: Investigation) -> str:
     if not culprits:
         sentences.append("No single release was confirmed as the cause.")
     for culprit in culprits:
-        if package := guilty_package(result, culprit):
+        if package := result.guilty_package(culprit):
             sentences.append(f"The cause lies in {code(package.name)}.")
     if found.not_offered:
         missing = listing(found.not_offered)
@@ -183,7 +184,7 @@ def _is_it_fixed(result: Result, fixed: str, newest: Comparison | None) -> str:
 
 def _state_of_newest(newest: Comparison, fixed: str, old: str) -> str:
     if newest.less_work or (fixed == "no" and newest.verdict != "worse"):
-        return f"does less work than {old}"
+        return f"read fewer tokens or lost more replies than {old}"
     if fixed == "yes":
         return f"is close to {old} again"
     if newest.verdict == "worse":

@@ -70,9 +70,9 @@ def _drift(drift: Drift) -> str:
     )
 
 
-def aside(result: Result, lead: Comparison | None) -> list[str]:
+def aside(result: Result) -> list[str]:
     """Says that answers differ where the finding is about something else."""
-    if lead and lead.answers and not (result.investigation and result.investigation.is_clear):
+    if result.conclusion.outcome == "other_answers":
         return []
     return [
         f"{new} answers differently from {old}: {words.movement(row)}."

@@ -8,7 +8,6 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.result import Result
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import Request, Scenario
-from regbisect.report.focus import leading
 from regbisect.report.words import readable_json
 
 # A JSON Lines file cannot hold these fields of a request, so they call for YAML.
@@ -54,7 +53,7 @@ def _scenarios(journal: Journal, *, prompts: bool) -> tuple[dict[str, str], dict
 
 def packages(result: Result) -> dict[str, str]:
     """Lists the packages of each side in a file, as `pip freeze` would."""
-    lead = leading(result)
+    lead = result.lead
     if not lead:
         return {}
     files = {}

@@ -1,5 +1,6 @@
 """Writes the commands that repeat a job, and those that carry out its advice."""
 
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,6 +11,7 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.options import DEFAULTS, OPTIONS
 from regbisect.domain.result import Advice, Result
 from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words, without_secrets
+from regbisect.domain.target import short
 from regbisect.report.words import as_typed, shell
 from regbisect.servers import installs
 from regbisect.servers import profile as profiles
@@ -106,6 +108,8 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
     chosen["model"] = _only_model(journal) or chosen["model"]
     if spec.kind == "investigate":
         chosen["survey"] = False  # It surveys by itself, unless it has a scenario.
+    for name in ("versions", "good", "bad"):
+        chosen[name] = chosen[name] and _with_commits(chosen[name], journal)
     chosen |= changes
     repeated = [name for name, option in OPTIONS.items() if option.repeated]
     if spec.kind == "watch":
@@ -113,6 +117,13 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
         chosen |= {"since": None, "revert_proof": True, "paths": ()}
     kind = "run" if spec.kind in ("judge", "watch") else spec.kind
     return "regbisect", kind, *_options(chosen, repeated, start.directory)
+
+
+def _with_commits(versions: str, journal: Journal) -> str:
+    """A branch or HEAD would mean another commit to whoever repeats the job."""
+    revisions = (target.revision for target in journal.planned)
+    commits = {one.label: short(one.name) for one in revisions if one.is_bare_commit}
+    return "".join(commits.get(part, part) for part in re.split(r"(,|\.\.)", versions))
 
 
 def _options(chosen: dict[str, Any], names: Iterable[str], directory: str) -> list[str]:
@@ -144,7 +155,7 @@ def _only_model(journal: Journal) -> str | None:
 def _values(name: str, value: Any) -> list[str]:
     """The option is given once for each."""
     match name, value:
-        case "env", _:
+        case "env" | "better", _:
             return [f"{variable}={text}" for variable, text in value.items()]
         case "configs", _:
             return [f"{config}={_quoted(words)}" for config, words in value.items()]

@@ -11,7 +11,6 @@ from regbisect.domain.workload import Workload
 from regbisect.report import kernels, reproducer, words
 from regbisect.report.attachments import as_file
 from regbisect.report.document import Block, Code, Heading, Paragraph, Table
-from regbisect.report.focus import leading
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 
 _MOST_HUNKS = 6
@@ -39,7 +38,7 @@ def smallest(result: Result, journal: Journal) -> list[Block]:
     workload = record.smallest if record else None
     if not (found and found.smallest and workload and workload.scenario):
         return []
-    old, new = words.sides(result, leading(result) or found.smallest)
+    old, new = words.sides(result, result.lead or found.smallest)
     summary = Paragraph(
         f"From {old} to {new}, {code(found.scenario)} shows the change with"
         f" {count(found.requests or 0, 'request')}. {words.measured(found.smallest)}:"
@@ -51,6 +50,19 @@ def smallest(result: Result, journal: Journal) -> list[Block]:
     if not script or len(script) > _LONGEST_COMMAND:
         return [summary]
     return [summary, Code(script)]
+
+
+def look_alike(result: Result) -> str:
+    """Says whether the look-alike of the user's requests shows their change too."""
+    found = result.look_alike
+    if not found:
+        return "The look-alike was not measured." if result.lead else ""
+    figures = f": {words.movement(found.comparison)}" if found.comparison else ""
+    if found.answer == "reproduced":
+        return f"In fresh launches the look-alike showed the change too{figures}."
+    if found.answer == "not_reproduced":
+        return f"THE LOOK-ALIKE DOES NOT SHOW THE CHANGE, which may depend on the text{figures}."
+    return f"It is not sure that the look-alike shows the change{figures}."
 
 
 def _curl_script(server: ServerInfo, workload: Workload, finding: Comparison) -> str:
@@ -99,7 +111,7 @@ def _folded(stacks: Sequence[tuple[str, float]]) -> str:
 
 
 def _functions(result: Result, found: Explanation) -> list[Block]:
-    lead = leading(result)
+    lead = result.lead
     if found.on_processor is None or not lead:
         return []
     shown: list[Block] = [Heading("The functions")]

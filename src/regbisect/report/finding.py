@@ -4,13 +4,12 @@ import shlex
 from collections import defaultdict
 
 from regbisect.domain.metrics import LOST, server_metric
-from regbisect.domain.result import Claim, Comparison, Culprit, Inside, Result
+from regbisect.domain.result import Claim, Comparison, Culprit, Inside, Result, UntestableTarget
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, listing
 from regbisect.report import alerts, answers, sides, words
 from regbisect.report.document import Block, Bullets, Heading, Lines, Link
-from regbisect.report.focus import guilty_package, leading, worse_aside
-from regbisect.report.no_change import clearance, no_change, why_nothing_was_compared
+from regbisect.report.no_change import no_change, why_nothing_was_compared
 from regbisect.stats.assess import ALPHA
 
 _SURE = f"The chance that noise alone gives such a finding is at most {ALPHA:.0%}."
@@ -19,17 +18,17 @@ _WORTH_NAMING = 0.1  # A suspect needs so much of the belief.
 
 
 def finding(result: Result) -> list[Block]:
-    lead = leading(result)
-    title, lines = _main_finding(result, lead)
+    lead = result.lead
+    title, lines = _headline(result)
     if lead and lead.backends and lead.baseline_variant == lead.variant:
         lines.insert(0, f"{title}, but that may be {_backend_cause(result, lead)}.")
         before, after = lead.backends
         _, new = words.sides(result, lead)
         title = f"The loaded backend changes from {code(before)} to {code(after)} at {new}"
+        title += f", which has {words.how_much(lead)} {words.title(lead)}"
     if (note := _synthetic_note(result)) and not (lead and lead.answers):
         lines.insert(2, note)
-    found_slowdown = lead is not None and lead.verdict == "worse"
-    if result.source == "pypi" and result.deciding and not found_slowdown:
+    if result.source == "pypi" and result.deciding and result.conclusion.outcome != "worse":
         lines.append(_dependencies(result))
     if result.kind == "bisect" and not result.culprits:
         if result.complete:
@@ -41,8 +40,9 @@ def finding(result: Result) -> list[Block]:
         title = "Nothing to explain"
     lines[:0] = sides.other_work(result)
     lines += what_else(result)
-    lines += [alerts.details(one) for one in result.alerts if one.kind == "machine" and lead]
-    lines[:0] = answers.aside(result, lead)
+    lines += [alerts.details(one) for one in result.alerts if one.kind == "machine"]
+    lines += _directions(result)
+    lines[:0] = answers.aside(result)
     if not result.complete:
         lines[:0] = ["This job is unfinished; these are its findings so far.", *suspects(result)]
     return [Heading(title, 1), Bullets(lines)]
@@ -57,6 +57,9 @@ def suspects(result: Result) -> list[str]:
 def what_else(result: Result) -> list[str]:
     """Says of every other slowdown whether a culprit made it too."""
     lines = []
+    for other in result.culprits[1:]:
+        if not _is_alike(other.comparison, result.culprits[0].comparison):
+            lines.append(f"{_blame_title(result, other)}.")
     by_culprit = defaultdict(list)
     for row in result.also:
         by_culprit[row.target].append((words.title(row), row.variant))
@@ -85,35 +88,67 @@ def _listed(slowdowns: list[tuple[str, str | None]]) -> str:
     return "; ".join(phrases[:_MOST_STEPS]) + ("; and more" if phrases[_MOST_STEPS:] else "")
 
 
-def _main_finding(result: Result, lead: Comparison | None) -> tuple[str, Lines]:
+def _headline(result: Result) -> tuple[str, Lines]:
+    conclusion, lead = result.conclusion, result.lead
     if result.claim and result.verified:
         return _verification(result, result.claim)
-    if lead and (lead.baseline, lead.baseline_variant) == (lead.target, lead.variant):
-        return _false_alarm(result, lead)
-    if result.alerts and not result.culprits:
-        alert = min(result.alerts, key=lambda alert: alert.kind == "machine")
+    if conclusion.reason == "untestable" and conclusion.untestable:
+        return _failure(result, conclusion.untestable)
+    if not lead:
+        title, lines = no_change(result)
+        return title, [*lines, *_set_aside(result)]
+    if conclusion.reason == "alert":
+        alert = next(alert for alert in result.alerts if alert.comparison)
         return alerts.title(alert), [alerts.details(alert)]
-    if result.culprits:
-        return _blame(result, result.culprits[0])
-    if result.investigation and result.investigation.is_clear:
-        return clearance(result)
-    # An investigation asks what got slower, so an improvement is not its finding.
-    if lead and not (result.investigation and lead.verdict == "better"):
-        return _change(result, lead)
-    if aside := worse_aside(result):
-        return _aside(result, aside)
-    return no_change(result)
+    if conclusion.reason == "culprit":
+        return _blame(result, next(one for one in result.culprits if one.comparison == lead))
+    if conclusion.reason == "aside":
+        return _aside(result)
+    return _change(result, lead)
 
 
-def _false_alarm(result: Result, lead: Comparison) -> tuple[str, Lines]:
-    title = f"A false alarm: {words.name(result, lead.target)} differed from itself"
-    figures = f"{words.measured(lead)}: {words.movement(lead)}."
-    return title, [figures, "No other finding with this set-up can be trusted until that is gone."]
+def _failure(result: Result, broken: UntestableTarget) -> tuple[str, Lines]:
+    title = f"{words.server(result)}{words.name(result, broken.target)} fails"
+    if broken.variant:
+        title += f" with {code(broken.variant)}"
+    working = [setup for setup in result.setups if setup.target != broken.target]
+    if working := [setup for setup in working if broken.variant in (None, setup.variant)]:
+        title += f", where {words.name(result, working[0].target)} works"
+    lines: Lines = [f"It could not be measured: {code(broken.reason.partition(chr(10))[0], 300)}"]
+    if result.deciding:
+        lines.append("Nothing that could be compared was shown to be slower.")
+    return title, [*lines, *_set_aside(result)]
 
 
-def _aside(result: Result, rows: list[Comparison]) -> tuple[str, Lines]:
+def _set_aside(result: Result) -> Lines:
+    """The changes that were measured, where the conclusion does not rest on them."""
+    if result.conclusion.outcome == "same":
+        return []
+    lines: Lines = []
+    for step in [step for step in result.steps if not step.answers][:_MOST_STEPS]:
+        old, new = words.sides(result, step)
+        lines.append(f"From {old} to {new}, {words.subject(step)} was {words.movement(step)}.")
+    return lines
+
+
+def _directions(result: Result) -> list[str]:
+    """A command does not say whether more of a number is better, so the report does."""
+    keys = defaultdict(list)
+    for row in result.comparisons if result.server == "command" else ():
+        if not row.unit:
+            keys["higher" if row.higher_is_better else "lower"].append(code(row.metric))
+    phrases = [
+        f"{direction} is better for {listing(list(dict.fromkeys(names)))}"
+        for direction, names in keys.items()
+    ]
+    if not phrases:
+        return []
+    return [f"{words.capital(', and '.join(phrases))}. `--better KEY=higher|lower` changes that."]
+
+
+def _aside(result: Result) -> tuple[str, Lines]:
     """What is shown to be worse leads, even where the metrics that decide show nothing."""
-    rows = sorted(rows, key=words.harm, reverse=True)[:_MOST_STEPS]
+    rows = sorted(result.worse_aside, key=lambda row: row.harm, reverse=True)[:_MOST_STEPS]
     old, new = words.sides(result, rows[0])
     what = f"{words.how_much(rows[0])} {words.title(rows[0])}"
     title = f"{words.server(result)}{new} has {what} than {old}"
@@ -174,9 +209,14 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, Lines]:
         undone = min(1, max(0, culprit.revert.recovered))
         sure += f" Reverting it on {end} undoes {undone:.0%} of the change."
     lines.append(sure)
-    if len(result.culprits) > 1:
-        lines.append(f"It is the largest of {len(result.culprits)} steps; all are listed below.")
+    steps = [other for other in result.culprits if _is_alike(other.comparison, row)]
+    if len(steps) > 1:
+        lines.append(f"It is the largest of {len(steps)} steps; all are listed below.")
     return _blame_title(result, culprit), lines
+
+
+def _is_alike(row: Comparison, other: Comparison) -> bool:
+    return (row.metric, row.variant) == (other.metric, other.variant)
 
 
 def _how_sure(row: Comparison) -> str:
@@ -202,7 +242,7 @@ def _blame_title(result: Result, culprit: Culprit) -> str:
     effect = f"made {words.title(row)} {words.how_much(row)}{words.in_work(row)}"
     if row.answers:
         effect = "changed the answers" + ("" if row.verdict == "worse" else " to the newer ones")
-    package = guilty_package(result, culprit)
+    package = result.guilty_package(culprit)
     if row.metric == LOST:
         how_many = "more" if row.verdict == "worse" else "fewer"
         title = f"{who} made {how_many} replies get lost{words.in_work(row)}"
@@ -269,7 +309,14 @@ def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:
         lines += _by_variant(result)
     else:
         lines += [_also(result, step) for step in _other_steps(result, lead)[:_MOST_STEPS]]
+    if lead.verdict == "better":
+        lines += [_price(result, row) for row in result.worse_aside[:_MOST_STEPS]]
     return title, lines
+
+
+def _price(result: Result, row: Comparison) -> str:
+    _, new = words.sides(result, row)
+    return f"But {new} has {words.how_much(row)} {words.title(row)}: {words.before_and_after(row)}."
 
 
 def _other_steps(result: Result, lead: Comparison) -> list[Comparison]:
@@ -301,13 +348,14 @@ def _also(result: Result, step: Comparison) -> str:
 
 def _verification(result: Result, claim: Claim) -> tuple[str, Lines]:
     theirs = claim.comparison
-    ours = _counterpart(result, theirs)
+    alike = (row for row in result.deciding if row.metric != LOST)
+    ours = result.conclusion.comparison or next(alike, None)
     row = ours or theirs
     old, new = words.sides(result, row)
-    if result.verified == "reproduced":
+    if result.conclusion.reason == "reproduced":
         what = f"{words.how_much(row)} {words.title(row)}"
         title = f"Reproduced: {words.server(result)}{new} has {what} than {old}"
-    elif result.verified == "not_reproduced":
+    elif result.conclusion.reason == "not_reproduced":
         title = f"Not reproduced: {new} against {old}, on this machine"
     else:
         title = f"Not sure yet whether {new} against {old} is reproduced here"
@@ -321,16 +369,9 @@ def _verification(result: Result, claim: Claim) -> tuple[str, Lines]:
         lines.append(
             "That does not refute the report: it may need the reporter's machine or model."
         )
+    if result.conclusion.reason == "void":
+        lines += [one.message for one in result.warnings if one.code == result.conclusion.warning]
     return title, lines
-
-
-def _counterpart(result: Result, theirs: Comparison) -> Comparison | None:
-    """Picks our row to show beside the reported one. Lost replies are the last choice for speed."""
-    if theirs.metric != LOST:
-        for row in result.deciding:
-            if row.metric != LOST:
-                return row
-    return result.deciding[0] if result.deciding else None
 
 
 def _how_often(row: Comparison) -> str:

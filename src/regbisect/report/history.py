@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from xml.etree import ElementTree
 
-from regbisect.domain.history import Night, Reading, open_alerts
+from regbisect.domain.history import Night, Reading, latest_alerts, open_alerts
 from regbisect.domain.metrics import LOST, server_metric
 from regbisect.domain.result import Alert
 from regbisect.domain.text import code, count, figure, listing, printable
@@ -40,7 +40,8 @@ def of_the_night(night: Night, nights: Sequence[Night], site: Path) -> list[Bloc
         report = code(site / f"alerts/{alert.number}/report.md", 500)
         lines = [alerts.details(alert), f"The report for an issue: {report}"]
         blocks += [Heading(f"Alert {alert.number}: {alerts.title(alert)}"), Bullets(lines)]
-    lines = [] if night.alerts else [_summary(night)]
+    lines = [] if night.alerts or night.grown else [_summary(night)]
+    lines += [f"Alert {alert.number} has grown: {alerts.title(alert)}." for alert in night.grown]
     lines += [f"Alert {number} is fixed." for number in night.fixed]
     lines += [_NOTES[note] for note in night.notes]
     if numbers := [str(alert.number) for alert in open_alerts(nights)]:
@@ -103,9 +104,9 @@ def _all_alerts(nights: Sequence[Night]) -> list[Link]:
     for night in nights:
         states |= dict.fromkeys(night.fixed, f" It was fixed by {code(night.head.label)}.")
         states |= dict.fromkeys(night.accepted, " It was accepted.")
-    links = []
+    links, latest = [], latest_alerts(nights)
     for night in nights:
-        for alert in night.alerts:
+        for alert in (latest[told.number] for told in night.alerts):
             usual = f" {alerts.details(alert)}" if alert.kind == "machine" else " It is open."
             links.append(
                 _link(alert, f", on {night.started[:10]}", states.get(alert.number, usual))

@@ -12,7 +12,6 @@ from regbisect.report import diagnoses, explanation, maintainers, sections, side
 from regbisect.report.advice import answers, what_to_do
 from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
 from regbisect.report.finding import finding
-from regbisect.report.focus import leading, worse_aside
 from regbisect.report.privacy import own_scenarios
 
 _TERMINAL_ROWS = 60
@@ -68,7 +67,7 @@ def _terminal_rows(result: Result) -> list[Comparison]:
         others = [row for row in result.comparisons if not row.primary and row.changed]
         rows += [row for row in others if row.target == lead.target and row.variant == lead.variant]
     else:
-        rows += worse_aside(result)
+        rows += result.worse_aside
     return rows
 
 
@@ -164,6 +163,12 @@ def _folds(result: Result, journal: Journal, logs: Mapping[str, str], most: int)
 
 def _to_reproduce(result: Result, journal: Journal) -> list[Block]:
     blocks: list[Block] = [Heading("To reproduce"), *explanation.smallest(result, journal)]
+    if journal.start.has_look_alikes:
+        text = (
+            "The requests are private. The zip holds a look-alike of generated text, with the same"
+            " routes, roles, lengths, shared openings and options."
+        )
+        blocks.insert(1, Paragraph(f"{text} {explanation.look_alike(result)}".strip()))
     if "--scenario" in result.command or "profile.yaml" in result.command:
         blocks.append(Paragraph("In the unpacked zip:"))
     blocks.append(Code(words.shell(result.command)[:8000]))
@@ -172,7 +177,7 @@ def _to_reproduce(result: Result, journal: Journal) -> list[Block]:
 
 def _earlier(run: Result | None, most: int) -> list[Block]:
     """Shows the run whose step this search followed."""
-    lead = leading(run) if run else None
+    lead = run.lead if run else None
     if not run or not lead:
         return []
     between = " and ".join(words.sides(run, lead))
@@ -187,7 +192,7 @@ def _earlier(run: Result | None, most: int) -> list[Block]:
 
 def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
     """Lists the revisions in the order in which the search first launched them."""
-    lead = leading(result)
+    lead = result.lead
     if "search" not in journal.lines or not lead:
         return []
     tried = dict.fromkeys(journal.targets[launch.target].name for launch in journal.of(Launch))

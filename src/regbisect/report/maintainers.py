@@ -6,13 +6,12 @@ from regbisect.domain.result import Comparison, Result
 from regbisect.domain.text import code, figure, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Bullets, Heading, Paragraph, Table
-from regbisect.report.focus import leading
 from regbisect.servers import profile
 from regbisect.servers.profile import Benchmark
 
 
 def section(result: Result, logs: Mapping[str, str]) -> list[Block]:
-    lead = leading(result)
+    lead = result.lead
     if not lead or lead.verdict != "worse" or result.server == "command" or result.sides:
         return []
     lines = []

@@ -5,35 +5,34 @@ from pathlib import Path
 
 from regbisect.domain.journal import Journal
 from regbisect.domain.result import Result
-from regbisect.domain.spec import MOST_ROUNDS
+from regbisect.domain.spec import MOST_ROUNDS, Privacy
 from regbisect.report import words
 from regbisect.report.commands import command
 from regbisect.report.document import Block, Code, Paragraph
-from regbisect.report.focus import guilty_package, leading, most_doubtful
 from regbisect.search.budget import COMPARING, SEARCHING
 
 
-def next_steps(result: Result, journal: Journal, folder: Path, *, prompts: bool) -> list[Block]:
+def next_steps(result: Result, journal: Journal, folder: Path, privacy: Privacy) -> list[Block]:
     where = Paragraph(f"The whole report: `{folder / 'report.html'}`")
     if not (result.complete and (result.comparisons or _is_cut_short(result))):
         return [where]
-    if result.kind == "explain" and not leading(result):
+    if result.kind == "explain" and not result.lead:
         return [where]
-    if result.investigation and result.investigation.is_clear:
+    if result.conclusion.reason == "cleared":
         closer = _closer_look(result, journal)
-        return [*_offer("To look for a smaller change", closer, prompts=prompts), where]
-    blocks = _offer(*_going_on(result, journal, folder), prompts=prompts)
-    if (leading(result) or result.verified) and not result.investigation:
+        return [*_offer("To look for a smaller change", closer, privacy), where]
+    blocks = _offer(*_going_on(result, journal, folder), privacy)
+    if (result.lead or result.verified) and not result.investigation:
         posting = ["gh", "issue", "comment", "NUMBER", "--body-file", str(folder / "report.md")]
         purpose = "To post the report (attach `report.zip` and the pictures beside it)"
         blocks += [Paragraph(f"{purpose}:"), Code(words.shell(posting))]
     return [*blocks, where]
 
 
-def _offer(purpose: str, line: Sequence[str], *, prompts: bool) -> list[Block]:
+def _offer(purpose: str, line: Sequence[str], privacy: Privacy) -> list[Block]:
     if not line:
         return []
-    if not prompts and "--no-prompts" not in line:
+    if privacy == "strict" and "--no-prompts" not in line:
         line = [*line, "--no-prompts"]
     return [Paragraph(f"{purpose}:"), Code(words.shell(line))]
 
@@ -53,7 +52,7 @@ def _bisection(result: Result, journal: Journal) -> list[str]:
     start, sources = journal.start, journal.start.spec.sources
     placeholder = "PATH" if result.server == "command" else f"./{result.server}"
     repo = words.as_typed(sources.repo or placeholder, start.directory)
-    steps = [step for step in result.steps if step.baseline != step.target]
+    steps = [step for step in result.steps if step.baseline != step.target and result.lead]
     are_releases = sources.source != "auto" and not sources.repo
     if result.kind == "run" and steps and (sources.repo or are_releases) and not result.sides:
         fix = ["--find-fix"] if steps[0].verdict == "better" else []
@@ -61,7 +60,7 @@ def _bisection(result: Result, journal: Journal) -> list[str]:
     if not (result.culprits and are_releases):
         return []
     culprit = result.culprits[0]
-    if culprit.settings or guilty_package(result, culprit):
+    if culprit.settings or result.guilty_package(culprit):
         return []
     changes: dict[str, object] = {
         "good": culprit.previous,
@@ -94,16 +93,14 @@ def _closer_look(result: Result, journal: Journal) -> list[str]:
 def _rounds_to_go_on(result: Result, journal: Journal) -> int | None:
     """The limit under which an undecided job is likely to decide. `resume` takes no lower one."""
     played, _ = journal.longest_comparison
-    doubt = most_doubtful(result)
-    is_answered = result.culprits or (result.kind == "run" and leading(result))
+    doubt = result.conclusion.comparison if result.conclusion.reason == "noise" else None
+    is_answered = result.culprits or (result.kind == "run" and result.lead)
     if result.verified:
-        is_masked = any(warning.code == "masked_requests" for warning in result.warnings)
-        is_open = result.verified == "inconclusive" and result.deciding and not is_masked
-        wanted = 2 * played if is_open else None
+        wanted = 2 * played if doubt else None
     elif _is_cut_short(result) and not is_answered:
         searched = SEARCHING.rounds if result.kind in ("bisect", "investigate") else 0
         wanted = 2 * max(played, journal.limits[0] or searched)
-    elif doubt and doubt.more_rounds and not leading(result):
+    elif doubt and doubt.more_rounds:
         is_in_reach = doubt.rounds + doubt.more_rounds <= MOST_ROUNDS
         wanted = played + 2 * doubt.more_rounds if is_in_reach else None
     else:

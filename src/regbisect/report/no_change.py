@@ -1,19 +1,26 @@
-"""The first lines of a report that found no change: what is ruled out, and what is not."""
+"""The first lines of a report in which no change stands: what is ruled out, and what is not."""
 
 import math
 
 from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST
-from regbisect.domain.result import Comparison, Result
+from regbisect.domain.result import Comparison, Result, UntestableTarget
 from regbisect.domain.spec import MOST_ROUNDS
-from regbisect.domain.text import code, count, duration, listing
-from regbisect.report import words
+from regbisect.domain.text import code, count, duration, figure, listing
+from regbisect.report import alerts, words
 from regbisect.report.document import Lines
-from regbisect.report.focus import most_doubtful
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 
-# These warnings narrow an all-clear.
-_GAPS = ("left_out", "only_thinking", "too_old", "starts_later", "few_rounds")
 _MOST_GAINS = 4
+_VOID = {
+    "copies_differ": "a version differed from itself, which is a false alarm",
+    "metric_missing": "a deciding metric has no value on one side",
+    "gpu_metric_missing": "a deciding GPU metric has no value on one side",
+    "gpu_unused": "the GPU was not used",
+    "zero": "a benchmark gave zero",
+    "answers_differ": "the replies differ, and the answers were not tested",
+    "same_commit": "a commit was compared with itself",
+    "machines_disagree": "the workers disagree",
+}
 
 
 def _worst_of_each_metric(rows: list[Comparison]) -> list[Comparison]:
@@ -30,7 +37,7 @@ def _limits(rows: list[Comparison], most: int = 6) -> str:
     return listing([f"{words.bound(row)} in {words.title(row)}" for row in rows], most)
 
 
-def clearance(result: Result) -> tuple[str, Lines]:
+def _clearance(result: Result) -> tuple[str, Lines]:
     """Words an investigation that found no slowdown."""
     rows = [row for row in result.deciding if not (row.below_resolution or row.answers)]
     rows = [row for row in rows if row.metric != LOST]
@@ -60,42 +67,134 @@ def _not_covered(result: Result) -> Lines:
     planned = (broken.variant for broken in result.untestable)
     if work := [code(name) for name in dict.fromkeys(planned) if name and name not in compared]:
         lines.append(f"This says nothing about {listing(work)}, which could not be compared.")
-    lines += [warning.message for warning in result.warnings if warning.code in _GAPS]
+    lines += [warning.message for warning in result.warnings if warning.is_grave]
     judged = {row.metric for row in _judged(result)}
-    rough = (row for row in result.deciding if row.metric not in (*judged, GPU_ONSET, ANSWERS))
+    rough = (
+        row for row in result.deciding if row.metric not in (*judged, GPU_ONSET, ANSWERS, LOST)
+    )
     if titles := list(dict.fromkeys(map(words.title, rough))):
         lines.append(f"This says nothing about {listing(titles)}, which could not be judged here.")
     return lines
 
 
 def no_change(result: Result) -> tuple[str, Lines]:
-    if not result.deciding:
-        return "Nothing could be compared", [why_nothing_was_compared(result)]
-    if failure := _one_sided_failure(result):
-        return failure, ["No other work was shown to be slower."]
-    doubt = most_doubtful(result)
-    if not doubt and result.is_too_coarse:
-        row = result.deciding[0]
-        title = f"Not sure: {code(row.metric)} has too few digits to show a change {_scope(result)}"
-        return title, [_state_of(result, row)]
-    if not doubt and all(row.answers for row in result.deciding):
-        agreed = words.capital(words.movement(result.deciding[-1]))
-        return f"The answers stay the same {_scope(result)}", [
-            f"{agreed}. Others may still differ."
+    conclusion = result.conclusion
+    row, broken = conclusion.comparison, conclusion.untestable
+    match conclusion.reason:
+        case "void":
+            return _void(result)
+        case "tokens" | "lost_work" if row:
+            return _other_work(result, row)
+        case "new" | "baseline_untestable" | "undecidable" if broken:
+            return _without_a_side(result, broken)
+        case "quiet_night":
+            return _quiet_night(result)
+        case "cleared" | "within_margin" if not any(map(_is_speed, result.deciding)):
+            return _other_than_speed(result)
+        case "cleared":
+            return _clearance(result)
+        case "within_margin":
+            return _same(result)
+        case "answers" if row:
+            return _unsure_answers(result, row)
+        case "too_coarse" if row:
+            title = f"Not sure: {code(row.metric)} has too few digits to show a change"
+            return f"{title} {_scope(result)}", [_state_of(result, row)]
+        case "undecidable" if row:
+            title = f"Not sure: {words.title(row)}{words.in_work(row)} could not be judged here"
+            return title, [_state_of(result, row), *_not_covered(result)]
+        case "noise" if row:
+            return _not_sure(result, row)
+        case "unfinished":
+            return "Not sure yet: nothing was shown to be worse so far", []
+    return "Nothing could be compared", [why_nothing_was_compared(result)]
+
+
+def _quiet_night(result: Result) -> tuple[str, Lines]:
+    """The report of a creep that has grown says so, though it raises no alert."""
+    if result.grown:
+        alert = result.grown[0]
+        return f"No new alert, but alert {alert.number} has grown", [
+            f"{alerts.title(alert)}.",
+            alerts.details(alert),
         ]
-    if not doubt:
-        return _same(result)
-    if doubt.less_work:
-        old, new = words.sides(result, doubt)
-        why = "It lost replies or results, or handled far fewer tokens. That is no improvement."
-        return f"{new} did less work than {old}", [why, _state_of(result, doubt)]
-    # Only the length of the replies keeps further rounds from deciding throughput.
-    if doubt.metric == "throughput" and not doubt.more_rounds:
-        old, new = words.sides(result, doubt)
-        title = f"Not sure: {new} gave far longer replies than {old}"
-        why = "That alone can raise throughput. Cap both with `max_tokens`, and start again."
-        return title, [why, _state_of(result, doubt)]
-    return _not_sure(result, doubt)
+    return "No new slowdown showed", _not_covered(result)
+
+
+def _void(result: Result) -> tuple[str, Lines]:
+    kind = result.conclusion.warning
+    lines: Lines = [warning.message for warning in result.warnings if warning.code == kind]
+    return f"Not sure: {_VOID.get(kind or '', 'the comparison does not hold')}", lines[:_MOST_GAINS]
+
+
+def _other_work(result: Result, row: Comparison) -> tuple[str, Lines]:
+    old, new = words.sides(result, row)
+    work = row.other_work
+    if not work:
+        why = "It lost replies or results. That is no improvement."
+        return f"{new} did less work than {old}", [why, _state_of(result, row)]
+    is_prompt = work.kind == "prompt_tokens"
+    verb, tokens = ("reads", "prompt tokens") if is_prompt else ("writes", "tokens")
+    if work.after > work.before:
+        title = f"{new} {verb} {figure(work.after / work.before)}× as many {tokens} as {old}"
+    else:
+        fewer = 1 - work.after / work.before
+        title = f"{new} did less work than {old}: it {verb} {fewer:.0%} fewer {tokens}"
+    lines: Lines = [
+        f"A launch {verb} {work.after:,} {tokens}, in place of {work.before:,}. That alone can"
+        f" change {words.title(row)}, so its speed gets no verdict.",
+        _state_of(result, row),
+    ]
+    if not is_prompt:
+        lines.append("Cap the replies of both with `max_tokens`, and start again.")
+    elif not result.sides:
+        lines.append("Look for another template, tokenizer or context length.")
+    return f"{words.server(result)}{title}{words.in_work(row)}", lines
+
+
+def _without_a_side(result: Result, broken: UntestableTarget) -> tuple[str, Lines]:
+    name = words.name(result, broken.target)
+    if result.conclusion.reason == "new":
+        why = (
+            f"{name} lacks a file that the command names, so there is nothing to compare with yet."
+        )
+        return "The benchmark is new", [why]
+    work = f" with {code(broken.variant)}" if broken.variant else ""
+    lines: Lines = [f"It could not be measured: {code(broken.reason.partition(chr(10))[0], 300)}"]
+    return f"Not sure: {name} fails{work}, so nothing was compared with it", lines
+
+
+def _unsure_answers(result: Result, row: Comparison) -> tuple[str, Lines]:
+    old, new = words.sides(result, row)
+    lines: Lines = [f"{words.capital(words.movement(row))}."]
+    if row.answers and row.answers.verdict == "unsure":
+        lines.append("A `--scenario` with more requests can tell.")
+    return f"Not sure: the answers of {new} were not shown to be those of {old}", lines
+
+
+def _is_speed(row: Comparison) -> bool:
+    return row.metric not in (LOST, ANSWERS) and not words.is_memory(row)
+
+
+def _other_than_speed(result: Result) -> tuple[str, Lines]:
+    """The headline speaks of what was judged."""
+    row = next((row for row in result.deciding if words.is_memory(row)), result.deciding[-1])
+    lines: Lines = []
+    if row.answers:
+        title = f"The answers stay the same {_scope(result)}"
+        lines.append(f"{words.capital(words.movement(row))}. Others may still differ.")
+    elif row.metric != LOST:
+        limits = _limits(_worst_cases(result))
+        title = f"Memory is no worse {_scope(result)}"
+        lines.append(f"After {_rounds(result)}, a rise above {limits} is ruled out.")
+    elif any(one.baseline_value or one.target_value for one in result.deciding):
+        title = f"No more replies were lost {_scope(result)}"
+        lines.append(_state_of(result, row))
+    else:
+        requests = row.rounds * sum(workload.requests for workload in result.workloads)
+        title = f"No reply was lost {_scope(result)}"
+        title += f", in {count(requests or row.rounds, 'request')} to each"
+    return title, [*lines, "Speed was not judged.", *_not_covered(result)]
 
 
 def why_nothing_was_compared(result: Result) -> str:
@@ -103,22 +202,6 @@ def why_nothing_was_compared(result: Result) -> str:
     if names:
         return f"{listing(list(names))} could not be tested."
     return "No primary metric has values for both sides of a comparison."
-
-
-def _one_sided_failure(result: Result) -> str:
-    """Returns a title if one version fails in a variant in which the other works."""
-    ran = {(setup.target, setup.variant) for setup in result.setups}
-    for broken in result.untestable:
-        for row in result.deciding:
-            if not broken.variant or row.baseline_variant != row.variant:
-                continue
-            old, new = words.sides(result, row)
-            work = code(broken.variant)
-            if row.target == broken.target and (row.baseline, broken.variant) in ran:
-                return f"{words.server(result)}{new} fails with {work}, where {old} works"
-            if row.baseline == broken.target and (row.target, broken.variant) in ran:
-                return f"Not sure: {old} fails with {work}, so {new} was not compared on that work"
-    return ""
 
 
 def _judged(result: Result) -> list[Comparison]:
@@ -172,7 +255,7 @@ def _not_sure(result: Result, doubt: Comparison) -> tuple[str, Lines]:
     lines: Lines = [_state_of(result, doubt)]
     # The intervals do not cover stalls or lost replies, which a few rounds can also miss.
     may_hide_more = any(
-        words.may_stall(row) or row.rounds < FEWEST_FOR_SAME or row.metric == LOST
+        row.may_stall or row.rounds < FEWEST_FOR_SAME or row.metric == LOST
         for row in _judged(result)
     )
     limits = _ruled_out(result)
@@ -193,13 +276,11 @@ def _state_of(result: Result, doubt: Comparison) -> str:
 
 def _suspicion(result: Result, doubt: Comparison) -> str:
     old, new = words.sides(result, doubt)
-    if doubt.answers:
-        return f"the answers of {new} were not shown to be those of {old}"
     if doubt.metric == LOST:
         return f"{new} lost {words.amount(doubt.target_value, '%')} of its replies"
-    if words.may_stall(doubt) and (doubt.intermittent or words.harm(doubt) <= 1):
+    if doubt.may_stall and (doubt.intermittent or doubt.harm <= 1):
         return f"{new} stalled in {doubt.target_stalls} of {count(doubt.rounds, 'launch')}"
-    if abs(words.harm(doubt)) > 1 and not _is_drowned(doubt):
+    if abs(doubt.harm) > 1 and not _is_drowned(doubt):
         return f"{new} has about {words.how_much(doubt)} {words.title(doubt)} than {old}"
     return f"no change has shown {_scope(result)}"
 

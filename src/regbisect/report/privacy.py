@@ -5,26 +5,27 @@ A text is private unless the type of its field says otherwise, so a new field sh
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import is_dataclass, replace
 from functools import cache
 from typing import Any
 
 from regbisect import scenario as scenarios
-from regbisect.domain.caveats import Caveat
-from regbisect.domain.journal import Journal, Start
+from regbisect.domain.journal import Explained, Journal, Start
 from regbisect.domain.launch import Launch, Outcome
+from regbisect.domain.messages import Message
 from regbisect.domain.remarks import Remark
 from regbisect.domain.result import Result, WarningInfo
-from regbisect.domain.routes import holds_only_texts
-from regbisect.domain.secrets import is_secret_name
-from regbisect.domain.spec import LaunchSpec
+from regbisect.domain.routes import Body, holds_only_texts
+from regbisect.domain.secrets import has_mask, is_secret_name
+from regbisect.domain.spec import LaunchSpec, Privacy, Spec
 from regbisect.domain.text import printable
-from regbisect.domain.workload import Scenario, Workload
+from regbisect.domain.workload import Request, Scenario, Workload
 from regbisect.report import known_lines, marks, vocabulary
 from regbisect.report.marks import Marks
 from regbisect.report.masks import Masks
 from regbisect.report.patterns import IMPERSONAL, Patterns
+from regbisect.scenario import look_alike
 from regbisect.servers import profile as profiles
 
 # These keys of a request body hold API terms or encoded data, which are not scrubbed as text.
@@ -34,13 +35,15 @@ _UNMARKED = Marks(marks.PRIVATE)
 
 def own_scenarios(journal: Journal) -> list[Scenario]:
     """Returns the scenarios that the user wrote, whose prompts may be private."""
+    if journal.start.has_look_alikes:
+        return []
     workloads = (*journal.of(Workload), *journal.start.inherited)
     replayed = [workload.scenario for workload in workloads]
     return [scenario for scenario in replayed if scenario and not _is_public(scenario)]
 
 
 class Scrubber:
-    def __init__(self, journal: Journal, *, prompts: bool) -> None:
+    def __init__(self, journal: Journal, privacy: Privacy) -> None:
         start = journal.start
         self._is_built_in = start.server.name in profiles.built_in() and not start.profile
         for target in journal.targets.values():
@@ -49,9 +52,23 @@ class Scrubber:
         profile = profiles.load(start.server.name if self._is_built_in else profiles.DEFAULT)
         self.masks = Masks(profile.is_setting)
         self.patterns = Patterns(start.directory, self.masks)
-        self._keeps_prompts = prompts
+        self._privacy = privacy
+        self._keeps_prompts = privacy == "open"
+        self._keeps_names = privacy != "strict"
+        self._own = own_scenarios(journal)
+        # What an official server says of our own requests holds nothing of the user's.
+        is_ours = self._keeps_names and self._is_official and not self._own
+        self.keeps_logs = self._keeps_prompts or is_ours
+        models = [workload.model for workload in journal.of(Workload)]
+        self._keeps_replies = self._keeps_prompts or (
+            self._keeps_names and not self._own and all(one and one.synthetic for one in models)
+        )
+        explained = journal.result(Explained, "hunks")
+        is_upstream = explained is not None and explained.is_public
+        self._keeps_source = self._keeps_prompts or (self._keeps_names and is_upstream)
+        self._has_look_alikes = start.has_look_alikes
         self._logs: dict[str, int] = {}
-        self._phrases = set() if prompts else _prompt_phrases(journal)
+        self._phrases = set() if self._keeps_prompts else _prompt_phrases(journal)
         self._watch_environment()
         if start.earlier:
             self._watch_variants(start.earlier)
@@ -91,10 +108,16 @@ class Scrubber:
             return type(value)(self.shared(element, mark) for element in elements)
         return value
 
+    def options(self, spec: Spec) -> Spec:
+        """Masks what may be a secret. The other options stay as they are, so that they work."""
+        shared = self.shared(spec).options
+        masked = {name: value for name, value in shared.items() if has_mask(value)}
+        return Spec.of(spec.kind, **spec.options | masked)
+
     def log(self, text: str) -> str:
         # Colour codes go first, since one between a name and its value would hide a secret.
         text = printable(text)
-        if self._keeps_prompts:
+        if self.keeps_logs:
             lines = text.splitlines()
         else:
             lines = [self._unless_prompt(line) for line in known_lines.reduced(text)]
@@ -138,24 +161,27 @@ class Scrubber:
                 return self._sentence(text)
             case "logged":
                 return self._error(text)
-            case "source" if self._keeps_prompts:
-                return self.patterns.scrub(self.masks.in_text(text), is_code=True)
-            case "source":
-                return ""
+            case "source" | "said":
+                is_kept = self._keeps_source if mark == "source" else self._keeps_replies
+                return (
+                    self.patterns.scrub(self.masks.in_text(text), is_code=True) if is_kept else ""
+                )
             case "shell":
                 return self._name(self.masks.shell(text))
             case "fact" if self._is_built_in:
                 return self.text(self._unless_prompt(text))
+            case "fact":
+                return self._name(self._unless_prompt(text))
             case "published" if self._is_official:
                 return self.text(text)
-            case "name" | "words" | "fact" | "published":
+            case "name" | "words" | "published":
                 return self._name(text)
         return self._known_words(text)
 
     def _name(self, text: str) -> str:
         if vocabulary.is_known(text):
             return text
-        return self.text(text) if self._keeps_prompts else self._known_words(self.text(text))
+        return self.text(text) if self._keeps_names else self._known_words(self.text(text))
 
     def _known_words(self, text: str) -> str:
         def mask(run: str) -> str:
@@ -168,19 +194,19 @@ class Scrubber:
     def _sentence(self, text: str) -> str:
         """Our sentences put what they quote between backticks."""
         pieces = self.text(text).split("`")
-        if not self._keeps_prompts:
+        if not self._keeps_names:
             pieces[1::2] = map(self._known_words, pieces[1::2])
         return "`".join(pieces)
 
     def _error(self, text: str) -> str:
-        if self._keeps_prompts:
+        if self.keeps_logs:
             return self.text(text)
         summary, *lines = known_lines.reduced_error(text).split("\n")
         quoted = [self.text(self._unless_prompt(line)) for line in lines]
         return "\n".join([self._sentence(summary), *quoted])
 
     def _content(self, value: Any, key: str = "") -> Any:
-        """Scrubs a request body or a profile, which are shared only with the prompts."""
+        """Scrubs a request body or a profile."""
         if key in _BODY_TERMS:
             return value
         if isinstance(value, dict):
@@ -194,23 +220,37 @@ class Scrubber:
 
     def _shared_scenario(self, scenario: Scenario) -> Scenario:
         """Even a public one is scrubbed but for its bodies, since it may name the user's models."""
-        is_public = _is_public(scenario)
         shown: Scenario = self._shared_fields(replace(scenario, requests=()))
-        requests, is_changed = [], False
-        for request in scenario.requests:
-            if is_public:
-                body = request.body
-            elif self._keeps_prompts:
-                body = self._content(request.body)
-                is_changed |= body != request.body
-            else:
-                body = request.stripped().body
-            requests.append(replace(self.shared(replace(request, body={})), body=body))
-        if is_changed:
+        requests = [
+            replace(self.shared(replace(request, body={})), body=body)
+            for request, body in zip(scenario.requests, self._bodies(scenario), strict=True)
+        ]
+        is_masked = any(
+            ours.body != theirs.body
+            for ours, theirs in zip(requests, scenario.requests, strict=True)
+        )
+        if self._keeps_prompts and is_masked:
             shown = replace(shown, remarks=(*shown.remarks, Remark("masked")))
         if not self._keeps_prompts:
             shown = replace(shown, description="")
-        return replace(shown, requests=tuple(requests), builtin=is_public)
+        return replace(shown, requests=tuple(requests), builtin=_is_public(scenario))
+
+    def _bodies(self, scenario: Scenario) -> list[Body]:
+        requests: Sequence[Request] = scenario.requests
+        if not self._is_own(scenario) or scenario.is_stripped:
+            return [request.body for request in requests]
+        if self._keeps_prompts:
+            return [self._content(request.body) for request in requests]
+        if not self._keeps_names:
+            return [request.stripped().body for request in requests]
+        return [request.body for request in look_alike.of(requests)]
+
+    def _is_own(self, scenario: Scenario) -> bool:
+        return not (self._has_look_alikes or _is_public(scenario))
+
+    @property
+    def _makes_look_alikes(self) -> bool:
+        return self._privacy == "private" and bool(self._own)
 
     def _without_private_parts(self, value: Any) -> Any:
         """Handles the fields for which the mark on their type is not enough."""
@@ -219,23 +259,31 @@ class Scrubber:
                 return replace(value, answers=())
             case LaunchSpec(cluster=str(address)):
                 return replace(value, cluster=self.masks.setting("--cluster", address))
-            case Start(profile=dict(profile)) if self._keeps_prompts:
-                return replace(value, profile=self._shared_profile(profile))
-            case Start(profile=dict(profile)):
-                for text in _strings(profile["start"]):
-                    self._name(text)  # An error may mention its program.
-                return replace(value, profile=None)
-            case Caveat(code="worker_refused", names=(worker, *others)):
+            case Start():
+                has_look_alikes = value.has_look_alikes or self._makes_look_alikes
+                profile = self._shared_profile(value.profile) if value.profile else None
+                return replace(value, profile=profile, has_look_alikes=has_look_alikes)
+            case Explained(smallest=Workload(scenario=Scenario() as smallest) as workload):
+                # Only generated text that was itself measured may stand for the smallest requests.
+                if not self._keeps_prompts and self._is_own(smallest):
+                    requests = tuple(map(Request.stripped, smallest.requests))
+                    stripped = replace(workload, scenario=replace(smallest, requests=requests))
+                    return replace(value, smallest=stripped)
+            case Message(code="worker_refused", names=(worker, *others)):
                 return replace(value, names=(self._known_words(worker), *others))
-            case Result() if not self._keeps_prompts:
+            case Result() if not self._keeps_names:
                 return replace(value, command=(), warnings=(), changes=())
             case Result():
                 return replace(value, command=())  # It is rebuilt from the shared journal.
-            case WarningInfo(code="launch_failed" | "finish_reasons") if not self._keeps_prompts:
+            case WarningInfo(code="launch_failed" | "finish_reasons") if not self.keeps_logs:
                 return replace(value, message=value.message.partition(": ")[0] + ".")
         return value
 
-    def _shared_profile(self, profile: dict[str, Any]) -> dict[str, Any]:
+    def _shared_profile(self, profile: dict[str, Any]) -> dict[str, Any] | None:
+        if not self._keeps_names:
+            for text in _strings(profile["start"]):
+                self._name(text)  # An error may mention its program.
+            return None
         shown = dict(profile)
         shown["start"] = list(self.masks.words(profile["start"], paths=True))
         shown["env"] = {}

@@ -10,6 +10,7 @@ from regbisect.domain.encoding import encode
 from regbisect.domain.journal import FILE_NAME, Explained, Journal, Obtained, Record, Start
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Result
+from regbisect.domain.spec import Privacy
 from regbisect.domain.text import code, count, listing
 from regbisect.domain.workload import Workload
 from regbisect.files import write_atomically
@@ -25,7 +26,6 @@ from regbisect.report import (
 )
 from regbisect.report.commands import command
 from regbisect.report.document import Picture
-from regbisect.report.focus import leading
 from regbisect.report.privacy import Scrubber, own_scenarios
 from regbisect.report.result import worded
 from regbisect.report.typical import typical_sides
@@ -43,14 +43,14 @@ def publish(
     log_of: Callable[[str | None], str | None],
     folder: Path,
     *,
-    prompts: bool,
+    privacy: Privacy,
     drawing: bool,
 ) -> list[str]:
     """Writes the reports and the zip from scrubbed copies. Returns notes on what the zip holds."""
-    scrubber = Scrubber(own, prompts=prompts)
+    scrubber = Scrubber(own, privacy)
     journal = scrubber.journal(own)
     result = worded(scrubber.shared(found), journal)
-    inputs, options = attachments.inputs(journal, prompts=prompts)
+    inputs, options = attachments.inputs(journal, prompts=privacy != "strict")
     result = replace(result, command=command(journal, **options))
     _remove_earlier_pictures(folder)
     pictures = _pictures(result, journal, folder) if drawing else []
@@ -68,8 +68,8 @@ def publish(
         **attachments.packages(result),
         "result.json": exports.as_json(result),
     }
-    private = bool(own_scenarios(journal))
-    replay = {} if private and not prompts else _reproducer(result, journal)
+    is_stripped = any(scenario.is_stripped for scenario in own_scenarios(journal))
+    replay = {} if is_stripped else _reproducer(result, journal)
     explained = explanation.files(journal)
     files: Files = {
         **essentials,
@@ -78,7 +78,7 @@ def publish(
         **replay,
         FILE_NAME: encode(journal.records),
     }
-    notes = [_contents(list(files), prompts=prompts)]
+    notes = [_contents(list(files), journal, has_whole_logs=scrubber.keeps_logs)]
     if not (archive := _zipped_if_small(files)):
         lean = Journal(_without_bulk(journal))
         files = {**essentials, **explanation.files(lean), FILE_NAME: encode(lean.records)}
@@ -87,9 +87,11 @@ def publish(
         archive = _zipped(essentials)
         notes = ["To stay under 25 MB, report.zip leaves out the requests and the journal."]
     write_atomically(folder / "report.zip", archive)
-    if prompts:
-        notes += _disclosures(result, private=private)
-    return [*notes, *_masked(scrubber, prompts=prompts)]
+    if privacy == "open":
+        notes += _disclosures(result, private=bool(own_scenarios(journal)))
+    if privacy == "private":
+        notes += _withheld(found.result, result, own)
+    return [*notes, *_masked(scrubber, privacy)]
 
 
 def _shared_logs(
@@ -145,12 +147,13 @@ def _pictures(result: Result, journal: Journal, folder: Path) -> list[Picture]:
     return drawn
 
 
-def _contents(names: Sequence[str], *, prompts: bool) -> str:
+def _contents(names: Sequence[str], journal: Journal, *, has_whole_logs: bool) -> str:
     held = ["the reports", "the journal"]
     if number := sum(name.startswith("logs/") for name in names):
         logs = count(number, "log")
-        held.append(logs if prompts else f"the lines that we recognise of {logs}")
-    kinds = {"scenario": "the scenario", "profile": "your profile", "packages/": "package lists"}
+        held.append(logs if has_whole_logs else f"the lines that we recognise of {logs}")
+    scenario = "a look-alike scenario" if journal.start.has_look_alikes else "the scenario"
+    kinds = {"scenario": scenario, "profile": "your profile", "packages/": "package lists"}
     for prefix, kind in kinds.items():
         if any(name.startswith(prefix) for name in names):
             held.append(kind)
@@ -173,13 +176,25 @@ def _disclosures(result: Result, *, private: bool) -> list[str]:
     return [" ".join([*sentences, "`regbisect report --no-prompts` leaves that out."])]
 
 
-def _masked(scrubber: Scrubber, *, prompts: bool) -> list[str]:
+def _withheld(own: Result, shared: Result, journal: Journal) -> list[str]:
+    """Says what of the user's no shared file holds, and how to add it."""
+    things = ["your requests", "their replies"] if own_scenarios(journal) else []
+    hunks = shared.explanation.hunks if shared.explanation else ()
+    if any(not hunk.text for hunk in hunks):
+        things.append("your source")
+    if not things:
+        return []
+    sentences = [f"No shared file holds {listing(things)}.", explanation.look_alike(own)]
+    return [" ".join([*filter(None, sentences), "`regbisect report --with-prompts` adds them."])]
+
+
+def _masked(scrubber: Scrubber, privacy: Privacy) -> list[str]:
     masked = []
     if scrubber.masks.names:
         names = [code(name) for name in scrubber.masks.names]
         masked.append(f"the value of {listing(names, 12)}")
     masked += [kind for kind, number in scrubber.patterns.found.items() if number]
-    if not prompts:
+    if privacy == "strict":
         masked.append("your prompts, your source and every name that is not one of ours")
     return [f"Masked in all that is shared: {'; '.join(masked)}."] if masked else []
 
@@ -194,7 +209,7 @@ def _telling_logs(result: Result, journal: Journal) -> list[str]:
 
 
 def _reproducer(result: Result, journal: Journal) -> Files:
-    lead = leading(result)
+    lead = result.lead
     if not journal.planned:
         return {}
     target = journal.targets[lead.sides[1]] if lead else journal.planned[0]

@@ -11,7 +11,6 @@ from regbisect.domain.text import code, count, listing
 from regbisect.report import words
 from regbisect.report.commands import SERVE, way_of
 from regbisect.report.document import Block, Code, Paragraph
-from regbisect.report.focus import guilty_package
 from regbisect.stats.bars import QUIET_ROUNDS
 
 _PLACES = {
@@ -107,7 +106,7 @@ def costs(result: Result, advice: Advice, most: int = 12) -> str:
         f"{words.unquoted(fact)} falls from {words.unquoted(old)} to {words.unquoted(new)}"
         for fact, (old, new) in advice.shrinks.items()
     ]
-    rows = sorted(advice.costs, key=lambda row: (bool(row.answers), words.harm(row)), reverse=True)
+    rows = sorted(advice.costs, key=lambda row: (bool(row.answers), row.harm), reverse=True)
     named += [_cost(result, row) for row in rows]
     text = f"The cost: {listing(named, most)}." if named else ""
     if advice.answers == "same":
@@ -116,8 +115,9 @@ def costs(result: Result, advice: Advice, most: int = 12) -> str:
         text += " Whether its answers stay the same could not be told."
     elif not (advice.answers or result.complete or result.server == "command"):
         text += " Its answers have not been tested yet."
-    if advice.action == "stay":
-        text += _earlier_steps(result, advice.target)
+    for step in advice.keeps:
+        _, new = words.sides(result, step)
+        text += f" It still has the smaller slowdown that came with {new}: {words.change(step)}."
     return text.strip()
 
 
@@ -173,7 +173,7 @@ def _commands(purpose: str, commands: Sequence[str]) -> list[Block]:
 
 
 def _report_it(result: Result) -> str:
-    package = guilty_package(result, result.culprits[0]) if result.culprits else None
+    package = result.guilty_package(result.culprits[0]) if result.culprits else None
     newest = result.investigation.newest if result.investigation else None
     state = "does less work" if newest and newest.verdict != "worse" else "is no better"
     name = f", {words.name(result, newest.target)}," if newest else ""
@@ -184,16 +184,3 @@ def _report_it(result: Result) -> str:
         return f"The newest release{name} {state}, so ask for the newer {code(package.name)} in it."
     whose = f"the maintainers of {code(package.name)}"
     return f"The newest release{name} {state}, so report it to {whose}."
-
-
-def _earlier_steps(result: Result, release: str) -> str:
-    """Names the smaller slowdowns that going back to this release does not avoid."""
-    if not result.investigation or result.source == "local":
-        return ""
-    text = ""
-    for step in result.investigation.releases or ():
-        row = step.comparison
-        if versions.order(row.target) <= versions.order(release):
-            _, new = words.sides(result, row)
-            text += f" It still has the smaller slowdown that came with {new}: {words.change(row)}."
-    return text

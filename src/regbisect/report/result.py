@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from regbisect.domain.caveats import Difference
 from regbisect.domain.journal import Journal
+from regbisect.domain.messages import Difference
 from regbisect.domain.result import Diagnosis, Result
 from regbisect.findings import Findings
 from regbisect.report import diagnoses, remarks
@@ -15,10 +15,12 @@ def worded(findings: Findings, journal: Journal) -> Result:
     investigation = findings.result.investigation
     tried = (investigation.tried if investigation else None) or ()
     warnings = []
-    for caveat in findings.caveats:
-        if isinstance(caveat, Difference) and caveat.restoring in tried:
-            caveat = replace(caveat, pin=None, restoring=())  # A hint gives way to its measurement.
-        warnings.append(warning(caveat))
+    for message in findings.messages:
+        if isinstance(message, Difference) and message.restoring in tried:
+            message = replace(
+                message, pin=None, restoring=()
+            )  # A hint gives way to its measurement.
+        warnings.append(warning(message))
     changes = [
         remark
         for workload in journal.variants.values()

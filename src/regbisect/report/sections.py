@@ -284,7 +284,9 @@ def _changed_packages(result: Result, old: str, new: str) -> list[list[str]]:
 
 
 def warnings(result: Result, most: int) -> list[Block]:
-    messages = [warning.message[:600] for warning in result.warnings]
+    grave = [warning for warning in result.warnings if warning.is_grave]
+    others = [warning for warning in result.warnings if not warning.is_grave]
+    messages = [warning.message[:600] for warning in (*grave, *others)]
     if not messages:
         return []
     return [Heading("Warnings"), Bullets(messages[:most]), *left_out(messages, most)]

@@ -4,9 +4,9 @@ from regbisect.domain.result import Result, Side
 from regbisect.domain.text import code, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Heading, Table
+from regbisect.stats import work
 
 _TOKENS = {"prompt_tokens": "The prompts have", "output_tokens": "The replies have"}
-_MARGIN = 1.05
 
 
 def table(result: Result) -> list[Block]:
@@ -46,7 +46,7 @@ def other_work(result: Result) -> list[str]:
 
 def _differ(sides: tuple[Side, ...], name: str) -> bool:
     counts = [getattr(side, name) for side in sides]
-    return bool(counts) and bool(max(counts) > _MARGIN * min(counts))
+    return bool(counts) and work.differs(min(counts), max(counts))
 
 
 def _counts(sides: tuple[Side, ...], name: str) -> str:

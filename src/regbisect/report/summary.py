@@ -6,13 +6,11 @@ from dataclasses import replace
 
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.text import code, count
-from regbisect.report import advice, diagnoses, finding, remedies, words
+from regbisect.report import advice, answers, diagnoses, finding, remedies, words
 from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph
-from regbisect.report.focus import leading
 
 MOST_LINES = 25
 _WIDTH = 78  # This leaves room for the indent on a terminal of 80 columns.
-_GRAVE = ("gpu_unused", "other_server", "other_load", "newly_read", "left_out")
 _NEEDED, _USEFUL, _NICE = range(3)
 
 Part = tuple[int, Sequence[Block]]
@@ -40,12 +38,13 @@ def of(result: Result, ending: Sequence[Block]) -> list[Block]:
 def _found(result: Result) -> list[Part]:
     heading, details = finding.finding(result)
     assert isinstance(details, Bullets)
-    lead = leading(result)
-    if not (lead and lead.verdict == "worse" and result.culprits):
+    lead = result.lead
+    if not (lead and result.conclusion.reason == "culprit"):
         first, *others = details.items or [""]
-        lines = [_line(_NEEDED, first), *(_line(_USEFUL, line) for line in others)]
+        lines = [_line(_NEEDED, first), *(_line(_weight(result, line), line) for line in others)]
         return [(_NEEDED, [heading]), *lines, *_warnings(result, details.items)]
     parts = [(_NEEDED, [heading]), _line(_NEEDED, _since(result, lead))]
+    parts += [_line(_NEEDED, line) for line in answers.aside(result)]
     if not result.complete:
         parts.append(
             _line(_NEEDED, " ".join(["The job is unfinished.", *finding.suspects(result)]))
@@ -61,6 +60,11 @@ def _found(result: Result) -> list[Part]:
     return [*parts, *_warnings(result, ())]
 
 
+def _weight(result: Result, line: str | Link) -> int:
+    is_grave = any(warning.is_grave and warning.message == line for warning in result.warnings)
+    return _NEEDED if is_grave else _USEFUL
+
+
 def _since(result: Result, lead: Comparison) -> str:
     old, new = words.sides(result, lead)
     before = words.amount(lead.baseline_value, lead.unit)
@@ -73,16 +77,18 @@ def _since(result: Result, lead: Comparison) -> str:
 
 
 def _warnings(result: Result, told: Sequence[str | Link]) -> list[Part]:
-    grave = [warning.message for warning in result.warnings if warning.code in _GRAVE]
-    parts = [_line(_NICE, message) for message in grave if message not in told]
-    if result.warnings:
-        parts.insert(0, _line(_NICE, f"The report has {count(len(result.warnings), 'warning')}."))
+    """A warning that weakens the verdict is never dropped, however long the screen gets."""
+    grave = [warning.message for warning in result.warnings if warning.is_grave]
+    parts = [_line(_NEEDED, message) for message in grave if message not in told]
+    if others := len(result.warnings) - len(grave):
+        noun = "more warning" if grave else "warning"
+        parts.append(_line(_NICE, f"The report has {count(others, noun)}."))
     return parts
 
 
 def _to_do(result: Result) -> list[Part]:
     heading: Part = (_NEEDED, [Heading("What to do")])
-    is_clear = result.investigation and result.investigation.is_clear
+    is_clear = result.conclusion.reason == "cleared"
     if is_clear and not (result.advice or result.diagnoses):
         return [heading, _line(_NEEDED, advice.nothing_to_do(result))]
     if not result.advice:

@@ -4,7 +4,6 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Outcome
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison, Result
-from regbisect.report.focus import leading, most_doubtful
 
 
 def typical_sides(result: Result, journal: Journal) -> list[Launch]:
@@ -30,7 +29,7 @@ def subject(result: Result) -> Comparison | None:
     last = next(
         (row for row in reversed(result.comparisons) if row.primary and not row.answers), None
     )
-    return leading(result) or most_doubtful(result) or last
+    return result.conclusion.comparison or last
 
 
 def value_of(outcome: Outcome, row: Comparison) -> float | None:

@@ -1,6 +1,6 @@
-"""Caveats in words."""
+"""Messages in words."""
 
-from regbisect.domain.caveats import Caveat, Code, Difference, Observation
+from regbisect.domain.messages import Code, Difference, Message, Observation
 from regbisect.domain.result import WarningInfo
 from regbisect.domain.target import Target
 from regbisect.domain.text import code, count, figure, listing
@@ -9,6 +9,39 @@ from regbisect.report.words import kind_title
 _BUILDS = "The releases differ, but source builds of the same tags"
 _MISSING = "{targets[0]} was not compared on `{terms[0]}`: {terms[1]}."
 _WORDING: dict[Code, str] = {
+    "stale_listing": "{terms[0]} Using the list from last time.",
+    "no_model": "You have no {terms[0]} model in Ollama: using the synthetic one.",
+    "build_options": "Building with {terms[0]}. --build-args adds to that.",
+    "warmed": "{all} filled its caches, so that launch is not counted.",
+    "stands_for": "The versions are {terms[0]}.",
+    "unsized": "Each release of {all} comes with its dependencies, whose size is not known"
+    " beforehand. With PyTorch they take several GB.",
+    "damaged": "The cache's copy of {all} is damaged, so it is fetched or built again.",
+    "untestable": "{all} is untestable: {first_error}",
+    "busy": "Other programs keep {terms[0]} cores busy, which can make a server a hundred times"
+    " slower. Stop them, or give it fewer threads (for Ollama and llama.cpp, --vary num_thread=1).",
+    "still_busy": "Other programs keep {terms[0]} cores busy, which disturbs timings. Stop them.",
+    "closed_store": "{terms[0]} {terms[1]}",
+    "waiting_for_server": "{all} (process {number}) has a model loaded, so nothing is measured."
+    " Unload it, as `ollama stop` does, or stop that server. The job waits for up to {terms[0]}.",
+    "step_lost": "The history names an unfinished step that cannot go on, so it is measured anew.",
+    "no_checksum": "{all} has no published checksum, so only the size of its download was checked.",
+    "cpu_only": "Only `--from {terms[0]}` has every version, and its builds cannot use your GPU.",
+    "cpu_build": "No toolchain for your {terms[0]} GPU was found, or the project offers no option"
+    " for it, so builds may run on the CPU.",
+    "wrong_gpu": "The releases of {all} need a GPU from {terms[0]}, and none was found, so they"
+    " will probably not start. `--from docker` may have images for this machine.",
+    "not_offered": "Your version, {all}, is not on offer from {terms[0]}, so it is not measured.",
+    "mixed_cuda": "{all} have no build for one CUDA release that your driver runs, so they"
+    " differ in that too.",
+    "unencrypted": "Your requests and variables travel to the cluster unencrypted. A `tls://`"
+    " address encrypts them.",
+    "new_metric": "{names[0]} is new in {targets[0]}, so there is nothing to compare it with yet.",
+    "on_the_cpu": "{all} ran on the CPU, as your settings ask. These are no figures of the GPU.",
+    "look_alike": (
+        "The zip holds a look-alike of the reporter's requests, which was not shown to have the"
+        " change. It can confirm the finding, and cannot refute it."
+    ),
     "value_dropped": "An empty or repeated value of {names[0]} was left out. `--config` takes any"
     " value, also an empty one or one with commas.",
     "env_not_in_build": "The build does not see {all}: each revision is built once, and only its"
@@ -60,7 +93,8 @@ _WORDING: dict[Code, str] = {
         "Without a GPU there is no `{terms[0]}`, so `ttft` stands in. It can confirm the"
         " finding, and cannot refute it."
     ),
-    "other_model": "The report was measured on {all}, and this on another model.",
+    "other_model": "The report was measured on {all}, and this on another model. That can confirm"
+    " the finding, and cannot refute it.",
     "not_smallest": "The budget ran out, so a smaller set of {terms[0]} may also cause the change.",
     "no_subset": "Within the budget, no set of {terms[0]} was confirmed as the cause.",
     "no_commit": "The commit was not searched for: {errors}",
@@ -102,8 +136,8 @@ _WORDING: dict[Code, str] = {
     "worker_lost": "The worker {all} was lost. Its unfinished work was repeated.",
     "no_fresh_copy": "Your installation was not held against a fresh copy of its release: {errors}",
     "answers_differ": (
-        "{targets[1]} plainly answers differently from {targets[0]}, as in the request"
-        " {names[0]}. `--answers` tests that, and shows where the replies part."
+        "The replies of {targets[1]} differ from those of {targets[0]}, as in the request"
+        " {names[0]}. Sampling can do that, and `--answers` tests whether the answers differ."
     ),
     "ignored": "{all} has no effect {terms[0]}.",
     "launch_failed": "{launches} of {names[0]} did not finish: {errors}.",
@@ -122,12 +156,12 @@ _WORDING: dict[Code, str] = {
     "claim_mismatch": "{all} claims {figures[0]} MB of GPU memory; the driver sees"
     " {figures[1]} MB.",
     "throttling": "The GPU was throttled, by heat or power, under {all}.",
-    "page_cache": "The model could not be evicted from the page cache for {all}: loads were warm.",
+    "page_cache": "The model could not be evicted from the page cache for {all}: loads were warm,"
+    " and get no verdict.",
     "store_changed": "{all} wrote into its own copy of the model store, and may have loaded"
     " converted weights from there.",
     "other_load": "Other programs kept the processor busy while {all} ran. Stop them{terms[0]}.",
-    "other_server": "{all} (process {number}) has a model loaded, and may hold the GPU."
-    " Stop it first.",
+    "other_server": "{all} (process {number}) has a model loaded, and may hold the GPU.",
     "other_job": "Another regbisect job shares this machine, and the two take turns.",
     "unlocked": "The lock {all} belongs to another user, so this job ran without it. A job of"
     " theirs may have run at the same time. Have that file removed.",
@@ -190,32 +224,35 @@ _DIFFERENCES = {
 }
 
 
-def warning(caveat: Caveat | Difference | WarningInfo) -> WarningInfo:
-    if isinstance(caveat, Difference):
-        return _difference(caveat)
-    if isinstance(caveat, WarningInfo):
-        return caveat
-    names = [code(text) for text in caveat.names]
-    targets = [name(target) for target in caveat.targets]
-    figures = [figure(value) for value in caveat.figures]
-    terms = [_TERMS.get(term, term) for term in caveat.terms]
-    number = round(sum(caveat.figures))
+def warning(message: Message | Difference) -> WarningInfo:
+    if isinstance(message, Difference):
+        return _difference(message)
+    sentence = message.sentence or _sentence(message)
+    return WarningInfo(message.code, sentence, message.about, message.effect)
+
+
+def _sentence(message: Message) -> str:
+    names = [code(text) for text in message.names]
+    targets = [name(target) for target in message.targets]
+    figures = [figure(value) for value in message.figures]
+    terms = [_TERMS.get(term, term) for term in message.terms]
+    number = round(sum(message.figures))
     # Someone else's journal may hold fewer values than the sentence needs.
     padding = ["?"] * 4
-    message = _WORDING[caveat.code].format(
+    return _WORDING[message.code].format(
         all=listing(names + targets),
-        work=listing([*map(kind_title, caveat.names)], 10),
+        work=listing([*map(kind_title, message.names)], 10),
         names_only=listing(names),
         names=names + padding,
         rest=listing(names[1:]),
         targets=targets + padding,
         figures=figures + padding,
         terms=terms + padding,
-        errors=listing([code(error) for error in caveat.errors], 3),
+        errors=listing([code(error) for error in message.errors], 3),
+        first_error="".join(message.errors[:1]).partition("\n")[0],
         number=number,
         launches=count(number, "launch"),
     )
-    return WarningInfo(caveat.code, message, caveat.about)
 
 
 def name(target: Target) -> str:
@@ -239,7 +276,7 @@ def _difference(found: Difference) -> WarningInfo:
         what, advice = _DIFFERENCES.get(found.what, (found.what, _hint(found)))
         message = f"{new} differs from {old} in {what}: {before} → {after}. {advice}".strip()
     warning_code = found.what.lower().replace(" ", "_")
-    return WarningInfo(warning_code, message, found.new.revision.name)
+    return WarningInfo(warning_code, message, found.new.revision.name, found.effect)
 
 
 def _endings(replies: dict[str, int]) -> str:

@@ -25,7 +25,12 @@ _OF_ANSWERS = {
 
 
 def label(result: Result, target: str) -> str:
-    return result.targets[target].label if target in result.targets else short(target)
+    """A name that moves, such as a branch or HEAD, comes with its commit."""
+    info = result.targets.get(target)
+    if not info:
+        return short(target)
+    is_moving = info.commit == target and not target.startswith(info.label)
+    return f"{info.label} ({short(target)})" if is_moving else info.label
 
 
 def name(result: Result, target: str) -> str:
@@ -119,7 +124,9 @@ def amount(value: float | None, unit: str) -> str:
 
 
 def before_and_after(row: Comparison) -> str:
-    if row.answers and not row.answers.differing:
+    if row.answers and row.answers.verdict == "unsure":
+        return f"they drift apart in {count(row.answers.requests, 'request')}, too few to be sure"
+    if row.answers and row.answers.verdict == "same":
         return f"they agree in {count(row.answers.requests, 'request')}"
     if row.answers:
         return f"they differ in {row.answers.differing} of {count(row.answers.requests, 'request')}"
@@ -151,7 +158,9 @@ def movement(row: Comparison) -> str:
     """Returns text such as "19.5 ms → 470 ms, 24.1× (interval 19.8–29.3)"."""
     text = before_and_after(row)
     if row.answers:
-        is_torn = row.verdict == "inconclusive" and row.rounds > 1
+        is_torn = (
+            row.verdict == "inconclusive" and row.rounds > 1 and row.answers.verdict != "unsure"
+        )
         return f"{text}, but a second launch said otherwise" if is_torn else text
     has_stalls = row.intermittent and row.metric != LOST
     if has_stalls:
@@ -167,34 +176,17 @@ def movement(row: Comparison) -> str:
 
 
 def how_much(row: Comparison) -> str:
-    """Returns text such as "24.1× worse", "12% better" or "30 ms worse"."""
+    """Returns text such as "24.1× worse", "1.12× better" or "30 ms worse"."""
     if row.answers:
         return "other"
     if row.ratio is None:
         size = "" if row.difference is None else amount(abs(row.difference), row.unit)
-    elif 0.5 < row.ratio < 2:
-        size = f"{abs(row.ratio - 1):.0%}"
     else:
         size = f"{figure(max(row.ratio, 1 / row.ratio))}×"
     if row.changed:
         return f"{size} {row.verdict}".strip()
-    direction = "worse" if harm(row) > 0 else "better"
+    direction = "worse" if row.harm > 0 else "better"
     return f"{size} {direction}".strip()
-
-
-def harm(row: Comparison) -> float:
-    """Returns the estimated change as a multiple of the margin. An improvement is negative."""
-    if row.ratio is None and row.difference is None:  # One side timed out.
-        return math.inf if row.target_value is None else -math.inf
-    if row.ratio:
-        size = math.log(row.ratio) / math.log1p(row.margin)
-    else:
-        size = (row.difference or 0) / row.margin
-    return -size if row.higher_is_better else size
-
-
-def may_stall(row: Comparison) -> bool:
-    return row.target_stalls > row.baseline_stalls
 
 
 def worst_case(row: Comparison) -> float:
@@ -228,7 +220,9 @@ def verdict(row: Comparison) -> str:
         return f"at times {row.verdict}" if row.intermittent and row.changed else row.verdict
     if row.less_work:
         return "did less work"
-    if may_stall(row) or row.metric == LOST:
+    if row.other_work:
+        return "did other work"
+    if row.may_stall or row.metric == LOST:
         return "not sure yet"
     if row.below_resolution:
         if row.metric == GPU_ONSET:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Event, Probing
+from regbisect.domain.messages import Message
 from regbisect.search.axis import Axis, Without
 from regbisect.search.line import LineSearch, Step
 from regbisect.search.trial import Trial
@@ -45,7 +45,7 @@ def bisect(
     if not rise:
         labels = axis.label(0), old_label
         is_testable = trial.lab.testable(base)
-        trial.tell(Caveat("other_branch" if is_testable else "untestable_base", labels))
+        trial.tell(Message("other_branch" if is_testable else "untestable_base", labels))
         return []
     return _Steps(search, *rise, course).lasting()
 
@@ -76,7 +76,7 @@ class _Steps:
             self._explain()
         for rise, fall in self._undone.items():
             labels = tuple(map(self._label, sorted((rise, fall))))
-            self._tell(Caveat("temporary", labels, about=self.search.axis.names[rise[1]]))
+            self._tell(Message("temporary", labels, about=self.search.axis.names[rise[1]]))
         culprits = {gap: self._culprits[gap] for gap in self._standing()}
         for fall in self._unmatched():
             self._join_rivals(fall, culprits)
@@ -89,7 +89,7 @@ class _Steps:
         if len(rivals) < 2:
             return
         first, *later = rivals
-        self._tell(Caveat("ambiguous", tuple(map(self._label, (first, later[0], fall)))))
+        self._tell(Message("ambiguous", tuple(map(self._label, (first, later[0], fall)))))
         positions = tuple(position for gap in later for position in self._rises[gap].suspects)
         culprits[first] = [replace(self._rises[first], rivals=positions)]
         for gap in later:
@@ -138,7 +138,7 @@ class _Steps:
             self._locate_fall(part)
         elif 0 < hint < small and self._standing() and not self.course.thorough:
             labels = tuple(map(self.search.axis.label, part))
-            self._tell(Caveat("remainder", labels, figures=(100 * hint / self.size,)))
+            self._tell(Message("remainder", labels, figures=(100 * hint / self.size,)))
         elif hint > 0 and (rise := self.search.rise(part, hint)):
             self._locate(*rise)
 
@@ -192,7 +192,7 @@ class _Steps:
         for axis in step.axis.branches(step.gap[1]) if step.is_single else ():
             branch = LineSearch(search.trial, axis, search.scale)
             if rise := branch.most_of(size):
-                self._tell(Caveat("merged_branch", (self._label(step.gap),)))
+                self._tell(Message("merged_branch", (self._label(step.gap),)))
                 course = Course(self.course.found, thorough=self.course.thorough)
                 yield from _Steps(branch, *rise, course).lasting()
 

@@ -21,7 +21,7 @@ class Check:
 
     def answer(self, group: Assessment) -> Verification:
         rise = self._rise(group)
-        if not rise or rise.less_work:
+        if not rise or rise.less_work or rise.other_work:
             return "inconclusive"
         answer = self._bar(rise).answer(rise)
         if answer == "above" and rise.verdict == "worse":

@@ -8,9 +8,9 @@ from statistics import median
 
 import numpy as np
 
-from regbisect.domain.caveats import Caveat, Code
 from regbisect.domain.events import Narrowed
 from regbisect.domain.launch import Stage
+from regbisect.domain.messages import Code, Message
 from regbisect.search import luck
 from regbisect.search.axis import Axis
 from regbisect.search.trail import Trail
@@ -250,7 +250,7 @@ class LineSearch:
                 if self._stands_out(suspects, ruling, size):
                     return self._step(suspects, ruling)
                 code = "build_noise"
-        self.trial.tell(Caveat(code, tuple(map(self.axis.label, span))))
+        self.trial.tell(Message(code, tuple(map(self.axis.label, span))))
         return None
 
     def _step(self, gap: Gap, ruling: Ruling) -> Step:

@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.launch import Launch
+from regbisect.domain.messages import Message
 from regbisect.domain.spec import VerdictSpec
 from regbisect.search.order import TURN
 from regbisect.search.trail import Trail
@@ -25,7 +25,7 @@ def stands_out(trial: Trial, trail: Trail, scale: Scale, gap: Gap, size: float) 
     """If the launches so far leave that open, all builds get rounds of their own."""
     built = trail.levels(trail.launches, scale)
     if len(built) <= len(gap):
-        trial.tell(Caveat("few_builds", tuple(map(trail.axis.label, gap))))
+        trial.tell(Message("few_builds", tuple(map(trail.axis.label, gap))))
         return True
     stage = trial.stage("builds", *trail.targets(gap))
     builds = _Builds(trial.series(stage, trail.targets(built)), trail, scale, gap, size)

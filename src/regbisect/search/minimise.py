@@ -12,6 +12,7 @@ from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.target import TargetId
 from regbisect.search.trial import Ruling, Trial
 from regbisect.stats import bars
+from regbisect.stats.agreement import contrast_among
 from regbisect.stats.bars import Bar
 from regbisect.stats.belief import SUSPECT
 from regbisect.stats.contrast import Contrast
@@ -168,7 +169,7 @@ class Minimiser:
         for launch in launches:
             self._seconds[launch.stage, launch.round, launch.target] = launch.seconds
         old, new = self._target(first), self._target(second)
-        rises = Contrast.of(old, new, self.scale, math.nan, launches).differences
+        rises = contrast_among(old, new, self.scale, math.nan, launches).differences
         for number, rise in enumerate(np.clip(rises, -2 * self.size, 2 * self.size)):
             key = launches[0].stage, launches[0].round + number, first
             self._pairs[key] = Pair(first, second, float(rise))

@@ -15,6 +15,7 @@ from regbisect.search.line import Step
 from regbisect.search.order import TURN
 from regbisect.search.trial import Trial
 from regbisect.stats import bars, trend
+from regbisect.stats.agreement import contrast_of
 from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import Floats, centre_of
@@ -127,7 +128,7 @@ class Watch:
 
     def _contrast(self, old: TargetId, new: TargetId, scale: Scale) -> Contrast:
         rounds = self.table.rounds
-        return Contrast(old, new, scale, self.rules.alpha, rounds[old], rounds[new])
+        return contrast_of(old, new, scale, self.rules.alpha, rounds[old], rounds[new])
 
     def _levels(self, target: TargetId, scale: Scale) -> Floats:
         outcomes = completed(self.table.rounds[target].values())

@@ -18,6 +18,8 @@ def is_decided(group: Assessment, groups: Sequence[Assessment]) -> bool:
     """A kind of work needs no more rounds once it is worse or clear, or soon after another is."""
     if group.lead("worse"):
         return True
+    if any(row.other_work for row in group.overall) and not any(row.open for row in group.overall):
+        return True
     if any(other.lead("worse") for other in groups):
         looks_bad = any(row.suspicious and harm(row) > _WIDEST for row in group.overall)
         return not looks_bad or group.overall[0].rounds >= _TO_CATCH_UP
@@ -58,14 +60,16 @@ def is_checked(group: Assessment) -> bool:
 
 
 def _is_cheap(contrast: Contrast) -> bool:
-    if contrast.rounds < _FEWEST_TO_CHECK or contrast.suspicious or contrast.less_work:
+    if contrast.rounds < _FEWEST_TO_CHECK or contrast.suspicious:
+        return False
+    if contrast.less_work or contrast.other_work:
         return False
     widest = _WIDEST * contrast.scale.margin
     return not contrast.open or bars.Bar(widest, widest).answer(contrast) == "below"
 
 
 def _is_harmless(contrast: Contrast, margins: float, rounds: int) -> bool:
-    if contrast.verdict == "worse" or contrast.less_work:
+    if contrast.verdict == "worse" or contrast.less_work or contrast.other_work:
         return False
     is_ruled_out = contrast.is_below(margins * contrast.scale.margin, contrast.alpha)
     if contrast.is_rounded_away:

@@ -7,9 +7,9 @@ from statistics import median
 
 import numpy as np
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Event
 from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.messages import Message
 from regbisect.domain.target import TargetId
 from regbisect.search.axis import Axis
 from regbisect.search.lab import Lab
@@ -61,7 +61,7 @@ class Trail:
                 self.broken.add(position)
             elif self._gives_no_value(position, scale):
                 label = self.axis.label(position)
-                self._tell(Caveat("no_value", (label,), terms=(scale.metric.name,)))
+                self._tell(Message("no_value", (label,), terms=(scale.metric.name,)))
                 self.broken.add(position)
         return bool(positions & self.broken)
 

@@ -16,6 +16,7 @@ from regbisect.domain.target import TargetId
 from regbisect.search.budget import Budget
 from regbisect.search.lab import Lab
 from regbisect.search.order import TURN, balanced
+from regbisect.stats.agreement import contrast_among
 from regbisect.stats.assess import ALPHA, Assessment, Rules
 from regbisect.stats.bars import Bar, Height
 from regbisect.stats.contrast import Contrast
@@ -144,7 +145,7 @@ class Trial:
         series = self.series(self.stage("probe", baseline, target))
         if not series.rounds:
             self._add_round([series], spent=0)
-        return Contrast.of(baseline, target, scale, ALPHA, series.launches)
+        return contrast_among(baseline, target, scale, ALPHA, series.launches)
 
     def sample(
         self, stage: Stage, number: int, targets: Sequence[TargetId], batch: int = 1
@@ -252,7 +253,7 @@ class _Pair(Question):
     @cached_property
     def reading(self) -> Contrast:
         baseline, target = self.series.targets
-        return Contrast.of(baseline, target, self.scale, self.alpha, self.series.launches)
+        return contrast_among(baseline, target, self.scale, self.alpha, self.series.launches)
 
     def is_settled(self) -> bool:
         return self.withdraws(self.reading) or self.is_barren or self.bar.is_settled(self.reading)

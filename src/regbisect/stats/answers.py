@@ -18,6 +18,7 @@ import numpy as np
 from scipy.special import bdtrc
 
 from regbisect.domain.answers import Agreement, Answer, Drift, Method, Parting, PartingKind
+from regbisect.stats import work
 
 Answers = Sequence[Answer]
 # The least drift that counts: nats a token, partings a token, and one minus the cosine. The
@@ -27,7 +28,7 @@ _PLAIN: dict[Method, float] = {"logprobs": math.inf, "text": 0.3, "direction": 0
 _TIMES_HARMLESS = 3
 _ONE_TOKEN = 20  # One token alone counts if it moves by so many times the limit.
 _ALPHA = 0.01
-_FEWER_TOKENS, _LEAST_CUT = 0.75, 50
+_LONG_PROMPT = 200  # Another template alone can make a prompt of fewer tokens much shorter.
 _REPEATING, _FEWEST_PIECES = 0.25, 12  # A reply with so few distinct pieces only repeats itself.
 _SHOWN, _EXCERPT = 3, 80
 
@@ -78,12 +79,10 @@ class Reference:
         return {pair.old.key for pair in self._harmless if pair.mismatch}
 
 
-def plain_difference(
-    before: Answers, again: Answers, after: Answers, *, sample_alike: bool
-) -> str | None:
-    """The request in which sampled replies differ beyond doubt, if there is one.
+def plain_difference(before: Answers, again: Answers, after: Answers) -> str | None:
+    """A request whose timed replies differ enough to call for the test of the answers.
 
-    Unless the two sides `sample_alike`, their texts say nothing, and only nonsense shows.
+    `again` is a second launch of the first side, and shows how far its own replies vary.
     """
     pairs = _pairs(before, after)
     for side in ([pair.old for pair in pairs], [pair.new for pair in pairs]):
@@ -91,12 +90,11 @@ def plain_difference(
         in_all = sum(_only_repeats(pair.old) + _only_repeats(pair.new) for pair in pairs)
         if 2 * len(broken) > len(pairs) and len(broken) == in_all:
             return broken[0].request
-    partings = Reference(before, [again], _PLAIN).agreement(after).partings
-    for parting in partings:
-        is_sampled = parting.kind in ("text", "tool_call", "validity")
-        if parting.kind == "direction" or (is_sampled and sample_alike and again):
-            return parting.request
-    return None
+    agreement = Reference(before, [again], _PLAIN).agreement(after)
+    if not (pairs and again) or agreement.verdict == "same":
+        return None
+    parted = [pair.old.request for pair in pairs if pair.has_parted]
+    return next(iter([*(parting.request for parting in agreement.partings), *parted]), None)
 
 
 @dataclass(frozen=True)
@@ -148,7 +146,7 @@ class _Pair:
         if bool(old.refusal) != bool(new.refusal):
             return "refusal"
         fewer, more = sorted([old.prompt_tokens or 0, new.prompt_tokens or 0])
-        if 0 < fewer < min(_FEWER_TOKENS * more, more - _LEAST_CUT):
+        if more >= _LONG_PROMPT and work.is_much_less(fewer, more):
             return "prompt_tokens"
         if old.tools != new.tools:
             return "tool_call"

@@ -11,10 +11,11 @@ from statistics import median
 import numpy as np
 
 from regbisect.domain.launch import Launch
-from regbisect.domain.metrics import GPU_ONSET, LOST, TEXT_SPEED, Metric
+from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST, METRICS, TEXT_SPEED, Metric
 from regbisect.domain.spec import VerdictSpec
 from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Workload
+from regbisect.stats.agreement import AnswerScale, contrast_of
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import Floats, evidence
 from regbisect.stats.scale import Scale
@@ -65,7 +66,7 @@ class Assessment:
         self._outcomes = [outcome for side in self._sides.values() for outcome in side]
         names = (name for outcome in self._outcomes for name in outcome.values)
         self._measured = list(dict.fromkeys(names))
-        self._measured += [name for name in rules.primary if rules.metric(name).is_exact]
+        self._measured += [name for name in rules.primary if rules.metric(name) is METRICS[ANSWERS]]
         self.primary = self._primary_scales()
         self.targets = [target for target in targets if self._takes_part(target)]
         has_lost = any(outcome.lost for target in self.targets for outcome in self._sides[target])
@@ -77,8 +78,8 @@ class Assessment:
         metric = self.rules.metric(name)
         request = request if metric.per_request else None
         sides = list(self._sides.values())
-        if metric.is_exact and self.rules.answers_like_last:
-            sides.reverse()
+        if metric is METRICS[ANSWERS]:
+            return AnswerScale.against(sides[::-1] if self.rules.answers_like_last else sides)
         return Scale.fit(metric, self.rules.margin, sides, request)
 
     @cached_property
@@ -177,7 +178,7 @@ class Assessment:
         alphas = {single.scale: single.alpha for single in self.worse_requests}
         for scale, alpha in alphas.items():
             for old, new in pairwise(self.targets):
-                step = Contrast(old, new, scale, alpha, self.rounds[old], self.rounds[new])
+                step = contrast_of(old, new, scale, alpha, self.rounds[old], self.rounds[new])
                 if step.verdict == "worse":
                     yield step
 
@@ -200,7 +201,7 @@ class Assessment:
         """They share `alpha`."""
         tests = len(pairs) * len(scales)
         contrasts = [
-            Contrast(old, new, scale, alpha / tests, self.rounds[old], self.rounds[new])
+            contrast_of(old, new, scale, alpha / tests, self.rounds[old], self.rounds[new])
             for old, new in pairs
             for scale in scales
         ]

@@ -32,7 +32,7 @@ class Bar:
     def answer(self, contrast: Contrast) -> Height:
         if self.clears and (contrast.less_work or contrast.loses_work):
             return "above"
-        if not len(contrast.differences):
+        if not len(contrast.differences) or contrast.scale.is_void:
             return "unsure"
         if self._is_exceeded(contrast):
             return "above"

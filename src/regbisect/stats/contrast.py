@@ -1,7 +1,6 @@
 """One target against another: its typical launch, its stalls, and what it left undone."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -11,8 +10,9 @@ from numpy.typing import NDArray
 
 from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import GPU_ONSET, LOST
-from regbisect.domain.result import Verdict
+from regbisect.domain.result import OtherWork, Verdict
 from regbisect.domain.target import TargetId
+from regbisect.stats import work
 from regbisect.stats.evidence import (
     TINY,
     Floats,
@@ -24,7 +24,7 @@ from regbisect.stats.evidence import (
     judge,
     verdict,
 )
-from regbisect.stats.scale import ByRound, Pairs, Scale
+from regbisect.stats.scale import ByRound, Pairs, Scale, paired
 
 FEWEST_FOR_SAME = 16  # They miss a stall in every fifth launch less than 3% of the time.
 _STALL_SHARE = 0.15  # The test of the stalls gets this much of the error rate.
@@ -33,7 +33,6 @@ _SUSPICIOUS = 4  # This much evidence makes an open question worth more rounds.
 _STALL_TIMES_USUAL = 10
 _STALL_MARGINS = 3
 _USUAL = 0.3  # This quantile of the differences stays usual even if half of the rounds stall.
-_EXACT_ROUNDS = 2  # The second shows that the first was no accident.
 _ROUNDS_A_HICCUP = 30  # Any machine may stall once in so many rounds.
 
 
@@ -45,15 +44,6 @@ class Contrast:
     alpha: float
     before: ByRound
     after: ByRound
-
-    @classmethod
-    def of(
-        cls, old: TargetId, new: TargetId, scale: Scale, alpha: float, launches: Iterable[Launch]
-    ) -> "Contrast":
-        rounds: dict[TargetId, dict[int, Launch]] = {old: {}, new: {}}
-        for launch in launches:
-            rounds[launch.target][launch.round] = launch
-        return cls(old, new, scale, alpha, rounds[old], rounds[new])
 
     def reversed(self) -> "Contrast":
         """The same rounds, on the scale on which the opposite change is a rise."""
@@ -77,7 +67,7 @@ class Contrast:
 
     @cached_property
     def verdict(self) -> Verdict:
-        if self.less_work or self.is_rounded_away or self._follows_replies:
+        if self.less_work or self.other_work or self.is_rounded_away or self.scale.is_void:
             return "inconclusive"
         if self._shown == "same" and self._stalls_differ:
             return "inconclusive"
@@ -101,20 +91,16 @@ class Contrast:
 
     @cached_property
     def judgement(self) -> Judgement:
-        if self.intermittent or self.scale.metric.is_exact:
+        if self.intermittent:
             return Judgement(self.estimate, -math.inf, math.inf, len(self.differences))
         return judge(self.differences, self._alpha, self.scale.margin, self.pairs.spread)
 
     def is_above(self, size: float, alpha: float) -> bool:
         """Whether the harm is shown to be more than `size`."""
-        if self.scale.metric.is_exact:
-            return self.is_final and bool((self.differences > size).all())
         return exceeds(self.differences, size, alpha, self.pairs.spread)
 
     def is_below(self, size: float, alpha: float) -> bool:
         """Whether the harm is shown to be less than `size`."""
-        if self.scale.metric.is_exact:
-            return self.is_final and bool((self.differences < size).all())
         if self.resolution > size:
             return False
         return exceeds(-self.differences, -size, alpha, self.pairs.spread)
@@ -130,14 +116,15 @@ class Contrast:
 
     @property
     def is_final(self) -> bool:
-        """A metric without noise gains nothing from further rounds."""
-        return self.scale.metric.is_exact and self.rounds >= _EXACT_ROUNDS
+        """Timings have noise, so another round always tells more."""
+        return False
 
     @property
     def is_hopeless(self) -> bool:
         """Whether no number of rounds would give a verdict, or one that is worth the wait."""
-        mostly_less_work = self.less_work and 2 * self.pairs.shortfalls[1] > len(self.after)
-        return mostly_less_work or self.scale.is_rough or self._follows_replies
+        if self.scale.is_rough or self.scale.is_void or self.other_work:
+            return True
+        return self.less_work and 2 * self.pairs.shortfalls[1] > len(self.after)
 
     @property
     def suspicious(self) -> bool:
@@ -203,13 +190,10 @@ class Contrast:
 
     @cached_property
     def less_work(self) -> bool:
-        """It looks faster, but not once the rounds in which it did less count against it.
-
-        For throughput it may also look slower, by no more than its shorter replies explain.
-        """
+        """The new side handled fewer tokens, or looks faster only by the rounds that it lost."""
         direction, (old, new) = self.scale.direction, self.pairs.shortfalls
-        if self._follows_replies:
-            return direction * self._centre > 0
+        if self.other_work:
+            return self.other_work.after < self.other_work.before
         faster = "better" if direction > 0 else "worse"
         if not new or self._shown != faster:
             return False
@@ -224,12 +208,34 @@ class Contrast:
         return is_lopsided(new, old, self.alpha * _STALL_SHARE)
 
     @cached_property
-    def _follows_replies(self) -> bool:
-        """The length of the replies may be all that moved it."""
-        reach = self.scale.reach_of_replies(self.before, self.after)
-        if reach * self._centre <= 0 or self._shown not in ("worse", "better") or self.intermittent:
-            return False
-        return abs(self._centre) <= abs(reach) + self.scale.margin
+    def other_work(self) -> OtherWork | None:
+        """The tokens that could have made this change, or could hide one."""
+        if self._shown == "inconclusive":
+            return None
+        rounds = paired(self.before, self.after)
+        is_streamed = work.streams(new for _, new in rounds)
+        reaches = {
+            other: work.reach(other, self.scale.metric.name, is_streamed=is_streamed)
+            for other in work.other_work(rounds, self.scale.request)
+        }
+        harm = self.scale.direction * self.estimate
+        is_slower = self._shown != "same" and harm > 0
+        for other, reach in reaches.items():
+            if reach < 0 and not is_slower and work.is_much_less(other.after, other.before):
+                return other
+        helping = {other: reach for other, reach in reaches.items() if reach * harm > 0}
+        if self._shown == "same" or self.intermittent or not helping:
+            return None
+        if abs(harm) > self._in_own_units(abs(sum(helping.values()))) + self.scale.margin:
+            return None
+        return max(helping, key=lambda other: abs(helping[other]))
+
+    def _in_own_units(self, reach: float) -> float:
+        """A scale without ratios gets the share of its larger values that this factor makes."""
+        if self.scale.relative:
+            return reach
+        values = [self.scale.value(launch.outcome) or 0 for launch in self.launches]
+        return -math.expm1(-reach) * max(values)
 
     @property
     def _is_rate(self) -> bool:
@@ -253,22 +259,12 @@ class Contrast:
     def _shown(self) -> Verdict:
         if not len(self.differences):
             return "inconclusive"
-        if self.scale.metric.is_exact:
-            return self._exact_verdict
         if self._stall_verdict:
             return self._stall_verdict
         typical = verdict(self.differences, self._alpha, self.scale.margin, self.pairs.spread)
         if typical == "inconclusive" and self._is_rate:
             return "same"  # A rate has no margin, so only unequal counts keep it open.
         return typical
-
-    @property
-    def _exact_verdict(self) -> Verdict:
-        signs = set(np.sign(self.differences))
-        if len(signs) > 1 or (len(self.differences) < _EXACT_ROUNDS and signs != {0}):
-            return "inconclusive"
-        sign = signs.pop()
-        return "worse" if sign > 0 else "better" if sign < 0 else "same"
 
     @property
     def _hides_a_loss(self) -> bool:
@@ -288,8 +284,6 @@ class Contrast:
     @cached_property
     def _outlying(self) -> NDArray[np.bool]:
         """It goes by sizes alone, so without a change each outlier's sign is a fair coin."""
-        if self.scale.metric.is_exact:
-            return np.zeros(len(self.differences), bool)
         sizes = np.abs(self.differences - self._gain)
         least = max(_STALL_MARGINS * self.scale.margin, self.resolution)
         if len(sizes) and not self._is_rate:

@@ -4,24 +4,20 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from statistics import fmean, median
+from dataclasses import dataclass, replace
+from statistics import median
 
 import numpy as np
 
 from regbisect.domain.launch import Launch, Outcome, typical
-from regbisect.domain.metrics import GOODPUT, GPU_ONSET, LOST, Metric, percentile_of
-from regbisect.stats.answers import Reference
+from regbisect.domain.metrics import GOODPUT, GPU_ONSET, LOST, Metric
 from regbisect.stats.evidence import Floats
 
 ByRound = Mapping[int, Launch]
-_MUCH_LESS = 0.75  # A side that handles under this share of the other's tokens does less work.
 _MISSED = 0.1  # This share of the batches may miss a stall.
 _TIMEOUT_MARGINS = 30  # A timeout counts as so many margins worse, or 4.3× by default.
 _LARGEST_LEVEL = math.log(sys.float_info.max)
-# Shorter prompts make these look better, and so do shorter replies for the second kind.
-_FOLLOW_PROMPTS = (GPU_ONSET, "ttft", "time_to_answer", "throughput")
-_FOLLOW_REPLIES = ("latency", GOODPUT)
+STILL_CACHED = 0.1  # A load is warm if more of the model than this stayed in the page cache.
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,7 @@ class Scale:
     direction: int = 1  # With -1, an improvement is a rise.
     batch: int = 1  # The worst of this many launches is one sample.
     is_rough: bool = False  # It cannot be measured well here, and another metric can.
-    reference: Reference | None = field(default=None, compare=False)  # This is for answers.
+    is_void: bool = False  # The launches did not measure what the metric stands for.
 
     @classmethod
     def fit(
@@ -53,11 +49,8 @@ class Scale:
         sides: Iterable[Iterable[Outcome]],
         request: str | None = None,
     ) -> "Scale":
-        """`sides` holds each target's outcomes. Answers are held against the first's."""
+        """`sides` holds each target's outcomes."""
         name = metric.name
-        if metric.is_exact:
-            margin = metric.absolute_margin or 0
-            return cls(metric, None, False, margin, reference=_reference(sides))
         measured = [[outcome for outcome in side if name in outcome.values] for side in sides]
         measured = [side for side in measured if side]
         if metric.absolute_margin is not None:
@@ -65,7 +58,8 @@ class Scale:
             return cls(metric, request, False, max([metric.absolute_margin, *resolutions]))
         values = [[outcome.values[name] for outcome in side] for side in measured]
         if _has_ratios(name, values):
-            return cls(metric, request, True, math.log1p(margin))
+            is_void = name == "load" and any(map(_is_warm, measured))
+            return cls(metric, request, True, math.log1p(margin), is_void=is_void)
         sizes = [abs(value) for side in values for value in side if value]
         return cls(metric, request, False, margin * median(sizes or [1]))
 
@@ -84,8 +78,6 @@ class Scale:
     def value(self, outcome: Outcome) -> float | None:
         if self.metric.name == LOST:
             return outcome.lost
-        if self.metric.is_exact:
-            return _disagreement(self.reference, outcome)
         if self.request is None:
             return outcome.values.get(self.metric.name)
         return outcome.by_request.get(self.metric.name, {}).get(self.request)
@@ -137,25 +129,9 @@ class Scale:
         shortfalls = int(did_less[:, 0].sum()), int(did_less[:, 1].sum())
         return Pairs(differences[is_paired], spread, shortfalls, wary[~np.isnan(wary)])
 
-    def reach_of_replies(self, old: ByRound, new: ByRound) -> float:
-        """How far much shorter or longer replies can move throughput at an unchanged speed.
-
-        A reply's tokens share its wait for the first one, so fewer of them lower throughput.
-        """
-        if self.metric.name != "throughput":
-            return 0
-        before, after = _reply_length(old), _reply_length(new)
-        if not 0 < min(before, after) < _MUCH_LESS * max(before, after):
-            return 0
-        return self.sign * math.log(after / before)
-
     def _rounds(self, old: ByRound, new: ByRound) -> tuple[Floats, np.ndarray]:
         """For each sample and side: its level, and whether it did less than the other side."""
-        rounds = [
-            (old[number].outcome, new[number].outcome)
-            for number in old
-            if number in new and old[number].machine == new[number].machine
-        ]
+        rounds = paired(old, new)
         levels = np.array([self._on_common_ground(*sides) for sides in rounds]).reshape(-1, 2)
         less = [(self._did_less(*sides), self._did_less(*sides[::-1])) for sides in rounds]
         is_alone_without_value = np.isnan(levels) & ~np.isnan(levels[:, ::-1])
@@ -177,10 +153,6 @@ class Scale:
 
     def _on_common_ground(self, old: Outcome, new: Outcome) -> tuple[float, float]:
         """Both levels, over the requests that both answered."""
-        if self.metric.is_exact and old.answers and self.value(old) is None:
-            # These are other requests than the reference's, as when a search cuts them down.
-            own = Reference((old if self.direction > 0 else new).answers)
-            return self._level(_disagreement(own, old)), self._level(_disagreement(own, new))
         name, unequal = self.metric.name, old.empties ^ new.empties
         if old.failure or new.failure or not unequal or not self.metric.per_request:
             return self.level(old), self.level(new)
@@ -202,38 +174,21 @@ class Scale:
             return own.timed_out not in self.metric.timeouts
         if len(own.timings) < len(other.timings):  # A command printed fewer lines.
             return True
-        if (own.tokens, own.empties) == (other.tokens, other.empties):
-            return False
-        if own.lost > other.lost:
-            return True
-        percentile = percentile_of(self.metric.name)
-        name = percentile[0] if percentile else self.metric.name
-        shorter_prompts, shorter_replies = (
-            0 < tokens < _MUCH_LESS * theirs
-            for tokens, theirs in zip(own.tokens, other.tokens, strict=True)
-        )
-        if name in _FOLLOW_REPLIES:
-            return shorter_prompts or shorter_replies
-        return name in _FOLLOW_PROMPTS and shorter_prompts
+        return own.lost > other.lost
 
 
-def _reply_length(side: ByRound) -> float:
-    timings = (timing for launch in side.values() for timing in launch.outcome.timings)
-    lengths = [timing.output_tokens for timing in timings if timing.output_tokens]
-    return fmean(lengths or [0])
+def paired(old: ByRound, new: ByRound) -> list[tuple[Outcome, Outcome]]:
+    """The outcomes of each round that both sides played on one machine."""
+    return [
+        (old[number].outcome, new[number].outcome)
+        for number in old
+        if number in new and old[number].machine == new[number].machine
+    ]
 
 
-def _reference(sides: Iterable[Iterable[Outcome]]) -> Reference | None:
-    for side in sides:
-        if given := [outcome.answers for outcome in side if outcome.answers]:
-            return Reference(given[0], given[1:])
-    return None
-
-
-def _disagreement(reference: Reference | None, outcome: Outcome) -> float | None:
-    """It is all or nothing, so that two versions which are both off make no step."""
-    agreement = reference.agreement(outcome.answers) if reference else None
-    return 100 * bool(agreement.differing) if agreement and agreement.requests else None
+def _is_warm(outcomes: Sequence[Outcome]) -> bool:
+    """Whether launches that were to load the model from disk found it in the page cache."""
+    return median(outcome.gauges.get("still_cached", 0) for outcome in outcomes) > STILL_CACHED
 
 
 def _probe_resolution(outcomes: Sequence[Outcome]) -> float:

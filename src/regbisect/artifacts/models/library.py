@@ -13,7 +13,8 @@ import httpx
 
 from regbisect.artifacts.cache import Cache, key_of
 from regbisect.artifacts.models import fetch, modelfile, store, synthetic
-from regbisect.domain.events import ModelChosen, Notice, Progress
+from regbisect.domain.events import ModelChosen, Progress
+from regbisect.domain.messages import Message
 from regbisect.domain.workload import Model, ModelFiles, Scenario, Store
 from regbisect.errors import InputError, MachineError, did_you_mean
 from regbisect.files import link_or_copy
@@ -126,10 +127,12 @@ class FileLibrary(Library):
             next_step = f"{refusal.next_step} --model names a model without them."
             raise InputError(refusal.cause, next_step)
         if refusal:
-            self.progress.tell(Notice("closed_store", refusal.cause, refusal.next_step))
+            self.progress.tell(Message("closed_store", terms=(refusal.cause, refusal.next_step)))
         if refusal and not newest:
             return "synthetic"
-        self.progress.tell(ModelChosen(newest.name, kind) if newest else Notice("no_model", kind))
+        self.progress.tell(
+            ModelChosen(newest.name, kind) if newest else Message("no_model", terms=(kind,))
+        )
         return newest.name if newest else "synthetic"
 
     def _cached(self, key: str, alias: str, name: str, fill: Callable[[Path], None]) -> ModelFiles:
@@ -239,7 +242,7 @@ class OllamaLibrary(FileLibrary):
         store.manifest_path(name)
         if not self._own(name) and (refusal := store.closed()):
             cause = f"{refusal.cause} So {name} is downloaded, if it is public."
-            self.progress.tell(Notice("closed_store", cause, refusal.next_step))
+            self.progress.tell(Message("closed_store", terms=(cause, refusal.next_step)))
         return name
 
     def _file(self, file: Path, digest: str, helper: Helper) -> ModelFiles:

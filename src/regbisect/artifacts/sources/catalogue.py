@@ -11,7 +11,8 @@ from typing import Any
 from regbisect.artifacts.sources import versions
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import Wanted
-from regbisect.domain.events import Activity, Downloads, Notice
+from regbisect.domain.events import Activity, Downloads
+from regbisect.domain.messages import Message
 from regbisect.domain.target import Revision
 from regbisect.domain.text import count, file_size, listing
 from regbisect.errors import InputError, MachineError
@@ -109,7 +110,7 @@ class Catalogue(Source):
         except MachineError as error:
             if not (self._offers and all(end in self._offers for end in ends)):
                 raise
-            self._context.progress.tell(Notice("stale_listing", self.title, error.cause))
+            self._context.progress.tell(Message("stale_listing", terms=(error.cause,)))
         else:
             self._remember()
         listed[self._memo] = whole

@@ -6,7 +6,8 @@ from dataclasses import replace
 from regbisect.artifacts.sources import SOURCES, named, versions
 from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered
 from regbisect.artifacts.sources.source import Context, Source
-from regbisect.domain.events import Notice, SourceChosen
+from regbisect.domain.events import SourceChosen
+from regbisect.domain.messages import Message
 from regbisect.errors import InputError, MachineError, RegbisectError
 
 
@@ -79,7 +80,7 @@ def _automatic(context: Context) -> Catalogue:
     if without_own:
         return without_own[0]
     if cpu_only:
-        context.progress.tell(Notice("cpu_only", cpu_only[0].title))
+        context.progress.tell(Message("cpu_only", terms=(cpu_only[0].name,)))
         return cpu_only[0]
     lines = "".join(f"\n  {name}: {error.cause}" for name, error in refusals.items())
     misnamed = any(isinstance(error, NotOffered) for error in refusals.values())

@@ -17,9 +17,9 @@ from regbisect.artifacts.sources import aliases, versions
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import Wanted
-from regbisect.domain.events import Activity, Advance, Notice, in_parts
+from regbisect.domain.events import Activity, Advance, in_parts
+from regbisect.domain.messages import Message
 from regbisect.domain.target import Delivery, Gpu, Program, Revision
-from regbisect.domain.text import listing
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.execute.probes import nvml
 
@@ -90,7 +90,7 @@ class Conda(Catalogue):
         super().check(revisions)
         ends = self._ends
         if all(self._offers.get(end, {}).get("cuda") for end in ends) and not self._shared_cuda():
-            self._context.progress.tell(Notice("mixed_cuda", listing(ends)))
+            self._context.progress.tell(Message("mixed_cuda", tuple(ends)))
 
     def _flavour(self, version: str) -> str:
         """The start of its build's name. A job takes one CUDA wherever a version has it."""

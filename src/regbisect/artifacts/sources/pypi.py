@@ -14,7 +14,7 @@ from regbisect.artifacts.sources import cuda, environments
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import is_stable
-from regbisect.domain.events import Notice
+from regbisect.domain.messages import Message
 from regbisect.domain.target import Delivery, Revision, Target
 from regbisect.errors import InputError, Untestable
 from regbisect.servers.profile import PypiSpec
@@ -49,8 +49,10 @@ class PyPI(Catalogue):
     def check(self, revisions: Sequence[Revision]) -> None:
         if not all(self.has(revision.name) for revision in revisions):
             if self._spec.gpu and self._spec.gpu != self._context.gpu:
-                self._context.progress.tell(Notice("wrong_gpu", self.title, self._spec.gpu))
-            self._context.progress.tell(Notice("unsized", self.package))
+                self._context.progress.tell(
+                    Message("wrong_gpu", (self.package,), terms=(self._spec.gpu,))
+                )
+            self._context.progress.tell(Message("unsized", (self.package,)))
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         label = f"{self._package.name} {revision.name}"

@@ -16,11 +16,12 @@ from regbisect.artifacts.sources import aliases, archives, versions, web
 from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import Span, Wanted
-from regbisect.domain.events import Activity, Notice
+from regbisect.domain.events import Activity
 from regbisect.domain.target import Delivery, Program, Revision
 from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.files import write_atomically
 
+_UNCHECKED = "regbisect.unchecked"  # This file marks a release that has no published checksum.
 _MOST_PAGES = 10  # GitHub lists no more than 1,000 releases
 _MACHINES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
 _CHECKSUMS = re.compile(r"(?i)(sha256sums?|checksums)(\.txt)?")
@@ -103,7 +104,8 @@ class Releases(Catalogue):
         program = Program(
             folder, binary, {"LD_LIBRARY_PATH": libraries, "PATH": (*libraries, folder)}
         )
-        return Delivery(program, f"sha256:{digest}")
+        lacks_checksum = (folder / _UNCHECKED).exists()
+        return Delivery(program, f"sha256:{digest}", lacks_checksum=lacks_checksum)
 
     def _key(self, version: str) -> str:
         return key_of(self._api, version, self._fallback if self._falls_back else self._patterns)
@@ -272,7 +274,7 @@ class Releases(Catalogue):
                 "Try again. If it happens twice, something alters your downloads.",
             )
         if not expected:
-            context.progress.tell(Notice("no_checksum", name))
+            (folder / _UNCHECKED).touch()
         context.progress.tell(Activity("unpack", name))
         if name.endswith(archives.SUFFIXES):
             archives.unpack(file, name, folder)

@@ -10,8 +10,8 @@ from regbisect.artifacts.sources import aliases, installation, versions
 from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.versions import AS_INSTALLED, Span, Wanted
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Progress
+from regbisect.domain.messages import Message
 from regbisect.domain.spec import SourceSpec
 from regbisect.domain.target import Delivery, Gpu, Revision, Target
 from regbisect.errors import Untestable
@@ -104,13 +104,16 @@ class Source(ABC):
         """Raise if this machine lacks the disk or the tools for these."""
         return
 
-    def doubts(self, wanted: Wanted) -> list[Caveat]:
+    def doubts(self, wanted: Wanted) -> list[Message]:
         """Where these names may not mean what the user thinks."""
         return []
 
     def conditions(self) -> dict[str, object]:
         """What else shapes its artifacts, and must therefore not change within a job."""
         return {}
+
+    def only_builds_read(self, variable: str) -> bool:
+        return False
 
     def is_shaped_by(self, variable: str) -> bool:
         """Whether a user could expect this environment variable to change its artifacts."""

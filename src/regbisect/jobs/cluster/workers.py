@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from regbisect import __version__
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Event
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Machine
 from regbisect.errors import InputError, MachineError
 from regbisect.jobs.cluster import tasks
@@ -43,6 +43,8 @@ class Workers(ExitStack):
                 "--cluster needs Dask.", "Install it: pip install 'regbisect[cluster]'"
             ) from None
         logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong
+        if _is_open_to_others(address):
+            tell(Message("unencrypted"))
         try:
             self.client = Client(address, timeout=_PATIENCE / 3, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
@@ -54,7 +56,6 @@ class Workers(ExitStack):
         self.callback(self.client.close, timeout=2)
         self.tell, self.closing = tell, threading.Event()
         self.toolchain: str | None = None
-        self.refusals: list[Caveat] = []  # The first come before the job has a journal.
         self._known: dict[tuple[str, str], Worker | None] = {}
         self._lock = threading.Lock()
 
@@ -110,7 +111,7 @@ class Workers(ExitStack):
             for needed in (worker, *others):
                 if needed not in serving:
                     future.cancel()
-                    self.tell(Caveat("worker_lost", (needed.name,)))
+                    self.tell(Message("worker_lost", (needed.name,)))
                     raise WorkerLost
             if future.status in ("cancelled", "lost"):
                 raise WorkerLost
@@ -154,7 +155,13 @@ class Workers(ExitStack):
             if isinstance(about, Description)
             else "no regbisect that can serve"
         )
-        refusal = Caveat("worker_refused", (str(info["name"]), theirs, __version__))
-        self.refusals.append(refusal)
-        self.tell(refusal)
+        self.tell(Message("worker_refused", (str(info["name"]), theirs, __version__)))
         return None
+
+
+def _is_open_to_others(address: str) -> bool:
+    """Whether traffic to this scheduler leaves the machine without encryption."""
+    scheme, _, place = address.rpartition("://")
+    host = place.rsplit(":", 1)[0].strip("[]")
+    is_here = host in ("localhost", "::1") or host.startswith("127.")
+    return not is_here and scheme not in ("tls", "wss", "inproc")

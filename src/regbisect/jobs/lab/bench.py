@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from regbisect.domain.events import Activity, Event, Notice
+from regbisect.domain.events import Activity, Event
 from regbisect.domain.launch import Launch, Stacks, Stage, Terms, Trace, TracerName
+from regbisect.domain.messages import Message
 from regbisect.domain.target import Artifact, Program, Target
 from regbisect.domain.workload import Workload
 from regbisect.errors import MachineError, OutOfTime
@@ -121,7 +122,7 @@ class LocalBench:
             in_all = time.perf_counter() - clock
             if not self._has_just_compiled(artifact) and served:
                 break
-            self.tell(Notice("warmed", label))
+            self.tell(Message("warmed", (label,)))
             terms = replace(terms, deadline=terms.deadline + in_all)
         if any(logs.shows_full_disk(outcome.failure or "") for outcome, _ in served):
             raise MachineError("The disk filled up during a launch.", "Free some, then resume.")

@@ -28,6 +28,14 @@ def fingerprint(
     return key_of(digests) if digests else None
 
 
+def named_files(artifact: Artifact, command: str | None) -> tuple[str, ...]:
+    """The words of the command that are files or folders of this artifact."""
+    if not isinstance(artifact, Program):
+        return ()
+    relative = [word for word in command_words(command or "") if not Path(word).is_absolute()]
+    return tuple(word for word in relative if (artifact.folder / word).exists())
+
+
 def _scripts(command: str, folder: Path | None) -> Iterator[Path]:
     """Other files that a command names may be its output."""
     for word in command_words(command):

@@ -12,10 +12,10 @@ from statistics import median
 
 from regbisect.artifacts.cache import key_of
 from regbisect.domain import settings
-from regbisect.domain.caveats import Caveat
-from regbisect.domain.events import Event, Notice
+from regbisect.domain.events import Event
 from regbisect.domain.journal import Dropped
 from regbisect.domain.launch import Launch, Stacks, Stage, Trace, TracerName
+from regbisect.domain.messages import Message
 from regbisect.domain.target import Configuration, Target, TargetId
 from regbisect.files import write_atomically
 from regbisect.jobs.lab.bench import Bench, Order, Round
@@ -35,6 +35,8 @@ class JournalledLab:
     supply: Supply
     bench: Bench
     tell: Callable[[Event], None]
+    before_a_stage: Callable[[], None] = lambda: None
+    _stage: Stage | None = None  # The latest launch belonged to this one.
     strikes: Strikes = field(default_factory=Strikes)
     failures: dict[TargetId, str] = field(default_factory=dict)  # Each is the latest handed out.
     _passes: dict[str | None, int] = field(default_factory=dict)  # They go by scenario.
@@ -65,14 +67,17 @@ class JournalledLab:
     def round(
         self, stage: Stage, number: int, order: Sequence[TargetId], limit: float
     ) -> list[Launch]:
-        if missing := self._missing(stage, number, order):
+        if self._missing(stage, number, order):
+            # Launches from before a break must not be paired with those after it.
+            unplayed = [target for target in order if (stage, number, target) not in self._handed]
+            missing = [self.journal.targets[target] for target in unplayed]
             # A late launch still gets as long as the earlier ones took, with room to spare.
             grace = max(_GRACE, 2 * max(self._handed.values(), default=0))
             kinds = {target.configuration.scenario for target in missing}
             is_shared = self.journal.start.spec.shares_launches and len(kinds) > 1
             self._launch(missing, Round(stage, number, limit, grace, is_shared))
         if late := self._missing(stage, number, order):
-            self.tell(Caveat("out_of_time", targets=(late[0],), about=late[0].name))
+            self.tell(Message("out_of_time", targets=(late[0],), about=late[0].name))
         recorded = [self.journal.rounds(stage, target).get(number) for target in order]
         launches = [launch for launch in recorded if launch]
         self._choose_passes(launches)
@@ -117,6 +122,9 @@ class JournalledLab:
         return [self.journal.targets[target] for target in missing]
 
     def _launch(self, targets: Sequence[Target], round: Round) -> None:
+        if round.stage != self._stage:
+            self.before_a_stage()
+            self._stage = round.stage
         first = len(self.journal.of(Launch)) + 1
         orders = [self._order(target, f"{count:04}") for count, target in enumerate(targets, first)]
         orders = [self._as_control(order, round) for order in orders]
@@ -164,4 +172,4 @@ class JournalledLab:
             self.failures[target.id] = reason
         self.strikes.count(launch, telling=telling)
         if target.id in self.strikes.out and self.journal.append_once(Dropped(target.id, reason)):
-            self.tell(Notice("untestable", target.label, reason))
+            self.tell(Message("untestable", (target.label,), errors=(reason,)))

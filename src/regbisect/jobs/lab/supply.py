@@ -11,8 +11,9 @@ from threading import Thread
 from regbisect.artifacts import sources
 from regbisect.artifacts.sources.catalogue import Catalogue
 from regbisect.artifacts.sources.source import Context, Source
-from regbisect.domain.events import Built, Notice
+from regbisect.domain.events import Built
 from regbisect.domain.journal import Obtained
+from regbisect.domain.messages import Message
 from regbisect.domain.secrets import mask_words
 from regbisect.domain.target import Artifact, Delivery, Target
 from regbisect.errors import Changed, RegbisectError, Untestable
@@ -98,11 +99,15 @@ class Supply:
     def _first_time(self, target: Target) -> Obtained:
         obtained, label = self.fetch(target), target.artifact_label
         if obtained.failure:
-            self.context.progress.tell(Notice("untestable", label, obtained.failure))
+            self.context.progress.tell(Message("untestable", (label,), errors=(obtained.failure,)))
+        elif obtained.lacks_checksum:
+            self.context.progress.tell(Message("no_checksum", (label,), about=target.name))
         elif obtained.built:
             self.context.progress.tell(Built(label, obtained.seconds))
         if target.artifact_key in self._artifacts:
-            obtained = replace(obtained, inputs=self._inputs(target))
+            command = self.journal.start.spec.launch.command
+            named = inputs.named_files(self._artifacts[target.artifact_key], command)
+            obtained = replace(obtained, inputs=self._inputs(target), named_files=named)
         self.journal.append(obtained)
         return obtained
 
@@ -156,4 +161,5 @@ def timed(target: Target, folder: Path, log: str, fetch: Callable[[], Delivery])
         delivery.digest,
         packages=delivery.packages,
         options=mask_words(delivery.options),
+        lacks_checksum=delivery.lacks_checksum,
     )

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,11 +13,16 @@ from typing import Literal
 import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
-from regbisect.domain.caveats import Caveat
-from regbisect.domain.events import Activity, Event, Notice
+from regbisect.domain.events import Activity, Event
+from regbisect.domain.messages import Message
 from regbisect.domain.metrics import is_busy
+from regbisect.domain.spec import LaunchSpec
+from regbisect.domain.text import duration
+from regbisect.errors import InputError
 from regbisect.execute.sampler import busy_cores
 from regbisect.servers import profile as profiles
+
+_LOOK_AGAIN = 1  # seconds
 
 
 @dataclass(frozen=True)
@@ -42,11 +48,11 @@ class Turns:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            self.tell(Caveat("other_job"))
+            self.tell(Message("other_job"))
             self.tell(Activity("wait"))
             lock.acquire()
         except PermissionError:
-            self.tell(Caveat("unlocked", (lock.lock_file,)))
+            self.tell(Message("unlocked", (lock.lock_file,)))
         try:
             yield
         finally:
@@ -59,10 +65,30 @@ class Turns:
                 busy := busy_cores(0.5), cores
             ):
                 kind: Literal["busy", "still_busy"] = "still_busy" if is_tuned else "busy"
-                self.tell(Notice(kind, f"{min(busy, cores):.1f} of {cores}"))
+                self.tell(Message(kind, terms=(f"{min(busy, cores):.1f} of {cores}",)))
 
-    def look_for_other_server(self) -> None:
-        """A process of the user's that has a model loaded. We only look; we never call it."""
+    def wait_for_other_server(self, launch: LaunchSpec) -> None:
+        """A model that the user has loaded holds memory which our launches need."""
+        deadline, told = time.monotonic() + launch.timeout, False
+        while other := self._other_server():
+            name, pid = other
+            if launch.beside_server:
+                self.tell(Message("other_server", (name,), figures=(pid,)))
+                return
+            if time.monotonic() > deadline:
+                raise InputError(
+                    f"{name} (process {pid}) still has a model loaded.",
+                    "Unload it or stop that server. If it holds no memory that this job needs,"
+                    " add --beside-server.",
+                )
+            if not told:
+                patience = (duration(launch.timeout),)
+                self.tell(Message("waiting_for_server", (name,), figures=(pid,), terms=patience))
+                told = True
+            time.sleep(_LOOK_AGAIN)
+
+    def _other_server(self) -> tuple[str, int] | None:
+        """While we have the turn, no such process is another job's. We never call it."""
         patterns = (profile.holds_a_model for profile in profiles.all_built_in())
         holds_a_model = re.compile("|".join(filter(None, patterns)))
         with self.take():
@@ -70,5 +96,5 @@ class Turns:
                 with suppress(psutil.Error):
                     words = [Path(word).name for word in process.cmdline()[:3]]
                     if any(holds_a_model.match(" ".join(words[at:])) for at in (0, 1)):
-                        self.tell(Caveat("other_server", (process.name(),), figures=(process.pid,)))
-                        break
+                        return process.name(), process.pid
+        return None

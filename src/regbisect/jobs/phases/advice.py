@@ -9,12 +9,14 @@ from regbisect.domain.journal import Advised, Journal
 from regbisect.domain.result import Advice, Comparison
 from regbisect.domain.target import TargetId
 from regbisect.findings import advice, slowdowns, verdicts
+from regbisect.findings.caveats import only_thinks
 from regbisect.jobs.phases import answers
 from regbisect.jobs.phases.phase import Case, Phase
 from regbisect.jobs.phases.search import has_slowdown
 from regbisect.search import survey
 from regbisect.search.budget import BRIEF
 from regbisect.search.trial import Group, Trial
+from regbisect.stats.agreement import contrast_of
 from regbisect.stats.assess import DETAIL_ALPHA, Assessment, Rules
 from regbisect.stats.contrast import Contrast
 
@@ -69,7 +71,7 @@ def _stay(case: Case, release: TargetId) -> Advice:
         return stay
     rules = Rules.of(case.spec.verdicts, journal.workload(release))
     costs = advice.costs_in(journal, Assessment((ends.new, release), ends.launches, rules))
-    gain = Contrast(ends.new, release, ends.scale, ends.alpha, ends.after, ends.before)
+    gain = contrast_of(ends.new, release, ends.scale, ends.alpha, ends.after, ends.before)
     return replace(stay, comparison=verdicts.row(journal, gain), costs=costs)
 
 
@@ -91,7 +93,7 @@ def _check(case: Case, trial: Trial, remedy: Advice, target: TargetId) -> Advice
     def gain(group: Assessment) -> Contrast:
         rounds = group.rounds[ends.new], group.rounds[target]
         scale = replace(ends.scale, batch=1)
-        return Contrast(ends.new, target, scale, DETAIL_ALPHA, *rounds)
+        return contrast_of(ends.new, target, scale, DETAIL_ALPHA, *rounds)
 
     def is_settled(group: Assessment, groups: Sequence[Assessment]) -> bool:
         is_lead = group.targets == [ends.new, target]
@@ -104,13 +106,19 @@ def _check(case: Case, trial: Trial, remedy: Advice, target: TargetId) -> Advice
     if not is_measured:
         helped = gain(groups[ends.new, target])
         # A few rounds cannot show rare stalls, which the search has shown to begin after it.
-        if not (helped.verdict == "better" or ends.intermittent):
+        if not (_helps(helped) or ends.intermittent):
             return None
-        if helped.verdict == "better":
+        if _helps(helped):
             remedy = replace(remedy, comparison=verdicts.row(journal, helped))
     remedy = replace(remedy, shrinks=advice.shrunk(journal, ends.new, target))
     remedy = _with_costs(case, remedy, ends.new, pairs, groups)
     return answers.with_answers(case, trial, remedy, ends.new, target)
+
+
+def _helps(gain: Contrast) -> bool:
+    """A launch that failed was followed by others, and rules out no release that works in those."""
+    failed_once = gain.less_work and not (gain.is_hopeless or gain.loses_work)
+    return gain.verdict == "better" or failed_once
 
 
 def on_all_work(
@@ -181,9 +189,10 @@ def _with_costs(
             known.add(kind)
         else:
             unknown.add(kind)
-    known = (known - unknown) | fails | {helped}
+    unreached = {kind for kind in known if only_thinks(journal, kind)}
+    known = ((known - unknown) | {helped}) - unreached - fails
     kinds = {new: journal.kind_of_work(new) for _, new in journal.plan.groups}
-    unchecked = [name for kind, name in kinds.items() if kind not in known]
+    unchecked = [name for kind, name in kinds.items() if kind not in known | fails]
     return replace(
         remedy,
         costs=(*remedy.costs, *costs.values()),

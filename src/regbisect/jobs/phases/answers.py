@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from regbisect import scenario as scenarios
-from regbisect.domain import routes
 from regbisect.domain.answers import Answer
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Compared, Journal, Plan
 from regbisect.domain.launch import completed
+from regbisect.domain.messages import Message
 from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.result import Advice
 from regbisect.domain.target import TargetId
@@ -54,7 +53,7 @@ def with_answers(
     sides = asking(journal, own), asking(journal, target)
     rules = Rules.of(case.spec.verdicts, journal.workload(sides[0]))
     (group,) = trial.compare(trial.stage("ends", *sides), {sides: rules}, is_settled)
-    rows = [verdicts.row(journal, one) for one in group.overall if one.scale.metric.is_exact]
+    rows = [verdicts.row(journal, one) for one in group.overall if one.scale.metric.name == ANSWERS]
     if not rows:
         return replace(remedy, answers="inconclusive")
     costs = (*rows, *remedy.costs) if rows[0].verdict == "worse" else remedy.costs
@@ -64,19 +63,24 @@ def with_answers(
 def note_plain_differences(case: Case, plan: Plan) -> None:
     """The replies of the timed launches cost nothing more to look at."""
     journal = case.journal
-    if case.spec.verdicts.answers or journal.workload(plan.groups[0][0]).asks_for_answers:
+    if case.spec.verdicts.answers or case.spec.kind in ("explain", "verify", "judge"):
         return
     for baseline, *others in plan.groups:
-        first, again, *_ = [*_replies(journal, plan, baseline), (), ()]
         for other in others:
-            old, new = journal.targets[baseline], journal.targets[other]
-            replies = _replies(journal, plan, other)
-            if not replies or old.configuration.model != new.configuration.model:
-                continue
-            alike = _sample_alike(journal, baseline, other)
-            if request := plain_difference(first, again, replies[0], sample_alike=alike):
-                case.tell(Caveat("answers_differ", (request,), (old, new), about=new.name))
+            if request := plainly_differing(journal, plan, baseline, other):
+                old, new = journal.targets[baseline], journal.targets[other]
+                case.tell(Message("answers_differ", (request,), (old, new), about=new.name))
                 return
+
+
+def plainly_differing(journal: Journal, plan: Plan, old: TargetId, new: TargetId) -> str | None:
+    """The request in which the timed replies of one model plainly differ, if there is one."""
+    models = {journal.targets[side].configuration.model for side in (old, new)}
+    first, again, *_ = [*_replies(journal, plan, old), (), ()]
+    replies = _replies(journal, plan, new)
+    if not replies or len(models) > 1 or journal.workload(old).asks_for_answers:
+        return None
+    return plain_difference(first, again, replies[0])
 
 
 def _replies(journal: Journal, plan: Plan, target: TargetId) -> list[tuple[Answer, ...]]:
@@ -84,17 +88,12 @@ def _replies(journal: Journal, plan: Plan, target: TargetId) -> list[tuple[Answe
     return [outcome.answers for outcome in outcomes if outcome.answers]
 
 
-def _sample_alike(journal: Journal, old: TargetId, new: TargetId) -> bool:
-    """Another build may draw other tokens from the same seed, but not at a temperature of zero."""
-    if journal.targets[old].artifact_key == journal.targets[new].artifact_key:
-        return True
-    bodies = [request.body for request in journal.workload(old).requests if request.generates]
-    return all((routes.options(body) or body).get("temperature") == 0 for body in bodies)
-
-
 def _compare(case: Case, trial: Trial) -> None:
     journal = case.journal
-    timed = journal.plan.groups[:1] if case.spec.sweep.survey else journal.plan.groups
+    timed = journal.plan.groups
+    if case.spec.sweep.survey:  # The varied requests stand for all its work on one model.
+        noted = [message.targets[0].id for message in journal.messages("answers_differ")]
+        timed = tuple(group for group in timed if group[0] in noted) or timed[:1]
     groups = tuple(tuple(asking(journal, target) for target in group) for group in timed)
     between = groups[0] if case.spec.kind == "bisect" else ()
     plan = Plan(trial.stage("ends", *between), groups)
@@ -104,7 +103,8 @@ def _compare(case: Case, trial: Trial) -> None:
 
 
 def differ(case: Case) -> bool:
-    compared = case.journal.result(Compared, "answers")
+    """Whether the answers that the user asked about differ. The job then follows that."""
+    compared = case.journal.result(Compared, "answers") if case.spec.verdicts.answers else None
     sought = "better" if case.spec.search.find_fix else "worse"
     rows = compared.comparisons if compared else ()
     return any(row.metric == ANSWERS and row.verdict == sought for row in rows)
@@ -116,4 +116,11 @@ def _is_asked(case: Case) -> bool:
     return case.spec.verdicts.answers and not is_all and bool(journal.plan.groups)
 
 
+def _is_called_for(case: Case) -> bool:
+    """A search for a slowdown claims no gain, and the advice has its own test of the answers."""
+    follows_slowdown = case.search is not None and not case.spec.search.find_fix
+    return bool(case.journal.messages("answers_differ")) and not follows_slowdown
+
+
+WHERE_REPLIES_DIFFER = Phase("answers", _compare, COMPARING, _is_called_for)
 COMPARE = Phase("answers", _compare, COMPARING, _is_asked)

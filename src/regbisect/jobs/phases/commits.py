@@ -3,8 +3,8 @@
 from regbisect.artifacts.sources.versions import Span
 from regbisect.axes.commits import Commits
 from regbisect.axes.releases import Extent
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Plan
+from regbisect.domain.messages import Message
 from regbisect.domain.target import Revision
 from regbisect.errors import InputError, MachineError
 from regbisect.jobs.phases.phase import Case, Phase
@@ -21,7 +21,7 @@ def _builds(case: Case, trial: Trial) -> None:
     try:
         extent = _extent(case, old, new)
     except (InputError, MachineError) as error:
-        case.tell(Caveat("no_commit", errors=(f"{error.cause} {error.next_step}",)))
+        case.tell(Message("no_commit", errors=(f"{error.cause} {error.next_step}",)))
         return
     for caveat in extent.caveats:
         case.tell(caveat)
@@ -31,7 +31,7 @@ def _builds(case: Case, trial: Trial) -> None:
     axis = axis_along(case, extent.names, first)
     case.commit_search = open_search(case, trial, plan, axis, following=change)
     if not case.commit_search:
-        case.tell(Caveat("not_in_builds", (old.label, new.label)))
+        case.tell(Message("not_in_builds", (old.label, new.label)))
 
 
 def _extent(case: Case, old: Revision, new: Revision) -> Extent:
@@ -54,7 +54,9 @@ def _commits(case: Case, trial: Trial) -> None:
 
 
 def _has_clone(case: Case) -> bool:
-    return case.search is not None and bool(case.spec.sources.repo)
+    """A search whose ends were commits has found its commit already."""
+    axis = case.search.axis if case.search else None
+    return axis is not None and not axis.is_built_here and bool(case.spec.sources.repo)
 
 
 BUILDS = Phase("builds", _builds, SEARCHING, _has_clone)

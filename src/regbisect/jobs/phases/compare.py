@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Plan, Verified
 from regbisect.domain.launch import Launch, completed
+from regbisect.domain.messages import Message
 from regbisect.domain.metrics import GPU_ONSET, TEXT_SPEED
 from regbisect.domain.workload import Workload
 from regbisect.findings import verdicts
@@ -14,6 +14,7 @@ from regbisect.search import bisection, claims, comparisons
 from regbisect.search.budget import COMPARING, SEARCHING
 from regbisect.search.comparisons import Settled
 from regbisect.search.trial import Trial
+from regbisect.stats import work
 from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.contrast import Contrast
 
@@ -49,7 +50,7 @@ def check_ends(
     ends = judged_by(*rules.primary)
     is_runnable = all(map(case.lab.testable, plan.stage.between))
     if rules.primary == (GPU_ONSET,) and is_runnable and not ends.overall:
-        case.tell(Caveat("gpu_metric_lost"))
+        case.tell(Message("gpu_metric_lost"))
         decide_by(case, journal.workload(old), "ttft")
         ends = judged_by("ttft")
     if _fall_back(case):
@@ -92,7 +93,7 @@ def _fall_back(case: Case) -> bool:
         ]
         seen = {name for outcome in completed(own) for name in outcome.values}
         if "latency" in seen and seen.isdisjoint(workload.primary):
-            case.tell(Caveat("fell_back", workload.primary))
+            case.tell(Message("fell_back", workload.primary))
             decide_by(case, workload, "latency")
             has_changed = True
     return has_changed
@@ -110,7 +111,7 @@ def _judge_what_compares(case: Case, trial: Trial) -> None:
     if not counts:
         return
     prompts_differ, replies_differ = (
-        max(column) > (1 + case.spec.verdicts.margin) * min(column)
+        work.differs(min(column), max(column), len(outcomes[0].timings))
         for column in zip(*counts, strict=True)
     )
     primary = list(workloads[0].primary)
@@ -142,10 +143,7 @@ def _claim(case: Case, trial: Trial) -> Verified:
     assert claim
     check = claims.Check(claim.comparison)
     (group,) = compare(case, trial, check.settled)
-    answer = check.answer(group)
-    if answer == "not_reproduced" and case.has_noted("masked_requests"):
-        answer = "inconclusive"
-    return Verified("verification", answer)
+    return Verified("verification", check.answer(group))
 
 
 def _finding(case: Case, trial: Trial) -> None:

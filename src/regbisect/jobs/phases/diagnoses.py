@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from regbisect.axes.requests import replaying
 from regbisect.axes.settings import varied
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Trying
 from regbisect.domain.journal import Diagnosed
 from regbisect.domain.launch import Outcome, completed
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Advice, Diagnosis
 from regbisect.domain.target import TargetId
 from regbisect.findings import advice, verdicts
@@ -19,14 +19,13 @@ from regbisect.jobs.phases.phase import Case, Phase
 from regbisect.search.budget import BRIEF
 from regbisect.search.survey import is_checked
 from regbisect.search.trial import Ruling, Trial
-from regbisect.stats import bars
+from regbisect.stats import bars, work
 from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
 
 _FIRST_LAUNCHES = 2  # The second is for a first that failed.
 _ROUNDS_FOR_A_COST = 4
-_MORE_TOKENS = 1.02
 _MOST_DOUBLINGS = 3
 _CERTAIN = ("prompt_truncated", "layers_on_cpu")  # They are told even where a remedy is slower.
 _BUILD_FACTS = ("backend", "CPU library", "layers on the GPU", "engine")
@@ -156,7 +155,7 @@ def _tokens_gained(contrast: Contrast) -> dict[str, int]:
     remedied, own = (completed(side.values())[0] for side in (contrast.before, contrast.after))
     pairs = zip(own.timings, remedied.timings, strict=False)
     counts = [(cut.prompt_tokens or 0, whole.prompt_tokens or 0) for cut, whole in pairs]
-    cut = [(kept, whole) for kept, whole in counts if whole > _MORE_TOKENS * kept]
+    cut = [(kept, whole) for kept, whole in counts if whole > kept and work.differs(kept, whole)]
     if not cut:
         return {}
     kept, whole = max(cut, key=lambda pair: pair[1] - pair[0])
@@ -180,7 +179,7 @@ def _against_a_fresh_copy(case: Case, trial: Trial) -> Diagnosed:
         reason = (
             case.lab.failures.get(fresh) or case.lab.supply.obtain(journal.targets[fresh]).failure
         )
-        case.tell(Caveat("no_fresh_copy", errors=(reason or "the two gave no common metric",)))
+        case.tell(Message("no_fresh_copy", errors=(reason or "the two gave no common metric",)))
         return Diagnosed(trial.phase, ())
     worst = max(relative, key=lambda contrast: (contrast.verdict == "worse", contrast.estimate))
     answer = bars.gain_of(worst.scale).answer(worst)

@@ -7,8 +7,8 @@ from functools import cache
 from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.axes import hunks
 from regbisect.axes.hunks import Piece
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Explained
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Explanation
 from regbisect.domain.target import Revision, TargetId, short
 from regbisect.findings import verdicts
@@ -54,15 +54,17 @@ def _explain(case: Case, trial: Trial) -> Explained:
     if not found:
         return _absent("no set of them was confirmed within the budget.")
     if not found.is_smallest:
-        case.tell(Caveat("not_smallest", terms=("hunks",)))
+        case.tell(Message("not_smallest", terms=("hunks",)))
     part = Explanation(
         hunks=tuple(piece.hunk for piece in chosen(found.subset)),
         hunks_in_all=len(pieces),
         hunks_alone=verdicts.row(journal, found.proof),
     )
-    if step.scale.direction < 0:  # Nobody wants a fix undone.
-        return Explained("hunks", part)
-    return _with_patch(case, trial, source, chosen(found.subset), part)
+    explained = Explained("hunks", part)
+    if step.scale.direction > 0:  # Nobody wants a fix undone.
+        explained = _with_patch(case, trial, source, chosen(found.subset), part)
+    commits = {previous, new.revision.commit, _end_of_the_search(case)} - {None}
+    return replace(explained, is_public=all(source.is_upstream(str(one)) for one in commits))
 
 
 def _with_patch(

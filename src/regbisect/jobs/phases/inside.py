@@ -14,8 +14,8 @@ from regbisect.artifacts.sources.git.dependencies import Moved
 from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.pypi import PyPI
 from regbisect.axes.pinned import Pinned
-from regbisect.domain.caveats import Caveat, Code
 from regbisect.domain.journal import Descended
+from regbisect.domain.messages import Code, Message
 from regbisect.domain.result import Inside
 from regbisect.domain.target import Program, Target, TargetId
 from regbisect.findings import verdicts
@@ -67,7 +67,7 @@ class _Descent:
         first, *_, last = commits or (moved.old.revision, moved.new.revision)
         whole = Inside(name, None, first, last)
         if not moved.clone:
-            self.case.tell(Caveat("no_clone", (name,)))
+            self.case.tell(Message("no_clone", (name,)))
             return whole if is_all else None
         for outer, end in ((new, first), (old, last)):
             pinned_at = partial(self._pinned, outer, {}, name)
@@ -111,14 +111,14 @@ class _Descent:
             self.trial, target, weights, scale, size, cost=case.lab.build_cost
         ).smallest()
         if not (found and found.is_smallest):
-            case.tell(Caveat("no_subset", terms=("packages",)))
+            case.tell(Message("no_subset", terms=("packages",)))
             return None
         guilty, companions = names(found.subset), names(found.companions)
         others = [name for name in guilty if name != source.package]
         # A package that the release needs in order to start is not thereby the cause.
         if source.package in guilty and set(others) <= set(companions):
             code: Code = "needed_to_start" if others else "own_package"
-            case.tell(Caveat(code, (source.package, *others)))
+            case.tell(Message(code, (source.package, *others)))
             return None
         name = min(others, key=lambda other: other in companions)
         releases = source.releases_of(name, before[name], after[name])

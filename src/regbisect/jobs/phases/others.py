@@ -1,20 +1,22 @@
-"""Whether the culprits also account for what else got worse between the ends."""
+"""Whether the culprits also made what else got worse between the ends, or which others did."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
-from regbisect.domain.journal import Attributed
+from regbisect.domain.journal import Attributed, Plan
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Unexplained
 from regbisect.domain.target import TargetId
 from regbisect.findings import slowdowns, verdicts
-from regbisect.jobs.phases.phase import Case, Phase
-from regbisect.search.budget import BRIEF
+from regbisect.jobs.phases.phase import Case, Phase, Search
+from regbisect.jobs.phases.search import Bisection, axis_of_the_ends
+from regbisect.search import comparisons
+from regbisect.search.budget import BRIEF, SEARCHING
 from regbisect.search.line import Step
 from regbisect.search.trial import Group, Trial
+from regbisect.stats.agreement import contrast_among, contrast_of
 from regbisect.stats.assess import DETAIL_ALPHA, Assessment, Rules
-from regbisect.stats.bars import Bar, Height
+from regbisect.stats.bars import Height, half_of
 from regbisect.stats.contrast import Contrast
 
 _MOST_CULPRITS = 3
@@ -26,15 +28,44 @@ def _attribute(case: Case, trial: Trial) -> Attributed:
     followed = search.ends.new, search.ends.scale.metric
     left = [slow for slow in slowdowns.shown(journal) if (slow.new, slow.scale.metric) != followed]
     also = []
-    for step in search.steps[:_MOST_CULPRITS]:
+    finest = case.commit_search if case.commit_search and case.commit_search.steps else search
+    for step in finest.steps[:_MOST_CULPRITS]:
         for slow, across in _across(case, trial, step, left).items():
             if _answer(slow, across) == "above":
                 also.append(verdicts.row(journal, across))
                 left.remove(slow)
+    for number, slow in enumerate(_deciding(case, left)[:_MOST_CULPRITS], 1):
+        if _search_for(case, slow, number):
+            left.remove(slow)
     named = [(slow.scale.metric.name, slow.new) for slow in left]
     named += [(LOST, target) for target in slowdowns.broken(journal)]
     unexplained = [Unexplained(metric, journal.targets[end].variant) for metric, end in named]
     return Attributed(trial.phase, tuple(also), tuple(unexplained))
+
+
+def _deciding(case: Case, left: Sequence[Contrast]) -> list[Contrast]:
+    workload = case.journal.workload
+    return [
+        slow
+        for slow in left
+        if slow.scale.metric.name in (workload(slow.new).primary or [slow.scale.metric.name])
+    ]
+
+
+def _search_for(case: Case, slow: Contrast, number: int) -> bool:
+    """Gives a slowdown that no culprit made a search of its own. Returns whether that found one."""
+    journal, sides = case.journal, (slow.old, slow.new)
+    axis = axis_of_the_ends(case, slow.old)
+    trial = case.trial(f"slowdown {number}", SEARCHING)
+    plan = Plan(trial.stage("ends", *sides), (sides,))
+    journal.append_once(plan)
+    rules = Rules.of(case.spec.verdicts, journal.workload(slow.old)).following(slow.scale)
+    ends = comparisons.check_ends(trial, plan.stage, rules, expected=slow.estimate).lead("worse")
+    if not ends:
+        return False
+    search = Search(ends, axis)
+    Bisection(case, trial, plan, search).run()
+    return bool(search.steps)
 
 
 def _across(
@@ -54,7 +85,7 @@ def _across(
             found[slow] = slow
             continue
         if sides == (step.proof.old, step.proof.new):
-            found[slow] = replace(step.proof, scale=slow.scale, alpha=DETAIL_ALPHA)
+            found[slow] = contrast_among(*sides, slow.scale, DETAIL_ALPHA, step.proof.launches)
         if slow not in found or _answer(slow, found[slow]) == "unsure":
             asked[sides].append(slow)
 
@@ -62,7 +93,7 @@ def _across(
         old, new = sides
         rounds = group.rounds[old], group.rounds[new]
         return {
-            slow: Contrast(old, new, slow.scale, DETAIL_ALPHA, *rounds) for slow in asked[sides]
+            slow: contrast_of(old, new, slow.scale, DETAIL_ALPHA, *rounds) for slow in asked[sides]
         }
 
     def is_settled(group: Assessment, groups: Sequence[Assessment]) -> bool:
@@ -79,8 +110,7 @@ def _across(
 
 def _answer(slow: Contrast, across: Contrast) -> Height:
     """A culprit accounts for a slowdown if it makes most of it."""
-    half = slow.estimate / 2
-    return Bar(half, half).answer(across)
+    return half_of(slow.estimate).answer(across)
 
 
 def _has_culprit(case: Case) -> bool:

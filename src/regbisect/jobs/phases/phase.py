@@ -6,7 +6,6 @@ from functools import partial
 
 from regbisect import findings
 from regbisect.artifacts.sources.source import Source
-from regbisect.domain.caveats import Code
 from regbisect.domain.events import (
     Answered,
     Event,
@@ -16,7 +15,7 @@ from regbisect.domain.events import (
     RoundDone,
     StepBegan,
 )
-from regbisect.domain.journal import Note, PhaseResult, Suspected
+from regbisect.domain.journal import PhaseResult, Suspected
 from regbisect.domain.launch import Launch, processes
 from regbisect.domain.result import Advice, Suspect
 from regbisect.domain.spec import Spec
@@ -83,9 +82,6 @@ class Case:
 
     def answer(self, question: Question) -> None:
         self.tell(Answered(question, worded(findings.of(self.journal), self.journal)))
-
-    def has_noted(self, code: Code) -> bool:
-        return any(note.caveat.code == code for note in self.journal.of(Note))
 
     def _hear(self, phase: str, event: Event) -> None:
         if isinstance(event, Narrowed):

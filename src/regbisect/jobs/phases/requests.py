@@ -15,10 +15,12 @@ from regbisect.domain.workload import Request
 from regbisect.findings import verdicts
 from regbisect.jobs.phases.phase import Case, Phase, explains
 from regbisect.report.attachments import as_file
+from regbisect.scenario import look_alike
 from regbisect.search.budget import COMPARING
 from regbisect.search.minimise import Minimiser
 from regbisect.search.trial import Trial
 from regbisect.stats import bars
+from regbisect.stats.agreement import AnswerScale
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
 from regbisect.stats.subsets import Subset
@@ -40,10 +42,10 @@ def _explain(case: Case, trial: Trial) -> Explained:
     shrinker.shrink()
     smallest = shrinker.accepted[-1]
     is_generated = False
-    if not (scenario.builtin or step.scale.metric.is_exact) and all(
+    if not (scenario.builtin or isinstance(step.scale, AnswerScale)) and all(
         holds_only_texts(request.body) for request in smallest
     ):
-        is_generated = shrinker.attempt(cuts.generated(smallest))
+        is_generated = shrinker.attempt(look_alike.of(smallest))
     # A cut was judged on few launches, so a failed confirmation goes back one.
     for attempt, requests in enumerate(shrinker.accepted[::-1][:_MOST_CONFIRMATIONS]):
         bar = bars.half_of(shrinker.least)

@@ -9,9 +9,9 @@ from regbisect import axes
 from regbisect.axes.releases import Releases
 from regbisect.axes.settings import varied
 from regbisect.domain import settings
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Confirmed
 from regbisect.domain.journal import Blame, Extended, Line, Plan, RevertTrial, Searched
+from regbisect.domain.messages import Message
 from regbisect.domain.target import TargetId
 from regbisect.findings import advice, verdicts
 from regbisect.jobs.phases import answers
@@ -42,6 +42,16 @@ def releases_from(case: Case, old: TargetId) -> tuple[str, ...]:
     """An investigation may start later than it had planned."""
     names = case.journal.lines["search"].revisions
     return names[names.index(case.journal.targets[old].revision.name) :]
+
+
+def axis_of_the_ends(case: Case, old: TargetId) -> Axis:
+    """An investigation goes along releases, unless an end is a commit that is no release."""
+    journal = case.journal
+    if case.spec.kind == "bisect" or any(
+        target.revision.is_bare_commit for target in journal.planned
+    ):
+        return axis_along(case, journal.lines["search"].revisions, old)
+    return releases_along(case, releases_from(case, old), old)
 
 
 def open_search(
@@ -109,7 +119,7 @@ class Bisection:
         reverted = step.axis.without(culprit, ends.new)
         if not reverted:
             labels = step.axis.label(culprit), journal.targets[ends.new].revision.label
-            case.tell(Caveat("revert_conflict", labels, about=step.axis.names[culprit]))
+            case.tell(Message("revert_conflict", labels, about=step.axis.names[culprit]))
             return None
         trial = replace(self.trial, phase="proof")
         stage = trial.stage("revert", ends.new, reverted, ends.old)
@@ -138,10 +148,10 @@ def _releases(case: Case, trial: Trial) -> None:
     """The earliest of the large steps is the one to follow."""
     journal, search = case.journal, case.search
     assert search
-    ends, names = search.ends, releases_from(case, search.ends.old)
-    search.axis = releases_along(case, names, ends.old)
+    ends = search.ends
+    search.axis = axis_of_the_ends(case, ends.old)
     bisecting = Bisection(case, trial, journal.plan, search)
-    if len(names) > 2:
+    if len(search.axis.names) > 2 or search.axis.is_built_here:
         bisecting.run()
     else:
         search.steps = [Step(search.axis, (0, 1), ends.launches[0].stage, ends)]
@@ -169,10 +179,10 @@ def _settings(case: Case, trial: Trial) -> Searched:
 
     found = Minimiser(trial, target, [1] * len(changes), scale, abs(ends.estimate)).smallest()
     if not found:
-        case.tell(Caveat("no_subset", terms=("settings",)))
+        case.tell(Message("no_subset", terms=("settings",)))
         return verdicts.searched(journal, trial.phase, [])
     if not found.is_smallest:
-        case.tell(Caveat("not_smallest", terms=("settings",)))
+        case.tell(Message("not_smallest", terms=("settings",)))
     blame = Blame(
         found.stage,
         (found.proof.new,),

@@ -3,10 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import FirstLook
 from regbisect.domain.journal import Cleared, Plan
 from regbisect.domain.launch import completed
+from regbisect.domain.messages import Message
 from regbisect.domain.metrics import LOST
 from regbisect.domain.target import TargetId
 from regbisect.findings import verdicts
@@ -32,7 +32,7 @@ def _work(case: Case, trial: Trial) -> Cleared | None:
         return None
     if brief := [group for group in groups if survey.is_cut_down(group, groups)]:
         names = tuple(case.journal.kind_of_work(group.targets[0]) for group in brief)
-        case.tell(Caveat("few_rounds", names))
+        case.tell(Message("few_rounds", names))
     return Cleared("clearance")
 
 
@@ -52,6 +52,8 @@ def _start_later(case: Case, trial: Trial) -> bool:
     """If the old end cannot run the model, the oldest release that can takes its place."""
     journal, plan = case.journal, case.journal.plan
     old, new = plan.groups[0]
+    if journal.targets[old].revision.is_bare_commit or journal.targets[new].revision.is_bare_commit:
+        return False
     names = releases_from(case, old)
     stage = trial.stage("probe", old, new)
 
@@ -71,7 +73,7 @@ def _start_later(case: Case, trial: Trial) -> bool:
         return False
     first = journal.targets[axis.target(between[place])].revision
     groups = tuple((journal.at(first, before), after) for before, after in plan.groups)
-    case.tell(Caveat("starts_later", (names[0], first.name)))
+    case.tell(Message("starts_later", (names[0], first.name)))
     journal.append(Plan(trial.stage("ends", *groups[0]), groups))
     return True
 
@@ -88,7 +90,7 @@ def _follow(case: Case, trial: Trial) -> None:
         if alone:
             case.search = Search(alone)
             return
-        case.tell(Caveat("only_after_other_work", (journal.kind_of_work(lead.new),)))
+        case.tell(Message("only_after_other_work", (journal.kind_of_work(lead.new),)))
 
 
 def _alone(case: Case, trial: Trial, lead: Contrast) -> Contrast | None:

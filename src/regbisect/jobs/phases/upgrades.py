@@ -10,9 +10,9 @@ from regbisect.jobs.phases import advice, fixes
 from regbisect.jobs.phases.phase import Case, Phase
 from regbisect.search.budget import BRIEF
 from regbisect.search.trial import Trial
+from regbisect.stats.agreement import contrast_of
 from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.bars import Bar
-from regbisect.stats.contrast import Contrast
 
 _MUCH = math.log(1.5)
 
@@ -34,7 +34,7 @@ def _faster(case: Case, trial: Trial) -> Advised | None:
         return None
     ruling = trial.ask(newest, own, best.scale, Bar(_MUCH, _MUCH))
     loss = ruling.contrast
-    gain = Contrast(own, newest, loss.scale, loss.alpha, loss.after, loss.before)
+    gain = contrast_of(own, newest, loss.scale, loss.alpha, loss.after, loss.before)
     if ruling.answer != "above" or gain.verdict != "better":
         return None
     upgrade = Advice("upgrade", revision.name, comparison=verdicts.row(journal, gain))

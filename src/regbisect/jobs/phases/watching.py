@@ -23,6 +23,7 @@ from regbisect.search.line import Step
 from regbisect.search.night import Slowdown, Watch
 from regbisect.search.trial import Trial
 from regbisect.stats import bars, trend
+from regbisect.stats.agreement import AnswerScale
 from regbisect.stats.assess import Rules
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
@@ -52,6 +53,8 @@ class _Night:
         self._blames: list[Blame] = []
         self._steps: list[Step] = []
         self._alerts: list[Alert] = []
+        self._grown: list[Alert] = []
+        self._unsure: list[Contrast] = []  # The answers of these were neither the same nor other.
         self._notes = list(self._past.notes)
 
     def run(self) -> Night:
@@ -119,6 +122,7 @@ class _Night:
             launches=processes(self._journal.of(Launch)),
             readings=readings,
             alerts=tuple(self._alerts),
+            grown=tuple(self._grown),
             fixed=tuple(fixed),
             notes=tuple(dict.fromkeys(self._notes)),
         )
@@ -159,7 +163,7 @@ class _Night:
             for name in before | now
             if before.get(name) != now.get(name)
         }
-        if scale.metric.is_exact or any(alert.kind == "machine" for alert in self._alerts):
+        if isinstance(scale, AnswerScale) or any(alert.kind == "machine" for alert in self._alerts):
             return
         if trend.has_moved(reading, alike, scale.margin, has_cause=bool(changes)):
             ratio = round(scale.natural(reading.shift or 0), 3) if scale.relative else None
@@ -173,9 +177,40 @@ class _Night:
                 self._notes.append("benchmark_commit")
             if not self._was_told(step.proof.scale, last):
                 self._alert("step", step.proof, last.name if step.is_single else None)
-        if not slowdown.steps:
+        if not slowdown.steps and not self._grows_a_creep(slowdown.ends):
             is_sudden = (slowdown.ends.old, slowdown.ends.new) == (self._watch.last, self._head)
             self._alert("step" if is_sudden else "creep", slowdown.ends, None)
+
+    def _grows_a_creep(self, change: Contrast) -> bool:
+        """A creep that goes on where an open one ended is the same one, and is measured whole."""
+        base = _described(self._journal.targets[change.old].revision)
+        for alert in self._past.open_alerts:
+            is_same = (alert.kind, alert.metric) == ("creep", change.scale.metric.name)
+            ends_at_base = alert.last and (alert.last.commit, alert.last.label) == (
+                base.commit,
+                base.label,
+            )
+            old = self._before(alert, change.new) if is_same and ends_at_base else None
+            if not old:
+                continue
+            bar = bars.step_of(change.estimate, change.scale)
+            ruling = self._trial.ask(old, change.new, change.scale, bar)
+            if ruling.answer == "above":
+                row = verdicts.row(self._journal, ruling.contrast)
+                last = _described(self._journal.targets[change.new].revision)
+                self._grown.append(replace(alert, ratio=row.ratio, last=last, comparison=row))
+                return True
+        return False
+
+    def _before(self, alert: Alert, like: TargetId) -> TargetId | None:
+        """The target from before the alert's change, unless its source has lost it."""
+        assert alert.comparison
+        name = alert.comparison.baseline
+        try:
+            (revision,) = self._case.source_of(like).resolve((Span(name, name),))
+        except RegbisectError:
+            return None
+        return self._journal.at(revision, like)
 
     def _alert(self, kind: Literal["step", "creep"], change: Contrast, target: str | None) -> None:
         row = verdicts.row(self._journal, change)
@@ -224,7 +259,9 @@ class _Night:
 
     def _known_step(self, ends: Contrast) -> Step | None:
         for step in self._steps:
-            if ends.scale.metric != step.proof.scale.metric and not ends.scale.metric.is_exact:
+            if ends.scale.metric != step.proof.scale.metric and not isinstance(
+                ends.scale, AnswerScale
+            ):
                 bar = bars.half_of(ends.estimate)
                 ruling = self._trial.ask(step.proof.old, step.proof.new, ends.scale, bar)
                 if ruling.answer == "above":
@@ -238,12 +275,10 @@ class _Night:
             row = alert.comparison
             if not row or alert.metric != scale.metric.name:
                 continue
-            try:
-                (before,) = self._case.source_of(head).resolve((Span(row.baseline, row.baseline),))
-            except RegbisectError:
+            old, size = self._before(alert, head), row.size or scale.timeout_size
+            if not old:
                 continue
-            old, size = self._journal.at(before, head), row.size or scale.timeout_size
-            own = replace(scale, reference=None) if scale.metric.is_exact else scale
+            own = replace(scale, reference=None) if isinstance(scale, AnswerScale) else scale
             bar = bars.fix_of(size, own)
             if not row.intermittent:
                 bar = replace(bar, quiet_rounds=0)
@@ -254,7 +289,8 @@ class _Night:
     def _check_answers(self, confirmed: list[Contrast]) -> list[int]:
         """Tells other answers, unless they are those from before an alert, which that closes."""
         watch, journal = self._watch, self._journal
-        if not self._case.spec.verdicts.answers or watch.base == watch.head:
+        look_different = answers.plainly_differing(journal, journal.plan, watch.base, watch.head)
+        if not (self._case.spec.verdicts.answers or look_different) or watch.base == watch.head:
             return []
         sides = answers.asking(journal, watch.base), answers.asking(journal, watch.head)
         rules = Rules.of(self._case.spec.verdicts, journal.workload(sides[0]))
@@ -262,6 +298,7 @@ class _Night:
         (table,) = self._trial.compare(stage, {sides: rules}, answers.is_settled)
         change = table.lead("worse")
         if not change:
+            self._unsure = [one for one in table.overall if one.verdict == "inconclusive"]
             return []
         if fixed := self._fixed(change.scale, sides[1]):
             return fixed
@@ -276,6 +313,7 @@ class _Night:
         rows = tuple(verdicts.row(journal, contrast) for contrast in confirmed)
         replaced = {(row.metric, row.target) for row in rows}
         kept = [row for row in table.comparisons if (row.metric, row.target) not in replaced]
+        kept += [verdicts.row(journal, contrast) for contrast in self._unsure]
         self._case.record(Compared(table.phase, (*rows, *kept), rows, table.requests))
         self._case.record(verdicts.searched(journal, "search", self._blames))
 

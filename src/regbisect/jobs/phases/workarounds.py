@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from statistics import median
 
 import numpy as np
 
 from regbisect.axes.settings import varied
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Candidates, Tuned
 from regbisect.domain.launch import Launch, completed
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Advice
 from regbisect.domain.settings import Change, by_flag
 from regbisect.domain.target import TargetId
@@ -22,11 +21,13 @@ from regbisect.search.minimise import Found, Minimiser
 from regbisect.search.remedy import Remedies
 from regbisect.search.trial import Trial
 from regbisect.servers import tuning
+from regbisect.stats import work
 from regbisect.stats.belief import CLEAREST
+from regbisect.stats.contrast import Contrast
+from regbisect.stats.scale import paired
 from regbisect.stats.subsets import Subset
 
 _WORTH_ADVISING = 2 / 3  # A setting must bring back this share of the loss.
-_SAME_WORK = 0.98
 
 
 class _Refused(Exception):
@@ -97,7 +98,7 @@ def _candidates(case: Case) -> Candidates:
     weights |= tuning.own_suspects(case.profile, old, new, users)
     if read := tuning.newly_read(case.profile, old, new, users):
         sides = journal.targets[last_good], journal.targets[slow]
-        case.tell(Caveat("newly_read", tuple(read), sides))
+        case.tell(Message("newly_read", tuple(read), sides))
     candidates = Candidates(tuple(weights), tuple(weights.values()))
     journal.append(candidates)
     return candidates
@@ -115,8 +116,8 @@ def _advice(
     gain, left = found.proof.estimate, ruling.contrast.estimate
     whole = natural(gain + left) - natural(0)
     recovered = (natural(gain + left) - natural(left)) / whole if whole else 0
-    work = [_tokens(journal.of(Launch), side) for side in (tuned, slow, remedies.baseline)]
-    does_it_all = all(own >= _SAME_WORK * min(others) for own, *others in zip(*work, strict=True))
+    # A setting may bring the work back to what the baseline did.
+    does_it_all = not _does_less(found.proof) & _does_less(ruling.contrast)
     if ruling.answer != "below" or recovered < _WORTH_ADVISING:
         return None
     if logged is False or not does_it_all:
@@ -149,11 +150,10 @@ def _took_effect(
     return True if are_named or before.facts != after.facts else None
 
 
-def _tokens(launches: Sequence[Launch], target: TargetId) -> list[float]:
-    """The typical counts of prompt tokens and of output tokens."""
-    outcomes = completed(launch for launch in launches if launch.target == target)
-    counts = [outcome.tokens for outcome in outcomes] or [(0, 0)]
-    return [median(column) for column in zip(*counts, strict=True)]
+def _does_less(contrast: Contrast) -> set[str]:
+    """The kinds of tokens of which the contrast's new side handled fewer."""
+    differences = work.other_work(paired(contrast.before, contrast.after))
+    return {other.kind for other in differences if other.after < other.before}
 
 
 def _described(case: Case, side: TargetId, help: str = "") -> tuning.SelfDescription:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from regbisect.artifacts.sources import SOURCES
-from regbisect.domain.caveats import Caveat
+from regbisect.domain.messages import Message
 from regbisect.domain.request_options import NUMBERS, SWITCHES
 from regbisect.domain.settings import typed
 from regbisect.domain.spec import SourceSpec, SweepSpec
@@ -73,10 +73,10 @@ def sources_for(setup: Configuration, spec: SourceSpec) -> SourceSpec:
     return replace(spec, source=setup.source or spec.source)
 
 
-def dropped(sweep: SweepSpec) -> Iterator[Caveat]:
+def dropped(sweep: SweepSpec) -> Iterator[Message]:
     for name, kept in _varied(sweep).items():
         if len(kept) < len(sweep.vary.get(name, ())):
-            yield Caveat("value_dropped", (name,))
+            yield Message("value_dropped", (name,))
 
 
 def _varied(sweep: SweepSpec) -> dict[str, list[str]]:

@@ -13,20 +13,23 @@ from regbisect.domain.result import Comparison, Result
 from regbisect.domain.spec import SourceSpec, Spec
 from regbisect.domain.workload import Workload
 from regbisect.errors import InputError
+from regbisect.jobs.planning import trust
 from regbisect.jobs.storage import folders
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report.result import worded
 from regbisect.servers import profile
 
 
-def newest_run(given: dict[str, Any], progress: Progress) -> tuple[Spec, Start]:
+def newest_run(given: dict[str, Any], progress: Progress, *, trusted: bool) -> tuple[Spec, Start]:
     """The bisection's spec, and the run's start with its result as `earlier`."""
     folder = folders.newest("run")
-    journal = Stored(folder).journal
+    stored = Stored(folder)
+    journal = trust.runnable(stored, given, trusted=trusted)
     run, result = journal.start.spec, worded(findings.of(journal), journal)
     step = _step(result, folder, "better" if given.get("find_fix") else "worse")
     workload = journal.workload(step.sides[1])
     chosen = options.inherited(run) | _outdated(run.sources, given) | _work(run, workload)
+    chosen["prompts"] = stored.privacy != "strict"
     chosen |= {"good": step.baseline, "bad": step.target}
     if not (run.launch.server or run.sources.repo):
         chosen["server"] = profile.DEFAULT

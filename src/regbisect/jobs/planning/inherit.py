@@ -5,14 +5,13 @@ from typing import Any
 
 from regbisect import findings
 from regbisect.domain import options
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.journal import Journal
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Claim, Comparison, Result
 from regbisect.domain.spec import Kind, Spec
 from regbisect.domain.target import Target
 from regbisect.domain.workload import Workload
 from regbisect.errors import InputError
-from regbisect.report.focus import leading, most_doubtful
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,8 @@ class Inherited:
     sides: tuple[Target, ...]
     workloads: tuple[Workload, ...]
     environment: dict[str, Any]
-    caveats: tuple[Caveat, ...] = ()
+    caveats: tuple[Message, ...] = ()
+    has_look_alikes: bool = False
 
 
 def finding_of(journal: Journal, kind: Kind) -> Inherited:
@@ -53,7 +53,8 @@ def finding_of(journal: Journal, kind: Kind) -> Inherited:
     end = journal.targets[journal.finest_plan.groups[0][-1]].revision.commit
     claim = _claim(result, lead, workloads[-1], end)
     sides = _on_the_jobs_program(old), _on_the_jobs_program(new)
-    return Inherited(Spec.of(kind, **chosen), claim, sides, workloads, start.environment)
+    spec = Spec.of(kind, **chosen)
+    return Inherited(spec, claim, sides, workloads, start.environment, (), start.has_look_alikes)
 
 
 def _on_the_jobs_program(side: Target) -> Target:
@@ -68,11 +69,11 @@ def _lead(result: Result, kind: Kind) -> Comparison:
             f"These are the results of `diagnose`, so there are no two sides to {kind}.",
             "The command at the end of report.md diagnoses the same traffic here.",
         )
-    if lead := leading(result):
+    if lead := result.lead:
         return lead
     if kind == "explain" and result.deciding:  # Where nothing changed, it says just that.
         return result.deciding[0]
-    if not result.complete or most_doubtful(result):
+    if result.conclusion.outcome != "same":
         raise InputError(
             f"These results have confirmed no change yet, so there is nothing to {kind}.",
             "`regbisect resume` goes on where they were measured, and the command at the end"

@@ -1,19 +1,23 @@
 """What one step of `watch` compares, given its history."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from regbisect import scenario as scenarios
+from regbisect.artifacts.models import synthetic
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import LATEST, Span, Wanted
 from regbisect.domain.history import Night, open_alerts
 from regbisect.domain.journal import Start, Watching
-from regbisect.domain.options import DEFAULTS
-from regbisect.domain.secrets import REMOVED
+from regbisect.domain.options import DEFAULTS, OPTIONS
+from regbisect.domain.secrets import has_mask
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Revision
 from regbisect.errors import InputError
+from regbisect.jobs.planning import trust
+from regbisect.jobs.storage.histories import HistoryFolder
 
 _RECENT = 30  # So many nights are enough to judge the next.
 _FOR_ONE_STEP = ("versions", "since", "seed", "check", "max_rounds", "max_time", "history")
@@ -24,19 +28,31 @@ class Tonight(NamedTuple):
     watching: Watching
 
 
-def spec_for(remembered: Start | None, given: dict[str, Any]) -> Spec:
+class Past(NamedTuple):
+    nights: Sequence[Night]
+    last_alert: int  # This is the highest number that any alert has had.
+    had_other_options: bool
+
+
+def spec_for(history: HistoryFolder, given: dict[str, Any], *, trusted: bool) -> Spec:
     """The options that are given win over those of the earlier steps."""
+    remembered = history.start()
     chosen = dict(remembered.spec.options if remembered else {})
     for name in _FOR_ONE_STEP:
         chosen[name] = DEFAULTS[name]
+    if remembered and not history.is_own:
+        doubts = _doubts(remembered, Spec.of("watch", **chosen), given)
+        trust.require_harmless(history.folder, doubts, remembered, given, trusted=trusted)
     chosen |= given | {"env": chosen.get("env", {}) | given.get("env", {})}
     for name, value in chosen["env"].items():
-        if value == REMOVED and name not in os.environ:
+        if has_mask(value) and name not in os.environ:
             raise InputError(f"A history does not keep {name}.", "Export it, or give it to --env.")
-        if value == REMOVED:
+        if has_mask(value):
             chosen["env"][name] = os.environ[name]
-    if REMOVED in " ".join(chosen.get("server_args", ())):
-        raise InputError("A history keeps no secret flag.", "Give --server-args again.")
+    for name in filter(lambda name: has_mask(chosen[name]), chosen):
+        flag = f"--{OPTIONS[name].flag}"
+        cause = f"A history keeps nothing that could be a secret, so it lacks a part of {flag}."
+        raise InputError(cause, f"Give {flag} again, in every step.")
     if chosen.get("branch") and not chosen.get("repo"):
         raise InputError("--branch needs a repository.", "Add --repo PATH.")
     if not (chosen["versions"] or chosen["since"]):
@@ -44,15 +60,40 @@ def spec_for(remembered: Start | None, given: dict[str, Any]) -> Spec:
     return Spec.of("watch", **chosen)
 
 
+def _doubts(remembered: Start, spec: Spec, given: dict[str, Any]) -> Iterator[trust.Doubt]:
+    """Our own scenarios and models are harmless, whoever named them."""
+    named = dict(given)
+    if spec.launch.scenario in scenarios.built_in():
+        named["scenario"] = spec.launch.scenario
+    if spec.launch.model in synthetic.NAMES:
+        named["model"] = spec.launch.model
+    return trust.of_the_options(spec, remembered, {}, named)
+
+
+def has_other_options(history: HistoryFolder, spec: Spec) -> bool:
+    """A masked option cannot be compared, and counts as unchanged."""
+    remembered = history.start()
+    before = remembered.spec.options if remembered else {}
+    lasting = [name for name in before if name not in _FOR_ONE_STEP]
+    return any(
+        not has_mask(before[name]) and before[name] != spec.options[name] for name in lasting
+    )
+
+
 def tonight(
-    source: Source, wanted: Wanted, nights: Sequence[Night], machine: Mapping[str, str]
+    source: Source, wanted: Wanted, past: Past, machine: Mapping[str, str]
 ) -> Tonight | None:
-    """It is None where neither the head nor the machine is new."""
+    """Returns None if nothing is new. A head that could not be measured is tried again."""
+    nights = past.nights
     named = source.resolve(wanted)
     head = _exact(source, named[-1])
     worked = [night for night in nights if not night.failure]
     is_old = bool(nights) and nights[-1].head.name == head.name
-    if is_old and (nights[-1].failure or nights[-1].machine == machine):
+    if (
+        is_old
+        and nights[-1].machine == machine
+        and not (nights[-1].failure or past.had_other_options)
+    ):
         return None
     if worked:
         names = [night.head.name for night in reversed(worked)]
@@ -69,7 +110,7 @@ def tonight(
         last.name,
         tuple(nights[-_RECENT:]),
         tuple(open_alerts(nights)),
-        sum(len(night.alerts) for night in nights),
+        past.last_alert,
         dict(machine),
         notes,
     )

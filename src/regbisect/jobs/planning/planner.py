@@ -10,12 +10,13 @@ from regbisect import axes
 from regbisect.artifacts.sources import versions
 from regbisect.artifacts.sources.source import Source
 from regbisect.domain import settings
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Planned, Progress
 from regbisect.domain.journal import Journal, Line, Plan
 from regbisect.domain.launch import Stage
+from regbisect.domain.messages import Message
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
+from regbisect.domain.text import listing
 from regbisect.domain.workload import Workload
 from regbisect.errors import InputError
 from regbisect.jobs.planning import workloads
@@ -38,7 +39,7 @@ class Planner:
     oldest: tuple[str, str] | None  # This model loads only from this release on.
     own_sources: OwnSources
 
-    def plan(self, setups: Sequence[Configuration]) -> list[Caveat]:
+    def plan(self, setups: Sequence[Configuration]) -> list[Message]:
         if self.own_sources:
             return self._programs(setups)
         wanted = versions.wanted(self.spec.sources)
@@ -67,7 +68,7 @@ class Planner:
         group = tuple(self._target(revision, setup) for revision in revisions)
         self.journal.append(Plan(Stage("versions", "run"), (group,)))
 
-    def ignored(self) -> Iterator[Caveat]:
+    def ignored(self) -> Iterator[Message]:
         """These are no errors, since scripts may pass them."""
         sources, launch, is_local = self.spec.sources, self.spec.launch, self.source.name == "local"
         files = [Path(target.revision.name) for target in self.journal.planned if is_local]
@@ -88,7 +89,7 @@ class Planner:
         }
         for when, options in unused.items():
             yield from (
-                Caveat("ignored", (name,), terms=(when,)) for name in options if options[name]
+                Message("ignored", (name,), terms=(when,)) for name in options if options[name]
             )
 
     def _target(self, revision: Revision, setup: Configuration, copy: int = 0) -> TargetId:
@@ -100,15 +101,24 @@ class Planner:
             Target(TargetId(0), revision, setup, {}, copy, server, workload)
         )
 
-    def _versions(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Caveat]:
+    def _versions(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Message]:
         revisions = self.source.revisions(wanted)
         self.check(revisions)
         self._table(setups, [revisions] * len(setups))
-        return self.source.doubts(wanted)
+        return self._doubts(wanted)
+
+    def _doubts(self, wanted: versions.Wanted) -> list[Message]:
+        doubts = self.source.doubts(wanted)
+        if self.spec.verdicts.check and doubts:
+            raise InputError(
+                f"{listing(doubts[0].names)} are one commit, so --check has nothing to compare.",
+                "Uncommitted work is never built: commit it first.",
+            )
+        return doubts
 
     def _one_version(
         self, wanted: versions.Wanted, setups: Sequence[Configuration]
-    ) -> list[Caveat]:
+    ) -> list[Message]:
         revisions = self.source.revisions(wanted)
         if len(revisions) > 1:
             hint = "Name one. `regbisect investigate` compares several, and diagnoses the last."
@@ -118,7 +128,7 @@ class Planner:
         self.journal.append(Plan(Stage("versions", "run"), groups))
         return []
 
-    def _programs(self, setups: Sequence[Configuration]) -> list[Caveat]:
+    def _programs(self, setups: Sequence[Configuration]) -> list[Message]:
         revisions = []
         for setup in setups:
             source, wanted = self.own_sources[setup.name]
@@ -143,7 +153,7 @@ class Planner:
             raise InputError("One version gives nothing to compare.", hint)
         self.journal.append(Plan(Stage("versions", "run"), tuple(groups)))
 
-    def _ends(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Caveat]:
+    def _ends(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Message]:
         if len(setups) > 1:
             hint = "Give one --config, or one version and two. `regbisect run` compares several."
             raise InputError("A bisection follows one configuration.", hint)
@@ -156,7 +166,7 @@ class Planner:
         self.journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
         return caveats
 
-    def _configurations(self, wanted: versions.Wanted, *setups: Configuration) -> list[Caveat]:
+    def _configurations(self, wanted: versions.Wanted, *setups: Configuration) -> list[Message]:
         if setups[0].work != setups[1].work or not settings.differences(*setups):
             raise InputError(
                 "The two configurations must differ, and in their settings alone.",
@@ -186,7 +196,7 @@ class Planner:
 
     def _investigation(
         self, wanted: versions.Wanted, setups: Sequence[Configuration]
-    ) -> list[Caveat]:
+    ) -> list[Message]:
         revisions, caveats = self._able_to_load(self._releases(wanted))
         first, last = revisions[0], revisions[-1]
         self.check([first, last])
@@ -196,15 +206,18 @@ class Planner:
         )
         earlier = (revision.name for revision in revisions if revision.name != last.name)
         names = (*dict.fromkeys(earlier), last.name)
+        if (first.is_bare_commit or last.is_bare_commit) and not copy:
+            extent = axes.of(self.source.name).extent(self.source, wanted, self.spec.search)
+            names, caveats = tuple(extent.names), [*caveats, *extent.caveats]
         self.journal.append(Line("search", names))
         between = groups[0] if len(groups) == 1 else ()
         self.journal.append(Plan(Stage("ends", "ends", between), groups))
         self.progress.tell(self._forecast(first, last, len(setups), names))
-        return [*caveats, *self.source.doubts(wanted)]
+        return [*caveats, *self._doubts(wanted)]
 
     def _able_to_load(
         self, releases: Sequence[Revision]
-    ) -> tuple[Sequence[Revision], list[Caveat]]:
+    ) -> tuple[Sequence[Revision], list[Message]]:
         if not (self.oldest and all(versions.is_stable(release.name) for release in releases)):
             return releases, []
         model, needed = self.oldest
@@ -221,7 +234,7 @@ class Planner:
                 " release here to be compared with.",
                 "Name an older model with --model, or newer --versions.",
             )
-        return able, [Caveat("too_old", (model, needed, able[0].name, releases[0].name))]
+        return able, [Message("too_old", (model, needed, able[0].name, releases[0].name))]
 
     def _forecast(
         self, old: Revision, new: Revision, kinds_of_work: int, names: Sequence[str]

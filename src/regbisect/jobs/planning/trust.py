@@ -1,21 +1,33 @@
 """What in a stranger's job could do more than measure an official server."""
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.models import synthetic
 from regbisect.artifacts.sources.git.repository import Repository, try_git
-from regbisect.domain import routes
+from regbisect.domain import routes, settings
+from regbisect.domain.journal import Candidates, Descended, Journal, Start
 from regbisect.domain.options import DEFAULTS, OPTIONS
 from regbisect.domain.routes import ROUTES
 from regbisect.domain.secrets import is_harmless
+from regbisect.domain.settings import Change
+from regbisect.domain.spec import Spec
+from regbisect.domain.target import Configuration, Target
+from regbisect.domain.text import code
 from regbisect.domain.workload import Workload
+from regbisect.errors import InputError
 from regbisect.jobs.planning.inherit import Inherited
+from regbisect.jobs.storage.journals import Stored
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Profile
 
+Doubt = tuple[str, object]  # It names the kind of a choice, and then the choice.
+_MOST_SHOWN = 40
+_VERSION = r"[\da-f]{40,64}|\d+(\.\d+)*([.-]?(rc|post)\d+)?"
 _TIMED = (
     "/api/show",
     "/api/tags",
@@ -44,62 +56,125 @@ _PROSE = (
 )
 
 
-def doubts(
-    job: Inherited, given: dict[str, Any], *, own_profile: bool
-) -> Iterator[tuple[str, object]]:
-    """Each with its kind. What the user gave is theirs, and no doubt."""
-    spec = job.spec
-    if own_profile and "server" not in given:
+def require_harmless(
+    source: Path, doubts: Iterable[Doubt], start: Start, given: dict[str, Any], *, trusted: bool
+) -> None:
+    found = list(dict.fromkeys(f"{kind} {code(what, 2000)[1:-1]}" for kind, what in doubts))
+    if trusted or not found:
+        return
+    shown = found[:_MOST_SHOWN]
+    if rest := len(found) - len(shown):
+        shown.append(f"and {rest} more")
+    if start.profile and "server" not in given:
+        command = shlex.join(map(str, start.profile.get("start", ())))
+        shown.append(f"that profile's command {code(command, 2000)[1:-1]}")
+    listed = "".join(f"\n  {doubt}" for doubt in shown)
+    raise InputError(
+        f"{source} chooses what is not known to be harmless:{listed}",
+        "Nothing was run. If you made it, or trust these as you would its author's script,"
+        " add --trust.",
+    )
+
+
+def runnable(stored: Stored, given: dict[str, Any], *, trusted: bool) -> Journal:
+    """The one door for a job that goes on from a folder. Any but the user's own is checked."""
+    journal = stored.journal
+    if not stored.is_own:
+        doubts = _of_a_journal(journal, given)
+        require_harmless(stored.path, doubts, journal.start, given, trusted=trusted)
+    return journal
+
+
+def of_a_finding(job: Inherited, start: Start, given: dict[str, Any]) -> Iterator[Doubt]:
+    """Yields each risky choice that came from the zip. What the user gave is their own."""
+    yield from of_the_options(job.spec, start, job.environment, given)
+    if "versions" not in given:
+        names = str(job.spec.sources.versions).split(",")
+        yield from _versions(names, job.sides[0].revision.source, given)
+    yield from _of_the_work(_profile(job.spec, start), job.sides, job.workloads, given)
+
+
+def of_the_options(
+    spec: Spec, start: Start, environment: dict[str, Any], given: dict[str, Any]
+) -> Iterator[Doubt]:
+    if has_own_profile(spec, start) and "server" not in given:
         yield "the server profile", "profile.yaml"
-    is_built_in = spec.launch.server in profiles.built_in() and not own_profile
-    profile = profiles.load(str(spec.launch.server) if is_built_in else profiles.DEFAULT)
     for name, value in spec.options.items():
         if not (OPTIONS[name].safe or name in given or value == DEFAULTS[name]):
             yield f"--{OPTIONS[name].flag}", " ".join(value) if isinstance(value, tuple) else value
-    if "versions" not in given:
-        yield from _versions(job, given)
-    variables = job.environment | {
+    stored = {
         name: value for name, value in spec.launch.env.items() if name not in given.get("env", {})
     }
-    yield from _settings(
-        profile, variables, () if "server_args" in given else spec.launch.server_args
-    )
-    for side in job.sides:
-        setup = side.configuration
+    flags = () if "server_args" in given else spec.launch.server_args
+    yield from _settings(_profile(spec, start), environment | stored, flags)
+
+
+def has_own_profile(spec: Spec, start: Start) -> bool:
+    return bool(start.profile) or spec.launch.server not in (None, *profiles.built_in())
+
+
+def _profile(spec: Spec, start: Start) -> Profile:
+    is_built_in = spec.launch.server and not has_own_profile(spec, start)
+    return profiles.load(str(spec.launch.server) if is_built_in else profiles.DEFAULT)
+
+
+def _of_a_journal(journal: Journal, given: dict[str, Any]) -> Iterator[Doubt]:
+    """The records of its targets and requests are what a job replays, so they are checked too."""
+    start, targets = journal.start, list(journal.targets.values())
+    recorded = dict.fromkeys(("configs", "vary"))  # The targets hold what these chose.
+    if journal.workloads or start.inherited:
+        recorded |= dict.fromkeys(("scenario", "model"))
+    yield from of_the_options(start.spec, start, start.environment, given | recorded)
+    for target in targets:
+        yield from _versions([target.revision.name], target.revision.source, given)
+        yield from (("the package", name) for name in target.pins)
+        if target.configuration.server not in (None, *profiles.built_in()):
+            yield "the server profile", target.configuration.server
+    for descended in journal.of(Descended):
+        yield from (("the package", inside.name) for inside in descended.insides.values())
+    profile = _profile(start.spec, start)
+    for candidates in journal.of(Candidates):
+        tried = settings.applied(Configuration(), map(Change.of, candidates.settings))
+        yield from _settings(profile, tried.env | tried.options, tried.flags)
+    yield from _of_the_work(profile, targets, [*journal.of(Workload), *start.inherited], given)
+
+
+def _of_the_work(
+    profile: Profile,
+    targets: Sequence[Target],
+    workloads: Sequence[Workload],
+    given: dict[str, Any],
+) -> Iterator[Doubt]:
+    for target in targets:
+        setup = target.configuration
         yield from _settings(profile, setup.env, setup.flags)
         yield from _settings(profile, setup.options, ())
         if setup.model_dir:
             yield "the folder", setup.model_dir
-    for workload in job.workloads:
-        yield from _requests(profile, workload) if "scenario" not in given else ()
-        for model in filter(
-            None, [workload.model if "model" not in given else None, *workload.others]
-        ):
+    for workload in workloads:
+        if "scenario" not in given:
+            yield from _requests(profile, workload)
+        own = [] if "model" in given else [workload.model]
+        for model in filter(None, [*own, *workload.others]):
             if not (model.digest or model.name in (profile.model, *synthetic.NAMES)):
                 yield "the model", model.name
 
 
-def _versions(job: Inherited, given: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for name in str(job.spec.sources.versions).split(","):
-        if job.sides[0].revision.source == "local" or not re.fullmatch(
-            r"[\da-f]{40,64}|\d+(\.\d+)*([.-]?(rc|post)\d+)?", name
-        ):
+def _versions(names: Sequence[str], source: str, given: dict[str, Any]) -> Iterator[Doubt]:
+    for name in names:
+        if source == "local" or not re.fullmatch(_VERSION, name):
             yield "the program", name
-        elif "repo" in given:
-            # A clone may also hold the commits of anyone's pull request.
-            clone = Repository(given["repo"], Cache()).theirs
-            known = try_git(clone, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
-            commit = name if known or len(name) >= 40 else "HEAD"
-            if not try_git(
-                clone,
-                "for-each-ref",
-                "--count=1",
-                f"--contains={commit}",
-                "refs/heads",
-                "refs/tags",
-                "refs/remotes/origin",
-            ):
-                yield "a commit on none of your branches,", name
+        elif "repo" in given and not _is_on_a_branch(given["repo"], name):
+            yield "a commit on none of your branches,", name
+
+
+def _is_on_a_branch(repo: str, name: str) -> bool:
+    """A clone may also hold the commits of anyone's pull request."""
+    clone = Repository(repo, Cache()).theirs
+    known = try_git(clone, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+    commit = name if known or len(name) >= 40 else "HEAD"
+    refs = ("refs/heads", "refs/tags", "refs/remotes/origin")
+    return bool(try_git(clone, "for-each-ref", "--count=1", f"--contains={commit}", *refs))
 
 
 def _settings(

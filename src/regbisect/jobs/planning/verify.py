@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -12,11 +11,12 @@ from regbisect.artifacts.cache import Cache, key_of
 from regbisect.artifacts.models import fetch, store, synthetic
 from regbisect.artifacts.sources import SOURCES
 from regbisect.artifacts.sources.git.repository import is_url
-from regbisect.domain.caveats import Caveat
 from regbisect.domain.events import Progress
+from regbisect.domain.journal import Journal, LookedAlike
+from regbisect.domain.messages import Message
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.options import OPTIONS
-from regbisect.domain.secrets import REMOVED
+from regbisect.domain.secrets import has_mask
 from regbisect.domain.spec import MOST_SECONDS, Spec
 from regbisect.domain.text import code
 from regbisect.domain.workload import Model, Workload
@@ -30,7 +30,6 @@ from regbisect.jobs.storage.journals import Stored
 from regbisect.scenario import limits
 from regbisect.servers import profile as profiles
 
-_MASK = REMOVED[:-1]
 _OF_THEIR_MACHINE = ("*_VISIBLE_DEVICES", "*_VERSION")
 _NO_GPU = ("", "-1")
 
@@ -45,22 +44,10 @@ def prepare(
             f"{stored.path} records {flaw}.",
             "regbisect wrote no such journal. Ask for the report.zip of the results folder.",
         )
-    own_profile = bool(start.profile) or job.spec.launch.server not in (None, *profiles.built_in())
+    own_profile = trust.has_own_profile(job.spec, start)
     job = _overridden(_unmasked(job), given)
-    doubts = dict.fromkeys(
-        f"{kind} {code(what, 2000)[1:-1]}"
-        for kind, what in trust.doubts(job, given, own_profile=own_profile)
-    )
-    if doubts and not trusted:
-        shown = [*doubts][:40] + [f"and {len(doubts) - 40} more"] * (len(doubts) > 40)
-        if start.profile and "server" not in given:
-            command = shlex.join(map(str, start.profile.get("start", ())))
-            shown.append(f"that profile's command {code(command, 2000)[1:-1]}")
-        listed = "".join(f"\n  {doubt}" for doubt in shown)
-        raise InputError(
-            f"{stored.path} chooses what is not known to be harmless:{listed}",
-            "Nothing was run. If you trust these, as you would the reporter's script, add --trust.",
-        )
+    doubts = trust.of_a_finding(job, start, given)
+    trust.require_harmless(stored.path, doubts, start, given, trusted=trusted)
     _require_inputs(job, given)
     if own_profile and "server" not in given:
         job = _with(job, server=_profile_file(start.profile, str(job.spec.launch.server)))
@@ -71,17 +58,20 @@ def prepare(
     if job.claim.comparison.metric == GPU_ONSET and not (is_on_vulkan or probes.detect()):
         job = replace(
             _with(job, metrics=("ttft",)),
-            caveats=(*job.caveats, Caveat("other_metric", terms=(GPU_ONSET,))),
+            caveats=(*job.caveats, Message("other_metric", terms=(GPU_ONSET,))),
         )
     if "scenario" not in given:
-        changed = [Caveat("masked_requests")] if any(map(_has_masked_text, workloads)) else []
+        changed = [Message("masked_requests")] if any(map(_has_masked_text, workloads)) else []
+        if start.has_look_alikes and not _look_alike_shows_it(stored.journal):
+            changed.append(Message("look_alike"))
         return replace(job, workloads=workloads, caveats=(*job.caveats, *changed))
     model = workloads[-1].model
     sides = tuple(
         replace(side, configuration=replace(side.configuration, scenario=None))
         for side in job.sides
     )
-    return _with(replace(job, sides=sides, workloads=()), request=None, model=model and model.name)
+    job = replace(job, sides=sides, workloads=(), has_look_alikes=False)
+    return _with(job, request=None, model=model and model.name)
 
 
 def _flaws(job: Inherited) -> Iterator[str]:
@@ -118,19 +108,21 @@ def _unmasked(job: Inherited) -> Inherited:
         for name, value in job.environment.items()
         if not profiles.matches(name, (*_OF_THEIR_MACHINE, *personal)) or value in _NO_GPU
     } | job.spec.launch.env
-    masked = tuple(name for name, value in variables.items() if _MASK in f"{name}={value}")
+    masked = tuple(name for name, value in variables.items() if has_mask((name, value)))
     kept = {name: str(value) for name, value in variables.items() if name not in masked}
     return replace(
-        _with(job, env=kept), environment={}, caveats=(Caveat("masked", masked),) * bool(masked)
+        _with(job, env=kept), environment={}, caveats=(Message("masked", masked),) * bool(masked)
     )
 
 
 def _has_masked_text(workload: Workload) -> bool:
-    """Zips of format 2 have no remark that says so."""
-    if not workload.scenario:
-        return False
-    is_told = any(remark.kind == "masked" for remark in workload.scenario.remarks)
-    return is_told or any(_MASK in str(request.body) for request in workload.scenario.requests)
+    remarks = workload.scenario.remarks if workload.scenario else ()
+    return any(remark.kind == "masked" for remark in remarks)
+
+
+def _look_alike_shows_it(journal: Journal) -> bool:
+    looked = journal.result(LookedAlike)
+    return looked is not None and looked.look_alike.answer == "reproduced"
 
 
 def _overridden(job: Inherited, given: dict[str, Any]) -> Inherited:
@@ -162,12 +154,12 @@ def _require_inputs(job: Inherited, given: dict[str, Any]) -> None:
             f"The finding is about commits of {sources.repo}.", "Give --repo your clone of it."
         )
     for name in ("command", "build", "build_args", "server_args", "versions", "package", "image"):
-        if _MASK in str(options[name]):
+        if has_mask(options[name]):
             flag = f"--{OPTIONS[name].flag}"
             raise InputError(
                 f"The report masks a part of {flag}: {options[name]}", f"Give {flag} yourself."
             )
-    if any(_MASK in str(side.configuration) for side in job.sides):
+    if any(has_mask(side.configuration) for side in job.sides):
         hint = "Ask the reporter for the values, and compare them with `regbisect run --config`."
         raise InputError("The report masks a part of the set-up that its finding needs.", hint)
     replayed = [] if "scenario" in given else [workload.scenario for workload in job.workloads]
@@ -182,7 +174,7 @@ def _require_inputs(job: Inherited, given: dict[str, Any]) -> None:
 def _profile_file(profile: dict[str, Any] | None, name: str) -> str:
     if profile is None and Path(name).is_file():
         return name
-    if profile is None or _MASK in str(profile):
+    if profile is None or has_mask(profile):
         raise InputError(
             f"The report lacks the whole of its server profile, {name}.",
             "Ask for it, and give it to --server.",

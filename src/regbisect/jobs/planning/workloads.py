@@ -25,7 +25,7 @@ from regbisect.domain.remarks import Remarks
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration
 from regbisect.domain.text import listing
-from regbisect.domain.workload import EDITION, Model, Scenario, Workload
+from regbisect.domain.workload import Model, Scenario, Workload
 from regbisect.errors import Changed, InputError, MachineError, did_you_mean
 from regbisect.execute.figures import FEWEST_FOR_A_SLOPE
 from regbisect.servers.profile import Profile
@@ -52,12 +52,10 @@ def draft(
             continue
         named, library = configuration.model or spec.launch.model, library_for(configuration)
         name = configuration.scenario or spec.launch.scenario or _usual(spec, named, library)
-        scenario = _scenario(
-            name,
-            named,
-            earlier.scenario if earlier else None,
-            brief=spec.shares_launches,
-        )
+        if earlier and earlier.scenario:
+            scenario = earlier.scenario
+        else:
+            scenario = _scenario(name, named, brief=spec.shares_launches)
         needs = scenario.model, scenario.embeds_only, named, configuration.server
         if earlier and earlier.model:
             # Plain `synthetic` stands for whichever of them suits a scenario.
@@ -169,7 +167,7 @@ def label_of(named: str, scenario: Scenario) -> str:
 def preview(name: str, model: str | None, profile: Profile) -> Workload:
     """As far as it is known without a download. Its models need not be at hand."""
     library = LIBRARIES[profile.model_store](profile, Cache(), Progress())
-    scenario, options = _scenario(name, model, None), tuple[str, ...]()
+    scenario, options = _scenario(name, model), tuple[str, ...]()
     model = model or scenario.model or library.choose(None, scenario)
     others = tuple(Model(other, "") for other in scenario.other_models)
     workload = Workload(Configuration(), (), scenario, _model(model, scenario), others=others)
@@ -221,18 +219,21 @@ def _model(name: str, scenario: Scenario) -> Model:
     return Model(scenario.synthetic if name == "synthetic" else name, "")
 
 
-def _scenario(
-    name: str, model: str | None, recorded: Scenario | None, *, brief: bool = False
-) -> Scenario:
-    """A job that an earlier release began goes on with the requests as that one read them."""
-    if recorded and (recorded.builtin or recorded.edition < EDITION or not Path(name).exists()):
-        return recorded
+def _scenario(name: str, model: str | None, *, brief: bool = False) -> Scenario:
     scenario = scenarios.load(name, brief=brief)
     if model and not scenario.builtin:
         scenario = scenario.on_one_model()
-    if recorded and not recorded.does_the_same(scenario):
-        raise Changed(f"The scenario {name}")
     return scenario
+
+
+def require_same_scenario(spec: Spec, recorded: Workload) -> None:
+    """A resumed job replays the recorded requests, so a changed file would go unmeasured."""
+    setup, scenario = recorded.configuration, recorded.scenario
+    name = setup.scenario or spec.launch.scenario
+    if not (name and scenario and Path(name).exists()) or scenario.builtin:
+        return
+    if not scenario.does_the_same(_scenario(name, setup.model or spec.launch.model)):
+        raise Changed(f"The scenario {name}")
 
 
 def _primary(named: Sequence[str], scenario: Scenario, lacking: Collection[str]) -> tuple[str, ...]:

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from regbisect.artifacts.cache import Cache
 from regbisect.domain.journal import FILE_NAME
+from regbisect.domain.text import listing
 from regbisect.errors import InputError
+from regbisect.jobs.storage.journals import Stored
 
 HOME = Path("regbisect-results")
 _OURS = (
@@ -21,22 +23,27 @@ _OURS = (
     "undo.patch",
     "smallest.jsonl",
     "smallest.yaml",
+    "before.folded",
+    "after.folded",
 )
+_UNMASKED = ("/journal*.jsonl", "/logs/*.log", "/result.json", "/undo.patch", "/smallest.*")
 
 
 def check_vacant(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file.", "Give --out a folder.")
-    if any((out / name).exists() and (out / name).stat().st_size for name in _OURS):
-        raise InputError(
-            f"{out} already holds results.",
-            f"Choose another --out, or go on with: regbisect resume {out}",
-        )
+    taken = [name for name in _OURS if (out / name).exists() and (out / name).stat().st_size]
+    if FILE_NAME in taken:
+        hint = f"Choose another --out, or go on with: regbisect resume {out}"
+        raise InputError(f"{out} already holds results.", hint)
+    if taken:
+        raise InputError(f"{out} already holds {listing(taken)}.", "Choose another --out.")
 
 
 def create(out: Path | None, kind: str) -> Path:
     if out:
         out.mkdir(parents=True, exist_ok=True)
+        _keep_out_of_git(out)
         with Cache().memo("results", Path.cwd()).open("ab") as known:
             known.write(bytes(out.absolute()) + b"\n")
         return out
@@ -51,6 +58,18 @@ def create(out: Path | None, kind: str) -> Path:
     return folder
 
 
+def _keep_out_of_git(folder: Path) -> None:
+    """Where the folder holds files of the user's, only our unmasked ones are ignored."""
+    patterns = _UNMASKED if any(folder.iterdir()) else ("*",)
+    with (folder / ".gitignore").open("a+b") as file:
+        file.seek(0)
+        present = file.read()
+        missing = [pattern for pattern in patterns if pattern.encode() not in present.split()]
+        if missing and present and not present.endswith(b"\n"):
+            file.write(b"\n")
+        file.write("".join(f"{pattern}\n" for pattern in missing).encode())
+
+
 def newest(kind: str | None = None) -> Path:
     """Of the jobs that were started from the current folder."""
     memo = Cache().memo("results", Path.cwd())
@@ -61,11 +80,11 @@ def newest(kind: str | None = None) -> Path:
             suppress(OSError, ValueError, LookupError, TypeError),
             (folder / FILE_NAME).open("rb") as file,
         ):
-            start = json.loads(file.readline())
-            if kind in (None, (start.get("spec") or start["settings"])["kind"]):
-                started[folder] = str(start["started"])
-    if started:
-        return max(started, key=started.__getitem__)
+            started[folder] = str(json.loads(file.readline())["started"])
+    for folder in sorted(started, key=started.__getitem__, reverse=True):
+        with suppress(InputError):
+            if kind is None or Stored(folder).journal.start.spec.kind == kind:
+                return folder
     if kind:
         raise InputError(
             "No `regbisect run` in this folder says where to look.",

@@ -8,11 +8,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from regbisect.domain.journal import FORMAT, RECORD, Blame, End, Journal
+from regbisect.domain.journal import Blame, End, Journal
 from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.options import OPTIONS
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
 from regbisect.jobs.planning import configurations
+from regbisect.jobs.storage.format_3 import upgraded
 from regbisect.servers.protocols import PROTOCOLS
 
 Old = dict[str, Any]
@@ -78,11 +80,12 @@ class Format1:
             name.strip(): tuple(map(str.strip, values.split(","))) for name, _, values in listed
         }
         chosen = {} if old["source"] in ("git", "local") else {"source": old["source"]}
-        spec = Spec.of(options["kind"], **options | chosen | {"vary": vary})
+        known = {name: value for name, value in options.items() if name in OPTIONS}
+        spec = Spec.of(options["kind"], **known | chosen | {"vary": vary})
         self._expanded = configurations.expand(spec.sweep, Path(old["directory"]))
         name = "command" if options["command"] else old["server"]
         server = old | {"name": name, "store": protocol.store or "file", "port": protocol.port}
-        return {"format": FORMAT, "spec": asdict(spec), "server": server}
+        return {"spec": asdict(spec), "server": server}
 
     def _changes(self, old: Old) -> Old:
         match old["type"]:
@@ -115,7 +118,7 @@ class Format1:
         return {"phase": "search", "revisions": old.get("targets"), "caveat": old}
 
     def _append(self, record: Old) -> None:
-        self._journal.append(RECORD.validate_python(record))
+        self._journal.append(upgraded(record))
 
     def _id(self, target: str, variant: str | None = None, copy: int = 0) -> TargetId:
         revision = self._revisions.get(target) or Revision(

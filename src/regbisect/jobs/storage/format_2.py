@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from regbisect.domain.journal import FORMAT, RECORD, Journal, Plan
+from regbisect.domain.journal import RECORD, Journal, Plan
 from regbisect.domain.target import Configuration, Derivation, Revision, Target, TargetId, short
+from regbisect.jobs.storage.format_3 import upgraded
 
 Old = dict[str, Any]
 _OWN_REQUESTS = r" ?requests-[0-9a-f]{6}$"
@@ -30,8 +31,8 @@ class Format2:
 
     def add(self, old: Old) -> None:
         match old["type"]:
-            case "start":
-                self._append(old | {"format": FORMAT})
+            case "explained":
+                self._append(old | {"advises_patch": False})  # Its advice had no patches.
             case "workload":
                 self._add_workload(old)
             case "target":
@@ -46,7 +47,7 @@ class Format2:
                 self._append(old)
 
     def _append(self, record: Old) -> None:
-        self._journal.append(RECORD.validate_python(record))
+        self._journal.append(upgraded(record))
 
     def _add_workload(self, old: Old) -> None:
         """A search's settings had a copy of the workload of the configuration that they changed."""

@@ -1,6 +1,7 @@
 """A history on disk: a file for each night, which is written once and whole."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,9 @@ from pydantic import TypeAdapter
 from regbisect.domain.events import Activity, Progress
 from regbisect.domain.history import HISTORY_FORMAT, Night
 from regbisect.domain.journal import Start
-from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words
 from regbisect.errors import InputError
 from regbisect.files import write_atomically
+from regbisect.jobs.storage import origins
 
 T = TypeVar("T")
 _NIGHT, _START = TypeAdapter(Night), TypeAdapter(Start)
@@ -49,7 +50,8 @@ class HistoryFolder:
             progress.tell(Activity("wait"))
             lock.acquire()
         try:
-            write_atomically(self.folder / ".gitignore", _IGNORED)
+            if not (self.folder / ".gitignore").exists():
+                write_atomically(self.folder / ".gitignore", _IGNORED)
             yield
         finally:
             lock.release()
@@ -69,19 +71,31 @@ class HistoryFolder:
         file = self.folder / "options.json"
         return self._read(file, _START) if file.exists() else None
 
+    @property
+    def is_own(self) -> bool:
+        file = self.folder / "options.json"
+        return origins.is_own(file, file.read_bytes())
+
     def remember(self, start: Start) -> None:
-        """A variable with a secret's name is kept without its value."""
-        launch = start.spec.launch
-        env = {
-            name: REMOVED if is_secret_name(name) else value for name, value in launch.env.items()
-        }
-        launch = replace(launch, env=env, server_args=mask_words(launch.server_args))
-        kept = replace(start, format=HISTORY_FORMAT, spec=replace(start.spec, launch=launch))
-        data = _START.dump_python(kept, mode="json", exclude_defaults=True)
-        write_atomically(self.folder / "options.json", _text(data))
+        kept = _START.dump_python(
+            replace(start, format=HISTORY_FORMAT), mode="json", exclude_defaults=True
+        )
+        file = self.folder / "options.json"
+        origins.record(file, _text(kept).encode())
+        write_atomically(file, _text(kept))
+
+    @property
+    def last_alert(self) -> int:
+        """An alert whose night was lost still has its report, or a night that closed it."""
+        numbers = [
+            int(folder.name) for folder in self.site.glob("alerts/*") if folder.name.isdecimal()
+        ]
+        for night in self.nights():
+            numbers += [*night.fixed, *night.accepted, *(alert.number for alert in night.alerts)]
+        return max(numbers, default=0)
 
     def keep_reports(self, night: Night, results: Path) -> None:
-        for alert in night.alerts:
+        for alert in (*night.alerts, *night.grown):
             folder = self.site / f"alerts/{alert.number}"
             folder.mkdir(parents=True, exist_ok=True)
             for name in ("report.html", "report.md"):
@@ -91,12 +105,12 @@ class HistoryFolder:
     def pending(self) -> Path | None:
         """The results folder of a step that was begun, and has not been told."""
         file = self.folder / ".pending"
-        return Path(file.read_text("utf-8")) if file.exists() else None
+        return Path(os.fsdecode(file.read_bytes())) if file.exists() else None
 
     def set_pending(self, results: Path | None) -> None:
         file = self.folder / ".pending"
         if results:
-            write_atomically(file, str(results.absolute()))
+            write_atomically(file, os.fsencode(results.absolute()))
         else:
             file.unlink(missing_ok=True)
 

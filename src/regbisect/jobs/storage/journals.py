@@ -24,17 +24,22 @@ from regbisect.domain.journal import (
     Start,
 )
 from regbisect.domain.launch import Launch
+from regbisect.domain.spec import PRIVACIES, Privacy, Spec
 from regbisect.domain.target import Target
 from regbisect.domain.text import file_size
 from regbisect.errors import InputError
 from regbisect.files import write_atomically
+from regbisect.jobs.storage import origins
 from regbisect.jobs.storage.format_1 import Format1
 from regbisect.jobs.storage.format_2 import Format2
+from regbisect.jobs.storage.format_3 import Format3
 from regbisect.report.publish import LARGEST_UNPACKED
 
 _LARGEST_ZIP = 30_000_000
 _LARGEST_IN_A_ZIP = 500_000_000
 _LARGEST_LOG = 2_000_000
+_OWNER_ONLY = 0o600  # Nothing in a journal is masked.
+_PRIVACY = ".privacy"
 
 
 @dataclass(frozen=True)
@@ -67,12 +72,32 @@ class Stored:
             upgrade.keep_verdicts(self._read("result.json") or b"")
         return journal
 
-    def _upgrade(self, journal: Journal, lines: list[bytes]) -> Format1 | Format2 | None:
+    @property
+    def is_own(self) -> bool:
+        file = self.path / FILE_NAME
+        return self.path.is_dir() and origins.is_own(file, _first_line(file))
+
+    def adopt(self) -> None:
+        """From now on, the folder counts as this user's own."""
+        file = self.path / FILE_NAME
+        origins.record(file, _first_line(file))
+
+    @property
+    def privacy(self) -> Privacy:
+        return privacy_of(self.path, self.journal.start.spec)
+
+    def choose(self, privacy: Privacy | None) -> None:
+        if privacy:
+            write_atomically(self.path / _PRIVACY, privacy)
+
+    def _upgrade(self, journal: Journal, lines: list[bytes]) -> Format1 | Format2 | Format3 | None:
         stated = json.loads(lines[0])["format"] if lines else FORMAT
         if stated > FORMAT:
             raise InputError(f"{self.path} comes from a newer regbisect.", "Upgrade to open it.")
         if stated == FORMAT:
             return None
+        if stated == 3:
+            return Format3(journal)
         return Format2(journal, lines) if stated == 2 else Format1(journal, lines)
 
     def _check_whole(self, journal: Journal) -> None:
@@ -138,12 +163,12 @@ class OpenJournal(Journal):
         data = self._path.read_bytes()
         stated = json.loads(data.partition(b"\n")[0])["format"]
         if stated < FORMAT:
-            write_atomically(folder / f"journal-format-{stated}.jsonl", data)
-            write_atomically(self._path, encode(self.records))
+            write_atomically(folder / f"journal-format-{stated}.jsonl", data, _OWNER_ONLY)
+            write(folder, self)
         else:
             os.truncate(self._path, data.rfind(b"\n") + 1)
         self._encoder = Encoder(self.records)
-        (folder / "logs").mkdir(exist_ok=True)
+        (folder / "logs").mkdir(mode=0o700, exist_ok=True)
 
     def append(self, record: Record) -> None:
         with self._path.open("ab") as file:
@@ -155,6 +180,24 @@ class OpenJournal(Journal):
     def log_name(self, prefix: str, target: Target) -> str:
         label = re.sub(r"[^A-Za-z0-9.+-]+", "_", target.artifact_label)
         return f"logs/{prefix}-{label[-60:]}.log"
+
+
+def privacy_of(folder: Path, spec: Spec) -> Privacy:
+    """The latest choice for this folder, or else that of its job."""
+    file = folder / _PRIVACY
+    chosen = file.read_text("utf-8", "replace") if file.is_file() else ""
+    return next((level for level in PRIVACIES if level == chosen), spec.report.privacy)
+
+
+def write(folder: Path, journal: Journal) -> None:
+    """Writes the journal of a job that this user begins, or has chosen to go on with."""
+    write_atomically(folder / FILE_NAME, encode(journal.records), _OWNER_ONLY)
+    Stored(folder).adopt()
+
+
+def _first_line(file: Path) -> bytes:
+    with file.open("rb") as lines:
+        return lines.readline()
 
 
 @contextmanager

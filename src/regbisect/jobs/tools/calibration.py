@@ -8,8 +8,9 @@ import math
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
-from regbisect.domain.events import Activity, Notice, Progress
+from regbisect.domain.events import Activity, Progress
 from regbisect.domain.launch import Outcome, Terms, Timing
+from regbisect.domain.messages import Message
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration
@@ -96,14 +97,14 @@ def measure(spec: Spec, repeat: int, progress: Progress) -> Calibration:
         artifact, target, workload = single.obtain(
             spec, launcher, _repeated(draft, repeat), logs, progress
         )
-        turns.look_for_other_server()
+        turns.wait_for_other_server(spec.launch)
         held_back = {label: delay / 1000 for label, delay in _DELAYS.items()}
         env = launcher.profile.tuning() | spec.launch.env
         terms = Terms(env, logs / "server.log", 1, math.inf, held_back=held_back)
         with turns.take():
             progress.tell(Activity("launch", target.label))
             while not (served := launcher.launch(artifact, target, [workload], terms)):
-                progress.tell(Notice("warmed", target.label))
+                progress.tell(Message("warmed", (target.label,)))
     outcome = served[0].outcome
     if outcome.failure:
         raise LaunchFailed(f"{target.label} did not run: {outcome.failure}")

@@ -2,34 +2,48 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from regbisect import findings
 from regbisect.domain.events import Progress
 from regbisect.domain.history import HISTORY_FORMAT, Night, open_alerts
 from regbisect.domain.journal import Journal, Watched
+from regbisect.domain.messages import Message
+from regbisect.domain.spec import Privacy
 from regbisect.errors import InputError
+from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.files import write_atomically
 from regbisect.jobs.job import Job
+from regbisect.jobs.planning.nights import Past
 from regbisect.jobs.storage.histories import HistoryFolder
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import history as pages
+from regbisect.report import publish as reports
 from regbisect.report.privacy import Scrubber
 
 
 def unfinished(history: HistoryFolder, progress: Progress) -> Job | None:
     """The step that was cut short, unless its folder is gone or can no longer go on."""
-    if folder := history.pending:
-        with suppress(InputError):
-            journal = Stored(folder).journal
-            return Job(journal.start.spec, progress).resume(folder, journal, None)
+    folder = history.pending
+    if not folder:
+        return None
+    with suppress(InputError, OSError, ValueError):
+        stored = Stored(folder)
+        if stored.is_own:
+            return Job(stored.journal.start.spec, progress).resume(folder, stored.journal, None)
+    progress.tell(Message("step_lost"))
+    history.set_pending(None)
     return None
 
 
-def begin(history: HistoryFolder, job: Job, out: Path | None) -> Job | None:
-    if not job.begin_night(out, history.nights()):
+def begin(history: HistoryFolder, job: Job, out: Path | None, *, is_changed: bool) -> Job | None:
+    if not job.begin_night(out, Past(history.nights(), history.last_alert, is_changed)):
         return None
-    history.remember(Stored(job.folder).journal.start)
+    start = Stored(job.folder).journal.start
+    scrubber = Scrubber(Journal([start]), "private")
+    history.remember(replace(scrubber.shared(start), spec=scrubber.options(start.spec)))
     history.set_pending(job.folder)
     return job
 
@@ -40,12 +54,35 @@ def is_measured(results: Path) -> bool:
 
 def keep(history: HistoryFolder, results: Path) -> Night:
     """Each part can be done again. The step counts as told only once `pending` is cleared."""
-    watched = Stored(results).journal.result(Watched)
+    stored = Stored(results)
+    watched = stored.journal.result(Watched)
     assert watched
-    history.keep_reports(watched.night, results)
-    history.add(watched.night)
+    night = watched.night
+    if stored.privacy == "open" and (night.alerts or night.grown):
+        with scratch_folder() as private:
+            found = findings.of(stored.journal)
+            reports.publish(
+                found, stored.journal, stored.log, private, privacy="private", drawing=True
+            )
+            history.keep_reports(night, private)
+    else:
+        history.keep_reports(night, results)
+    history.add(_without_secrets(night, Scrubber(stored.journal, "private")))
     publish(history)
-    return watched.night
+    return night
+
+
+def _without_secrets(night: Night, scrubber: Scrubber) -> Night:
+    """A history is made to be committed. Later steps need its revisions and metrics by name."""
+    shared: Night = scrubber.shared(night)
+    return replace(
+        shared,
+        head=replace(shared.head, name=night.head.name),
+        base=night.base,
+        held_against=night.held_against,
+        machine=night.machine,
+        readings=night.readings,
+    )
 
 
 def accept(history: HistoryFolder, numbers: Sequence[str]) -> Night:
@@ -75,7 +112,8 @@ def accept(history: HistoryFolder, numbers: Sequence[str]) -> Night:
 def publish(history: HistoryFolder) -> None:
     start = history.start()
     assert start
-    nights = Scrubber(Journal([start]), prompts=start.spec.report.prompts).shared(history.nights())
+    privacy: Privacy = "private" if start.spec.report.prompts else "strict"
+    nights = Scrubber(Journal([start]), privacy).shared(history.nights())
     history.site.mkdir(exist_ok=True)
     for name, text in pages.files(nights).items():
         write_atomically(history.site / name, text)

@@ -24,8 +24,8 @@ from regbisect.artifacts.sources.git.repository import try_git
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import AS_INSTALLED, Wanted
-from regbisect.domain.caveats import Caveat
-from regbisect.domain.events import Activity, Notice
+from regbisect.domain.events import Activity
+from regbisect.domain.messages import Message
 from regbisect.domain.secrets import mask_words
 from regbisect.domain.target import Delivery, Gpu, Image, Program, Revision, Target
 from regbisect.domain.text import duration
@@ -34,6 +34,7 @@ from regbisect.execute.runtimes.engine import connect, engine_errors
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs, remove_tree
+from regbisect.servers import profile as profiles
 
 _BACKENDS: dict[Gpu | None, str] = {"nvidia": "cuda", "amd": "rocm", "intel": "vulkan"}
 
@@ -63,12 +64,20 @@ class Builds(Source):
         self._wheels = (
             profile.pypi if profile.pypi and profile.pypi.commits and not builds_itself else None
         )
-        self._told: set[Notice] = set()
+        self._told: set[Message] = set()
         self._day = date.today()
 
     def conditions(self) -> dict[str, object]:
         own = recipes.conditions(self._command or "", self._variables)
         return {"build's compiler, flags or script": own, recipes.TOOLCHAIN: recipes.toolchain()}
+
+    def is_upstream(self, commit: str) -> bool:
+        """Whether a built-in server's public repository has this commit."""
+        upstreams = [one.release.repo for one in profiles.all_built_in() if one.release]
+        return any(self._repository.has_published(commit, name) for name in upstreams)
+
+    def only_builds_read(self, variable: str) -> bool:
+        return recipes.only_builds_read(variable)
 
     def is_shaped_by(self, variable: str) -> bool:
         return bool(self._command) or variable.startswith(self._variables)
@@ -90,13 +99,13 @@ class Builds(Source):
             return wanted
         return super().spelt_out(wanted)
 
-    def doubts(self, wanted: Wanted) -> list[Caveat]:
+    def doubts(self, wanted: Wanted) -> list[Message]:
         names = defaultdict(list)
         ends = dict.fromkeys(end for span in wanted for end in (span.first, span.last))
         for name in ends:
             if name != AS_INSTALLED:
                 names[self.history.revision(name).commit].append(name)
-        return [Caveat("same_commit", tuple(same)) for same in names.values() if same[1:]]
+        return [Message("same_commit", tuple(same)) for same in names.values() if same[1:]]
 
     def check(self, revisions: Sequence[Revision]) -> None:
         for commit in {str(revision.commit) for revision in revisions if not self._wheels}:
@@ -171,10 +180,12 @@ class Builds(Source):
 
     def _announce(self, instructions: Instructions) -> None:
         gpu, options = self._context.gpu, instructions.options
-        notices = [Notice("build_options", shlex.join(mask_words(options)))] if options else []
+        notices = []
+        if options:
+            notices.append(Message("build_options", terms=(shlex.join(mask_words(options)),)))
         has_backend = any(not option.endswith("=OFF") for option in options)
         if gpu and gpu != "apple" and "cmake" in instructions.name and not has_backend:
-            notices.append(Notice("cpu_build", gpu))
+            notices.append(Message("cpu_build", terms=(gpu,)))
         for notice in notices:
             if notice not in self._told:
                 self._told.add(notice)

@@ -32,6 +32,14 @@ _SCRIPT = re.compile(r"""(?:[A-Z]:|~)?[/\\][^\s"';&|<>]+\.(?:sh|py|ps1|bat|cmd|c
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 
 
+def only_builds_read(variable: str) -> bool:
+    """A name that ends with an underscore stands for all that begin with it."""
+    names = (*VARIABLES, *_TOOLCHAIN_VARIABLES, "CXXFLAGS")
+    return any(
+        variable == name or (name[-1] == "_" and variable.startswith(name)) for name in names
+    )
+
+
 class Recipe(Document):
     """One of `bisect/recipes`. Of those whose files a commit has, the highest rank is used."""
 

@@ -89,6 +89,19 @@ class Repository:
     def config(self, name: str) -> str:
         return try_git(self.theirs, "config", "--get", name)
 
+    def has_published(self, commit: str, project: str) -> bool:
+        """Whether the commit came from a branch of this project on GitHub."""
+        address = re.compile(rf"(?i)[/@]github\.com[/:]{re.escape(project)}(\.git)?/?$")
+        remotes = try_git(self.theirs, "config", "--get-regexp", r"^remote\..*\.url$")
+        for setting, _, url in (line.partition(" ") for line in remotes.splitlines()):
+            remote = setting.removeprefix("remote.").removesuffix(".url")
+            is_mirror = self.theirs == self.workspace / "mirror"
+            branches = "refs/heads" if is_mirror else f"refs/remotes/{remote}"
+            holding = ("for-each-ref", "--count=1", f"--contains={commit}", branches)
+            if address.search(url) and try_git(self.theirs, *holding):
+                return True
+        return False
+
     def read(self, commit: str, path: str) -> str:
         return try_git(self.ours, "show", f"{commit}:{path}")
 

@@ -3,7 +3,7 @@
 from datetime import date
 
 from regbisect.domain import events
-from regbisect.domain.caveats import Caveat
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Culprit, Diagnosis
 from regbisect.domain.target import Target
 from regbisect.domain.text import code, count, duration, file_size, listing
@@ -13,30 +13,6 @@ from regbisect.search.budget import COMPARING
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 
 _VERBS = {"copy": "Copying the model to", "wait": "Waiting for another regbisect job"}
-_NOTICES = {
-    "stale_listing": "{reason} Using the list from last time.",
-    "no_checksum": "{subject} has no published checksum; only its size was checked.",
-    "cpu_only": "Only {subject} have every version, and cannot use your GPU.",
-    "no_model": "You have no {subject} model in Ollama: using the synthetic one.",
-    "busy": "Other programs keep {subject} cores busy, which can make a server a hundred times"
-    " slower. Stop them, or give it fewer threads (for Ollama and llama.cpp, --vary num_thread=1).",
-    "still_busy": "Other programs keep {subject} cores busy, which disturbs timings. Stop them.",
-    "build_options": "Building with {subject}. --build-args adds to that.",
-    "cpu_build": "No toolchain for your {subject} GPU was found, or the project offers no option"
-    " for it, so builds may run on the CPU.",
-    "unsized": "Each release of {subject} comes with its dependencies, whose size is not known"
-    " beforehand. With PyTorch they take several GB.",
-    "wrong_gpu": "{subject} need a GPU from {reason}, and none was found, so they will probably"
-    " not start. `--from docker` may have images for this machine.",
-    "damaged": "The cache's copy of {subject} is damaged, so it is fetched or built again.",
-    "closed_store": "{subject} {reason}",
-    "not_offered": "Your version, {subject}, is not among {reason}, so it is not measured.",
-    "mixed_cuda": "{subject} have no build for one CUDA release that your driver runs, so they"
-    " differ in that too.",
-    "stands_for": "The versions are {subject}.",
-    "warmed": "{subject} filled its caches, so that launch is not counted.",
-    "untestable": "{subject} is untestable: {reason}",
-}
 _STEPS: dict[events.Question, str] = {
     "work": "finding what got slower",
     "release": "finding the release that did it",
@@ -46,27 +22,19 @@ _STEPS: dict[events.Question, str] = {
     "commit": "looking for the cause, for the maintainers. You can stop here with Ctrl-C",
 }
 _STAGES = {"ends": "Checking the ends, round", "revert": "Revert proof, round"}
-_GRAVE_NOTICES = (
-    *("cpu_only", "untestable", "busy", "still_busy", "cpu_build", "wrong_gpu"),
-    *("closed_store", "not_offered", "mixed_cuda"),
-)
 
 
 def is_warning(event: events.Event) -> bool:
-    if isinstance(event, events.Notice):
-        return event.kind in _GRAVE_NOTICES
-    return isinstance(event, Caveat)
+    return isinstance(event, Message) and event.effect != "progress"
 
 
 def message(event: events.Event) -> str:
     match event:
-        case Caveat():
+        case Message():
             return warning(event).message
         case events.Activity(verb, subject):
             doing = _VERBS.get(verb, verb.title() + "ing")
             return f"{doing} {subject}".strip()
-        case events.Notice(kind, subject, reason):
-            return _NOTICES[kind].format(subject=subject, reason=reason.partition("\n")[0])
         case events.Began(folder):
             return f"Results go to {folder}."
         case events.Following(metric, old, new, folder):
@@ -154,7 +122,7 @@ def _round(done: events.RoundDone) -> str:
     where = "without the remedy" if done.tries_a_remedy else f"on {label}"
     if row.changed:
         return f"{title}: {what} is {size} {where}."
-    if abs(words.harm(row)) <= 1:
+    if abs(row.harm) <= 1:
         return f"{title}: no difference shows so far."
     return f"{title}: {what} looks {size} {where}, which is not certain yet."
 

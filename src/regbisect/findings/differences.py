@@ -1,18 +1,18 @@
-"""Whether two targets did the same work, and whether their own timers mean the same."""
+"""What differs between two targets beside their speed: their work, set-up and timers."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from operator import attrgetter
 from statistics import median, mode
 
-from regbisect.domain.caveats import Caveat, Difference, Observation
 from regbisect.domain.journal import Blame, Journal
 from regbisect.domain.launch import Outcome, Timing, completed
+from regbisect.domain.messages import Difference, Message, Observation
 from regbisect.domain.result import Result
 from regbisect.domain.target import Target
 from regbisect.findings.setups import setup
+from regbisect.stats import work
 
 _TIMERS = {"prompt": "ttft", "generation": "latency"}  # → the client's figure
 _TOKENS = ("prompt_tokens", "output_tokens")
@@ -29,7 +29,7 @@ class Sides:
     after: list[Outcome]
 
 
-def differences(journal: Journal, result: Result) -> Iterator[Difference | Caveat]:
+def of(journal: Journal, result: Result) -> Iterator[Difference | Message]:
     told: list[object] = []
     pairs = list(_pairs(journal, result))
     changed = {row.sides for row in (*result.comparisons, *result.steps) if row.changed}
@@ -38,7 +38,7 @@ def differences(journal: Journal, result: Result) -> Iterator[Difference | Cavea
         if old.configuration != new.configuration:
             had_effect = observed or (old.id, new.id) in changed
             if not had_effect and pair.after[0].facts and _settings(old) != _settings(new):
-                yield Caveat("same_setup", targets=(old, new), about=new.revision.name)
+                yield Message("same_setup", targets=(old, new), about=new.revision.name)
             # Settings are meant to change the set-up, but other work makes speeds incomparable.
             for what, before, after in observed:
                 if what in _TOKENS and old.configuration.work == new.configuration.work:
@@ -57,7 +57,7 @@ def differences(journal: Journal, result: Result) -> Iterator[Difference | Cavea
             for timer, client in _TIMERS.items():
                 if moved := _timer_alone_moved(pair, timer, client):
                     terms, about = (timer, client), new.revision.name
-                    yield Caveat("timer_changed", (), (old, new), moved, terms, about=about)
+                    yield Message("timer_changed", (), (old, new), moved, terms, about=about)
 
 
 def _may_be_the_cause(
@@ -107,11 +107,8 @@ def _settings(target: Target) -> object:
 
 def _observations(pair: Sides) -> Iterator[tuple[str, Observation, Observation]]:
     """What differs, and its two values."""
-    as_many_lost = median(one.lost for one in pair.before) == median(one.lost for one in pair.after)
-    for name in _TOKENS if as_many_lost else ():
-        before, after = (_totals(side, attrgetter(name)) for side in (pair.before, pair.after))
-        if _apart(before, after):
-            yield name, median(before), median(after)
+    for other in work.other_work(zip(pair.before, pair.after, strict=False)):
+        yield other.kind, other.before, other.after
     lines = [mode(max(1, len(one.timings)) for one in side) for side in (pair.before, pair.after)]
     if lines[0] != lines[1]:
         yield "result_lines", lines[0], lines[1]

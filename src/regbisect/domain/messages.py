@@ -1,0 +1,114 @@
+"""What a job has to tell beside its figures, and what that does to its verdict.
+
+Each code is listed once, under its effect. `report.warnings` has the sentences.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from regbisect.domain.target import Target
+from regbisect.domain.text import Fact, Logged, Name, Told, Words
+
+# These reach only the terminal. They concern the job's course, and not its result.
+Progressing = Literal[
+    "stale_listing", "no_model", "build_options", "warmed", "stands_for", "unsized", "damaged"
+]
+# These are warnings on the terminal. The report has the same facts from the launches.
+Urging = Literal[
+    "untestable", "busy", "still_busy", "closed_store", "waiting_for_server", "step_lost"
+]
+# The report lists these.
+Noting = (
+    Literal["value_dropped", "ignored", "same_setup", "timer_changed", "not_streamed"]
+    | Literal["launch_failed", "claim_mismatch", "store_changed", "no_layer", "software_device"]
+    | Literal["other_job", "unlocked", "probe_disqualified", "gpu_metric_lost", "fell_back"]
+    | Literal["merge_base", "untestable_base", "other_branch", "merged_branch", "reverted"]
+    | Literal["gradual", "unresolved", "revert_conflict", "temporary", "remainder", "build_noise"]
+    | Literal["few_builds", "no_value", "out_of_time", "chosen_key", "new_metric", "coarse"]
+    | Literal["packaging", "backend_differs", "not_reproduced", "not_smallest", "no_subset"]
+    | Literal["no_commit", "not_in_builds", "no_clone", "own_package", "needed_to_start"]
+    | Literal["carry_over", "worker_refused", "worker_lost", "no_fresh_copy", "no_checksum"]
+    | Literal["wrong_gpu", "unencrypted"]
+)
+# These narrow or weaken the verdict, so no screen leaves them out.
+Weakening = (
+    Literal["left_out", "only_thinking", "too_old", "starts_later", "few_rounds", "not_offered"]
+    | Literal["cpu_only", "cpu_build", "mixed_cuda", "layers_on_cpu", "throttling", "page_cache"]
+    | Literal["other_load", "other_server", "client_behind", "newly_read", "env_not_in_build"]
+    | Literal["revert_ineffective", "ambiguous", "only_after_other_work", "worker_variables"]
+    | Literal["on_the_cpu"]
+)
+# With one of these a job can still show a slowdown, but no gain and no all-clear.
+Barring = (
+    Literal["metric_missing", "gpu_metric_missing", "gpu_unused", "zero", "answers_differ"]
+    | Literal["same_commit", "machines_disagree"]
+    | Literal["masked", "masked_requests", "look_alike", "other_metric", "other_model"]
+)
+# With one of these a job has no verdict at all.
+Voiding = Literal["copies_differ"]
+Code = Progressing | Urging | Noting | Weakening | Barring | Voiding
+
+Effect = Literal["progress", "urges", "notes", "weakens", "bars_all_clear", "voids"]
+EFFECTS: tuple[Effect, ...] = get_args(Effect)  # The gravest comes last.
+# An extended job finds these out anew.
+OPEN_ENDS: set[Code] = {
+    *("revert_conflict", "merged_branch", "reverted", "unresolved", "gradual", "build_noise"),
+    *("ambiguous", "temporary", "remainder", "out_of_time", "other_branch", "not_smallest"),
+    "no_subset",
+}
+Observation = float | bool | Fact | dict[str, int]
+_OF_THE_WORK = ("prompt_tokens", "output_tokens", "result_lines", "thinking")
+
+
+def _codes(literals: object) -> list[str]:
+    if isinstance(literals, str):
+        return [literals]
+    return [code for part in get_args(literals) for code in _codes(part)]
+
+
+_EFFECT_OF: dict[str, Effect] = {
+    code: effect
+    for effect, literals in zip(
+        EFFECTS, (Progressing, Urging, Noting, Weakening, Barring, Voiding), strict=True
+    )
+    for code in _codes(literals)
+}
+
+
+@dataclass(frozen=True)
+class Message:
+    """Its values are kept apart by their kind, since that decides what may be shared of them."""
+
+    code: Code
+    names: tuple[Name, ...] = ()
+    targets: tuple[Target, ...] = ()
+    figures: tuple[float, ...] = ()
+    terms: tuple[Told, ...] = ()
+    errors: tuple[Logged, ...] = ()
+    about: Name | None = None  # the name of the one revision that it concerns
+    sentence: Told = ""  # A stored message may come with its words in place of its values.
+
+    @property
+    def effect(self) -> Effect:
+        return _EFFECT_OF[self.code]
+
+    @property
+    def is_journalled(self) -> bool:
+        return self.effect not in ("progress", "urges")
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Two targets did other work, or set themselves up otherwise. `pin` would hold it still."""
+
+    what: Fact
+    old: Target
+    new: Target
+    before: Observation
+    after: Observation
+    pin: Fact | None = None
+    restoring: Words = ()  # settings that should give the new one the old value
+
+    @property
+    def effect(self) -> Effect:
+        return "weakens" if self.what in _OF_THE_WORK else "notes"

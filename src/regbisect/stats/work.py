@@ -1,0 +1,74 @@
+"""Whether two sides did the same work, and how much of a change other work can explain."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import get_args
+
+from regbisect.domain.launch import Outcome, Timing
+from regbisect.domain.metrics import GOODPUT, GPU_ONSET, percentile_of
+from regbisect.domain.result import OtherWork, Tokens
+
+_SAME = 1.02  # Counts within this factor are the same work, as is one token more in each request.
+_MUCH_LESS = 0.8
+# A metric gets worse by at most this power of the tokens. Attention is quadratic in the prompt.
+_POWERS: dict[str, dict[Tokens, int]] = {
+    GPU_ONSET: {"prompt_tokens": 2},
+    "ttft": {"prompt_tokens": 2},
+    "time_to_answer": {"prompt_tokens": 2},
+    "latency": {"prompt_tokens": 2, "output_tokens": 1},
+    GOODPUT: {"prompt_tokens": 2, "output_tokens": 1},
+    # A reply's tokens share its wait for the first one, so fewer of them lower throughput.
+    "throughput": {"prompt_tokens": 2, "output_tokens": -1},
+}
+
+
+def differs(before: float, after: float, requests: int = 1) -> bool:
+    """Whether two counts of tokens are other work. A count of zero is unknown."""
+    fewer, more = sorted([before, after])
+    return fewer > 0 and more > max(_SAME * fewer, fewer + requests)
+
+
+def is_much_less(own: float, other: float) -> bool:
+    """No speed makes up for so much less work."""
+    return 0 < own < _MUCH_LESS * other
+
+
+def other_work(
+    rounds: Iterable[tuple[Outcome, Outcome]], request: str | None = None
+) -> list[OtherWork]:
+    """How the tokens of a typical round differ, in the requests that both sides answered."""
+    answered = [pairs for old, new in rounds if (pairs := _answered(old, new, request))]
+    found = []
+    for kind in get_args(Tokens) if answered else ():
+        before = median(_total((old for old, _ in pairs), kind) for pairs in answered)
+        after = median(_total((new for _, new in pairs), kind) for pairs in answered)
+        if differs(before, after, len(answered[0])):
+            found.append(OtherWork(kind, round(before), round(after)))
+    return found
+
+
+def reach(work: OtherWork, metric: str, *, is_streamed: bool) -> float:
+    """The logarithm of how much worse this work can make the metric at an unchanged speed."""
+    percentile = percentile_of(metric)
+    name = percentile[0] if percentile else metric
+    if name == "ttft" and not is_streamed:
+        name = "latency"
+    return _POWERS.get(name, {}).get(work.kind, 0) * math.log(work.after / work.before)
+
+
+def streams(outcomes: Iterable[Outcome]) -> bool:
+    """A reply that is not streamed has its first token only at its end."""
+    return any("itl" in outcome.values for outcome in outcomes)
+
+
+def _answered(old: Outcome, new: Outcome, request: str | None) -> Sequence[tuple[Timing, Timing]]:
+    pairs = list(zip(old.timings, new.timings, strict=False))
+    if len(old.timings) != len(new.timings):
+        return []
+    named = [(first, second) for first, second in pairs if first.request == request]
+    return [(first, second) for first, second in named or pairs if not first.empty | second.empty]
+
+
+def _total(timings: Iterable[Timing], kind: Tokens) -> int:
+    return sum(getattr(timing, kind) or 0 for timing in timings)
