@@ -18,7 +18,6 @@ from regbisect.domain.launch import processes
 from regbisect.domain.metrics import METRICS
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report.advice import what_to_do
-from regbisect.report.focus import leading
 from regbisect.report.next_steps import next_steps
 from regbisect.report.pictures import across
 from regbisect.report.result import worded
@@ -72,7 +71,7 @@ def test_a_lasting_slowdown_ends_with_the_release_to_stay_on_and_the_commit():
 
     stored = Stored(ran.folder).journal
     result = worded(findings.of(stored), stored)
-    dots = across.search(result, stored, leading(result)).axes[0].lines[0].get_xdata()
+    dots = across.search(result, stored, result.lead).axes[0].lines[0].get_xdata()
     tried = [stored.targets[one.target] for one in ran.launches]
     on_the_line = [one for one in tried if one.revision.name in stored.of(Line)[-1].revisions]
     assert len(dots) == sum(not one.derived for one in on_the_line) < len(on_the_line)

@@ -115,7 +115,7 @@ def test_a_new_field_is_private_until_its_type_says_otherwise():
         table: dict[str, list[str]]
         anything: object
 
-    scrubber = Scrubber(Stored(JOURNAL).journal, prompts=True)
+    scrubber = Scrubber(Stored(JOURNAL).journal, "open")
     shared = scrubber.shared(New("Anna", {"Berta": ["Carla"]}, {"Dora": ("Emma",)}))
     assert not {"Anna", "Berta", "Carla", "Dora", "Emma"} & set(str(shared).split("'"))
 
@@ -141,7 +141,7 @@ def test_token_ids_are_prompts(body):
     scenario = Scenario("mine.jsonl", (Request("1", "/api/generate", body),), builtin=True)
     smallest = replace(journal.of(Workload)[0], scenario=scenario)
     record = Explained("requests", Explanation(), smallest=smallest)
-    assert "31337" not in str(Scrubber(journal, prompts=False).shared(record))
+    assert "31337" not in str(Scrubber(journal, "strict").shared(record))
 
 
 def test_a_context_that_the_slowdown_needs_stays_out_of_the_smallest_request():
@@ -195,7 +195,7 @@ def test_a_workers_name_is_masked():
     journal.append(Joined("gpu7.acme.example", journal.start.machine))
     journal.append(Note(Message("worker_lost", ("gpu7.acme.example",))))
     journal.append(Note(Message("worker_refused", ("node.initech.example", "none", "1"))))
-    shared = str(Scrubber(journal, prompts=True).journal(journal).records)
+    shared = str(Scrubber(journal, "open").journal(journal).records)
     assert "acme" not in shared and "initech" not in shared
 
 
@@ -220,7 +220,7 @@ def test_the_labels_of_the_built_in_scenarios_are_our_own_words():
 
 
 def test_a_password_of_signs_alone_is_masked_and_a_list_is_not():
-    scrubber = Scrubber(Stored(JOURNAL).journal, prompts=True)
+    scrubber = Scrubber(Stored(JOURNAL).journal, "open")
     assert "!@#$%^" not in scrubber.log("db_password=!@#$%^")
     for line in ("'api_key': [], 'keys': [1, 2]", "auth_tokens=()", "secrets: {}"):
         assert scrubber.log(line) == line + "\n"

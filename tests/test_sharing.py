@@ -163,7 +163,7 @@ def test_a_plain_command_stays_whole(command):
     ["./b --prompt '/think Anna has a cold'", "sh -c 'echo Anna has flu'", "./b tell Anna to go"],
 )
 def test_a_sentence_in_a_command_is_a_prompt(command):
-    scrubber = Scrubber(Stored(ROOT / "tests/fixtures/format-1/ollama").journal, prompts=False)
+    scrubber = Scrubber(Stored(ROOT / "tests/fixtures/format-1/ollama").journal, "strict")
     assert "Anna" not in scrubber.shared(LaunchSpec(command=command)).command
 
 
@@ -173,7 +173,7 @@ def test_public_prompts_do_not_carry_private_names():
     request = Request("1", "/u/anna@example.org", {"prompt": "public"}, model="/home/anna/m")
     scenario = Scenario("anna@example.org.txt", (request,), builtin=True)
     record = Explained("x", Explanation(), (), None, replace(workload, scenario=scenario))
-    shared = Scrubber(journal, prompts=False).shared(record)
+    shared = Scrubber(journal, "strict").shared(record)
     assert "public" in str(shared) and "anna" not in str(shared)
 
 
