@@ -20,7 +20,7 @@ from regbisect.files import remove_tree
 
 DEFAULT_LIMIT = "50GB"
 _KINDS = ("builds", "conda", "downloads", "environments", "models", "releases", "work")
-_UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,12 @@ class Entry:
 
 
 def parse_size(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)i?b?", text.strip().lower())
+    """Reads the whole text, where pydantic's `ByteSize` would take 1,5GB for one byte."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([kmgt]?)(i?)b?", text.strip().lower())
     if not match:
         raise InputError(f"{text} is not a size.", "Write it like 20GB or 500MB.")
-    return int(float(match[1]) * _UNITS[match[2]])
+    base = 1024 if match[3] else 1000
+    return int(float(match[1]) * base ** _POWERS[match[2]])
 
 
 def key_of(*parts: object) -> str:

@@ -2,28 +2,37 @@
 
 import re
 from datetime import date
-from itertools import pairwise
 
 from regbisect.domain.spec import MOST_ROUNDS, MOST_SECONDS
 from regbisect.domain.text import words
 
-_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
-_NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+_NUMBER = r"(\d+\.?\d*|\.\d+)"
+_PART_OF_A_TIME = re.compile(rf" *{_NUMBER} *(ms|min|[smh]|$)")
+
+
+def duration(text: str) -> float:
+    """Returns seconds. A last number without a unit has the next smaller one: 1h30 is 90 m."""
+    refusal = ValueError(f"{text} is not a time. Write it like 500ms, 90s, 20m or 1h30m.")
+    rest = text.strip().lower()
+    total, implied = 0.0, 1.0
+    while part := _PART_OF_A_TIME.match(rest):
+        scale = _SECONDS.get(part[2], implied)
+        if not part[2] and scale < 1:
+            raise refusal
+        total += float(part[1]) * scale
+        implied = scale / 60
+        rest = rest[part.end() :]
+    if rest or not text.strip():
+        raise refusal
+    return total
 
 
 def seconds(text: str) -> float:
-    """A last number without a unit has the next smaller one, so 1m30 is 90 s and 1h30 is 90 m."""
-    parts = re.findall(rf"{_NUMBER} *(min|[smh]?)", text.lower())
-    total, implied = 0.0, 1.0
-    for number, unit in parts:
-        total += float(number) * _SECONDS.get(unit, implied)
-        implied = _SECONDS.get(unit, 0) / 60
-    is_whole = "".join(number + unit for number, unit in parts) == text.lower().replace(" ", "")
-    has_stray_number = any(
-        not unit and _SECONDS.get(before, 1) == 1 for (_, before), (_, unit) in pairwise(parts)
-    )
-    if not is_whole or has_stray_number or not 0 < total < MOST_SECONDS:
-        raise ValueError(f"{text} is not a time. Write it like 90s, 20m or 1h30m.")
+    """Reads the time of an option, which must leave room for some work."""
+    total = duration(text)
+    if not 0 < total < MOST_SECONDS:
+        raise ValueError(f"{text} is not a time that a job can keep to. Write it like 90s or 20m.")
     return total
 
 
@@ -39,7 +48,11 @@ def share(text: str) -> float:
     if not match or float(match[1]) == 0:
         raise ValueError(f"{text} is not a margin. Write it like 5%.")
     number = float(match[1])
-    return number / 100 if match[2] or number >= 1 else number
+    if match[2] or number > 1:
+        return number / 100
+    if number >= 0.5:
+        raise ValueError(f"{text} is ambiguous. Write {number:g}% or {100 * number:g}%.")
+    return number
 
 
 def day(text: str) -> str:

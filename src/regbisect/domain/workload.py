@@ -1,6 +1,5 @@
 """What a launch replays, and on which model."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -102,13 +101,6 @@ def loaded_for(requests: Sequence[Request]) -> Request | None:
 
 def same_name(model: str | None) -> str:
     return (model or "").lower().removesuffix(":latest")
-
-
-def seconds(text: str) -> float:
-    """Of a time such as 500ms or 1.5s."""
-    if not (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *(ms|s|m|min)", text.strip())):
-        raise ValueError(f"{text} is not a time with its unit, such as 500ms or 2s")
-    return float(match[1]) * {"ms": 0.001, "s": 1}.get(match[2], 60)
 
 
 @dataclass(frozen=True)

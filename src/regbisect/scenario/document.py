@@ -8,7 +8,8 @@ from pathlib import Path
 
 from regbisect.domain.remarks import Remarks
 from regbisect.domain.routes import Body
-from regbisect.domain.workload import Request, Scenario, seconds
+from regbisect.domain.typed_in import duration
+from regbisect.domain.workload import Request, Scenario
 from regbisect.errors import InputError
 from regbisect.files import read_text, yaml
 from regbisect.scenario import limits
@@ -56,7 +57,7 @@ def read(path: Path) -> Scenario:
         synthetic=spec.synthetic or scenario.synthetic,
         metrics=tuple(spec.metrics),
         cold_start=spec.cold_start,
-        slo={name: 1000 * seconds(limit) for name, limit in spec.slo.items()},
+        slo={name: 1000 * duration(limit) for name, limit in spec.slo.items()},
     )
 
 
@@ -90,7 +91,7 @@ class _Writer:
             method=spec.raw.method if spec.raw else "POST",
             model=self.model(spec.model or (str(named) if named else None)),
             rate=spec.rate,
-            pause=seconds(spec.pause or "0s"),
+            pause=duration(spec.pause or "0s"),
             overlap=spec.overlap,
             pinned=tuple(name for name in pins if name not in self._spec.options | spec.options),
             line=line,

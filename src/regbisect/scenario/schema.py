@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 
 from regbisect.domain.metrics import did_you_mean_metric, server_metric
 from regbisect.domain.request_options import KNOWN, unquoted, wrong_type
-from regbisect.domain.workload import seconds
+from regbisect.domain.typed_in import duration
 from regbisect.files.yaml import Document, Text
 from regbisect.scenario.limits import LEAST_RATE, MOST_AT_ONCE, MOST_RATE, MOST_REQUESTS, MOST_WORDS
 
@@ -34,7 +34,10 @@ def _typed_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _time(text: str) -> str:
-    if seconds(text) > 86_400:
+    # A bare 500 under `slo` is as likely to mean milliseconds as seconds.
+    if not any(map(str.isalpha, text)):
+        raise ValueError(f"{text} is not a time with its unit, such as 500ms or 2s")
+    if duration(text) > 86_400:
         raise ValueError("a time lasts at most a day")
     return text
 

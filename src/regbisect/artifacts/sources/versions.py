@@ -43,7 +43,12 @@ def names_files(spec: SourceSpec) -> bool:
 def parse(text: str) -> Wanted:
     spans = []
     for item in _items(text):
-        ends = [item] if is_path(item) else [end.strip() for end in re.split(r"\.{2,3}", item)]
+        if "..." in item and not is_path(item):
+            meant = re.sub(r"\.{3,}", "..", item)
+            raise InputError(
+                f"{item} has three dots, to which git gives another meaning.", f"Write {meant}."
+            )
+        ends = [item] if is_path(item) else [end.strip() for end in item.split("..")]
         if len(ends) > 2 or not all(ends) or any(end.startswith("-") for end in ends):
             raise InputError(f"Cannot read the version {item}.", "Write A..B or A,B,C.")
         spans.append(Span(ends[0], ends[-1]))
