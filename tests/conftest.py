@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -39,8 +40,16 @@ def cache(request, tmp_path, shared_cache):
     return Path(shared_cache) if downloads else tmp_path / "cache"
 
 
+@pytest.fixture(scope="session")
+def closed_port():
+    """The suite holds this port, so no other program can listen on it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch, cache):
+def isolated(tmp_path, tmp_path_factory, monkeypatch, cache, closed_port):
     """No test sees the user's models, tokens or other jobs, and none can reach GitHub."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
@@ -48,7 +57,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, cache):
             monkeypatch.delenv(name)
     monkeypatch.setenv("REGBISECT_CACHE", str(cache))
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path / "own-models"))
-    monkeypatch.setenv("REGBISECT_GITHUB_API", "http://127.0.0.1:1")
+    monkeypatch.setenv("REGBISECT_GITHUB_API", f"http://127.0.0.1:{closed_port}")
     monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "no-driver.json"))
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
     monkeypatch.setattr("regbisect.servers.installed.UNITS", ())

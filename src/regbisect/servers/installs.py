@@ -74,15 +74,19 @@ def to_variables(
     commands: list[str] = []
     undo: list[str] = []
     for change in changes:
-        is_removal = change.part == "unset"
-        value = present.get(change.name, "") if is_removal else str(change.value)
-        if not (change.name.isidentifier() and _PLAIN.fullmatch(value)):
+        earlier = present.get(change.name)
+        if change.part == "unset":
+            forth, value = way.unset, earlier or ""
+        else:
+            forth, value = way.set, str(change.value)
+        # A change is offered only if it can be typed safely, and undone.
+        is_plain = _PLAIN.fullmatch(value) and _PLAIN.fullmatch(earlier or value)
+        if not (change.name.isidentifier() and is_plain):
             return Steps()
-        forth, back = (way.unset, way.set) if is_removal else (way.set, way.unset)
-        values = {"name": change.name, "value": value}
-        commands += _filled(forth, values)
-        undo += _filled(way.reset or back, values)
-    return Steps((*dict.fromkeys(commands), *way.restart), (*undo, *way.restart))
+        commands += _filled(forth, {"name": change.name, "value": value})
+        back = way.set if earlier else way.reset or way.unset
+        undo += _filled(back, {"name": change.name, "value": earlier or value})
+    return Steps((*dict.fromkeys(commands), *way.restart), (*dict.fromkeys(undo), *way.restart))
 
 
 def _values(profile: Profile, own: Installation, version: str) -> dict[str, str]:

@@ -128,7 +128,7 @@ class Fact(Document):
     names: dict[Text, Text] = Field(default={})  # one name for what versions spell differently
     unless_alone: Text | None = None  # with `all`: left out beside any other match
     otherwise: Text | None = None
-    pin: Text | None = None
+    pin: Text | None = None  # This hint says how to hold it still, where no `set` does.
     set: Text | None = None  # the words of `--config` that give it the value {}
     spelt: dict[Text, Text] = Field(default={})  # as `set` wants it
     per: Text | None = None
@@ -160,7 +160,7 @@ class Install(Document):
     release_back: list[Text] = Field(default=[])  # By default, the earlier release is installed.
     set: list[Text] = Field(default=[])
     unset: list[Text] = Field(default=[])
-    reset: list[Text] = Field(default=[])  # It takes back either. By default, the other one does.
+    reset: list[Text] = Field(default=[])  # This undoes a new variable, as `unset` would.
     restart: list[Text] = Field(default=[])
     before: Text = ""  # This completes "To keep it".
     updates: Text = ""  # This warns that it updates itself.

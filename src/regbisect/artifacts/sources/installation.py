@@ -4,9 +4,11 @@ import glob
 import os
 import re
 import shutil
+import socketserver
 import subprocess
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from regbisect.artifacts.sources import versions
 from regbisect.domain.result import Installation
 from regbisect.errors import InputError
 from regbisect.servers import installs, user_logs
-from regbisect.servers.profile import Install, Profile, fill
+from regbisect.servers.profile import Install, Profile
 
 _LOG_HEAD = 2_000_000  # So many bytes of each log are searched.
 _LOG_LINES = "100000"
@@ -57,17 +59,27 @@ def binary(profile: Profile) -> Path:
 
 
 def version(profile: Profile) -> str | None:
-    """The binary is pointed at a closed port, or it would ask the user's running server."""
     if not (binary := profile.binary and shutil.which(profile.binary)):
         return None
-    place = {"host": "127.0.0.1", "port": 1}
-    env = {
-        name: fill(value, place) for name, value in profile.env.items() if value == "{host}:{port}"
-    }
     key = binary, Path(binary).stat().st_ctime_ns
     if key not in _SAID:
-        _SAID[key] = _output([binary, *profile.version], env, seconds=120)
+        # The binary would otherwise ask the user's running server, and print that one's version.
+        names = [name for name, value in profile.env.items() if value == "{host}:{port}"]
+        with _dead_end() as address:
+            env = dict.fromkeys(names, address)
+            _SAID[key] = _output([binary, *profile.version], env, seconds=120)
     return _version_in(_SAID[key])
+
+
+@contextmanager
+def _dead_end() -> Iterator[str]:
+    """Yields an address of ours that hangs up. A port that is only bound can stall its callers."""
+    with socketserver.TCPServer(("127.0.0.1", 0), socketserver.BaseRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
 
 
 def _output(command: Sequence[str], env: dict[str, str], seconds: float) -> str:

@@ -96,30 +96,23 @@ facts:
     pattern: 'file type += (?:all )?(\w+)'
   batch size:
     pattern: '\bn_ubatch += (\d+)'
-    pin: the request option num_batch
     set: --ubatch-size {}
   layers on the GPU:
     pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
-    pin: the request option num_gpu
     set: num_gpu={}
   context size:
     pattern: '(?:context|model): +n_ctx +=\s+(\d+)'
-    pin: the request option num_ctx
     set: --ctx-size {}
   parallel slots:
     pattern: 'n_slots = (\d+)'
-    pin: --env LLAMA_ARG_N_PARALLEL=1
     set: --parallel {}
   threads:
     pattern: 'n_threads = (\d+)'
-    pin: the request option num_thread
     set: num_thread={}
   KV cache:
     pattern: 'K \((\w+)\): +[\d.]+ MiB'
-    pin: --server-args '-ctk f16'
     set: --cache-type-k {}
   flash attention:
     pattern: 'flash_attn += (\w+)'
     names: {"0": "off", "1": "on", disabled: "off", enabled: "on"}
-    pin: --env LLAMA_ARG_FLASH_ATTN=off
     set: --flash-attn {}

@@ -72,10 +72,12 @@ installs:
     reset: ["sudo rm /etc/systemd/system/ollama.service.d/zz-{name}.conf"]
     restart: ["sudo systemctl daemon-reload && sudo systemctl restart ollama"]
   docker:
-    before: run this, if your container is named `ollama`, and add any `-e` options of your own
+    before: >-
+      run this, if your container is named `ollama`, and add any `-e` options of your own. The new
+      container listens on 127.0.0.1 alone, so change `-p` if other machines must reach it
     release:
       - docker stop ollama
-      - docker run -d {gpu}--volumes-from ollama -p 11434:11434 --name ollama-{version} {image}
+      - docker run -d {gpu}--volumes-from ollama -p 127.0.0.1:11434:11434 --name ollama-{version} {image}
     release_back: ["docker rm -f ollama-{version}", "docker start ollama"]
 detect:
   go.mod: 'module github\.com/\w+/ollama'
@@ -102,7 +104,6 @@ release:
 facts:
   engine:
     pattern: 'starting (ollama engine|go runner|llama-server)"(?![\s\S]{0,900}?msg="discover)|(MLX) engine initialized'
-    pin: "`--env OLLAMA_NEW_ENGINE=1` up to 0.24; from 0.30 there is no choice"
     set: OLLAMA_NEW_ENGINE={}
     spelt: {ollama engine: "1", go runner: "0"}
   backend:
@@ -119,26 +120,21 @@ facts:
     pattern: 'loaded CPU backend from \S*?ggml-(cpu[\w-]*)'
   layers on the GPU:
     pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
-    pin: the request option num_gpu
     set: num_gpu={}
   context size:
     pattern: '--ctx-size (\d+)|KvSize:(\d+)|llama-server.* -c (\d+)'
-    pin: the request option num_ctx, which the parallel slots multiply
     set: num_ctx={}
     per: parallel slots
   parallel slots:
     pattern: '--parallel (\d+)|Parallel:(\d+)| -np (\d+)'
-    pin: --env OLLAMA_NUM_PARALLEL=1
     set: OLLAMA_NUM_PARALLEL={}
   threads:
     pattern: '--threads (\d+)|NumThreads:(\d+)|n_threads = (\d+)'
-    pin: the request option num_thread
     set: num_thread={}
   flash attention:
     pattern: 'FlashAttention:(true|Enabled|Auto)|--flash-attn (on|off|auto)\b|--(flash-attn)\b'
     names: {"true": "on", Enabled: "on", flash-attn: "on", Auto: auto}
     otherwise: "off"
-    pin: --env OLLAMA_FLASH_ATTENTION=0
     set: OLLAMA_FLASH_ATTENTION={}
     spelt: {"on": "1", "off": "0"}
   model loads:

@@ -86,9 +86,7 @@ facts:
     pattern: 'with config: .*? dtype=torch\.(\w+)'
   context size:
     pattern: 'max_seq_len=(\d+)'
-    pin: the request option num_ctx
     set: --max-model-len {}
   attention:
     pattern: 'Using (?:AttentionBackendEnum\.)?(\w+) attention backend|Using (Flash ?Attention|FlashInfer|XFormers|Triton|Torch SDPA) backend'
-    pin: "`--server-args '--attention-backend NAME'`, or in older releases `--env VLLM_ATTENTION_BACKEND=NAME`"
     set: --attention-backend {}
