@@ -48,9 +48,34 @@ def closed_port():
         yield held.getsockname()[1]
 
 
+@pytest.fixture(scope="session")
+def no_services():
+    """Yields a folder whose `systemctl` knows no service. Tests run it as other users too."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        (folder / "systemctl").write_text("#!/bin/sh\n")
+        (folder / "systemctl").chmod(0o755)
+        yield folder
+
+
+@pytest.fixture
+def service(monkeypatch, tmp_path):
+    """Returns a function that sets what `systemctl show` prints."""
+
+    def show(*lines):
+        program = tmp_path / "service/systemctl"
+        program.parent.mkdir(exist_ok=True)
+        program.write_text("\n".join(["#!/bin/sh", "cat <<'END'", *lines, "END\n"]))
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
+
+    return show
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch, cache, closed_port):
-    """No test sees the user's models, tokens or other jobs, and none can reach GitHub."""
+def isolated(tmp_path, tmp_path_factory, monkeypatch, cache, closed_port, no_services):
+    """No test sees the user's server, models, tokens or other jobs, and none can reach GitHub."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
         if name.startswith(("OLLAMA_", "GITHUB_TOKEN", "GH_TOKEN")):
@@ -60,7 +85,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, cache, closed_port):
     monkeypatch.setenv("REGBISECT_GITHUB_API", f"http://127.0.0.1:{closed_port}")
     monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "no-driver.json"))
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
-    monkeypatch.setattr("regbisect.servers.installed.UNITS", ())
+    monkeypatch.setenv("REGBISECT_PROCESSES_UNDER", str(os.getpid()))
+    monkeypatch.setenv("PATH", str(no_services), prepend=os.pathsep)
     monkeypatch.setattr(tempfile, "tempdir", None)
 
 

@@ -1,18 +1,22 @@
 """What users type, paste and record is read as they meant it, or refused with the next step."""
 
 import os
+import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from regbisect import scenario
 from regbisect.artifacts.cache import parse_size
+from regbisect.artifacts.models import store
 from regbisect.artifacts.sources import installation, versions
 from regbisect.domain import typed_in
 from regbisect.domain.result import Installation
 from regbisect.domain.settings import Change
 from regbisect.errors import InputError
+from regbisect.execute.runtimes.watchdog import MARK
 from regbisect.servers import installs, profile
 from tests.support.world import posix, regbisect
 
@@ -114,3 +118,79 @@ print("Warning: client version is 0.12.10")
 def test_the_installed_program_is_pointed_at_a_port_of_ours(monkeypatch):
     put_on_path(monkeypatch, "ollama", ASKS_ITS_SERVER)
     assert installation.version(OLLAMA) == "0.12.10"
+
+
+def own_variables():
+    return {name: value for name, value in OLLAMA.tuning().items() if name.startswith("OLLAMA")}
+
+
+@pytest.fixture
+def running(monkeypatch):
+    """Returns a function that starts a stand-in `ollama`, which ends with the test."""
+    put_on_path(monkeypatch, "ollama", "print(flush=True); input()")
+    with ExitStack() as stack:
+
+        def start(verb, **variables):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            process = subprocess.Popen(["bin/ollama", verb], env=variables, **pipes)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            process.stdout.readline()
+            return process
+
+        yield start
+
+
+@posix
+def test_the_running_servers_variables_are_measured_and_not_the_shells(
+    running, service, monkeypatch
+):
+    monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "1")
+    monkeypatch.setenv("OLLAMA_FLASH_ATTENTION", "1")
+    service("ActiveState=active", "Environment=OLLAMA_NUM_PARALLEL=2")
+    running("serve", OLLAMA_NUM_PARALLEL="3", OLLAMA_MODELS="/models")
+    assert own_variables() == {"OLLAMA_NUM_PARALLEL": "3"}
+    assert store.user_stores() == [Path("/models")]
+
+
+@posix
+def test_of_several_servers_the_one_that_the_shell_names_counts(running, monkeypatch):
+    running("serve", OLLAMA_NUM_PARALLEL="2")
+    running("serve", OLLAMA_NUM_PARALLEL="3", OLLAMA_HOST="second")
+    assert own_variables() == {"OLLAMA_NUM_PARALLEL": "2"}
+    monkeypatch.setenv("OLLAMA_HOST", "second")
+    assert own_variables() == {"OLLAMA_NUM_PARALLEL": "3"}
+
+
+@posix
+def test_neither_our_launch_nor_a_client_is_the_users_server(running, monkeypatch):
+    monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "1")
+    running("serve", OLLAMA_NUM_PARALLEL="2", **{MARK: "another job"})
+    running("ps", OLLAMA_NUM_PARALLEL="3")
+    assert own_variables() == {"OLLAMA_NUM_PARALLEL": "1"}
+
+
+@posix
+def test_a_server_outside_the_named_process_tree_is_not_seen(running, monkeypatch):
+    running("serve", OLLAMA_NUM_PARALLEL="2")
+    monkeypatch.setenv("REGBISECT_PROCESSES_UNDER", str(running("ps").pid))
+    assert own_variables() == {}
+
+
+@posix
+@pytest.mark.parametrize(
+    ("state", "of_the_shell"), [("active", {}), ("inactive", {"OLLAMA_FLASH_ATTENTION": "1"})]
+)
+def test_a_service_has_the_variables_that_systemd_shows(state, of_the_shell, service, monkeypatch):
+    monkeypatch.setenv("OLLAMA_NUM_PARALLEL", "1")
+    monkeypatch.setenv("OLLAMA_FLASH_ATTENTION", "1")
+    Path("more settings").write_text("OLLAMA_KV_CACHE_TYPE=q8\\\n_0\n")
+    service(
+        'Environment=OLLAMA_NUM_PARALLEL=2 "OLLAMA_NOTE=a b" OLLAMA_DEBUG=1',
+        f"EnvironmentFiles={Path.cwd()}/missing (ignore_errors=yes)",
+        f"EnvironmentFiles={Path.cwd()}/more settings (ignore_errors=no)",
+        "UnsetEnvironment=OLLAMA_DEBUG",
+        f"ActiveState={state}",
+    )
+    shown = {"OLLAMA_NUM_PARALLEL": "2", "OLLAMA_NOTE": "a b", "OLLAMA_KV_CACHE_TYPE": "q8_0"}
+    assert own_variables() == shown | of_the_shell

@@ -37,7 +37,7 @@ from regbisect.execute.runtimes.engine import engine_errors
 from regbisect.execute.serving import Server
 from regbisect.jobs.lab.launcher import ServerLauncher
 from regbisect.jobs.planning.workloads import preview
-from regbisect.servers import installed, profile
+from regbisect.servers import profile
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 from tests.support.github import TGZ, packed
 from tests.support.repos import Repo
@@ -198,17 +198,18 @@ def test_replies_that_never_get_past_their_thinking_clear_nothing(thoughts, is_t
 
 
 @posix
-def test_homebrews_service_and_an_environment_file_are_the_users_settings(monkeypatch, tmp_path):
+def test_homebrews_service_and_an_environment_file_are_the_users_settings(
+    monkeypatch, tmp_path, service
+):
     agents = tmp_path / "Library/LaunchAgents"
     agents.mkdir(parents=True)
     variables = {"OLLAMA_FLASH_ATTENTION": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0"}
     plist = plistlib.dumps({"EnvironmentVariables": variables})
     (agents / "homebrew.mxcl.ollama.plist").write_bytes(plist)
     Path("defaults").write_text('# OLLAMA_DEBUG=1\nOLLAMA_NUM_PARALLEL="4"\n')
-    unit = f"EnvironmentFile=-{tmp_path}/defaults\nEnvironment=OLLAMA_NUM_PARALLEL=2\n"
-    Path("ollama.service").write_text(unit)
+    files = f"EnvironmentFiles={tmp_path}/defaults (ignore_errors=yes)"
+    service(files, "Environment=OLLAMA_NUM_PARALLEL=2")
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(installed, "UNITS", [tmp_path])
     tuning = profile.load("ollama").tuning()
     own = {name: value for name, value in tuning.items() if name.startswith("OLLAMA")}
     assert own == variables | {"OLLAMA_NUM_PARALLEL": "4"}

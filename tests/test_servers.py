@@ -15,10 +15,10 @@ from regbisect.artifacts.models.library import LIBRARIES
 from regbisect.domain.events import Progress
 from regbisect.files import stock
 from regbisect.jobs.planning.workloads import preview
-from regbisect.servers import installed, profile
+from regbisect.servers import profile
 from regbisect.servers.ollama import Ollama
 from regbisect.servers.reply import Reply
-from tests.support.world import regbisect, server_options, servers
+from tests.support.world import posix, regbisect, server_options, servers
 
 RUNNER = 'msg="starting llama-server" cmd="/x/llama-server --model /m --port 1 -c 4096 -np 1 {}"\n'
 BUFFER = "load_tensors: {:>12} model buffer size = 1.00 MiB\n".format
@@ -110,17 +110,16 @@ def test_an_mlx_model_is_found_and_refused_by_a_server_that_takes_gguf():
     assert "is an MLX model" in regbisect("run", *options, status=2).stderr
 
 
-def test_the_settings_of_the_service_and_of_the_app_are_the_users_too(monkeypatch, tmp_path):
-    Path("units/ollama.service.d").mkdir(parents=True)
-    Path("units/ollama.service.d/a.conf").write_text(
-        '[Service]\nEnvironment="OLLAMA_NUM_PARALLEL=3" OLLAMA_HOST=h\nEnvironment=OLLAMA_DEBUG=1'
-    )
+@posix
+def test_the_settings_of_the_service_and_of_the_app_are_the_users_too(
+    monkeypatch, tmp_path, service
+):
+    service('Environment="OLLAMA_NUM_PARALLEL=3" OLLAMA_HOST=h OLLAMA_DEBUG=1')
     Path("Ollama").mkdir()
     with closing(sqlite3.connect("Ollama/db.sqlite")) as database, database:
         database.execute(
             "CREATE TABLE settings AS SELECT ? models, 8192 context_length", [str(tmp_path / "big")]
         )
-    monkeypatch.setattr(installed, "UNITS", [Path("units")])
     monkeypatch.setenv("LOCALAPPDATA", str(tmp_path))
     monkeypatch.setenv("OLLAMA_DEBUG", "2")
     monkeypatch.delenv("OLLAMA_MODELS")
@@ -128,7 +127,7 @@ def test_the_settings_of_the_service_and_of_the_app_are_the_users_too(monkeypatc
     assert {name: value for name, value in tuning.items() if name.startswith("OLLAMA")} == {
         "OLLAMA_NUM_PARALLEL": "3",
         "OLLAMA_CONTEXT_LENGTH": "8192",
-        "OLLAMA_DEBUG": "2",
+        "OLLAMA_DEBUG": "1",
     }
     assert store.user_stores() == [tmp_path / "big"]
 
