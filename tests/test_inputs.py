@@ -1,5 +1,6 @@
 """What users type, paste and record is read as they meant it, or refused with the next step."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,12 +14,17 @@ from regbisect.artifacts.cache import parse_size
 from regbisect.artifacts.models import store
 from regbisect.artifacts.sources import installation, versions
 from regbisect.domain import typed_in
+from regbisect.domain.remarks import Remark
 from regbisect.domain.result import Installation
 from regbisect.domain.settings import Change
 from regbisect.errors import InputError
 from regbisect.execute.runtimes.watchdog import MARK
+from regbisect.report import remarks
 from regbisect.servers import installs, profile
+from tests.conftest import ROOT
 from tests.support.world import posix, regbisect
+
+INPUTS = ROOT / "tests/fixtures/inputs"
 
 OLLAMA = profile.load("ollama")
 
@@ -194,3 +200,55 @@ def test_a_service_has_the_variables_that_systemd_shows(state, of_the_shell, ser
     )
     shown = {"OLLAMA_NUM_PARALLEL": "2", "OLLAMA_NOTE": "a b", "OLLAMA_KV_CACHE_TYPE": "q8_0"}
     assert own_variables() == shown | of_the_shell
+
+
+@pytest.mark.parametrize("prompt", ["$", "%", "❯", "me@box:~$"])
+def test_a_command_may_follow_its_prompt_without_a_space(prompt):
+    pasted = (INPUTS / "paste-dollar.txt").read_text().replace("$", prompt)
+    Path("paste.txt").write_text(f"{prompt}sleep 2\n{pasted}", "utf-8")
+    (request,) = scenario.load("paste.txt").requests
+    assert (request.path, request.pause) == ("/api/embed", 2)
+    assert request.body == {"input": "A short note on rivers."}
+
+
+@pytest.mark.parametrize(
+    ("pasted", "line"),
+    [
+        ((INPUTS / "paste-backticks.txt").read_text(), 3),
+        ('`{"prompt": "Hi"}`', 1),
+        ('I send {\n  "prompt": "Hi"\n} and wait.', 1),
+        ('See:\n> {\n>   "prompt": "Hi"\n> }', 2),
+        ('Slow:\nI send `{"model": "m", "prompt": "Hi"}` to it.', 2),
+        ("I send {'messages': [{'role': 'user', 'content': 'Hi'}]}", 1),
+    ],
+)
+def test_a_body_among_sentences_is_not_taken_for_prompts(pasted, line):
+    Path("paste.txt").write_text(pasted)
+    said = regbisect("scenarios", "paste.txt", status=2).stderr
+    assert f"line {line}: JSON stands among other text" in said
+
+
+def test_a_prompt_may_quote_json_that_is_no_request():
+    Path("prompts.txt").write_text('Explain `{"model": "Civic"}`.\nWhat does {x} mean?')
+    assert len(scenario.load("prompts.txt").requests) == 2
+
+
+CHAINED = {"input": "And then?", "previous_response_id": "resp_1"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("bare.jsonl", CHAINED),
+        ("raw.yaml", {"steps": [{"raw": {"path": "/v1/responses", "body": CHAINED}}]}),
+    ],
+)
+def test_a_request_that_needs_an_earlier_reply_is_refused_before_a_download(name, content, github):
+    Path(name).write_text(json.dumps(content))
+    options = ["--versions", "0.1.0,0.2.0", "--from", "release", "--scenario", name]
+    said = regbisect("run", *options, status=2).stderr
+    assert "line 1: previous_response_id" in said and "earlier turns into `input`" in said
+
+
+def test_the_remark_of_a_stored_journal_on_an_earlier_reply_keeps_its_words():
+    assert "never gave" in remarks.worded([Remark("earlier_reply", (2,))])[0]

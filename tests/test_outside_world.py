@@ -320,10 +320,10 @@ def test_open_webuis_route_goes_to_the_one_that_every_server_has(server):
     assert json.loads(sent.stdout)["path"] == "/v1/chat/completions"
 
 
-def test_a_reference_to_an_earlier_reply_is_told():
+def test_a_reference_to_an_earlier_reply_is_refused():
     body = {"input": "And then?", "previous_response_id": "resp_1"}
     Path("chat.jsonl").write_text(json.dumps({"path": "/v1/responses", "body": body}))
-    assert "a fresh server never gave" in regbisect("scenarios", "chat.jsonl").stdout
+    assert "a fresh server never gave" in regbisect("scenarios", "chat.jsonl", status=2).stderr
 
 
 def test_a_survey_leaves_out_what_the_model_cannot_do_and_compiles_kernels_once_for_each_model():

@@ -33,6 +33,7 @@ _WORDING: dict[Kind, str] = {
     "masked": "A part of the requests' text is masked in the zip",
     "not_json": "Passed over, as its body holds NaN or Infinity, which JSON lacks: {names}",
     "unwritten": "Some requests were served and could not be written: {names}",
+    # Only stored journals hold this remark, since such a request is refused.
     "earlier_reply": (
         "`previous_response_id` names a reply that a fresh server never gave, so it will refuse"
         " this request. Put the earlier turns into `input`"

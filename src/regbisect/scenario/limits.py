@@ -24,6 +24,12 @@ def check_requests(name: object, requests: Sequence[Request]) -> None:
         )
     if paused := next((one for one in requests if one.pause > LONGEST_PAUSE), None):
         raise InputError(f"{name}, line {paused.line}: it pauses for over an hour.", "Shorten it.")
+    if chained := next((one for one in requests if one.body.get("previous_response_id")), None):
+        raise InputError(
+            f"{name}, line {chained.line}: previous_response_id names a reply that a fresh server"
+            " never gave.",
+            "Remove that key, and put the earlier turns into `input`.",
+        )
     total = sum(request.repeat + request.warmup for request in requests)
     if total > MOST_REQUESTS:
         raise InputError(

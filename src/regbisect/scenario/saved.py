@@ -26,6 +26,13 @@ _LOG = re.compile(
     r"|\"(POST|GET) /\S* HTTP/|ollama\[\d+\]: |^(llama|ggml)_\w+: "
 )
 _ADDRESS = re.compile(r"(localhost|127\.0\.0\.1|:\d{4,5})/\w|\A\s*#!")
+_BODY = re.compile(
+    r"""^[ \t>]*`*\[?\{[ \t]*["“]  # an object that begins a line
+      | \{[ \t]*\n[\s>]*["“']\w+["”'][ \t]*:  # one that is spread over lines
+      | ["“']messages["”'][ \t]*:[ \t]*\[  # a request within a sentence
+      | ["“']model["”'][ \t]*:.{0,200}["“'](?:prompt|input)["”'][ \t]*:""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 def read(path: Path) -> Scenario:
@@ -60,10 +67,15 @@ def _read_prompts(traffic: Traffic, text: str) -> None:
         raise traffic.script(line, "this is a script, or a command that cannot be read")
     if re.search(r"(?m)^FROM \S+$", text) and re.search(r"(?m)^(PARAMETER|SYSTEM|TEMPLATE) ", text):
         raise InputError(f"{traffic.path} is a Modelfile.", "Give it to --model.")
-    if traffic.path.suffix.lower() in (".json", ".jsonl", ".ndjson", ".har") or re.search(
-        r'(?m)^\s*\{\s*"', text
-    ):
+    if traffic.path.suffix.lower() in (".json", ".jsonl", ".ndjson", ".har"):
         _read_json(traffic, text)
+    if found := _BODY.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        hint = (
+            "If it is a request, keep only the JSON, without the words and backticks around it."
+            " If it is part of a prompt, write each prompt as a JSON string in a .jsonl file."
+        )
+        raise traffic.refusal(line, "JSON stands among other text", hint)
     if traffic.path.suffix.lower() not in (".txt", ""):
         hint = "Plain prompts go into a .txt file, one to a line. docs/scenarios.md has the forms."
         raise InputError(f"{traffic.path} holds no request.", hint)

@@ -65,8 +65,6 @@ class Traffic:
         self._check_route(sent, route)
         if "?" in (sent.url or ""):
             self.remarks.add("query", line)
-        if body.get("previous_response_id"):
-            self.remarks.add("earlier_reply", line)
         request = Request(
             label="",
             path=route,

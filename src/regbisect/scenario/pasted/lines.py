@@ -3,13 +3,15 @@
 import re
 
 MARGIN = re.compile(r"(?:[ \t\xa0]*>+(?=\s|curl))*[ \t\xa0]*(?:(?:[-*]|\d+[.)]) +)?")
+# Some shells put no space after their prompt, and some writers leave it out.
+_GAP = r"(?:\ +|(?=(?:curl(?:\.exe)?|ollama|sleep)\ +[^=\s]))"
 PROMPT = re.compile(
     r"""(?:\{".*\}%?)?  # a reply without a line break
     (?:\(\S+\)\ )?  # a Python environment
     (?: (?P<powershell>PS\b[^>]*>\ *) | (?P<cmd>[A-Za-z]:\\[^>]*>\ *)
-      | (?:\[[^]]*\] | [\w.-]+@[^'"|;&$%#]* | [\w.-]+:\S+\ \w+ | [\w~/.:└╰─-]+) [$%#>❯]\ +
-      | (?:[\w~/.:-]+\ )? [$%❯»λ]\ +
-      | ➜\ +\S+ (?:\ git:\S+)? (?:\ ✗)?\ + )""",
+      | (?:\[[^]]*\] | [\w.-]+@[^'"|;&$%#]* | [\w.-]+:\S+\ \w+ | [\w~/.:└╰─-]+) [$%#>❯] GAP
+      | (?:[\w~/.:-]+\ )? [$%❯»λ] GAP
+      | ➜\ +\S+ (?:\ git:\S+)? (?:\ ✗)?\ + )""".replace("GAP", _GAP),
     re.VERBOSE,
 )
 GOES_ON = re.compile(r"[ \t]*(?:>+ ?|More\? |(?:d?quote|heredoc)> )+")
