@@ -17,10 +17,15 @@ from regbisect.domain import typed_in
 from regbisect.domain.remarks import Remark
 from regbisect.domain.result import Installation
 from regbisect.domain.settings import Change
+from regbisect.domain.workload import Request
 from regbisect.errors import InputError
+from regbisect.execute import figures
+from regbisect.execute.replay import Exchange
 from regbisect.execute.runtimes.watchdog import MARK
 from regbisect.report import remarks
 from regbisect.servers import installs, profile
+from regbisect.servers.ollama import Ollama
+from regbisect.servers.reply import Reply
 from tests.conftest import ROOT
 from tests.support.world import posix, regbisect
 
@@ -252,3 +257,36 @@ def test_a_request_that_needs_an_earlier_reply_is_refused_before_a_download(name
 
 def test_the_remark_of_a_stored_journal_on_an_earlier_reply_keeps_its_words():
     assert "never gave" in remarks.worded([Remark("earlier_reply", (2,))])[0]
+
+
+WORD = " word"
+CALL = [{"function": {"name": "look_up", "arguments": {"city": "Oslo"}}}]
+
+
+def singly(first, last):
+    return [(number, WORD) for number in range(first, last + 1)]
+
+
+@pytest.mark.parametrize(
+    ("messages", "speed"),
+    [
+        pytest.param(singly(1, 32), 100, id="a token a chunk"),
+        pytest.param([(1, " extraordinarily"), *singly(2, 32)], 100, id="a long first token"),
+        pytest.param([(1, " Certainly"), *singly(2, 9), *singly(13, 32)], 100, id="some held back"),
+        pytest.param([(3, WORD * 3), *singly(4, 32)], 100, id="a few merged at first"),
+        pytest.param([(at, WORD * 4) for at in range(4, 33, 4)], 100, id="four a chunk"),
+        pytest.param([(1, WORD), (32, WORD * 31)], 100, id="the rest in one chunk"),
+        pytest.param([(16, WORD)] * 16 + singly(17, 32), 100, id="half arrive together"),
+        pytest.param([(16, WORD * 16), *singly(17, 32)], None, id="half in one message"),
+        pytest.param([(16, CALL), (32, CALL)], None, id="two whole calls"),
+    ],
+)
+def test_decode_speed_counts_only_the_tokens_after_the_first_chunk(messages, speed):
+    """The server makes 100 tokens a second. Each message has the number of its last token."""
+    reply = Reply("/api/chat", sent=1, finished=2)
+    for number, output in messages:
+        key = "content" if isinstance(output, str) else "tool_calls"
+        Ollama().read(reply, {"message": {key: output}}, 1 + number / 100)
+    Ollama().read(reply, {"done": True, "eval_count": 32}, 2)
+    exchange = Exchange(Request("", "/api/chat", {}), reply, {})
+    assert figures.timing(exchange, None, 0).values.get("decode_tps") == speed

@@ -20,9 +20,13 @@ from regbisect.domain.metrics import (
 )
 from regbisect.domain.routes import ROUTES, only_loads
 from regbisect.execute.replay import Exchange
+from regbisect.servers.reply import Reply
 
 FEWEST_FOR_A_SLOPE = 10
 _MOST_BINS = 100
+_LONG_WORD = 1  # One long token can have the text of so many further ones.
+_FEW_TOKENS = 4  # Servers hold back so many to complete a character, or to rule out a stop word.
+_MOST_GUESSED = 0.25  # An estimate for a larger share of a reply's tokens could sway a verdict.
 _USUAL_TAILS = ("ttft_p99", "latency_p99", "itl_p99")
 _TOO_FEW = f"a slope needs at least {FEWEST_FOR_A_SLOPE} requests"
 WHY_ABSENT = {
@@ -31,7 +35,10 @@ WHY_ABSENT = {
     "itl": "no reply streamed several chunks of text",
     TEXT_SPEED: "no reply streamed several chunks of text",
     GOODPUT: "the scenario sets no `slo`",
-    "decode_tps": "no reply streamed several tokens with a count from the server",
+    "decode_tps": (
+        "no reply streamed several tokens with a count from the server, and few of them in its"
+        " first chunk"
+    ),
     "throughput": "the server counted no output tokens",
     "prefill_tps": "the server does not report it",
     "load": "the server loads its model before it answers at all, so see ready",
@@ -52,10 +59,11 @@ def timing(
     values = {"latency": 1000 * (reply.finished - reply.sent)}
     if reply.first_text and reply.last_text:
         values["ttft"] = 1000 * (reply.first_text - reply.sent)
-        tokens, seconds = reply.output_tokens or 0, reply.last_text - reply.first_text
-        if tokens > 1 and seconds > 0:
-            values["decode_tps"] = (tokens - 1) / seconds
-        characters = sum(map(len, reply.pieces[1:]))
+        seconds = reply.last_text - reply.first_text
+        tokens = _tokens_after_the_first_chunk(reply)
+        if tokens and seconds > 0:
+            values["decode_tps"] = tokens / seconds
+        characters = sum(map(len, reply.pieces[reply.first_pieces :]))
         if in_characters and characters and seconds > 0:
             values[TEXT_SPEED] = characters / seconds
     if reply.first_answer:
@@ -81,6 +89,22 @@ def timing(
         gpu_onset_ms=(round(1000 * onset[0], 1), round(1000 * onset[1], 1)) if onset else None,
         empty=promises and not (reply.first_text or reply.embedded or is_one_token),
     )
+
+
+def _tokens_after_the_first_chunk(reply: Reply) -> int | None:
+    """A server counts only all tokens together, so the first chunk's are judged by its text."""
+    tokens = reply.output_tokens or 0
+    if tokens <= reply.first_messages:
+        return None
+    # Each message holds a token at least, so only the tokens beyond those can have been merged.
+    spare = tokens - len(reply.sizes)
+    share = sum(reply.sizes[: reply.first_messages]) / sum(reply.sizes)
+    merged = min(spare, round(share * tokens) - reply.first_messages)
+    if merged <= _LONG_WORD:
+        return tokens - reply.first_messages
+    if merged > max(_FEW_TOKENS, _MOST_GUESSED * tokens):
+        return None
+    return tokens - reply.first_messages - merged
 
 
 def averaged(

@@ -31,7 +31,10 @@ class Reply:
     finish: str | None = None
     thinking: bool = False
     pieces: list[str] = field(default_factory=list)  # These are its chunks of text.
-    thoughts: int = 0  # So many of them were thinking.
+    sizes: list[int] = field(default_factory=list)  # Each message with output has so much text.
+    first_messages: int = 0  # So many of those messages arrived at `first_text`.
+    first_pieces: int = 0  # Those first messages hold so many of the pieces.
+    thoughts: int = 0  # So many of the pieces were thinking.
     logprobs: dict[int, dict[str, float]] = field(default_factory=dict)  # by offset and token
     calls: dict[object, list[str]] = field(default_factory=dict)  # Each has a name and arguments.
     vectors: list["array[float]"] = field(default_factory=list)
@@ -82,6 +85,9 @@ class Reply:
                 self.gaps.append(arrived - self.last_text)
             self.first_text, self.last_text = self.first_text or arrived, arrived
             self.thinking |= bool(thought)
+            self.sizes.append(sum(len(str(part)) for part in (thought, answer) if part))
+            if arrived == self.first_text:
+                self.first_messages, self.first_pieces = len(self.sizes), len(self.pieces)
 
 
 Reader = Callable[[Reply, Body, float], None]
