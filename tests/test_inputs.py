@@ -17,17 +17,19 @@ from regbisect.domain import typed_in
 from regbisect.domain.remarks import Remark
 from regbisect.domain.result import Installation
 from regbisect.domain.settings import Change
-from regbisect.domain.workload import Request
+from regbisect.domain.target import Configuration
+from regbisect.domain.workload import Request, Workload
 from regbisect.errors import InputError
 from regbisect.execute import figures
 from regbisect.execute.replay import Exchange
 from regbisect.execute.runtimes.watchdog import MARK
-from regbisect.report import remarks
+from regbisect.report import attachments, remarks
 from regbisect.servers import installs, profile
 from regbisect.servers.ollama import Ollama
 from regbisect.servers.reply import Reply
 from tests.conftest import ROOT
-from tests.support.world import posix, regbisect
+from tests.support import ailments
+from tests.support.world import posix, regbisect, server_options, servers
 
 INPUTS = ROOT / "tests/fixtures/inputs"
 
@@ -290,3 +292,81 @@ def test_decode_speed_counts_only_the_tokens_after_the_first_chunk(messages, spe
     Ollama().read(reply, {"done": True, "eval_count": 32}, 2)
     exchange = Exchange(Request("", "/api/chat", {}), reply, {})
     assert figures.timing(exchange, None, 0).values.get("decode_tps") == speed
+
+
+HI = {"model": "a", "prompt": "Hi"}
+
+
+def record(*requests, name="recorded.jsonl"):
+    """Each request is its start and its body."""
+    rows = [
+        {"path": "/api/generate", "body": body, "start": start, "end": start + 0.01}
+        for start, body in requests
+    ]
+    Path(name).write_text("\n".join(map(json.dumps, rows)))
+    return scenario.load(name)
+
+
+def expiries(recorded, keep_alive=None, **env):
+    workload = Workload(Configuration(env=env), (), recorded, keep_alive=keep_alive)
+    return [request.expired for request in workload.requests]
+
+
+def test_a_long_pause_is_shortened_and_keeps_its_true_length_in_a_shared_file():
+    recorded = record((0, HI), (400.01, HI))
+    assert [(one.pause, one.idle) for one in recorded.requests] == [(0, 0), (10, 400)]
+    Path("shared.jsonl").write_text(attachments.as_file(recorded)[1])
+    assert expiries(scenario.load("shared.jsonl")) == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("pause", "asked", "the_servers", "is_unloaded"),
+    [
+        (400, None, None, True),
+        (200, None, None, False),
+        (400, "1h", None, False),
+        (400, -1, None, False),
+        (100, 60, "-1", True),
+        (400, None, "24h", False),
+        (400, None, "-1m", False),
+        (100, None, "1m30s", True),
+    ],
+)
+def test_a_pause_unloads_only_beyond_the_keep_alive(pause, asked, the_servers, is_unloaded):
+    recorded = record((0, HI | {"keep_alive": asked}), (1, HI), (pause, HI))
+    assert expiries(recorded, the_servers) == [False, False, is_unloaded]
+
+
+def test_each_model_idles_on_its_own_and_a_configuration_may_keep_them_all():
+    other = HI | {"model": "b"}
+    recorded = record((0, HI), (200, other), (400, other), (401, HI))
+    assert expiries(recorded) == [False, False, False, True]
+    assert not any(expiries(recorded, OLLAMA_KEEP_ALIVE="-1"))
+
+
+def test_a_load_that_keeps_the_model_for_ever_is_not_passed_over():
+    recorded = record((0, {"model": "a", "keep_alive": -1}), (1, HI), (400, HI))
+    assert expiries(recorded) == [False, False, False]
+
+
+@pytest.fixture
+def short_waits(monkeypatch):
+    monkeypatch.setattr("regbisect.scenario.traffic.LONGEST_PAUSE", 0.01)
+
+
+@pytest.mark.parametrize(("protocol", "loads"), [("ollama", "2"), ("openai", "1")])
+def test_an_idle_model_is_loaded_again_where_the_server_unloads(protocol, loads, short_waits):
+    facts = {"model loads": ailments.FACTS["model loads"]}
+    options = [*servers(a={"load": 0}, b={"load": 0}), *server_options(protocol, facts=facts)]
+    record((0, {"prompt": "Hi"}), (400, {"prompt": "Hi"}), name="requests.jsonl")
+    ran = regbisect("run", *options, "--max-rounds", 1)
+    assert {launch.outcome.facts["model loads"] for launch in ran.launches} == {loads}
+
+
+def test_an_unload_after_idling_is_diagnosed_with_a_measured_remedy(short_waits):
+    options = ailments.options({"load": 0.1}, [])
+    record(*((400 * at, {"prompt": "Hi"}) for at in range(3)), name="requests.jsonl")
+    (found,) = regbisect("diagnose", *options).result["diagnoses"]
+    assert found["measured"] and found["ratio"] > 2
+    assert found["remedy"]["settings"] == ["OLLAMA_KEEP_ALIVE=-1"]
+    assert "outlast its keep-alive" in found["message"]

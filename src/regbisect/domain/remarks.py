@@ -12,7 +12,7 @@ Kind = (
     | Literal["unknown_option", "misplaced", "cut", "default_model", "one_model", "opening"]
     | Literal["unsent", "translated", "usage", "as_flags", "secret_keys", "cut_off"]
     | Literal["unclear", "left_out", "masked", "not_json", "unwritten", "earlier_reply"]
-    | Literal["trace"]
+    | Literal["trace", "idle"]
 )
 
 

@@ -1,13 +1,14 @@
 """What a launch replays, and on which model."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from regbisect.domain import routes
+from regbisect.domain import routes, typed_in
 from regbisect.domain.metrics import ANSWERS, Metric, Wait, command_metric, server_metric
 from regbisect.domain.remarks import Remark, Remarks
 from regbisect.domain.routes import Body
@@ -15,7 +16,9 @@ from regbisect.domain.target import Configuration
 from regbisect.domain.text import Name, Ours
 
 Store = Literal["ollama", "file", "own"]  # how a server gets its model
-EDITION = 2  # of the rules by which a file becomes a scenario
+EDITION = 3  # of the rules by which a file becomes a scenario
+KEEP_ALIVE = "OLLAMA_KEEP_ALIVE"
+_USUAL_KEEP_ALIVE = 300  # Ollama keeps an idle model for so many seconds.
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Request:
     rate: float | None = None  # arrivals a second
     pause: float = 0
     overlap: bool = False
+    idle: float = 0  # A long pause truly lasted so many seconds, even if `pause` is shorter.
+    expired: bool = False  # The model's keep-alive ran out before this request.
     names_model: bool = True
     pinned: tuple[Ours, ...] = field(default=(), compare=False)  # the options that we chose
     line: int = field(default=0, compare=False)
@@ -97,6 +102,38 @@ def loaded_for(requests: Sequence[Request]) -> Request | None:
         one for one in requests if first and one.model == first.model and one.path in routes.ROUTES
     ]
     return None if own and (own[-1].unloads or own[0].unloads) else first
+
+
+def with_expiries(requests: Iterable[Request], keep_alive: str | None) -> Iterator[Request]:
+    """Marks each request before which Ollama would have unloaded its idle model.
+
+    `keep_alive` is the server's. A request's own holds for as long as its model stays loaded.
+    """
+    usual = _kept_for(keep_alive, _USUAL_KEEP_ALIVE)
+    kept_for: dict[str | None, float] = {}
+    last_used: dict[str | None, float] = {}
+    clock = 0.0
+    for request in requests:
+        clock += request.idle
+        model, expired = request.model, False
+        if request.path in routes.ROUTES:
+            limit = kept_for.get(model, usual)
+            # A keep-alive of zero unloads without any pause, so no pause is to blame.
+            expired = 0 < limit < clock - last_used.get(model, clock)
+            asked = request.body.get("keep_alive") if request.takes_options else None
+            kept_for[model] = _kept_for(asked, usual if expired or not limit else limit)
+            last_used[model] = clock
+        yield request if request.expired == expired else replace(request, expired=expired)
+
+
+def _kept_for(keep_alive: object, otherwise: float) -> float:
+    """Returns seconds. Ollama takes any negative time for ever."""
+    text = str(keep_alive).strip("\"' ")
+    try:
+        seconds = typed_in.duration(text.removeprefix("-"))
+    except ValueError:
+        return otherwise
+    return math.inf if text.startswith("-") else seconds
 
 
 def same_name(model: str | None) -> str:
@@ -222,6 +259,7 @@ class Workload:
     counts_characters: bool = False  # The sides of its job may tokenise differently.
     answers_like_last: bool = False  # A search for a fix holds answers against the new end's.
     is_control: bool = False  # This launch has harmless changes, to show what those do to answers.
+    keep_alive: Name | None = None  # The user's server has this OLLAMA_KEEP_ALIVE.
     id: int = 0
     type: Literal["workload"] = "workload"
 
@@ -256,7 +294,8 @@ class Workload:
     @cached_property
     def requests(self) -> list[Request]:
         """The scenario's, with this configuration's options where there is a place for them."""
-        return [*map(self._configured, self.scenario.requests if self.scenario else ())]
+        configured = map(self._configured, self.scenario.requests if self.scenario else ())
+        return [*with_expiries(configured, self.configuration.env.get(KEEP_ALIVE, self.keep_alive))]
 
     def _configured(self, request: Request) -> Request:
         yielded = set(self.chosen) & set(request.pinned)

@@ -62,6 +62,10 @@ class Replay:
         with load.runner() as runner:
             for group in _overlapping(requests):
                 steps = []
+                # Our servers keep their models, and a long pause is not waited out.
+                for request in group:
+                    if request.expired:
+                        self.protocol.unload(self.client, self._alias(request))
                 for request in group:
                     numbers = range(sent, sent := sent + request.warmup + request.repeat)
                     for number in numbers[: request.warmup]:
@@ -151,8 +155,9 @@ class Replay:
         reply = self._read(request, number, response)
         if reply.misshapen is not None and request.is_timed:
             raise LaunchFailed(f"the reply is not what {reply.path} promises: {reply.misshapen}")
+        is_cold = request.cold or request.expired
         opening = _opening(request.sent_body(number))
-        if opening in self._openings and reply.counts_cached and not request.cold:
+        if opening in self._openings and reply.counts_cached and not is_cold:
             reply.processed_tokens = None  # a cache hit would pass for speed
         self._openings.add(opening)
         return reply

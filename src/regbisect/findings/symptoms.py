@@ -8,7 +8,7 @@ from itertools import accumulate
 from regbisect.domain.launch import Outcome
 from regbisect.domain.result import Diagnosis
 from regbisect.domain.settings import WITHOUT, Change
-from regbisect.domain.workload import Request
+from regbisect.domain.workload import KEEP_ALIVE, Request
 from regbisect.findings.caveats import leaves_gpu_unused
 from regbisect.scenario import habits, prefixes
 from regbisect.servers.profile import Profile, matches
@@ -59,7 +59,10 @@ class Examination:
         found = list(habits.reloading(self.requests))
         for habit in found:
             changes = self._for_requests_without_options(habit.suspicion.values)
-            yield Symptom(replace(habit.suspicion, seen=seen), self._delay, changes, habit.without)
+            if habits.IDLE in habit.suspicion.seen:
+                changes = (Change.of([f"{KEEP_ALIVE}=-1"]),)
+            suspicion = replace(habit.suspicion, seen=habit.suspicion.seen | seen)
+            yield Symptom(suspicion, self._delay, changes, habit.without)
         if found or not loads:
             return
         limits = self._own_variables("*_KEEP_ALIVE", "*_MAX_LOADED_MODELS")

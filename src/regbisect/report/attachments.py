@@ -96,6 +96,8 @@ def _json_row(scenario: Scenario, request: Request) -> dict[str, Any]:
     row: dict[str, Any] = {"path": request.path, "body": _body(scenario, request)}
     if request.pause:
         row["pause"] = request.pause
+    if request.idle:
+        row["idle"] = request.idle
     if request.overlap:
         row["overlap"] = request.overlap
     if request.method != "POST":

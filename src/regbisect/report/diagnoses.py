@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from regbisect.artifacts.sources.versions import AS_INSTALLED
 from regbisect.domain.result import Diagnosis, DiagnosisCode, Result
 from regbisect.domain.settings import changes_in
-from regbisect.domain.text import code, count, figure, listing
+from regbisect.domain.text import code, count, duration, figure, listing
 from regbisect.report import remedies, words
 from regbisect.report.document import Block, Bullets, Heading, Paragraph, Table
 from regbisect.scenario import built_in
+from regbisect.scenario.habits import IDLE
 
 _NAMES: dict[DiagnosisCode, str] = {
     "reloads": "reloads of the model",
@@ -62,6 +63,9 @@ def symptom(diagnosis: Diagnosis) -> str:
     if diagnosis.code == "setup_changed":
         movement = f" from {' to '.join(values)}" if values else ""
         return f"The {words.unquoted(diagnosis.cause)} changed{movement}"
+    if IDLE in diagnosis.seen:
+        pause = duration(diagnosis.seen[IDLE])
+        return f"The model is unloaded, because pauses of up to {pause} outlast its keep-alive"
     if diagnosis.code == "reloads":
         reason = "changes" if diagnosis.values else "unloads it"
         return _RELOADS.get(diagnosis.cause, f"Requests reload the model, because {cause} {reason}")
@@ -123,6 +127,8 @@ def _instruction(diagnosis: Diagnosis) -> str:
     steps = []
     if diagnosis.code == "reloads" and diagnosis.values:
         steps.append(f"send the same value in every request, such as {code(diagnosis.values[0])}")
+    elif IDLE in diagnosis.seen:
+        steps.append("send no `keep_alive` in the requests")
     elif diagnosis.cause == "keep_alive":
         steps.append("leave `keep_alive` out of the requests")
     elif diagnosis.code == "thinking" and diagnosis.cause in _NO_THINKING:

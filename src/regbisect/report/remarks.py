@@ -48,6 +48,7 @@ _WORDING: dict[Kind, str] = {
     "moved_file": "{names} was read from the scenario's own folder",
     "timed_call": "Only the latency of {names} is measured",
     "long_pause": f"A longer pause was shortened to {LONGEST_PAUSE} s",
+    "idle": "Ollama's model is unloaded if its keep-alive is shorter than a pause of {names}",
     "waits_for_all": "A request waits for those in the background too",
     "unknown_option": "Sent as written, though Ollama knows no option {names}",
     "misplaced": "Sent as written, though Ollama ignores {names} outside `options`",

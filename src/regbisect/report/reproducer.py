@@ -87,6 +87,9 @@ def _calls(protocol: ServerProtocol, requests: Sequence[Request], model: str) ->
         path, body = load
         calls.append(_Call("load", 1, path, body))
     for number, request in enumerate(requests, 1):
+        if request.expired and protocol.can_unload:
+            unload = {"model": request.model or model, "keep_alive": 0}
+            calls.append(_Call(f"{number:03}-unload", 1, "/api/generate", unload))
         if request.method == "POST":
             unchanged = replace(request, defeat_cache=False)
             path, body = as_sent(protocol, unchanged, request.model or model, 0)

@@ -9,9 +9,10 @@ from regbisect.domain import routes
 from regbisect.domain.request_options import RELOADING
 from regbisect.domain.result import Diagnosis
 from regbisect.domain.routes import Body
-from regbisect.domain.workload import Request
+from regbisect.domain.workload import KEEP_ALIVE, Request
 from regbisect.scenario import prefixes
 
+IDLE = "idle_seconds"
 _ASKS_FOR_THINKING = ("think", "thinking", "reasoning", "reasoning_effort", "chat_template_kwargs")
 
 
@@ -31,6 +32,10 @@ def reloading(requests: Sequence[Request]) -> Iterator[Habit]:
     working = [request for request in requests if request.path in routes.ROUTES]
     if any(request.unloads for request in working[:-1]):
         yield Habit(Diagnosis("reloads", "keep_alive"), tuple(_kept_loaded(requests)))
+    if any(request.expired for request in working):
+        longest = max(request.idle for request in requests)
+        suspicion = Diagnosis("reloads", KEEP_ALIVE, seen={IDLE: round(longest)})
+        yield Habit(suspicion, tuple(map(_without_keep_alive, requests)))
     steady = _steady_options(working)
     if names := dict.fromkeys(name for options in steady.values() for name in options):
         first, *_ = names
@@ -73,6 +78,14 @@ def _kept_loaded(requests: Sequence[Request]) -> Iterator[Request]:
             yield request
         elif request.is_timed:
             yield replace(request, body=request.body | {"keep_alive": -1})
+
+
+def _without_keep_alive(request: Request) -> Request:
+    """The server's own keep-alive then applies. An unload that was asked for stays."""
+    if request.unloads:
+        return request
+    body = {key: value for key, value in request.body.items() if key != "keep_alive"}
+    return replace(request, body=body)
 
 
 def _steady_options(requests: Sequence[Request]) -> dict[str | None, Body]:

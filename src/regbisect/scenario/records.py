@@ -26,6 +26,7 @@ _KEYS = (
     "start",
     "end",
     "pause",
+    "idle",
     "overlap",
 )
 _ROLES = {
@@ -134,7 +135,7 @@ def _request(traffic: Traffic, line: int, row: Body) -> None:
         raise traffic.refusal(line, "body must be a JSON object", EXAMPLE)
     if row.get("headers"):
         traffic.remarks.add("headers", line)
-    times = {key: float(row[key]) for key in ("pause", "start", "end") if key in row}
+    times = {key: float(row[key]) for key in ("pause", "idle", "start", "end") if key in row}
     if not all(0 <= time < math.inf for time in times.values()):
         raise traffic.refusal(line, "a time is a number of seconds, from 0 up", "Correct it.")
     traffic.add(

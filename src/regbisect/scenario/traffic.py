@@ -3,11 +3,13 @@
 import difflib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 
 from regbisect.domain import request_options, routes
 from regbisect.domain.remarks import Kind, Remarks
 from regbisect.domain.routes import Body
+from regbisect.domain.text import duration
 from regbisect.domain.workload import Request, Scenario, same_name
 from regbisect.errors import InputError, did_you_mean
 from regbisect.scenario import limits
@@ -33,6 +35,7 @@ class Sent:
     method: str = "POST"
     pause: float = 0
     overlap: bool = False
+    idle: float = 0
     start: float | None = None
     end: float | None = None
 
@@ -73,6 +76,7 @@ class Traffic:
             model=str(body["model"]) if body.get("model") else None,
             pause=sent.pause,
             overlap=sent.overlap,
+            idle=sent.idle or _if_long(sent.pause, overlap=sent.overlap),
             names_model=route in routes.ROUTES or "model" in body,
             line=line,
         )
@@ -80,11 +84,12 @@ class Traffic:
 
     def scenario(self) -> Scenario:
         every = [request for request, _ in self._requests]
-        reasons, kept, carried = _passed_over(every), [], None
+        reasons, kept, carried = _passed_over(every, may_idle=self._may_idle()), [], None
         for (request, sent), reason in zip(self._requests, reasons, strict=True):
             if carried:  # the wait before a request that is left out still holds
                 pause, overlap = carried.pause + request.pause, carried.overlap and request.overlap
-                request = replace(request, pause=pause, overlap=overlap)
+                idle = carried.idle + request.idle
+                request = replace(request, pause=pause, overlap=overlap, idle=idle)
             if carried := request if reason else None:
                 self.remarks.add(reason or "status", request.line, request.path)
             else:
@@ -96,7 +101,14 @@ class Traffic:
         limits.check_requests(self.path, requests)
         for request in requests:
             note_options(request, self.remarks)
+            if request.idle:
+                self.remarks.add("idle", request.line, duration(request.idle))
         return Scenario.of(self.path.name, requests, None, self.remarks)
+
+    def _may_idle(self) -> bool:
+        starts = sorted(sent.start for _, sent in self._requests if sent.start is not None)
+        has_gap = any(later - earlier > LONGEST_PAUSE for earlier, later in pairwise(starts))
+        return has_gap or any(request.idle for request, _ in self._requests)
 
     def _timed(self, kept: Sequence[tuple[Request, Sent]]) -> Iterator[Request]:
         """A recorded request that began before the others had ended overlaps them."""
@@ -115,10 +127,10 @@ class Traffic:
         ):
             overlap = start < busy_until
             pause = start - (began if overlap else busy_until)
-            if pause > LONGEST_PAUSE and not overlap:
+            if idle := _if_long(pause, overlap=overlap):
                 self.remarks.add("long_pause", sent.line)
                 pause = LONGEST_PAUSE
-            yield replace(request, pause=round(pause, 4), overlap=overlap)
+            yield replace(request, pause=round(pause, 4), overlap=overlap, idle=idle)
             began, busy_until = start, max(busy_until, sent.end or start)
 
     def _seeded(self, request: Request) -> Request:
@@ -204,7 +216,11 @@ def note_options(request: Request, remarks: Remarks) -> None:
             remarks.add("misplaced", request.line, name)
 
 
-def _passed_over(requests: Sequence[Request]) -> Iterator[Kind | None]:
+def _if_long(pause: float, *, overlap: bool) -> float:
+    return round(pause, 4) if pause > LONGEST_PAUSE and not overlap else 0
+
+
+def _passed_over(requests: Sequence[Request], *, may_idle: bool) -> Iterator[Kind | None]:
     """Why each is left out, if it is."""
     working = [one for one in requests if one.path in routes.ROUTES and routes.has_work(one.body)]
     models = {same_name(one.model) for one in requests if one.model}
@@ -218,7 +234,9 @@ def _passed_over(requests: Sequence[Request]) -> Iterator[Kind | None]:
         elif is_look and not (request.method == "GET" and only_looks):
             yield "status"
         elif routes.only_loads(request.path, request.body) and is_warm and working:
-            yield "loading" if request.body.get("options") in usual else None
+            # A load's `keep_alive` decides whether the model outlasts a later pause.
+            has_effect = may_idle and "keep_alive" in request.body
+            yield "loading" if request.body.get("options") in usual and not has_effect else None
         else:
             yield None
 
