@@ -370,3 +370,10 @@ def test_an_unload_after_idling_is_diagnosed_with_a_measured_remedy(short_waits)
     assert found["measured"] and found["ratio"] > 2
     assert found["remedy"]["settings"] == ["OLLAMA_KEEP_ALIVE=-1"]
     assert "outlast its keep-alive" in found["message"]
+
+
+@pytest.mark.parametrize(("stray", "cause"), [("\xa0", "a space of"), ("\x1b[32m", "colour codes")])
+def test_an_invisible_character_in_a_pasted_body_is_named(stray, cause):
+    pasted = (INPUTS / "paste-dollar.txt").read_text().replace('"input"', f'{stray}"input"')
+    Path("paste.txt").write_text(pasted, "utf-8")
+    assert cause in regbisect("scenarios", "paste.txt", status=2).stderr

@@ -55,6 +55,10 @@ def values(path: Path, text: str, line: int = 1) -> Iterator[tuple[int, Any]]:
 def _mistake(before: str, found: str, message: str) -> tuple[str, str]:
     if found in ("“", "”", "‘", "’"):
         return "it has typographic quotes", "Type plain ones in their place."
+    if found.isspace() and not found.isascii():
+        return "it has a space of another kind, as web pages do", "Type plain spaces in that line."
+    if found == "\x1b":
+        return "it has a terminal's colour codes", "Copy it again as plain text."
     if "trailing comma" in message or (before == "," and found in ("}", "]")):
         return "a trailing comma", "Remove the comma before the closing bracket."
     return message.removesuffix(" at"), EXAMPLE
