@@ -13,7 +13,7 @@ _PART_OF_A_TIME = re.compile(rf" *{_NUMBER} *(ms|min|[smh]|$)")
 
 def duration(text: str) -> float:
     """Returns seconds. A last number without a unit has the next smaller one: 1h30 is 90 m."""
-    refusal = ValueError(f"{text} is not a time. Write it like 500ms, 90s, 20m or 1h30m.")
+    refusal = ValueError(f"{text} is not a time. Write it like 90s, 20m, 1h30m or 500ms.")
     rest = text.strip().lower()
     total, implied = 0.0, 1.0
     while part := _PART_OF_A_TIME.match(rest):
