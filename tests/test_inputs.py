@@ -377,3 +377,19 @@ def test_an_invisible_character_in_a_pasted_body_is_named(stray, cause):
     pasted = (INPUTS / "paste-dollar.txt").read_text().replace('"input"', f'{stray}"input"')
     Path("paste.txt").write_text(pasted, "utf-8")
     assert cause in regbisect("scenarios", "paste.txt", status=2).stderr
+
+
+@pytest.mark.parametrize("is_an_option", [False, True])
+def test_a_server_that_keeps_its_model_is_not_blamed_for_idling(
+    is_an_option, short_waits, monkeypatch
+):
+    options = ailments.options({"load": 0.1}, [], settings=["OLLAMA_KEEP_ALIVE"])
+    if is_an_option:
+        options += ["--env", "OLLAMA_KEEP_ALIVE=24h"]
+    else:
+        pinned = json.loads(Path("fake.yaml").read_text())
+        pinned["env"]["OLLAMA_KEEP_ALIVE"] = "-1"
+        Path("fake.yaml").write_text(json.dumps(pinned))
+        monkeypatch.setenv("OLLAMA_KEEP_ALIVE", "24h")
+    record((0, {"prompt": "Hi"}), (400, {"prompt": "Hi"}), name="requests.jsonl")
+    assert regbisect("diagnose", *options).result["diagnoses"] == []

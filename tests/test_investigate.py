@@ -300,7 +300,7 @@ def test_names_for_versions(own, named, meant, monkeypatch):
     ages = {"0.9.0": 400, "0.9.6": 200, "0.10.0": 100, "0.11.0": 10, "0.12.0-rc1": 1}
     dates = {name: str(date.today() - timedelta(days)) for name, days in ages.items()}
     Path("ollama").write_text(
-        f'#!/bin/sh\n[ "$OLLAMA_HOST" = 127.0.0.1:1 ] && echo "Warning: client version is {own}"'
+        f'#!/bin/sh\n[ "${{OLLAMA_HOST%:*}}" = 127.0.0.1 ] && echo "client version is {own}"'
     )
     Path("ollama").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")

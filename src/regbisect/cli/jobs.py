@@ -7,6 +7,7 @@ import click
 
 from regbisect.cli import options
 from regbisect.cli.failures import ABORT
+from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.spec import Spec
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
     default = {} if _ends(chosen) else {"since": RECENT}
     given = default | options.given(chosen, repo_beside_source=True)
     names_its_work = given.keys() & {"scenario", "command", "request"}
-    names_its_work = names_its_work or {"answers"} & {*given.get("metrics", ())}
+    names_its_work = names_its_work or given.get("metrics") == (ANSWERS,)
     given["survey"] = not (names_its_work or "scenario" in given.get("vary", ()))
     see_through(
         lambda progress: Job(Spec.of("investigate", **given), progress).begin(_path(out)),

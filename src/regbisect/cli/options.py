@@ -10,7 +10,6 @@ import click
 
 from regbisect.artifacts.sources import SOURCES
 from regbisect.domain import typed_in
-from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.options import OPTIONS, Option
 from regbisect.domain.spec import Privacy
 
@@ -136,9 +135,6 @@ def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[
         chosen["metrics"] = tuple(
             name.strip() for listed in chosen["metrics"] for name in listed.split(",")
         )
-    if ANSWERS in chosen.get("metrics", ()) and chosen["metrics"][1:] and "command" not in chosen:
-        chosen["metrics"] = tuple(name for name in chosen["metrics"] if name != ANSWERS)
-        chosen["answers"] = True
     built_in = {
         "scenario": scenario.built_in(),
         "server": profile.built_in(),

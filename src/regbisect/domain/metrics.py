@@ -103,7 +103,7 @@ def command_metric(name: str, higher_is_better: bool) -> Metric:
         name,
         unit="",
         title=name,
-        higher_is_better=higher_is_better or name == LLAMA_BENCH_SPEED,
+        higher_is_better=higher_is_better,
         per_request=True,
         timeouts=("request",),
         is_printed=True,

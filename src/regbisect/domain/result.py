@@ -19,7 +19,7 @@ KernelCause = Literal["slower", "more_calls", "new"]
 DiagnosisCode = (
     Literal["reloads", "prompt_cache_missed", "prompt_truncated", "queueing", "thinking"]
     | Literal["layers_on_cpu", "gpu_unused", "threads", "swapping"]
-    | Literal["install_differs", "setup_changed"]
+    | Literal["unloads", "install_differs", "setup_changed"]
 )
 Verification = Literal["reproduced", "not_reproduced", "inconclusive"]
 Reason = (

@@ -3,13 +3,14 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Annotated, Any, Literal, Self, get_args, get_type_hints
 
+from regbisect.domain.directions import Direction
+from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.text import Name, Ours, Settings, Shell, Words
 
 Kind = Literal["run", "bisect", "judge", "verify", "investigate", "explain", "diagnose", "watch"]
 # Shared files are "private" without requests, replies and source. "strict" hides names too.
 Privacy = Literal["open", "private", "strict"]
 PRIVACIES: tuple[Privacy, ...] = get_args(Privacy)
-Direction = Literal["higher", "lower"]
 MOST_ROUNDS, MOST_SECONDS = 2000, 1e8
 
 
@@ -113,6 +114,18 @@ class Spec:
     def shares_launches(self) -> bool:
         """Whether one launch serves all the kinds of work that it can."""
         return self.kind == "investigate" and self.sweep.survey
+
+    @property
+    def timed_metrics(self) -> tuple[str, ...]:
+        """Beside other metrics, the answers get launches of their own."""
+        metrics = self.verdicts.metrics
+        if self.launch.command:
+            return metrics
+        return tuple(name for name in metrics if name != ANSWERS) or metrics
+
+    @property
+    def adds_answers(self) -> bool:
+        return self.verdicts.answers or self.timed_metrics != self.verdicts.metrics
 
     @property
     def reads_only_logs(self) -> bool:

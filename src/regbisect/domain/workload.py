@@ -8,7 +8,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from regbisect.domain import routes, typed_in
+from regbisect.domain import directions, routes, typed_in
+from regbisect.domain.directions import Direction
 from regbisect.domain.metrics import ANSWERS, Metric, Wait, command_metric, server_metric
 from regbisect.domain.remarks import Remark, Remarks
 from regbisect.domain.routes import Body
@@ -16,7 +17,6 @@ from regbisect.domain.target import Configuration
 from regbisect.domain.text import Name, Ours
 
 Store = Literal["ollama", "file", "own"]  # how a server gets its model
-EDITION = 3  # of the rules by which a file becomes a scenario
 KEEP_ALIVE = "OLLAMA_KEEP_ALIVE"
 _USUAL_KEEP_ALIVE = 300  # Ollama keeps an idle model for so many seconds.
 
@@ -152,7 +152,6 @@ class Scenario:
     builtin: bool = False
     slo: dict[Ours, float] = field(default_factory=dict)  # metric → milliseconds
     remarks: tuple[Remark, ...] = ()
-    edition: int = 1
 
     @classmethod
     def of(
@@ -176,7 +175,7 @@ class Scenario:
             replace(one, model=None) if same_name(one.model) == same_name(model) else one
             for one in requests
         )
-        return cls(name, own, model=model, remarks=remarks.all(), edition=EDITION)._fitted()
+        return cls(name, own, model=model, remarks=remarks.all())._fitted()
 
     def on_one_model(self) -> "Scenario":
         if not self.other_models:
@@ -252,7 +251,7 @@ class Workload:
     primary: tuple[Name, ...]
     scenario: Scenario | None = None
     model: Model | None = None
-    higher_is_better: bool = False  # for a command's numbers
+    higher_is_better: bool = False  # It holds for a command's keys whose names do not say.
     others: tuple[Model, ...] = ()  # the models that single requests name
     chosen: tuple[Name, ...] = ()  # options that the user set elsewhere, so that we pin none
     remarks: tuple[Remark, ...] = ()  # beside the scenario's own
@@ -260,12 +259,17 @@ class Workload:
     answers_like_last: bool = False  # A search for a fix holds answers against the new end's.
     is_control: bool = False  # This launch has harmless changes, to show what those do to answers.
     keep_alive: Name | None = None  # The user's server has this OLLAMA_KEEP_ALIVE.
+    better: dict[Name, Direction] = field(default_factory=dict)  # The user set these keys.
     id: int = 0
     type: Literal["workload"] = "workload"
 
     def metric(self, name: str) -> Metric:
         known = server_metric(name) if self.scenario else None
-        return known or command_metric(name, self.higher_is_better)
+        if known:
+            return known
+        usual = "higher" if self.higher_is_better else "lower"
+        direction = self.better.get(name) or directions.of_name(name) or usual
+        return command_metric(name, direction == "higher")
 
     @property
     def sends_to_several(self) -> bool:

@@ -152,7 +152,7 @@ def _with_answers(journal: Journal, timed: Compared) -> Compared:
     rows = [row for row in own.comparisons if row.metric == ANSWERS]
     steps = [row for row in own.steps if row.metric == ANSWERS]
     slower = [row for row in timed.steps if row.verdict == "worse"]
-    first = [] if journal.start.spec.verdicts.answers else slower
+    first = [] if journal.start.spec.adds_answers else slower
     ordered = [*first, *steps, *(row for row in timed.steps if row not in first)]
     return replace(timed, comparisons=(*timed.comparisons, *rows), steps=tuple(ordered))
 

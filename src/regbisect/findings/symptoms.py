@@ -59,7 +59,7 @@ class Examination:
         found = list(habits.reloading(self.requests))
         for habit in found:
             changes = self._for_requests_without_options(habit.suspicion.values)
-            if habits.IDLE in habit.suspicion.seen:
+            if habit.suspicion.code == "unloads":
                 changes = (Change.of([f"{KEEP_ALIVE}=-1"]),)
             suspicion = replace(habit.suspicion, seen=habit.suspicion.seen | seen)
             yield Symptom(suspicion, self._delay, changes, habit.without)

@@ -15,6 +15,7 @@ from regbisect.scenario.habits import IDLE
 
 _NAMES: dict[DiagnosisCode, str] = {
     "reloads": "reloads of the model",
+    "unloads": "unloads of the idle model",
     "prompt_cache_missed": "a missed prompt cache",
     "prompt_truncated": "truncated prompts",
     "queueing": "queueing",
@@ -63,7 +64,7 @@ def symptom(diagnosis: Diagnosis) -> str:
     if diagnosis.code == "setup_changed":
         movement = f" from {' to '.join(values)}" if values else ""
         return f"The {words.unquoted(diagnosis.cause)} changed{movement}"
-    if IDLE in diagnosis.seen:
+    if diagnosis.code == "unloads":
         pause = duration(diagnosis.seen[IDLE])
         return f"The model is unloaded, because pauses of up to {pause} outlast its keep-alive"
     if diagnosis.code == "reloads":
@@ -127,7 +128,7 @@ def _instruction(diagnosis: Diagnosis) -> str:
     steps = []
     if diagnosis.code == "reloads" and diagnosis.values:
         steps.append(f"send the same value in every request, such as {code(diagnosis.values[0])}")
-    elif IDLE in diagnosis.seen:
+    elif diagnosis.code == "unloads":
         steps.append("send no `keep_alive` in the requests")
     elif diagnosis.cause == "keep_alive":
         steps.append("leave `keep_alive` out of the requests")
@@ -187,23 +188,29 @@ def finding(result: Result) -> list[Block]:
 
 
 def _title(result: Result) -> str:
-    slowing = [diagnosis for diagnosis in result.diagnoses if diagnosis.slows]
-    if slowing:
-        causes = listing([*dict.fromkeys(_NAMES[diagnosis.code] for diagnosis in slowing)])
-        return f"It is slow because of {causes}"
-    if result.untestable and not result.setups:
-        return "The server did not run these requests"
-    if changed := [one.cause for one in result.diagnoses if one.code == "setup_changed"]:
-        return f"The set-up changed: {listing([*map(words.unquoted, changed)])}"
-    if any(one.code == "prompt_truncated" and one.measured for one in result.diagnoses):
-        return "The model gets only a part of your prompts"
-    if result.diagnoses:
-        return "No cause was confirmed, but there is something to look at"
+    match result.conclusion.reason:
+        case "diagnosis":
+            causes = (_NAMES[diagnosis.code] for diagnosis in result.diagnoses if diagnosis.slows)
+            return f"It is slow because of {listing([*dict.fromkeys(causes)])}"
+        case "nothing_compared":
+            return "The server did not run these requests"
+        case "suspicion":
+            return _suspicion(result.diagnoses)
+        case "unfinished" if not (result.setups or result.logs):
+            return "Nothing is known yet"
     if result.setups:
         return "No known cause of slowness showed" + ("" if result.complete else " so far")
     if not result.logs:
-        return "Nothing is known yet" if not result.complete else "The log names no set-up"
+        return "The log names no set-up"
     return "The logs show the same set-up" if result.logs[1:] else "The log shows nothing amiss"
+
+
+def _suspicion(diagnoses: Sequence[Diagnosis]) -> str:
+    if changed := [one.cause for one in diagnoses if one.code == "setup_changed"]:
+        return f"The set-up changed: {listing([*map(words.unquoted, changed)])}"
+    if any(one.code == "prompt_truncated" and one.measured for one in diagnoses):
+        return "The model gets only a part of your prompts"
+    return "No cause was confirmed, but there is something to look at"
 
 
 def _scope(result: Result) -> str:

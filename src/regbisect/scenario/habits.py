@@ -34,7 +34,7 @@ def reloading(requests: Sequence[Request]) -> Iterator[Habit]:
         yield Habit(Diagnosis("reloads", "keep_alive"), tuple(_kept_loaded(requests)))
     if any(request.expired for request in working):
         longest = max(request.idle for request in requests)
-        suspicion = Diagnosis("reloads", KEEP_ALIVE, seen={IDLE: round(longest)})
+        suspicion = Diagnosis("unloads", KEEP_ALIVE, seen={IDLE: round(longest)})
         yield Habit(suspicion, tuple(map(_without_keep_alive, requests)))
     steady = _steady_options(working)
     if names := dict.fromkeys(name for options in steady.values() for name in options):

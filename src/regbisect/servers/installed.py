@@ -45,7 +45,7 @@ def hugging_face_token() -> str | None:
 def _running() -> dict[str, str]:
     """Of several servers, the one that OLLAMA_HOST names counts, or else the oldest."""
     servers = []
-    for process in _processes():
+    for process in processes():
         with suppress(psutil.Error, OSError):
             if _serves_ollama(process) and not _is_in_a_container(process):
                 servers.append((process.create_time(), process.environ()))
@@ -55,7 +55,7 @@ def _running() -> dict[str, str]:
     return next(iter(named or theirs), {})
 
 
-def _processes() -> list[psutil.Process]:
+def processes() -> list[psutil.Process]:
     """REGBISECT_PROCESSES_UNDER keeps the search to what one process started."""
     ancestor = os.environ.get("REGBISECT_PROCESSES_UNDER")
     if not ancestor:

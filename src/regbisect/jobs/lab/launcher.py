@@ -21,7 +21,7 @@ from regbisect.domain.launch import Served, Terms, Trace, TracerName
 from regbisect.domain.metrics import GPU_METRICS, GPU_ONSET
 from regbisect.domain.spec import LaunchSpec, Spec
 from regbisect.domain.target import Artifact, Configuration, Program, Revision, Target
-from regbisect.domain.workload import ModelFiles, Workload
+from regbisect.domain.workload import KEEP_ALIVE, ModelFiles, Workload
 from regbisect.errors import InputError, LaunchFailed, NoProfiler
 from regbisect.execute import command, probes, tracers
 from regbisect.execute.launch import Work, launch
@@ -75,6 +75,8 @@ class ServerLauncher(ExitStack):
     def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
         spec, lacking = self._spec, self.lacking_metrics(configurations)
         drafts = [*workloads.draft(spec, configurations, self._library, recorded, lacking)]
+        keep_alive = (self.profile.pinned_over() | spec.launch.env).get(KEEP_ALIVE)
+        drafts = [replace(one, keep_alive=keep_alive) for one in drafts]
         if self.probes and self.probes[0].is_coarse and not spec.verdicts.metrics:
             drafts = [*map(workloads.without_onset, drafts)]
         flags = [*spec.launch.server_args, *(flag for one in configurations for flag in one.flags)]
@@ -367,9 +369,14 @@ class CommandLauncher(ExitStack):
         if launch.scenario or launch.server_args or any(varied):
             cause = "--command starts no server and replays no scenario."
             raise InputError(cause, "With it, vary only environment variables.")
-        higher = launch.higher_is_better
         return [
-            Workload(setup, verdicts.metrics, higher_is_better=higher) for setup in configurations
+            Workload(
+                setup,
+                verdicts.metrics,
+                higher_is_better=launch.higher_is_better,
+                better=launch.better,
+            )
+            for setup in configurations
         ]
 
     def equip(self, draft: Workload, helper: Callable[[], Artifact], log: Path) -> Workload:

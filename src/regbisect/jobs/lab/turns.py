@@ -20,6 +20,7 @@ from regbisect.domain.spec import LaunchSpec
 from regbisect.domain.text import duration
 from regbisect.errors import InputError
 from regbisect.execute.sampler import busy_cores
+from regbisect.servers import installed
 from regbisect.servers import profile as profiles
 
 _LOOK_AGAIN = 1  # seconds
@@ -92,7 +93,7 @@ class Turns:
         patterns = (profile.holds_a_model for profile in profiles.all_built_in())
         holds_a_model = re.compile("|".join(filter(None, patterns)))
         with self.take():
-            for process in psutil.process_iter():
+            for process in installed.processes():
                 with suppress(psutil.Error):
                     words = [Path(word).name for word in process.cmdline()[:3]]
                     if any(holds_a_model.match(" ".join(words[at:])) for at in (0, 1)):

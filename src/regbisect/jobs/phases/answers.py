@@ -63,7 +63,7 @@ def with_answers(
 def note_plain_differences(case: Case, plan: Plan) -> None:
     """The replies of the timed launches cost nothing more to look at."""
     journal = case.journal
-    if case.spec.verdicts.answers or case.spec.kind in ("explain", "verify", "judge"):
+    if case.spec.adds_answers or case.spec.kind in ("explain", "verify", "judge"):
         return
     for baseline, *others in plan.groups:
         for other in others:
@@ -104,7 +104,7 @@ def _compare(case: Case, trial: Trial) -> None:
 
 def differ(case: Case) -> bool:
     """Whether the answers that the user asked about differ. The job then follows that."""
-    compared = case.journal.result(Compared, "answers") if case.spec.verdicts.answers else None
+    compared = case.journal.result(Compared, "answers") if case.spec.adds_answers else None
     sought = "better" if case.spec.search.find_fix else "worse"
     rows = compared.comparisons if compared else ()
     return any(row.metric == ANSWERS and row.verdict == sought for row in rows)
@@ -113,7 +113,7 @@ def differ(case: Case) -> bool:
 def _is_asked(case: Case) -> bool:
     journal = case.journal
     is_all = any(workload.asks_for_answers for workload in journal.variants.values())
-    return case.spec.verdicts.answers and not is_all and bool(journal.plan.groups)
+    return case.spec.adds_answers and not is_all and bool(journal.plan.groups)
 
 
 def _is_called_for(case: Case) -> bool:

@@ -290,7 +290,7 @@ class _Night:
         """Tells other answers, unless they are those from before an alert, which that closes."""
         watch, journal = self._watch, self._journal
         look_different = answers.plainly_differing(journal, journal.plan, watch.base, watch.head)
-        if not (self._case.spec.verdicts.answers or look_different) or watch.base == watch.head:
+        if not (self._case.spec.adds_answers or look_different) or watch.base == watch.head:
             return []
         sides = answers.asking(journal, watch.base), answers.asking(journal, watch.head)
         rules = Rules.of(self._case.spec.verdicts, journal.workload(sides[0]))

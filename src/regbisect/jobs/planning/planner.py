@@ -84,7 +84,8 @@ class Planner:
             },
             "with `--command`": {"--model": launch.command and launch.model},
             "without `--command`": {
-                "--higher-is-better": launch.higher_is_better and not launch.command
+                "--higher-is-better": launch.higher_is_better and not launch.command,
+                "--better": launch.better and not launch.command,
             },
         }
         for when, options in unused.items():

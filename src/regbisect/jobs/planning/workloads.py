@@ -25,7 +25,7 @@ from regbisect.domain.remarks import Remarks
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration
 from regbisect.domain.text import listing
-from regbisect.domain.workload import Model, Scenario, Workload
+from regbisect.domain.workload import KEEP_ALIVE, Model, Scenario, Workload
 from regbisect.errors import Changed, InputError, MachineError, did_you_mean
 from regbisect.execute.figures import FEWEST_FOR_A_SLOPE
 from regbisect.servers.profile import Profile
@@ -44,7 +44,7 @@ def draft(
     for configuration in configurations:
         earlier = recorded.get(configuration.name)
         if earlier and earlier.scenario and spec.kind in ("verify", "explain"):
-            primary = _primary(spec.verdicts.metrics or earlier.primary, earlier.scenario, lacking)
+            primary = _primary(spec.timed_metrics or earlier.primary, earlier.scenario, lacking)
             like_last = spec.search.find_fix
             yield replace(
                 earlier, configuration=configuration, primary=primary, answers_like_last=like_last
@@ -64,7 +64,7 @@ def draft(
         elif needs not in models:
             for_chats = spec.sweep.survey and scenario.embeds_only and named != "synthetic"
             models[needs] = library.choose(None if for_chats else named, scenario)
-        primary = _primary(spec.verdicts.metrics, scenario, lacking)
+        primary = _primary(spec.timed_metrics, scenario, lacking)
         # A changed default is a common cause, and our pins would hide it.
         unpinned = ("num_ctx", "temperature") * (spec.kind in ("investigate", "diagnose"))
         others = tuple(Model(library.choose(name, scenario), "") for name in scenario.other_models)
@@ -82,7 +82,7 @@ def draft(
 
 def _usual(spec: Spec, model: str | None, library: Library) -> str:
     """The scenario for a job that names none."""
-    if ANSWERS in spec.verdicts.metrics:
+    if ANSWERS in spec.timed_metrics:
         return scenarios.for_answers(embeds=library.embeds(model)).name
     return "embeddings" if library.embeds(model) else scenarios.DEFAULT
 
@@ -171,6 +171,7 @@ def preview(name: str, model: str | None, profile: Profile) -> Workload:
     model = model or scenario.model or library.choose(None, scenario)
     others = tuple(Model(other, "") for other in scenario.other_models)
     workload = Workload(Configuration(), (), scenario, _model(model, scenario), others=others)
+    workload = replace(workload, keep_alive=profile.pinned_over().get(KEEP_ALIVE))
     check_fit(workload, profile, None)
     with suppress(InputError):
         options = library.options(model)

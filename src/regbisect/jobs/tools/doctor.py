@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,7 @@ from regbisect.execute.probes.probe import Probe
 from regbisect.execute.runtimes.engine import connect
 from regbisect.jobs.lab import layer
 from regbisect.report.document import Block, Bullets, Heading
+from regbisect.servers import installed
 from regbisect.servers import profile as profiles
 
 _TRIAL_SECONDS = 2
@@ -76,11 +78,11 @@ def save_readings(file: Path, seconds: float) -> int:
 
 def _raw(probe: Probe) -> object:
     names = tuple(profile.binary for profile in profiles.all_built_in() if profile.binary)
-    servers = [
-        process.pid
-        for process in psutil.process_iter(["name"])
-        if str(process.info["name"]).startswith(names)
-    ]
+    servers = []
+    for process in installed.processes():
+        with suppress(psutil.Error):
+            if process.name().startswith(names):
+                servers.append(process.pid)
     try:
         return probe.raw(servers)
     except Exception as error:

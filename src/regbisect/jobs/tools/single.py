@@ -1,5 +1,8 @@
 """One version of a server, outside any job: for a calibration, a recording or a listing."""
 
+import errno
+import os
+import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,7 +25,7 @@ from regbisect.files import logs
 from regbisect.jobs.lab.launcher import ServerLauncher
 from regbisect.jobs.lab.turns import Turns
 from regbisect.servers import profile as profiles
-from regbisect.servers.client import connect, is_open
+from regbisect.servers.client import connect
 
 
 def launcher_for(spec: Spec, progress: Progress) -> ServerLauncher:
@@ -86,11 +89,21 @@ def serving(spec: Spec, progress: Progress, port: int = 0) -> Iterator[Serving]:
 
 def require_free(port: int) -> None:
     """Some systems would let us bind a port beside its owner, and take its clients away."""
-    if is_open(port, timeout=1):
-        raise InputError(
-            f"A server is already running on port {port}, and is left alone.",
-            "Stop it first, or give another --port and point your app there.",
-        )
+    # Binding both addresses finds the owner without a connection to it.
+    for host in ("127.0.0.1", "0.0.0.0"):
+        with socket.socket() as probe:
+            # Windows gives this option another meaning. Elsewhere it ignores closed connections.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
+            try:
+                probe.bind((host, port))
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    cause = f"Cannot listen on port {port}: {error.strerror}."
+                    raise InputError(cause, "Choose another with --port.") from None
+                raise InputError(
+                    f"A server is already running on port {port}, and is left alone.",
+                    "Stop it first, or give another --port and point your app there.",
+                ) from None
 
 
 def _set(variables: Mapping[str, str]) -> dict[str, str]:
