@@ -13,7 +13,7 @@ from regbisect.servers import profile
 from tests.support.repos import BENCH, Repo
 from tests.support.world import REGBISECT, server_options, servers
 
-RELEASES = ("f9e654b", "fd09920")
+RELEASES = ("f9e654b", "fd09920", "de92cba")
 
 
 def run(tree, *words):

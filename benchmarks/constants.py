@@ -35,10 +35,10 @@ STATED = {
         (f"stats.answers.{name}" for name in ("_TIMES_HARMLESS", "_ONE_TOKEN", "_ALPHA")),
         "What counts as other answers, which `benchmarks.answers` checks",
     ),
-    **dict.fromkeys(
-        (f"stats.answers.{name}" for name in ("_FEWER_TOKENS", "_LEAST_CUT")),
-        "What counts as a truncated prompt",
-    ),
+    "stats.answers._LONG_PROMPT": "What counts as a truncated prompt",
+    "stats.agreement._ROUNDS": "What counts as other answers, which `benchmarks.answers` checks",
+    "stats.work._SAME": "What counts as the same work",
+    "stats.scale.STILL_CACHED": "What counts as a cold load",
     **dict.fromkeys(
         (f"stats.answers.{name}" for name in ("_REPEATING", "_FEWEST_PIECES")),
         "What counts as nonsense",
@@ -116,7 +116,7 @@ TUNED = {
     "stats.functions._WORTH_TESTING": (0, "test_many_small_functions_do_not_hide"),
     "stats.functions._WORTH_NAMING": (0, "test_a_small_rise_is_not_named"),
     "stats.functions._MOST_OF_IT": (NEVER, "test_the_callee_that_holds_most"),
-    "stats.scale._MUCH_LESS": (0, "test_shorter_replies_are_no_improvement"),
+    "stats.work._MUCH_LESS": (0, "test_shorter_replies_are_no_improvement"),
     "stats.scale._MISSED": (0.99, "Bisecting 64 commits for 25% slow", "right %"),
     "stats.scale._TIMEOUT_MARGINS": (0, "test_a_side_that_always_times_out"),
     "stats.subsets._WAYS": ((1 / 3,) * 3, "Smallest set: Two matter only together", "launches"),

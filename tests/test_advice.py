@@ -131,6 +131,21 @@ def test_an_upgrade_that_breaks_other_work_is_not_the_first_advice(github):
     stay, upgrade = investigate("0.1.0..0.2.0").result["advice"]
     assert (stay["action"], stay["target"], upgrade["action"]) == ("stay", "0.1.0", "upgrade")
     assert upgrade["fails"] == ["tools"] and "embeddings" in costs(upgrade)
+    assert "tools" not in upgrade["checked"] and "default" in upgrade["checked"]
+
+
+def test_work_that_a_thinking_model_never_reaches_is_not_listed_as_checked(github):
+    thinking = FAST | {"thoughts": 99, "must_think": True}
+    release(github, thinking, thinking | {"slow_when": EMBEDDINGS})
+    stay = investigate("0.1.0..0.2.0").result["advice"][0]
+    assert "default" in stay["checked"] and "tools" in stay["unchecked"]
+
+
+@pytest.mark.parametrize("failing", range(1, 13, 2))
+def test_one_failed_launch_does_not_move_the_advice_to_an_older_release(failing, tmp_path):
+    count = f"echo >> {tmp_path}/n; [ $(wc -l < {tmp_path}/n) != {failing} ]"
+    job = tagged("echo 100", "echo 100", f"{count} && echo 100", "echo 300", "echo 300")
+    assert advice(regbisect(*job, "--versions", "1.0.0..1.4.0"))[0] == ("stay", "1.2.0")
 
 
 def test_going_back_names_what_the_release_before_the_step_had_lost_already(github):
@@ -157,13 +172,14 @@ def test_a_setting_names_the_other_work_that_it_slows(github):
 
 
 @pytest.mark.parametrize("command", ["investigate", "bisect"])
-def test_a_second_metric_that_got_worse_elsewhere_is_listed_as_unexplained(command):
+def test_a_second_metric_that_got_worse_elsewhere_gets_its_own_culprit(command):
     printed = """echo '{{"parse_ms": {}, "render_ms": {}, "sort_ms": {}}}'""".format
     _, *job = tagged(printed(100, 100, 100), printed(100, 200, 100), printed(900, 200, 300))
     ran = regbisect(command, *job, "--good", "v1.0.0", "--bad", "v1.2.0")
-    assert ran.result["unexplained"] == [{"metric": "render_ms", "variant": None}]
+    metrics = [culprit["comparison"]["metric"] for culprit in ran.result["culprits"]]
+    assert metrics == ["parse_ms", "render_ms"] and len(set(ran.blamed)) == 2
     assert [row["metric"] for row in ran.result["also"]] == ["sort_ms"]
-    assert "No cause was found for the worse render_ms." in ran.stdout
+    assert ran.result["unexplained"] == [] and "made render_ms 2.00× worse" in ran.stdout
 
 
 def test_a_variable_and_a_request_option_each_go_where_they_work(github):

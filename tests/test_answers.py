@@ -75,7 +75,8 @@ def test_before_an_upgrade_it_ends_with_four_lines_and_times_no_answer():
     heads = [line.split(":")[0].strip() for line in ran.stdout.splitlines()]
     assert heads[heads.index("Speed") :][:4] == ["Speed", "Memory", "Errors", "Answers"]
     assert "Answers: they differ in 3 of 3 requests." in ran.stdout
-    assert ran.result["launches"] == 8 and ran.row("ttft")["rounds"] == 2
+    own = [launch for launch in ran.launches if launch.stage.phase != "look-alike"]
+    assert len(own) == 8 and ran.row("ttft")["rounds"] == 2
     assert [setup["launches"] for setup in ran.result["setups"]] == [2, 2]
 
 
@@ -93,17 +94,20 @@ def test_a_gate_fails_before_any_timing():
 
 
 @pytest.mark.parametrize(
-    ("new", "is_told"), [({"text": ",", "tokens": 12}, True), (OTHER, False), (USUAL, False)]
+    ("new", "is_tested"), [({"text": ",", "tokens": 12}, True), (OTHER, True), (USUAL, False)]
 )
-def test_nonsense_is_a_warning_in_any_job_and_other_sampled_words_are_not(new, is_told):
-    ran = regbisect("run", *servers(a=USUAL, b=new), *server_options(), "--max-rounds", 2)
-    assert ("answers_differ" in ran.warnings) == is_told
+def test_replies_that_plainly_differ_start_the_test_of_the_answers(new, is_tested):
+    options = [*servers(a=USUAL, b=new), *server_options(requests=3), "--max-rounds", 2]
+    ran = regbisect("run", *options)
+    assert ("answers" in {launch.stage.phase for launch in ran.launches}) == is_tested
+    assert (ran.result["conclusion"]["outcome"] == "other_answers") == is_tested
 
 
-def test_a_setting_that_changes_seeded_replies_is_a_warning():
+def test_a_setting_that_changes_seeded_replies_is_told_as_other_answers():
     behaviour = USUAL | {"settings": {"MODE": "a"}, "with": {"MODE=b": {"says": "other"}}}
     options = [*servers(a=behaviour), *server_options(requests=6), "--max-rounds", 2]
-    assert "answers_differ" in regbisect("run", *options, "--vary", "env.MODE=a,b").warnings
+    ran = regbisect("run", *options, "--vary", "env.MODE=a,b")
+    assert ran.result["conclusion"]["outcome"] == "other_answers"
 
 
 @posix

@@ -360,7 +360,7 @@ def test_a_newly_named_source_wins_over_the_runs(repo, given, expected):
     start, *rest = ran.journal.records
     from_image = replace(start.spec, sources=SourceSpec(source="docker", image="mine"))
     (ran.folder / "journal.jsonl").write_bytes(encode([replace(start, spec=from_image), *rest]))
-    sources = follow.newest_run(given, Progress())[0].sources
+    sources = follow.newest_run(given, Progress(), trusted=True)[0].sources
     assert (sources.source, sources.image, sources.repo) == expected
 
 

@@ -142,7 +142,7 @@ def test_a_sweep_over_folders_resumes_from_elsewhere(monkeypatch):
     journal = Path("out/journal.jsonl").absolute()
     journal.write_bytes(b"".join(journal.read_bytes().splitlines(keepends=True)[:-3]))
     monkeypatch.chdir("elsewhere")
-    assert json.loads(regbisect("resume", journal.parent, "--json").stdout)["launches"] == 2
+    assert regbisect("resume", journal.parent).row("ttft")["rounds"] == 1
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,8 @@ def slow_to_load_and_to_finish():
 def test_an_investigation_follows_whatever_is_shown_to_be_worse():
     ran = regbisect("investigate", *slow_to_load_and_to_finish(), "--check", status=1)
     assert not ran.result["investigation"]["is_clear"]
-    assert ran.result["culprits"][0]["comparison"]["metric"] in ("load", "latency")
-    assert {step["metric"] for step in ran.result["steps"]} >= {"load", "latency"}
+    assert ran.result["culprits"][0]["comparison"]["metric"] == "load"
+    assert [step["metric"] for step in ran.result["steps"]] == ["load"]
 
 
 @pytest.mark.parametrize("job", ["run", "investigate"])
@@ -75,7 +75,7 @@ def test_work_that_the_old_end_cannot_do_gets_no_all_clear():
     job = tagged('[ "$X" = a ] && echo 100', "echo 100")
     ran = regbisect(*job, "--versions", "1.0.0..1.1.0", "--vary", "X=a,b")
     assert not ran.result["investigation"]["is_clear"]
-    assert "1.0.0 fails with X=b, so 1.1.0 was not compared on that work" in ran.stdout
+    assert "Not sure: 1.0.0 fails with X=b, so nothing was compared with it" in ran.stdout
 
 
 @posix
@@ -110,13 +110,13 @@ def test_an_unresolved_investigation_suggests_a_command_that_works(tmp_path):
     costs = [f"echo >> {tmp_path}/n; echo {100 + 4 * step}" for step in range(12)]
     first = regbisect(*tagged(*costs), "--versions", "1.0.0..1.11.0", "--max-rounds", 40)
     journal = first.folder / "journal.jsonl"
-    unresolved = {"type": "note", "caveat": {"code": "unresolved", "names": ["a", "b"]}}
+    unresolved = {"type": "note", "message": {"code": "unresolved", "names": ["a", "b"]}}
     records = [json.loads(line) for line in lines_of(journal)]
     kept = [record for record in records if record["type"] not in ("blame", "searched")]
     journal.write_text("".join(json.dumps(record) + "\n" for record in [*kept, unresolved]))
     suggested = re.search(r"regbisect (resume .*)", regbisect("report").stdout)[1]
     assert suggested.endswith("--max-rounds 80")
-    regbisect(*shlex.split(suggested))
+    regbisect(*shlex.split(suggested), "--trust")  # Its first line was rewritten above.
 
 
 def test_the_speed_of_replies_of_four_tokens_does_not_hold_up_the_answer():
@@ -139,7 +139,7 @@ def test_two_adjacent_releases_claim_no_fresh_rounds():
 def test_copies_that_differ_are_a_false_alarm():
     options = printing(a=[100, 100, 300, 300])  # One copy always gets the slow launches.
     ran = regbisect("investigate", *options, "--versions", "./a,./a")
-    assert headline(ran) == "## A false alarm: `./a` differed from itself"
+    assert headline(ran) == "## Not sure: a version differed from itself, which is a false alarm"
     assert "copies_differ" in ran.warnings
     assert ran.result["culprits"] == ran.result["advice"] == []
 
@@ -148,7 +148,13 @@ def test_a_subset_of_settings_does_not_take_the_place_of_a_configuration_with_it
     behaviour = {"delay": 0.015, "settings": {"-np": "1"}, "slow_with": {"-np": "4"}}
     configs = ["--config", "base=", "--config", "base -fa=-fa -np 4"]
     ran = regbisect(
-        "bisect", *servers(a=behaviour), *server_options(), *configs, "--metric", "ttft"
+        "bisect",
+        *servers(a=behaviour),
+        *server_options(),
+        *configs,
+        "--metric",
+        "ttft",
+        "--with-prompts",
     )
     assert [culprit["settings"] for culprit in ran.result["culprits"]] == [["-np", "4"]]
     flags = {target.variant: target.configuration.flags for target in ran.journal.targets.values()}

@@ -132,7 +132,7 @@ def test_an_unused_gpu_is_measured_only_where_a_setting_brings_it_back(backend, 
 def test_swapping_is_a_suspicion(monkeypatch):
     readings = count(step=900_000_000)
     monkeypatch.setattr("regbisect.execute.probes.machine.swapped_in", lambda: next(readings))
-    ran = diagnose({}, ONE, "--check")
+    ran = diagnose({}, ONE, "--check", status=3)
     assert codes(ran) == ["swapping"] and "900 MB" in ran.result["diagnoses"][0]["message"]
 
 

@@ -174,7 +174,7 @@ def test_resume_refuses_when_something_changed(what):
     else:
         next(each for each in records if each["type"] == "workload")["model"]["digest"] = "old"
     Path("out/journal.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
-    said = regbisect("resume", "out", status=2).stderr
+    said = regbisect("resume", "out", "--trust", status=2).stderr
     assert f"The {what}" in said and "has changed" in said
 
 

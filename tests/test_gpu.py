@@ -157,7 +157,7 @@ def test_doctor_tries_the_probe_and_saves_readings(monkeypatch):
 def test_another_server_with_a_model_gets_a_warning_and_is_left_running():
     Path("llama-server").symlink_to(shutil.which("sleep"))
     with subprocess.Popen(["./llama-server", "60"]) as theirs:
-        warnings = one_round({}, "--metric", "ttft").warnings
+        warnings = one_round({}, "--metric", "ttft", "--beside-server").warnings
         assert theirs.poll() is None
         theirs.kill()
     assert "may hold the GPU" in warnings["other_server"]

@@ -324,7 +324,7 @@ def test_an_all_clear_on_the_users_own_requests_offers_a_closer_look_that_runs()
     result = findings.of(journal := Stored(ran.folder).journal).result
     result = replace(result, investigation=replace(result.investigation, is_clear=True))
     assert "regbisect record" not in str(what_to_do(result))
-    line = next_steps(result, journal, ran.folder, prompts=True)[1].text
+    line = next_steps(result, journal, ran.folder, "private")[1].text
     assert regbisect(*shlex.split(line)[1:]).result["kind"] == "run"
 
 

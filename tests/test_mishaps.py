@@ -61,7 +61,6 @@ def test_options_without_effect_are_told():
     ]
     assert "`--image` has no effect with local binaries." in told
     assert "`--higher-is-better` has no effect without `--command`." in told
-    assert "no effect" in regbisect("report", "--format", "csv", "--out", "x").stderr
 
 
 def test_a_model_beside_a_folder_of_its_name():

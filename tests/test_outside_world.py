@@ -55,7 +55,7 @@ class Heard(Progress):
         self.kinds = []
 
     def tell(self, event):
-        self.kinds.append(getattr(event, "kind", None))
+        self.kinds.append(getattr(event, "code", None))
 
 
 def context(server, gpu=None, **spec):
@@ -132,8 +132,9 @@ def test_a_named_source_that_lacks_the_installed_version_says_so(monkeypatch):
         repo.git("tag", f"v1.{number}.0", repo.idle(1)[0])
     on_path(monkeypatch, "mine", "version 1.5.0")
     options = ["--repo", repo.path, "--from", "git", *server_options(binary="mine")]
-    said = regbisect("investigate", *options, "--max-rounds", 1).stderr
-    assert "Your version, 1.5.0, is not among" in said
+    ran = regbisect("investigate", *options, "--max-rounds", 1)
+    assert "Your version, 1.5.0, is not on offer" in ran.stderr
+    assert "`1.5.0`, is not on offer" in (ran.folder / "report.md").read_text("utf-8")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Nothing that the user wrote is shared under --no-prompts, and secrets never are."""
+"""Requests, replies and source are shared only on request, and secrets never are."""
 
 import json
 import random
@@ -10,15 +10,17 @@ from pathlib import Path
 import pytest
 
 from regbisect import scenario
-from regbisect.domain.journal import Explained, Joined, Note
+from regbisect.domain.journal import Explained, Joined, Journal, Note
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Explanation
 from regbisect.domain.routes import holds_only_texts
+from regbisect.domain.spec import Spec
 from regbisect.domain.workload import Request, Scenario, Workload
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import vocabulary
 from regbisect.report.privacy import Scrubber
 from tests.conftest import ROOT
+from tests.support.github import release
 from tests.support.repos import Repo
 from tests.support.world import posix, regbisect, server_options, servers, shared_text
 
@@ -160,7 +162,7 @@ def test_a_culprits_source_is_told_of_and_masked_and_the_users_own_patch_still_a
     repo = Repo(files={"bench.sh": "echo 100\n"})
     repo.commit("Slow", {"bench.sh": f": <<END\n{lines}END\necho 300\n"})
     regbisect("bisect", *repo.ends(), "--command", "sh bench.sh")
-    ran = regbisect("explain", "--only", "hunks")
+    ran = regbisect("explain", "--only", "hunks", "--with-prompts")
     shared = shared_text(ran.folder)
     assert not [secret for secret in secrets if secret in shared]
     assert "next_token = sample(logits)" in shared and "echo 300" in shared
@@ -171,7 +173,8 @@ def test_a_culprits_source_is_told_of_and_masked_and_the_users_own_patch_still_a
 
 
 def test_each_file_that_holds_prompts_is_said_to_and_the_next_command_keeps_them_out():
-    ran = regbisect("run", *servers(a={}, b={}), *server_options(), "--max-rounds", 3)
+    options = [*servers(a={}, b={}), *server_options(), "--with-prompts"]
+    ran = regbisect("run", *options, "--max-rounds", 3)
     assert "question number" in (ran.folder / "report.md").read_text("utf-8")
     assert "report.zip holds your own prompts, and report.md and report.html" in ran.stdout
     private = regbisect("report", "--no-prompts").stdout
@@ -204,7 +207,7 @@ def test_a_secret_of_the_scenario_is_masked_where_a_log_echoes_it_and_verify_say
     options = [*servers(a=echo, b=echo | {"slow_when": "hunter2horse"}), *server_options()]
     body = {"prompt": "password=hunter2horse", "options": {"api_key": "tiger7lily"}}
     Path("requests.jsonl").write_text(json.dumps(body))
-    ran = regbisect("run", *options, "--metric", "ttft")
+    ran = regbisect("run", *options, "--metric", "ttft", "--with-prompts")
     shared = shared_text(ran.folder)
     assert "got [removed" in shared and "hunter2horse" not in shared and "tiger7" not in shared
     reply = regbisect("verify", ran.folder / "report.zip", "--trust")
@@ -224,3 +227,90 @@ def test_a_password_of_signs_alone_is_masked_and_a_list_is_not():
     assert "!@#$%^" not in scrubber.log("db_password=!@#$%^")
     for line in ("'api_key': [], 'keys': [1, 2]", "auth_tokens=()", "secrets: {}"):
         assert scrubber.log(line) == line + "\n"
+
+
+def private_work(mark):
+    """Returns the options for a scenario in which every text is a marker."""
+    options = server_options()
+    tool = {"name": mark(), "description": mark(), "parameters": {"properties": {mark(): {}}}}
+    call = {"function": {"name": tool["name"], "arguments": {mark(): mark()}}}
+    messages = [
+        {"role": "system", "content": f"{mark()} {mark()}"},
+        {"role": "assistant", "content": mark(), "thinking": mark(), "tool_calls": [call]},
+        {"role": "user", "content": f"{mark()}\n{mark()}"},
+    ]
+    bodies = [
+        {"messages": messages, "tools": [{"type": "function", "function": tool}]},
+        {"prompt": mark(), "format": {"enum": [mark()]}, "options": {"stop": [mark()]}},
+        {"prompt": mark(), "system": mark(), "suffix": mark()},
+    ]
+    Path("requests.jsonl").write_text("\n".join(map(json.dumps, bodies)))
+    return options
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_by_default_no_request_or_reply_is_shared(seed):
+    mark = Markers(seed)
+    options = private_work(mark)
+    needed, old = mark.planted[-1], {"delay": 0.01, "says": mark()}
+    broken = old | {"fault": "error", "error": f"cannot read {needed}"}
+    slow = regbisect("investigate", *servers(a=old, b=old | {"slow_when": needed}), *options)
+    assert needed in (slow.folder / "smallest.jsonl").read_text()
+    other = regbisect("run", *servers(a=old, b=old | {"says": mark()}, c=broken), *options)
+    assert other.result["conclusion"]["outcome"] == "other_answers"
+    assert mark.found_in(slow.folder) == mark.found_in(other.folder) == []
+    regbisect("report", other.folder, "--with-prompts")
+    assert mark.found_in(other.folder)
+
+
+def test_by_default_no_source_is_shared():
+    mark = Markers(0)
+    repo = Repo(files={"bench.sh": f"# {mark()}\necho 100\n"})
+    repo.commit("Slow", {"bench.sh": f"# {mark()}\n{mark()}=300\necho 300\n"})
+    regbisect("bisect", *repo.ends(), "--command", "sh bench.sh")
+    ran = regbisect("explain", "--only", "hunks")
+    assert mark.planted[-1] in (ran.folder / "undo.patch").read_text()
+    assert mark.found_in(ran.folder) == [] and "bench.sh" in shared_text(ran.folder)
+
+
+def in_the_history(mark):
+    files = [file for file in Path("regbisect-history").rglob("[!.]*") if file.is_file()]
+    assert Path("regbisect-history/site/alerts/1/report.html") in files
+    texts = {file: file.read_text("utf-8").lower() for file in files}
+    return [(file, word) for file in files for word in mark.planted if word in texts[file]]
+
+
+def test_by_default_a_history_and_its_site_hold_no_request_or_reply(github):
+    mark = Markers(0)
+    work = [*private_work(mark)[2:], "--from", "release", "--metric", "ttft", "--margin", "40%"]
+    usual = {"delay": 0.01, "says": mark()}
+    release(github, usual, usual | {"delay": 0.1}, usual | {"delay": 0.1, "says": mark()})
+    for version in ("0.1.0", "0.2.0", "0.3.0"):
+        regbisect("watch", *work, "--versions", version)
+    assert "answers" in Path("regbisect-history/site/alerts/2/report.md").read_text("utf-8")
+    assert in_the_history(mark) == []
+
+
+def test_a_history_and_its_site_hold_no_secret_of_any_option():
+    mark = Markers(0)
+    repo = Repo(files={"bench.sh": "echo 100.1\n"})
+    options = ["--repo", repo.path, "--env", f"API_KEY={mark()}"]
+    options += ["--command", f"TOKEN={mark()} sh bench.sh --password {mark()}"]
+    options += ["--build", f"echo https://me:{mark()}@example.org/x --token={mark()}"]
+    regbisect("watch", *options)
+    repo.commit("Slow", {"bench.sh": f"# {mark()}\necho 300.1\n"})
+    assert "Give --build again" in regbisect("watch", *options[:6], status=2).stderr
+    regbisect("watch", *options, "--with-prompts", "--check", status=1)
+    assert in_the_history(mark) == []
+
+
+def test_a_history_masks_the_address_of_a_repository_and_a_configuration():
+    mark = Markers(0)
+    start = Stored(JOURNAL).journal.start
+    chosen = {
+        "repo": f"https://me:{mark()}@example.org/x.git",
+        "configs": {"one": (f"HF_TOKEN={mark()}", "--api-key", mark())},
+    }
+    spec = Spec.of("watch", **chosen)
+    kept = str(Scrubber(Journal([replace(start, spec=spec)]), "private").options(spec))
+    assert "example.org" in kept and not [word for word in mark.planted if word in kept]

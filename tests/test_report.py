@@ -18,9 +18,9 @@ from playwright.sync_api import sync_playwright
 
 from regbisect import scenario
 from regbisect.domain.encoding import encode
-from regbisect.domain.journal import Note, Plan, Start
+from regbisect.domain.journal import FORMAT, Note, Plan, Start
 from regbisect.domain.launch import Launch
-from regbisect.domain.result import WarningInfo
+from regbisect.domain.messages import Message
 from regbisect.domain.target import Revision, Target
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import exports
@@ -65,7 +65,7 @@ def test_format_1_still_opens_whole():
 
 
 def test_a_newer_format_is_refused():
-    Path("journal.jsonl").write_text('{"format": 4}\n')
+    Path("journal.jsonl").write_text(f'{{"format": {FORMAT + 1}}}\n')
     assert "newer regbisect" in regbisect("report", ".", status=2).stderr
 
 
@@ -117,7 +117,10 @@ def test_someone_elses_zip_renders_and_nothing_in_it_runs_or_is_read():
 
     Path("secret.log").write_text("my diary")
     rewritten(
-        lambda records: [*map(hostile, records), Note(WarningInfo("x", HOSTILE.replace("`", "")))]
+        lambda records: [
+            *map(hostile, records),
+            Note(Message("ignored", sentence=HOSTILE.replace("`", ""))),
+        ]
     )
     with zipfile.ZipFile("changed/report.zip", "a") as archive:
         archive.writestr("../escaped", "")
@@ -149,7 +152,9 @@ def test_names_paths_and_tokens_are_removed_from_all_that_is_shared(monkeypatch,
     targets = servers(
         **{name: each | {"log": log, "print_environment": True} for name, each in SLOWER.items()}
     )
-    ran = regbisect("run", *targets, *server_options(), "--env", "MY_TOKEN=opensesame")
+    ran = regbisect(
+        "run", *targets, *server_options(), "--env", "MY_TOKEN=opensesame", "--with-prompts"
+    )
     text = shared_text(ran.folder)
     assert "USER on HOST ~" in text
     assert [each for each in private if each in text] == []
@@ -157,7 +162,7 @@ def test_names_paths_and_tokens_are_removed_from_all_that_is_shared(monkeypatch,
 
 
 def test_own_prompts_are_announced_and_can_be_left_out():
-    ran = regbisect("run", *servers(**SLOWER), *server_options())
+    ran = regbisect("run", *servers(**SLOWER), *server_options(), "--with-prompts")
     assert "holds your own prompts" in ran.stdout and "question number" in shared_text(ran.folder)
     assert "holds your own prompts" not in regbisect("report", "--no-prompts").stdout
     assert "question number" not in shared_text(ran.folder)
@@ -172,9 +177,8 @@ def test_the_zip_holds_the_scenario_and_a_reproducer_that_runs_no_prompt():
         "repeat": 2,
     }
     Path("s.yaml").write_text(json.dumps({"steps": [step]}))
-    ran = regbisect(
-        "run", *servers(**SLOWER), *server_options()[:2], "--scenario", "s.yaml", "--max-rounds", 1
-    )
+    options = [*servers(**SLOWER), *server_options()[:2], "--scenario", "s.yaml", "--with-prompts"]
+    ran = regbisect("run", *options, "--max-rounds", 1)
     zipfile.ZipFile(ran.folder / "report.zip").extractall("zip")
     assert scenario.load("zip/scenario.yaml").requests == scenario.load("s.yaml").requests
     assert len(list(Path("zip/logs").iterdir())) == 2
@@ -257,7 +261,7 @@ def test_releases_that_differ_where_their_sources_do_not(built_with, code):
     )
     repo.git("tag", "v1.0")
     repo.git("tag", "v1.1", repo.idle(3)[-1])
-    ran = regbisect("bisect", "--repo", repo.path)
+    ran = regbisect("bisect", "--repo", repo.path, "--trust")
     assert ran.blamed == [] and ran.warnings.keys() & {"packaging", "backend_differs"} == {code}
 
 
@@ -277,6 +281,6 @@ def test_a_host_named_like_our_own_words_changes_only_free_text(host, monkeypatc
     monkeypatch.setattr("socket.gethostname", lambda: host)
     logging = {"log": f"signed in as me@{host}"}
     options = [*servers(a=logging, b=logging), *server_options()[:2], "--max-rounds", 1]
-    text = shared_text(regbisect("run", *options).folder)
+    text = shared_text(regbisect("run", *options, "--with-prompts").folder)
     assert "me@HOST" in text and "HOST" not in text.replace("me@HOST", "").replace("_HOST", "")
     assert "no GPU was found on this machine" in text and "001 /api/chat" in text

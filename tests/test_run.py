@@ -92,7 +92,7 @@ def test_an_openai_server_needs_only_a_profile():
 
 def test_differences_in_work_are_named_with_their_pins():
     old = {"delay": 0.05, "timer": 0.045, "log": "loaded CPU backend, threads 2"}
-    new = {"delay": 0.05, "timer": 0.001, "log": "threads 8", "prompt_tokens": 7, "tokens": 5}
+    new = {"delay": 0.05, "timer": 0.001, "log": "threads 8", "prompt_tokens": 7, "tokens": 6}
     ran = regbisect("run", *servers(old=old, new=new), *server_options(), "--max-rounds", 4)
     assert (
         "`./new` differs from `./old` in prompt tokens for the same requests: 10 → 7"
@@ -195,7 +195,10 @@ def test_every_target_gets_the_same_bytes_and_each_repeat_a_new_opening():
     ],
 )
 def test_mistakes_are_refused_before_anything_is_made(options, message):
-    ran = regbisect("run", *servers(a={}, b={}), *server_options(), *options, status=2)
+    usual = server_options()
+    if options[0] in usual:
+        del usual[usual.index(options[0]) : usual.index(options[0]) + 2]
+    ran = regbisect("run", *servers(a={}, b={}), *usual, *options, status=2)
     assert message in ran.stderr
     assert not Path("regbisect-results").exists()
 

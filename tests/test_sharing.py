@@ -118,7 +118,7 @@ def test_no_secret_or_prompt_of_a_server_job_is_shared(seed):
     options += [
         "--vary",
         f"env.ID={plant.secret()},{plant.secret()}",
-        *["--no-prompts"] * (not keeps_prompts),
+        "--with-prompts" if keeps_prompts else "--no-prompts",
     ]
     ran = regbisect("run", *targets, *options)
     assert plant.found_in(ran.folder) == []

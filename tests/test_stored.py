@@ -8,12 +8,13 @@ import pytest
 
 from regbisect.execute.probes import machine
 from tests.conftest import ROOT
-from tests.support.repos import slowed_by_a_default, tangled
+from tests.support.repos import Repo, fingerprint, slowed_by_a_default, tangled
 from tests.support.world import kept, portable_server_options, posix, regbisect
 
 STORED = ROOT / "tests/fixtures/format-1"
 JOBS = ["run", "sweep", "bisection", "interrupted"]
 FORMAT_2 = ROOT / "tests/fixtures/format-2"
+FORMAT_3 = ROOT / "tests/fixtures/format-3"
 FORMAT_2_JOBS = [
     "investigation",
     "interrupted",
@@ -37,7 +38,7 @@ def moved_here(stored, lines=None):
 @pytest.mark.pictures
 @pytest.mark.parametrize(
     "stored",
-    [*(STORED / job for job in JOBS), *(FORMAT_2 / job for job in FORMAT_2_JOBS)],
+    [*(STORED / job for job in JOBS), *(FORMAT_2 / job for job in FORMAT_2_JOBS), FORMAT_3 / "run"],
     ids=lambda stored: f"{stored.parent.name}/{stored.name}",
 )
 def test_a_stored_job_gives_its_golden_result_and_reports(stored):
@@ -46,6 +47,8 @@ def test_a_stored_job_gives_its_golden_result_and_reports(stored):
     ran = regbisect("report", job)
     then = json.loads((stored / "result.json").read_bytes())
     now = json.loads(Path(job, "result.json").read_bytes())
+    if job in ("bisection", "interrupted") and stored.parent == STORED:
+        then["command"][then["command"].index("main")] = "63c6cbab41"  # A branch moves on.
     assert without_sentences(kept(then, now)) == without_sentences(then)
     assert Path(job, "report.md").read_bytes() == (stored / "report.md").read_bytes()
     assert ran.stdout == (stored / "terminal.txt").read_text("utf-8")
@@ -91,7 +94,7 @@ def test_a_journal_without_its_result_is_judged_from_its_launches(job):
 def test_an_interrupted_job_resumes_and_keeps_its_launches(job, lines):
     _, culprit = tangled()
     before = moved_here(STORED / job, lines)
-    ran = regbisect("resume", "out")
+    ran = regbisect("resume", "out", "--trust")
     assert ran.blamed == [culprit] and ran.result["culprits"][0]["revert"]["recovered"] > 0.9
     assert [launch.started for launch in ran.launches[: len(before)]] == before
     assert sum(launch.stage.phase == "ends" for launch in ran.launches) <= 10  # not made again
@@ -117,7 +120,7 @@ def test_an_interrupted_investigation_of_format_2_ends_as_the_whole_one_did(monk
     portable_server_options(monkeypatch)
     _, culprit = slowed_by_a_default()
     before = moved_here(FORMAT_2 / "interrupted")
-    ran = regbisect("resume", "out")
+    ran = regbisect("resume", "out", "--trust")
     whole = json.loads((FORMAT_2 / "investigation/result.json").read_bytes())
     assert ran.blamed == [culprit]
     *earlier, (patch, _) = advised(ran.result)
@@ -132,7 +135,7 @@ def test_other_jobs_of_format_2_resume(job, monkeypatch):
     portable_server_options(monkeypatch)
     slowed_by_a_default()
     before = moved_here(FORMAT_2 / job, lines=-4)
-    ran = regbisect("resume", "out")
+    ran = regbisect("resume", "out", "--trust")
     then = json.loads((FORMAT_2 / job / "result.json").read_bytes())
     assert [launch.started for launch in ran.launches[: len(before)]] == before
     assert ran.result["verified"] == then["verified"]
@@ -141,3 +144,25 @@ def test_other_jobs_of_format_2_resume(job, monkeypatch):
         culprit["settings"] for culprit in then["culprits"]
     ]
     assert (ran.folder / "undo.patch").exists() == (job == "explanation")
+
+
+def test_a_zip_of_format_3_says_what_its_folder_says():
+    then = json.loads((FORMAT_3 / "run/result.json").read_bytes())
+    archive = FORMAT_3 / "run/report.zip"
+    now = json.loads(regbisect("report", archive, "--out", "out", "--json").stdout)
+    assert verdicts(now) == verdicts(then) and now["conclusion"]["outcome"] == "worse"
+
+
+@posix
+def test_a_history_of_format_1_goes_on_and_keeps_its_alert():
+    repo = Repo()
+    repo.cost("slow", 30)
+    shutil.copytree(FORMAT_3 / "history", "history")
+    before = fingerprint("history/nights")
+    regbisect("watch", "--history", "history", "--repo", repo.path, "--trust", "--check")
+    culprit = repo.cost("slower", 100)
+    ran = regbisect("watch", "--history", "history", "--check", "--json", status=1)
+    (alert,) = json.loads(ran.stdout)["alerts"]
+    assert (alert["number"], alert["target"]) == (2, culprit)
+    assert "2 open alerts" in Path("history/site/index.html").read_text()
+    assert before.items() < fingerprint("history/nights").items()

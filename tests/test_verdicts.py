@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from regbisect import findings
-from regbisect.domain.result import Comparison
+from regbisect.domain.result import Comparison, Conclusion
 from regbisect.errors import MachineError
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import words
@@ -67,7 +67,7 @@ def test_longer_replies_are_no_gain_in_throughput():
     quick = {"delay": 0.2, "per_token": 0}
     targets = servers(a=quick | {"tokens": 2}, b=quick | {"tokens": 8})
     ran = regbisect("run", *targets, *server_options(), "--metric", "throughput")
-    assert headline(ran) == "## Not sure: `./b` gave far longer replies than `./a`"
+    assert headline(ran) == "## `./b` writes 4.00× as many tokens as `./a`"
 
 
 @pytest.mark.parametrize("protocol", ["ollama", "openai"])
@@ -119,7 +119,7 @@ def test_a_slow_tail_is_a_finding_and_blocks_same():
 def test_an_undecided_job_says_so_and_its_command_goes_on():
     options = printing(a=[100, 130, 85, 115, 95], b=[170, 105, 150, 118, 140, 125, 160])
     first = regbisect("run", *options, "--max-rounds", 4, "--out", "out")
-    assert re.match(r"## Not sure yet: `./b` has about \d\d% worse `value`", headline(first))
+    assert re.match(r"## Not sure yet: `./b` has about 1\.\d\d× worse `value`", headline(first))
     assert re.search(r"more rounds, or .* s, should settle it", first.stdout)
     before = first.launches
     assert "has had 4 rounds" in regbisect("resume", "--max-rounds", 3, status=2).stderr
@@ -291,6 +291,7 @@ def test_an_estimate_that_drowns_in_noise_gets_no_direction_and_no_more_rounds()
     ran = regbisect("run", *servers(a={}, b={}), *server_options(), "--max-rounds", 2)
     result = findings.of(journal := Stored(ran.folder).journal).result
     row = replace(result.deciding[0], ratio=0.94, interval=(0.13, 3.1), more_rounds=4000)
-    result = replace(result, comparisons=(replace(row, baseline_stalls=0, target_stalls=0),))
+    row = replace(row, baseline_stalls=0, target_stalls=0)
+    result = replace(result, comparisons=(row,), conclusion=Conclusion("unsure", "noise", row))
     assert "no change has shown" in str(finding(result)) and "vary too much" in str(finding(result))
-    assert "resume" not in str(next_steps(result, journal, ran.folder, prompts=True))
+    assert "resume" not in str(next_steps(result, journal, ran.folder, "private"))

@@ -35,8 +35,13 @@ def test_a_finding_is_reproduced_or_not_from_the_zip_alone():
     assert ran.result["verified"] == "reproduced" and "Reported, ttft: " in ran.stdout
     assert (ran.folder / "report.md").read_text("utf-8").startswith("## Reproduced: `./b` has")
     servers(b={"delay": 0.02})
-    assert regbisect("verify", report, "--trust").result["verified"] == "not_reproduced"
-    short = regbisect("verify", report, "--trust", "--max-rounds", 1)
+    # The report masks a variable of this suite, without which nothing can be refuted.
+    assert regbisect("verify", report, "--trust").result["verified"] == "inconclusive"
+    whole = ["verify", report, "--trust", "--env", "VK_DRIVER_FILES=none"]
+    assert regbisect(*whole).result["verified"] == "not_reproduced"
+    other = regbisect(*whole, "--model", "synthetic-large")
+    assert other.result["verified"] == "inconclusive" and "cannot refute" in other.stdout
+    short = regbisect(*whole, "--max-rounds", 1)
     assert short.result["verified"] == "inconclusive" and "Not sure yet" in short.stdout
     assert (
         regbisect("resume", short.folder, "--max-rounds", 99).result["verified"] == "not_reproduced"

@@ -109,12 +109,12 @@ def test_a_changed_machine_blames_no_commit_and_diagnose_tells_of_it(monkeypatch
 
 def test_a_broken_head_is_passed_and_a_lost_cache_is_rebuilt(repo, cache):
     repo.commit("Break it", {"costs/base": None})
-    step("--command", f"test -d costs && {BENCH}")
-    assert "not measurable" in page() and step()["launches"] == 0
+    step("--command", f"test -d costs && {BENCH}", status=1)
+    assert "not measurable" in page() and told(step(status=3)) == []
     shutil.rmtree(cache)
     repo.commit("Repair it", {"costs/base": "100\n"})
     culprit = repo.cost("slow", 30)
-    assert told(step(status=1)) == [("step", culprit)]
+    assert told(step("--trust", status=1)) == [("step", culprit)]
 
 
 def test_a_force_push_tells_no_slowdown_twice(repo, cache):
@@ -126,7 +126,7 @@ def test_a_force_push_tells_no_slowdown_twice(repo, cache):
     repo.git("reflog", "expire", "--expire=now", "--all")
     repo.git("gc", "--prune=now")
     shutil.rmtree(cache)
-    assert told(step()) == [] and nights()[-1]["notes"] == ["rewritten"]
+    assert told(step("--trust")) == [] and nights()[-1]["notes"] == ["rewritten"]
 
 
 def test_a_changed_benchmark_is_told_for_what_it_is():
@@ -189,7 +189,7 @@ def test_releases_are_followed_past_one_that_crashes(github):
     release(github, usual, {"fault": "crash"}, usual | {"says": "other"}, usual | {"delay": 0.1})
     work = [*server_options(requests=3)[2:], "--metric", "ttft", "--answers", "--margin", "30%"]
     step("--from", "release", "--versions", "0.1.0", *work)
-    assert told(step("--versions", "0.2.0")) == []
+    assert told(step("--versions", "0.2.0", status=1)) == []
     assert step("--versions", "0.3.0", status=1)["alerts"][0]["metric"] == "answers"
     assert told(step(status=1)) == [("step", "0.4.0")] and nights()[-1]["fixed"] == [1]
 
@@ -210,3 +210,54 @@ def test_a_damaged_night_or_a_strange_folder_is_refused(repo):
     assert "is no history" in regbisect("watch", "--history", repo.path, status=2).stderr
     (HISTORY / "nights/000001.json").write_text("<<<<<<< HEAD")
     assert "000001.json is damaged" in regbisect("watch", status=2).stderr
+
+
+def test_the_users_own_ignore_file_is_kept():
+    HISTORY.mkdir()
+    (HISTORY / ".gitignore").write_text("mine\n")
+    step("--repo", Repo().path, "--command", BENCH)
+    assert (HISTORY / ".gitignore").read_text() == "mine\n"
+
+
+def test_the_number_of_an_alert_is_never_used_again(repo):
+    first = repo.cost("slow", 30)
+    step(status=1)
+    (HISTORY / "nights/000002.json").unlink()
+    repo.cost("slower", 60)
+    assert min(alert["number"] for alert in step(status=1)["alerts"]) == 2
+    assert first in (HISTORY / "site/alerts/1/report.md").read_text()
+
+
+def test_a_corrected_command_is_measured_and_remembered():
+    repo = Repo()
+    step("--repo", repo.path, "--command", "no-such-benchmark", status=1)
+    step(status=3)
+    assert step("--command", BENCH)["launches"] > 0
+    culprit = repo.cost("slow", 30)
+    assert told(step(status=1)) == [("step", culprit)]
+
+
+def test_an_open_creep_grows_and_is_told_once(repo):
+    alerts = []
+    for night in range(1, 11):
+        repo.cost("creep", round(100 * 1.03**night) - 100)
+        alerts += json.loads(regbisect("watch", "--json").stdout)["alerts"]
+    assert [alert["kind"] for alert in alerts] == ["creep"] and "1 open alert" in page()
+    grown = [alert for night in nights() for alert in night.get("grown", ())]
+    assert grown[-1]["number"] == 1 and grown[-1]["comparison"]["ratio"] > 1.2
+
+
+def test_the_head_that_came_after_a_killed_step_is_measured_too(repo, monkeypatch):
+    repo.idle(1)
+    with monkeypatch.context() as dying:
+        dying.setattr(watching, "publish", lambda history: exit(9))
+        regbisect("watch", status=9)
+    culprit = repo.cost("slow", 30)
+    assert told(step(status=1)) == [("step", culprit)] and len(nights()) == 3
+
+
+def test_a_history_goes_on_past_a_damaged_note_of_its_pending_step(repo):
+    (HISTORY / ".pending").write_bytes(b"\xff\xfe\x00no path")
+    culprit = repo.cost("slow", 30)
+    ran = regbisect("watch", "--check", status=1)
+    assert "an unfinished step that cannot go on" in ran.stderr and culprit[:7] in ran.stdout

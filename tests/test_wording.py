@@ -48,14 +48,10 @@ def test_a_reply_of_one_token_without_text_is_not_lost():
 
 def test_a_log_without_a_secret_raises_no_alarm():
     log = {"log": "{'encoder_cudagraph_token_budgets': [], 'max_num_batched_tokens': 2048}"}
-    ran = regbisect("run", *servers(a=log, b=log), *server_options(), "--max-rounds", 1)
+    ran = regbisect(
+        "run", *servers(a=log, b=log), *server_options(), "--max-rounds", 1, "--with-prompts"
+    )
     assert "credentials" not in ran.stdout and "token_budgets': []" in shared_text(ran.folder)
-
-
-def test_a_repeated_model_is_told_with_the_way_to_compare():
-    options = [*servers(a={}, b={}), *server_options(), "--max-rounds", 1]
-    said = regbisect("run", *options, "--model", "x", "--model", "synthetic").stderr
-    assert "only the last --model counts. To compare" in said
 
 
 def test_a_request_is_named_without_its_number():

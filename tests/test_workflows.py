@@ -15,7 +15,7 @@ from tests.support.world import REGBISECT, posix
 pytestmark = posix
 
 
-def passes(workflow, origin, **variables):
+def passes(workflow, origin, command=BENCH, **variables):
     """Runs the named steps. After a failure only those with a condition run."""
     runner = Path("runner").absolute()
     shutil.rmtree(runner, ignore_errors=True)
@@ -26,9 +26,10 @@ def passes(workflow, origin, **variables):
     }.items():
         (runner / name).write_text(f"#!/bin/sh\n{script}\n")
         (runner / name).chmod(0o755)
-    variables |= {"COMMAND": BENCH, "RUNNER_TEMP": str(runner), "GITHUB_REF_NAME": "main"}
+    variables |= {"COMMAND": command, "RUNNER_TEMP": str(runner), "GITHUB_REF_NAME": "main"}
     variables |= {
         "GITHUB_STEP_SUMMARY": f"{runner}/summary",
+        "REGBISECT_CACHE": f"{runner}/cache",
         "PATH": f"{runner}:{os.environ['PATH']}",
     }
     (job,) = YAML(typ="safe").load(ROOT / "bisect" / workflow)["jobs"].values()
@@ -36,8 +37,8 @@ def passes(workflow, origin, **variables):
     for step in job["steps"]:
         condition = step.get("if", "success()")
         if "name" in step and ("success" if has_failed else "failure") not in condition:
-            command = ["bash", "-ec", step["run"]]
-            ran = subprocess.run(command, cwd=runner / "checkout", env=os.environ | variables)
+            script = ["bash", "-ec", step["run"]]
+            ran = subprocess.run(script, cwd=runner / "checkout", env=os.environ | variables)
             has_failed |= ran.returncode != 0
     return not has_failed
 
@@ -48,6 +49,20 @@ def test_the_gate_comments_only_when_something_got_worse(cost, is_worse):
     repo.cost("new", cost)
     assert passes("gate-pull-request.yml", repo) != is_worse
     assert Path("runner/commented").exists() == is_worse
+
+
+@pytest.mark.parametrize(
+    ("script", "is_passed"),
+    [
+        ("echo 0", False),
+        ("echo >> $RUNNER_TEMP/n; echo $((40 + $(wc -l < $RUNNER_TEMP/n) % 4 * 60))", True),
+    ],
+    ids=["zero", "noise"],
+)
+def test_of_all_doubts_the_gate_passes_only_noise(script, is_passed):
+    repo = Repo(files={"bench.sh": "echo 100.1"})
+    repo.commit("Change", {"bench.sh": script})
+    assert passes("gate-pull-request.yml", repo, "sh bench.sh") == is_passed
 
 
 def test_the_nightly_step_keeps_its_history_on_a_branch():

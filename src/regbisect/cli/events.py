@@ -119,6 +119,8 @@ def _round(done: events.RoundDone) -> str:
     if row.answers and row.answers.differing:
         requests = count(row.answers.differing, "request")
         return f"{title}: the answers of {label} differ in {requests}."
+    if row.answers and row.answers.verdict == "unsure":
+        return f"{title}: the answers of {label} may differ, but too few were compared."
     where = "without the remedy" if done.tries_a_remedy else f"on {label}"
     if row.changed:
         return f"{title}: {what} is {size} {where}."

@@ -58,7 +58,7 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
 
     default = {} if _ends(chosen) else {"since": RECENT}
     given = default | options.given(chosen, repo_beside_source=True)
-    names_its_work = given.keys() & {"scenario", "command", "request"}
+    names_its_work = bool(given.keys() & {"scenario", "command", "request"})
     names_its_work = names_its_work or given.get("metrics") == (ANSWERS,)
     given["survey"] = not (names_its_work or "scenario" in given.get("vary", ()))
     see_through(

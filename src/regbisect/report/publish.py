@@ -184,7 +184,7 @@ def _withheld(own: Result, shared: Result, journal: Journal) -> list[str]:
         things.append("your source")
     if not things:
         return []
-    sentences = [f"No shared file holds {listing(things)}.", explanation.look_alike(own)]
+    sentences = [f"The shared files leave out {listing(things)}.", explanation.look_alike(own)]
     return [" ".join([*filter(None, sentences), "`regbisect report --with-prompts` adds them."])]
 
 
