@@ -45,7 +45,6 @@ STATED = {
     ),
     "stats.answers._SHOWN": "How much a report lists",
     "stats.answers._EXCERPT": "How much a report lists",
-    "stats.contrast._EXACT_ROUNDS": "A budget",
     **dict.fromkeys(
         (
             *(

@@ -198,3 +198,16 @@ def test_real_ollama_releases_are_compared_through_a_worker():
         ran = regbisect("run", *options, "--cluster", running.address)
     assert ran.row("ttft")["verdict"] == "worse" and ran.row("ttft")["ratio"] > 3
     assert len(list(Path("workers/w1/cache/conda").glob("*.json"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("address", "is_told"),
+    [("tcp://10.0.0.7:8786", True), ("tls://10.0.0.7:8786", False), ("127.0.0.1:8786", False)],
+)
+def test_traffic_that_leaves_unencrypted_is_told_before_any_is_sent(address, is_told, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError("nothing was sent")
+
+    monkeypatch.setattr("distributed.Client", refuse)
+    said = regbisect("run", *servers(a={}, b={}), *server_options(), "--cluster", address, status=4)
+    assert "nothing was sent" in said.stderr and ("unencrypted" in said.stderr) == is_told

@@ -16,6 +16,7 @@ from regbisect.artifacts.sources import aliases, versions
 from regbisect.domain.journal import Line
 from regbisect.domain.launch import processes
 from regbisect.domain.metrics import METRICS
+from regbisect.domain.result import Conclusion
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report.advice import what_to_do
 from regbisect.report.next_steps import next_steps
@@ -322,7 +323,8 @@ def test_an_all_clear_on_the_users_own_requests_offers_a_closer_look_that_runs()
     ran = regbisect("investigate", *servers(a={}, b={}), *server_options(), "--max-rounds", 1)
     assert "Which work got slower? Not sure yet." in ran.stderr and "gh issue" not in ran.stdout
     result = findings.of(journal := Stored(ran.folder).journal).result
-    result = replace(result, investigation=replace(result.investigation, is_clear=True))
+    cleared = replace(result.investigation, is_clear=True)
+    result = replace(result, investigation=cleared, conclusion=Conclusion("same", "cleared"))
     assert "regbisect record" not in str(what_to_do(result))
     line = next_steps(result, journal, ran.folder, "private")[1].text
     assert regbisect(*shlex.split(line)[1:]).result["kind"] == "run"

@@ -97,17 +97,23 @@ def test_a_private_report_is_checked_with_fresh_launches_and_can_be_verified():
 def test_a_look_alike_that_lacks_the_slowdown_is_said_to_and_refutes_nothing():
     ran = run({"slow_when": "Zanzibar"}, "The Zanzibar merger")
     assert ran.result["look_alike"]["answer"] == "not_reproduced"
-    assert "does not show" in (ran.folder / "report.md").read_text("utf-8")
+    assert "DOES NOT SHOW" in (ran.folder / "report.md").read_text("utf-8")
     reply = regbisect("verify", ran.folder / "report.zip", "--trust", "--env", "VK_DRIVER_FILES=x")
     assert reply.result["verified"] == "inconclusive" and "cannot refute" in reply.stdout
+
+
+def has_scenario(folder):
+    with zipfile.ZipFile(folder / "report.zip") as archive:
+        return "scenario.jsonl" in archive.namelist()
 
 
 @posix
 def test_the_choice_of_what_is_shared_stays_with_the_folder():
     folder = run({"delay": 0.1}, "The Zanzibar merger").folder
+    assert has_scenario(folder)
     regbisect("report", "--with-prompts")
     regbisect("resume")
     assert "Zanzibar" in shared_text(folder)
     regbisect("report", "--no-prompts")
     regbisect("resume")
-    assert "Zanzibar" not in shared_text(folder) and "requests.jsonl" not in shared_text(folder)
+    assert "Zanzibar" not in shared_text(folder) and not has_scenario(folder)

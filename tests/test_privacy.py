@@ -314,3 +314,14 @@ def test_a_history_masks_the_address_of_a_repository_and_a_configuration():
     spec = Spec.of("watch", **chosen)
     kept = str(Scrubber(Journal([replace(start, spec=spec)]), "private").options(spec))
     assert "example.org" in kept and not [word for word in mark.planted if word in kept]
+
+
+@pytest.mark.parametrize("is_pushed", [True, False])
+def test_lines_of_a_public_upstream_are_not_the_users_source(is_pushed):
+    repo = Repo(files={"bench.sh": "echo 100\n"})
+    culprit = repo.commit("Slow", {"bench.sh": "echo 300\n"})
+    repo.git("remote", "add", "origin", "https://github.com/ollama/ollama.git")
+    repo.git("update-ref", "refs/remotes/origin/main", culprit if is_pushed else repo.first)
+    regbisect("bisect", *repo.ends(), "--command", "sh bench.sh")
+    ran = regbisect("explain", "--only", "hunks")
+    assert ("+echo 300" in shared_text(ran.folder)) == is_pushed

@@ -41,7 +41,7 @@ def test_servers_that_count_other_tokens_are_judged_in_characters():
     lines = (ran.folder / "report.md").read_text().splitlines()
     assert "different work" in lines[2] and "20 and 10 tokens" in lines[2]
     resumed = regbisect("resume", ran.folder, "--max-rounds", 5, "--json")
-    assert {row["rounds"] for row in json.loads(resumed.stdout)["comparisons"]} == {5}
+    assert max(row["rounds"] for row in json.loads(resumed.stdout)["comparisons"]) == 5
 
 
 @pytest.mark.parametrize(

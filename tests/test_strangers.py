@@ -64,6 +64,7 @@ def test_a_folder_of_someone_else_goes_on_once_it_is_trusted(marked, monkeypatch
 
 def test_a_strangers_job_on_official_releases_needs_no_trust(github, monkeypatch):
     release(github, {"delay": 0.01}, {"delay": 0.1})
+    monkeypatch.delenv("VK_DRIVER_FILES")  # A stranger may not choose a driver.
     Path("requests.jsonl").write_text('{"prompt": "Hello"}')
     work = ["--scenario", "requests.jsonl", "--max-rounds", 1]
     regbisect("run", "--from", "release", "--versions", "0.1.0,0.2.0", *work)

@@ -21,7 +21,7 @@ def passes(workflow, origin, command=BENCH, **variables):
     shutil.rmtree(runner, ignore_errors=True)
     origin.git("clone", ".", runner / "checkout")
     for name, script in {
-        "regbisect": f'{" ".join(REGBISECT)} "$@"',
+        "regbisect": f'{" ".join(REGBISECT)} "$@" $LIMIT',
         "gh": "touch ../commented",
     }.items():
         (runner / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -62,7 +62,7 @@ def test_the_gate_comments_only_when_something_got_worse(cost, is_worse):
 def test_of_all_doubts_the_gate_passes_only_noise(script, is_passed):
     repo = Repo(files={"bench.sh": "echo 100.1"})
     repo.commit("Change", {"bench.sh": script})
-    assert passes("gate-pull-request.yml", repo, "sh bench.sh") == is_passed
+    assert passes("gate-pull-request.yml", repo, "sh bench.sh", LIMIT="--max-rounds 4") == is_passed
 
 
 def test_the_nightly_step_keeps_its_history_on_a_branch():

@@ -30,9 +30,12 @@ def blocks(result: Result) -> list[Block]:
         return []
     old, new = words.sides(result, row)
     shown: list[Block] = [Heading("The answers")]
-    if row.answers.partings:
-        cells = [_cells(parting) for parting in row.answers.partings]
-        shown.append(Table(["Request", "Both begin", old, new], cells))
+    partings = row.answers.partings
+    if any(parting.before or parting.after or parting.kind == "direction" for parting in partings):
+        shown.append(Table(["Request", "Both begin", old, new], [*map(_cells, partings)]))
+    elif partings:
+        requests = listing([code(parting.request, 40) for parting in partings])
+        shown.append(Paragraph(f"The replies are left out. They part in {requests}."))
     lines = [*map(_drift, row.answers.drifts)]
     if not row.answers.differing and any(one.size > one.limit for one in row.answers.drifts):
         lines.append("So few partings can be chance, but they do not rule out a small difference.")

@@ -59,6 +59,10 @@ def reduced(log: str) -> list[str]:
     return lines
 
 
+def is_gap(line: str) -> bool:
+    return re.fullmatch(r"\[\d+ left out\]", line) is not None
+
+
 def reduced_error(error: str) -> str:
     """Keeps our own words, which end at the first colon, and reduces what the server said."""
     first_line, _, log = error.partition("\n")

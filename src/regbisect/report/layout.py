@@ -8,7 +8,15 @@ from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.text import code, count, duration, figure
 from regbisect.report import answers as replies
-from regbisect.report import diagnoses, explanation, maintainers, sections, sides, words
+from regbisect.report import (
+    diagnoses,
+    explanation,
+    known_lines,
+    maintainers,
+    sections,
+    sides,
+    words,
+)
 from regbisect.report.advice import answers, what_to_do
 from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
 from regbisect.report.finding import finding
@@ -226,7 +234,7 @@ def _excerpts(logs: Mapping[str, str], most: int) -> list[Block]:
     blocks: list[Block] = []
     for name, text in list(logs.items())[:2]:
         last_lines = text.strip().splitlines()[-min(15, most) :]
-        if last_lines:
+        if not all(map(known_lines.is_gap, last_lines)):
             excerpt = "\n".join(line[:200] for line in last_lines)
             blocks += [Paragraph(f"The end of {code(name)}:"), Code(excerpt)]
     return blocks

@@ -32,6 +32,13 @@ class Check:
             return "not_reproduced"
         return "inconclusive"
 
+    def lacks_most(self, group: Assessment) -> bool:
+        """On the claim's own machine its size holds, so that few rounds can show it to be gone."""
+        rise = self._rise(group)
+        if not rise or rise.changed or self._is_rare:
+            return False
+        return bars.half_of(self.claim.size).answer(rise) == "below"
+
     def settled(self, group: Assessment, groups: Sequence[Assessment]) -> bool:
         if rise := self._rise(group):
             return self._bar(rise).is_settled(rise)

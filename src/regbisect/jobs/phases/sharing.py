@@ -34,7 +34,8 @@ def _check(case: Case, trial: Trial) -> LookedAlike | None:
     check = Check(lead)
     (group,) = trial.compare(trial.stage("ends", old, new), {(old, new): rules}, check.settled)
     rows = [verdicts.row(journal, contrast) for contrast in group.overall]
-    return LookedAlike(trial.phase, LookAlike(check.answer(group), next(iter(rows), None)))
+    answer = "not_reproduced" if check.lacks_most(group) else check.answer(group)
+    return LookedAlike(trial.phase, LookAlike(answer, next(iter(rows), None)))
 
 
 def _is_shared(case: Case) -> bool:

@@ -59,8 +59,10 @@ _PROSE = (
 def require_harmless(
     source: Path, doubts: Iterable[Doubt], start: Start, given: dict[str, Any], *, trusted: bool
 ) -> None:
+    if trusted:
+        return
     found = list(dict.fromkeys(f"{kind} {code(what, 2000)[1:-1]}" for kind, what in doubts))
-    if trusted or not found:
+    if not found:
         return
     shown = found[:_MOST_SHOWN]
     if rest := len(found) - len(shown):

@@ -45,7 +45,7 @@ def prepare(
             "regbisect wrote no such journal. Ask for the report.zip of the results folder.",
         )
     own_profile = trust.has_own_profile(job.spec, start)
-    job = _overridden(_unmasked(job), given)
+    job = _unmasked(_overridden(job, given))
     doubts = trust.of_a_finding(job, start, given)
     trust.require_harmless(stored.path, doubts, start, given, trusted=trusted)
     _require_inputs(job, given)
