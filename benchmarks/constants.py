@@ -32,7 +32,10 @@ STATED = {
     "stats.evidence.TINY": "Arithmetic",
     "stats.functions._MOST": "How much a report lists",
     **dict.fromkeys(
-        (f"stats.answers.{name}" for name in ("_TIMES_HARMLESS", "_ONE_TOKEN", "_ALPHA")),
+        (
+            f"stats.answers.{name}"
+            for name in ("_TIMES_HARMLESS", "_ONE_TOKEN", "_ALPHA", "_REJOINED")
+        ),
         "What counts as other answers, which `benchmarks.answers` checks",
     ),
     "stats.answers._LONG_PROMPT": "What counts as a truncated prompt",

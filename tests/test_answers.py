@@ -194,3 +194,22 @@ def test_the_parts_of_a_streamed_tool_call_are_joined():
     response = Response(chunks=[(1, stream)])
     reply = reply_to("/v1/chat/completions", {"stream": True}, response, PROTOCOLS["openai"].read)
     assert list(reply.calls.values()) == [["forecast", '{"city": "Porto"}']]
+
+
+def replies(word, first_tokens):
+    """Each begins with its entry of `first_tokens`, which may be missing."""
+    rest = [f" {word}{number}" for number in range(20)]
+    return [
+        Answer(str(at), str(at), (*filter(None, [first]), *rest))
+        for at, first in enumerate(first_tokens)
+    ]
+
+
+def test_a_baseline_whose_first_token_slips_hides_no_other_answers():
+    usual, slipping = ["A"] * 13, ["A"] * 3 + ["", "x"] * 5
+    reference = Reference(replies("usual", usual), [replies("usual", slipping)])
+    assert reference.agreement(replies("other", ["A", "B"] * 6 + ["B"])).verdict == "differ"
+    alike = reference.agreement(replies("usual", ["y"] * 13))
+    assert (alike.verdict, alike.slips) == ("same", 13)
+    steady = Reference(replies("usual", usual), [replies("usual", usual)])
+    assert steady.agreement(replies("usual", slipping)).verdict == "differ"

@@ -1,5 +1,6 @@
 """Real releases from conda-forge. Only large effects are asserted."""
 
+import json
 import re
 import signal
 import subprocess
@@ -9,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from regbisect import scenario
+from regbisect.artifacts.models import synthetic
 from tests.conftest import ROOT
 from tests.support.conda import ollama
 from tests.support.repos import fingerprint
-from tests.support.world import REGBISECT, needs, posix, regbisect
+from tests.support.world import REGBISECT, needs, posix, regbisect, shared_text
 
 pytestmark = [pytest.mark.real, posix]
 CHAT = "steps: [{chat: {messages: 7, lines: 2, words: 6}, max_tokens: 8}]"
@@ -93,12 +95,6 @@ def test_recorded_traffic_shows_the_slowdown_and_so_does_the_reproducer():
     assert waits[1] > 3 * waits[0]
 
 
-def test_a_report_is_verified_from_another_folder_without_trust(monkeypatch, tmp_path_factory):
-    report = conda("run", "0.9.0,0.9.6").folder / "report.zip"
-    monkeypatch.chdir(tmp_path_factory.mktemp("maintainer"))
-    assert regbisect("verify", report).result["verified"] == "reproduced"
-
-
 @needs("perf")
 def test_explain_names_the_tokenizer_in_a_stripped_release():
     conda("run", "0.9.0,0.9.6")
@@ -167,3 +163,28 @@ def test_a_clients_habit_is_diagnosed_and_its_control_is_not(server, version, re
     ran = regbisect("diagnose", ROOT / f"tests/fixtures/inputs/{recording}.jsonl", *named)
     found = [(one["code"], one["measured"]) for one in ran.result["diagnoses"]]
     assert found == [(code, True) for code in codes]
+
+
+@pytest.mark.parametrize("options", [[], ["--metric", "answers"]])
+def test_a_release_that_breaks_a_model_with_scaled_rope_is_told_as_other_answers(options):
+    writer = synthetic._generator(Path("rope.gguf"), 10_240, 64)
+    writer.add_rope_scaling_factor(8)
+    synthetic._save(writer)
+    versions = ["--from", "conda", "--versions", "0.11.11,0.12.0", "--max-rounds", 2]
+    ran = regbisect("run", *versions, "--model", "rope.gguf", *options, "--check", status=1)
+    assert ran.result["conclusion"]["outcome"] == "other_answers"
+
+
+def test_a_private_report_of_the_users_own_chat_is_verified_without_trust(
+    monkeypatch, tmp_path_factory
+):
+    turns = [f"The Zanzibar merger closes in week {week}.\nTell nobody." for week in range(7)]
+    roles = ["user", "assistant"] * 4
+    messages = [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
+    ran = conda(
+        "run", "0.9.0,0.9.6", steps=json.dumps({"steps": [{"chat": messages, "max_tokens": 8}]})
+    )
+    assert ran.result["look_alike"]["answer"] == "reproduced"
+    assert "Zanzibar" not in shared_text(ran.folder)
+    monkeypatch.chdir(tmp_path_factory.mktemp("maintainer"))
+    assert regbisect("verify", ran.folder / "report.zip").result["verified"] == "reproduced"

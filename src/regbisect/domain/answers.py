@@ -56,6 +56,7 @@ class Agreement:
     differing: int
     drifts: tuple[Drift, ...]
     partings: tuple[Parting, ...]  # These are the first few.
+    slips: int = 0  # So many differ in one token alone, as the baseline's own replies do.
 
     @property
     def verdict(self) -> Literal["same", "differ", "unsure"]:

@@ -37,6 +37,11 @@ def blocks(result: Result) -> list[Block]:
         requests = listing([code(parting.request, 40) for parting in partings])
         shown.append(Paragraph(f"The replies are left out. They part in {requests}."))
     lines = [*map(_drift, row.answers.drifts)]
+    if row.answers.slips:
+        lines.append(
+            f"In {count(row.answers.slips, 'request')} a single token differs. That is not counted,"
+            " since the baseline's own launches differ in the same way."
+        )
     if not row.answers.differing and any(one.size > one.limit for one in row.answers.drifts):
         lines.append("So few partings can be chance, but they do not rule out a small difference.")
     return [*shown, Bullets(lines), Paragraph(_METHOD)]

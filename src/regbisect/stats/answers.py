@@ -2,14 +2,15 @@
 
 Another order of sums can part two greedy replies, and after that their tokens do not compare. So
 replies are compared only up to where they part: by how far the log-probabilities move, or without
-those by how soon they part.
+those by how soon they part. A slip is one token that differs, after which they go on alike. Slips
+count unless the first side has them too, as the first token of Ollama 0.11.11 does.
 """
 
 import json
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from statistics import fmean
@@ -30,6 +31,7 @@ _ONE_TOKEN = 20  # One token alone counts if it moves by so many times the limit
 _ALPHA = 0.01
 _LONG_PROMPT = 200  # Another template alone can make a prompt of fewer tokens much shorter.
 _REPEATING, _FEWEST_PIECES = 0.25, 12  # A reply with so few distinct pieces only repeats itself.
+_REJOINED = 4  # At least so many equal tokens follow a slip.
 _SHOWN, _EXCERPT = 3, 80
 
 
@@ -48,7 +50,7 @@ class Reference:
         return self._known[id(other)][1]
 
     def between(self, before: Answers, after: Answers) -> Agreement:
-        pairs = _pairs(before, after)
+        pairs = self._pairs(before, after)
         kinds: dict[str, PartingKind] = {}
         drifts = []
         for method in _LEAST:
@@ -61,7 +63,18 @@ class Reference:
                 kinds[pair.old.key] = pair.mismatch
         partings = [pair.parting(kinds[pair.old.key]) for pair in pairs if pair.old.key in kinds]
         partings.sort(key=lambda parting: (parting.before == parting.after, parting.kind == "text"))
-        return Agreement(len(pairs), len(partings), tuple(drifts), tuple(partings[:_SHOWN]))
+        shown, slips = tuple(partings[:_SHOWN]), sum(pair.is_excused for pair in pairs)
+        return Agreement(len(pairs), len(partings), tuple(drifts), shown, slips)
+
+    def _pairs(self, before: Answers, after: Answers) -> list["_Pair"]:
+        pairs = _pairs(before, after)
+        if not self._slips:
+            return pairs
+        return [replace(pair, is_excused=pair.is_slip) for pair in pairs]
+
+    @cached_property
+    def _slips(self) -> bool:
+        return any(pair.is_slip for other in self.controls for pair in _pairs(self.answers, other))
 
     def _drift(self, method: Method, pairs: Sequence["_Pair"]) -> Drift:
         harmless = _size(method, self._harmless)
@@ -71,7 +84,7 @@ class Reference:
 
     @cached_property
     def _harmless(self) -> list["_Pair"]:
-        return [pair for control in self.controls for pair in _pairs(self.answers, control)]
+        return [pair for control in self.controls for pair in self._pairs(self.answers, control)]
 
     @cached_property
     def _unsteady(self) -> set[str]:
@@ -101,6 +114,7 @@ def plain_difference(before: Answers, again: Answers, after: Answers) -> str | N
 class _Pair:
     old: Answer
     new: Answer
+    is_excused: bool = False
 
     @cached_property
     def shared(self) -> int:
@@ -126,12 +140,27 @@ class _Pair:
         """A reply that a limit ended has not parted from a longer one."""
         shorter = min(len(self.old.text), len(self.new.text))
         longer = max(len(self.old.text), len(self.new.text))
-        return self.shared < shorter or 2 * shorter < longer
+        return not self.is_excused and (self.shared < shorter or 2 * shorter < longer)
+
+    @property
+    def is_slip(self) -> bool:
+        """Whether one token was changed, dropped or added, and all the rest is the same."""
+        at = self._shared_tokens
+        old, new = self.old.pieces[at:], self.new.pieces[at:]
+        for before, after in ((old[1:], new[1:]), (old[1:], new), (old, new[1:])):
+            length = min(len(before), len(after))
+            if length >= _REJOINED and before[:length] == after[:length]:
+                return self.has_parted
+        return False
 
     @property
     def tokens_compared(self) -> int:
+        return len(self.old.pieces) if self.is_excused else self._shared_tokens + self.has_parted
+
+    @property
+    def _shared_tokens(self) -> int:
         ends = accumulate(map(len, self.old.pieces))
-        return sum(end <= self.shared for end in ends) + self.has_parted
+        return sum(end <= self.shared for end in ends)
 
     @cached_property
     def turn(self) -> float:
