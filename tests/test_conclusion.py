@@ -130,6 +130,18 @@ def test_a_real_gain_is_called_one(monkeypatch):
     assert not re.search(r"(49|50|51)% better", (ran.folder / "report.md").read_text("utf-8"))
 
 
+def test_a_gate_that_still_doubts_another_metric_names_the_gain():
+    options = servers(old={}, new={})
+    Path("old/out").write_text('{"a": 500.1, "b": 100.1}\n' * 4)
+    lines = (json.dumps({"a": 100.1, "b": cost}) for cost in (60.1, 170.1, 150.1, 70.1))
+    Path("new/out").write_text("\n".join(lines))
+    command = "echo >> n; sed -n $(wc -l < n)p out"
+    ran = regbisect("run", *options, "--command", command, "--max-rounds", 4, "--check", status=3)
+    assert headline(ran) == (
+        "## Not sure yet: `./new` has 5.00× better `a` than `./old`, but its `b` may have suffered"
+    )
+
+
 def test_twice_the_prompt_tokens_at_the_same_speed_blame_no_speed(monkeypatch):
     new = Side(ttft=179, prompt_tokens=800)
     ran = checked("investigate", *simulate(monkeypatch, 0, old=Side(), new=new))

@@ -263,6 +263,10 @@ def _not_sure(result: Result, doubt: Comparison) -> tuple[str, Lines]:
         lines.append(f"A slowdown above {limits} is ruled out.")
     if doubt.more_rounds:
         lines.append(_how_to_settle(result, doubt.rounds, doubt.more_rounds))
+    if gain := next((step for step in result.steps if step.verdict == "better"), None):
+        old, new = words.sides(result, gain)
+        title = f"{new} has {words.how_much(gain)} {words.title(gain)} than {old}"
+        return f"Not sure yet: {title}, but its {words.title(doubt)} may have suffered", lines
     return f"Not sure yet: {_suspicion(result, doubt)} so far", lines
 
 
