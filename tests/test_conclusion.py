@@ -297,6 +297,13 @@ def test_a_key_that_only_the_new_side_prints_fails_nothing():
     regbisect(*benchmarks({"a": 100.1, "b": 5.1}, {"a": 100.1}), status=3)
 
 
+def test_one_more_line_of_results_is_no_slowdown():
+    job = benchmarks({"ms": 10.1}, {})
+    Path("new/out").write_text('{"ms": 10.1}\n{"ms": 900.1}')
+    ran = regbisect(*job, status=3)
+    assert headline(ran) == "## `./new` did other work than `./old`: it prints 2 results, and not 1"
+
+
 def gate(repo, command, status):
     ends = ["--repo", repo.path, "--versions", "HEAD^,HEAD"]
     return regbisect("run", *ends, "--command", command, "--check", status=status)

@@ -261,3 +261,14 @@ def test_a_history_goes_on_past_a_damaged_note_of_its_pending_step(repo):
     culprit = repo.cost("slow", 30)
     ran = regbisect("watch", "--check", status=1)
     assert "an unfinished step that cannot go on" in ran.stderr and culprit[:7] in ran.stdout
+
+
+def test_a_head_that_does_other_work_is_told_once_and_becomes_the_anchor():
+    repo = Repo(files={"out": '{"ms": 10.1}'})
+    step("--repo", repo.path, "--command", "cat out")
+    repo.commit("Add a case", {"out": '{"ms": 10.1}\n{"ms": 900.1}'})
+    assert told(step(status=3)) == [] and nights()[-1]["notes"] == ["other_work"]
+    repo.idle(1)
+    assert told(step()) == []
+    culprit = repo.commit("Slow", {"out": '{"ms": 20.1}\n{"ms": 1800.1}'})
+    assert told(step(status=1)) == [("step", culprit)]

@@ -26,7 +26,7 @@ Reason = (
     # A change stands.
     Literal["culprit", "change", "aside", "alert", "untestable", "diagnosis", "reproduced"]
     # The sides did other work.
-    | Literal["tokens", "lost_work"]
+    | Literal["amount", "lost_work"]
     # Nothing got worse.
     | Literal["within_margin", "cleared", "new", "not_reproduced", "quiet_night", "no_cause"]
     # The job is unsure.
@@ -47,9 +47,9 @@ class Machine:
 
 @dataclass(frozen=True)
 class OtherWork:
-    """The tokens of a typical launch on each side."""
+    """The tokens of a typical launch on each side, or the lines that a command prints."""
 
-    kind: Tokens
+    kind: Tokens | Literal["result_lines"]
     before: int
     after: int
 
@@ -87,7 +87,7 @@ class Comparison:
     less_work: bool = False  # Lost replies or fewer tokens may be all that made the change.
     backends: tuple[Fact, Fact] | None = None  # those that the two sides loaded, if they differ
     answers: Agreement | None = None
-    other_work: OtherWork | None = None  # These tokens leave the row without a verdict.
+    other_work: OtherWork | None = None  # This leaves the row without a verdict.
 
     @property
     def harm(self) -> float:

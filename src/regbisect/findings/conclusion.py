@@ -91,7 +91,7 @@ class _Job:
         rows = [row for row in self.result.deciding if row.less_work or row.other_work]
         if not rows:
             return None
-        return Conclusion("other_work", "tokens" if rows[0].other_work else "lost_work", rows[0])
+        return Conclusion("other_work", "amount" if rows[0].other_work else "lost_work", rows[0])
 
     def new_benchmark(self) -> Conclusion | None:
         """The baseline fails because it lacks a file that the command names."""

@@ -109,9 +109,6 @@ def _observations(pair: Sides) -> Iterator[tuple[str, Observation, Observation]]
     """What differs, and its two values."""
     for other in work.other_work(zip(pair.before, pair.after, strict=False)):
         yield other.kind, other.before, other.after
-    lines = [mode(max(1, len(one.timings)) for one in side) for side in (pair.before, pair.after)]
-    if lines[0] != lines[1]:
-        yield "result_lines", lines[0], lines[1]
     endings = [dict(mode(map(_finishes, side))) for side in (pair.before, pair.after)]
     if all(endings) and endings[0] != endings[1]:
         yield "finish_reasons", endings[0], endings[1]

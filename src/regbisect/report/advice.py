@@ -54,9 +54,11 @@ def _going_back(result: Result, lead: Comparison) -> str:
         return f"If the answers of {old} are the right ones, going back from {new} helps."
     is_speed = lead.metric != LOST and not words.is_memory(lead)
     does_better = "is faster" if is_speed else "does better"
+    advice = f"{old} {does_better} than {new}, so going back helps."
+    if lead.request:
+        advice = f"In that request, {advice}"
     return (
-        f"{old} {does_better} than {new}, so going back helps. `regbisect investigate`"
-        " looks for a newer release or a setting that helps too."
+        f"{advice} `regbisect investigate` looks for a newer release or a setting that helps too."
     )
 
 

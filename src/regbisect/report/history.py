@@ -19,6 +19,8 @@ _MOST_POINTS = 250
 _NOTES = {
     "rewritten": "An earlier head is gone, as after a force-push, so an older one took its place.",
     "base_lost": "The build that others were held against no longer runs, so a newer one does.",
+    "other_work": "This head does other work than the earlier ones, so later ones are held"
+    " against it.",
     "new_benchmark": "The benchmark changed, so earlier steps say nothing of the machine.",
     "benchmark_commit": "That commit changed only files that the command names. If they are the"
     " benchmark itself, accept the alert.",

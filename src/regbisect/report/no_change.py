@@ -83,7 +83,7 @@ def no_change(result: Result) -> tuple[str, Lines]:
     match conclusion.reason:
         case "void":
             return _void(result)
-        case "tokens" | "lost_work" if row:
+        case "amount" | "lost_work" if row:
             return _other_work(result, row)
         case "new" | "baseline_untestable" | "undecidable" if broken:
             return _without_a_side(result, broken)
@@ -133,6 +133,12 @@ def _other_work(result: Result, row: Comparison) -> tuple[str, Lines]:
     if not work:
         why = "It lost replies or results. That is no improvement."
         return f"{new} did less work than {old}", [why, _state_of(result, row)]
+    if work.kind == "result_lines":
+        how = "did less work than" if row.less_work else "did other work than"
+        title = f"{new} {how} {old}: it prints {count(work.after, 'result')}, and not {work.before}"
+        return title, [
+            "Lines cannot be matched. Print one JSON object, with a key for each result."
+        ]
     is_prompt = work.kind == "prompt_tokens"
     verb, tokens = ("reads", "prompt tokens") if is_prompt else ("writes", "tokens")
     if work.after > work.before:

@@ -218,7 +218,7 @@ _DIFFERENCES = {
         "The template or the tokenizer changed.",
     ),
     "output_tokens": ("output tokens for the same requests", "`max_tokens` caps it."),
-    "result_lines": ("how many lines of results it prints", "Their means cannot be compared."),
+    "result_lines": ("how many lines of results it prints", "Their means get no verdict."),
     "thinking": ("thinking", 'Pin it with `"think": false` in a raw request.'),
     "gpu_share": ("the share of the model on the GPU", "Pin it with `num_gpu`."),
 }

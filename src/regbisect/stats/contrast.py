@@ -209,7 +209,7 @@ class Contrast:
 
     @cached_property
     def other_work(self) -> OtherWork | None:
-        """The tokens that could have made this change, or could hide one."""
+        """The work that could have made this change, or could hide one."""
         if self._shown == "inconclusive":
             return None
         rounds = paired(self.before, self.after)
@@ -218,6 +218,9 @@ class Contrast:
             other: work.reach(other, self.scale.metric.name, is_streamed=is_streamed)
             for other in work.other_work(rounds, self.scale.request)
         }
+        for other, reach in reaches.items():
+            if math.isinf(reach):  # Nothing says which of a command's lines belong together.
+                return other
         harm = self.scale.direction * self.estimate
         is_slower = self._shown != "same" and harm > 0
         for other, reach in reaches.items():

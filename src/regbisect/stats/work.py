@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from statistics import median
+from statistics import median, mode
 from typing import get_args
 
 from regbisect.domain.launch import Outcome, Timing
@@ -37,7 +37,11 @@ def is_much_less(own: float, other: float) -> bool:
 def other_work(
     rounds: Iterable[tuple[Outcome, Outcome]], request: str | None = None
 ) -> list[OtherWork]:
-    """How the tokens of a typical round differ, in the requests that both sides answered."""
+    """How a typical round differs: in its results, or in the tokens of those that both gave."""
+    rounds = list(rounds)
+    lines = [mode(max(1, len(one.timings)) for one in side) for side in zip(*rounds, strict=True)]
+    if len(set(lines)) > 1:
+        return [OtherWork("result_lines", *lines)]
     answered = [pairs for old, new in rounds if (pairs := _answered(old, new, request))]
     found = []
     for kind in get_args(Tokens) if answered else ():
@@ -50,6 +54,8 @@ def other_work(
 
 def reach(work: OtherWork, metric: str, *, is_streamed: bool) -> float:
     """The logarithm of how much worse this work can make the metric at an unchanged speed."""
+    if work.kind == "result_lines":
+        return math.copysign(math.inf, work.after - work.before)
     percentile = percentile_of(metric)
     name = percentile[0] if percentile else metric
     if name == "ttft" and not is_streamed:

@@ -109,7 +109,10 @@ class _Night:
                 fixed += self._fixed(scale)
         fixed += self._check_answers(confirmed)
         self._record(confirmed)
-        has_moved = bool(moves or confirmed or fixed)
+        does_other_work = any(contrast.other_work for contrast in watch.table.overall)
+        if does_other_work:
+            self._notes.append("other_work")
+        has_moved = bool(moves or confirmed or fixed or does_other_work)
         for name, reading in readings.items():
             start = self._trend(name)
             head = moves.get(name, reading.head)
