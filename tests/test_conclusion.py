@@ -48,7 +48,9 @@ class Side:
         for request in workload.requests:
             timing = Timing(request.label, 0, values, self.prompt_tokens, tokens)
             timings.append(replace(timing, empty=self.is_mute))
-            answers.append(Answer(request.label, request.label, pieces))
+            answers.append(
+                Answer(request.label, request.label, pieces, prompt_tokens=self.prompt_tokens)
+            )
         return Outcome(values | {"rss": self.rss}, timings=tuple(timings), answers=tuple(answers))
 
 
@@ -283,6 +285,9 @@ def test_the_user_can_set_the_direction_of_a_key():
         ),
         ("lower", "tokenize_ms ms_per_token ns/op wall_time errors_per_s error_rate rss_mb eval_s"),
         ("lower", "speed_test_ms latency_p99 TimeToFirstToken cache_misses perplexity allocs/op"),
+        ("higher", "throughput_min score_min drop_table_ops_per_s requests_per_min requests_sec"),
+        ("lower", "cache_hit_latency_p99 score_ms_mean rate_limit_wait_time cost_per_hour"),
+        ("lower", "cpu_ms_per_s request_sec min_ms"),
         (None, "value commit x generate tokens 速度"),
     ],
 )
@@ -295,6 +300,18 @@ def test_a_key_that_only_the_new_side_prints_fails_nothing():
     ran = regbisect(*benchmarks({"a": 100.1}, {"a": 100.1, "b": 5.1}))
     assert "`b` is new in `./new`" in ran.warnings["new_metric"]
     regbisect(*benchmarks({"a": 100.1, "b": 5.1}, {"a": 100.1}), status=3)
+
+
+def test_a_gain_in_one_metric_does_not_carry_another_through_a_gate():
+    *job, check = benchmarks({"t_ms": 100.1, "tps": 100.1}, {"t_ms": 50.1, "tps": 25.025})
+    assert "4.00× worse `tps`" in headline(regbisect(*job, "--metric", "t_ms", check, status=1))
+    told = regbisect(*job, "--metric", "t_ms")
+    assert "better `t_ms`" in headline(told) and "But ./new has 4.00× worse tps" in told.stdout
+
+
+def test_a_direction_for_a_key_that_is_not_printed_is_told():
+    ran = regbisect(*benchmarks({"x": 100.1}, {"x": 100.1}), "--better", "typo=higher")
+    assert "`typo` has no effect" in ran.warnings["ignored"]
 
 
 def test_one_more_line_of_results_is_no_slowdown():

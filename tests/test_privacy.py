@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import string
 import zipfile
 from dataclasses import dataclass, replace
@@ -263,6 +264,13 @@ def test_by_default_no_request_or_reply_is_shared(seed):
     assert mark.found_in(other.folder)
 
 
+def test_an_option_that_is_part_of_a_prompt_is_not_shared_however_short():
+    options = [*servers(a={}), *server_options(), "--max-rounds", 1]
+    Path("requests.jsonl").write_text('{"prompt": "Hi", "keep_alive": "zqkeep"}')
+    ran = regbisect("run", *options, "--vary", "option.stop=zqone,zqtwo")
+    assert not re.search("zq(one|two|keep)", shared_text(ran.folder))
+
+
 def test_by_default_no_source_is_shared():
     mark = Markers(0)
     repo = Repo(files={"bench.sh": f"# {mark()}\necho 100\n"})
@@ -295,11 +303,14 @@ def test_a_history_and_its_site_hold_no_secret_of_any_option():
     mark = Markers(0)
     repo = Repo(files={"bench.sh": "echo 100.1\n"})
     options = ["--repo", repo.path, "--env", f"API_KEY={mark()}"]
+    for name in ("PW", "ADMIN_PW", "PASSCODE", "PGPASS"):
+        mark.planted.append(f"zq{name[-2:].lower()}")  # A short word passes for a setting.
+        options += ["--env", f"{name}={mark.planted[-1]}"]
     options += ["--command", f"TOKEN={mark()} sh bench.sh --password {mark()}"]
     options += ["--build", f"echo https://me:{mark()}@example.org/x --token={mark()}"]
     regbisect("watch", *options)
     repo.commit("Slow", {"bench.sh": f"# {mark()}\necho 300.1\n"})
-    assert "Give --build again" in regbisect("watch", *options[:6], status=2).stderr
+    assert "Give --build again" in regbisect("watch", *options[:-2], status=2).stderr
     regbisect("watch", *options, "--with-prompts", "--check", status=1)
     assert in_the_history(mark) == []
 

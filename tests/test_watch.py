@@ -272,3 +272,23 @@ def test_a_head_that_does_other_work_is_told_once_and_becomes_the_anchor():
     assert told(step()) == []
     culprit = repo.commit("Slow", {"out": '{"ms": 20.1}\n{"ms": 1800.1}'})
     assert told(step(status=1)) == [("step", culprit)]
+
+
+@pytest.mark.parametrize(("other_key", "status"), [("", 1), (', "b_ms": 5.01', 3)])
+def test_a_head_that_prints_zero_is_no_reference_for_the_next(other_key, status):
+    printed = ('{{"a_ms": {}' + other_key + "}}").format
+    repo = Repo(files={"out": printed(100.1)})
+    step("--repo", repo.path, "--command", "cat out")
+    repo.commit("Break it", {"out": printed(0)})
+    assert told(step(status=status)) == told(step(status=3)) == []
+    repo.commit("Repair it", {"out": printed(100.1)})
+    assert told(step()) == []
+
+
+def test_a_key_that_stays_away_stops_being_missed():
+    repo = Repo(files={"out": '{"a_ms": 100.1, "b_ms": 5.01}'})
+    step("--repo", repo.path, "--command", "cat out")
+    repo.commit("Drop a key", {"out": '{"b_ms": 5.01}'})
+    for status in (3, 3, 0):
+        assert told(step(status=status)) == []
+        repo.idle(1)

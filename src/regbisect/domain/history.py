@@ -47,6 +47,11 @@ class Night:
     notes: tuple[Ours, ...] = ()
     grown: tuple[Alert, ...] = ()  # Each takes the place of the open creep that has its number.
 
+    @property
+    def is_reference(self) -> bool:
+        """Whether later heads can be held against this one."""
+        return not self.failure and "lost_key" not in self.notes
+
 
 def open_alerts(nights: Sequence[Night]) -> list[Alert]:
     """A changed machine is told, and waits for nothing."""

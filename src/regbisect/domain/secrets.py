@@ -10,9 +10,10 @@ TYPE = (
 )
 # Matches HF_TOKEN and api_key, but not MAX_BATCHED_TOKENS or prompt_tokens.
 _SECRET_NAME = re.compile(
-    r"(?i)(?<![a-z])(token|keys?|apikey|hft|auth|authorization|cookie|pass$|pwd|pat|sig|signature)(?![a-z])"
-    r"|secret|passw|passphrase|credential|[a-z]token$|(?-i:[a-z]Key$)"
+    r"(?i)(?<![a-z])(token|keys?|apikey|hft|auth|authorization|cookie|pwd?|(?-i:PIN$)|pat|sig|signature)(?![a-z])"
+    r"|secret|passw|(?<!by)pass$|passcode|passphrase|credential|[a-z]token$|(?-i:[a-z]Key$)"
 )
+_TEXTS = ("system", "stop", "template", "prompt", "suffix")  # These options are part of a prompt.
 
 
 def has_mask(value: object) -> bool:
@@ -31,7 +32,7 @@ def is_number(value: str) -> bool:
 
 def is_harmless(name: str, value: str, *, known: bool = False) -> bool:
     """A number or one short word. A `known` setting may have a few longer words."""
-    if is_secret_name(name):
+    if is_secret_name(name) or (name in _TEXTS and value):
         return False
     if (
         not value

@@ -157,7 +157,12 @@ def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[M
         and not journal.start.spec.verdicts.metrics
     ):
         yield Message("chosen_key", terms=(LLAMA_BENCH_SPEED,))
-    for name in dict.fromkeys(name for _, setup in setups for name in setup.values):
+    printed = dict.fromkeys(name for _, setup in setups for name in setup.values)
+    launch = journal.start.spec.launch
+    for key in launch.better if launch.command and printed else ():
+        if key not in printed:
+            yield Message("ignored", (key,), terms=("in `--better`, since no such key is judged",))
+    for name in printed:
         zeros = [target for target, setup in setups if setup.values.get(name) == 0]
         is_relative = journal.workload(setups[0][0].id).metric(name).absolute_margin is None
         if (

@@ -115,9 +115,9 @@ class _Job:
         return Conclusion("unsure", "nothing_compared")
 
     def aside(self) -> Conclusion | None:
-        """A gain may have its price in another metric. Without a gain, that metric leads."""
+        """A gain may have its price in another metric. To a gate, that price comes first."""
         rows = self.result.worse_aside
-        if not rows or self._gain or self.result.kind == "watch":
+        if not rows or (self._gain and not self._is_gate) or self.result.kind == "watch":
             return None
         return Conclusion("worse", "aside", max(rows, key=lambda row: row.harm))
 

@@ -21,6 +21,7 @@ _NOTES = {
     "base_lost": "The build that others were held against no longer runs, so a newer one does.",
     "other_work": "This head does other work than the earlier ones, so later ones are held"
     " against it.",
+    "lost_key": "A number of the benchmark is zero or gone, so no head is held against this one.",
     "new_benchmark": "The benchmark changed, so earlier steps say nothing of the machine.",
     "benchmark_commit": "That commit changed only files that the command names. If they are the"
     " benchmark itself, accept the alert.",
@@ -63,7 +64,7 @@ def _summary(night: Night) -> str:
     unseen = [
         f"{math.expm1(max(0, one.head) + 2 * one.error):.0%} in {_title(name, one)}"
         for name, one in night.readings.items()
-        if one.is_relative and not night.fixed
+        if one.is_relative and one.value and not night.fixed
     ]
     limits = f" Noise could hide about {listing(unseen)}." if unseen else ""
     return f"No new slowdown showed in {head}, in {count(night.launches, 'launch')}.{limits}"

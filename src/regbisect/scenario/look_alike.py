@@ -78,7 +78,7 @@ def _string(text: str, fill: Fill, path: tuple[str, ...]) -> str:
     if key == "arguments":
         with suppress(ValueError, RecursionError):
             return json.dumps(_filled(json.loads(text), fill, (*path, "value")))
-    is_duration = key == "keep_alive" and re.fullmatch(r"[-\d.a-zµ]{1,20}", text)
+    is_duration = key == "keep_alive" and re.fullmatch(r"-?\d[\d.smh]{0,20}", text)
     is_term = key not in routes.TEXTS and _is_of_the_api(text)
     return text if is_duration or is_term else fill(text)
 

@@ -65,6 +65,11 @@ def note_plain_differences(case: Case, plan: Plan) -> None:
     journal = case.journal
     if case.spec.adds_answers or case.spec.kind in ("explain", "verify", "judge"):
         return
+    rows = verdicts.compared(journal, plan).comparisons
+    if any(
+        row.primary and row.other_work and row.other_work.kind == "prompt_tokens" for row in rows
+    ):
+        return  # Other prompts get other replies, and the job already claims no gain.
     for baseline, *others in plan.groups:
         for other in others:
             if request := plainly_differing(journal, plan, baseline, other):

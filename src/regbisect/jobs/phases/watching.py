@@ -9,7 +9,7 @@ from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources.versions import Span
 from regbisect.domain.history import HISTORY_FORMAT, Night, Reading
 from regbisect.domain.journal import Blame, Compared, Plan, Watched, Watching
-from regbisect.domain.launch import Launch, Stage, processes
+from regbisect.domain.launch import Launch, Stage, completed, processes
 from regbisect.domain.result import Alert, TargetInfo
 from regbisect.domain.target import Revision, TargetId
 from regbisect.domain.text import command_words
@@ -70,7 +70,8 @@ class _Night:
             base=self._past.base,
             machine=self._past.machine,
         )
-        if not self._case.lab.testable(self._head) or self._head not in watch.table.targets:
+        works = self._case.lab.testable(self._head) and self._head in watch.table.targets
+        if not works or (self._has_lost_a_key and not self._printed(self._head)):
             return replace(night, failure=self._failure(), launches=processes(journal.of(Launch)))
         night = replace(night, held_against=watch.names[watch.base], work=self._work())
         return self._judged(night)
@@ -84,6 +85,25 @@ class _Night:
         if self._case.lab.testable(self._head) and working[:1] != [watch.base]:
             first = (working or [watch.head])[0]
             self._watch = replace(watch, base=first, last=first)
+
+    def _printed(self, target: TargetId) -> set[str]:
+        """The deciding keys for which a command gave more than zero."""
+        table = self._watch.table
+        keys = {scale.metric.name for scale in table.primary if scale.metric.is_printed}
+        outcomes = completed(table.rounds[target].values())
+        return {key for key in keys if any(outcome.values.get(key) for outcome in outcomes)}
+
+    @property
+    def _has_lost_a_key(self) -> bool:
+        """Whether the head prints zero, or nothing, for a key that the anchor has."""
+        return bool(self._printed(self._watch.base) - self._printed(self._head))
+
+    @property
+    def _is_doubtful(self) -> bool:
+        """One head that loses a key may be broken. Two in a row mean it."""
+        name = self._watch.names[self._head]
+        earlier = [night for night in self._past.recent if night.head.name != name]
+        return self._has_lost_a_key and not (earlier and "lost_key" in earlier[-1].notes)
 
     def _judged(self, night: Night) -> Night:
         watch, readings = self._watch, {}
@@ -104,7 +124,7 @@ class _Night:
                 moves[name] = sum(one.ends.estimate for one in slowdowns) + (
                     0 if whole else reading.last or 0
                 )
-            elif gain := watch.gain(scale, reading, same_base):
+            elif not self._is_doubtful and (gain := watch.gain(scale, reading, same_base)):
                 moves[name] = -gain.estimate
                 fixed += self._fixed(scale)
         fixed += self._check_answers(confirmed)
@@ -113,6 +133,10 @@ class _Night:
         if does_other_work:
             self._notes.append("other_work")
         has_moved = bool(moves or confirmed or fixed or does_other_work)
+        if self._is_doubtful:
+            self._notes.append("lost_key")
+        elif self._has_lost_a_key:
+            has_moved = True
         for name, reading in readings.items():
             start = self._trend(name)
             head = moves.get(name, reading.head)
@@ -333,7 +357,7 @@ class _Night:
     def _failure(self) -> str:
         name = self._journal.targets[self._head].name
         reasons = [one.reason for one in setups.untestable(self._journal) if one.target == name]
-        return (reasons[0] if reasons else "it gave no value")[:500]
+        return (reasons[0] if reasons else "it gave no value, or zero")[:500]
 
 
 def _described(revision: Revision) -> TargetInfo:

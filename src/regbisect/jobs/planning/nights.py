@@ -87,12 +87,13 @@ def tonight(
     nights = past.nights
     named = source.resolve(wanted)
     head = _exact(source, named[-1])
-    worked = [night for night in nights if not night.failure]
+    worked = [night for night in nights if night.is_reference]
     is_old = bool(nights) and nights[-1].head.name == head.name
     if (
         is_old
         and nights[-1].machine == machine
-        and not (nights[-1].failure or past.had_other_options)
+        and nights[-1].is_reference
+        and not past.had_other_options
     ):
         return None
     if worked:
