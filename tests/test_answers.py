@@ -213,3 +213,11 @@ def test_a_baseline_whose_first_token_slips_hides_no_other_answers():
     assert (alike.verdict, alike.slips) == ("same", 13)
     steady = Reference(replies("usual", usual), [replies("usual", usual)])
     assert steady.agreement(replies("usual", slipping)).verdict == "differ"
+
+
+@pytest.mark.parametrize(("with_logprobs", "verdict"), [(13, "same"), (1, "unsure"), (0, "unsure")])
+def test_one_parted_reply_leaves_doubt_unless_more_log_probabilities_agree(with_logprobs, verdict):
+    chances = {0: {"A": -0.1}}
+    alike = [Answer(str(at), str(at), ("A",), chances) for at in range(with_logprobs)]
+    reference = Reference([*alike, Answer("tool", "tool", ("Paris",))])
+    assert reference.agreement([*alike, Answer("tool", "tool", ("Lyon",))]).verdict == verdict

@@ -63,5 +63,8 @@ class Agreement:
         """A drift beyond its limit that chance could still explain is no agreement."""
         if self.differing:
             return "differ"
-        is_beyond = any(drift.size > drift.limit for drift in self.drifts)
+        # Rounding parts a few replies, so those say little beside more with log-probabilities.
+        exact = sum(drift.requests for drift in self.drifts if drift.method == "logprobs")
+        telling = [drift for drift in self.drifts if drift.requests >= exact]
+        is_beyond = any(drift.size > drift.limit for drift in telling)
         return "unsure" if is_beyond or not self.requests else "same"
