@@ -187,7 +187,7 @@ def test_a_variable_and_a_request_option_each_go_where_they_work(github):
     new = FAST | {"settings": {"OLLAMA_SLOTS": "1"}, "log": "--ctx-size 8192"}
     new |= {"slow_when": "question", "with": {"OLLAMA_SLOTS=2": {"fast_when": '"num_ctx": 4096'}}}
     release(github, old, new)
-    said = " ".join(investigate("0.1.0..0.2.0", *chat()).stdout.split())
+    said = " ".join(investigate("0.1.0..0.2.0", *chat(), *PAST_HICCUPS).stdout.split())
     assert "OLLAMA_SLOTS=2 in the server's environment" in said
     assert "end num_ctx=4096 among the options of each request" in said
 

@@ -218,9 +218,8 @@ class Contrast:
             other: work.reach(other, self.scale.metric.name, is_streamed=is_streamed)
             for other in work.other_work(rounds, self.scale.request)
         }
-        for other, reach in reaches.items():
-            if math.isinf(reach):  # Nothing says which of a command's lines belong together.
-                return other
+        if self.scale.metric.is_printed:  # Nothing says which of a command's lines belong together.
+            return next(iter(reaches), None)
         harm = self.scale.direction * self.estimate
         is_slower = self._shown != "same" and harm > 0
         for other, reach in reaches.items():

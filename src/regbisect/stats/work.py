@@ -12,7 +12,7 @@ from regbisect.domain.result import OtherWork, Tokens
 _SAME = 1.02  # Counts within this factor are the same work, as is one token more in each request.
 _MUCH_LESS = 0.8
 # A metric gets worse by at most this power of the tokens. Attention is quadratic in the prompt.
-_POWERS: dict[str, dict[Tokens, int]] = {
+_POWERS: dict[str, dict[str, int]] = {
     GPU_ONSET: {"prompt_tokens": 2},
     "ttft": {"prompt_tokens": 2},
     "time_to_answer": {"prompt_tokens": 2},
@@ -54,8 +54,6 @@ def other_work(
 
 def reach(work: OtherWork, metric: str, *, is_streamed: bool) -> float:
     """The logarithm of how much worse this work can make the metric at an unchanged speed."""
-    if work.kind == "result_lines":
-        return math.copysign(math.inf, work.after - work.before)
     percentile = percentile_of(metric)
     name = percentile[0] if percentile else metric
     if name == "ttft" and not is_streamed:
