@@ -22,7 +22,10 @@ CHAT = "steps: [{chat: {messages: 7, lines: 2, words: 6}, max_tokens: 8}]"
 
 def conda(command, versions, *options, steps=CHAT):
     Path("chat.yaml").write_text(steps)
-    workload = ["--model", "synthetic", "--scenario", "chat.yaml", *options]
+    workload = list(options)
+    for flag, usual in {"--model": "synthetic", "--scenario": "chat.yaml"}.items():
+        if flag not in options:
+            workload += [flag, usual]
     return regbisect(command, "--from", "conda", "--versions", versions, *workload)
 
 

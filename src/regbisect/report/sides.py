@@ -1,12 +1,15 @@
 """Shows what each side was, where they differ in their model, scenario, server or source."""
 
-from regbisect.domain.result import Result, Side
+from regbisect.domain.result import Result, Side, Tokens
 from regbisect.domain.text import code, listing
 from regbisect.report import words
 from regbisect.report.document import Block, Heading, Table
 from regbisect.stats import work
 
-_TOKENS = {"prompt_tokens": "The prompts have", "output_tokens": "The replies have"}
+_TOKENS: dict[Tokens, str] = {
+    "prompt_tokens": "The prompts have",
+    "output_tokens": "The replies have",
+}
 
 
 def table(result: Result) -> list[Block]:
@@ -44,9 +47,9 @@ def other_work(result: Result) -> list[str]:
     return [" ".join(["The sides did different work for the same requests.", *counts, verdict])]
 
 
-def _differ(sides: tuple[Side, ...], name: str) -> bool:
+def _differ(sides: tuple[Side, ...], name: Tokens) -> bool:
     counts = [getattr(side, name) for side in sides]
-    return bool(counts) and work.differs(min(counts), max(counts))
+    return bool(counts) and work.differs(name, min(counts), max(counts))
 
 
 def _counts(sides: tuple[Side, ...], name: str) -> str:

@@ -9,7 +9,9 @@ from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.metrics import GOODPUT, GPU_ONSET, percentile_of
 from regbisect.domain.result import OtherWork, Tokens
 
-_SAME = 1.02  # Counts within this factor are the same work, as is one token more in each request.
+# Counts within this factor are the same work, as is one token more in each request. Only replies
+# vary by chance.
+_SAME = {"prompt_tokens": 1, "output_tokens": 1.02}
 _MUCH_LESS = 0.8
 # A metric gets worse by at most this power of the tokens. Attention is quadratic in the prompt.
 _POWERS: dict[str, dict[str, int]] = {
@@ -23,10 +25,10 @@ _POWERS: dict[str, dict[str, int]] = {
 }
 
 
-def differs(before: float, after: float, requests: int = 1) -> bool:
+def differs(kind: Tokens, before: float, after: float, requests: int = 1) -> bool:
     """Whether two counts of tokens are other work. A count of zero is unknown."""
     fewer, more = sorted([before, after])
-    return fewer > 0 and more > max(_SAME * fewer, fewer + requests)
+    return fewer > 0 and more > max(_SAME[kind] * fewer, fewer + requests)
 
 
 def is_much_less(own: float, other: float) -> bool:
@@ -47,7 +49,7 @@ def other_work(
     for kind in get_args(Tokens) if answered else ():
         before = median(_total((old for old, _ in pairs), kind) for pairs in answered)
         after = median(_total((new for _, new in pairs), kind) for pairs in answered)
-        if differs(before, after, len(answered[0])):
+        if differs(kind, before, after, len(answered[0])):
             found.append(OtherWork(kind, round(before), round(after)))
     return found
 

@@ -1,11 +1,13 @@
 """The phases that compare the targets of a plan."""
 
 from dataclasses import replace
+from typing import get_args
 
 from regbisect.domain.journal import Plan, Verified
 from regbisect.domain.launch import Launch, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import GPU_ONSET, TEXT_SPEED
+from regbisect.domain.result import Tokens
 from regbisect.domain.workload import Workload
 from regbisect.findings import verdicts
 from regbisect.jobs.phases import answers
@@ -111,8 +113,8 @@ def _judge_what_compares(case: Case, trial: Trial) -> None:
     if not counts:
         return
     prompts_differ, replies_differ = (
-        work.differs(min(column), max(column), len(outcomes[0].timings))
-        for column in zip(*counts, strict=True)
+        work.differs(kind, min(column), max(column), len(outcomes[0].timings))
+        for kind, column in zip(get_args(Tokens), zip(*counts, strict=True), strict=True)
     )
     primary = list(workloads[0].primary)
     have_characters = all(TEXT_SPEED in outcome.values for outcome in outcomes)

@@ -155,7 +155,11 @@ def _tokens_gained(contrast: Contrast) -> dict[str, int]:
     remedied, own = (completed(side.values())[0] for side in (contrast.before, contrast.after))
     pairs = zip(own.timings, remedied.timings, strict=False)
     counts = [(cut.prompt_tokens or 0, whole.prompt_tokens or 0) for cut, whole in pairs]
-    cut = [(kept, whole) for kept, whole in counts if whole > kept and work.differs(kept, whole)]
+    cut = [
+        (kept, whole)
+        for kept, whole in counts
+        if whole > kept and work.differs("prompt_tokens", kept, whole)
+    ]
     if not cut:
         return {}
     kept, whole = max(cut, key=lambda pair: pair[1] - pair[0])
