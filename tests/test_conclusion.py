@@ -309,6 +309,11 @@ def test_a_gain_in_one_metric_does_not_carry_another_through_a_gate():
     assert "better `t_ms`" in headline(told) and "But ./new has 4.00× worse tps" in told.stdout
 
 
+def test_a_small_price_beside_a_gain_is_told_and_fails_no_gate():
+    job = benchmarks({"t_ms": 100.1, "tps": 110.1}, {"t_ms": 50.1, "tps": 100.1})
+    assert "But ./new has 1.10× worse tps" in regbisect(*job, "--metric", "t_ms").stdout
+
+
 def test_a_direction_for_a_key_that_is_not_printed_is_told():
     ran = regbisect(*benchmarks({"x": 100.1}, {"x": 100.1}), "--better", "typo=higher")
     assert "`typo` has no effect" in ran.warnings["ignored"]

@@ -8,6 +8,7 @@ from regbisect.domain.messages import Difference, Effect, Message
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison, Conclusion, Reason, Result, UntestableTarget
 from regbisect.domain.target import Target
+from regbisect.stats.bars import LARGE
 
 
 def conclude(
@@ -115,9 +116,11 @@ class _Job:
         return Conclusion("unsure", "nothing_compared")
 
     def aside(self) -> Conclusion | None:
-        """A gain may have its price in another metric. To a gate, that price comes first."""
+        """A gain may have its price in another metric. To a gate, a large one comes first."""
         rows = self.result.worse_aside
-        if not rows or (self._gain and not self._is_gate) or self.result.kind == "watch":
+        if self._gain:
+            rows = [row for row in rows if self._is_gate and _is_surely_large(row)]
+        if not rows or self.result.kind == "watch":
             return None
         return Conclusion("worse", "aside", max(rows, key=lambda row: row.harm))
 
@@ -205,6 +208,16 @@ class _Job:
         if past.recent and past.recent[-1].failure:
             return Conclusion("unsure", "undecidable", untestable=broken)
         return Conclusion("worse", "untestable", untestable=broken)
+
+
+def _is_surely_large(row: Comparison) -> bool:
+    """The rows beside a gain have a laxer error rate, so a small harm among them can be chance."""
+    if not row.interval:
+        return False
+    (low, high), large = row.interval, LARGE * row.margin
+    if row.ratio is None:
+        return high < -large if row.higher_is_better else low > large
+    return high < 1 / (1 + large) if row.higher_is_better else low > 1 + large
 
 
 def _of_a_change(row: Comparison, reason: Reason) -> Conclusion:
