@@ -24,7 +24,6 @@ from regbisect.execute.runtimes.process import ProcessRuntime
 from regbisect.execute.sampler import Sampler
 from regbisect.execute.serving import Server
 from regbisect.servers import profile
-from regbisect.servers.client import connect
 from regbisect.servers.protocols import PROTOCOLS
 from tests.support.world import SERVER, regbisect, server_options, servers
 
@@ -35,8 +34,7 @@ def replaying(**behaviour):
     here = Path.cwd()
     runtime = ProcessRuntime(Program(here / "server", None), here, here, here)
     server = Server(profile.load("fake.yaml"), runtime, 60)
-    with server.start(here / "log") as running, connect(running.port, 60) as client:
-        server.wait_until_ready(running, client)
+    with server.running(here / "log") as (running, client, *_):
         gpu = GpuWatch(probes.detect(), keep_samples=False)
         with Sampler(running.processes, gpu, running.started) as sampler:
             yield Replay(

@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 import signal
 import socket
@@ -12,7 +13,9 @@ from hypothesis import HealthCheck, settings
 from regbisect.artifacts.models import synthetic
 from regbisect.servers import profile
 from tests.support.github import GitHub
+from tests.support.simulation import RealBench, SimulatedBench, Simulation
 from tests.support.web import serving
+from tests.support.world import HANDED
 
 settings.register_profile(
     "quick",
@@ -101,6 +104,18 @@ def untuned(request, monkeypatch):
     for name in list(os.environ):
         if profile.matches(name, patterns) and name != "VK_DRIVER_FILES":
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def bench(request, monkeypatch):
+    """A test runs its jobs on the simulated bench, unless it needs processes."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if marks & {"real", "engine", "namespace"}:
+        return
+    is_real = "processes" in marks or sys.platform == "win32"
+    monkeypatch.setattr(HANDED, "bench", RealBench if is_real else SimulatedBench)
+    monkeypatch.setattr(SimulatedBench, "simulation", Simulation())
+    random.seed(0)  # A job draws its own seed.
 
 
 @pytest.fixture

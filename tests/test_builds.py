@@ -8,9 +8,9 @@ import pytest
 
 from regbisect.artifacts.sources.git import backends
 from tests.support.repos import BENCH, Repo, fingerprint
-from tests.support.world import needs, posix, regbisect, server_options
+from tests.support.world import needs, posix, processes, regbisect, server_options
 
-pytestmark = posix
+pytestmark = [posix, processes]
 GO_SERVER = """package main
 
 import ("fmt"; "io"; "net/http"; "os"; "time")

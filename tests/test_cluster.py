@@ -16,6 +16,7 @@ from tests.support.repos import BENCH, Repo
 from tests.support.world import (
     eventually,
     posix,
+    processes,
     regbisect,
     running_in,
     server_options,
@@ -23,7 +24,7 @@ from tests.support.world import (
     start,
 )
 
-pytestmark = posix
+pytestmark = [posix, processes]
 
 
 @pytest.mark.namespace

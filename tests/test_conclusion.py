@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from regbisect.cli import main
 from regbisect.domain import directions
 from regbisect.domain.answers import Answer
 from regbisect.domain.launch import Outcome, Served, Timing
@@ -18,7 +16,7 @@ from regbisect.domain.spec import Spec
 from regbisect.execute.probes import machine
 from regbisect.jobs.lab.launcher import ServerLauncher
 from tests.support.repos import BENCH, Repo
-from tests.support.world import Ran, posix, regbisect, server_options, servers
+from tests.support.world import invoke, posix, regbisect, server_options, servers
 from tests.test_verdicts import headline, printing
 
 pytestmark = posix
@@ -67,8 +65,7 @@ def simulate(monkeypatch, seed, **sides):
 
 
 def checked(*arguments):
-    ran = CliRunner().invoke(main, [*map(str, arguments), "--check"], catch_exceptions=False)
-    return Ran(ran.exit_code, ran.stdout, ran.stderr)
+    return invoke(*arguments, "--check")
 
 
 def exit_code_by_the_words(title):

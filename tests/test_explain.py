@@ -15,9 +15,18 @@ from regbisect.jobs.storage.journals import Stored
 from regbisect.report import explanation
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
-from tests.support.world import linux, needs, posix, regbisect, server_options, servers, shared_text
+from tests.support.world import (
+    linux,
+    needs,
+    posix,
+    processes,
+    regbisect,
+    server_options,
+    servers,
+    shared_text,
+)
 
-pytestmark = posix
+pytestmark = [posix, processes]
 
 
 def history(name, file, text, more=None):

@@ -21,6 +21,7 @@ from tests.support.world import (
     interrupt,
     lines_of,
     posix,
+    processes,
     python,
     regbisect,
     running_in,
@@ -28,6 +29,8 @@ from tests.support.world import (
     servers,
     start,
 )
+
+pytestmark = processes
 
 KILL, TERMINATE = subprocess.Popen.kill, subprocess.Popen.terminate
 

@@ -16,13 +16,14 @@ from tests.support.world import (
     in_new_process,
     linux,
     needs,
+    processes,
     regbisect,
     server_options,
     servers,
     stand_in_nvml,
 )
 
-pytestmark = [linux, needs("cc")]
+pytestmark = [linux, needs("cc"), processes]
 
 
 @pytest.fixture(autouse=True)

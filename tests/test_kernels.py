@@ -12,7 +12,9 @@ from regbisect.errors import NoProfiler
 from regbisect.execute.tracers import ggml, nsight, torch
 from regbisect.execute.tracers.tracer import short_name
 from regbisect.stats.kernels import HOST, Traces
-from tests.support.world import regbisect, server_options, servers
+from tests.support.world import processes, regbisect, server_options, servers
+
+pytestmark = processes
 
 VULKAN = {"log": "loaded Vulkan backend", "tokens": 1}
 

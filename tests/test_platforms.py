@@ -16,6 +16,7 @@ from tests.support.world import (
     SERVER,
     eventually,
     interrupt,
+    processes,
     python,
     regbisect,
     running_in,
@@ -23,6 +24,8 @@ from tests.support.world import (
     servers,
     start,
 )
+
+pytestmark = processes
 
 
 def change_profile(**changes):

@@ -14,6 +14,7 @@ from tests.support.world import (
     in_new_process,
     linux,
     needs,
+    processes,
     regbisect,
     server_options,
     servers,
@@ -21,7 +22,7 @@ from tests.support.world import (
 )
 
 has_driver = pytest.mark.skipif(not vulkan.SOFTWARE_DRIVER.exists(), reason="needs lavapipe")
-pytestmark = [linux, needs("cc", "glslc"), has_driver]
+pytestmark = [linux, needs("cc", "glslc"), has_driver, processes]
 
 
 @pytest.fixture(scope="module")

@@ -33,8 +33,8 @@ def ollama(version):
     server = Server(
         profile.load("ollama"), ProcessRuntime(install(version), store, store, store.parent), 60
     )
-    with server.serving(Path(f"{version}.log")) as client:
-        yield str(client.base_url).rstrip("/")
+    with server.running(Path(f"{version}.log")) as live:
+        yield str(live.client.base_url).rstrip("/")
 
 
 if __name__ == "__main__":  # to fill a cache for tests that have no network

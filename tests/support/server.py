@@ -1,4 +1,7 @@
-"""A server with known timings and faults. It reads behaviour.json from its working folder."""
+"""A server with known timings and faults. It reads behaviour.json from its working folder.
+
+`Server` never waits by itself: it yields the seconds to wait, so a simulation can drive it too.
+"""
 
 import json
 import os
@@ -10,162 +13,237 @@ import threading
 import time
 from contextlib import suppress
 
-with open("behaviour.json") as file:  # noqa: PTH123 (pathlib is slow to import)
-    HOW = json.load(file) | json.loads(os.environ.get("BEHAVIOUR", "{}"))
-FAULT = HOW.get("fault") if random.random() < HOW.get("fault_chance", 1) else None
-FAULT = random.choice(FAULT) if isinstance(FAULT, list) else FAULT
-LEAKED, RESIDENT, PRIMED, CACHED = [], [], [], []
-GIVEN = dict(os.environ) | dict(zip(sys.argv, [*sys.argv[1:], ""], strict=True))
-SETTINGS = {name: GIVEN.get(name, default) for name, default in HOW.get("settings", {}).items()}
-if "slow_with" in HOW and HOW["slow_with"].items() <= SETTINGS.items():
-    HOW["delay"] *= 6
-for setting, behaviour in HOW.get("with", {}).items():
-    if setting in (f"{name}={value}" for name, value in SETTINGS.items()):
-        HOW |= behaviour
-SLOTS = threading.Semaphore(HOW.get("slots", 10**6))
-if HOW.keys() & {"compiles_into", "converts"}:
-    from pathlib import Path  # slow to import
+
+class Killed(Exception):
+    pass
 
 
-def work_on_gpu(seconds):
-    """Tells the stand-in NVML library, and the test, when the GPU is busy."""
-    now = time.monotonic()
-    with open(os.environ["GPU_SCHEDULE"], "ab") as schedule:  # noqa: PTH123
-        schedule.write(struct.pack("ddq", now, now + seconds, os.getpid()))
-    time.sleep(seconds)
+class Server:
+    def __init__(self, how, env, argv, log, now=time.perf_counter, chance=random):
+        self.env, self.argv, self.log, self.now = env, argv, log, now
+        self.how = how = how | json.loads(env.get("BEHAVIOUR", "{}"))
+        fault = how.get("fault") if chance.random() < how.get("fault_chance", 1) else None
+        self.fault = chance.choice(fault) if isinstance(fault, list) else fault
+        given = dict(env) | dict(zip(argv, [*argv[1:], ""], strict=True))
+        defaults = how.get("settings", {})
+        self.settings = {name: given.get(name, default) for name, default in defaults.items()}
+        if "slow_with" in how and how["slow_with"].items() <= self.settings.items():
+            how["delay"] *= 6
+        for setting, behaviour in how.get("with", {}).items():
+            if setting in (f"{name}={value}" for name, value in self.settings.items()):
+                how |= behaviour
+        self.leaked, self.queue, self.cached = [], [], []
+        self.resident, self.is_primed = None, False
 
+    def start(self):
+        how, flags = self.how, self.argv[1:]
+        self.log(how.get("log", ""))
+        if "--help=all" in flags:
+            sys.exit(how["full_help"])
+        if "--help" in flags and "help" in how:
+            sys.exit(how["help"])
+        if self.settings:
+            self.log(" ".join(f"{name}={value}" for name, value in self.settings.items()))
+        if "--bogus" in flags:
+            sys.exit("flag provided but not defined: --bogus\n" + "usage: a long text\n" * 9)
+        if flags:
+            self.log(" ".join(["flags:", *flags]))
+        if how.get("print_environment"):
+            self.log(json.dumps(dict(self.env)))
+        if how.get("orphan"):
+            leave_an_orphan(how["orphan"])
+        if self.fault == "crash":
+            sys.exit(
+                "lots of noise\nGGML_ASSERT(prev != ggml_uncaught_exception) failed\nmore noise"
+            )
 
-def run_kernels():
-    """Each has its calls and their microseconds, which it prints as ggml's logger does."""
-    lines = [f"{name}: {calls} x {mean} us" for name, (calls, mean) in HOW["kernels"].items()]
-    time.sleep(sum(calls * mean for calls, mean in HOW["kernels"].values()) / 1e6)
-    if "GGML_VK_PERF_LOGGER" in os.environ:
-        print("Vulkan Timings:", *lines, sep="\n", flush=True)
+    def answer(self, path, body):
+        """Yields waits, and the lines of the reply as bytes."""
+        streams = body.get("stream", path.startswith("/api/"))
+        whole = {}
+        for part in self.parts(path, body):
+            if isinstance(part, int | float):
+                yield part
+            elif streams:
+                line = part if isinstance(part, bytes) else encoded(part)
+                yield line + b"\n" if path.startswith("/api/") else b"data: %s\n\n" % line
+            elif part != b"[DONE]":
+                whole = part | whole
+        if not streams:
+            yield encoded(whole) + b"\n"
 
-
-def keep_files():
-    """As a driver compiles kernels once, and as a server converts a model in the background."""
-    if (
-        "compiles_into" in HOW
-        and not (kernel := Path(os.environ[HOW["compiles_into"]], "k")).exists()
-    ):
-        time.sleep(1)
-        kernel.touch()
-    if "converts" in HOW:
-        converted = Path(os.environ["OLLAMA_MODELS"], "converted")
-        if converted.exists():
-            print("loaded the converted model", flush=True)
+    def parts(self, path, body):
+        how = self.how
+        if path in ("/api/ps", "/api/version", "/health"):
+            yield {"models": how.get("loaded", [])}
+        elif path in ("/api/show", "/api/tags", "/tokenize"):
+            yield how.get("delay", 0.002)
+            yield {"details": {}}
+        elif any(map(body.get, ("prompt", "messages", "input", "content", "query"))):
+            yield from self.load(body)
+            yield from self.work(path, body)
+        elif body.get("keep_alive") == 0:
+            self.resident = None
+            yield {"done": True}
         else:
-            (partial := converted.with_name("partial")).write_bytes(bytes(2_000_000))
-            threading.Timer(HOW["converts"], partial.rename, [converted]).start()
+            yield from self.load(body)
+            yield {"done": True}
+
+    def load(self, body):
+        """As Ollama does: on demand, and again after another model or context, or an unload."""
+        wanted = body.get("model"), body.get("options", {}).get("num_ctx")
+        if wanted != self.resident and "load" in self.how:
+            yield self.how["load"]
+            self.log("loading the model")
+        is_kept = body.get("keep_alive") != 0 and self.env.get("OLLAMA_KEEP_ALIVE") != "0"
+        self.resident = wanted if is_kept else None
+
+    def work(self, path, body):
+        if self.fault == "detail":
+            yield {"detail": "out of memory"}
+        elif path in ("/v1/responses", "/v1/messages"):
+            yield self.how.get("delay", 0.002)
+            yield from typed_events(path, body)
+        elif body.keys() & {"input", "content", "query"}:
+            yield self.usual_delay(body)
+            vector = self.how.get("vector", [0.5])
+            yield {"embeddings": [vector], "data": [{"embedding": vector}]}
+        else:
+            self.log(f"request {path} {json.dumps(body)}")
+            self.queue.append(ticket := object())
+            try:
+                while self.queue.index(ticket) >= self.how.get("slots", 10**6):
+                    yield 0.001
+                yield from self.generate(path, body)
+            finally:
+                self.queue.remove(ticket)
+
+    def generate(self, path, body):
+        how, prompt = self.how, self.how.get("prompt_tokens", 10)
+        if "per_word" in how:  # Only the words beyond the cached opening take time.
+            words = body.get("prompt", "").split()[: how.get("context")]
+            cached = len(os.path.commonprefix([words, self.cached]))  # noqa: RUF071 (no paths)
+            yield how["per_word"] * (len(words) - cached)
+            self.cached, prompt = words, len(words)
+        if how.keys() & {"compiles_into", "converts"}:
+            yield from self.keep_files()
+        if self.fault == "killed":
+            raise Killed
+        yield self.delay(body)
+        if "busy" in how:
+            tell_the_gpu(self.env["GPU_SCHEDULE"], how["busy"])
+            yield how["busy"]
+        if "kernels" in how:
+            yield from self.run_kernels()
+        tokens = 0 if self.is_named("mute_when", body) else how.get("tokens", 4)
+        began = self.now()
+        for number in range(10**9 if self.fault == "endless" else tokens):
+            while (left := began + number * how.get("per_token", 0.002) - self.now()) > 0:
+                yield left
+            yield self.token(path, body, number)
+            if self.fault == "hang":
+                yield 600
+            if self.fault == "garbage":
+                yield b"<html>"
+            if self.fault == "error":
+                yield {"error": how.get("error", "no more memory")}
+            if self.fault in ("garbage", "error", "truncated"):
+                return
+        yield from self.ending(path, prompt, tokens)
+
+    def delay(self, body):
+        how = self.how
+        delay = 0 if self.is_named("mute_when", body) else self.usual_delay(body)
+        if (len(self.leaked) + 1) % how.get("stall_every", 10**9) == 0:
+            delay *= how.get("stall", 10)
+        if self.is_primed:
+            delay *= 10
+        self.is_primed = how.get("primed_by", "\0") in json.dumps(body)
+        if not self.leaked:
+            delay += how.get("first", 0)
+        self.leaked.append(b"x" * how.get("leak", 0))
+        return delay + how.get("creep", 0) * len(self.leaked)
+
+    def usual_delay(self, body):
+        is_slow = self.is_named("slow_when", body) and not self.is_named("fast_when", body)
+        return self.how.get("delay", 0.002) * (10 if is_slow else 1)
+
+    def is_named(self, key, body):
+        """Whether the request holds one of the texts under this key."""
+        texts = self.how.get(key) or []
+        texts = [texts] if isinstance(texts, str) else texts
+        return any(text in json.dumps(body) for text in texts)
+
+    def token(self, path, body, number):
+        obeys = body.get("think") is False and not self.how.get("must_think")
+        is_thought = not obeys and number < self.how.get("thoughts", 0)
+        word, chances = self.word(body, number), None
+        if body.get("logprobs") and "logprob" in self.how:
+            likeliest = {"token": word, "logprob": self.how["logprob"]}
+            chances = [{"token": word, "top_logprobs": [likeliest, {"token": "?", "logprob": -9}]}]
+        text = {"thinking" if is_thought else "content": word}
+        if path.startswith("/api/"):
+            return {"message": text, "logprobs": chances}
+        return {"choices": [{"delta": text, "logprobs": {"content": chances}}]}
+
+    def word(self, body, number):
+        """`says` picks the words, and with `says_when` only for requests that hold that text."""
+        how = self.how
+        if "says" not in how:
+            return how.get("text", "word\u2028")
+        if how.get("unsteady") and "num_batch" in body.get("options", {}):
+            return f" rounded{number}"
+        is_its_own = "says_when" not in how or self.is_named("says_when", body)
+        return f" {how['says'] if is_its_own else 'usual'}{number}"
+
+    def ending(self, path, prompt, tokens):
+        if path.startswith("/api/"):
+            yield {
+                "done": True,
+                "done_reason": "length",
+                "eval_count": tokens,
+                "prompt_eval_count": prompt,
+                "prompt_eval_duration": self.how.get("timer", 0.001) * 1e9,
+                "load_duration": self.how.get("load_timer", 0) * 1e9,
+            }
+        elif self.how.get("no_done"):
+            yield {"choices": [{"delta": {}, "finish_reason": "length"}]}
+        else:
+            yield {"choices": [], "usage": {"completion_tokens": tokens, "prompt_tokens": prompt}}
+            yield b"[DONE]"
+
+    def run_kernels(self):
+        """Each kernel has its calls and their microseconds, printed as ggml's logger does."""
+        kernels = self.how["kernels"]
+        yield sum(calls * mean for calls, mean in kernels.values()) / 1e6
+        if "GGML_VK_PERF_LOGGER" in self.env:
+            lines = [f"{name}: {calls} x {mean} us" for name, (calls, mean) in kernels.items()]
+            self.log("\n".join(["Vulkan Timings:", *lines]))
+
+    def keep_files(self):
+        """As a driver compiles kernels once, and as a server converts a model in the background."""
+        from pathlib import Path  # The import is slow.
+
+        if "compiles_into" in self.how:
+            kernel = Path(self.env[self.how["compiles_into"]], "k")
+            if not kernel.exists():
+                yield 1
+                kernel.touch()
+        if "converts" in self.how:
+            converted = Path(self.env["OLLAMA_MODELS"], "converted")
+            if converted.exists():
+                self.log("loaded the converted model")
+            else:
+                (partial := converted.with_name("partial")).write_bytes(bytes(2_000_000))
+                threading.Timer(self.how["converts"], partial.rename, [converted]).start()
 
 
-def is_named(key, body):
-    """Whether the request holds one of the texts under this key."""
-    texts = HOW.get(key) or []
-    return any(text in json.dumps(body) for text in ([texts] if isinstance(texts, str) else texts))
-
-
-def usual_delay(body):
-    is_slow = is_named("slow_when", body) and not is_named("fast_when", body)
-    return HOW.get("delay", 0.002) * (10 if is_slow else 1)
-
-
-def read_prompt(body):
-    """Takes time for each word beyond the opening that it has cached, and counts the words."""
-    words = body.get("prompt", "").split()[: HOW.get("context")]
-    cached = len(os.path.commonprefix([words, CACHED]))  # noqa: RUF071 (these are no paths)
-    time.sleep(HOW["per_word"] * (len(words) - cached))
-    CACHED[:] = words
-    return len(words)
-
-
-def word(body, number):
-    """`says` picks its words, and with `says_when` only for the requests that hold that text."""
-    if "says" not in HOW:
-        return HOW.get("text", "word\u2028")
-    is_its_own = "says_when" not in HOW or is_named("says_when", body)
-    if HOW.get("unsteady") and "num_batch" in body.get("options", {}):
-        return f" rounded{number}"
-    return f" {HOW['says'] if is_its_own else 'usual'}{number}"
-
-
-def logprobs(body, token):
-    if not (body.get("logprobs") and "logprob" in HOW):
-        return None
-    choices = [{"token": token, "logprob": HOW["logprob"]}, {"token": "?", "logprob": -9}]
-    return [{"token": token, "top_logprobs": choices}]
-
-
-def generate(path, body):
-    with SLOTS:
-        yield from reply(path, body)
-
-
-def reply(path, body):
-    prompt = read_prompt(body) if "per_word" in HOW else HOW.get("prompt_tokens", 10)
-    obeys = body.get("think") is False and not HOW.get("must_think")
-    thoughts = 0 if obeys else HOW.get("thoughts", 0)
-    if HOW.keys() & {"compiles_into", "converts"}:
-        keep_files()
-    if FAULT == "killed":
-        os.kill(os.getpid(), 9)
-    delay = usual_delay(body)
-    mute = is_named("mute_when", body)
-    delay *= (
-        0
-        if mute
-        else HOW.get("stall", 10)
-        if (len(LEAKED) + 1) % HOW.get("stall_every", 10**9) == 0
-        else 1
-    )
-    delay *= 10 if PRIMED else 1
-    PRIMED[:] = [True] * (HOW.get("primed_by", "\0") in json.dumps(body))
-    delay += 0 if LEAKED else HOW.get("first", 0)
-    LEAKED.append(b"x" * HOW.get("leak", 0))
-    time.sleep(delay + HOW.get("creep", 0) * len(LEAKED))
-    if "busy" in HOW:
-        work_on_gpu(HOW["busy"])
-    if "kernels" in HOW:
-        run_kernels()
-    tokens, began = 0 if mute else HOW.get("tokens", 4), time.perf_counter()
-    native = path.startswith("/api/")
-    for number in range(10**9 if FAULT == "endless" else tokens):
-        while (left := began + number * HOW.get("per_token", 0.002) - time.perf_counter()) > 0:
-            time.sleep(left)
-        text = {"thinking" if number < thoughts else "content": word(body, number)}
-        chances = logprobs(body, *text.values())
-        choice = {"delta": text, "logprobs": {"content": chances}}
-        yield {"message": text, "logprobs": chances} if native else {"choices": [choice]}
-        if FAULT == "hang":
-            time.sleep(600)
-        if FAULT in ("garbage", "error", "truncated"):
-            yield from {
-                "garbage": [b"<html>"],
-                "error": [{"error": HOW.get("error", "no more memory")}],
-            }.get(FAULT, [])
-            return
-    if native:
-        timers = {
-            "prompt_eval_duration": HOW.get("timer", 0.001) * 1e9,
-            "load_duration": HOW.get("load_timer", 0) * 1e9,
-        }
-        yield {
-            "done": True,
-            "done_reason": "length",
-            "eval_count": tokens,
-            "prompt_eval_count": prompt,
-        } | timers
-    elif HOW.get("no_done"):
-        yield {"choices": [{"delta": {}, "finish_reason": "length"}]}
-    else:
-        yield {"choices": [], "usage": {"completion_tokens": tokens, "prompt_tokens": prompt}}
-        yield b"[DONE]"
+def encoded(message):
+    return json.dumps(message, ensure_ascii=False).encode()
 
 
 def typed_events(path, body):
     """The Responses and Messages APIs."""
-    time.sleep(HOW.get("delay", 0.002))
     usage = {"input_tokens": 10, "output_tokens": 2}
     if path == "/v1/responses":
         output = [{"type": "message", "content": [{"type": "output_text", "text": "a b"}]}]
@@ -178,106 +256,76 @@ def typed_events(path, body):
     return [delta, delta, end] if body.get("stream") else [whole]
 
 
-def load(body):
-    """As Ollama does: on demand, and again after another model, another context or an unload."""
-    wanted = body.get("model"), body.get("options", {}).get("num_ctx")
-    if [wanted] != RESIDENT:
-        time.sleep(HOW.get("load", 0))
-        os.write(1, b"loading the model\n") if "load" in HOW else None
-    is_kept = body.get("keep_alive") != 0 and os.environ.get("OLLAMA_KEEP_ALIVE") != "0"
-    RESIDENT[:] = [wanted] * is_kept
+def tell_the_gpu(schedule, seconds):
+    """Tells the stand-in NVML library, and the test, when the GPU is busy."""
+    now = time.monotonic()
+    with open(schedule, "ab") as file:  # noqa: PTH123 (pathlib is slow to import)
+        file.write(struct.pack("ddq", now, now + seconds, os.getpid()))
 
 
-def answer(connection, path, body):
-    if is_named("fail_when", body):
+def leave_an_orphan(mark):
+    import subprocess  # The import is slow.
+
+    sleeper = [sys.executable, "-c", "import time; time.sleep(600)", mark]
+    starter = f"import subprocess; subprocess.Popen({sleeper!r}, start_new_session=True)"
+    subprocess.run([sys.executable, "-c", starter], check=True)
+
+
+def send_answer(server, connection, path, body):
+    if server.is_named("fail_when", body):
         connection.sendall(b"HTTP/1.1 500 Failed\r\nContent-Length: 0\r\n\r\n")
         return
-    if path in ("/api/ps", "/api/version", "/health"):
-        parts = [{"models": HOW.get("loaded", [])}]
-    elif path in ("/api/show", "/api/tags", "/tokenize"):
-        time.sleep(HOW.get("delay", 0.002))
-        parts = [{"details": {}}]
-    elif not any(map(body.get, ("prompt", "messages", "input", "content", "query"))):
-        RESIDENT.clear() if body.get("keep_alive") == 0 else load(body)
-        parts = [{"done": True}]
-    elif load(body) or FAULT == "detail":
-        parts = [{"detail": "out of memory"}]
-    elif path in ("/v1/responses", "/v1/messages"):
-        parts = typed_events(path, body)
-    elif body.keys() & {"input", "content", "query"}:
-        time.sleep(usual_delay(body))
-        vector = HOW.get("vector", [0.5])
-        parts = [{"embeddings": [vector], "data": [{"embedding": vector}]}]
-    else:
-        os.write(1, f"request {path} {json.dumps(body)}\n".encode())  # whole, among threads
-        parts = generate(path, body)
-    streams = body.get("stream", path.startswith("/api/"))
-    if not streams:
-        parts = [
-            {
-                key: value
-                for part in [*parts][::-1]
-                if part != b"[DONE]"
-                for key, value in part.items()
-            }
-        ]
-    connection.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
-    for part in parts:
-        line = part if isinstance(part, bytes) else json.dumps(part, ensure_ascii=False).encode()
-        line = b"data: %s\n\n" % line if streams and path[:5] != "/api/" else line + b"\n"
-        connection.sendall(b"%x\r\n%s\r\n" % (len(line), line))
-    connection.sendall(b"0\r\n\r\n")
+    head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+    try:
+        for step in server.answer(path, body):
+            if isinstance(step, bytes):
+                connection.sendall(head + b"%x\r\n%s\r\n" % (len(step), step))
+                head = b""
+            else:
+                time.sleep(step)
+    except Killed:
+        os.kill(os.getpid(), 9)
+    connection.sendall(head + b"0\r\n\r\n")
 
 
-def serve(connection):
+def serve(server, connection):
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with connection, connection.makefile("rb") as stream, suppress(ConnectionError):
         while first := stream.readline():
             headers = dict(line.lower().split(b":", 1) for line in iter(stream.readline, b"\r\n"))
             content = stream.read(int(headers.get(b"content-length", 0)))
-            method, path, _ = first.decode().split()
-            if "wire" in HOW and path not in ("/api/ps", "/health"):
-                with open(HOW["wire"], "ab") as wire:  # noqa: PTH123
-                    wire.write(
-                        b"%f %s %s %s\n" % (time.time(), method.encode(), path.encode(), content)
-                    )
-            answer(connection, path, json.loads(content or "{}"))
+            method, path, _ = first.split()
+            if "wire" in server.how and path not in (b"/api/ps", b"/health"):
+                with open(server.how["wire"], "ab") as wire:  # noqa: PTH123
+                    wire.write(b"%f %s %s %s\n" % (time.time(), method, path, content))
+            send_answer(server, connection, path.decode(), json.loads(content or "{}"))
         # The client has left. Its socket would linger, and slow every search for a port's owner.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 
-def main():
-    print(HOW.get("log", ""), flush=True)
-    if "--help=all" in sys.argv:
-        sys.exit(HOW["full_help"])
-    if "--help" in sys.argv and "help" in HOW:
-        sys.exit(HOW["help"])
-    print(
-        *(f"{name}={value}" for name, value in SETTINGS.items()), flush=True
-    ) if SETTINGS else None
-    if "--bogus" in sys.argv:
-        sys.exit("flag provided but not defined: --bogus\n" + "usage: a long text\n" * 9)
-    print("flags:", *sys.argv[1:], flush=True) if sys.argv[1:] else None
-    if HOW.get("print_environment"):
-        print(json.dumps(dict(os.environ)), flush=True)
-    if HOW.get("orphan"):
-        import subprocess  # slow to import
+def log(line):
+    """One write keeps a line whole among threads."""
+    sys.stdout.buffer.write(f"{line}\n".encode())
+    sys.stdout.buffer.flush()
 
-        sleeper = [sys.executable, "-c", "import time; time.sleep(600)", HOW["orphan"]]
-        starter = f"import subprocess; subprocess.Popen({sleeper!r}, start_new_session=True)"
-        subprocess.run([sys.executable, "-c", starter], check=True)
-    if FAULT == "crash":
-        sys.exit("lots of noise\nGGML_ASSERT(prev != ggml_uncaught_exception) failed\nmore noise")
-    if FAULT == "port" and not os.path.exists("tried"):  # noqa: PTH110
+
+def main():
+    with open("behaviour.json") as file:  # noqa: PTH123
+        server = Server(json.load(file), os.environ, sys.argv, log)
+    server.start()
+    if server.fault == "port" and not os.path.exists("tried"):  # noqa: PTH110
         os.mkdir("tried")  # noqa: PTH102
         sys.exit("bind: address already in use")
-    while FAULT == "flood":
-        sys.stdout.write("x" * 10**6 + "\n")
-    time.sleep(600 if FAULT == "never ready" else 0)
+    while server.fault == "flood":
+        log("x" * 10**6)
+    if server.fault == "never ready":
+        time.sleep(600)
     host, port = os.environ["OLLAMA_HOST"].split(":")
     listener = socket.create_server((host, int(port)), backlog=1024)
     while True:
-        threading.Thread(target=serve, args=listener.accept()[:1], daemon=True).start()
+        connection, _ = listener.accept()
+        threading.Thread(target=serve, args=(server, connection), daemon=True).start()
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -12,6 +12,7 @@ import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -26,6 +27,7 @@ SERVER = Path(__file__).with_name("server.py")
 REGBISECT = [sys.executable, "-m", "regbisect"]
 # At the usual margin, a few milliseconds of a busy machine pass for a stall of a quick server.
 PAST_HICCUPS = ["--margin", "40%"]
+HANDED = SimpleNamespace(bench=None)  # Jobs get this bench, or else the product's own.
 WINDOWS = sys.platform == "win32"
 # Ctrl-C goes to all that share a console, so the sender joins the job's and ignores it.
 PRESS_CTRL_C = """
@@ -77,10 +79,15 @@ class Ran:
         return row
 
 
-def regbisect(*arguments, status=0):
-    ran = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
-    assert ran.exit_code == status, ran.output
+def invoke(*arguments):
+    ran = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False, obj=HANDED.bench)
     return Ran(ran.exit_code, ran.stdout, ran.stderr)
+
+
+def regbisect(*arguments, status=0):
+    ran = invoke(*arguments)
+    assert ran.status == status, ran.stderr + ran.stdout
+    return ran
 
 
 def in_new_process(*arguments, status=0):
@@ -204,4 +211,5 @@ def needs(*tools):
 
 
 posix = pytest.mark.posix
+processes = pytest.mark.processes
 linux = pytest.mark.skipif(sys.platform != "linux", reason="uses an interface of Linux")

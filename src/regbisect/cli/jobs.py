@@ -357,10 +357,11 @@ def judge(good: str | None, bad: str | None, **chosen: Any) -> None:
       git bisect run regbisect judge --model synthetic
     """
     from regbisect.cli import terminal
+    from regbisect.cli.results import bench
     from regbisect.jobs.tools import judge as judging
     from regbisect.report import layout
 
     with terminal.progress() as progress:
-        result, head, end = judging.measure(good, bad, options.given(chosen), progress)
+        result, head, end = judging.measure(good, bad, options.given(chosen), progress, bench())
     terminal.show(layout.for_terminal(result))
     sys.exit(judging.answer(result, head, end))

@@ -1,6 +1,6 @@
 """Puts options on commands. One that is not given is None, False or empty."""
 
-import os
+import random
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -165,4 +165,4 @@ def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[
         raise click.UsageError("--image goes with --from docker.")
     if "survey" in chosen and "scenario" in chosen:
         raise click.UsageError("--survey brings its own scenarios, so leave out --scenario.")
-    return {"seed": int.from_bytes(os.urandom(2))} | chosen
+    return {"seed": random.getrandbits(16)} | chosen

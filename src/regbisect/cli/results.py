@@ -20,6 +20,7 @@ from regbisect.domain.text import duration
 from regbisect.errors import MachineError
 from regbisect.files import write_atomically
 from regbisect.jobs.job import Job
+from regbisect.jobs.lab.bench import LocalBench
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import explanation, exports, layout, summary, words
 from regbisect.report.document import Heading, Paragraph
@@ -57,7 +58,7 @@ def see_through(
                 stack.callback(timer.cancel)
             job = prepare(progress)
             progress.tell(Began(job.folder))
-            job.work()
+            job.work(bench())
     except (Exception, KeyboardInterrupt) as error:
         is_late = isinstance(error, KeyboardInterrupt) and time_left() <= _EARLY
         if job is None and is_late:
@@ -85,6 +86,11 @@ def see_through(
         ending.conclude(job.folder)
     else:
         conclude(job.folder, as_json=as_json)
+
+
+def bench() -> type[LocalBench]:
+    """A caller of `main` can hand every job another bench, as click's `obj`."""
+    return click.get_current_context().obj or LocalBench
 
 
 def time_left() -> float:

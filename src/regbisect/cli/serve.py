@@ -1,14 +1,13 @@
 """The command that runs one release for the user's own use."""
 
+import time
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from regbisect.cli import options
-
-if TYPE_CHECKING:
-    from regbisect.jobs.tools.single import Serving
+from regbisect.errors import LaunchFailed
 
 
 @click.command()
@@ -41,18 +40,9 @@ def serve(port: int | None, **chosen: Any) -> None:
         single.require_free(port)
     with ExitStack() as stack:
         with terminal.progress() as progress:
-            serving = stack.enter_context(single.serving(spec, progress, port))
-        click.echo(f"{serving.label} is ready at {serving.address}. Ctrl-C ends it.")
+            label, live = stack.enter_context(single.serving(spec, progress, port))
+        click.echo(f"{label} is ready at {live.client.base_url}. Ctrl-C ends it.")
         with suppress(KeyboardInterrupt):
-            _wait_for(serving)
-
-
-def _wait_for(serving: "Serving") -> None:
-    import time
-
-    from regbisect.errors import LaunchFailed
-    from regbisect.files import logs
-
-    while not (ending := serving.running.ending()):
-        time.sleep(0.2)
-    raise LaunchFailed(logs.explain(f"The server {ending}.", logs.trim(serving.log)))
+            while not (ending := live.process.ending()):
+                time.sleep(0.2)
+            raise LaunchFailed(f"The server {ending}.")

@@ -59,7 +59,8 @@ def record(
 
             with terminal.progress() as progress:
                 spec = Spec.of("run", **options.given(chosen))
-                upstream = stack.enter_context(serving(spec, progress)).address
+                _, live = stack.enter_context(serving(spec, progress))
+                upstream = str(live.client.base_url)
         port = (0 if client else 11435) if port is None else port
         recorder = stack.enter_context(
             recorders.recording(path, upstream, port, lambda line: click.echo(line, err=True))

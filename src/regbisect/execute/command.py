@@ -15,6 +15,7 @@ from regbisect.domain.metrics import LLAMA_BENCH_SPEED
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Program
 from regbisect.domain.text import duration
+from regbisect.errors import LaunchFailed
 from regbisect.execute import own_packages, profilers
 from regbisect.execute.guard import Guard
 from regbisect.execute.runtimes.build_path import in_place
@@ -40,6 +41,7 @@ def run(spec: Spec, program: Program, inherited: Mapping[str, str], terms: Terms
         with (
             own_packages.enforced(command, program, spec.sources.package, plain, scratch) as env,
             spawn(command, program.folder, env, log, output) as tree,
+            suppress(LaunchFailed),
             Guard(tree.kill, terms.is_over, log, output) as guard,
         ):
             with suppress(subprocess.TimeoutExpired):

@@ -8,13 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from regbisect.errors import OutOfTime
+from regbisect.errors import LaunchFailed, OutOfTime
 from regbisect.files.logs import LIMIT, last_line
 
 _LONGEST_PAUSE = 5.0
 _TIME_TO_RECOVER = 3.0
 _LATE = "the job is out of time"
-SLEPT = "the machine slept, or regbisect was suspended, during the launch"
+_SLEPT = "the machine slept, or regbisect was suspended, during the launch"
+
+
+class Slept(LaunchFailed):
+    """Any of the launch's times may hold the pause."""
 
 
 class Guard:
@@ -40,12 +44,14 @@ class Guard:
         self._thread.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
         self._done.set()
         self._thread.join()
         if self.objection == _LATE:
             raise OutOfTime
         self._check()
+        if self.objection and (raised is None or issubclass(raised, LaunchFailed)):
+            raise Slept(_SLEPT) if self.objection == _SLEPT else LaunchFailed(self.objection)
 
     def _run(self) -> None:
         looked, last = time.monotonic(), ""
@@ -68,7 +74,7 @@ class Guard:
         # The wall clock, since the monotonic one sleeps with the machine.
         before, self._checked = self._checked, time.time()
         if abs(self._checked - before) > _LONGEST_PAUSE:
-            self.objection = self.objection or SLEPT
+            self.objection = self.objection or _SLEPT
         with suppress(FileNotFoundError):
             if any(log.stat().st_size > LIMIT for log in self._logs):
                 self.objection = f"it flooded its log with more than {LIMIT // 10**6} MB"

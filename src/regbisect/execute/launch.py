@@ -26,24 +26,21 @@ from regbisect.domain.workload import ModelFiles, Workload
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.execute import answers, figures, page_cache, profilers
 from regbisect.execute.gpu import NO_GPU, GpuWatch
-from regbisect.execute.guard import SLEPT, Guard
+from regbisect.execute.guard import Slept
 from regbisect.execute.probes import vulkan
 from regbisect.execute.probes.probe import Probe
 from regbisect.execute.probes.vulkan import Layer, Submissions
 from regbisect.execute.replay import Exchange, Replay
 from regbisect.execute.runtimes import Running
 from regbisect.execute.runtimes.ownership import scratch_folder
-from regbisect.execute.sampler import Sampler
-from regbisect.execute.serving import PortTaken, Server
+from regbisect.execute.sampler import Sampler, no_sampler
+from regbisect.execute.serving import Live, Server
 from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
-from regbisect.servers.client import connect
 from regbisect.servers.protocols import PROTOCOLS
 from regbisect.servers.reply import Reply
 
-_PORT_TRIES = 3
 _REPLIES_KEPT, _PIECES_KEPT = 8, 32  # They show whether answers plainly differ.
-_PORT_IN_USE = re.compile(r"(?i)address already in use|couldn't bind|only one usage of each socket")
 _OF_THE_PROCESS = ("ready", "load", "rss", "vram")
 _CONCURRENT = "concurrent requests leave the GPU no idle moment"
 _NOT_LOADED = "it saw no work, so the server's Vulkan loader may have passed it over"
@@ -63,27 +60,12 @@ def launch(
     layer: Layer | None = None,
 ) -> list[Served]:
     """Serves the works in turn. It leaves out those after one that ended or hung the server."""
-    log = terms.log
-    for _ in range(_PORT_TRIES):
-        log.unlink(missing_ok=True)
-        with _under(layer, server) as (watched, submissions):
-            attempt = _Attempt(watched, works, probes, terms, submissions)
-            served = attempt.run()
-        text = logs.trim(log)
-        if attempt.was_ready or not (attempt.port_taken or _PORT_IN_USE.search(text)):
-            break
-    is_refused = not attempt.was_ready and bool(re.search(logs.REFUSAL, text, re.IGNORECASE))
-    texts = [*attempt.logs[: len(served) - 1], *[text] * len(served)]
-    finished = []
-    for (outcome, seconds), own in zip(served, texts, strict=False):
-        if outcome.failure:
-            failure = logs.explain(outcome.failure, own)
-            outcome = replace(outcome, failure=failure, untestable=is_refused)
-        else:
-            outcome = replace(outcome, facts=server.profile.read_facts(own))
-            outcome = replace(outcome, no_layer=_why_no_layer(layer, outcome))
-        finished.append(Served(outcome, seconds))
-    return finished
+    with _under(layer, server) as (watched, submissions):
+        served = _Launch(watched, works, probes, terms, submissions).run()
+    return [
+        Served(replace(outcome, no_layer=_why_no_layer(layer, outcome)), seconds)
+        for outcome, seconds in served
+    ]
 
 
 @contextmanager
@@ -98,16 +80,16 @@ def _under(layer: Layer | None, server: Server) -> Iterator[tuple[Server, Submis
 
 
 def _why_no_layer(layer: Layer | None, outcome: Outcome) -> str:
-    """It is empty for a server that is known to run on another backend."""
+    """The reason is empty for a server that is known to run on another backend."""
     is_exact = outcome.onset_source is not None and outcome.onset_source.probe == vulkan.NAME
-    if not layer or is_exact or outcome.absent.get(GPU_ONSET) == _CONCURRENT:
+    if not layer or outcome.failure or is_exact or outcome.absent.get(GPU_ONSET) == _CONCURRENT:
         return ""
     if "backend" not in outcome.facts:
         return layer.why_absent
     return (layer.why_absent or _NOT_LOADED) if "Vulkan" in outcome.facts["backend"] else ""
 
 
-class _Attempt:
+class _Launch:
     """One process, from its start to its end."""
 
     def __init__(
@@ -118,38 +100,48 @@ class _Attempt:
         terms: Terms,
         submissions: Submissions | None,
     ) -> None:
-        self.was_ready = False
-        self.port_taken = False
-        self.logs: list[str] = []  # Each is the log as it stood when a work ended.
         self._server = server
         self._terms = terms
         self._parts = [_Part(server, works[0], probes, terms, submissions, is_first=True)]
         for work in works[1:]:
             self._parts.append(_Part(server, work, probes, replace(terms, passes=1), submissions))
         self._served: list[Served] = []
-        self._ended_by: Outcome | None = None
+        self._logs: list[str] = []  # Each is the log as it stood when a work ended.
+        self._has_ended = False
 
     def run(self) -> list[Served]:
-        server, log = self._server, self._terms.log
         for part in self._parts:
             if part.is_cold:
                 part.gauges["still_cached"] = page_cache.evict(part.model.files.values())
+        live = None
         try:
-            with server.start(log) as running:
-                crashed = server.profile.crashed
-                with Guard(running.kill, self._terms.is_over, log, crashed=crashed) as guard:
-                    interruptibly(lambda: self._supervise(running))
+            with self._server.running(self._terms.log, self._terms) as live:
+                interruptibly(lambda: self._serve(live))
         except LaunchFailed as error:
-            return [Served(Outcome(failure=error.cause))] * len(self._parts)
-        if not guard.objection and self._ended_by:
-            return self._ending_with(self._served[:-1], self._ended_by)
-        if not guard.objection:
-            return self._served
-        # A sleep may have fallen into any of the works. A crash ended the last.
-        kept = [] if guard.objection == SLEPT else self._served[:-1]
-        if not self.was_ready:
-            return [Served(Outcome(failure=guard.objection))] * len(self._parts)
-        return self._ending_with(kept, Outcome(failure=guard.objection))
+            if not live:
+                return [Served(self._never_ready(error))] * len(self._parts)
+            # A sleep may have fallen into any of the works. A crash ended the last.
+            kept = [] if isinstance(error, Slept) else self._with_logs()[:-1]
+            return self._ending_with(kept, Outcome(failure=error.cause))
+        served = self._with_logs()
+        return self._ending_with(served[:-1], served[-1].outcome) if self._has_ended else served
+
+    def _never_ready(self, error: LaunchFailed) -> Outcome:
+        refusal = re.search(logs.REFUSAL, logs.trim(self._terms.log), re.IGNORECASE)
+        waited: Wait | None = "ready" if isinstance(error, TimedOut) else None
+        return Outcome(failure=error.cause, timed_out=waited, untestable=bool(refusal))
+
+    def _with_logs(self) -> list[Served]:
+        """A work's log explains its failure, or else gives its facts."""
+        texts = [*self._logs[: len(self._served) - 1], logs.trim(self._terms.log)]
+        served = []
+        for (outcome, seconds), text in zip(self._served, texts, strict=False):
+            if outcome.failure:
+                outcome = replace(outcome, failure=logs.explain(outcome.failure, text))
+            else:
+                outcome = replace(outcome, facts=self._server.profile.read_facts(text))
+            served.append(Served(outcome, seconds))
+        return served
 
     def _ending_with(self, served: list[Served], failure: Outcome) -> list[Served]:
         """A model that did not load fails all the work that waits for it."""
@@ -157,38 +149,25 @@ class _Attempt:
         alike = takewhile(lambda part: part.model == failed.model and not failed.is_loaded, waiting)
         return [*served, Served(failure), *(Served(failure) for _ in alike)]
 
-    def _supervise(self, running: Running) -> None:
-        with connect(running.port, self._server.timeout) as client:
-            try:
-                answered, ready = self._server.wait_until_ready(running, client)
-            except LaunchFailed as error:
-                self.port_taken = isinstance(error, PortTaken)
-                waited: Wait | None = "ready" if isinstance(error, TimedOut) else None
-                outcome = Outcome(failure=error.cause, timed_out=waited)
-                self._served = [Served(outcome)] * len(self._parts)
-                return
-            self.was_ready = True
-            first = self._parts[0]
-            first.values["ready"] = 1000 * (ready - running.started)
-            if ready > answered:
-                first.values["load"] = 1000 * (ready - answered)
-            self._serve(running, client)
-
-    def _serve(self, running: Running, client: httpx.Client) -> None:
+    def _serve(self, live: Live) -> None:
+        first = self._parts[0]
+        first.values["ready"] = 1000 * (live.ready - live.process.started)
+        if live.ready > live.answered:
+            first.values["load"] = 1000 * (live.ready - live.answered)
         loads: dict[str, float | None] = {}  # These go by model.
         for part in self._parts:
             started = time.perf_counter()
-            outcome = part.run(running, client)
+            outcome = part.run(live.process, live.client)
             load = loads.setdefault(part.model.model.name, part.values.get("load"))
             if not outcome.failure:
                 outcome = self._with_own_load(part, outcome, load)
             seconds = time.perf_counter() - started if self._served else 0
             self._served.append(Served(outcome, seconds))
-            if outcome.timed_out or (outcome.failure and running.ending()):
-                self._ended_by = outcome
+            if outcome.timed_out or (outcome.failure and live.process.ending()):
+                self._has_ended = True
                 return
             if part is not self._parts[-1]:
-                self.logs.append(logs.so_far(self._terms.log))
+                self._logs.append(logs.so_far(self._terms.log))
         self._server.linger()
 
     def _with_own_load(self, part: "_Part", outcome: Outcome, load: float | None) -> Outcome:
@@ -248,7 +227,7 @@ class _Part:
         profile = self._server.profile
         protocol = PROTOCOLS[profile.protocol]
         if self._workload.asks_for_answers:
-            return self._answers(Replay(client, protocol, self.model, _no_sampler(), False))
+            return self._answers(Replay(client, protocol, self.model))
         with Sampler(running.processes, self._gpu, running.started) as sampler:
             replay = Replay(client, protocol, self.model, sampler, self._from_idle, self._held_back)
             if loaded := replay.load(self._requests, on_request=profile.loads_on_request):
@@ -259,7 +238,7 @@ class _Part:
         if self._is_first:
             self.gauges |= protocol.claims(client)
         # Sampling has ended, so that memory is that of one pass.
-        again = replace(replay, sampler=_no_sampler(), from_idle=False)
+        again = replace(replay, sampler=no_sampler(), from_idle=False)
         further = [again.play(self._requests, number) for number in range(1, self._passes)]
         if further:
             self.gauges["passes"] = self._passes
@@ -361,10 +340,6 @@ class _Part:
             # Its other onsets are no better. Only a calibration wants to see how wrong they are.
             return known if self._held_back else {}, objection
         return known, next((onset for onset in found if isinstance(onset, str)), "")
-
-
-def _no_sampler() -> Sampler:
-    return Sampler(list, GpuWatch([], keep_samples=False), 0)
 
 
 def _first_output(reply: Reply) -> float | None:

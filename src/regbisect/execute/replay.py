@@ -13,7 +13,7 @@ from regbisect.domain.workload import ModelFiles, Request, loaded_for
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.execute import answers, load
 from regbisect.execute.load import Step
-from regbisect.execute.sampler import Sampler
+from regbisect.execute.sampler import Sampler, no_sampler
 from regbisect.servers.client import Response, encode_body, fetch
 from regbisect.servers.protocols import ServerProtocol, as_sent
 from regbisect.servers.reply import Reply, error_text, reply_to
@@ -37,8 +37,8 @@ class Replay:
     client: httpx.Client
     protocol: ServerProtocol
     model: ModelFiles
-    sampler: Sampler
-    from_idle: bool  # let the GPU go idle before each request
+    sampler: Sampler = field(default_factory=no_sampler)
+    from_idle: bool = False  # The GPU goes idle before each request.
     held_back: Mapping[str, float] = field(default_factory=dict)  # request → seconds
     _openings: set[str] = field(default_factory=set)
 

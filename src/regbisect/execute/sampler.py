@@ -134,6 +134,10 @@ class Sampler:
         return sum(list(self._cpu_seconds.values()))
 
 
+def no_sampler() -> Sampler:
+    return Sampler(list, GpuWatch([], keep_samples=False), 0)
+
+
 def _merged(rows: list[Row]) -> Row:
     columns = defaultdict(list)
     for row in rows:

@@ -1,26 +1,43 @@
 """Starts a server and waits until it answers."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 
+from regbisect.domain.launch import Terms
 from regbisect.domain.text import duration
 from regbisect.domain.workload import ModelFiles
 from regbisect.errors import LaunchFailed, TimedOut
+from regbisect.execute.guard import Guard
 from regbisect.execute.runtimes import Command, Place, Running, Runtime
+from regbisect.execute.waiting import interruptibly
+from regbisect.files import logs
 from regbisect.servers.client import connect, is_open
 from regbisect.servers.profile import Profile, fill
 
 # Windows retries a closed port every half second, which would make start-up times that coarse.
 _TO_CONNECT = 0.02
+_PORT_TRIES = 3
+_PORT_IN_USE = re.compile(r"(?i)address already in use|couldn't bind|only one usage of each socket")
 
 
 class PortTaken(LaunchFailed):
     """Another program got to the port first. That says nothing about the server."""
+
+
+class Live(NamedTuple):
+    """A server that is ready. Its times are by `time.perf_counter`."""
+
+    process: Running
+    client: httpx.Client
+    answered: float
+    ready: float
 
 
 @dataclass(frozen=True)
@@ -34,17 +51,38 @@ class Server:
     startup: float = 0  # seconds, where starting may take longer than `timeout`
     linger: Callable[[], None] = lambda: None  # called before a measured server is ended
 
-    def start(self, log: Path) -> AbstractContextManager[Running]:
-        return self.runtime.start(self._command, self.model.files if self.model else {}, log)
+    @contextmanager
+    def running(self, log: Path, terms: Terms | None = None) -> Iterator[Live]:
+        """Starts the server, on another port if its own is taken, and ends it afterwards.
+
+        A launch that has `terms` is guarded. A failure comes with the log's most telling lines.
+        """
+        for tries_left in reversed(range(_PORT_TRIES)):
+            live = None
+            try:
+                with self._started(log, terms) as live:
+                    yield live
+                return
+            except LaunchFailed as error:
+                text = logs.trim(log)
+                is_taken = isinstance(error, PortTaken) or _PORT_IN_USE.search(text)
+                if live or not (is_taken and tries_left):
+                    raise type(error)(logs.explain(error.cause, text)) from None
 
     @contextmanager
-    def serving(self, log: Path) -> Iterator[httpx.Client]:
-        with self.start(log) as running, connect(running.port, self.timeout) as client:
-            self.wait_until_ready(running, client)
-            yield client
+    def _started(self, log: Path, terms: Terms | None) -> Iterator[Live]:
+        log.unlink(missing_ok=True)
+        files, crashed = self.model.files if self.model else {}, self.profile.crashed
+        with (
+            self.runtime.start(self._command, files, log) as process,
+            Guard(process.kill, terms.is_over, log, crashed=crashed) if terms else nullcontext(),
+            connect(process.port, self.timeout) as client,
+        ):
+            answered, ready = interruptibly(lambda: self.wait_until_ready(process, client))
+            yield Live(process, client, answered, ready)
 
     def wait_until_ready(self, running: Running, client: httpx.Client) -> tuple[float, float]:
-        """When it first answered at all, and when it was ready."""
+        """Returns when the server first answered at all, and when it was ready."""
         answered, limit = None, max(self.timeout, self.startup)
         was_refused = False
         while (waited := time.perf_counter() - running.started) < limit:

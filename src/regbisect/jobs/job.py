@@ -243,7 +243,7 @@ class Job:
                 raise Changed(f"The {what}")
         return self
 
-    def work(self) -> None:
+    def work(self, bench: type[LocalBench] = LocalBench) -> None:
         with locked(self.folder), self._launcher, self._workers or nullcontext():
             journal, tell = OpenJournal(self.folder), self._teller.tell
             self._teller.keep_in(journal)
@@ -265,14 +265,16 @@ class Job:
             if self._workers:
                 lab = self._remote_lab(self._workers, supply, tell)
             else:
-                lab = self._local_lab(supply, tell)
+                lab = self._local_lab(bench, supply, tell)
             run_all(kinds.PHASES[self._spec.kind], Case(lab, self._profile, tell))
             journal.append_once(End())
 
-    def _local_lab(self, supply: Supply, tell: Callable[[Event], None]) -> JournalledLab:
+    def _local_lab(
+        self, kind: type[LocalBench], supply: Supply, tell: Callable[[Event], None]
+    ) -> JournalledLab:
+        bench = kind(self._launcher, supply.artifact, self.folder, supply.turns, tell)
         if self._drafts and self._drafts[0].scenario:
-            supply.turns.look_for_other_load(is_tuned=self._drafts[0].sets_threads)
-        bench = LocalBench(self._launcher, supply.artifact, self.folder, supply.turns, tell)
+            bench.look_for_other_load(self._drafts[0])
         lab = JournalledLab(supply.journal, supply, bench, tell)
         if not self._spec.launch.command:  # A command may well measure a server that runs.
             lab.before_a_stage = partial(supply.turns.wait_for_other_server, self._spec.launch)

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import httpx
+
 from regbisect.domain.launch import Terms, Trace, TracerName
-from regbisect.errors import LaunchFailed
-from regbisect.execute.gpu import GpuWatch
-from regbisect.execute.guard import Guard
+from regbisect.errors import LaunchFailed as LaunchFailed
+from regbisect.execute.gpu import GpuWatch as GpuWatch
+from regbisect.execute.guard import Guard as Guard
 from regbisect.execute.launch import Work
 from regbisect.execute.replay import Replay
-from regbisect.execute.runtimes import Running
-from regbisect.execute.sampler import Sampler
+from regbisect.execute.runtimes import Running as Running
+from regbisect.execute.sampler import Sampler as Sampler
 from regbisect.execute.serving import Server
 from regbisect.execute.tracers.ggml import VulkanLogger
 from regbisect.execute.tracers.nsight import Nsight
@@ -20,7 +22,7 @@ from regbisect.execute.tracers.torch import TorchProfiler
 from regbisect.execute.tracers.tracer import Tracer
 from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
-from regbisect.servers.client import connect
+from regbisect.servers.client import connect as connect
 from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import PROTOCOLS
 
@@ -38,29 +40,21 @@ def ways(name: TracerName, profile: Profile, folder: Path, log: Path) -> Iterato
 
 def trace(server: Server, work: Work, tracer: Tracer, terms: Terms) -> Trace:
     """Raises `LaunchFailed` with the lines of the log that say most."""
-    server = tracer.prepared(server)
-    terms.log.unlink(missing_ok=True)
-    try:
-        with server.start(terms.log) as running, Guard(running.kill, terms.is_over, terms.log):
-            taken = interruptibly(lambda: _replayed(server, running, work, tracer))
-    except LaunchFailed as error:
-        raise LaunchFailed(logs.explain(error.cause, logs.trim(terms.log))) from None
+    with tracer.prepared(server).running(terms.log, terms) as live:
+        taken = interruptibly(lambda: _replayed(server.profile, live.client, work, tracer))
     logs.trim(terms.log)
     return taken
 
 
-def _replayed(server: Server, running: Running, work: Work, tracer: Tracer) -> Trace:
-    profile, requests = server.profile, work.workload.requests
-    no_sampler = Sampler(list, GpuWatch([], keep_samples=False), 0)
-    with connect(running.port, server.timeout) as client:
-        server.wait_until_ready(running, client)
-        replay = Replay(client, PROTOCOLS[profile.protocol], work.model, no_sampler, False)
-        replay.load(requests, on_request=profile.loads_on_request)
-        tracer.start(client)
-        began = time.perf_counter()
-        exchanges = replay.play(requests)
-        milliseconds = 1000 * (time.perf_counter() - began)
-        taken = tracer.stop(client)
+def _replayed(profile: Profile, client: httpx.Client, work: Work, tracer: Tracer) -> Trace:
+    requests = work.workload.requests
+    replay = Replay(client, PROTOCOLS[profile.protocol], work.model)
+    replay.load(requests, on_request=profile.loads_on_request)
+    tracer.start(client)
+    began = time.perf_counter()
+    exchanges = replay.play(requests)
+    milliseconds = 1000 * (time.perf_counter() - began)
+    taken = tracer.stop(client)
     replies = [exchange.reply for exchange in exchanges]
     tokens = sum((reply.prompt_tokens or 0) + (reply.output_tokens or 0) for reply in replies)
     return replace(taken, whole_ms=milliseconds, tokens=tokens)

@@ -1,6 +1,7 @@
 """One machine's part in a job: it launches what the lab orders, one at a time."""
 
 import math
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,10 +12,12 @@ from typing import Protocol
 
 from regbisect.domain.events import Activity, Event
 from regbisect.domain.launch import Launch, Stacks, Stage, Terms, Trace, TracerName
-from regbisect.domain.messages import Message
+from regbisect.domain.messages import Code, Message
+from regbisect.domain.metrics import is_busy
 from regbisect.domain.target import Artifact, Program, Target
 from regbisect.domain.workload import Workload
 from regbisect.errors import MachineError, OutOfTime
+from regbisect.execute.sampler import busy_cores
 from regbisect.files import logs
 from regbisect.jobs.lab.launcher import Launcher, ServerLauncher
 from regbisect.jobs.lab.turns import Turns
@@ -59,6 +62,14 @@ class LocalBench:
     turns: Turns
     tell: Callable[[Event], None]
     is_abandoned: Callable[[], bool] = bool
+
+    def look_for_other_load(self, workload: Workload) -> None:
+        """Threads that wait for each other on a busy machine can be a hundred times slower."""
+        cores = os.cpu_count() or 1
+        with self.turns.take():
+            if is_busy(busy_cores(0.05), cores) and is_busy(busy := busy_cores(0.5), cores):
+                code: Code = "still_busy" if workload.sets_threads else "busy"
+                self.tell(Message(code, terms=(f"{min(busy, cores):.1f} of {cores}",)))
 
     def play(self, orders: Sequence[Order], round: Round) -> Iterator[Launch]:
         artifacts = {order.target.id: self.artifact(order.target) for order in orders}

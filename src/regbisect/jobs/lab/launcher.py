@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -107,10 +107,12 @@ class ServerLauncher(ExitStack):
         """Fetch the model. Where the server does its own pulls and imports, `helper` gives one."""
         profile, library = self.profile_for(draft.configuration), self._library(draft.configuration)
 
-        def serve(store: Path) -> AbstractContextManager[httpx.Client]:
+        @contextmanager
+        def serve(store: Path) -> Iterator[httpx.Client]:
             artifact = helper()
             runtime = self._runtime(artifact, self._home(store, artifact, profile), writable=True)
-            return Server(profile, runtime, 3600, profile.for_downloads()).serving(log)
+            with Server(profile, runtime, 3600, profile.for_downloads()).running(log) as live:
+                yield live.client
 
         assert draft.model and draft.scenario
         model = library.obtain(draft.model.name, serve)
@@ -147,7 +149,7 @@ class ServerLauncher(ExitStack):
     def launch(
         self, artifact: Artifact, target: Target, workloads: Sequence[Workload], terms: Terms
     ) -> list[Served]:
-        """It is empty if the launch went into filling the caches of a new home."""
+        """Returns no samples for a warm-up launch, which filled the caches of a new home."""
         sent = [*map(self._as_sent, workloads)]
         server = self.server(artifact, target, sent[0], terms.env, home_like=workloads[0])
         works = [Work(workload, self.models[model_key(workload)]) for workload in sent]
@@ -188,7 +190,7 @@ class ServerLauncher(ExitStack):
                 self._refused_tracers[target.artifact_key] += 1
 
     def process_key(self, target: Target, workload: Workload) -> str:
-        """It is equal for targets that one process can serve."""
+        """Targets that one process can serve have the same key."""
         flags = self.profile_for(workload.configuration).flags(workload)
         return key_of(self._home_key(target, workload), flags)
 
@@ -216,8 +218,7 @@ class ServerLauncher(ExitStack):
         server = replace(self.server(artifact, target, workload, {}), timeout=60, startup=0)
         texts = []
         for flag in server.profile.help:
-            log.unlink(missing_ok=True)
-            with suppress(LaunchFailed), replace(server, flags=[flag]).serving(log):
+            with suppress(LaunchFailed), replace(server, flags=[flag]).running(log):
                 continue
             texts.append(logs.trim(log))
         return max(texts, key=len, default="")
@@ -323,7 +324,7 @@ class ServerLauncher(ExitStack):
 
 
 def model_key(workload: Workload) -> ModelKey:
-    """It starts with the scenario."""
+    """The key's first element is the scenario."""
     return *workload.configuration.work, workload.configuration.model_dir
 
 

@@ -1,6 +1,5 @@
 """Keeps other work off the machine while we measure, or at least notices it."""
 
-import os
 import re
 import tempfile
 import time
@@ -8,18 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import psutil
 from filelock import BaseFileLock, FileLock, Timeout
 
 from regbisect.domain.events import Activity, Event
 from regbisect.domain.messages import Message
-from regbisect.domain.metrics import is_busy
 from regbisect.domain.spec import LaunchSpec
 from regbisect.domain.text import duration
 from regbisect.errors import InputError
-from regbisect.execute.sampler import busy_cores
 from regbisect.servers import installed
 from regbisect.servers import profile as profiles
 
@@ -58,15 +54,6 @@ class Turns:
             yield
         finally:
             lock.release()
-
-    def look_for_other_load(self, *, is_tuned: bool) -> None:
-        """Threads that wait for each other on a busy machine can be a hundred times slower."""
-        with self.take():
-            if is_busy(busy_cores(0.05), cores := os.cpu_count() or 1) and is_busy(
-                busy := busy_cores(0.5), cores
-            ):
-                kind: Literal["busy", "still_busy"] = "still_busy" if is_tuned else "busy"
-                self.tell(Message(kind, terms=(f"{min(busy, cores):.1f} of {cores}",)))
 
     def wait_for_other_server(self, launch: LaunchSpec) -> None:
         """A model that the user has loaded holds memory which our launches need."""

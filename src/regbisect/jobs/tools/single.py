@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from regbisect.artifacts.cache import Cache
@@ -18,14 +18,12 @@ from regbisect.domain.events import Activity, Progress
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Artifact, Configuration, Target, TargetId
 from regbisect.domain.workload import Model, Workload
-from regbisect.errors import InputError, LaunchFailed
-from regbisect.execute.runtimes import Running
+from regbisect.errors import InputError
 from regbisect.execute.runtimes.ownership import scratch_folder
-from regbisect.files import logs
+from regbisect.execute.serving import Live
 from regbisect.jobs.lab.launcher import ServerLauncher
 from regbisect.jobs.lab.turns import Turns
 from regbisect.servers import profile as profiles
-from regbisect.servers.client import connect
 
 
 def launcher_for(spec: Spec, progress: Progress) -> ServerLauncher:
@@ -56,17 +54,9 @@ def obtain(
     return artifact, Target(TargetId(0), revision, draft.configuration), workload
 
 
-@dataclass(frozen=True)
-class Serving:
-    label: str
-    address: str
-    running: Running
-    log: Path
-
-
 @contextmanager
-def serving(spec: Spec, progress: Progress, port: int = 0) -> Iterator[Serving]:
-    """An Ollama has all the user's models, since their client may name any."""
+def serving(spec: Spec, progress: Progress, port: int = 0) -> Iterator[tuple[str, Live]]:
+    """Yields the version's label and its server. An Ollama has all the user's models."""
     with launcher_for(spec, progress) as launcher, scratch_folder() as folder:
         draft = _with_all_models(launcher, spec)
         artifact, target, workload = obtain(spec, launcher, draft, folder, progress)
@@ -75,16 +65,10 @@ def serving(spec: Spec, progress: Progress, port: int = 0) -> Iterator[Serving]:
         server = launcher.server(artifact, target, workload, variables)
         server = replace(server, profile=launcher.profile.without_pins(), env=_set(server.env))
         progress.tell(Activity("start", target.label))
-        log = folder / "server.log"
         if port:
             require_free(port)
-        with server.start(log) as running, connect(running.port, server.timeout) as client:
-            try:
-                server.wait_until_ready(running, client)
-            except LaunchFailed as error:
-                cause = logs.explain(f"{target.label}: {error.cause}", logs.trim(log))
-                raise LaunchFailed(cause) from None
-            yield Serving(target.label, str(client.base_url), running, log)
+        with server.running(folder / "server.log") as live:
+            yield target.label, live
 
 
 def require_free(port: int) -> None:
