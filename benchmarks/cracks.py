@@ -10,7 +10,7 @@ from benchmarks.simulation import MARGIN, Machine, SimulatedLab, compare, normal
 from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.metrics import METRICS, command_metric
 from regbisect.search.budget import COMPARING
-from regbisect.search.remedy import Remedies
+from regbisect.search.recovery import Recovery
 from regbisect.search.trial import Trial
 from regbisect.stats.carry_over import carry_over
 from regbisect.stats.scale import Scale
@@ -101,7 +101,7 @@ def newest_release(left, mishap, seed, size=3):
 
     lab = SimulatedLab(Machine([1, left], normal(NOISE, seed)), mishap=befall)
     scale = Scale(METRICS["ttft"], None, True, math.log1p(MARGIN))
-    answer = Remedies(Trial(lab, "newest", COMPARING, seed), scale, math.log(size), 0).ask(1).answer
+    answer = Recovery(Trial(lab, "newest", COMPARING, seed), scale, math.log(size), 0).ask(1).answer
     right, wrong = ("above", "below") if mishap else ("below", "above")
     return {"right %": 100 * (answer == right), "wrong %": 100 * (answer == wrong)}
 

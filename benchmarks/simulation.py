@@ -12,7 +12,7 @@ import numpy as np
 
 from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.metrics import METRICS
-from regbisect.search import comparisons, proof
+from regbisect.search import proof, until
 from regbisect.search.axis import Axis
 from regbisect.search.bisection import Course, bisect
 from regbisect.search.budget import COMPARING, SEARCHING
@@ -146,7 +146,7 @@ def search(machine, seed, fix=False, axis=None, probes=False, **lab):
     if trial.lab.builders > 2:
         trial.lab.expect([old, new])
         axis.order_ahead(trial.lab, np.append(0, axis.prior()[1:]), trial.lab.builders - 2)
-    ends = comparisons.check_ends(trial, trial.stage("ends", old, new), rules, sought).lead(sought)
+    ends = trial.settle(trial.stage("ends", old, new), rules, until.ends_known(sought)).lead(sought)
     if not ends:
         return []
     return bisect(trial, axis, ends, Course(revert_helps=revert_helps, probes=probes))
@@ -156,7 +156,7 @@ def compare(lab, seed, metrics=("ttft", "decode_tps"), budget=COMPARING, metric=
     """What `regbisect run` concludes, with default options."""
     group = {tuple(range(len(lab.machine.factors))): Rules(metrics, metric, MARGIN)}
     trial = Trial(lab, "versions", budget, seed)
-    return trial.compare(trial.stage("run"), group, comparisons.a_step_is_located)[0]
+    return trial.settle_all(trial.stage("run"), group, until.first_step)[0]
 
 
 def history(length, steps):

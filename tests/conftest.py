@@ -115,6 +115,7 @@ def bench(request, monkeypatch):
     is_real = "processes" in marks or sys.platform == "win32"
     monkeypatch.setattr(HANDED, "bench", RealBench if is_real else SimulatedBench)
     monkeypatch.setattr(SimulatedBench, "simulation", Simulation())
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # No test cuts the power.
     random.seed(0)  # A job draws its own seed.
 
 

@@ -15,7 +15,6 @@ from regbisect.artifacts.sources import installation
 from regbisect.domain.metrics import METRICS
 from regbisect.domain.result import Installation
 from regbisect.domain.settings import Change
-from regbisect.jobs import kinds
 from regbisect.report.summary import MOST_LINES
 from regbisect.servers import installs, profile, tuning
 from tests.support.github import release
@@ -38,14 +37,6 @@ JSON, TOOLS, EMBEDDINGS = '"format"', '"tools"', '"input"'
 FAST = {"delay": 0.012, "help": "usage"}
 SLOW = FAST | {"slow_when": "messages"}
 OLLAMA = profile.load("ollama")
-
-
-@pytest.fixture(autouse=True)
-def only_until_the_advice(monkeypatch):
-    """Other tests cover the explanations, which would take as long again."""
-    explaining = ("functions", "requests", "hunks")
-    phases = [phase for phase in kinds.PHASES["investigate"] if phase.name not in explaining]
-    monkeypatch.setitem(kinds.PHASES, "investigate", tuple(phases))
 
 
 def investigate(versions, *options):

@@ -20,10 +20,10 @@ from regbisect.domain.options import DEFAULTS, OPTIONS
 from regbisect.domain.typed_in import seconds
 from regbisect.jobs.lab.turns import Turns
 from regbisect.search.budget import COMPARING, SEARCHING
-from regbisect.search.comparisons import check_ends
 from regbisect.search.order import balanced
 from regbisect.search.proof import revert_helps
 from regbisect.search.trial import Trial
+from regbisect.search.until import ends_known
 from regbisect.stats.assess import Rules
 from tests.support.world import eventually, lines_of, posix, regbisect, server_options, servers
 from tests.test_investigate import advice, tagged
@@ -252,7 +252,7 @@ def test_a_revert_is_proved_in_few_rounds_on_a_server_that_crashes_at_random():
         machine = Machine([1, 3, 1], normal(0.1, seed))
         trial = Trial(SimulatedLab(machine, mishap=crashing), "search", SEARCHING, seed)
         rules = Rules(("ttft",), METRICS.get, 0.05)
-        step = check_ends(trial, trial.stage("ends", 0, 1), rules, "worse").lead("worse")
+        step = trial.settle(trial.stage("ends", 0, 1), rules, ends_known()).lead("worse")
         before = machine.launches
         assert revert_helps(trial, trial.stage("revert", 1, 2, 0), step, rules)
         rounds.append((machine.launches - before) / 3)

@@ -15,7 +15,15 @@ from regbisect.scenario.prose import prose
 from tests.conftest import ROOT
 from tests.support import ailments
 from tests.support.github import release
-from tests.support.world import SERVER, posix, regbisect, server_options, servers, shared_text
+from tests.support.world import (
+    SERVER,
+    posix,
+    processes,
+    regbisect,
+    server_options,
+    servers,
+    shared_text,
+)
 
 INPUTS = ROOT / "tests/fixtures/inputs"
 TEXT = prose(200, 1, "text")
@@ -129,6 +137,7 @@ def test_an_unused_gpu_is_measured_only_where_a_setting_brings_it_back(backend, 
     assert (found["ratio"] is None) == ("A suspicion" in found["message"]) == (backend == "CPU")
 
 
+@processes
 def test_swapping_is_a_suspicion(monkeypatch):
     readings = count(step=900_000_000)
     monkeypatch.setattr("regbisect.execute.probes.machine.swapped_in", lambda: next(readings))

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.repos import Repo
 from tests.support.web import serving
-from tests.support.world import posix, regbisect
+from tests.support.world import posix, processes, regbisect
 
 pytestmark = posix
 PRINT = "python -c 'import app; print(app.cost())'"
@@ -229,6 +229,7 @@ def test_the_newest_release_comes_before_any_mix_and_no_impossible_mix_is_instal
     assert all(pins["app"] == pins["a"] == pins["b"] for pins in mixes)
 
 
+@processes
 def test_a_dependencys_function_is_named_with_the_packages_own_that_calls_it(index):
     index.publish("lib", "1.0", "2020-01-01", "def churn():\n    for _ in range(8 * 10**6): pass")
     fast = "import time\ndef cost():\n    began = time.time()\n    time.sleep(0.1)\n    work()\n"

@@ -14,7 +14,15 @@ from regbisect import scenario
 from regbisect.execute.load import arrivals
 from tests.conftest import ROOT
 from tests.support.repos import Repo
-from tests.support.world import REGBISECT, needs, posix, regbisect, server_options, servers
+from tests.support.world import (
+    REGBISECT,
+    needs,
+    posix,
+    processes,
+    regbisect,
+    server_options,
+    servers,
+)
 
 INPUTS = ROOT / "tests/fixtures/inputs"
 PINS = {"seed": 1, "temperature": 0.8, "num_ctx": 4096, "num_predict": 32}
@@ -337,12 +345,14 @@ def timed(file, **behaviour):
     return ran, [later[0] - earlier[0] for earlier, later in pairwise(wire())]
 
 
+@processes
 def test_background_requests_go_at_once_and_a_sleep_is_kept():
     Path("a.txt").write_text((INPUTS / "background.txt").read_text() + f"sleep 0.5\n{CURL}")
     _, gaps = timed("a.txt", delay=0.4)
     assert gaps[0] < 0.3 and gaps[0] + gaps[1] > 0.9
 
 
+@processes
 def test_arrivals_do_not_wait_for_the_server_and_goodput_counts_those_in_time():
     Path("s.yaml").write_text("slo: {ttft: 300ms}\nsteps: [{generate: x, repeat: 30, rate: 50}]")
     ran, gaps = timed("s.yaml", delay=0.5)
@@ -354,6 +364,7 @@ def test_arrivals_do_not_wait_for_the_server_and_goodput_counts_those_in_time():
     assert goodput["./a"] == 0 and goodput["./b"] > 20
 
 
+@processes
 def test_a_client_that_fell_behind_says_so():
     Path("s.yaml").write_text("steps: [{generate: x, repeat: 300, rate: 100000}]")
     assert "fell behind" in timed("s.yaml")[0].warnings["client_behind"]

@@ -18,7 +18,7 @@ from regbisect.jobs.planning.workloads import preview
 from regbisect.servers import profile
 from regbisect.servers.ollama import Ollama
 from regbisect.servers.reply import Reply
-from tests.support.world import posix, regbisect, server_options, servers
+from tests.support.world import posix, processes, regbisect, server_options, servers
 
 RUNNER = 'msg="starting llama-server" cmd="/x/llama-server --model /m --port 1 -c 4096 -np 1 {}"\n'
 BUFFER = "load_tensors: {:>12} model buffer size = 1.00 MiB\n".format
@@ -140,6 +140,7 @@ def test_a_server_that_compiles_into_its_home_on_first_use_is_not_slower(place):
     assert len(ran.launches) == 6 and ran.stderr.count("filled its caches") == 1
 
 
+@processes
 def test_a_conversion_in_the_background_finishes_once_and_stays_with_its_version():
     targets = servers(a={}, b={"converts": 0.5})
     ran = regbisect("run", *targets, *server_options(), "--max-rounds", 2)

@@ -260,7 +260,7 @@ def test_a_rare_stall_is_not_ruled_out_by_fifteen_quiet_rounds():
     claim = SimpleNamespace(verdict="worse", ratio=5, size=1.6, metric="ttft", intermittent=True)
     trial, check = Trial(stalling(1, 0, 1, 0), "ends", SEARCHING, 0), claims.Check(claim)
     group = {(0, 1): Rules(("ttft",), METRICS.get, 0.05)}
-    (found,) = trial.compare(trial.stage("ends"), group, check.settled)
+    (found,) = trial.settle_all(trial.stage("ends"), group, check.settled)
     assert check.answer(found) == "not_reproduced" and len(found.rounds[0]) == 30
 
 

@@ -21,7 +21,7 @@ from regbisect.report.finding import finding
 from regbisect.report.next_steps import next_steps
 from regbisect.servers import profile
 from tests.support.repos import BENCH, Repo
-from tests.support.world import posix, regbisect, server_options, servers
+from tests.support.world import HANDED, posix, processes, regbisect, server_options, servers
 
 # Prints the next of the numbers in the file `values`, over and over.
 CYCLE = "echo >> count; awk -v n=$(wc -l < count) '{a[NR] = $1} END {print a[n % NR + 1]}' values"
@@ -175,7 +175,8 @@ def test_two_names_of_one_commit_and_a_backward_range_are_told():
     assert "runs backwards" in regbisect(*options, "main..1.0", status=2).stderr
 
 
-def test_a_busy_machine_is_told_before_the_first_round():
+def test_a_busy_machine_is_told_before_the_first_round(monkeypatch):
+    monkeypatch.setattr(HANDED, "bench", None)
     spin = [sys.executable, "-c", "import time\nwhile time.process_time() < 60: pass"]
     spinners = [subprocess.Popen(spin) for _ in range(os.cpu_count() // 3 + 1)]
     try:
@@ -187,6 +188,7 @@ def test_a_busy_machine_is_told_before_the_first_round():
     assert said.index("num_thread=1") < said.index("Round 1")
 
 
+@processes
 def test_a_hung_request_shows_progress_and_keeps_to_max_time():
     began = time.monotonic()
     options = [*servers(a={}, b={"fault": "hang"}), *server_options(), "--timeout", "200"]

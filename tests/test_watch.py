@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from regbisect.execute.probes import machine
-from regbisect.jobs.job import Job
+from regbisect.jobs.runner import Runner
 from regbisect.jobs.tools import watch as watching
 from tests.support.github import release
 from tests.support.repos import BENCH, Repo
@@ -150,13 +150,13 @@ def test_a_step_that_dies_before_it_has_told_is_finished_by_the_next(repo, monke
 
 
 def interrupt_after_the_last_launch(patch):
-    work = Job.work
+    work = Runner.work
 
-    def interrupted(job):
-        work(job)
+    def interrupted(*arguments):
+        work(*arguments)
         raise KeyboardInterrupt
 
-    patch.setattr(Job, "work", interrupted)
+    patch.setattr(Runner, "work", interrupted)
 
 
 def test_an_interrupted_step_leaves_its_alert_to_the_next(repo, monkeypatch):

@@ -57,6 +57,11 @@ class Server:
                 "lots of noise\nGGML_ASSERT(prev != ggml_uncaught_exception) failed\nmore noise"
             )
 
+    def note(self, method, path, content):
+        if "wire" in self.how and path not in ("/api/ps", "/health"):
+            with open(self.how["wire"], "ab") as wire:  # noqa: PTH123
+                wire.write(b"%f %s %s %s\n" % (self.now(), method.encode(), path.encode(), content))
+
     def answer(self, path, body):
         """Yields waits, and the lines of the reply as bytes."""
         streams = body.get("stream", path.startswith("/api/"))
@@ -295,9 +300,7 @@ def serve(server, connection):
             headers = dict(line.lower().split(b":", 1) for line in iter(stream.readline, b"\r\n"))
             content = stream.read(int(headers.get(b"content-length", 0)))
             method, path, _ = first.split()
-            if "wire" in server.how and path not in (b"/api/ps", b"/health"):
-                with open(server.how["wire"], "ab") as wire:  # noqa: PTH123
-                    wire.write(b"%f %s %s %s\n" % (time.time(), method, path, content))
+            server.note(method.decode(), path.decode(), content)
             send_answer(server, connection, path.decode(), json.loads(content or "{}"))
         # The client has left. Its socket would linger, and slow every search for a port's owner.
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -28,8 +28,8 @@ from regbisect.servers.client import Response
 from tests.support.repos import BENCH
 from tests.support.server import Killed, Server
 
-NEEDS_A_PROCESS = {"busy", "converts", "orphan", "wire", "port", "flood", "endless", "never ready"}
-NOISE = 0.03
+NEEDS_A_PROCESS = {"busy", "converts", "orphan", "port", "flood", "endless", "never ready"}
+NOISE = 0.05  # A wait is late by about this share, and never early.
 START_UP, ROUND_TRIP = 0.03, 0.0005  # seconds
 
 
@@ -130,7 +130,7 @@ class Simulation:
         return Loop(self.clock)
 
     def noisy(self, seconds):
-        return seconds * self.chance.lognormvariate(0, NOISE)
+        return seconds * (1 + abs(self.chance.gauss(0, NOISE)))
 
     @contextmanager
     def spawn(self, argv, folder, env, log):
@@ -153,11 +153,13 @@ class Simulation:
     def answer_untimed(self, request):
         if self.process.status:
             raise httpx.ConnectError("refused")
+        self.process.server.note(request.method, request.url.path, request.content)
         steps = self.process.server.answer(request.url.path, json.loads(request.content or "{}"))
         return httpx.Response(200, content=b"".join(s for s in steps if isinstance(s, bytes)))
 
     async def fetch(self, port, method, path, content, timeout):
         server, body = self.process.server, json.loads(content or "{}")
+        server.note(method, path, content)
         response = Response(self.clock.now, 500 if server.is_named("fail_when", body) else 200)
         try:
             async with asyncio.timeout(timeout):

@@ -24,13 +24,7 @@ def replaying(journal: Journal, base: TargetId, requests: Requests) -> TargetId:
     assert stored.scenario
     scenario = replace(stored.scenario, requests=requests, remarks=())
     workload = replace(stored, scenario=scenario, remarks=())
-    planned = {target.workload for target in journal.planned}
-    for known in journal.workloads.values():
-        if known.id not in planned and known == replace(workload, id=known.id):
-            return journal.derive(base, "requests", workload=known.id)
-    workload = replace(workload, id=max(journal.workloads) + 1)
-    journal.append(workload)
-    return journal.derive(base, "requests", workload=workload.id)
+    return journal.derive(base, "requests", workload=journal.identify_workload(workload))
 
 
 def smaller(requests: Requests) -> Iterator[tuple[object, Requests]]:

@@ -54,7 +54,7 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
     """
     from regbisect.artifacts.sources.versions import RECENT
     from regbisect.cli.results import see_through
-    from regbisect.jobs.job import Job
+    from regbisect.jobs.runner import Runner
 
     default = {} if _ends(chosen) else {"since": RECENT}
     given = default | options.given(chosen, repo_beside_source=True)
@@ -62,7 +62,7 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
     names_its_work = names_its_work or given.get("metrics") == (ANSWERS,)
     given["survey"] = not (names_its_work or "scenario" in given.get("vary", ()))
     see_through(
-        lambda progress: Job(Spec.of("investigate", **given), progress).begin(_path(out)),
+        lambda progress: Runner(Spec.of("investigate", **given), progress).begin(_path(out)),
         as_json=as_json,
     )
 
@@ -85,8 +85,8 @@ def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: A
     """
     from regbisect.artifacts.sources.versions import AS_INSTALLED
     from regbisect.cli.results import see_through
-    from regbisect.jobs.job import Job
     from regbisect.jobs.planning.files import sorted_out
+    from regbisect.jobs.runner import Runner
 
     if chosen["command"]:
         raise click.UsageError("`diagnose` examines a server, so leave out --command.")
@@ -94,7 +94,7 @@ def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: A
     spec = Spec.of("diagnose", **given)
     if not (spec.reads_only_logs or given.keys() & {"versions", "since"}):
         spec = Spec.of("diagnose", versions=AS_INSTALLED, **given)
-    see_through(lambda progress: Job(spec, progress).begin(_path(out)), as_json=as_json)
+    see_through(lambda progress: Runner(spec, progress).begin(_path(out)), as_json=as_json)
 
 
 @click.command()
@@ -122,10 +122,10 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
             "Name the versions, such as --versions 0.9.1..0.9.5, or give --since."
         )
     from regbisect.cli.results import see_through
-    from regbisect.jobs.job import Job
+    from regbisect.jobs.runner import Runner
 
     spec = Spec.of("run", **options.given(chosen))
-    see_through(lambda progress: Job(spec, progress).begin(_path(out)), as_json=as_json)
+    see_through(lambda progress: Runner(spec, progress).begin(_path(out)), as_json=as_json)
 
 
 @click.command()
@@ -147,16 +147,16 @@ def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
     ends = _ends(chosen)
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
-    from regbisect.jobs.job import Job
     from regbisect.jobs.planning import follow
+    from regbisect.jobs.runner import Runner
 
     given = options.given(chosen)
 
-    def prepare(progress: Progress) -> Job:
+    def prepare(progress: Progress) -> Runner:
         if ends:
-            return Job(Spec.of("bisect", **given), progress).begin(_path(out))
+            return Runner(Spec.of("bisect", **given), progress).begin(_path(out))
         spec, earlier = follow.newest_run(given, progress, trusted=trust)
-        return Job(spec, progress).begin(_path(out), earlier)
+        return Runner(spec, progress).begin(_path(out), earlier)
 
     see_through(prepare, as_json=as_json)
 
@@ -186,8 +186,8 @@ def resume(
     """
     from regbisect.cli.results import conclude, see_through
     from regbisect.domain.journal import End, Extended
-    from regbisect.jobs.job import Job
     from regbisect.jobs.planning.trust import runnable
+    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage import folders
     from regbisect.jobs.storage.journals import Stored
 
@@ -212,7 +212,7 @@ def resume(
     stored.adopt()
     spec = Spec.of(journal.start.spec.kind, **journal.start.spec.options | given)
     see_through(
-        lambda progress: Job(spec, progress).resume(path, journal, extension), as_json=as_json
+        lambda progress: Runner(spec, progress).resume(path, journal, extension), as_json=as_json
     )
 
 
@@ -280,9 +280,9 @@ def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **c
     from dataclasses import replace
 
     from regbisect.cli.results import see_through
-    from regbisect.jobs.job import Job
     from regbisect.jobs.planning.inherit import finding_of
     from regbisect.jobs.planning.trust import runnable
+    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage import folders
     from regbisect.jobs.storage.journals import Stored
 
@@ -295,7 +295,7 @@ def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **c
     inherited = found.spec.options | {"prompts": stored.privacy != "strict"}
     found = replace(found, spec=Spec.of("explain", **inherited | own))
     see_through(
-        lambda progress: Job(found.spec, progress).begin_from(_path(out), found), as_json=as_json
+        lambda progress: Runner(found.spec, progress).begin_from(_path(out), found), as_json=as_json
     )
 
 
@@ -320,15 +320,15 @@ def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: 
 
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
-    from regbisect.jobs.job import Job
     from regbisect.jobs.planning import verify as verifying
+    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.journals import Stored
 
-    def prepare(progress: Progress) -> Job:
+    def prepare(progress: Progress) -> Runner:
         theirs = verifying.prepare(
             Stored(Path(results)), options.given(chosen), progress, trusted=trust
         )
-        return Job(theirs.spec, progress).begin_from(_path(out), theirs)
+        return Runner(theirs.spec, progress).begin_from(_path(out), theirs)
 
     see_through(prepare, as_json=as_json)
 

@@ -19,8 +19,8 @@ from regbisect.domain.spec import Privacy
 from regbisect.domain.text import duration
 from regbisect.errors import MachineError
 from regbisect.files import write_atomically
-from regbisect.jobs.job import Job
 from regbisect.jobs.lab.bench import LocalBench
+from regbisect.jobs.runner import Runner
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import explanation, exports, layout, summary, words
 from regbisect.report.document import Heading, Paragraph
@@ -47,7 +47,7 @@ class Ending(NamedTuple):
 
 
 def see_through(
-    prepare: Callable[[Progress], Job], *, as_json: bool, ending: Ending | None = None
+    prepare: Callable[[Progress], Runner], *, as_json: bool, ending: Ending | None = None
 ) -> None:
     """Exits with the job's code, unless `ending` has concluded it."""
     job, left = None, time_left()

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from regbisect.domain.events import Progress
     from regbisect.domain.result import Result
     from regbisect.domain.spec import Spec
-    from regbisect.jobs.job import Job
+    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.histories import HistoryFolder
 
 _GRAVEST = ("worse", "other_answers", "other_work", "unsure", "better", "same")
@@ -45,8 +45,8 @@ def watch(
     from regbisect.cli import terminal
     from regbisect.cli.results import exit_code, time_left
     from regbisect.domain.history import USUAL_FOLDER
-    from regbisect.jobs.job import Job
     from regbisect.jobs.planning import nights
+    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.histories import HistoryFolder
     from regbisect.jobs.tools import watch as watching
     from regbisect.report import exports
@@ -65,8 +65,8 @@ def watch(
         if results and folder and (folder / "result.json").exists():
             folder = None  # The unfinished step had that folder.
 
-        def begin(progress: "Progress") -> Job | None:
-            return watching.begin(history, Job(spec, progress), folder, is_changed=is_changed)
+        def begin(progress: "Progress") -> Runner | None:
+            return watching.begin(history, Runner(spec, progress), folder, is_changed=is_changed)
 
         if not results or time_left() > 0:
             results += _step(history, begin, as_json)
@@ -85,7 +85,7 @@ class _NothingToDo(Exception):
 
 
 def _step(
-    history: "HistoryFolder", begin: Callable[["Progress"], "Job | None"], as_json: bool
+    history: "HistoryFolder", begin: Callable[["Progress"], "Runner | None"], as_json: bool
 ) -> list["Result"]:
     """Returns the step's result, or nothing if `begin` finds no work."""
     from regbisect.cli.results import Ending, see_through
@@ -93,7 +93,7 @@ def _step(
 
     results = []
 
-    def prepare(progress: "Progress") -> "Job":
+    def prepare(progress: "Progress") -> "Runner":
         if job := begin(progress):
             return job
         raise _NothingToDo
@@ -112,14 +112,14 @@ def _idle(spec: "Spec", as_json: bool) -> None:
     from regbisect import findings
     from regbisect.domain.events import Progress
     from regbisect.execute.runtimes.ownership import scratch_folder
-    from regbisect.jobs.job import Job
+    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.journals import Stored
     from regbisect.report import exports
 
     click.echo("Nothing is new, so nothing was measured.", err=as_json)
     if as_json:
         with scratch_folder() as folder:
-            Job(spec, Progress()).begin_idle(folder).work()
+            Runner(spec, Progress()).begin_idle(folder).work()
             click.echo(exports.as_json(findings.of(Stored(folder).journal).result), nl=False)
 
 

@@ -297,6 +297,10 @@ class Explained:
     is_public: bool = False  # Its hunks and its patch lie in a public upstream repository.
     type: Literal["explained"] = "explained"
 
+    @classmethod
+    def absent(cls, part: str, why: str) -> "Explained":
+        return cls(part, Explanation(absent={part: why}))
+
 
 @dataclass(frozen=True)
 class LookedAlike:
@@ -495,6 +499,16 @@ class Journal:
             if known.is_same(target):
                 return known.id
         new = replace(target, id=TargetId(len(self.targets) + 1))
+        self.append(new)
+        return new.id
+
+    def identify_workload(self, workload: Workload) -> int:
+        """The id of the workload that a step made with this content. A new one is recorded."""
+        planned = {target.workload for target in self.planned}
+        for known in self.workloads.values():
+            if known.id not in planned and known == replace(workload, id=known.id):
+                return known.id
+        new = replace(workload, id=max(self.workloads) + 1)
         self.append(new)
         return new.id
 

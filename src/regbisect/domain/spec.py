@@ -75,6 +75,10 @@ class SearchSpec:
     paths: tuple[Name, ...] = ()
     only: tuple[Ours, ...] = ()
 
+    @property
+    def sought(self) -> Literal["better", "worse"]:
+        return "better" if self.find_fix else "worse"
+
 
 @dataclass(frozen=True)
 class ReportSpec:

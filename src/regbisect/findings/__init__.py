@@ -95,7 +95,7 @@ def of(journal: Journal) -> Findings:
         seconds_a_round=round(sum(launch.seconds for launch in planned) / rounds, 3)
         if rounds
         else None,
-        sought="better" if start.spec.search.find_fix else "worse",
+        sought=start.spec.search.sought,
         configs={name: mask_words(words) for name, words in _configs(journal).items()},
         claim=start.claim,
         machines={joined.name: joined.machine for joined in journal.of(Joined)},

@@ -15,26 +15,20 @@ from regbisect.domain.journal import (
     Searched,
     Tuned,
 )
-from regbisect.domain.launch import Launch, Stage, completed
+from regbisect.domain.launch import Launch, completed
 from regbisect.domain.result import Advice, Comparison, Culprit, Inside, Investigation
 from regbisect.domain.settings import WITHOUT
 from regbisect.domain.target import TargetId
 from regbisect.findings import setups, verdicts
-from regbisect.stats.assess import Assessment, Rules
+from regbisect.stats.assess import Assessment
 
 LARGE = 0.25  # of the largest step, for one that is worth staying before
 _CAPACITIES = ("context size", "parallel slots")
 _COSTS = ("rss", "vram", "load")
 
 
-def costs(journal: Journal, stage: Stage) -> tuple[Comparison, ...]:
-    """What is worse in a stage's second target than in its first: a deciding metric, or memory."""
-    launches = [launch for launch in journal.of(Launch) if launch.stage == stage]
-    rules = Rules.of(journal.start.spec.verdicts, journal.workload(stage.between[0]))
-    return costs_in(journal, Assessment(stage.between[:2], launches, rules))
-
-
 def costs_in(journal: Journal, group: Assessment) -> tuple[Comparison, ...]:
+    """What is worse in the second target than in the first: a deciding metric, or memory."""
     others = [
         pair
         for pair in group.secondary

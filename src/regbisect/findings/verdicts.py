@@ -40,7 +40,7 @@ def compared(journal: Journal, plan: Plan) -> Compared:
             if whole.verdict == "same" and (whole.old, whole.new, whole.scale.metric) in partly:
                 rows[-1] = replace(rows[-1], verdict="inconclusive")
         rows += [row(journal, other, primary=False) for other in group.secondary if _adds(other)]
-    sought = "better" if journal.start.spec.search.find_fix else "worse"
+    sought = journal.start.spec.search.sought
     found = [step for group in groups for step in group.steps]
     found.sort(key=lambda step: (step.verdict != sought, rank(step)))
     steps = tuple(row(journal, step) for step in found)

@@ -1,446 +1,117 @@
-"""Begins a job in a results folder, and carries it on from whatever its journal holds."""
+"""A job under way: what its steps measure with, and whom they tell."""
 
-import uuid
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from datetime import UTC, datetime
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
-from regbisect import __version__
-from regbisect.artifacts import sources
-from regbisect.artifacts.cache import Cache, key_of
-from regbisect.artifacts.sources import choice, installation, versions
-from regbisect.artifacts.sources.catalogue import Catalogue
-from regbisect.artifacts.sources.git.recipes import TOOLCHAIN
-from regbisect.artifacts.sources.git.repository import Repository
-from regbisect.artifacts.sources.local import Local
-from regbisect.artifacts.sources.source import Context, Source
-from regbisect.artifacts.sources.versions import AS_INSTALLED, INSTALLED
-from regbisect.domain.events import Event, Progress
-from regbisect.domain.journal import (
-    FORMAT,
-    End,
-    Extended,
-    Journal,
-    Plan,
-    ServerInfo,
-    Start,
+from regbisect import findings
+from regbisect.artifacts.sources.source import Source
+from regbisect.domain.events import (
+    Answered,
+    Event,
+    Forecast,
+    Narrowed,
+    Question,
+    RoundDone,
+    StepBegan,
 )
-from regbisect.domain.launch import Stage
-from regbisect.domain.messages import Message
-from regbisect.domain.result import Installation, Machine
+from regbisect.domain.journal import PhaseResult, Suspected
+from regbisect.domain.launch import Launch, processes
+from regbisect.domain.result import Suspect
 from regbisect.domain.spec import Spec
-from regbisect.domain.target import Artifact, Configuration, Revision
-from regbisect.domain.text import count, duration, listing
-from regbisect.domain.workload import Workload
-from regbisect.errors import Changed, InputError, RegbisectError, Untestable
-from regbisect.execute.probes import machine
-from regbisect.jobs import kinds
-from regbisect.jobs.cluster import variables
-from regbisect.jobs.cluster.remote import Remote, RemoteSupply
-from regbisect.jobs.cluster.tasks import Brief
-from regbisect.jobs.cluster.workers import Workers
-from regbisect.jobs.lab.bench import LocalBench
+from regbisect.domain.target import TargetId
+from regbisect.findings import verdicts
 from regbisect.jobs.lab.journalled import JournalledLab
-from regbisect.jobs.lab.launcher import CommandLauncher, Launcher, Recorded, ServerLauncher
-from regbisect.jobs.lab.supply import Supply
-from regbisect.jobs.lab.turns import Turns
-from regbisect.jobs.phases.phase import Case, run_all
-from regbisect.jobs.planning import configurations, workloads
-from regbisect.jobs.planning import nights as night_planning
-from regbisect.jobs.planning.inherit import Inherited
-from regbisect.jobs.planning.planner import OwnSources, Planner
-from regbisect.jobs.storage import folders, journals
-from regbisect.jobs.storage.journals import OpenJournal, locked
-from regbisect.jobs.teller import Teller
-from regbisect.servers import profile as profiles
+from regbisect.jobs.storage.journals import OpenJournal
+from regbisect.report.result import worded
+from regbisect.search.budget import Budget
+from regbisect.search.trial import Standing, Trial
+from regbisect.servers.profile import Profile
+from regbisect.stats.assess import Rules
+from regbisect.stats.contrast import Contrast
+
+# An investigation asks these in turn. Most take between so many launches.
+_QUESTIONS: dict[Question, tuple[int, int] | None] = {
+    "work": None,
+    "release": (12, 40),
+    "mended": (8, 100),
+    "setting": (6, 100),
+    "advice": (8, 30),
+    "commit": None,
+}
 
 
+@dataclass
 class Job:
-    folder: Path
-    _source: Source
-    _drafts: list[Workload]
-    _extension: Extended | None = None
-    _builders = 1
-    _fresh: Revision | None = None  # This is the release of the user's own program.
+    """A resumed job takes its steps again, and finds their launches in the journal."""
 
-    def __init__(self, spec: Spec, terminal: Progress) -> None:
-        self._teller = progress = Teller(terminal)
-        cache = Cache(on_damage=lambda label: progress.tell(Message("damaged", (label,))))
-        repo = spec.sources.repo
-        repository = Repository(repo, cache) if repo else None
-        named = spec.launch.server or configurations.first_server(spec.sweep)
-        server = named or profiles.detect(repository.read_head if repository else None)
-        self._spec, self._profile = spec, profiles.load(server)
-        self._is_built_in = server in profiles.built_in()
-        kind: type[Launcher] = CommandLauncher if spec.launch.command else ServerLauncher
-        self._launcher = launcher = kind(spec, self._profile, cache, progress)
-        gpu = launcher.probes[0].vendor if launcher.probes else None
-        self._machine, self._workers = machine.describe(launcher.probes), None
-        self._context = Context(launcher.profile, cache, progress, gpu, spec.sources, repository)
-        self._own_sources: OwnSources = {}
-        if spec.launch.cluster:
-            self._workers = Workers(spec.launch.cluster, progress.tell)
+    lab: JournalledLab
+    profile: Profile
+    tell: Callable[[Event], None]
+    _asked: StepBegan | None = None
 
-    def _take_workers(self, like: Machine | None = None) -> None:
-        """On a cluster, the machine and the GPU that count are those of the workers."""
-        if self._workers:
-            about = (home := self._workers.measurers(like)[0]).about
-            self._machine, self._launcher.has_gpu = about.machine, bool(about.gpu)
-            self._context = replace(self._context, gpu=about.gpu)
-            self._builders = len(self._workers.builders(home)) if self._spec.sources.repo else 1
+    @property
+    def journal(self) -> OpenJournal:
+        return self.lab.journal
 
-    def begin(self, out: Path | None, after: Start | None = None) -> "Job":
-        """Checks all that it can before it makes a folder. `after` is the run that this follows."""
-        if out:
-            folders.check_vacant(out)
-        if self._spec.reads_only_logs:
-            return self.begin_idle(out)
-        self._take_workers()
-        configurations.check(self._spec.sweep, self._profile)
-        expanded = configurations.expand(self._spec.sweep, Path.cwd())
-        self._draft(expanded, {})
-        self._spell_out_request()
-        left_out = self._leave_out_unsuited() if self._spec.sweep.survey else []
-        expanded = [draft.configuration for draft in self._drafts]
-        if any(configuration.names_its_program for configuration in expanded):
-            self._open_own_sources(expanded)
-        elif self._spec.kind == "diagnose":
-            left_out += self._open_source_of_fresh_copy()
-        else:
-            self._open_source()
-        journal = Journal([self._start(after)])
-        planner = self._planner(journal)
-        caveats = [
-            *left_out,
-            *planner.plan(expanded),
-            *planner.ignored(),
-            *configurations.dropped(self._spec.sweep),
-        ]
-        if self._fresh:
-            own = journal.plan.groups[0][0]
-            sides = journal.at(self._fresh, own), own
-            journal.append(Plan(Stage("install", "ends", sides), (sides,)))
-        varied = {name for configuration in expanded for name in configuration.env}
-        if only_built := sorted(filter(self._source.only_builds_read, varied)):
-            raise InputError(
-                f"Only a build reads {listing(only_built)}, and each revision is built once.",
-                "Build with each value yourself, and compare the two with --versions ./A,./B.",
-            )
-        if unbuilt := sorted(filter(self._source.is_shaped_by, varied)):
-            caveats.append(Message("env_not_in_build", tuple(unbuilt)))
-        return self._write(out, journal, caveats)
+    @property
+    def spec(self) -> Spec:
+        return self.journal.start.spec
 
-    def begin_night(self, out: Path | None, past: night_planning.Past) -> "Job | None":
-        """Returns None if the head, the machine and the options are all as they were."""
-        configurations.check(self._spec.sweep, self._profile)
-        setups = configurations.expand(self._spec.sweep, Path.cwd())
-        if len(setups) > 1:
-            raise InputError("A history follows one configuration.", "Keep one for each.")
-        self._take_workers()
-        self._draft(setups, {})
-        self._spell_out_request()
-        self._open_source()
-        conditions = machine.conditions(self._launcher.probes)
-        if self._workers:
-            conditions = {"workers": str(self._machine)}
-        wanted = versions.wanted(self._spec.sources)
-        if not (tonight := night_planning.tonight(self._source, wanted, past, conditions)):
-            return None
-        if out:
-            folders.check_vacant(out)
-        journal = Journal([self._start(None), tonight.watching])
-        self._planner(journal).plan_night(tonight.revisions, setups[0])
-        return self._write(out, journal, [])
+    def source_of(self, target: TargetId) -> Source:
+        return self.lab.supply.source_of(self.journal.targets[target])
 
-    def begin_idle(self, out: Path | None) -> "Job":
-        """It launches nothing."""
-        self._drafts, self._source = [], Local(self._context)
-        return self._write(
-            out, Journal([self._start(None), Plan(Stage("versions", "run"), ())]), []
-        )
+    def rules(self, target: TargetId) -> Rules:
+        return Rules.of(self.spec.verdicts, self.journal.workload(target))
 
-    def begin_from(self, out: Path | None, earlier: Inherited) -> "Job":
-        """On the two sides of another job's finding."""
-        if out:
-            folders.check_vacant(out)
-        self._take_workers()
-        setups = [side.configuration for side in earlier.sides]
-        distinct = {setup.name: setup for setup in setups}
-        self._draft(list(distinct.values()), _by_name(earlier.workloads))
-        self._open_source()
-        start = replace(
-            self._start(None),
-            claim=earlier.claim,
-            inherited=earlier.workloads,
-            environment=earlier.environment,
-            has_look_alikes=earlier.has_look_alikes,
-        )
-        journal = Journal([start])
-        self._planner(journal).plan_sides(setups)
-        return self._write(out, journal, earlier.caveats)
+    def trial(self, phase: str, budget: Budget) -> Trial:
+        """The journal keeps the trial's launches under `phase`, so that name never changes."""
+        budget = budget.limited(*self.journal.limits)
+        tell = partial(self._hear, phase)
+        return Trial(self.lab, phase, budget, self.spec.verdicts.seed, tell, self._watch)
 
-    def _planner(self, journal: Journal) -> Planner:
-        progress = self._context.progress
-        oldest = self._launcher.oldest_release(self._drafts)
-        sources = self._own_sources
-        return Planner(
-            self._spec, self._source, journal, self._drafts, self._check, progress, oldest, sources
-        )
+    def sharing(self, trial: Trial) -> Trial:
+        """The same trial for several kinds of work, which may share their launches."""
+        return replace(trial, side=self.lab.side) if self.spec.shares_launches else trial
 
-    def _spell_out_request(self) -> None:
-        named, scenario = self._spec.verdicts.request, self._drafts[0].scenario
-        if named and scenario:
-            verdicts = replace(self._spec.verdicts, request=workloads.label_of(named, scenario))
-            self._spec = replace(self._spec, verdicts=verdicts)
+    def record(self, result: PhaseResult) -> None:
+        if self.journal.results.get(result.phase) != result:
+            self.journal.append(result)
 
-    def _leave_out_unsuited(self) -> list[Message]:
-        kept, reasons = [], {}
-        for draft in self._drafts:
-            if reason := self._launcher.why_unsuited(draft):
-                reasons[str(draft.configuration.scenario)] = reason
-            else:
-                kept.append(draft)
-        self._drafts = kept
-        return [
-            Message(
-                "left_out", tuple(name for name in reasons if reasons[name] == why), terms=(why,)
-            )
-            for why in dict.fromkeys(reasons.values())
-        ]
+    def ask(self, question: Question, launches_like: Sequence[Launch] = ()) -> None:
+        """Tells the user what comes next, and how long that takes if launches are like these."""
+        seconds = None
+        if launches_like and (usual := _QUESTIONS[question]):
+            each = sum(launch.seconds for launch in launches_like) / processes(launches_like)
+            seconds = usual[0] * each, usual[1] * each
+        number = list(_QUESTIONS).index(question) + 1
+        self._asked = StepBegan(number, len(_QUESTIONS), question, seconds)
+        self.tell(self._asked)
 
-    def _write(self, out: Path | None, journal: Journal, caveats: Sequence[Message]) -> "Job":
-        self._teller.keep_in(journal)
-        for caveat in caveats:
-            self._teller.tell(caveat)
-        self.folder = folders.create(out, self._spec.kind)
-        with locked(self.folder):
-            folders.check_vacant(self.folder)
-            journals.write(self.folder, journal)
-        return self
+    def answer(self, question: Question) -> None:
+        self.tell(Answered(question, worded(findings.of(self.journal), self.journal)))
 
-    def resume(self, folder: Path, journal: Journal, extension: Extended | None) -> "Job":
-        if extension:
-            _require_more(journal, extension)
-        self._extension = extension
-        start = journal.start
-        if self._workers:
-            self._workers.toolchain = start.fingerprints.get(TOOLCHAIN)
-        self._take_workers(start.machine)
-        for name, before in vars(start.machine).items():
-            if before != (after := getattr(self._machine, name)):
-                raise Changed(f"The machine ({name} was {before}, and is {after})")
-        if start.checks_scenario and not start.inherited:
-            for recorded in journal.variants.values():
-                workloads.require_same_scenario(self._spec, recorded)
-        planned = {target.variant: target.configuration for target in journal.planned}
-        self._draft(list(planned.values()), _by_name(start.inherited) | journal.variants)
-        self.folder, self._source = folder, sources.named(start.source)(self._context)
-        for what, fingerprint in self._fingerprints().items():
-            if start.fingerprints.get(what, fingerprint) != fingerprint:
-                raise Changed(f"The {what}")
-        return self
+    def _hear(self, phase: str, event: Event) -> None:
+        if isinstance(event, Narrowed):
+            suspects = (Suspect(label, round(float(chance), 2)) for label, chance in event.suspects)
+            self.journal.append_once(Suspected(phase, tuple(suspects)))
+        self.tell(event)
 
-    def work(self, bench: type[LocalBench] = LocalBench) -> None:
-        with locked(self.folder), self._launcher, self._workers or nullcontext():
-            journal, tell = OpenJournal(self.folder), self._teller.tell
-            self._teller.keep_in(journal)
-            turns = Turns(tell)
-            supply = Supply(journal, self._context, turns, {})
-            if not any(draft.configuration.names_its_program for draft in self._drafts):
-                supply.opened[self._source.name, None] = self._source
-            if self._spec.kind == "investigate" and not self._workers:
-                supply.fetch_ahead(journal.planned)
-            log = self.folder / "logs/model.log"
-            equipped = [
-                self._launcher.equip(draft, partial(self._helper, supply, draft), log)
-                for draft in self._drafts
-            ]
-            workloads.record(journal, equipped)
-            supply.wait_for_downloads()
-            if self._extension:  # It comes only now, since it takes back what the job concluded.
-                journal.append(self._extension)
-            if self._workers:
-                lab = self._remote_lab(self._workers, supply, tell)
-            else:
-                lab = self._local_lab(bench, supply, tell)
-            run_all(kinds.PHASES[self._spec.kind], Case(lab, self._profile, tell))
-            journal.append_once(End())
-
-    def _local_lab(
-        self, kind: type[LocalBench], supply: Supply, tell: Callable[[Event], None]
-    ) -> JournalledLab:
-        bench = kind(self._launcher, supply.artifact, self.folder, supply.turns, tell)
-        if self._drafts and self._drafts[0].scenario:
-            bench.look_for_other_load(self._drafts[0])
-        lab = JournalledLab(supply.journal, supply, bench, tell)
-        if not self._spec.launch.command:  # A command may well measure a server that runs.
-            lab.before_a_stage = partial(supply.turns.wait_for_other_server, self._spec.launch)
-        return lab
-
-    def _remote_lab(
-        self, workers: Workers, local: Supply, tell: Callable[[Event], None]
-    ) -> JournalledLab:
-        brief = Brief(
-            uuid.uuid4().hex, self._spec, self._profile, self._context.gpu, self._context.features
-        )
-        if self._spec.launch.command:
-            start, worker = local.journal.start, workers.measurers(self._machine)[0]
-            passed = [*start.environment, *start.spec.launch.env]
-            if names := variables.differing(worker.about.variables, passed):
-                tell(Message("worker_variables", names))
-        supply = RemoteSupply(local.journal, local.context, local.turns, local.opened)
-        supply.remote = Remote(workers, brief, local, self._launcher)
-        return JournalledLab(local.journal, supply, supply.remote, tell)
-
-    def _helper(self, supply: Supply, draft: Workload) -> Artifact:
-        """The version to fetch a model with: registries turn old clients away."""
-        for target in reversed(supply.journal.planned):
-            if target.configuration.server != draft.configuration.server:
-                continue
-            if self._workers:  # the workers' copies are the ones on record
-                return self._source.obtain(
-                    target.revision, None, self.folder / "logs/helper.log"
-                ).artifact
-            if not supply.obtain(target).failure:
-                return supply.artifact(target)
-        raise Untestable("No version could be obtained to fetch the model with.", "See the logs.")
-
-    def _open_source(self) -> None:
-        """From here on the versions have their numbers, so that a repeated job gets the same."""
-        choose = choice.choose_releases if self._spec.kind == "investigate" else choice.choose
-        self._source, given = choose(self._context), self._spec.sources
-        if (exact := self._source.spelt_out(wanted := versions.wanted(given))) != wanted:
-            spans = ("..".join(dict.fromkeys([span.first, span.last])) for span in exact)
-            given = replace(given, versions=",".join(spans), good=None, bad=None, since=None)
-            self._spec, self._context = (
-                replace(self._spec, sources=given),
-                replace(self._context, spec=given),
-            )
-            if self._spec.kind not in ("investigate", "watch"):  # They say what is compared.
-                self._context.progress.tell(Message("stands_for", terms=(str(given.versions),)))
-            self._source = sources.named(self._source.name)(self._context)
-        if own := self._source.lacks_installed(wanted):
-            self._context.progress.tell(Message("not_offered", (own,), terms=(self._source.name,)))
-
-    def _open_source_of_fresh_copy(self) -> list[Message]:
-        """A diagnosis of the user's own program goes on without one."""
-        given = self._spec.sources
-        if given.versions != AS_INSTALLED:
-            self._open_source()
-            return []
-        installation.binary(self._profile)
-        fresh = replace(self._context, spec=replace(given, versions=INSTALLED))
-        try:
-            self._source = choice.choose(fresh)
-            (self._fresh,) = self._source.resolve(
-                self._source.spelt_out(versions.wanted(fresh.spec))
-            )
-            self._check([self._fresh])
-        except RegbisectError as error:
-            self._source, self._fresh = Local(self._context), None
-            return [Message("no_fresh_copy", errors=(error.cause,))]
-        return []
-
-    def _open_own_sources(self, setups: Sequence[Configuration]) -> None:
-        """For configurations that name their own server, version or source."""
-        if self._spec.kind != "run" or self._workers:
-            raise InputError(
-                "server=, version= and from= work only in `regbisect run`, and on this machine.",
-                "Here, give --server, --versions and --from.",
-            )
-        for setup in setups:
-            spec = configurations.sources_for(setup, self._spec.sources)
-            context = replace(self._context, profile=self._launcher.profile_for(setup), spec=spec)
-            if not spec.repo:
-                context = replace(context, repository=None)
-            source = choice.choose(context)
-            self._own_sources[setup.name] = source, source.spelt_out(versions.wanted(spec))
-        self._source, _ = self._own_sources[setups[0].name]
-
-    def _draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> None:
-        self._drafts = self._launcher.draft(configurations, recorded)
-        self._context = replace(self._context, features=self._launcher.features(self._drafts))
-
-    def _check(self, revisions: Sequence[Revision], setup: Configuration | None = None) -> None:
-        """With `setup`, they are those of that configuration's own source."""
-        source = self._own_sources[setup.name][0] if setup else self._source
-        drafts = [draft for draft in self._drafts if setup in (None, draft.configuration)]
-        self._launcher.check(drafts, revisions)
-        if not self._workers:  # theirs are the disks and the tools that count
-            source.check([revision for revision in revisions if revision.source == source.name])
-        elif any(draft.configuration.model_dir for draft in self._drafts):
-            raise InputError("model_dir names a folder of this machine.", "Leave out --cluster.")
-
-    def _start(self, after: Start | None) -> Start:
-        spec, profile, source = self._spec, self._profile, self._source
-        if isinstance(source, Catalogue) and not self._own_sources:
-            spec = replace(spec, sources=replace(spec.sources, source=source.name))
-        pins = {name: fact.pin for name, fact in profile.facts.items() if fact.pin}
-        tuning = profile.tuning()
-        if spec.kind == "diagnose":
-            tuning |= profile.pinned_over()
-        for draft in self._drafts:
-            tuning |= self._launcher.profile_for(draft.configuration).tuning()
-        if self._workers:  # A worker has devices of its own.
-            tuning = {
-                name: value for name, value in tuning.items() if not variables.is_device(name)
-            }
-        return Start(
-            format=FORMAT,
-            version=__version__,
-            started=datetime.now(UTC).isoformat(),
-            directory=str(Path.cwd()),
-            spec=spec,
-            machine=self._machine,
-            builders=self._builders,
-            server=ServerInfo(
-                self._launcher.name,
-                profile.protocol,
-                profile.model_store,
-                profile.usual_port,
-                pins,
-                profile.setters,
-            ),
-            source=source.name,
-            environment=(after.environment if after else {}) | tuning,
-            fingerprints=self._fingerprints(),
-            installation=self._installation(),
-            earlier=after.earlier if after else None,
-            profile=None
-            if self._is_built_in
-            else profile.model_dump(mode="json", exclude_unset=True),
-        )
-
-    def _installation(self) -> Installation | None:
-        """Whoever measures images, and has no binary, runs the server in a container."""
-        if self._spec.kind not in ("investigate", "diagnose") or self._spec.launch.command:
-            return None
-        if self._spec.reads_only_logs:
-            return None
-        own = replace(installation.of(self._profile), gpu=self._context.gpu)
-        is_contained = not own.version and self._source.name == "docker"
-        return replace(own, way="docker") if is_contained else own
-
-    def _fingerprints(self) -> dict[str, str]:
-        own = None if self._is_built_in else self._profile.model_dump(exclude_unset=True)
-        built = {what: key_of(value) for what, value in self._source.conditions().items()}
-        if self._workers:
-            built = {TOOLCHAIN: self._workers.toolchain} if self._workers.toolchain else {}
-        return {"server profile": key_of(own), **built}
+    def _watch(self, standing: Standing) -> None:
+        stage, contrasts = standing.stage, standing.contrasts
+        recorded = [len(self.journal.rounds(stage, contrast.new)) for contrast in contrasts]
+        if standing.rounds < min(recorded, default=0):
+            return  # A resumed job is retracing its steps.
+        largest = None
+        if contrasts:
+            contrast = max(contrasts, key=_news_value)
+            largest = self.journal.targets[contrast.new], verdicts.row(self.journal, contrast)
+        tries_a_remedy = stage.phase == "diagnoses"
+        self.tell(RoundDone(stage.kind, standing.rounds, self._asked, largest, tries_a_remedy))
+        is_timed = stage == self.journal.plan.stage and not (largest and largest[1].answers)
+        if standing.rounds == 1 < standing.most_rounds and is_timed:
+            self.tell(Forecast(standing.seconds_a_round))
 
 
-def _by_name(workloads: Sequence[Workload]) -> dict[str | None, Workload]:
-    return {workload.configuration.name: workload for workload in workloads}
-
-
-def _require_more(journal: Journal, extension: Extended) -> None:
-    """Limits count what has been measured already, so a lower one would lose findings."""
-    if extension == Extended(*journal.limits):
-        return
-    rounds, seconds = journal.longest_comparison
-    if rounds > (extension.max_rounds or rounds) or seconds > (extension.max_time or seconds):
-        cause = f"A comparison has had {count(rounds, 'round')} in {duration(seconds)} already."
-        raise InputError(cause, "Name a limit beyond that: it counts the launches so far.")
+def _news_value(contrast: Contrast) -> tuple[bool, float]:
+    return contrast.changed, abs(contrast.estimate) / contrast.scale.margin

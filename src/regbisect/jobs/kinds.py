@@ -1,74 +1,139 @@
-"""Each kind of job is a list of phases. A phase is passed over if its turn does not come."""
+"""Each kind of job, from top to bottom."""
 
-from regbisect.domain.spec import Kind
-from regbisect.jobs.phases import (
-    advice,
+from functools import partial
+
+from regbisect.domain.journal import Watched
+from regbisect.jobs.job import Job
+from regbisect.jobs.steps import (
     answers,
-    commits,
     compare,
     diagnoses,
-    fixes,
-    functions,
-    hunks,
     inside,
-    kernels,
+    locate,
     logs,
+    look_alike,
     others,
-    requests,
-    search,
-    sharing,
     survey,
-    upgrades,
-    watching,
-    workarounds,
 )
-from regbisect.jobs.phases.phase import Phase
+from regbisect.jobs.steps.explain import functions, hunks, kernels, requests
+from regbisect.jobs.steps.night import Tonight
+from regbisect.jobs.steps.remedies import advice, releases, settings
+from regbisect.search import until
+from regbisect.search.budget import BRIEF, COMPARING, SEARCHING
 
-PHASES: dict[Kind, tuple[Phase, ...]] = {
-    "run": (answers.COMPARE, compare.VERSIONS, answers.WHERE_REPLIES_DIFFER, sharing.LOOK_ALIKE),
-    "judge": (compare.SIDES,),
-    "verify": (compare.CLAIM, sharing.LOOK_ALIKE),
-    "bisect": (
-        answers.COMPARE,
-        search.ENDS,
-        answers.WHERE_REPLIES_DIFFER,
-        search.REVISIONS,
-        others.OTHERS,
-        inside.REVISIONS,
-        search.SETTINGS,
-        sharing.LOOK_ALIKE,
-    ),
-    "explain": (
-        compare.FINDING,
-        functions.FUNCTIONS,
-        kernels.KERNELS,
-        requests.REQUESTS,
-        hunks.HUNKS,
-        sharing.LOOK_ALIKE,
-    ),
-    "diagnose": (logs.LOGS, logs.HISTORY, diagnoses.LOOK, diagnoses.DIAGNOSES, diagnoses.INSTALL),
-    "watch": (watching.WATCH,),
-    "investigate": (
-        survey.WORK,
-        survey.FOLLOW,
-        answers.COMPARE,
-        answers.WHERE_REPLIES_DIFFER,
-        search.RELEASES,
-        fixes.NEWEST,
-        workarounds.SETTINGS,
-        advice.ADVICE,
-        diagnoses.DIAGNOSES,
-        upgrades.FASTER,
-        inside.RELEASES,
-        fixes.HELD_BACK,
-        advice.WITH_PINS,
-        commits.BUILDS,
-        commits.COMMITS,
-        others.OTHERS,
-        inside.COMMITS,
-        functions.FUNCTIONS.briefly(),
-        requests.REQUESTS.briefly(),
-        hunks.HUNKS,
-        sharing.LOOK_ALIKE,
-    ),
+
+def run(job: Job) -> None:
+    answers.compare_if_asked(job)
+    has_failed_its_gate = job.spec.verdicts.check and answers.differ(job)
+    if not has_failed_its_gate:
+        compare.versions(job)
+    if answers.look_different(job):
+        answers.compare(job)
+    look_alike.check(job)
+
+
+def investigate(job: Job) -> None:
+    job.ask("work")
+    slowdown = survey.find_slow_work(job)
+    replies_differ = answers.look_different(job)
+    job.answer("work")
+    answers.compare_if_asked(job)
+    if not slowdown:
+        if replies_differ:
+            answers.compare(job)
+        diagnoses.examine(job)
+        releases.look_for_much_faster(job)
+        look_alike.check(job)
+        return
+
+    release = locate.release(job, slowdown)
+    remedies = [*releases.newer(job, slowdown), *settings.workarounds(job, release)]
+    advised = advice.give(job, release, remedies)
+    diagnoses.examine(job)
+
+    job.ask("commit")
+    inside.descend(job, release, "inside search")
+    if pin := releases.pin(job, release):
+        advice.add_pin(job, advised, pin)
+    commit = locate.commit(job, release)
+    others.attribute(job, release, (commit or release).steps)
+    if commit:
+        inside.descend(job, commit, "inside commits")
+        job.answer("commit")
+
+    if finding := (commit or release).finding:
+        job.record(functions.explain(job, finding, BRIEF))
+        job.record(requests.explain(job, finding, BRIEF))
+        job.record(hunks.explain(job, finding))
+    look_alike.check(job)
+
+
+def bisect(job: Job) -> None:
+    answers.compare_if_asked(job, as_ends=True)
+    # Other answers come before any change in speed.
+    plan = job.journal.plans["answers"] if answers.differ(job) else job.journal.plan
+    axis = locate.planned_axis(job, plan)
+    change = locate.change_between_ends(job, plan, axis, "ends")
+    # A search for a slowdown claims no gain, so it needs no test of the answers.
+    if answers.look_different(job) and (not change or job.spec.search.find_fix):
+        answers.compare(job, as_ends=True)
+    if change and axis:
+        search = locate.revisions(job, plan, change, axis, "search")
+        others.attribute(job, search, search.steps)
+        inside.descend(job, search, "inside search")
+    elif change:
+        job.record(locate.guilty_settings(job, plan, change))
+    look_alike.check(job)
+
+
+def diagnose(job: Job) -> None:
+    logs.read(job)
+    logs.read_history(job)
+    diagnoses.launch_once(job)
+    diagnoses.examine(job)
+    diagnoses.hold_against_fresh_copy(job)
+
+
+def explain(job: Job) -> None:
+    finding, only = compare.finding(job), job.spec.search.only
+    wanted = only or ("functions", "kernels", "requests", "hunks")
+    if finding and "functions" in wanted:
+        job.record(functions.explain(job, finding, COMPARING))
+    # One kernel may have risen as another fell, so whoever asks for them needs no finding.
+    if "kernels" in only or (finding and not only and kernels.can_be_traced(job)):
+        job.record(kernels.explain(job, finding))
+    if finding and "requests" in wanted:
+        job.record(requests.explain(job, finding, COMPARING))
+    if finding and "hunks" in wanted:
+        job.record(hunks.explain(job, finding))
+    look_alike.check(job)
+
+
+def verify(job: Job) -> None:
+    job.record(compare.claim(job))
+    look_alike.check(job)
+
+
+def judge(job: Job) -> None:
+    compare.table(
+        job, partial(job.trial("versions", SEARCHING).settle_all, until=until.sides_known)
+    )
+
+
+def watch(job: Job) -> None:
+    if not job.journal.plan.groups:  # Nothing is new.
+        return
+    tonight = Tonight(job)
+    if not tonight.head_works():
+        job.record(Watched("night", tonight.failed()))
+        return
+    for scale in tonight.deciding:
+        tonight.follow(scale)
+    tonight.follow_answers()
+    job.record(Watched("night", tonight.concluded()))
+
+
+BY_NAME = {
+    kind.__name__: kind
+    for kind in (run, investigate, bisect, diagnose, explain, verify, judge, watch)
 }

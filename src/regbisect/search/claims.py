@@ -1,6 +1,5 @@
 """Whether another job's finding holds on fresh rounds."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from regbisect.domain.metrics import LOST
@@ -39,7 +38,7 @@ class Check:
             return False
         return bars.half_of(self.claim.size).answer(rise) == "below"
 
-    def settled(self, group: Assessment, groups: Sequence[Assessment]) -> bool:
+    def settled(self, group: Assessment) -> bool:
         if rise := self._rise(group):
             return self._bar(rise).is_settled(rise)
         return not any(contrast.open for contrast in group.overall)

@@ -55,7 +55,7 @@ class Watch:
             launches = self.trial.sample(self.stage, 0, group, batch=rounds // 2)
             return Assessment(group, launches, self.rules)
         brief = replace(self.trial, budget=Budget(rounds, _QUIET_SECONDS, fewest=_FEWEST_ROUNDS))
-        return brief.compare(self.stage, {group: self.rules}, self._is_settled)[0]
+        return brief.settle_all(self.stage, {group: self.rules}, self._is_settled)[0]
 
     def reading(self, scale: Scale, earlier: Sequence[Reading]) -> Reading:
         """`earlier` holds the nights since the machine or the benchmark last changed."""
@@ -135,7 +135,7 @@ class Watch:
         levels = np.array([scale.level(outcome) for outcome in outcomes])
         return np.asarray(levels[np.isfinite(levels)])
 
-    def _is_settled(self, table: Assessment, tables: Sequence[Assessment]) -> bool:
+    def _is_settled(self, table: Assessment) -> bool:
         """A quiet machine needs few rounds, and a clear slowdown is measured anew anyway."""
         if table.overall[0].rounds < _FEWEST_ROUNDS:
             return all(contrast.is_final for contrast in table.overall)

@@ -1,7 +1,6 @@
 """The revert proof: the new end, the same without the culprit, and the old end, together."""
 
 import math
-from collections.abc import Sequence
 from statistics import median
 
 from regbisect.domain.launch import Stage
@@ -22,7 +21,7 @@ def revert_helps(trial: Trial, stage: Stage, step: Contrast, rules: Rules) -> bo
         contrasts = [contrast for contrast in group.overall if contrast.scale.metric.name == name]
         return contrasts if len(contrasts) == 2 else []
 
-    def settled(group: Assessment, groups: Sequence[Assessment]) -> bool:
+    def settled(group: Assessment) -> bool:
         if not followed(group):
             # The new end may time out both with and without the culprit.
             is_barren = len(group.rounds[reverted]) >= BARREN
@@ -33,7 +32,7 @@ def revert_helps(trial: Trial, stage: Stage, step: Contrast, rules: Rules) -> bo
     trial.lab.prepare(stage.between)
     if not trial.lab.testable(reverted):
         return None
-    (group,) = trial.compare(stage, {stage.between: rules.following(step.scale)}, settled)
+    group = trial.settle(stage, rules.following(step.scale), settled)
     if not followed(group):
         return None
     gain, _ = followed(group)

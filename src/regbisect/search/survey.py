@@ -1,11 +1,12 @@
 """Which kind of work got slower between two ends."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from regbisect.domain.launch import Launch
+from regbisect.domain.launch import Launch, Stage
+from regbisect.search.trial import Group, Table, Trial
 from regbisect.stats import bars
-from regbisect.stats.assess import Assessment
+from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.contrast import FEWEST_FOR_SAME, Contrast
 
 _WIDEST = 2 * bars.LARGE  # An all-clear rules out at least a slowdown of so many margins.
@@ -14,7 +15,16 @@ _FEWEST_TO_CHECK = 4
 _COSTLY = 60  # Work that has taken so many seconds does not go on just to rule out rare stalls.
 
 
-def is_decided(group: Assessment, groups: Sequence[Assessment]) -> bool:
+def settle(trial: Trial, stage: Stage, kinds: Mapping[Group, Rules]) -> list[Assessment]:
+    def until(group: Assessment) -> bool:
+        return _is_decided(group, [table.reading for table in tables])
+
+    tables = [Table(trial.series(stage, ends), kinds[ends], until) for ends in kinds]
+    trial.play(tables)
+    return [table.reading for table in tables]
+
+
+def _is_decided(group: Assessment, groups: Sequence[Assessment]) -> bool:
     """A kind of work needs no more rounds once it is worse or clear, or soon after another is."""
     if group.lead("worse"):
         return True

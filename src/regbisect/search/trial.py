@@ -23,6 +23,7 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
 
 Group = tuple[TargetId, ...]
+Until = Callable[[Assessment], bool]  # This says whether a table has had enough rounds.
 BARREN = 6  # If so many samples give no pair of values, more will not.
 
 
@@ -125,18 +126,14 @@ class Trial:
         is_withdrawn = answer == "unsure" and withdraws(question.reading)
         return Ruling(answer, series.stage, question.reading, is_withdrawn)
 
-    def compare(
-        self,
-        stage: Stage,
-        groups: Mapping[Group, Rules],
-        settled: Callable[[Assessment, Sequence[Assessment]], bool],
+    def settle(self, stage: Stage, rules: Rules, until: Until) -> Assessment:
+        """Asks about every metric of the stage's targets at once."""
+        return self.settle_all(stage, {stage.between: rules}, until)[0]
+
+    def settle_all(
+        self, stage: Stage, groups: Mapping[Group, Rules], until: Until
     ) -> list[Assessment]:
-        """Asks about every metric of several targets at once. `settled` gets a group, and all."""
-
-        def is_settled(group: Assessment) -> bool:
-            return settled(group, [table.reading for table in tables])
-
-        tables = [_Table(self.series(stage, group), groups[group], is_settled) for group in groups]
+        tables = [Table(self.series(stage, group), groups[group], until) for group in groups]
         self.play(tables)
         return [table.reading for table in tables]
 
@@ -271,17 +268,17 @@ class _Pair(Question):
 
 
 @dataclass(eq=False)
-class _Table(Question):
+class Table(Question):
     series: Series
     rules: Rules
-    settled: Callable[[Assessment], bool]
+    until: Until
 
     @cached_property
     def reading(self) -> Assessment:
         return Assessment(self.series.targets, self.series.launches, self.rules)
 
     def is_settled(self) -> bool:
-        return self.settled(self.reading) if self.contrasts else self.is_barren
+        return self.until(self.reading) if self.contrasts else self.is_barren
 
     def is_promising(self) -> bool:
         return self.reading.suspicious

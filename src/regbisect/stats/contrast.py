@@ -49,6 +49,10 @@ class Contrast:
         """The same rounds, on the scale on which the opposite change is a rise."""
         return replace(self, scale=self.scale.reversed())
 
+    def swapped(self) -> "Contrast":
+        """The same rounds, with the new side as the baseline."""
+        return replace(self, old=self.new, new=self.old, before=self.after, after=self.before)
+
     @cached_property
     def pairs(self) -> Pairs:
         return self.scale.pairs(self.before, self.after)

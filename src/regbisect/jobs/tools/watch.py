@@ -15,8 +15,8 @@ from regbisect.domain.spec import Privacy
 from regbisect.errors import InputError
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.files import write_atomically
-from regbisect.jobs.job import Job
 from regbisect.jobs.planning.nights import Past
+from regbisect.jobs.runner import Runner
 from regbisect.jobs.storage.histories import HistoryFolder
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import history as pages
@@ -24,7 +24,7 @@ from regbisect.report import publish as reports
 from regbisect.report.privacy import Scrubber
 
 
-def unfinished(history: HistoryFolder, progress: Progress) -> Job | None:
+def unfinished(history: HistoryFolder, progress: Progress) -> Runner | None:
     """The step that was cut short, unless its folder is gone or can no longer go on."""
     folder = history.pending
     if not folder:
@@ -32,13 +32,15 @@ def unfinished(history: HistoryFolder, progress: Progress) -> Job | None:
     with suppress(InputError, OSError, ValueError):
         stored = Stored(folder)
         if stored.is_own:
-            return Job(stored.journal.start.spec, progress).resume(folder, stored.journal, None)
+            return Runner(stored.journal.start.spec, progress).resume(folder, stored.journal, None)
     progress.tell(Message("step_lost"))
     history.set_pending(None)
     return None
 
 
-def begin(history: HistoryFolder, job: Job, out: Path | None, *, is_changed: bool) -> Job | None:
+def begin(
+    history: HistoryFolder, job: Runner, out: Path | None, *, is_changed: bool
+) -> Runner | None:
     if not job.begin_night(out, Past(history.nights(), history.last_alert, is_changed)):
         return None
     start = Stored(job.folder).journal.start

@@ -4,21 +4,28 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from regbisect.domain.target import TargetId
+from regbisect.search import bisection
 from regbisect.search.axis import Axis
 from regbisect.search.line import LineSearch
 from regbisect.search.trial import Ruling, Trial
 from regbisect.stats import bars
+from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
 
 
 @dataclass(frozen=True)
-class Remedies:
+class Recovery:
     """`size` is the slowdown from `baseline`, on `scale`."""
 
     trial: Trial
     scale: Scale
     size: float
     baseline: TargetId
+
+    @classmethod
+    def of(cls, trial: Trial, ends: Contrast) -> "Recovery":
+        quiet = replace(trial, tell=lambda event: None)
+        return cls(quiet, bisection.followed(ends), ends.estimate, ends.old)
 
     def ask(self, target: TargetId) -> Ruling:
         """The answer is "below" if no more than a trace of the slowdown is left in this target."""

@@ -6,21 +6,20 @@ from dataclasses import replace
 from regbisect.axes.requests import replaying
 from regbisect.axes.settings import varied
 from regbisect.domain.events import Trying
-from regbisect.domain.journal import Diagnosed
+from regbisect.domain.journal import Diagnosed, Plan
 from regbisect.domain.launch import Outcome, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Advice, Diagnosis
 from regbisect.domain.target import TargetId
-from regbisect.findings import advice, verdicts
+from regbisect.findings import verdicts
 from regbisect.findings.caveats import leaves_gpu_unused
 from regbisect.findings.symptoms import Examination, Symptom
-from regbisect.jobs.phases import answers
-from regbisect.jobs.phases.phase import Case, Phase
+from regbisect.jobs.job import Job
+from regbisect.jobs.steps.remedies.check import Remedy, check
 from regbisect.search.budget import BRIEF
 from regbisect.search.survey import is_checked
 from regbisect.search.trial import Ruling, Trial
 from regbisect.stats import bars, work
-from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
 
@@ -31,42 +30,43 @@ _CERTAIN = ("prompt_truncated", "layers_on_cpu")  # They are told even where a r
 _BUILD_FACTS = ("backend", "CPU library", "layers on the GPU", "engine")
 
 
-def _look(case: Case, trial: Trial) -> None:
-    for (target,) in case.journal.plan.groups:
+def launch_once(job: Job) -> None:
+    trial = job.trial("versions", BRIEF)
+    for (target,) in job.journal.plan.groups:
         for number in range(_FIRST_LAUNCHES):
-            if completed(trial.sample(case.journal.plan.stage, number, [target])):
+            if completed(trial.sample(job.journal.plan.stage, number, [target])):
                 break
 
 
-def _first_outcome(case: Case, target: TargetId) -> Outcome | None:
-    launches = case.journal.rounds(case.journal.plan.stage, target).values()
+def _first_outcome(job: Job, target: TargetId) -> Outcome | None:
+    launches = job.journal.rounds(job.journal.plan.stage, target).values()
     return next(iter(completed(launches)), None)
 
 
-def _examination(case: Case, target: TargetId, outcome: Outcome) -> Examination:
-    journal = case.journal
-    variables = case.lab.variables(journal.targets[target])
+def _examination(job: Job, target: TargetId, outcome: Outcome) -> Examination:
+    journal = job.journal
+    variables = job.lab.variables(journal.targets[target])
     requests, has_gpu = journal.workload(target).requests, bool(journal.start.machine.gpus)
-    return Examination(outcome, requests, case.profile, variables, has_gpu)
+    return Examination(outcome, requests, job.profile, variables, has_gpu)
 
 
-def _symptoms(case: Case, target: TargetId) -> list[Symptom]:
+def _symptoms(job: Job, target: TargetId) -> list[Symptom]:
     """The work of a survey is not the user's, so only their installation is examined on it."""
-    outcome = _first_outcome(case, target)
+    outcome = _first_outcome(job, target)
     if not outcome:
         return []
-    examination = _examination(case, target, outcome)
-    of_traffic = [] if case.spec.sweep.survey else examination.of_the_traffic()
+    examination = _examination(job, target, outcome)
+    of_traffic = [] if job.spec.sweep.survey else examination.of_the_traffic()
     return [*of_traffic, *examination.of_the_installation()]
 
 
-def _with_enough_context(case: Case, trial: Trial, own: TargetId, symptom: Symptom) -> Symptom:
+def _with_enough_context(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> Symptom:
     """The first guess goes by characters, and some text takes more tokens than that."""
     for _ in range(_MOST_DOUBLINGS):
-        larger = varied(case.journal, own, symptom.changes)
+        larger = varied(job.journal, own, symptom.changes)
         outcomes = completed(trial.sample(trial.stage("probe", larger), 0, [larger]))
         still = [
-            one for outcome in outcomes for one in _examination(case, larger, outcome).truncation()
+            one for outcome in outcomes for one in _examination(job, larger, outcome).truncation()
         ]
         if not still or still[0].changes == symptom.changes:
             break
@@ -74,37 +74,39 @@ def _with_enough_context(case: Case, trial: Trial, own: TargetId, symptom: Sympt
     return symptom
 
 
-def _diagnose(case: Case, trial: Trial) -> Diagnosed:
-    groups = case.journal.plan.groups
-    targets = [group[-1] for group in (groups[:1] if case.spec.sweep.survey else groups)]
+def examine(job: Job) -> None:
+    groups, trial = job.journal.plan.groups, job.trial("diagnoses", BRIEF)
+    if not groups or job.spec.launch.command:
+        return
+    targets = [group[-1] for group in (groups[:1] if job.spec.sweep.survey else groups)]
     found: list[Diagnosis] = []
     ruled_out: list[Diagnosis] = []
     for target in targets:
-        variant = case.journal.targets[target].variant
-        for symptom in _symptoms(case, target):
-            diagnosis, stands = _tried(case, trial, target, symptom)
+        variant = job.journal.targets[target].variant
+        for symptom in _symptoms(job, target):
+            diagnosis, stands = _tried(job, trial, target, symptom)
             diagnosis = replace(diagnosis, variant=variant)
             (found if stands else ruled_out).append(diagnosis)
             if stands:
-                case.tell(diagnosis)
+                job.tell(diagnosis)
             # A job that stops early keeps these. Any further launch takes back a phase's result.
-            case.record(Diagnosed("diagnoses so far", tuple(found), tuple(ruled_out)))
-    return Diagnosed(trial.phase, tuple(found), tuple(ruled_out))
+            job.record(Diagnosed("diagnoses so far", tuple(found), tuple(ruled_out)))
+    job.record(Diagnosed(trial.phase, tuple(found), tuple(ruled_out)))
 
 
-def _tried(case: Case, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Diagnosis, bool]:
+def _tried(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Diagnosis, bool]:
     """The diagnosis, and whether it stands. Where the trial cannot tell, it stays a suspicion."""
-    journal, suspicion = case.journal, symptom.suspicion
+    journal, suspicion = job.journal, symptom.suspicion
     if suspicion.code == "prompt_truncated" and symptom.changes:
-        symptom = _with_enough_context(case, trial, own, symptom)
+        symptom = _with_enough_context(job, trial, own, symptom)
     remedied = varied(journal, own, symptom.changes)
     if symptom.requests:
         remedied = replaying(journal, remedied, symptom.requests)
     if remedied == own:
         return suspicion, True
-    case.tell(Trying(suspicion))
+    job.tell(Trying(suspicion))
     metric = journal.workload(own).metric(symptom.metric)
-    scale = Scale.fit(metric, case.spec.verdicts.margin, [])
+    scale = Scale.fit(metric, job.spec.verdicts.margin, [])
 
     def is_pointless(contrast: Contrast) -> bool:
         if not len(contrast.differences):
@@ -119,15 +121,19 @@ def _tried(case: Case, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[D
         return suspicion, True
     if suspicion.code == "gpu_unused" and not _moved_to_the_gpu(contrast):
         return replace(suspicion, cause="backend"), True
-    diagnosis = _measured(case, suspicion, ruling)
+    diagnosis = _measured(job, suspicion, ruling)
     if symptom.changes:
         words = tuple(word for change in symptom.changes for word in change.words)
-        remedy = Advice("set", journal.targets[own].name, words)
-        remedy = _with_costs(case, remedy, contrast)
+        remedy = Remedy.measured(
+            job, Advice("set", journal.targets[own].name, words), own, contrast.swapped()
+        )
+        advised = remedy.advice
         if ruling.answer == "above" and suspicion.code != "prompt_truncated":
-            changed = varied(journal, own, symptom.changes)
-            remedy = answers.with_answers(case, trial, remedy, own, changed)
-        diagnosis = replace(diagnosis, remedy=remedy)
+            changed = replace(remedy, target=varied(journal, own, symptom.changes))
+            advised = check(job, trial, changed, on=()) or advised
+        # The diagnosis itself tells what becomes of its metric.
+        costs = tuple(row for row in advised.costs if row.metric != metric.name)
+        diagnosis = replace(diagnosis, remedy=replace(advised, comparison=None, costs=costs))
     if suspicion.code == "prompt_truncated":
         gained = _tokens_gained(contrast)
         return replace(diagnosis, seen=diagnosis.seen | gained), bool(gained)
@@ -136,22 +142,14 @@ def _tried(case: Case, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[D
     return diagnosis, ruling.answer == "above" or suspicion.code in _CERTAIN
 
 
-def _measured(case: Case, suspicion: Diagnosis, ruling: Ruling) -> Diagnosis:
+def _measured(job: Job, suspicion: Diagnosis, ruling: Ruling) -> Diagnosis:
     ratio = float(f"{math.exp(ruling.contrast.estimate):.3g}")
-    row = verdicts.row(case.journal, ruling.contrast)
+    row = verdicts.row(job.journal, ruling.contrast)
     return replace(suspicion, measured=True, ratio=ratio, comparison=row)
 
 
-def _with_costs(case: Case, remedy: Advice, contrast: Contrast) -> Advice:
-    journal, sides = case.journal, (contrast.new, contrast.old)
-    rules = Rules.of(case.spec.verdicts, journal.workload(contrast.new))
-    rows = advice.costs_in(journal, Assessment(sides, contrast.launches, rules))
-    costs = tuple(row for row in rows if row.metric != contrast.scale.metric.name)  # That is told.
-    return replace(remedy, costs=costs, shrinks=advice.shrunk(journal, *sides))
-
-
 def _tokens_gained(contrast: Contrast) -> dict[str, int]:
-    """It is empty unless the remedy lets the model read more of the prompts."""
+    """Returns nothing unless the remedy lets the model read more of the prompts."""
     remedied, own = (completed(side.values())[0] for side in (contrast.before, contrast.after))
     pairs = zip(own.timings, remedied.timings, strict=False)
     counts = [(cut.prompt_tokens or 0, whole.prompt_tokens or 0) for cut, whole in pairs]
@@ -171,23 +169,27 @@ def _moved_to_the_gpu(contrast: Contrast) -> bool:
     return any(not leaves_gpu_unused(one.values, one.facts, one.gauges) for one in outcomes)
 
 
-def _against_a_fresh_copy(case: Case, trial: Trial) -> Diagnosed:
-    journal, plan = case.journal, case.journal.plans["install"]
-    fresh, own = plan.groups[0]
+def hold_against_fresh_copy(job: Job) -> None:
+    plan = job.journal.plans.get("install")
+    if plan and _first_outcome(job, plan.groups[0][1]):
+        job.record(_against_a_fresh_copy(job, job.trial("install", BRIEF), plan))
+
+
+def _against_a_fresh_copy(job: Job, trial: Trial, plan: Plan) -> Diagnosed:
+    journal, (fresh, own) = job.journal, plan.groups[0]
     suspicion = Diagnosis("install_differs", "binary")
-    case.tell(Trying(suspicion))
-    rules = Rules.of(case.spec.verdicts, journal.workload(own))
-    (ends,) = trial.compare(plan.stage, {(fresh, own): rules}, lambda ends, _: is_checked(ends))
+    job.tell(Trying(suspicion))
+    ends = trial.settle(plan.stage, job.rules(own), is_checked)
     relative = [contrast for contrast in ends.overall if contrast.scale.relative]
     if not relative:
         reason = (
-            case.lab.failures.get(fresh) or case.lab.supply.obtain(journal.targets[fresh]).failure
+            job.lab.failures.get(fresh) or job.lab.supply.obtain(journal.targets[fresh]).failure
         )
-        case.tell(Message("no_fresh_copy", errors=(reason or "the two gave no common metric",)))
+        job.tell(Message("no_fresh_copy", errors=(reason or "the two gave no common metric",)))
         return Diagnosed(trial.phase, ())
     worst = max(relative, key=lambda contrast: (contrast.verdict == "worse", contrast.estimate))
     answer = bars.gain_of(worst.scale).answer(worst)
-    diagnosis = _measured(case, suspicion, Ruling(answer, plan.stage, worst))
+    diagnosis = _measured(job, suspicion, Ruling(answer, plan.stage, worst))
     if answer != "above":
         return Diagnosed(trial.phase, (), (diagnosis,))
     theirs, ours = (completed(side.values())[0].facts for side in (worst.before, worst.after))
@@ -197,17 +199,3 @@ def _against_a_fresh_copy(case: Case, trial: Trial) -> Diagnosed:
             diagnosis = replace(diagnosis, cause=fact, values=values)
     remedy = Advice("reinstall", journal.targets[fresh].name)
     return Diagnosed(trial.phase, (replace(diagnosis, remedy=remedy),))
-
-
-def _has_a_server(case: Case) -> bool:
-    return bool(case.journal.plan.groups) and not case.spec.launch.command
-
-
-def _has_a_fresh_copy(case: Case) -> bool:
-    plan = case.journal.plans.get("install")
-    return plan is not None and _first_outcome(case, plan.groups[0][1]) is not None
-
-
-LOOK = Phase("versions", _look, BRIEF)
-DIAGNOSES = Phase("diagnoses", _diagnose, BRIEF, _has_a_server)
-INSTALL = Phase("install", _against_a_fresh_copy, BRIEF, _has_a_fresh_copy)

@@ -1,18 +1,17 @@
-"""The questions that are asked of a whole table of targets and metrics."""
+"""When a table of targets and metrics has had enough rounds."""
 
-from collections.abc import Callable, Mapping, Sequence
-
-from regbisect.domain.launch import Stage
 from regbisect.domain.metrics import LOST
-from regbisect.search.trial import Group, Trial
+from regbisect.search.trial import Until
 from regbisect.stats import bars
-from regbisect.stats.assess import Assessment, Rules
+from regbisect.stats.assess import Assessment
 from regbisect.stats.contrast import Contrast
 
-Settled = Callable[[Assessment, Sequence[Assessment]], bool]
+
+def rounds(number: int) -> Until:
+    return lambda group: any(contrast.rounds >= number for contrast in group.overall)
 
 
-def a_step_is_located(group: Assessment, groups: Sequence[Assessment]) -> bool:
+def first_step(group: Assessment) -> bool:
     """`run` stops at the first step, since `same` for all the rest can take hundreds of rounds."""
     if not group.steps:
         is_unlocated = any(contrast.changed for contrast in group.overall)
@@ -27,14 +26,14 @@ def a_step_is_located(group: Assessment, groups: Sequence[Assessment]) -> bool:
     return not (_lags(group, step) or _has_rival(group, step))
 
 
-def no_slowdown_is_left_open(group: Assessment, groups: Sequence[Assessment]) -> bool:
+def no_slowdown_is_open(group: Assessment) -> bool:
     """`run --check` does not stop for an improvement."""
     if _is_open(group) and not group.lead("worse"):
         return False
-    return a_step_is_located(group, groups)
+    return first_step(group)
 
 
-def the_sides_are_known(group: Assessment, groups: Sequence[Assessment]) -> bool:
+def sides_known(group: Assessment) -> bool:
     """`judge` needs to know on which side of its middle target the ends' step lies."""
     worse_at_the_end = {
         contrast.scale
@@ -47,10 +46,8 @@ def the_sides_are_known(group: Assessment, groups: Sequence[Assessment]) -> bool
     return not any(contrast.open for contrast in (*group.neighbours, *group.overall))
 
 
-def check_ends(
-    trial: Trial, stage: Stage, rules: Rules, sought: str = "worse", expected: float = 0
-) -> Assessment:
-    """With an `expected` step, it stops as soon as no more than a trace of that is left."""
+def ends_known(sought: str = "worse", expected: float = 0) -> Until:
+    """With an `expected` step, the ends are known once no more than a trace of that is left."""
 
     def is_absent(contrast: Contrast) -> bool:
         if not contrast.open:
@@ -60,15 +57,14 @@ def check_ends(
         rise = contrast if sought == "worse" else contrast.reversed()
         return bars.trace_of(expected, rise.scale).answer(rise) == "below"
 
-    def settled(ends: Assessment, groups: Sequence[Assessment]) -> bool:
+    def settled(ends: Assessment) -> bool:
         if ends.lead(sought):
             return True
         if sought == "worse" and ends.doubts_a_request:
             return False
         return all(map(is_absent, ends.overall))
 
-    groups: Mapping[Group, Rules] = {stage.between: rules}
-    return trial.compare(stage, groups, settled)[0]
+    return settled
 
 
 def _is_open(group: Assessment) -> bool:

@@ -11,8 +11,8 @@ from regbisect.domain.journal import Explained
 from regbisect.domain.launch import Stacks
 from regbisect.domain.result import Explanation, Function
 from regbisect.errors import NoProfiler
-from regbisect.jobs.phases.phase import Case, Phase, explains
-from regbisect.search.budget import COMPARING
+from regbisect.jobs.job import Job
+from regbisect.search.budget import Budget
 from regbisect.search.order import TURN, balanced
 from regbisect.search.trial import Trial
 from regbisect.stats.assess import ALPHA
@@ -26,18 +26,20 @@ _VISIBLE = 0.002  # A frame with less than this share of all time is merged into
 Round = tuple[tuple[Stacks, float], tuple[Stacks, float]]
 
 
-def _explain(case: Case, trial: Trial) -> Explained:
-    step = case.finding
-    assert step
+def explain(job: Job, step: Contrast, budget: Budget) -> Explained:
     if not step.scale.metric.is_about_requests:
-        return _absent("a profile of the requests' processor time cannot show this metric.")
-    rounds, why_none = _profile(case, trial, step)
+        return Explained.absent(
+            "functions", "a profile of the requests' processor time cannot show this metric."
+        )
+    rounds, why_none = _profile(job, job.trial("functions", budget), step)
     if not rounds:
-        return _absent(why_none)
+        return Explained.absent("functions", why_none)
     part, profiles = _judged(rounds)
     if not part.functions and not all(after > 1.02 * before for (_, before), (_, after) in rounds):
-        return _absent("under the profiler, the requests did not always take longer.")
-    source = case.source_of(step.new)
+        return Explained.absent(
+            "functions", "under the profiler, the requests did not always take longer."
+        )
+    source = job.source_of(step.new)
     if isinstance(source, PyPI):
         part = replace(part, functions=_with_callers(part, profiles, source.package))
     return Explained("functions", part, _pruned(profiles))
@@ -55,7 +57,7 @@ def _with_callers(part: Explanation, profiles: Profiles, package: str) -> tuple[
     return tuple(functions)
 
 
-def _profile(case: Case, trial: Trial, step: Contrast) -> tuple[list[Round], str]:
+def _profile(job: Job, trial: Trial, step: Contrast) -> tuple[list[Round], str]:
     """The profiled rounds, and the reason to give if there are none."""
     slow, fast = (step.new, step.old) if step.scale.direction > 0 else (step.old, step.new)
     rounds: list[Round] = []
@@ -65,7 +67,7 @@ def _profile(case: Case, trial: Trial, step: Contrast) -> tuple[list[Round], str
     for number in range(min(_MOST_ROUNDS, trial.budget.rounds_for(seconds_a_round))):
         order = balanced([fast, slow], number, trial.seed)
         try:
-            taken = dict(zip(order, case.lab.profile(order, number), strict=True))
+            taken = dict(zip(order, job.lab.profile(order, number), strict=True))
         except NoProfiler as error:
             why_none = f"{error.cause}. {error.next_step}".strip()
             if rounds or number < TURN:  # py-spy can miss a process that is starting or ending.
@@ -114,10 +116,3 @@ def _pruned(profiles: Profiles) -> tuple[tuple[str, float, float], ...]:
         (stack, round(float(before), 2), round(float(after), 2))
         for stack, (before, after) in sorted(kept.items())
     )
-
-
-def _absent(why: str) -> Explained:
-    return Explained("functions", Explanation(absent={"functions": why}))
-
-
-FUNCTIONS = Phase("functions", _explain, COMPARING, explains("functions"))

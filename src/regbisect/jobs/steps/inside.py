@@ -19,8 +19,8 @@ from regbisect.domain.messages import Code, Message
 from regbisect.domain.result import Inside
 from regbisect.domain.target import Program, Target, TargetId
 from regbisect.findings import verdicts
-from regbisect.jobs.phases.phase import Case, Phase, Search
-from regbisect.jobs.phases.search import has_slowdown
+from regbisect.jobs.job import Job
+from regbisect.jobs.steps.locate import Search
 from regbisect.search.budget import SEARCHING
 from regbisect.search.line import LineSearch
 from regbisect.search.minimise import Minimiser
@@ -31,21 +31,30 @@ from regbisect.stats.subsets import Subset
 _MOST_PINS = 4
 _OWN_WEIGHT = 3  # A package is so many times as suspect as one that it depends on.
 
-Needs = dict[tuple[str, str], list[Requirement]]  # They go by a package and its version.
+Needs = dict[tuple[str, str], list[Requirement]]  # The keys are a package and its version.
+
+
+def descend(job: Job, search: Search, phase: str) -> None:
+    trial, insides = job.trial(phase, SEARCHING), {}
+    for step in search.steps:
+        if step.is_single and (inside := _Descent(job, trial, step.proof).inside()):
+            insides[step.proof.new] = inside
+    if insides:
+        job.record(Descended(phase, insides))
 
 
 @dataclass(frozen=True)
 class _Descent:
-    case: Case
+    job: Job
     trial: Trial
-    step: Contrast  # It goes from the culprit's predecessor to the culprit.
+    step: Contrast  # The step goes from the culprit's predecessor to the culprit.
 
     def inside(self) -> Inside | None:
-        old, new = (self.case.journal.targets[side] for side in (self.step.old, self.step.new))
-        source = self.case.source_of(new.id)
+        old, new = (self.job.journal.targets[side] for side in (self.step.old, self.step.new))
+        source = self.job.source_of(new.id)
         if isinstance(source, PyPI):
             return self._in_packages(source, old, new)
-        if isinstance(source, Builds) and source.builds_here and not self.case.spec.launch.cluster:
+        if isinstance(source, Builds) and source.builds_here and not self.job.spec.launch.cluster:
             return self._in_pins(source, old, new)
         return None
 
@@ -63,11 +72,11 @@ class _Descent:
 
         Without a clone, that range is blamed only if moving its pin `is_all` that the commit does.
         """
-        name, commits, lab = moved.new.name, moved.commits, self.case.lab
+        name, commits, lab = moved.new.name, moved.commits, self.job.lab
         first, *_, last = commits or (moved.old.revision, moved.new.revision)
         whole = Inside(name, None, first, last)
         if not moved.clone:
-            self.case.tell(Message("no_clone", (name,)))
+            self.job.tell(Message("no_clone", (name,)))
             return whole if is_all else None
         for outer, end in ((new, first), (old, last)):
             pinned_at = partial(self._pinned, outer, {}, name)
@@ -82,8 +91,8 @@ class _Descent:
         return whole
 
     def _in_packages(self, source: PyPI, old: Target, new: Target) -> Inside | None:
-        case = self.case
-        before, after = (case.lab.supply.obtain(side).packages for side in (old, new))
+        job = self.job
+        before, after = (job.lab.supply.obtain(side).packages for side in (old, new))
         changed = sorted(name for name in before if after.get(name, before[name]) != before[name])
         if changed in ([], [source.package]):
             return None
@@ -103,26 +112,26 @@ class _Descent:
                 return old.id if pins == before else new.id
             if 0 < len(subset) < len(changed) and not _is_possible(pins, needs):
                 return None
-            return case.journal.derive(old.id, "pins", pins=pins)
+            return job.journal.derive(old.id, "pins", pins=pins)
 
         weights = [_OWN_WEIGHT if name == source.package else 1 for name in changed]
         scale, size = self.step.scale, self.step.estimate
         found = Minimiser(
-            self.trial, target, weights, scale, size, cost=case.lab.build_cost
+            self.trial, target, weights, scale, size, cost=job.lab.build_cost
         ).smallest()
         if not (found and found.is_smallest):
-            case.tell(Message("no_subset", terms=("packages",)))
+            job.tell(Message("no_subset", terms=("packages",)))
             return None
         guilty, companions = names(found.subset), names(found.companions)
         others = [name for name in guilty if name != source.package]
         # A package that the release needs in order to start is not thereby the cause.
         if source.package in guilty and set(others) <= set(companions):
             code: Code = "needed_to_start" if others else "own_package"
-            case.tell(Message(code, (source.package, *others)))
+            job.tell(Message(code, (source.package, *others)))
             return None
         name = min(others, key=lambda other: other in companions)
         releases = source.releases_of(name, before[name], after[name])
-        row = verdicts.row(case.journal, found.proof)
+        row = verdicts.row(job.journal, found.proof)
         inside = Inside(name, after[name], before[name], after[name], row)
         if len(releases) > 2:
             pinned_at = partial(self._pinned, old, mixed(found.subset), name)
@@ -131,15 +140,15 @@ class _Descent:
         return replace(inside, together=tuple(other for other in guilty if other != name))
 
     def _ranges(self, side: Target, versions: Mapping[str, str]) -> Needs:
-        if self.case.spec.launch.cluster:  # Only the workers have the environments.
+        if self.job.spec.launch.cluster:  # Only the workers have the environments.
             return {}
-        program = self.case.lab.supply.artifact(side)
+        program = self.job.lab.supply.artifact(side)
         assert isinstance(program, Program)
         asked = environments.ranges(program.folder)
         return {(name, version): asked.get(name, []) for name, version in versions.items()}
 
     def _along(self, name: str, axis: Pinned) -> Inside | None:
-        """It is None unless the pin alone makes most of the step."""
+        """Returns None unless the pin alone makes most of the step."""
         search = LineSearch(self.trial, axis, self.step.scale)
         rise = search.most_of(self.step.estimate)
         if not rise:
@@ -149,11 +158,11 @@ class _Descent:
             first, last = (axis.names[position] for position in rise[0])
             return Inside(name, None, first, last)
         first, last = (axis.names[position] for position in step.gap)
-        row = verdicts.row(self.case.journal, step.proof)
+        row = verdicts.row(self.job.journal, step.proof)
         return Inside(name, last if step.is_single else None, first, last, row)
 
     def _pinned(self, outer: Target, pins: Mapping[str, str], name: str, version: str) -> TargetId:
-        return self.case.journal.derive(outer.id, "pins", pins={**pins, name: version})
+        return self.job.journal.derive(outer.id, "pins", pins={**pins, name: version})
 
 
 def _is_possible(pins: Mapping[str, str], needs: Needs) -> bool:
@@ -168,29 +177,3 @@ def _is_possible(pins: Mapping[str, str], needs: Needs) -> bool:
 def _only_moves(moved: Moved, patch: bytes) -> bool:
     lines = re.findall(r"(?m)^(?:[-+](?![-+]{2} )|GIT binary).*", patch.decode(errors="replace"))
     return all(moved.old.revision in line or moved.new.revision in line for line in lines)
-
-
-def _descend(case: Case, trial: Trial, search: Search | None) -> Descended | None:
-    assert search
-    insides = {}
-    for step in search.steps:
-        if step.is_single and (inside := _Descent(case, trial, step.proof).inside()):
-            insides[step.proof.new] = inside
-    return Descended(trial.phase, insides) if insides else None
-
-
-def _below_revisions(case: Case, trial: Trial) -> Descended | None:
-    return _descend(case, trial, case.search)
-
-
-def _below_commits(case: Case, trial: Trial) -> Descended | None:
-    return _descend(case, trial, case.commit_search)
-
-
-def _has_commit(case: Case) -> bool:
-    return case.commit_search is not None and bool(case.commit_search.steps)
-
-
-REVISIONS = Phase("inside search", _below_revisions, SEARCHING, has_slowdown)
-RELEASES = replace(REVISIONS, opens="commit")
-COMMITS = Phase("inside commits", _below_commits, SEARCHING, _has_commit, answers="commit")

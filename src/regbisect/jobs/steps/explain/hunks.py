@@ -12,28 +12,30 @@ from regbisect.domain.messages import Message
 from regbisect.domain.result import Explanation
 from regbisect.domain.target import Revision, TargetId, short
 from regbisect.findings import verdicts
-from regbisect.jobs.phases.phase import Case, Phase, explains
+from regbisect.jobs.job import Job
 from regbisect.search.budget import COMPARING
 from regbisect.search.minimise import Minimiser
 from regbisect.search.trial import Trial
 from regbisect.stats import bars
+from regbisect.stats.contrast import Contrast
 from regbisect.stats.subsets import Subset
 
 _MOST_HUNKS, _MOST_BUILDS = 400, 48
 
 
-def _explain(case: Case, trial: Trial) -> Explained:
-    journal, step = case.journal, case.finding
-    assert step
+def explain(job: Job, step: Contrast) -> Explained:
+    journal, trial = job.journal, job.trial("hunks", COMPARING)
     old, new = journal.targets[step.old], journal.targets[step.new]
-    source = case.source_of(new.id)
+    source = job.source_of(new.id)
     if not (isinstance(source, Builds) and source.builds_here) or old.revision == new.revision:
-        return _absent("they need a commit that is built here, which `bisect --repo` finds.")
+        return Explained.absent(
+            "hunks", "they need a commit that is built here, which `bisect --repo` finds."
+        )
     previous = str(old.revision.commit)
     pieces = hunks.pieces(source.tree.diff(previous, str(new.revision.commit)))
     if not 0 < len(pieces) <= _MOST_HUNKS:
         why = f"the two sides differ in {len(pieces):,}. `bisect --repo` narrows them down."
-        return _absent(why)
+        return Explained.absent("hunks", why)
 
     def chosen(subset: Subset) -> list[Piece]:
         return [pieces[index] for index in sorted(subset)]
@@ -45,16 +47,18 @@ def _explain(case: Case, trial: Trial) -> Explained:
         commit = source.tree.patched(previous, hunks.patch(chosen(subset)))
         if not commit:
             return None
-        return _patched(case, commit, f"{short(previous)}+{len(subset)}-hunks-{commit[:4]}")
+        return _patched(
+            job, step.old, commit, f"{short(previous)}+{len(subset)}-hunks-{commit[:4]}"
+        )
 
-    weights, cost = [piece.weight for piece in pieces], case.lab.build_cost
+    weights, cost = [piece.weight for piece in pieces], job.lab.build_cost
     found = Minimiser(
         trial, target, weights, step.scale, step.estimate, cost=cost, most_subsets=_MOST_BUILDS
     ).smallest()
     if not found:
-        return _absent("no set of them was confirmed within the budget.")
+        return Explained.absent("hunks", "no set of them was confirmed within the budget.")
     if not found.is_smallest:
-        case.tell(Message("not_smallest", terms=("hunks",)))
+        job.tell(Message("not_smallest", terms=("hunks",)))
     part = Explanation(
         hunks=tuple(piece.hunk for piece in chosen(found.subset)),
         hunks_in_all=len(pieces),
@@ -62,18 +66,22 @@ def _explain(case: Case, trial: Trial) -> Explained:
     )
     explained = Explained("hunks", part)
     if step.scale.direction > 0:  # Nobody wants a fix undone.
-        explained = _with_patch(case, trial, source, chosen(found.subset), part)
-    commits = {previous, new.revision.commit, _end_of_the_search(case)} - {None}
+        explained = _with_patch(job, trial, step, source, chosen(found.subset), part)
+    commits = {previous, new.revision.commit, _end_of_the_search(job)} - {None}
     return replace(explained, is_public=all(source.is_upstream(str(one)) for one in commits))
 
 
 def _with_patch(
-    case: Case, trial: Trial, source: Builds, guilty: Sequence[Piece], part: Explanation
+    job: Job,
+    trial: Trial,
+    step: Contrast,
+    source: Builds,
+    guilty: Sequence[Piece],
+    part: Explanation,
 ) -> Explained:
     """Takes the hunks out of the new end, and offers that patch if it is measured to help."""
-    journal, step = case.journal, case.finding
-    assert step
-    last, commit = step.new, _end_of_the_search(case)
+    journal = job.journal
+    last, commit = step.new, _end_of_the_search(job)
     if commit and commit != journal.targets[last].revision.commit:
         last = journal.at(source.history.describe(commit), step.old)
     end = journal.targets[last].revision
@@ -81,7 +89,7 @@ def _with_patch(
     if not undoing:
         why = "those hunks do not come out of the new end cleanly."
         return Explained("hunks", replace(part, absent={"patch": why}))
-    undone = _patched(case, undoing, f"{end.label}+undo")
+    undone = _patched(job, step.old, undoing, f"{end.label}+undo")
     bar = bars.step_of(step.estimate, step.scale)
     gain = trial.ask(last, undone, step.scale.reversed(), bar, kind="revert")
     if len(gain.contrast.differences):
@@ -93,21 +101,13 @@ def _with_patch(
     return Explained("hunks", replace(part, patch="undo.patch"), patch=patch)
 
 
-def _end_of_the_search(case: Case) -> str | None:
-    journal = case.journal
+def _end_of_the_search(job: Job) -> str | None:
+    journal = job.journal
     if journal.start.claim:
         return journal.start.claim.end
     return journal.targets[journal.finest_plan.groups[0][-1]].revision.commit
 
 
-def _patched(case: Case, commit: str, label: str) -> TargetId:
-    assert case.finding
+def _patched(job: Job, like: TargetId, commit: str, label: str) -> TargetId:
     revision = Revision("git", commit, label, commit)
-    return case.journal.derive(case.finding.old, "hunks", revision=revision)
-
-
-def _absent(why: str) -> Explained:
-    return Explained("hunks", Explanation(absent={"hunks": why}))
-
-
-HUNKS = Phase("hunks", _explain, COMPARING, explains("hunks"))
+    return job.journal.derive(like, "hunks", revision=revision)

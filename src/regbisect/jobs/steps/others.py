@@ -2,49 +2,52 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from regbisect.domain.journal import Attributed, Plan
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Unexplained
 from regbisect.domain.target import TargetId
 from regbisect.findings import slowdowns, verdicts
-from regbisect.jobs.phases.phase import Case, Phase, Search
-from regbisect.jobs.phases.search import Bisection, axis_of_the_ends
-from regbisect.search import comparisons
+from regbisect.jobs.job import Job
+from regbisect.jobs.steps.locate import Bisection, Search
+from regbisect.search import until
+from regbisect.search.axis import Axis
 from regbisect.search.budget import BRIEF, SEARCHING
 from regbisect.search.line import Step
 from regbisect.search.trial import Group, Trial
 from regbisect.stats.agreement import contrast_among, contrast_of
-from regbisect.stats.assess import DETAIL_ALPHA, Assessment, Rules
+from regbisect.stats.assess import DETAIL_ALPHA, Assessment
 from regbisect.stats.bars import Height, half_of
 from regbisect.stats.contrast import Contrast
 
 _MOST_CULPRITS = 3
 
 
-def _attribute(case: Case, trial: Trial) -> Attributed:
-    journal, search = case.journal, case.search
-    assert search
+def attribute(job: Job, search: Search, culprits: Sequence[Step]) -> None:
+    """`culprits` are the search's steps, or finer ones within those."""
+    if not search.steps or job.spec.search.find_fix:
+        return
+    journal, trial = job.journal, job.trial("others", BRIEF)
     followed = search.ends.new, search.ends.scale.metric
     left = [slow for slow in slowdowns.shown(journal) if (slow.new, slow.scale.metric) != followed]
     also = []
-    finest = case.commit_search if case.commit_search and case.commit_search.steps else search
-    for step in finest.steps[:_MOST_CULPRITS]:
-        for slow, across in _across(case, trial, step, left).items():
+    for step in culprits[:_MOST_CULPRITS]:
+        for slow, across in _across(job, trial, step, left).items():
             if _answer(slow, across) == "above":
                 also.append(verdicts.row(journal, across))
                 left.remove(slow)
-    for number, slow in enumerate(_deciding(case, left)[:_MOST_CULPRITS], 1):
-        if _search_for(case, slow, number):
+    for number, slow in enumerate(_deciding(job, left)[:_MOST_CULPRITS], 1):
+        if _search_for(job, slow, replace(search.axis, like=slow.old), f"slowdown {number}"):
             left.remove(slow)
     named = [(slow.scale.metric.name, slow.new) for slow in left]
     named += [(LOST, target) for target in slowdowns.broken(journal)]
     unexplained = [Unexplained(metric, journal.targets[end].variant) for metric, end in named]
-    return Attributed(trial.phase, tuple(also), tuple(unexplained))
+    job.record(Attributed(trial.phase, tuple(also), tuple(unexplained)))
 
 
-def _deciding(case: Case, left: Sequence[Contrast]) -> list[Contrast]:
-    workload = case.journal.workload
+def _deciding(job: Job, left: Sequence[Contrast]) -> list[Contrast]:
+    workload = job.journal.workload
     return [
         slow
         for slow in left
@@ -52,27 +55,21 @@ def _deciding(case: Case, left: Sequence[Contrast]) -> list[Contrast]:
     ]
 
 
-def _search_for(case: Case, slow: Contrast, number: int) -> bool:
+def _search_for(job: Job, slow: Contrast, axis: Axis, phase: str) -> bool:
     """Gives a slowdown that no culprit made a search of its own. Returns whether that found one."""
-    journal, sides = case.journal, (slow.old, slow.new)
-    axis = axis_of_the_ends(case, slow.old)
-    trial = case.trial(f"slowdown {number}", SEARCHING)
+    trial, sides = job.trial(phase, SEARCHING), (slow.old, slow.new)
     plan = Plan(trial.stage("ends", *sides), (sides,))
-    journal.append_once(plan)
-    rules = Rules.of(case.spec.verdicts, journal.workload(slow.old)).following(slow.scale)
-    ends = comparisons.check_ends(trial, plan.stage, rules, expected=slow.estimate).lead("worse")
-    if not ends:
-        return False
-    search = Search(ends, axis)
-    Bisection(case, trial, plan, search).run()
-    return bool(search.steps)
+    job.journal.append_once(plan)
+    rules = job.rules(slow.old).following(slow.scale)
+    ends = trial.settle(plan.stage, rules, until.ends_known(expected=slow.estimate)).lead("worse")
+    return bool(ends and Bisection(job, trial, plan, ends).run(axis))
 
 
 def _across(
-    case: Case, trial: Trial, step: Step, left: Sequence[Contrast]
+    job: Job, trial: Trial, step: Step, left: Sequence[Contrast]
 ) -> dict[Contrast, Contrast]:
     """Each slowdown's change across the step. The step's own launches serve where they tell."""
-    journal = case.journal
+    journal = job.journal
     found: dict[Contrast, Contrast] = {}
     asked: dict[Group, list[Contrast]] = defaultdict(list)
 
@@ -96,13 +93,13 @@ def _across(
             slow: contrast_of(old, new, slow.scale, DETAIL_ALPHA, *rounds) for slow in asked[sides]
         }
 
-    def is_settled(group: Assessment, groups: Sequence[Assessment]) -> bool:
+    def is_settled(group: Assessment) -> bool:
         pairs = contrasts(tuple(group.targets), group).items()
         return all(_answer(slow, across) != "unsure" for slow, across in pairs)
 
-    tables = {sides: Rules.of(case.spec.verdicts, journal.workload(sides[0])) for sides in asked}
+    tables = {sides: job.rules(sides[0]) for sides in asked}
     stage = trial.stage("confirm", step.proof.old, step.proof.new)
-    groups = case.sharing(trial).compare(stage, tables, is_settled)
+    groups = job.sharing(trial).settle_all(stage, tables, is_settled)
     for pair, group in zip(tables, groups, strict=True):
         found |= contrasts(pair, group)
     return found
@@ -111,10 +108,3 @@ def _across(
 def _answer(slow: Contrast, across: Contrast) -> Height:
     """A culprit accounts for a slowdown if it makes most of it."""
     return half_of(slow.estimate).answer(across)
-
-
-def _has_culprit(case: Case) -> bool:
-    return case.search is not None and bool(case.search.steps) and not case.spec.search.find_fix
-
-
-OTHERS = Phase("others", _attribute, BRIEF, _has_culprit)

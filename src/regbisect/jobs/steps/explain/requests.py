@@ -13,10 +13,10 @@ from regbisect.domain.routes import holds_only_texts
 from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Request
 from regbisect.findings import verdicts
-from regbisect.jobs.phases.phase import Case, Phase, explains
+from regbisect.jobs.job import Job
 from regbisect.report.attachments import as_file
 from regbisect.scenario import look_alike
-from regbisect.search.budget import COMPARING
+from regbisect.search.budget import Budget
 from regbisect.search.minimise import Minimiser
 from regbisect.search.trial import Trial
 from regbisect.stats import bars
@@ -31,13 +31,12 @@ _MOST_EARLIER = 200
 _MOST_CONFIRMATIONS = 3
 
 
-def _explain(case: Case, trial: Trial) -> Explained:
-    journal, step = case.journal, case.finding
-    assert step
+def explain(job: Job, step: Contrast, budget: Budget) -> Explained:
+    journal, trial = job.journal, job.trial("requests", budget)
     scenario = journal.workload(step.old).scenario
     if not scenario or scenario != journal.workload(step.new).scenario:
-        return _absent("a command has none.")
-    shrinker = _Shrinker(case, trial, step, step.scale, step.estimate, [scenario.requests])
+        return Explained.absent("requests", "a command has none.")
+    shrinker = _Shrinker(job, trial, step, step.scale, step.estimate, [scenario.requests])
     shrinker.focus()
     shrinker.shrink()
     smallest = shrinker.accepted[-1]
@@ -52,15 +51,15 @@ def _explain(case: Case, trial: Trial) -> Explained:
         ruling = trial.ask(*shrinker.sides(requests), shrinker.scale, bar, attempt=attempt)
         if ruling.answer == "above":
             is_public = scenario.builtin or (is_generated and attempt == 0)
-            return _explained(case, ruling.contrast, is_public=is_public)
-    return _absent("no smaller set of them was confirmed.")
+            return _explained(job, ruling.contrast, is_public=is_public)
+    return Explained.absent("requests", "no smaller set of them was confirmed.")
 
 
-def _explained(case: Case, proof: Contrast, *, is_public: bool) -> Explained:
-    workload = case.journal.workload(proof.old)
+def _explained(job: Job, proof: Contrast, *, is_public: bool) -> Explained:
+    workload = job.journal.workload(proof.old)
     assert workload.scenario
     scenario = replace(workload.scenario, builtin=is_public, description="")
-    row = verdicts.row(case.journal, proof)
+    row = verdicts.row(job.journal, proof)
     if row.baseline != row.target:
         row = replace(row, variant=None, baseline_variant=None)
     suffix, _ = as_file(scenario)
@@ -68,13 +67,9 @@ def _explained(case: Case, proof: Contrast, *, is_public: bool) -> Explained:
     return Explained("requests", part, smallest=replace(workload, scenario=scenario))
 
 
-def _absent(why: str) -> Explained:
-    return Explained("requests", Explanation(absent={"requests": why}))
-
-
 @dataclass
 class _Shrinker:
-    case: Case
+    job: Job
     trial: Trial
     step: Contrast
     scale: Scale
@@ -90,13 +85,13 @@ class _Shrinker:
         return min(kept, _CLEAR) if self.scale.relative else kept
 
     def sides(self, requests: Requests) -> tuple[TargetId, TargetId]:
-        old = cuts.replaying(self.case.journal, self.step.old, requests)
-        return old, cuts.replaying(self.case.journal, self.step.new, requests)
+        old = cuts.replaying(self.job.journal, self.step.old, requests)
+        return old, cuts.replaying(self.job.journal, self.step.new, requests)
 
     def focus(self) -> None:
         """Keeps the request that suffers most, with the earlier ones that set it up."""
         requests, step = self.accepted[0], self.step
-        if agreement := verdicts.row(self.case.journal, step).answers:
+        if agreement := verdicts.row(self.job.journal, step).answers:
             parted = {parting.request for parting in agreement.partings}
             for request in requests:
                 if request.label in parted and self.attempt((request,)):
@@ -147,13 +142,10 @@ class _Shrinker:
             return (*(earlier[index] for index in sorted(subset)), worst)
 
         def target(subset: Subset) -> TargetId:
-            return cuts.replaying(self.case.journal, self.step.new, set_up(subset))
+            return cuts.replaying(self.job.journal, self.step.new, set_up(subset))
 
         # The nearer a request is, the likelier it is to set the slow one up.
         weights = [1 / math.sqrt(distance) for distance in range(len(earlier), 0, -1)]
         search = Minimiser(self.trial, target, weights, self.scale, self.size, nothing=0.1)
         found = search.smallest()
         return found is not None and self.attempt(set_up(found.subset))
-
-
-REQUESTS = Phase("requests", _explain, COMPARING, explains("requests"))

@@ -1,0 +1,1 @@
+"""The steps that go below a finding: to its functions, kernels, requests and lines."""

@@ -1,0 +1,228 @@
+"""The steps that narrow a change down to a revision or to some settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regbisect import axes
+from regbisect.artifacts.sources.versions import Span
+from regbisect.axes.commits import Commits
+from regbisect.axes.releases import Extent, Releases
+from regbisect.axes.settings import varied
+from regbisect.domain import settings
+from regbisect.domain.events import Confirmed
+from regbisect.domain.journal import Blame, Extended, Line, Plan, RevertTrial, Searched
+from regbisect.domain.launch import Stage
+from regbisect.domain.messages import Message
+from regbisect.domain.target import Revision, TargetId
+from regbisect.errors import InputError, MachineError
+from regbisect.findings import advice, verdicts
+from regbisect.jobs.job import Job
+from regbisect.jobs.steps import compare
+from regbisect.search import bisection, proof
+from regbisect.search.axis import Axis
+from regbisect.search.budget import SEARCHING
+from regbisect.search.line import Step
+from regbisect.search.minimise import Minimiser
+from regbisect.search.trial import Trial
+from regbisect.stats.contrast import Contrast
+from regbisect.stats.subsets import Subset
+
+
+@dataclass(frozen=True)
+class Search:
+    """A change between two ends, and the steps along an axis that make it."""
+
+    ends: Contrast
+    axis: Releases
+    steps: Sequence[Step]
+    finding: Contrast | None = None  # This is the proof of the step that the job goes on with.
+
+
+def axis_along(job: Job, names: Sequence[str], like: TargetId) -> Releases:
+    source = job.source_of(like)
+    return axes.of(source.name)(names, source, like, job.spec.search, job.journal, job.tell)
+
+
+def releases_along(job: Job, names: Sequence[str], like: TargetId) -> Releases:
+    """They are releases even where a repository's tags are built for them."""
+    return Releases(names, job.source_of(like), like, job.spec.search, job.journal, job.tell)
+
+
+def releases_from(job: Job, old: TargetId) -> tuple[str, ...]:
+    """An investigation may start later than it had planned."""
+    names = job.journal.lines["search"].revisions
+    return names[names.index(job.journal.targets[old].revision.name) :]
+
+
+def planned_axis(job: Job, plan: Plan) -> Releases | None:
+    """Two configurations of one version have no axis between them."""
+    line = job.journal.lines.get("search")
+    return axis_along(job, line.revisions, plan.stage.between[0]) if line else None
+
+
+def change_between_ends(
+    job: Job, plan: Plan, axis: Axis | None, phase: str, following: Contrast | None = None
+) -> Contrast | None:
+    """Checks the ends, while idle builders start on the middle of the axis."""
+    lab, ends = job.lab, plan.stage.between
+    lab.expect(ends)
+    if axis and lab.builders > len(ends):
+        axis.order_ahead(lab, np.append(0, axis.prior()[1:]), lab.builders - len(ends))
+    return compare.check_ends(job, job.trial(phase, SEARCHING), plan, following)
+
+
+def revisions(job: Job, plan: Plan, ends: Contrast, axis: Releases, phase: str) -> Search:
+    return Search(ends, axis, Bisection(job, job.trial(phase, SEARCHING), plan, ends).run(axis))
+
+
+def release(job: Job, ends: Contrast) -> Search:
+    """The earliest of the large steps is the one to follow."""
+    job.ask("release", ends.launches)
+    journal = job.journal
+    if any(target.revision.is_bare_commit for target in journal.planned):
+        axis = axis_along(job, journal.lines["search"].revisions, ends.old)
+    else:
+        axis = releases_along(job, releases_from(job, ends.old), ends.old)
+    bisecting = Bisection(job, job.trial("search", SEARCHING), journal.plan, ends)
+    if len(axis.names) > 2 or axis.is_built_here:
+        steps = bisecting.run(axis)
+    else:
+        steps = [Step(axis, (0, 1), ends.launches[0].stage, ends)]
+        blame = replace(bisecting.blame(steps[0]), sides=(ends.old, ends.new))
+        journal.append_once(blame)
+        job.record(verdicts.searched(journal, "search", [blame]))
+    job.answer("release")
+    largest = max((step.proof.estimate for step in steps), default=0)
+    large = [step for step in steps if step.proof.estimate >= advice.LARGE * largest]
+    first = min(large, key=lambda step: step.gap, default=None)
+    return Search(ends, axis, steps, first.proof if first else None)
+
+
+def commit(job: Job, release: Search) -> Search | None:
+    """Goes on in builds of the user's clone, which must differ as the releases do."""
+    if release.axis.is_built_here or not job.spec.sources.repo:
+        return None
+    journal, change = job.journal, release.finding or release.ends
+    old, new = journal.targets[change.old].revision, journal.targets[change.new].revision
+    try:
+        extent = _commits_between(job, old, new)
+    except (InputError, MachineError) as error:
+        job.tell(Message("no_commit", errors=(f"{error.cause} {error.next_step}",)))
+        return None
+    for caveat in extent.caveats:
+        job.tell(caveat)
+    first, *_, last = (journal.at(revision, change.old) for revision in extent.revisions)
+    plan = Plan(Stage("builds", "ends", (first, last)), ((first, last),))
+    journal.append_once(plan)
+    axis = axis_along(job, extent.names, first)
+    ends = change_between_ends(job, plan, axis, "builds", following=change)
+    if not ends:
+        job.tell(Message("not_in_builds", (old.label, new.label)))
+        return None
+    search = revisions(job, plan, ends, axis, "commits")
+    largest = max(search.steps, key=lambda step: step.proof.estimate, default=None)
+    return replace(search, finding=largest.proof) if largest else None
+
+
+def _commits_between(job: Job, old: Revision, new: Revision) -> Extent:
+    builds = job.lab.supply.source("git")
+    first, last = builds.resolve((Span(old.name, old.name), Span(new.name, new.name)))
+    # The builds go by their SHAs, since the releases go by the tags' names.
+    span = Span(str(first.commit), str(last.commit))
+    extent = Commits.extent(builds, (span,), job.spec.search)
+    builds.check([] if job.spec.launch.cluster else [extent.revisions[0], extent.revisions[-1]])
+    return extent
+
+
+@dataclass(frozen=True)
+class Bisection:
+    """A revert proof is part of the search, since one that fails sends the search on."""
+
+    job: Job
+    trial: Trial
+    plan: Plan
+    ends: Contrast
+
+    def run(self, axis: Axis) -> list[Step]:
+        journal, ends = self.job.journal, self.ends
+        course = bisection.Course(
+            found=self._announce,
+            revert_helps=self._prove,
+            probes=self.job.spec.search.revert_proof,
+            thorough=bool(journal.of(Extended)),
+        )
+        old_label = journal.targets[ends.old].revision.label
+        steps = bisection.bisect(self.trial, axis, ends, course, old_label)
+        blames = [self.blame(step) for step in steps]
+        self.job.record(verdicts.searched(journal, self.trial.phase, blames))
+        self.job.record(verdicts.proved(journal, "proof"))
+        return steps
+
+    def blame(self, step: Step) -> Blame:
+        journal, scale = self.job.journal, step.proof.scale
+        names = tuple(step.axis.names)
+        if all(line.revisions != names for line in journal.of(Line)):
+            journal.append(Line(self.trial.phase, names))
+        return Blame(
+            step.stage,
+            tuple(map(step.axis.target, step.suspects)),
+            scale.metric.name,
+            scale.request,
+            step.proof.alpha,
+            scale.batch,
+            self.plan.stage.phase,
+        )
+
+    def _announce(self, step: Step) -> None:
+        journal, blame = self.job.journal, self.blame(step)
+        if journal.append_once(blame):
+            (culprit,) = verdicts.searched(journal, self.trial.phase, [blame]).culprits
+            self.job.tell(Confirmed(journal.targets[step.proof.new], culprit))
+
+    def _prove(self, step: Step) -> bool | None:
+        job, journal, ends = self.job, self.job.journal, self.ends
+        if not (job.spec.search.revert_proof and step.axis.is_built_here):
+            return None
+        culprit = step.gap[1]
+        reverted = step.axis.without(culprit, ends.new)
+        if not reverted:
+            labels = step.axis.label(culprit), journal.targets[ends.new].revision.label
+            job.tell(Message("revert_conflict", labels, about=step.axis.names[culprit]))
+            return None
+        trial = replace(self.trial, phase="proof")
+        stage = trial.stage("revert", ends.new, reverted, ends.old)
+        journal.append_once(RevertTrial(stage, self.blame(step)))
+        return proof.revert_helps(trial, stage, step.proof, job.rules(ends.new))
+
+
+def guilty_settings(job: Job, plan: Plan, ends: Contrast) -> Searched:
+    journal, trial = job.journal, job.trial("search", SEARCHING)
+    old, new = journal.targets[ends.old], journal.targets[ends.new]
+    changes = settings.differences(old.configuration, new.configuration)
+    scale = bisection.followed(ends)
+
+    def target(subset: Subset) -> TargetId:
+        if len(subset) == len(changes):
+            return new.id
+        return varied(journal, old.id, [changes[index] for index in sorted(subset)])
+
+    found = Minimiser(trial, target, [1] * len(changes), scale, abs(ends.estimate)).smallest()
+    if not found:
+        job.tell(Message("no_subset", terms=("settings",)))
+        return verdicts.searched(journal, trial.phase, [])
+    if not found.is_smallest:
+        job.tell(Message("not_smallest", terms=("settings",)))
+    blame = Blame(
+        found.stage,
+        (found.proof.new,),
+        scale.metric.name,
+        scale.request,
+        found.proof.alpha,
+        scale.batch,
+        plan.stage.phase,
+        settings=tuple(word for index in sorted(found.subset) for word in changes[index].words),
+    )
+    journal.append_once(blame)
+    return verdicts.searched(journal, trial.phase, [blame])

@@ -1,0 +1,1 @@
+"""The steps that look for what helps, and check it."""
