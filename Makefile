@@ -92,7 +92,7 @@ gpu-check: .venv/has-package
 
 schemas: .venv/has-package
 	$(BIN)/regbisect scenarios --schema > scenarios/schema.json
-	$(BIN)/python -c "from regbisect.report.exports import *; print(json_schema(), end='')" > docs/result.schema.json
+	$(BIN)/python -c "from regbisect.report.render.exports import *; print(json_schema(), end='')" > docs/result.schema.json
 
 .venv/has-package: pyproject.toml
 	$(PYTHON) -m venv .venv

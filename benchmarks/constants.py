@@ -77,8 +77,8 @@ STATED = {
     "search.line._PROBING_BUILDS": "A budget",
     "search.line._PROBING_RELEASES": "A budget",
     "search.order.TURN": "Arithmetic",
-    "search.passes._MOST": "A budget",
-    "search.strikes._MOST": "A budget",
+    "search.lab._MOST_PASSES": "A budget",
+    "search.lab._MOST_STRIKES": "A budget",
     "search.trial.BARREN": "A budget",
     "search.survey._TO_CATCH_UP": "A budget",
     "search.survey._COSTLY": "A budget",
@@ -135,7 +135,7 @@ TUNED = {
     "search.minimise._SURE_OF_NONE": (0.6, "Smallest set: One matters", "right %"),
     "search.minimise._NEARER_ALL": (NEVER, "Smallest set: Two matter, 1.25× in all", "right %"),
     "search.order._DRAWS": (1, "test_each_target_gets_each_position"),
-    "search.passes._NOISE_SPLIT": (1 / 20, "One noisy request", "minutes"),
+    "search.lab._NOISE_SPLIT": (1 / 20, "One noisy request", "minutes"),
     "search.trail._WORTH_A_TEST": (0, "Bisection: 1.5×", "launches"),
 }
 

@@ -16,7 +16,7 @@ from regbisect.search import proof, until
 from regbisect.search.axis import Axis
 from regbisect.search.bisection import Course, bisect
 from regbisect.search.budget import COMPARING, SEARCHING
-from regbisect.search.strikes import Strikes
+from regbisect.search.lab import Strikes
 from regbisect.search.trial import Trial
 from regbisect.stats.assess import Rules
 

@@ -17,7 +17,7 @@ from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.target import Configuration
 from regbisect.domain.workload import Request, Scenario, Workload
 from regbisect.search.budget import COMPARING
-from regbisect.search.passes import passes
+from regbisect.search.lab import passes
 
 COMMITS = 256
 PATIENT = COMPARING.limited(2000, None)

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from regbisect.domain.encoding import encode
 from regbisect.domain.events import Progress
 from regbisect.domain.spec import SourceSpec
+from regbisect.files.journal_lines import encode
 from regbisect.jobs.planning import follow
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import REGBISECT, posix, regbisect

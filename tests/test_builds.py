@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from regbisect.artifacts.sources.git import backends
+from regbisect.artifacts.sources.git import recipes
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import needs, posix, processes, regbisect, server_options
 
@@ -254,7 +254,7 @@ def test_backend_options_are_discovered_for_the_gpu_and_the_toolchain(
     Path(compiler).write_text(f"#!/bin/sh\necho release {version}")
     Path(compiler).chmod(0o755)
     monkeypatch.setenv("PATH", str(Path.cwd()))
-    assert backends.cmake_options(TREE, TREE.get, gpu) == ["-DAPP_CURL=OFF", *expected]
+    assert recipes.cmake_options(TREE, TREE.get, gpu) == ["-DAPP_CURL=OFF", *expected]
 
 
 @needs("cmake")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from regbisect.domain import directions
+from regbisect.domain import metrics
 from regbisect.domain.answers import Answer
 from regbisect.domain.launch import Outcome, Served, Timing
 from regbisect.domain.spec import Spec
@@ -289,7 +289,7 @@ def test_the_user_can_set_the_direction_of_a_key():
     ],
 )
 def test_a_name_gives_its_direction(direction, names):
-    found = {name: directions.of_name(name) for name in names.split()}
+    found = {name: metrics.direction_of(name) for name in names.split()}
     assert found == dict.fromkeys(found, direction)
 
 

@@ -12,7 +12,7 @@ from regbisect.domain.result import Explanation, Function
 from regbisect.errors import NoProfiler
 from regbisect.execute.profilers import Profiler
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report import explanation
+from regbisect.report.sections import explanation
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
 from tests.support.world import (

@@ -14,16 +14,16 @@ from regbisect.artifacts.cache import parse_size
 from regbisect.artifacts.models import store
 from regbisect.artifacts.sources import installation, versions
 from regbisect.domain import typed_in
-from regbisect.domain.remarks import Remark
 from regbisect.domain.result import Installation
 from regbisect.domain.settings import Change
 from regbisect.domain.target import Configuration
-from regbisect.domain.workload import Request, Workload
+from regbisect.domain.workload import Remark, Request, Workload
 from regbisect.errors import InputError
 from regbisect.execute import figures
 from regbisect.execute.replay import Exchange
 from regbisect.execute.runtimes.watchdog import MARK
-from regbisect.report import attachments, remarks
+from regbisect.report.sharing import attachments
+from regbisect.report.text import remarks
 from regbisect.servers import installs, profile
 from regbisect.servers.ollama import Ollama
 from regbisect.servers.reply import Reply

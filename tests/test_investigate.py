@@ -18,10 +18,10 @@ from regbisect.domain.launch import processes
 from regbisect.domain.metrics import METRICS
 from regbisect.domain.result import Conclusion
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report.advice import what_to_do
-from regbisect.report.next_steps import next_steps
 from regbisect.report.pictures import across
 from regbisect.report.result import worded
+from regbisect.report.text.advice import what_to_do
+from regbisect.report.text.next_steps import next_steps
 from regbisect.search.minimise import Minimiser
 from regbisect.servers import profile, tuning
 from tests.support.repos import Repo

@@ -14,9 +14,9 @@ import pytest
 
 from regbisect import scenario
 from regbisect.artifacts.cache import Cache
-from regbisect.domain.encoding import Decoder
 from regbisect.domain.workload import Workload
 from regbisect.files import site_packages
+from regbisect.files.journal_lines import Decoder
 from regbisect.jobs.cluster import variables
 from regbisect.scenario.recorder import recording
 from tests.support.cluster import cluster

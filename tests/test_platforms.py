@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from regbisect.execute.runtimes import ownership
-from regbisect.report.words import shell
+from regbisect.report.text.words import shell
 from tests.support.repos import BENCH, Repo
 from tests.support.world import (
     REGBISECT,

@@ -18,8 +18,8 @@ from regbisect.domain.routes import holds_only_texts
 from regbisect.domain.spec import Spec
 from regbisect.domain.workload import Request, Scenario, Workload
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report import vocabulary
-from regbisect.report.privacy import Scrubber
+from regbisect.report.sharing import vocabulary
+from regbisect.report.sharing.privacy import Scrubber
 from tests.conftest import ROOT
 from tests.support.github import release
 from tests.support.repos import Repo

@@ -19,7 +19,7 @@ from regbisect.domain.metrics import GPU_ONSET, METRICS
 from regbisect.domain.result import Setup
 from regbisect.errors import MachineError
 from regbisect.execute.gpu import GpuWatch
-from regbisect.execute.probes import nvml, onset, pdh, windows
+from regbisect.execute.probes import nvml, onset, windows
 from regbisect.execute.probes.amdgpu import Amdgpu
 from regbisect.execute.probes.apple import Apple
 from regbisect.execute.probes.fdinfo import Fdinfo
@@ -188,7 +188,7 @@ def test_windows_counters(clock):
     assert (probe.vendor, probe.memory([73]).used_mb) == ("amd", 5)
     readings[windows.SHARED_USAGE] = [(f"pid_73_{luid}", 40_000_000), (f"pid_7_{luid}", 1)]
     assert (probe.memory([73]).used_mb, probe.memory([73]).shared_mb) == (45, 40)
-    assert ctypes.sizeof(pdh._RawItem) == 48  # PDH_RAW_COUNTER_ITEM_W on 64-bit Windows
+    assert ctypes.sizeof(windows._RawItem) == 48  # PDH_RAW_COUNTER_ITEM_W on 64-bit Windows
 
 
 def test_apple_registry(clock):

@@ -10,7 +10,7 @@ import pytest
 
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.sources import archives, versions
-from regbisect.artifacts.sources.registry import Registry, locate
+from regbisect.artifacts.sources.images import Registry, locate
 from regbisect.artifacts.sources.release import Releases
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Progress

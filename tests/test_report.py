@@ -17,13 +17,13 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from regbisect import scenario
-from regbisect.domain.encoding import encode
 from regbisect.domain.journal import FORMAT, Note, Plan, Start
 from regbisect.domain.launch import Launch
 from regbisect.domain.messages import Message
 from regbisect.domain.target import Revision, Target
+from regbisect.files.journal_lines import encode
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report import exports
+from regbisect.report.render import exports
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
 from tests.support.world import kept, needs, posix, regbisect, server_options, servers, shared_text

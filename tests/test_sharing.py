@@ -15,8 +15,8 @@ from regbisect.domain.result import Explanation
 from regbisect.domain.spec import LaunchSpec
 from regbisect.domain.workload import Request, Scenario, Workload
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report.masks import Masks
-from regbisect.report.privacy import Scrubber
+from regbisect.report.sharing.masks import Masks
+from regbisect.report.sharing.privacy import Scrubber
 from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
 from tests.support.world import posix, regbisect, server_options, servers

@@ -15,10 +15,10 @@ from regbisect import findings
 from regbisect.domain.result import Comparison, Conclusion
 from regbisect.errors import MachineError
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report import words
-from regbisect.report.advice import what_to_do
-from regbisect.report.finding import finding
-from regbisect.report.next_steps import next_steps
+from regbisect.report.text import words
+from regbisect.report.text.advice import what_to_do
+from regbisect.report.text.finding import finding
+from regbisect.report.text.next_steps import next_steps
 from regbisect.servers import profile
 from tests.support.repos import BENCH, Repo
 from tests.support.world import HANDED, posix, processes, regbisect, server_options, servers

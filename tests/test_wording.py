@@ -8,7 +8,7 @@ import pytest
 from regbisect import scenario
 from regbisect.cli.terminal import _table
 from regbisect.errors import InputError
-from regbisect.report.document import Table
+from regbisect.report.render.document import Table
 from tests.conftest import ROOT
 from tests.support.github import release
 from tests.support.world import posix, regbisect, server_options, servers, shared_text

@@ -21,7 +21,7 @@ from click.testing import CliRunner
 from regbisect.cli import main
 from regbisect.domain.launch import Launch
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report.words import shell
+from regbisect.report.text.words import shell
 
 SERVER = Path(__file__).with_name("server.py")
 REGBISECT = [sys.executable, "-m", "regbisect"]

@@ -62,3 +62,17 @@ class Releases(Axis):
 def require_two(old: Revision, new: Revision) -> None:
     if (old.commit or old.name) == (new.commit or new.name):
         raise InputError(f"Both ends are {old.label}.", "Name an older end and a newer one.")
+
+
+@dataclass
+class Pinned(Axis):
+    names: Sequence[str]
+    pinned_at: Callable[[str], TargetId]
+    is_built_here: bool
+    noun: str = "revision"
+
+    def target(self, position: int) -> TargetId:
+        return self.pinned_at(self.names[position])
+
+    def label(self, position: int) -> str:
+        return short(self.names[position])

@@ -7,8 +7,8 @@ from regbisect.domain.messages import Message
 from regbisect.domain.result import Culprit, Diagnosis
 from regbisect.domain.target import Target
 from regbisect.domain.text import code, count, duration, file_size, listing
-from regbisect.report import advice, diagnoses, words
-from regbisect.report.warnings import warning
+from regbisect.report.text import advice, diagnoses, words
+from regbisect.report.text.warnings import warning
 from regbisect.search.budget import COMPARING
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 

@@ -241,8 +241,8 @@ def report(
     from regbisect.cli.results import present
     from regbisect.jobs.storage import folders
     from regbisect.jobs.storage.journals import Stored
-    from regbisect.report import exports
-    from regbisect.report.privacy import Scrubber
+    from regbisect.report.render import exports
+    from regbisect.report.sharing.privacy import Scrubber
 
     if export and out:
         raise click.UsageError("--format prints, so leave out --out, and redirect the output.")

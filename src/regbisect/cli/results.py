@@ -22,10 +22,13 @@ from regbisect.files import write_atomically
 from regbisect.jobs.lab.bench import LocalBench
 from regbisect.jobs.runner import Runner
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report import explanation, exports, layout, summary, words
-from regbisect.report.document import Heading, Paragraph
-from regbisect.report.next_steps import next_steps
+from regbisect.report import layout, summary
+from regbisect.report.render import exports
+from regbisect.report.render.document import Heading, Paragraph
 from regbisect.report.result import worded
+from regbisect.report.sections import explanation
+from regbisect.report.text import words
+from regbisect.report.text.next_steps import next_steps
 
 DONE, WORSE, INCONCLUSIVE, NOTHING_MEASURED = 0, 1, 3, 4
 _UNDER_CHECK = {

@@ -17,7 +17,16 @@ from tabulate import tabulate
 from regbisect.cli.events import is_warning, message
 from regbisect.domain.events import Activity, Advance, Event, Narrowed, Progress, RoundDone
 from regbisect.domain.text import duration, file_size, printable
-from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph, Table, spans
+from regbisect.report.render.document import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Link,
+    Paragraph,
+    Table,
+    spans,
+)
 
 _PATIENCE = 4.0  # seconds
 _TONES = {r"(?<=  )((at times )?worse|differ)$": "bold red", r"(?<=  )better$": "bold green"}

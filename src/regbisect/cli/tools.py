@@ -19,7 +19,7 @@ def versions(as_json: bool, **chosen: Any) -> None:
     from regbisect.domain.spec import Spec
     from regbisect.domain.text import code
     from regbisect.jobs.tools.offers import listed
-    from regbisect.report.document import Table
+    from regbisect.report.render.document import Table
 
     with terminal.progress() as progress:
         offers = listed(Spec.of("run", versions="latest", **options.given(chosen)), progress)
@@ -120,7 +120,7 @@ def list_entries() -> None:
     from regbisect.artifacts.cache import Cache
     from regbisect.cli.terminal import show
     from regbisect.domain.text import code, file_size
-    from regbisect.report.document import Paragraph, Table
+    from regbisect.report.render.document import Paragraph, Table
 
     store = Cache()
     entries = store.entries()

@@ -94,9 +94,9 @@ def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
     from regbisect.cli.terminal import show
     from regbisect.domain.text import count
     from regbisect.errors import InputError
-    from regbisect.report import diagnoses, remarks
-    from regbisect.report.document import Bullets
-    from regbisect.report.words import shell
+    from regbisect.report.render.document import Bullets
+    from regbisect.report.text import diagnoses, remarks
+    from regbisect.report.text.words import shell
     from regbisect.scenario import habits
 
     told = remarks.worded(recorder.remarks.all())
@@ -125,14 +125,15 @@ def scenarios(
     """List the built-in scenarios, or show the requests of the ones named as they will be sent."""
     from regbisect import scenario
     from regbisect.cli.terminal import show
-    from regbisect.report.document import Table
+    from regbisect.report.render.document import Table
     from regbisect.scenario.schema import json_schema
 
     if schema:
         return click.echo(json_schema(), nl=False)
     for name in names:
         from regbisect.jobs.planning.workloads import preview
-        from regbisect.report import diagnoses, requests
+        from regbisect.report.sections import requests
+        from regbisect.report.text import diagnoses
         from regbisect.scenario import habits
         from regbisect.servers import profile as profiles
         from regbisect.servers.protocols import PROTOCOLS

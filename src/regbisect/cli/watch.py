@@ -49,8 +49,8 @@ def watch(
     from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.histories import HistoryFolder
     from regbisect.jobs.tools import watch as watching
-    from regbisect.report import exports
-    from regbisect.report import history as pages
+    from regbisect.report.render import exports
+    from regbisect.report.sections import history as pages
 
     history = HistoryFolder(Path(chosen["history"] or USUAL_FOLDER).expanduser())
     given, folder = options.given(chosen), Path(out) if out else None
@@ -114,7 +114,7 @@ def _idle(spec: "Spec", as_json: bool) -> None:
     from regbisect.execute.runtimes.ownership import scratch_folder
     from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.journals import Stored
-    from regbisect.report import exports
+    from regbisect.report.render import exports
 
     click.echo("Nothing is new, so nothing was measured.", err=as_json)
     if as_json:
@@ -128,9 +128,9 @@ def _conclude(history: "HistoryFolder", folder: "Path", *, as_json: bool) -> "Re
     from regbisect.cli.results import written
     from regbisect.jobs.storage.journals import Stored
     from regbisect.jobs.tools import watch as watching
-    from regbisect.report import finding
-    from regbisect.report import history as pages
-    from regbisect.report.document import Paragraph
+    from regbisect.report.render.document import Paragraph
+    from regbisect.report.sections import history as pages
+    from regbisect.report.text import finding
 
     stored = Stored(folder)
     result, notes = written(stored, folder, stored.privacy)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from regbisect.domain import typed_in
-from regbisect.domain.directions import Direction
+from regbisect.domain.metrics import Direction
 from regbisect.domain.spec import Spec
 from regbisect.domain.text import words
 

@@ -3,8 +3,7 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Annotated, Any, Literal, Self, get_args, get_type_hints
 
-from regbisect.domain.directions import Direction
-from regbisect.domain.metrics import ANSWERS
+from regbisect.domain.metrics import ANSWERS, Direction
 from regbisect.domain.text import Name, Ours, Settings, Shell, Words
 
 Kind = Literal["run", "bisect", "judge", "verify", "investigate", "explain", "diagnose", "watch"]

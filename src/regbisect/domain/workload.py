@@ -8,17 +8,47 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from regbisect.domain import directions, routes, typed_in
-from regbisect.domain.directions import Direction
-from regbisect.domain.metrics import ANSWERS, Metric, Wait, command_metric, server_metric
-from regbisect.domain.remarks import Remark, Remarks
+from regbisect.domain import metrics, routes, typed_in
+from regbisect.domain.metrics import ANSWERS, Direction, Metric, Wait, command_metric, server_metric
 from regbisect.domain.routes import Body
 from regbisect.domain.target import Configuration
 from regbisect.domain.text import Name, Ours
 
+RemarkKind = (
+    Literal["seeded", "unseeded", "pinned", "yielded", "guessed_route", "data_set", "prompts"]
+    | Literal["status", "managing", "loading", "failed", "not_a_request", "not_read", "comment"]
+    | Literal["headers", "query", "moved_file", "timed_call", "long_pause", "waits_for_all"]
+    | Literal["unknown_option", "misplaced", "cut", "default_model", "one_model", "opening"]
+    | Literal["unsent", "translated", "usage", "as_flags", "secret_keys", "cut_off"]
+    | Literal["unclear", "left_out", "masked", "not_json", "unwritten", "earlier_reply"]
+    | Literal["trace", "idle"]
+)
 Store = Literal["ollama", "file", "own"]  # how a server gets its model
 KEEP_ALIVE = "OLLAMA_KEEP_ALIVE"
 _USUAL_KEEP_ALIVE = 300  # Ollama keeps an idle model for so many seconds.
+
+
+@dataclass(frozen=True)
+class Remark:
+    kind: RemarkKind
+    lines: tuple[int, ...] = ()
+    names: tuple[Name, ...] = ()
+
+
+class Remarks:
+    """Gathers them, one for each kind."""
+
+    def __init__(self) -> None:
+        self._found: dict[RemarkKind, tuple[dict[int, None], dict[str, None]]] = {}
+
+    def add(self, kind: RemarkKind, line: int = 0, *names: str) -> None:
+        lines, known = self._found.setdefault(kind, ({}, {}))
+        lines |= {line: None} if line else {}
+        known |= dict.fromkeys(names)
+
+    def all(self) -> tuple[Remark, ...]:
+        found = self._found.items()
+        return tuple(Remark(kind, (*sorted(lines),), (*names,)) for kind, (lines, names) in found)
 
 
 @dataclass(frozen=True)
@@ -268,7 +298,7 @@ class Workload:
         if known:
             return known
         usual = "higher" if self.higher_is_better else "lower"
-        direction = self.better.get(name) or directions.of_name(name) or usual
+        direction = self.better.get(name) or metrics.direction_of(name) or usual
         return command_metric(name, direction == "higher")
 
     @property

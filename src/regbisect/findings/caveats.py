@@ -3,10 +3,14 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+from scipy.special import stdtr
 
 from regbisect.domain import routes
-from regbisect.domain.journal import Journal
+from regbisect.domain.journal import Joined, Journal
 from regbisect.domain.launch import Launch, completed
 from regbisect.domain.messages import Code, Difference, Message
 from regbisect.domain.metrics import (
@@ -23,7 +27,11 @@ from regbisect.domain.metrics import (
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
 from regbisect.domain.text import code, figure, listing
-from regbisect.findings import differences, machines, measuring
+from regbisect.findings import differences, verdicts
+from regbisect.stats.assess import ALPHA
+from regbisect.stats.carry_over import carry_over
+from regbisect.stats.contrast import Contrast
+from regbisect.stats.evidence import Floats
 from regbisect.stats.scale import STILL_CACHED
 
 _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
@@ -72,8 +80,8 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | 
     if thinking := [target for target in journal.planned if only_thinks(journal, target.id)]:
         yield Message("only_thinking", targets=tuple(thinking))
     yield from _late(journal)
-    yield from machines.disagreements(journal)
-    yield from measuring.doubts(journal, result)
+    yield from _of_the_machines(journal)
+    yield from _of_the_measuring(journal, result)
     yield from _printed(journal, setups)
     yield from _lost_launches(journal, {broken.target for broken in result.untestable})
 
@@ -284,3 +292,81 @@ def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Message]:
         yield Message(
             "launch_failed", (label,), figures=(reasons.total(),), errors=errors, about=name
         )
+
+
+def _of_the_machines(journal: Journal) -> Iterator[Message]:
+    groups = verdicts.assessments(journal, journal.plan) if journal.of(Joined)[1:] else []
+    pairs = [pair for group in groups for pair in group.overall]
+    for pair in pairs:
+        seen = {joined.name: _on(pair, joined.name) for joined in journal.of(Joined)}
+        tests = [*combinations((name for name in seen if len(seen[name]) > 1), 2)]
+        for names in tests:
+            first, second = (seen[name] for name in names)
+            if _differ(first, second, 2 * pair.scale.margin, ALPHA / len(tests) / len(pairs)):
+                changes = (
+                    figure(pair.scale.natural(one.mean())) + "×" * pair.scale.relative
+                    for one in (first, second)
+                )
+                yield Message("machines_disagree", names, terms=(pair.scale.metric.name, *changes))
+                return
+
+
+def _on(pair: Contrast, machine: str) -> Floats:
+    own: dict[int, Launch] = {
+        number: one for number, one in pair.after.items() if one.machine == machine
+    }
+    return pair.scale.pairs(pair.before, own).differences
+
+
+def _differ(first: Floats, second: Floats, least: float, alpha: float) -> bool:
+    gap, freedom = abs(float(first.mean() - second.mean())), len(first) + len(second) - 2
+    variance = (first.var() * len(first) + second.var() * len(second)) / freedom
+    error = np.sqrt(variance * (1 / len(first) + 1 / len(second))) + 1e-12
+    return gap > least and bool(2 * stdtr(freedom, -gap / error) < alpha)
+
+
+def _of_the_measuring(journal: Journal, result: Result) -> Iterator[Message]:
+    groups = verdicts.assessments(journal, journal.plan)
+    contrasts = [contrast for group in groups for contrast in group.overall]
+    yield from _copies(journal, result)
+    yield from _coarse(result, contrasts)
+    yield from _carry_over(journal, contrasts)
+
+
+def _copies(journal: Journal, result: Result) -> Iterator[Message]:
+    """A target that was named twice is a control, so a change between its copies is noise."""
+    for row in result.deciding:
+        if row.changed and (row.baseline, row.baseline_variant) == (row.target, row.variant):
+            yield Message("copies_differ", targets=(journal.targets[row.sides[1]],))
+            return
+
+
+def _coarse(result: Result, contrasts: Sequence[Contrast]) -> Iterator[Message]:
+    undecided = {row.metric for row in result.deciding if row.below_resolution}
+    steps = {
+        contrast.scale.metric.name: math.expm1(contrast.resolution)
+        for contrast in contrasts
+        if contrast.is_rounded_away and contrast.scale.metric.name in undecided
+    }
+    for metric, step in steps.items():
+        yield Message("coarse", (metric,), figures=(100 * step,))
+
+
+def _carry_over(journal: Journal, contrasts: Sequence[Contrast]) -> Iterator[Message]:
+    """Each variant has the same versions in the same places, and any of them may come before."""
+    plan = journal.plan
+    launches = [launch for launch in journal.of(Launch) if launch.stage == plan.stage]
+    launches = [launch for launch in launches if not launch.is_shared]
+    places = {target: place for group in plan.groups for place, target in enumerate(group)}
+    for contrast in contrasts:
+        olds = {target for target in places if places[target] == places[contrast.old]}
+        news = {target for target in places if places[target] == places[contrast.new]}
+        harm = carry_over(contrast, launches, olds, news)
+        if harm is None:
+            continue
+        sides = (contrast.new, contrast.old) if harm > 0 else (contrast.old, contrast.new)
+        scale, change = contrast.scale, contrast.scale.natural(abs(harm))
+        size = f"{abs(change - 1):.0%}" if scale.relative else figure(abs(change))
+        targets = tuple(journal.targets[side] for side in sides)
+        yield Message("carry_over", (scale.metric.name,), targets, terms=(size,))
+        return

@@ -1,28 +1,37 @@
 """Decides which sections a report has, and in what order."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.text import code, count, duration, figure
-from regbisect.report import answers as replies
-from regbisect.report import (
-    diagnoses,
-    explanation,
-    known_lines,
-    maintainers,
-    sections,
-    sides,
-    words,
+from regbisect.report.render import html, markdown
+from regbisect.report.render.document import (
+    Block,
+    Bullets,
+    Code,
+    Fold,
+    Heading,
+    Paragraph,
+    Picture,
+    Table,
 )
-from regbisect.report.advice import answers, what_to_do
-from regbisect.report.document import Block, Bullets, Code, Fold, Heading, Paragraph, Picture, Table
-from regbisect.report.finding import finding
-from regbisect.report.privacy import own_scenarios
+from regbisect.report.sections import answers as replies
+from regbisect.report.sections import explanation, maintainers, sides, tables
+from regbisect.report.sharing import known_lines
+from regbisect.report.sharing.privacy import own_scenarios
+from regbisect.report.text import diagnoses, remedies, words
+from regbisect.report.text.advice import answers, what_to_do
+from regbisect.report.text.finding import finding
 
-_TERMINAL_ROWS = 60
+_TERMINAL_ROWS, _ISSUE_ROWS, _PAGE_ROWS = 60, 12, 1000
+_PROOF_ROWS = 6
+_ISSUE_LINES = 150
+_ISSUE_CHARACTERS = 65_000  # GitHub allows 65,536 characters in a comment.
 _EXPLAINING = ("flame.png", "kernels.png")
 _METHOD = (
     "One launch of the server is one sample. The versions take turns: each round launches every"
@@ -41,24 +50,26 @@ def for_terminal(result: Result) -> list[Block]:
     """The finding comes last, so that it is still on the screen when the job ends."""
     most = _TERMINAL_ROWS
     if result.kind == "diagnose":
-        return [*_around_a_diagnosis(result, most), *diagnoses.finding(result)]
+        around = [*tables.untestable(result, most), *tables.changes(result, most)]
+        around += tables.warnings(result.warnings, most)
+        return [*diagnoses.logs(result), *around, *diagnoses.finding(result)]
     rows = _terminal_rows(result)
-    absent = sections.not_measured(result, [GPU_ONSET] if rows else None)
-    blocks = sections.comparisons(result, rows, most)
-    blocks += [Paragraph(text) for text in (*sections.onset_source(*result.onset_sources), *absent)]
+    absent = tables.not_measured(result.not_measured, [GPU_ONSET] if rows else None)
+    blocks = tables.comparisons(result, rows, most)
+    blocks += [Paragraph(text) for text in (*tables.onset_source(*result.onset_sources), *absent)]
     if is_sweep(result):
-        blocks += sections.setups(result, most)
+        blocks += tables.setups(result, most)
     blocks += [
-        *sections.configs(result, most),
+        *tables.configs(result, most),
         *sides.table(result),
-        *sections.requests(result, 12),
-        *sections.breakdown(result)[:2],  # This leaves out the note below the table.
-        *sections.packages(result, 20),
-        *sections.untestable(result, most),
-        *sections.changes(result, 20),
-        *sections.warnings(result, 20),
-        *sections.culprits(result, 10),
-        *sections.machines(result),
+        *tables.requests(result, 12),
+        *tables.breakdown(result)[:2],  # This leaves out the note below the table.
+        *tables.packages(result, 20),
+        *tables.untestable(result, most),
+        *tables.changes(result, 20),
+        *tables.warnings(result.warnings, 20),
+        *tables.culprits(result, 10),
+        *tables.machines(result),
         *explanation.blocks(result),
         *replies.blocks(result),
         *finding(result),
@@ -79,63 +90,162 @@ def _terminal_rows(result: Result) -> list[Comparison]:
     return rows
 
 
-def for_sharing(
-    result: Result,
-    journal: Journal,
-    pictures: Sequence[Picture],
-    logs: Mapping[str, str],
-    most: int,
-) -> list[Block]:
-    """The finding comes first. `most` limits the rows of each table."""
-    if result.kind == "diagnose":
-        blocks = [*diagnoses.finding(result), *_around_a_diagnosis(result, most)]
+@dataclass(frozen=True)
+class Shared:
+    """What the two shared reports are made of. Both begin with the same first page."""
+
+    result: Result
+    journal: Journal
+    pictures: Sequence[Picture]
+    logs: Mapping[str, str]
+
+    def as_page(self) -> str:
+        blocks = [*self._first_page(), *self._details(_PAGE_ROWS), *self._other_pictures()]
+        return html.render([*blocks, *_folded(self._appendix(_PAGE_ROWS))])
+
+    def as_issue(self) -> str:
+        """The details are folded, and those that would make it too long are left to the page."""
+        blocks = self._first_page()
+        last = Paragraph("The whole report is `report.html`, in `report.zip`.")
+        for fold in _folded([*self._details(_ISSUE_ROWS), *self._appendix(_ISSUE_ROWS)]):
+            text = markdown.render([*blocks, fold, last])
+            if text.count("\n") <= _ISSUE_LINES and len(text) <= _ISSUE_CHARACTERS:
+                blocks.append(fold)
+        return markdown.render([*blocks, last])
+
+    def _first_page(self) -> list[Block]:
+        result, journal = self.result, self.journal
+        blocks = diagnoses.finding(result) if result.kind == "diagnose" else self._answer()
+        told = [item for block in blocks if isinstance(block, Bullets) for item in block.items]
+        grave = [warning for warning in result.warnings if warning.is_grave]
+        untold = [warning for warning in grave if warning.message not in told]
+        blocks += tables.warnings(untold, _PROOF_ROWS)
         if journal.plan.groups:
-            blocks += sections.machine(result, journal.start.spec.launch.server_args)
-            blocks += _folds(result, journal, logs, most)
-        return [*blocks, *_to_reproduce(result, journal)]
-    has_prompts = not any(scenario.is_stripped for scenario in own_scenarios(journal))
-    explaining = [picture for picture in pictures[1:] if picture.name.endswith(_EXPLAINING)]
-    other_pictures = [picture for picture in pictures[1:] if picture not in explaining]
-    return [
-        *finding(result),
-        *replies.before_an_upgrade(result),
-        *what_to_do(result, has_prompts=has_prompts),
-        *replies.blocks(result),
-        *_diagnoses(result),
-        *sections.machines(result),
-        *pictures[:1],
-        *sections.culprits(result, min(most, 20)),
-        *answers(result),
-        *explanation.blocks(result),
-        *explaining,
-        *_earlier(result.earlier, most),
-        *_versions(result, most),
-        *sections.requests(result, 12),
-        *sections.breakdown(result),
-        *sections.packages(result, min(most, 60)),
-        *sections.warnings(result, most // 4),
-        *sections.untestable(result, most),
-        *maintainers.section(result, logs),
-        *sections.machine(result, journal.start.spec.launch.server_args),
-        *sections.changes(result, most),
-        *other_pictures,
-        *_folds(result, journal, logs, most),
-        *_to_reproduce(result, journal),
-    ]
+            blocks += tables.machine(result, journal.start.spec.launch.server_args)
+        return [*blocks, *self._to_reproduce()]
+
+    def _answer(self) -> list[Block]:
+        result = self.result
+        headline, lines = finding(result)
+        return [
+            headline,
+            Bullets([*lines.items, *explanation.in_brief(result)]),
+            *(replies.blocks(result) if self._is_about_answers else _proof(result)),
+            *self.pictures[:1],
+            *replies.before_an_upgrade(result),
+            *what_to_do(result),
+            *([] if result.advice else _diagnoses(result)),
+        ]
+
+    def _to_reproduce(self) -> list[Block]:
+        blocks: list[Block] = [Heading("To reproduce")]
+        if self.journal.start.has_look_alikes:
+            text = (
+                "The requests are private. The zip holds a look-alike of generated text, with the"
+                " same routes, roles, lengths, shared openings and options."
+            )
+            blocks.append(Paragraph(f"{text} {explanation.look_alike(self.result)}".strip()))
+        if not self._can_be_verified:
+            return [*blocks, *_command(self.result)]
+        lacks_prompts = any(scenario.is_stripped for scenario in own_scenarios(self.journal))
+        option = " --scenario YOURS" if lacks_prompts else ""
+        return [*blocks, Code(f"regbisect verify report.zip{option}")]
+
+    def _details(self, most: int) -> list[Block]:
+        """Each begins with its heading, and what a maintainer wants most comes first."""
+        result = self.result
+        is_own_job = self._can_be_verified and not self.journal.start.claim
+        others = [warning for warning in result.warnings if not warning.is_grave]
+        return [
+            *explanation.blocks(result),
+            *(picture for picture in self.pictures[1:] if picture.name.endswith(_EXPLAINING)),
+            *_titled("The smallest requests", explanation.smallest(result, self.journal)),
+            *_titled("The whole job", _command(result) if is_own_job else []),
+            *_titled("The commands of the advice", remedies.commands(result)),
+            *tables.machines(result),
+            *tables.culprits(result, min(most, 20)),
+            *tables.warnings(others, most, "Notes"),
+            *tables.untestable(result, most),
+            *(_diagnoses(result) if result.advice else []),
+            *diagnoses.logs(result),
+            *([] if self._is_about_answers else replies.blocks(result)),
+            *answers(result),
+            *tables.requests(result, 12),
+            *tables.breakdown(result),
+            *maintainers.section(result, self.logs),
+            *_earlier(result.earlier, most),
+            *_versions(result, most),
+            *tables.packages(result, min(most, 60)),
+            *tables.changes(result, most),
+        ]
+
+    def _appendix(self, most: int) -> list[Block]:
+        result = self.result
+        others = [row for row in result.comparisons if not row.primary and words.is_telling(row)]
+        did = tables.setups(result, most) + tables.facts(result, most)
+        return [
+            *_titled("Method", [Bullets([*_METHOD, _cost(result)])] if result.launches else []),
+            *_titled("Other metrics", tables.comparisons(result, others, most)),
+            *_titled("What each version did", did),
+            *_titled("Search trail", _trail(result, self.journal, most)),
+            *_titled("Log excerpts", _excerpts(self.logs, most)),
+        ]
+
+    def _other_pictures(self) -> list[Block]:
+        others = [
+            picture for picture in self.pictures[1:] if not picture.name.endswith(_EXPLAINING)
+        ]
+        return _titled("More pictures", others)
+
+    @property
+    def _is_about_answers(self) -> bool:
+        return bool(self.result.lead and self.result.lead.answers)
+
+    @property
+    def _can_be_verified(self) -> bool:
+        return bool(self.result.lead) and not self.result.sides
 
 
-def _around_a_diagnosis(result: Result, most: int) -> list[Block]:
-    return [
-        *diagnoses.logs(result),
-        *sections.untestable(result, most),
-        *sections.changes(result, most),
-        *sections.warnings(result, most),
-    ]
+def _titled(title: str, blocks: Sequence[Block]) -> list[Block]:
+    return [Heading(title), *blocks] if blocks else []
+
+
+def _folded(blocks: Sequence[Block]) -> list[Fold]:
+    """Each heading becomes a fold around what follows it."""
+    starts = [place for place, block in enumerate(blocks) if isinstance(block, Heading)]
+    folds = []
+    for start, end in pairwise([*starts, len(blocks)]):
+        heading = blocks[start]
+        assert isinstance(heading, Heading)
+        folds.append(Fold(heading.text, blocks[start + 1 : end]))
+    return folds
+
+
+def _proof(result: Result) -> list[Block]:
+    """One small table: the leading change, and the deciding rows of its metric and its work."""
+    lead, rows = result.lead, [row for row in result.deciding if words.is_telling(row)]
+    if lead:
+        rows = [row for row in rows if row.variant == lead.variant or is_sweep(result)]
+        rows = [row for row in rows if row.metric == lead.metric or row.changed]
+        twins = [row for row in rows if _subject(row) == _subject(lead)]
+        if result.culprits or lead.request or not lead.primary:
+            reverts = [culprit.revert.comparison for culprit in result.culprits if culprit.revert]
+            rows = [lead, *reverts[:1], *(row for row in rows if row not in twins)]
+    return tables.comparisons(result, rows, _PROOF_ROWS)
+
+
+def _subject(row: Comparison) -> tuple[object, ...]:
+    return row.sides, row.metric, row.request
+
+
+def _command(result: Result) -> list[Block]:
+    needs_the_zip = "--scenario" in result.command or "profile.yaml" in result.command
+    where: list[Block] = [Paragraph("In the unpacked zip:")] if needs_the_zip else []
+    return [*where, Code(words.shell(result.command)[:8000])]
 
 
 def _diagnoses(result: Result) -> list[Block]:
-    shown = diagnoses.blocks(result)
-    return [Heading("What else is amiss"), *shown] if shown else []
+    return _titled("What else is amiss", diagnoses.blocks(result))
 
 
 def is_sweep(result: Result) -> bool:
@@ -146,41 +256,14 @@ def is_sweep(result: Result) -> bool:
 
 
 def _versions(result: Result, most: int) -> list[Block]:
-    primary = [row for row in result.comparisons if row.primary]
-    blocks = sections.comparisons(result, primary, most)
+    primary = [row for row in result.comparisons if row.primary and words.is_telling(row)]
+    blocks = tables.comparisons(result, primary, most)
+    if blocks == _proof(result):
+        blocks = []
     if is_sweep(result):
-        blocks += sections.setups(result, most)
-    blocks += sections.configs(result, most)
-    blocks += sides.table(result)
-    if not blocks:
-        return []
-    return [Heading("Versions" if result.kind == "run" else "The ends"), *blocks]
-
-
-def _folds(result: Result, journal: Journal, logs: Mapping[str, str], most: int) -> list[Block]:
-    others = [row for row in result.comparisons if not row.primary]
-    folds = [
-        Fold("Other metrics", sections.comparisons(result, others, most)),
-        Fold("What each version did", sections.setups(result, most) + sections.facts(result, most)),
-        Fold("Search trail", _trail(result, journal, most)),
-        Fold("Method", [Bullets([*_METHOD, _cost(result)])]),
-        Fold("Log excerpts", _excerpts(logs, most)),
-    ]
-    return [fold for fold in folds if fold.blocks]
-
-
-def _to_reproduce(result: Result, journal: Journal) -> list[Block]:
-    blocks: list[Block] = [Heading("To reproduce"), *explanation.smallest(result, journal)]
-    if journal.start.has_look_alikes:
-        text = (
-            "The requests are private. The zip holds a look-alike of generated text, with the same"
-            " routes, roles, lengths, shared openings and options."
-        )
-        blocks.insert(1, Paragraph(f"{text} {explanation.look_alike(result)}".strip()))
-    if "--scenario" in result.command or "profile.yaml" in result.command:
-        blocks.append(Paragraph("In the unpacked zip:"))
-    blocks.append(Code(words.shell(result.command)[:8000]))
-    return blocks
+        blocks += tables.setups(result, most)
+    title = "Versions" if result.kind == "run" else "The ends"
+    return [*_titled(title, blocks), *tables.configs(result, most), *sides.table(result)]
 
 
 def _earlier(run: Result | None, most: int) -> list[Block]:
@@ -190,11 +273,11 @@ def _earlier(run: Result | None, most: int) -> list[Block]:
         return []
     between = " and ".join(words.sides(run, lead))
     text = f"A run from {code(run.source)} put the step between {between}: {words.movement(lead)}."
-    rows = [row for row in run.comparisons if row.metric == lead.metric]
+    rows = [row for row in run.comparisons if row.metric == lead.metric and words.is_telling(row)]
     return [
         Heading("The versions before the search"),
         Paragraph(text),
-        *sections.comparisons(run, rows, most),
+        *tables.comparisons(run, rows, most),
     ]
 
 

@@ -3,10 +3,10 @@
 import io
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from regbisect.domain.encoding import encode
 from regbisect.domain.journal import FILE_NAME, Explained, Journal, Obtained, Record, Start
 from regbisect.domain.launch import Launch
 from regbisect.domain.result import Result
@@ -14,23 +14,18 @@ from regbisect.domain.spec import Privacy
 from regbisect.domain.text import code, count, listing
 from regbisect.domain.workload import Workload
 from regbisect.files import write_atomically
+from regbisect.files.journal_lines import encode
 from regbisect.findings import Findings
-from regbisect.report import (
-    attachments,
-    explanation,
-    exports,
-    html,
-    layout,
-    markdown,
-    reproducer,
-)
-from regbisect.report.commands import command
-from regbisect.report.document import Picture
-from regbisect.report.privacy import Scrubber, own_scenarios
+from regbisect.report import layout
+from regbisect.report.render import exports
+from regbisect.report.render.document import Picture
 from regbisect.report.result import worded
-from regbisect.report.typical import typical_sides
+from regbisect.report.sections import explanation
+from regbisect.report.sections.typical import typical_sides
+from regbisect.report.sharing import attachments, reproducer
+from regbisect.report.sharing.privacy import Scrubber, own_scenarios
+from regbisect.report.text.commands import command
 
-MOST_CHARACTERS = 65_000  # GitHub allows 65,536 characters in a comment.
 MOST_BYTES = 24_000_000  # GitHub allows attachments of 25 MB.
 LARGEST_UNPACKED = 200_000_000
 _MOST_LOGS = 12
@@ -55,9 +50,10 @@ def publish(
     _remove_earlier_pictures(folder)
     pictures = _pictures(result, journal, folder) if drawing else []
     logs = _shared_logs(_telling_logs(result, journal), own, scrubber, log_of)
+    shared = layout.Shared(result, journal, pictures, logs)
     reports: Files = {
-        "report.md": _markdown_that_fits(result, journal, pictures, logs),
-        "report.html": html.render(layout.for_sharing(result, journal, pictures, logs, 1000)),
+        "report.md": shared.as_issue(),
+        "report.html": shared.as_page(),
         **{picture.name: picture.png for picture in pictures},
     }
     for name, content in {**reports, **explanation.files(own)}.items():
@@ -113,26 +109,15 @@ def _shared_logs(
     return logs
 
 
-def _markdown_that_fits(
-    result: Result, journal: Journal, pictures: Sequence[Picture], logs: Mapping[str, str]
-) -> str:
-    """Shortens the tables until the report fits in a GitHub comment."""
-    for most in (300, 100, 30, 10, 3):
-        text = markdown.render(layout.for_sharing(result, journal, pictures, logs, most))
-        if len(text) <= MOST_CHARACTERS:
-            break
-    return text
-
-
 def _remove_earlier_pictures(folder: Path) -> None:
-    """Removes only pictures that the earlier report names, since others may be the user's."""
-    earlier = folder / "report.md"
-    if not earlier.exists():
-        return
-    text = earlier.read_bytes()
-    for file in folder.glob("*.png"):
-        if f"<!-- Drag {file.name} ".encode() in text:
-            file.unlink()
+    """Removes only pictures that the earlier zip holds, since others may be the user's."""
+    with (
+        suppress(FileNotFoundError, zipfile.BadZipFile),
+        zipfile.ZipFile(folder / "report.zip") as earlier,
+    ):
+        for file in folder.glob("*.png"):
+            if file.name in earlier.namelist():
+                file.unlink()
 
 
 def _pictures(result: Result, journal: Journal, folder: Path) -> list[Picture]:

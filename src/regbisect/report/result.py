@@ -6,9 +6,9 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.messages import Difference
 from regbisect.domain.result import Diagnosis, Result
 from regbisect.findings import Findings
-from regbisect.report import diagnoses, remarks
-from regbisect.report.commands import command, with_commands
-from regbisect.report.warnings import warning
+from regbisect.report.text import diagnoses, remarks
+from regbisect.report.text.commands import command, with_commands
+from regbisect.report.text.warnings import warning
 
 
 def worded(findings: Findings, journal: Journal) -> Result:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from regbisect.domain.result import Comparison, Result
-from regbisect.domain.text import code, count
-from regbisect.report import advice, answers, diagnoses, finding, remedies, words
-from regbisect.report.document import Block, Bullets, Code, Heading, Link, Paragraph
+from regbisect.domain.text import count
+from regbisect.report.render.document import Block, Bullets, Code, Heading, Link, Paragraph
+from regbisect.report.sections import answers, explanation
+from regbisect.report.text import advice, diagnoses, finding, remedies, words
 
 MOST_LINES = 25
 _WIDTH = 78  # This leaves room for the indent on a terminal of 80 columns.
@@ -37,13 +38,12 @@ def of(result: Result, ending: Sequence[Block]) -> list[Block]:
 
 def _found(result: Result) -> list[Part]:
     heading, details = finding.finding(result)
-    assert isinstance(details, Bullets)
     lead = result.lead
     if not (lead and result.conclusion.reason == "culprit"):
         first, *others = details.items or [""]
         lines = [_line(_NEEDED, first), *(_line(_weight(result, line), line) for line in others)]
         return [(_NEEDED, [heading]), *lines, *_warnings(result, details.items)]
-    parts = [(_NEEDED, [heading]), _line(_NEEDED, _since(result, lead))]
+    parts: list[Part] = [(_NEEDED, [heading]), _line(_NEEDED, _since(result, lead))]
     parts += [_line(_NEEDED, line) for line in answers.aside(result)]
     if not result.complete:
         parts.append(
@@ -54,9 +54,7 @@ def _found(result: Result) -> list[Part]:
     parts += [_line(_USEFUL, line) for line in finding.what_else(result)]
     if any(work.synthetic and work.variant == lead.variant for work in result.workloads):
         parts.append(_line(_USEFUL, "That is on a tiny test model, so your figures will differ."))
-    if result.explanation and result.explanation.functions:
-        function = code(result.explanation.functions[0].name, 120)
-        parts.append(_line(_NICE, f"The function whose time rose most is {function}."))
+    parts += [_line(_NICE, line) for line in explanation.in_brief(result)]
     return [*parts, *_warnings(result, ())]
 
 
@@ -94,9 +92,7 @@ def _to_do(result: Result) -> list[Part]:
     if not result.advice:
         return []
     best, *others = result.advice
-    sentences = [remedies.instruction(result, best), remedies.gain(result, best)]
-    sentences += [remedies.costs(result, best, 3), remedies.scope(best)]
-    parts = [heading, _line(_NEEDED, " ".join(filter(None, sentences)))]
+    parts = [heading, _line(_NEEDED, remedies.in_words(result, best, 3))]
     parts.append((_NEEDED, remedies.to_try(best)))
     parts.append((_NEEDED, remedies.to_keep(result, best)))
     parts.append((_USEFUL, remedies.to_undo(best)))

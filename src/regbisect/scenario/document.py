@@ -6,10 +6,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from regbisect.domain.remarks import Remarks
 from regbisect.domain.routes import Body
 from regbisect.domain.typed_in import duration
-from regbisect.domain.workload import Request, Scenario
+from regbisect.domain.workload import Remarks, Request, Scenario
 from regbisect.errors import InputError
 from regbisect.files import read_text, yaml
 from regbisect.scenario import limits

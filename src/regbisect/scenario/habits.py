@@ -6,9 +6,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from regbisect.domain import routes
-from regbisect.domain.request_options import RELOADING
 from regbisect.domain.result import Diagnosis
-from regbisect.domain.routes import Body
+from regbisect.domain.routes import RELOADING, Body
 from regbisect.domain.workload import KEEP_ALIVE, Request
 from regbisect.scenario import prefixes
 

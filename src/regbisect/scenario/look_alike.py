@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import Any
 
 from regbisect.domain import routes
-from regbisect.domain.request_options import KNOWN
+from regbisect.domain.routes import KNOWN
 from regbisect.domain.workload import Request
 from regbisect.scenario.prose import prose
 

@@ -15,8 +15,8 @@ from typing import Any
 import httpx
 
 from regbisect.domain import routes
-from regbisect.domain.remarks import Remarks
 from regbisect.domain.secrets import is_secret_name
+from regbisect.domain.workload import Remarks
 from regbisect.errors import InputError
 from regbisect.files import write_atomically
 

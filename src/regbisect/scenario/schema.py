@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from regbisect.domain.metrics import did_you_mean_metric, server_metric
-from regbisect.domain.request_options import KNOWN, unquoted, wrong_type
+from regbisect.domain.routes import KNOWN, unquoted, wrong_type
 from regbisect.domain.typed_in import duration
 from regbisect.files.yaml import Document, Text
 from regbisect.scenario.limits import LEAST_RATE, MOST_AT_ONCE, MOST_RATE, MOST_REQUESTS, MOST_WORDS

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
-from regbisect.domain import request_options, routes
-from regbisect.domain.remarks import Kind, Remarks
+from regbisect.domain import routes
 from regbisect.domain.routes import Body
 from regbisect.domain.text import duration
-from regbisect.domain.workload import Request, Scenario, same_name
+from regbisect.domain.workload import RemarkKind, Remarks, Request, Scenario, same_name
 from regbisect.errors import InputError, did_you_mean
 from regbisect.scenario import limits
 from regbisect.scenario.values import EXAMPLE
@@ -197,7 +196,7 @@ class Traffic:
         given, messages = body.get("options") or {}, body.get("messages") or []
         if not isinstance(given, dict):
             raise self.refusal(line, "options must be a JSON object", "Correct that line.")
-        for cause in filter(None, map(request_options.wrong_type, given, given.values())):
+        for cause in filter(None, map(routes.wrong_type, given, given.values())):
             raise self.refusal(line, cause, "Correct that line.")
         if not (isinstance(messages, list) and all(isinstance(one, dict) for one in messages)):
             example = 'Write [{"role": "user", "content": "…"}].'
@@ -210,9 +209,9 @@ def note_options(request: Request, remarks: Remarks) -> None:
         remarks.add("timed_call", request.line, request.path)
     elif request.path.startswith("/api/"):
         for name in request.body.get("options") or ():
-            if name not in request_options.KNOWN:
+            if name not in routes.KNOWN:
                 remarks.add("unknown_option", request.line, name)
-        for name in (key for key in request.body if key in (*request_options.KNOWN, "max_tokens")):
+        for name in (key for key in request.body if key in (*routes.KNOWN, "max_tokens")):
             remarks.add("misplaced", request.line, name)
 
 
@@ -220,7 +219,7 @@ def _if_long(pause: float, *, overlap: bool) -> float:
     return round(pause, 4) if pause > LONGEST_PAUSE and not overlap else 0
 
 
-def _passed_over(requests: Sequence[Request], *, may_idle: bool) -> Iterator[Kind | None]:
+def _passed_over(requests: Sequence[Request], *, may_idle: bool) -> Iterator[RemarkKind | None]:
     """Why each is left out, if it is."""
     working = [one for one in requests if one.path in routes.ROUTES and routes.has_work(one.body)]
     models = {same_name(one.model) for one in requests if one.model}

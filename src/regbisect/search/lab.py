@@ -1,10 +1,18 @@
 """Where launches come from: real servers, a journal that is being resumed, or a simulation."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
+from statistics import median
 from typing import Protocol
 
-from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.launch import Launch, Outcome, Stage
 from regbisect.domain.target import TargetId
+from regbisect.domain.workload import Workload
+
+_MOST_STRIKES = 3  # failures in a row; twice that for a target that has worked
+_MOST_PASSES = 8
+_NOISE_SPLIT = 3  # a request's own variance ÷ that which a whole launch shares
 
 
 class Lab(Protocol):
@@ -27,3 +35,34 @@ class Lab(Protocol):
 
     def build_cost(self) -> float:
         """What one more target costs to obtain, in launches."""
+
+
+def passes(workload: Workload, first_round: Sequence[Outcome]) -> int:
+    """More than once where loading costs more than the requests, and a deciding metric gains."""
+    finished = [outcome for outcome in first_round if outcome.timings and not outcome.failure]
+    if not (workload.scenario and finished and workload.scenario.repeatable & {*workload.primary}):
+        return 1
+    loading = median(sum(one.values.get(name, 0) for name in ("ready", "load")) for one in finished)
+    replaying = max(sum(one.values["latency"] for one in outcome.timings) for outcome in finished)
+    if loading < max(1000, 2 * replaying):
+        return 1
+    return min(_MOST_PASSES, round(math.sqrt(_NOISE_SPLIT * loading / replaying)))
+
+
+class Strikes:
+    def __init__(self) -> None:
+        self.out: set[TargetId] = set()
+        self._in_a_row: Counter[TargetId] = Counter()
+        self._worked: set[TargetId] = set()
+
+    def count(self, launch: Launch, *, telling: bool) -> None:
+        """A `telling` timeout is evidence of slowness, but only beside something that finishes."""
+        target, outcome = launch.target, launch.outcome
+        if not outcome.failure:
+            self._worked.add(target)
+        excused = not outcome.failure or (telling and self._worked)
+        self._in_a_row[target] = 0 if excused else self._in_a_row[target] + 1
+        if outcome.untestable or self._in_a_row[target] >= _MOST_STRIKES * (
+            1 + (target in self._worked)
+        ):
+            self.out.add(target)

@@ -3,10 +3,9 @@
 import httpx
 
 from regbisect.domain import routes
-from regbisect.domain.request_options import AT_LOADING, SWITCHES
-from regbisect.domain.routes import Body
+from regbisect.domain.routes import AT_LOADING, SWITCHES, Body
 from regbisect.domain.workload import Request, Store
-from regbisect.servers import events
+from regbisect.errors import LaunchFailed
 from regbisect.servers.reply import Reply, count_of, first_of
 
 _PATHS = {
@@ -65,9 +64,9 @@ class OpenAI:
     def read(self, reply: Reply, message: Body, arrived: float) -> None:
         """llama.cpp's own routes have no `choices`, and it adds `timings` to all."""
         if reply.path in routes.RESPONSES:
-            return events.read_response(reply, message, arrived)
+            return read_response(reply, message, arrived)
         if reply.path in routes.MESSAGES:
-            return events.read_message(reply, message, arrived)
+            return read_message(reply, message, arrived)
         vectors = ("data", "embedding", "results")
         reply.note_shape(message, ("choices", "content") if reply.path in routes.TEXT else vectors)
         reply.embedded |= any(map(message.get, vectors)) and reply.path in routes.ROUTES
@@ -147,3 +146,42 @@ def _message(message: Body) -> Body:
 def _data_url(image: str) -> str:
     kind = {"iVBO": "png", "UklG": "webp", "R0lG": "gif"}.get(image[:4], "jpeg")  # in base64
     return f"data:image/{kind};base64,{image}"
+
+
+def read_response(reply: Reply, message: Body, arrived: float) -> None:
+    kind, whole = str(message.get("type")), message.get("response") or message
+    reply.note_shape(whole, ("output", "delta"))
+    if kind in ("error", "response.failed") or whole.get("status") == "failed":
+        cause = whole.get("error") or whole.get("message")
+        raise LaunchFailed(f"the server reported an error: {str(cause)[:300]}")
+    if kind.endswith(".delta") and message.get("delta"):
+        text, thinks = message["delta"], "reasoning" in kind
+        reply.note_text(arrived, answer=not thinks and text, thought=thinks and text)
+    if whole.get("status") in ("completed", "incomplete") or kind == "response.completed":
+        reply.ended = True
+        reply.finish = (whole.get("incomplete_details") or {}).get("reason") or "stop"
+    if not reply.first_text and (reply.ended or whole is message):
+        for item in whole.get("output") or ():
+            parts = [*(item.get("content") or ()), *(item.get("summary") or ())]
+            said = any(part.get("text") for part in parts) or item.get("name")
+            thinks = item.get("type") == "reasoning"
+            reply.note_text(arrived, answer=said and not thinks, thought=said and thinks)
+    _read_usage(reply, whole)
+
+
+def read_message(reply: Reply, message: Body, arrived: float) -> None:
+    whole, delta = message.get("message") or message, message.get("delta") or {}
+    reply.note_shape(whole, ("content", "delta"))
+    for part in (delta, message.get("content_block") or {}, *(whole.get("content") or ())):
+        answer = first_of(part, "text", "partial_json", "name")
+        reply.note_text(arrived, answer=answer, thought=part.get("thinking"))
+    reply.finish = delta.get("stop_reason") or whole.get("stop_reason") or reply.finish
+    reply.ended |= message.get("type") == "message_stop"
+    _read_usage(reply, whole)
+
+
+def _read_usage(reply: Reply, whole: Body) -> None:
+    usage = whole.get("usage") or {}
+    prompt = (usage.get("input_tokens") or 0) + (usage.get("cache_read_input_tokens") or 0)
+    reply.prompt_tokens = count_of(prompt) or reply.prompt_tokens
+    reply.output_tokens = count_of(usage.get("output_tokens")) or reply.output_tokens

@@ -12,8 +12,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from regbisect.domain import routes
-from regbisect.domain.request_options import NUMBERS, SWITCHES
-from regbisect.domain.routes import RANKING
+from regbisect.domain.routes import NUMBERS, RANKING, SWITCHES
 from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.settings import Setter
 from regbisect.domain.target import Gpu

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from regbisect.domain.request_options import wrong_type
+from regbisect.domain.routes import wrong_type
 from regbisect.errors import InputError
 from regbisect.files import read_text
 

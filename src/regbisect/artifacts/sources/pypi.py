@@ -10,7 +10,7 @@ from packaging.tags import sys_tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from regbisect.artifacts.sources import cuda, environments
+from regbisect.artifacts.sources import environments
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import is_stable
@@ -87,7 +87,7 @@ class PyPI(Catalogue):
     def _wanted(self, version: str) -> tuple[list[str], str | None]:
         needs = [f"{self._package}=={version}", *self._spec.needs]
         is_own = self._spec is self._context.profile.pypi
-        if is_own and (older := cuda.for_older_driver(self._context, version)):
+        if is_own and (older := self._context.for_older_driver(version)):
             # These indexes give no upload dates, so the dependencies are today's.
             index = older.index.format(version=version)
             return [*needs, "--index", index, "--torch-backend", older.torch], None

@@ -15,7 +15,8 @@ from regbisect.domain.messages import Message
 from regbisect.domain.spec import SourceSpec
 from regbisect.domain.target import Delivery, Gpu, Revision, Target
 from regbisect.errors import Untestable
-from regbisect.servers.profile import Profile
+from regbisect.execute.probes import nvml
+from regbisect.servers.profile import Cuda12, Profile
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Context:
         if self.profile.needs_binary and not binary:
             raise Untestable(f"it installs no {name}; name the server with --server or --binary")
         return binary
+
+    def for_older_driver(self, version: str) -> Cuda12 | None:
+        """With an NVIDIA driver from before CUDA 13, every release is built for CUDA 12."""
+        builds = self.profile.cuda_12
+        driver = builds and self.gpu == "nvidia" and nvml.cuda_version()
+        if not (builds and driver and driver < (13, 0)):
+            return None
+        return builds if versions.order(version) >= versions.order(builds.since) else None
 
 
 class Source(ABC):

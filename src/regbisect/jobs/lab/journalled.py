@@ -21,9 +21,8 @@ from regbisect.files import write_atomically
 from regbisect.jobs.lab.bench import Bench, Order, Round
 from regbisect.jobs.lab.supply import Supply
 from regbisect.jobs.storage.journals import OpenJournal
+from regbisect.search.lab import Strikes, passes
 from regbisect.search.order import TURN
-from regbisect.search.passes import passes
-from regbisect.search.strikes import Strikes
 
 _GRACE = 5  # A launch gets at least so many seconds, however late it is.
 _CHEAPEST_BUILD = 10  # It is in launches. A build also costs disk, and the next may not be cached.

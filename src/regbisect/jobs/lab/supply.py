@@ -1,7 +1,9 @@
 """Obtains what targets launch: once for each revision, and the same again after a resume."""
 
+import re
+import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,19 +11,24 @@ from pathlib import Path
 from threading import Thread
 
 from regbisect.artifacts import sources
+from regbisect.artifacts.cache import key_of
+from regbisect.artifacts.models import fetch
 from regbisect.artifacts.sources.catalogue import Catalogue
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.domain.events import Built
 from regbisect.domain.journal import Obtained
 from regbisect.domain.messages import Message
 from regbisect.domain.secrets import mask_words
-from regbisect.domain.target import Artifact, Delivery, Target
+from regbisect.domain.target import Artifact, Delivery, Program, Target
+from regbisect.domain.text import command_words
 from regbisect.errors import Changed, RegbisectError, Untestable
 from regbisect.execute.waiting import interruptibly
-from regbisect.jobs.lab import inputs
 from regbisect.jobs.lab.turns import Turns
 from regbisect.jobs.storage.journals import OpenJournal
 from regbisect.servers import profile as profiles
+
+_SCRIPTS = (".sh", ".py", ".js", ".rb", ".pl", ".ps1", ".bat", ".cmd")
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll|metallib)$")
 
 
 @dataclass
@@ -106,7 +113,7 @@ class Supply:
             self.context.progress.tell(Built(label, obtained.seconds))
         if target.artifact_key in self._artifacts:
             command = self.journal.start.spec.launch.command
-            named = inputs.named_files(self._artifacts[target.artifact_key], command)
+            named = named_files(self._artifacts[target.artifact_key], command)
             obtained = replace(obtained, inputs=self._inputs(target), named_files=named)
         self.journal.append(obtained)
         return obtained
@@ -114,7 +121,7 @@ class Supply:
     def _inputs(self, target: Target) -> str | None:
         command = self.journal.start.spec.launch.command
         artifact = self._artifacts[target.artifact_key]
-        return inputs.fingerprint(artifact, target, command, self.context)
+        return fingerprint(artifact, target, command, self.context)
 
     def fetch(self, target: Target) -> Obtained:
         with self.turns.take():
@@ -163,3 +170,55 @@ def timed(target: Target, folder: Path, log: str, fetch: Callable[[], Delivery])
         options=mask_words(delivery.options),
         lacks_checksum=delivery.lacks_checksum,
     )
+
+
+def fingerprint(
+    artifact: Artifact, target: Target, command: str | None, context: Context
+) -> str | None:
+    if not isinstance(artifact, Program):
+        return None
+    is_local = target.revision.source == "local"
+    files = [*_scripts(command or "", artifact.folder if is_local else None)]
+    if is_local:
+        files += _libraries(artifact)
+    digests = [fetch.known_sha256(file, context.cache, context.progress) for file in files]
+    return key_of(digests) if digests else None
+
+
+def named_files(artifact: Artifact, command: str | None) -> tuple[str, ...]:
+    """The words of the command that are files or folders of this artifact."""
+    if not isinstance(artifact, Program):
+        return ()
+    relative = [word for word in command_words(command or "") if not Path(word).is_absolute()]
+    return tuple(word for word in relative if (artifact.folder / word).exists())
+
+
+def _scripts(command: str, folder: Path | None) -> Iterator[Path]:
+    """Other files that a command names may be its output."""
+    for word in command_words(command):
+        path = Path(word).expanduser() if word.startswith("~/") else Path(word)
+        if not path.is_absolute():
+            own = folder / path if folder else None
+            path = own if own and own.is_file() else Path(shutil.which(word) or "")
+        if path.is_absolute() and path.is_file() and _is_script(path):
+            yield path
+
+
+def _is_script(file: Path) -> bool:
+    if file.suffix in _SCRIPTS:
+        return True
+    if not shutil.which(file):
+        return False
+    with file.open("rb") as opened:
+        return opened.read(2) == b"#!"
+
+
+def _libraries(program: Program) -> list[Path]:
+    """They lie beside the binary, below it, or in a folder of its name, as /usr/lib/ollama."""
+    beside = program.binary.parent if program.binary else program.folder
+    found = [*beside.glob("*"), *beside.glob("lib/**/*")]
+    if program.binary:
+        found += beside.parent.glob(f"lib/{program.binary.stem}/**/*")
+    if beside != program.folder:
+        found += program.folder.glob("lib*/*")
+    return sorted({file for file in found if _LIBRARY.search(file.name) and file.is_file()})

@@ -9,7 +9,7 @@ from typing import Any
 
 from regbisect.artifacts.sources import SOURCES
 from regbisect.domain.messages import Message
-from regbisect.domain.request_options import NUMBERS, SWITCHES
+from regbisect.domain.routes import NUMBERS, SWITCHES
 from regbisect.domain.settings import typed
 from regbisect.domain.spec import SourceSpec, SweepSpec
 from regbisect.domain.target import PARTS, Configuration

@@ -21,11 +21,10 @@ from regbisect.domain.metrics import (
     did_you_mean_metric,
     server_metric,
 )
-from regbisect.domain.remarks import Remarks
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration
 from regbisect.domain.text import listing
-from regbisect.domain.workload import KEEP_ALIVE, Model, Scenario, Workload
+from regbisect.domain.workload import KEEP_ALIVE, Model, Remarks, Scenario, Workload
 from regbisect.errors import Changed, InputError, MachineError, did_you_mean
 from regbisect.execute.figures import FEWEST_FOR_A_SLOPE
 from regbisect.servers.profile import Profile

@@ -13,7 +13,7 @@ from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.artifacts.sources.git.dependencies import Moved
 from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.pypi import PyPI
-from regbisect.axes.pinned import Pinned
+from regbisect.axes.releases import Pinned
 from regbisect.domain.journal import Descended
 from regbisect.domain.messages import Code, Message
 from regbisect.domain.result import Inside

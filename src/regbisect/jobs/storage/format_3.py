@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from regbisect.domain.encoding import Decoder
 from regbisect.domain.journal import FORMAT, RECORD, Journal, Record
 from regbisect.domain.secrets import has_mask
+from regbisect.files.journal_lines import Decoder
 
 Old = dict[str, Any]
 

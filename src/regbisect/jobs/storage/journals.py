@@ -13,7 +13,6 @@ from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock, Timeout
 
-from regbisect.domain.encoding import Decoder, Encoder, encode
 from regbisect.domain.journal import (
     FILE_NAME,
     FORMAT,
@@ -29,6 +28,7 @@ from regbisect.domain.target import Target
 from regbisect.domain.text import file_size
 from regbisect.errors import InputError
 from regbisect.files import write_atomically
+from regbisect.files.journal_lines import Decoder, Encoder, encode
 from regbisect.jobs.storage import origins
 from regbisect.jobs.storage.format_1 import Format1
 from regbisect.jobs.storage.format_2 import Format2

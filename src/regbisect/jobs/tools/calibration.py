@@ -21,8 +21,8 @@ from regbisect.execute import probes
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.jobs.lab.turns import Turns
 from regbisect.jobs.tools import single
-from regbisect.report import sections
-from regbisect.report.document import Block, Heading, Paragraph, Table
+from regbisect.report.render.document import Block, Heading, Paragraph, Table
+from regbisect.report.sections import tables
 
 _DELAYS = {f"{delay} ms": delay for delay in (0, 200, 400, 800)}  # by the request's label
 _TOKENS = 128  # so that even a small model's work fills a good part of a window
@@ -58,7 +58,7 @@ class Calibration:
                 f"{scatter}. The probe's resolution is {resolution:.0f} ms. The error includes"
                 " the server's own time before it uses the GPU, which ends by the first token."
             ),
-            *map(Paragraph, sections.onset_source(self.outcome.onset_source)),
+            *map(Paragraph, tables.onset_source(self.outcome.onset_source)),
         ]
 
     def verdict(self) -> Paragraph:

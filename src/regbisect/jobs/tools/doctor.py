@@ -21,7 +21,7 @@ from regbisect.execute.probes import machine, vulkan
 from regbisect.execute.probes.probe import Probe
 from regbisect.execute.runtimes.engine import connect
 from regbisect.jobs.lab import layer
-from regbisect.report.document import Block, Bullets, Heading
+from regbisect.report.render.document import Block, Bullets, Heading
 from regbisect.servers import installed
 from regbisect.servers import profile as profiles
 

@@ -19,9 +19,9 @@ from regbisect.jobs.planning.nights import Past
 from regbisect.jobs.runner import Runner
 from regbisect.jobs.storage.histories import HistoryFolder
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report import history as pages
 from regbisect.report import publish as reports
-from regbisect.report.privacy import Scrubber
+from regbisect.report.sections import history as pages
+from regbisect.report.sharing.privacy import Scrubber
 
 
 def unfinished(history: HistoryFolder, progress: Progress) -> Runner | None:

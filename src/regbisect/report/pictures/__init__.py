@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from regbisect.domain.journal import Journal
 from regbisect.domain.metrics import percentile_of
 from regbisect.domain.result import Result
-from regbisect.report.document import Picture
 from regbisect.report.pictures.across import distributions, launches, search, sweep
 from regbisect.report.pictures.flame import flame
 from regbisect.report.pictures.kernels import kernels
 from regbisect.report.pictures.within import soak, timeline_of
-from regbisect.report.typical import subject, typical_sides
+from regbisect.report.render.document import Picture
+from regbisect.report.sections.typical import subject, typical_sides
 
 _STYLE = {
     "text.parse_math": False,

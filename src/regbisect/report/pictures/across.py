@@ -13,7 +13,6 @@ from regbisect.domain.journal import Journal, Line
 from regbisect.domain.launch import Launch, Outcome, completed
 from regbisect.domain.metrics import METRICS
 from regbisect.domain.result import Comparison, Result
-from regbisect.report import sections, words
 from regbisect.report.layout import is_sweep
 from regbisect.report.pictures.axes import (
     BLUE,
@@ -24,7 +23,9 @@ from regbisect.report.pictures.axes import (
     plain,
     value_axis,
 )
-from regbisect.report.typical import value_of
+from regbisect.report.sections import tables
+from regbisect.report.sections.typical import value_of
+from regbisect.report.text import words
 
 _FEWEST_FOR_A_CURVE = 10  # A launch needs this many requests for its percentiles to be drawn.
 
@@ -225,5 +226,5 @@ def _figures_by_setup(result: Result) -> dict[tuple[str, str | None], dict[str, 
         times = {
             title: setup.values[name] for name, title in titles.items() if name in setup.values
         }
-        figures[setup.target, setup.variant] = times | sections.sweep_figures(setup)
+        figures[setup.target, setup.variant] = times | tables.sweep_figures(setup)
     return figures

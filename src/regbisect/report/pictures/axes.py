@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from regbisect.domain.result import Comparison
-from regbisect.report import words
+from regbisect.report.text import words
 
 # Okabe and Ito's colours suit colour-blind readers. Shape or hatching repeats what colour says.
 BLUE = "#0072B2"

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 
 from regbisect.domain.journal import Explained, Journal
 from regbisect.domain.result import Result
-from regbisect.report.kernels import sides
 from regbisect.report.pictures.axes import BLUE, ORANGE, plain
+from regbisect.report.sections.kernels import sides
 
 _HEIGHT = 0.4  # of one bar, in rows
 

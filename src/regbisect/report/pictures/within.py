@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Comparison, Result
-from regbisect.report import words
 from regbisect.report.pictures.axes import BLUE, GREEN, GREY, ORANGE, SERIES, plain
+from regbisect.report.text import words
 
 _MOST_BARS = 400
 _ROUNDING = 0.0002  # Stored times are rounded, so an overlap of this many seconds is ignored.

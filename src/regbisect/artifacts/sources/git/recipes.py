@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,6 @@ from pathlib import Path
 from pydantic import Field
 
 from regbisect.artifacts.cache import key_of
-from regbisect.artifacts.sources.git import backends
 from regbisect.domain.spec import SourceSpec
 from regbisect.domain.target import Gpu
 from regbisect.errors import MachineError
@@ -21,6 +20,17 @@ from regbisect.files import bundled, yaml
 from regbisect.files.yaml import Document, Text
 from regbisect.servers.profile import Profile
 
+# For each GPU, the best first: a backend's compiler, and the names that projects give it.
+_VULKAN = ("glslc", ("vulkan",))
+_BACKENDS: dict[Gpu | None, tuple[tuple[str, tuple[str, ...]], ...]] = {
+    "nvidia": (("nvcc", ("cuda", "cublas")), _VULKAN),
+    "amd": (("hipcc", ("hip", "hipblas", "rocm")), _VULKAN),
+    "intel": (_VULKAN,),
+}
+_SWITCH = re.compile(r'(?im)^\s*option\(\s*(\w+)\s+"[^"]*"\s*(\w*)\s*\)')
+_LIST = re.compile(r'(?im)^\s*set\(\s*(\w*BACKENDS)\s+""\s+CACHE\s+STRING\s+"([^"]*)"')
+# Parts that need the network or its libraries to build, and have no share in inference.
+_ORNAMENT = re.compile(r"_(CURL|(BUILD|USE_PREBUILT)_(WEB)?UI)$")
 VARIABLES = ("CC", "CXX", "CFLAGS", "LDFLAGS", "GOFLAGS", "RUSTFLAGS", "CGO_", "CMAKE_")
 _TOOLCHAIN_VARIABLES = (
     *("CPPFLAGS", "GOAMD64", "GOARM", "GOEXPERIMENT", "GOTOOLCHAIN", "RUSTUP_TOOLCHAIN"),
@@ -128,7 +138,7 @@ def choose(
     name = max(fitting, key=lambda key: fitting[key].rank)
     recipe = fitting[name]
     is_cmake = recipe.commands[0][0] == "cmake"
-    discovered = backends.cmake_options(files, read, gpu) if is_cmake else []
+    discovered = cmake_options(files, read, gpu) if is_cmake else []
     options = (*discovered, *spec.build_args)  # the later of two definitions holds
     values = {
         "{options}": [*options],
@@ -187,3 +197,48 @@ def _compiler_cache(files: Mapping[str, str]) -> dict[str, str]:
     if "Cargo.toml" in files and tool == "sccache":
         env["RUSTC_WRAPPER"] = tool
     return {name: value for name, value in env.items() if name not in os.environ}
+
+
+def cmake_options(files: Iterable[str], read: Callable[[str], str], gpu: Gpu | None) -> list[str]:
+    """Only from the top of the tree: deeper files belong to vendored libraries."""
+    text = "\n".join(
+        read(file)
+        for file in files
+        if re.fullmatch(r"([^/]+/)?(CMakeLists\.txt|[^/]+\.cmake)", file)
+    )
+    switches = {name: default.upper() == "ON" for name, default in _SWITCH.findall(text)}
+    options = [
+        f"-D{name}=OFF" for name, is_on in switches.items() if is_on and _ORNAMENT.search(name)
+    ]
+    for compiler, names in _BACKENDS.get(gpu, ()):
+        if shutil.which(compiler):
+            chosen = [
+                f"-D{name}=ON"
+                for name in switches
+                if name.lower().rpartition("_")[2] in names and name.count("_") == 1
+            ]
+            for variable, description in _LIST.findall(text):
+                offered = [
+                    word
+                    for word in re.findall(r"\w+", description)
+                    if word.partition("_")[0] in names
+                ]
+                chosen += [f"-D{variable}={fit}" for fit in _fitting(offered, compiler)[-1:]]
+            if chosen:
+                return options + chosen
+    return options
+
+
+def _fitting(offered: list[str], compiler: str) -> list[str]:
+    """Of names such as `vulkan`, `cuda_v12` and `rocm_v7_2`, those that the compiler can build."""
+    version = _compiler_version(compiler)
+    suffixes = ["", *(f"v{'_'.join(version[:parts])}" for parts in (1, 2))]
+    return [name for name in offered if name.partition("_")[2] in suffixes]
+
+
+def _compiler_version(compiler: str) -> list[str]:
+    said = subprocess.run(
+        [compiler, "--version"], capture_output=True, text=True, check=False
+    ).stdout
+    found = re.search(r"(\d+)\.(\d+)", said)
+    return [*found.groups()] if found else []

@@ -14,7 +14,7 @@ from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Request
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
-from regbisect.report.attachments import as_file
+from regbisect.report.sharing.attachments import as_file
 from regbisect.scenario import look_alike
 from regbisect.search.budget import Budget
 from regbisect.search.minimise import Minimiser

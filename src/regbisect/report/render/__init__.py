@@ -1,0 +1,1 @@
+"""Blocks, and the formats in which they are written."""

@@ -1,0 +1,1 @@
+"""The tables and other parts below the headline."""

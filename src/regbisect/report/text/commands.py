@@ -1,0 +1,177 @@
+"""Writes the commands that repeat a job, and those that carry out its advice."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from regbisect.domain import settings
+from regbisect.domain.journal import Journal
+from regbisect.domain.options import DEFAULTS, OPTIONS
+from regbisect.domain.result import Advice, Result
+from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words, without_secrets
+from regbisect.domain.target import short
+from regbisect.report.text.words import as_typed, shell
+from regbisect.servers import installs
+from regbisect.servers import profile as profiles
+from regbisect.servers.installs import Steps
+from regbisect.servers.profile import Install, Profile
+
+SERVE = "regbisect serve"
+_SERVED = ("source", "image", "package", "server", "server_args", "model", "env")
+_ALSO_SERVED = {"git": ("repo", "build", "build_args", "binary"), "local": ("binary",)}
+
+
+def with_commands(advice: Advice, result: Result, journal: Journal) -> Advice:
+    if advice.action == "report":
+        return advice
+    if advice.action == "patch":
+        undo = ("git apply --reverse undo.patch",)
+        return replace(advice, commands=("git apply undo.patch",), undo=undo)
+    steps = _lasting(advice, result, journal)
+    commands = (*_serve(advice, result, journal), *steps.commands)
+    return replace(advice, commands=commands, undo=steps.undo)
+
+
+def way_of(result: Result) -> Install | None:
+    profile, own = _built_in(result), result.installation
+    return installs.ways(profile).get(own.way or "") if profile and own else None
+
+
+def _built_in(result: Result) -> Profile | None:
+    """No other profile's commands are offered, since the results may be a stranger's."""
+    return profiles.load(result.server) if result.server in profiles.built_in() else None
+
+
+def _serve(advice: Advice, result: Result, journal: Journal) -> list[str]:
+    start = journal.start
+    changes = settings.changes_in(advice.settings)
+    profile = _built_in(result)
+    as_flags = profile.options if profile else {}
+    if start.spec.launch.command or advice.packages:
+        return []
+    is_in_requests = [
+        change.part == "options" and change.name not in as_flags for change in changes
+    ]
+    if changes and all(is_in_requests):
+        return []
+    chosen = start.spec.options
+    chosen["env"] = without_secrets(start.spec.launch.env)
+    for change in changes:
+        if change.part == "options" and change.name in as_flags:
+            chosen["server_args"] += (as_flags[change.name], str(change.value))
+        elif change.part == "flags":
+            chosen["server_args"] += change.words
+        elif change.part == "env":
+            chosen["env"][change.name] = change.value
+        elif change.name.startswith("-"):
+            chosen["server_args"] = tuple(settings.without(chosen["server_args"], [change.name]))
+        elif change.part == "unset":
+            chosen["env"][change.name] = ""
+    names = [*_SERVED, *_ALSO_SERVED.get(start.source, ())]
+    version = as_typed(advice.target, start.directory)
+    return [shell([*SERVE.split(), version, *_options(chosen, names, start.directory)])]
+
+
+def _lasting(advice: Advice, result: Result, journal: Journal) -> Steps:
+    profile, own, start = _built_in(result), result.installation, journal.start
+    if advice.action == "set":
+        changes = settings.changes_in(advice.settings)
+        variables = [change for change in changes if change.part in ("env", "unset")]
+        if not (profile and own):
+            return Steps()
+        return installs.to_variables(profile, own, variables, start.environment)
+    if advice.action == "reinstall":  # A package manager would find it installed, and do nothing.
+        return Steps()
+    is_installed = own is not None and own.version == advice.target
+    if start.source in ("git", "local") or (is_installed and not advice.packages):
+        return Steps()
+    if profile and own and own.way and not advice.packages:
+        return installs.to_release(profile, own, advice.target)
+    wheels = profile.pypi if profile and (start.source == "pypi" or (own and own.version)) else None
+    package = start.spec.sources.package or (wheels.package if wheels else None)
+    if not package:
+        return Steps()
+    end = journal.targets[journal.plan.groups[0][-1]].name
+    present = result.targets[end].packages | {package: own.version if own and own.version else end}
+    return installs.to_packages({package: advice.target} | advice.packages, present)
+
+
+def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
+    """What repeats a job, with all that was chosen for the user spelt out."""
+    start, spec = journal.start, journal.start.spec
+    if spec.kind in ("verify", "explain"):
+        return "regbisect", "verify", "report.zip"
+    chosen = spec.options
+    chosen["env"] = without_secrets(start.environment | spec.launch.env)
+    chosen["model"] = _only_model(journal) or chosen["model"]
+    if spec.kind == "investigate":
+        chosen["survey"] = False  # It surveys by itself, unless it has a scenario.
+    for name in ("versions", "good", "bad"):
+        chosen[name] = chosen[name] and _with_commits(chosen[name], journal)
+    chosen |= changes
+    repeated = [name for name, option in OPTIONS.items() if option.repeated]
+    if spec.kind == "watch":
+        chosen["versions"] = ",".join(target.name for target in journal.planned) or None
+        chosen |= {"since": None, "revert_proof": True, "paths": ()}
+    kind = "run" if spec.kind in ("judge", "watch") else spec.kind
+    return "regbisect", kind, *_options(chosen, repeated, start.directory)
+
+
+def _with_commits(versions: str, journal: Journal) -> str:
+    """A branch or HEAD would mean another commit to whoever repeats the job."""
+    revisions = (target.revision for target in journal.planned)
+    commits = {one.label: short(one.name) for one in revisions if one.is_bare_commit}
+    return "".join(commits.get(part, part) for part in re.split(r"(,|\.\.)", versions))
+
+
+def _options(chosen: dict[str, Any], names: Iterable[str], directory: str) -> list[str]:
+    words = []
+    for name in names:
+        option, value = OPTIONS[name], chosen[name]
+        if value == DEFAULTS[name]:
+            continue
+        if not option.metavar:
+            words.append(f"--{option.flag}")
+            continue
+        for text in _values(name, as_typed(value, directory) if option.is_path else value):
+            words += [f"--{option.flag}", text]
+    return words
+
+
+def _only_model(journal: Journal) -> str | None:
+    """A `--model` would send all requests to it, so it is named only if they all went there."""
+    models = set()
+    for workload in journal.variants.values():
+        if workload.sends_to_several or workload.configuration.model:
+            return None
+        if workload.model and workload.scenario:
+            is_synthetic = workload.model.name == workload.scenario.synthetic
+            models.add("synthetic" if is_synthetic else workload.model.name)
+    return models.pop() if len(models) == 1 else None
+
+
+def _values(name: str, value: Any) -> list[str]:
+    """The option is given once for each."""
+    match name, value:
+        case "env" | "better", _:
+            return [f"{variable}={text}" for variable, text in value.items()]
+        case "configs", _:
+            return [f"{config}={_quoted(words)}" for config, words in value.items()]
+        case "vary", _:
+            return [
+                f"{setting}={REMOVED if is_secret_name(setting) else ','.join(values)}"
+                for setting, values in value.items()
+            ]
+        case "margin", _:
+            return [f"{100 * value:g}%"]
+        case _, tuple():
+            return list(value) if OPTIONS[name].multiple else [_quoted(value)]
+        case _, str():
+            return [value]
+    return [f"{value:.15g}"]
+
+
+def _quoted(words: tuple[str, ...]) -> str:
+    return shlex.join(mask_words(words))

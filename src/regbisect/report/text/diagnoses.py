@@ -1,0 +1,276 @@
+"""Words each diagnosis: what is amiss, what to do about it, and what that was measured to gain."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+
+from regbisect.artifacts.sources.versions import AS_INSTALLED
+from regbisect.domain.result import Diagnosis, DiagnosisCode, Result
+from regbisect.domain.settings import changes_in
+from regbisect.domain.text import code, count, duration, figure, listing
+from regbisect.report.render.document import Block, Bullets, Heading, Paragraph, Table
+from regbisect.report.text import remedies, words
+from regbisect.scenario import built_in
+from regbisect.scenario.habits import IDLE
+
+_NAMES: dict[DiagnosisCode, str] = {
+    "reloads": "reloads of the model",
+    "unloads": "unloads of the idle model",
+    "prompt_cache_missed": "a missed prompt cache",
+    "prompt_truncated": "truncated prompts",
+    "queueing": "queueing",
+    "thinking": "unwanted thinking",
+    "layers_on_cpu": "layers on the CPU",
+    "gpu_unused": "an unused GPU",
+    "threads": "too many threads",
+    "swapping": "swapping",
+    "install_differs": "a faulty installation",
+}
+_SYMPTOMS: dict[DiagnosisCode, str] = {
+    "prompt_cache_missed": "The prompt cache is missed, because {cause} changes between requests",
+    "prompt_truncated": "Prompts are longer than the context, and are cut",
+    "queueing": "Requests wait in a queue, because {at_once} come at once and the server takes"
+    " {slots} at a time",
+    "thinking": "The model thinks before it answers, although the requests do not ask for that",
+    "layers_on_cpu": "{on_cpu} of the model's {layers} layers run on the CPU",
+    "gpu_unused": "The GPU is not used",
+    "threads": "The server runs {threads} threads, and may use only {cores} of the cores",
+    "swapping": "The machine is short of memory, and read {megabytes} MB back from swap",
+    "install_differs": "Your installation is slower than a fresh copy of the same release",
+}
+_RELOADS = {
+    "": "The model is loaded again and again",
+    "model": "The models push each other out of memory",
+    "keep_alive": "Requests reload the model, because `keep_alive` is 0",
+}
+_HINTS: dict[DiagnosisCode, str] = {
+    "reloads": "Send the same options in every request, and use models that fit together.",
+    "prompt_cache_missed": "Keep that part the same, or move it to the end of the prompt.",
+    "prompt_truncated": "Raise the context length, or send less.",
+    "layers_on_cpu": "Use a smaller model or context, or free some of the GPU's memory.",
+    "gpu_unused": "Check the driver, and that this build of the server supports your GPU.",
+    "threads": "Give it no more threads than it has cores.",
+    "swapping": "Close other programs, or use a smaller model.",
+}
+_NO_THINKING = {
+    "think": '"think": false',
+    "reasoning_effort": '"reasoning_effort": "none"',
+    "chat_template_kwargs": '"chat_template_kwargs": {"enable_thinking": false}',
+}
+
+
+def symptom(diagnosis: Diagnosis) -> str:
+    cause, values = code(diagnosis.cause), [code(value) for value in diagnosis.values]
+    if diagnosis.code == "setup_changed":
+        movement = f" from {' to '.join(values)}" if values else ""
+        return f"The {words.unquoted(diagnosis.cause)} changed{movement}"
+    if diagnosis.code == "unloads":
+        pause = duration(diagnosis.seen[IDLE])
+        return f"The model is unloaded, because pauses of up to {pause} outlast its keep-alive"
+    if diagnosis.code == "reloads":
+        reason = "changes" if diagnosis.values else "unloads it"
+        return _RELOADS.get(diagnosis.cause, f"Requests reload the model, because {cause} {reason}")
+    seen = defaultdict(
+        lambda: "?", {name: f"{number:,}" for name, number in diagnosis.seen.items()}
+    )
+    seen["cause"] = cause
+    return _SYMPTOMS[diagnosis.code].format_map(seen)
+
+
+def trying(suspicion: Diagnosis) -> str:
+    if suspicion.code == "install_differs":
+        return "Comparing your installation with a fresh copy of its release."
+    return f"Suspecting {_NAMES[suspicion.code]}, and trying the remedy."
+
+
+def message(diagnosis: Diagnosis) -> str:
+    """It holds nothing of a prompt."""
+    is_suspicion = not diagnosis.measured and diagnosis.code != "setup_changed"
+    opening = "A suspicion: " if is_suspicion else ""
+    sentences = [f"{opening}{symptom(diagnosis)}{words.in_variant(diagnosis.variant)}."]
+    return " ".join(filter(None, [*sentences, _evidence(diagnosis), *_remedy(diagnosis)]))
+
+
+def _evidence(diagnosis: Diagnosis) -> str:
+    seen = diagnosis.seen
+    if "loads" in seen:
+        return f"It was loaded {seen['loads']:,} times for {count(seen['requests'], 'request')}."
+    if "alert" in seen:
+        source = f"alert {seen['alert']} of your history"
+        return f"The same build then measured {seen['percent']}% slower ({source})."
+    if "words" in seen:
+        return f"The {seen['words']:,} words after that are the same, and cannot be reused."
+    if "kept" in seen:
+        return (
+            f"Of one prompt the model got {seen['kept']:,} tokens in place of {seen['tokens']:,}."
+        )
+    if diagnosis.code == "prompt_truncated" and "requests" in seen:
+        return f"The log tells of {count(seen['requests'], 'cut')}."
+    if diagnosis.code == "install_differs" and diagnosis.values:
+        fresh, own = map(code, diagnosis.values)
+        return f"Its {words.unquoted(diagnosis.cause)} is {own}, and the fresh copy's is {fresh}."
+    return ""
+
+
+def _remedy(diagnosis: Diagnosis) -> list[str]:
+    remedy = diagnosis.remedy
+    if diagnosis.code == "setup_changed":
+        hint = f"{code(shlex.join(remedy.settings))} should set it back" if remedy else ""
+        return [hint and f"{hint}, which is untested."]
+    if diagnosis.measured and not diagnosis.slows and diagnosis.code != "prompt_truncated":
+        tried = code(shlex.join(remedy.settings)) if remedy else "its remedy"
+        return [f"That was not shown to slow it. With {tried}, {_figures(diagnosis)}."]
+    return [_instruction(diagnosis), _gain(diagnosis)]
+
+
+def _instruction(diagnosis: Diagnosis) -> str:
+    remedy = diagnosis.remedy
+    steps = []
+    if diagnosis.code == "reloads" and diagnosis.values:
+        steps.append(f"send the same value in every request, such as {code(diagnosis.values[0])}")
+    elif diagnosis.code == "unloads":
+        steps.append("send no `keep_alive` in the requests")
+    elif diagnosis.cause == "keep_alive":
+        steps.append("leave `keep_alive` out of the requests")
+    elif diagnosis.code == "thinking" and diagnosis.cause in _NO_THINKING:
+        steps.append(f"send {code(_NO_THINKING[diagnosis.cause])} if you need no reasoning")
+    if remedy and remedy.action == "reinstall":
+        steps.append(f"install {code(remedy.target)} again")
+    elif remedy:
+        steps.append(remedies.where_to_set(changes_in(remedy.settings)))
+    return f"{words.capital(', and '.join(steps))}." if steps else _HINTS.get(diagnosis.code, "")
+
+
+def _gain(diagnosis: Diagnosis) -> str:
+    if not diagnosis.comparison:
+        return "That was not measured."
+    if not diagnosis.measured:
+        return f"It was tried, and the rounds were too few to tell: {_figures(diagnosis)}."
+    if not (diagnosis.slows and diagnosis.ratio):
+        return f"Then {_figures(diagnosis)}."
+    return f"That is {diagnosis.ratio:.1f}× as fast: {_figures(diagnosis)}."
+
+
+def _figures(diagnosis: Diagnosis) -> str:
+    row = diagnosis.comparison
+    assert row
+    now, then = (words.amount(value, row.unit) for value in (row.target_value, row.baseline_value))
+    return f"{words.title(row)} goes from {now} to {then}, in {count(row.rounds, 'round')}"
+
+
+def blocks(result: Result, *, briefly: bool = False) -> list[Block]:
+    """Each diagnosis with its commands. What changed in the logs stands together."""
+    shown: list[Block] = []
+    for diagnosis in result.diagnoses:
+        if diagnosis.code == "setup_changed":
+            continue
+        remedy = diagnosis.remedy
+        is_advised = diagnosis.slows or diagnosis.code == "prompt_truncated"
+        costs = remedies.costs(result, remedy, 3) if remedy and is_advised else ""
+        shown.append(Paragraph(f"{message(diagnosis)} {costs}".strip()))
+        if not briefly and all(diagnosis.excerpts or [""]):
+            first, second = (code(excerpt, 120) for excerpt in diagnosis.excerpts)
+            shown.append(Bullets([f"One prompt has {first}", f"The next one has {second}"]))
+        if remedy and is_advised:
+            shown += remedies.to_try(remedy)
+            if not briefly:
+                shown += [*remedies.to_keep(result, remedy), *remedies.to_undo(remedy)]
+    if changes := [one for one in result.diagnoses if one.code == "setup_changed"]:
+        shown.append(Bullets([*map(message, changes)]))
+    return shown
+
+
+def finding(result: Result) -> list[Block]:
+    """The whole answer of `diagnose`."""
+    lines = [] if result.complete else ["This job is unfinished; these are its findings so far."]
+    lines += [_scope(result), _ruled_out(result.ruled_out)]
+    return [Heading(_title(result), 1), *blocks(result), Bullets([*filter(None, lines)])]
+
+
+def _title(result: Result) -> str:
+    match result.conclusion.reason:
+        case "diagnosis":
+            causes = (_NAMES[diagnosis.code] for diagnosis in result.diagnoses if diagnosis.slows)
+            return f"It is slow because of {listing([*dict.fromkeys(causes)])}"
+        case "nothing_compared":
+            return "The server did not run these requests"
+        case "suspicion":
+            return _suspicion(result.diagnoses)
+        case "unfinished" if not (result.setups or result.logs):
+            return "Nothing is known yet"
+    if result.setups:
+        return "No known cause of slowness showed" + ("" if result.complete else " so far")
+    if not result.logs:
+        return "The log names no set-up"
+    return "The logs show the same set-up" if result.logs[1:] else "The log shows nothing amiss"
+
+
+def _suspicion(diagnoses: Sequence[Diagnosis]) -> str:
+    if changed := [one.cause for one in diagnoses if one.code == "setup_changed"]:
+        return f"The set-up changed: {listing([*map(words.unquoted, changed)])}"
+    if any(one.code == "prompt_truncated" and one.measured for one in diagnoses):
+        return "The model gets only a part of your prompts"
+    return "No cause was confirmed, but there is something to look at"
+
+
+def _scope(result: Result) -> str:
+    if not result.setups:
+        is_read = result.logs and not result.untestable
+        unmeasured = (
+            "Nothing was launched, so nothing here is shown to cost speed. `regbisect investigate`"
+            " measures two versions, and `regbisect diagnose` a recording."
+        )
+        return unmeasured if is_read else ""
+    setup, workload = result.setups[0], result.workloads[0]
+    server = (
+        "your installation" if setup.target == AS_INSTALLED else words.name(result, setup.target)
+    )
+    text = (
+        f"That is for {count(workload.requests, 'request')} of {code(workload.scenario)}, on"
+        f" {server} with {code(workload.model)}."
+    )
+    if not result.diagnoses:
+        speeds = {"ttft": "{} ms to the first token", "decode_tps": "{} tokens a second"}
+        seen = [
+            speeds[name].format(figure(setup.values[name]))
+            for name in speeds
+            if name in setup.values
+        ]
+        text += f" It measured {listing(seen)}." if seen else ""
+    if workload.scenario in built_in():
+        text += " To examine your own app, record it with `regbisect record`, and name that file."
+    return text
+
+
+def _ruled_out(diagnoses: Sequence[Diagnosis]) -> str:
+    tried = [f"{_NAMES[one.code]} ({one.ratio:.2f}×)" for one in diagnoses if one.ratio]
+    return f"Measured, and not shown to be a large cause: {listing(tried)}." if tried else ""
+
+
+def logs(result: Result) -> list[Block]:
+    names = dict.fromkeys(name for setup in result.logs for name in setup.facts)
+    if not names:
+        return []
+    headers = [code(setup.file, 30) for setup in result.logs]
+    if len(result.logs) == 2 and headers[0] == headers[1]:
+        headers = ["Before", "After"]
+    rows = [
+        [
+            words.unquoted(name),
+            *(
+                code(one.facts[name], 40) if name in one.facts else "not logged"
+                for one in result.logs
+            ),
+        ]
+        for name in names
+    ]
+    return [Heading("What the logs say"), Table(["", *headers], rows)]
+
+
+def without_a_launch(suspicions: Sequence[Diagnosis], scenario: str) -> list[Block]:
+    if not suspicions:
+        return []
+    lines = [f"{symptom(one)}. {_evidence(one)}".strip() for one in suspicions]
+    command = words.shell(["regbisect", "diagnose", scenario])
+    ending = Paragraph(f"To measure what that costs: {code(command, 500)}")
+    return [Heading("This may slow them"), Bullets(lines), ending]
