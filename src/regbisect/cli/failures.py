@@ -1,16 +1,21 @@
 """Turns whatever goes wrong into a message and an exit code."""
 
+import atexit
 import errno
+import gc
+import os
+import signal
 import sys
+import traceback
+from threading import Timer
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from regbisect.cli import streams
-
-if TYPE_CHECKING:
-    from threading import Timer
+from regbisect.domain.text import printable
+from regbisect.errors import MachineError, RegbisectError
 
 BUG, INTERRUPTED = 70, 130
 ABORT = 128  # `git bisect run` would take any smaller code for a verdict
@@ -30,10 +35,6 @@ class Guarded(click.Group):
 
 
 def explain(error: BaseException) -> int:
-    import traceback
-
-    from regbisect.domain.text import printable
-    from regbisect.errors import MachineError, RegbisectError
 
     if isinstance(error, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)
@@ -51,11 +52,8 @@ def explain(error: BaseException) -> int:
     return BUG
 
 
-def interrupt_after(seconds: float) -> "Timer":
+def interrupt_after(seconds: float) -> Timer:
     """Stops the job as Ctrl-C does, whatever it is doing by then."""
-    import os
-    import signal
-    from threading import Timer
 
     def interrupt() -> None:
         if sys.platform == "win32":
@@ -71,9 +69,6 @@ def interrupt_after(seconds: float) -> "Timer":
 
 def _prepare_process() -> None:
     import asyncio
-    import atexit
-    import gc
-    import signal
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         try:
@@ -108,7 +103,5 @@ def require_address_space() -> None:
         import resource
 
         if 0 <= (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) < _LEAST_ADDRESS_SPACE:
-            from regbisect.errors import MachineError
-
             cause = f"`ulimit -v` allows only {limit // 10**6} MB of address space."
             raise MachineError(cause, "Raise it to 2 GB or more; servers need far more still.")

@@ -1,7 +1,9 @@
 """The commands that measure, and the one that reports."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,26 +12,31 @@ from regbisect.cli.failures import ABORT
 from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.spec import Spec
 
-if TYPE_CHECKING:
-    from pathlib import Path
+_ENDS: tuple[list[str], ...] = (
+    [],
+    ["good", "bad"],
+    ["versions"],
+    ["since"],
+    ["since", "bad"],
+    ["since", "versions"],
+)
 
 
-def _path(name: str | None) -> "Path | None":
-    from pathlib import Path
+def _path(name: str | None) -> Path | None:
 
     return Path(name).expanduser() if name else None
 
 
+def _begin(spec: Spec, out: str | None, *, as_json: bool) -> None:
+    from regbisect.cli.results import see_through
+    from regbisect.jobs.runner import Runner
+
+    see_through(lambda progress: Runner(spec, progress).begin(_path(out)), as_json=as_json)
+
+
 def _ends(chosen: dict[str, Any]) -> list[str]:
     ends = [name for name in ("good", "since", "bad", "versions") if chosen[name]]
-    if ends not in (
-        [],
-        ["good", "bad"],
-        ["versions"],
-        ["since"],
-        ["since", "bad"],
-        ["since", "versions"],
-    ):
+    if ends not in _ENDS:
         raise click.UsageError(
             "Give both --good and --bad, or --versions OLD..NEW, or --since, or none."
         )
@@ -53,18 +60,13 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
       regbisect investigate --versions 0.9..installed --repo ./ollama
     """
     from regbisect.artifacts.sources.versions import RECENT
-    from regbisect.cli.results import see_through
-    from regbisect.jobs.runner import Runner
 
     default = {} if _ends(chosen) else {"since": RECENT}
     given = default | options.given(chosen, repo_beside_source=True)
     names_its_work = bool(given.keys() & {"scenario", "command", "request"})
     names_its_work = names_its_work or given.get("metrics") == (ANSWERS,)
     given["survey"] = not (names_its_work or "scenario" in given.get("vary", ()))
-    see_through(
-        lambda progress: Runner(Spec.of("investigate", **given), progress).begin(_path(out)),
-        as_json=as_json,
-    )
+    _begin(Spec.of("investigate", **given), out, as_json=as_json)
 
 
 @click.command()
@@ -84,9 +86,7 @@ def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: A
       regbisect diagnose old.log new.log
     """
     from regbisect.artifacts.sources.versions import AS_INSTALLED
-    from regbisect.cli.results import see_through
     from regbisect.jobs.planning.files import sorted_out
-    from regbisect.jobs.runner import Runner
 
     if chosen["command"]:
         raise click.UsageError("`diagnose` examines a server, so leave out --command.")
@@ -94,7 +94,7 @@ def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: A
     spec = Spec.of("diagnose", **given)
     if not (spec.reads_only_logs or given.keys() & {"versions", "since"}):
         spec = Spec.of("diagnose", versions=AS_INSTALLED, **given)
-    see_through(lambda progress: Runner(spec, progress).begin(_path(out)), as_json=as_json)
+    _begin(spec, out, as_json=as_json)
 
 
 @click.command()
@@ -121,11 +121,7 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
         raise click.UsageError(
             "Name the versions, such as --versions 0.9.1..0.9.5, or give --since."
         )
-    from regbisect.cli.results import see_through
-    from regbisect.jobs.runner import Runner
-
-    spec = Spec.of("run", **options.given(chosen))
-    see_through(lambda progress: Runner(spec, progress).begin(_path(out)), as_json=as_json)
+    _begin(Spec.of("run", **options.given(chosen)), out, as_json=as_json)
 
 
 @click.command()
@@ -144,18 +140,16 @@ def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
       regbisect bisect --versions 0.7.0..0.12.3 --from conda
       regbisect bisect --repo . --good v1.2 --bad main --command ./bench.sh
     """
-    ends = _ends(chosen)
+    if _ends(chosen):
+        _begin(Spec.of("bisect", **options.given(chosen)), out, as_json=as_json)
+        return
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
     from regbisect.jobs.planning import follow
     from regbisect.jobs.runner import Runner
 
-    given = options.given(chosen)
-
     def prepare(progress: Progress) -> Runner:
-        if ends:
-            return Runner(Spec.of("bisect", **given), progress).begin(_path(out))
-        spec, earlier = follow.newest_run(given, progress, trusted=trust)
+        spec, earlier = follow.newest_run(options.given(chosen), progress, trusted=trust)
         return Runner(spec, progress).begin(_path(out), earlier)
 
     see_through(prepare, as_json=as_json)
@@ -166,17 +160,7 @@ def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
 @options.named(
     "max-rounds max-time deadline cluster beside-server trust with-prompts no-prompts json"
 )
-def resume(
-    folder: str | None,
-    max_rounds: int | None,
-    max_time: float | None,
-    cluster: str | None,
-    beside_server: bool,
-    trust: bool,
-    with_prompts: bool,
-    no_prompts: bool,
-    as_json: bool,
-) -> None:
+def resume(folder: str | None, trust: bool, as_json: bool, **chosen: Any) -> None:
     """Go on with a job; by default, the newest one.
 
     --max-rounds and --max-time extend it, finished or not. They count the launches so far, which
@@ -196,18 +180,17 @@ def resume(
         raise click.UsageError("A zip cannot be resumed. Name a results folder.")
     stored = Stored(path)
     journal = stored.journal
-    stored.choose(options.privacy(with_prompts=with_prompts, no_prompts=no_prompts))
+    stored.choose(options.privacy(chosen))
     extension, finished = None, bool(journal.of(End))
-    if max_rounds or max_time:
-        extension = Extended(max_rounds, max_time)
+    if chosen["max_rounds"] or chosen["max_time"]:
+        extension = Extended(chosen["max_rounds"], chosen["max_time"])
     elif finished and journal.messages("remainder"):
         extension = Extended(*journal.limits)
     elif finished:
         click.echo(f"{path} is already finished. --max-rounds extends it.", err=True)
         conclude(path, as_json=as_json)
-    given: dict[str, Any] = {"cluster": cluster} if cluster else {}  # Its address may be new.
-    if beside_server:
-        given["beside_server"] = True
+    # The cluster's address may be new.
+    given = {name: chosen[name] for name in ("cluster", "beside_server") if chosen[name]}
     runnable(stored, given, trusted=trust)
     stored.adopt()
     spec = Spec.of(journal.start.spec.kind, **journal.start.spec.options | given)
@@ -224,12 +207,7 @@ def resume(
 )
 @options.named("with-prompts no-prompts json")
 def report(
-    results: str | None,
-    out: str | None,
-    export: str | None,
-    with_prompts: bool,
-    no_prompts: bool,
-    as_json: bool,
+    results: str | None, out: str | None, export: str | None, as_json: bool, **sharing: Any
 ) -> None:
     """Render results again; by default, the newest. Nothing in them is run.
 
@@ -248,7 +226,7 @@ def report(
         raise click.UsageError("--format prints, so leave out --out, and redirect the output.")
     stored = Stored(_path(results) or folders.newest())
     journal = stored.journal
-    chosen = options.privacy(with_prompts=with_prompts, no_prompts=no_prompts)
+    chosen = options.privacy(sharing)
     privacy = chosen or stored.privacy
     if export:
         shared = Scrubber(journal, privacy).journal(journal)
@@ -277,7 +255,6 @@ def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **c
     slowdown, and the hunks of a culprit commit that make it. A folder that you did not make goes
     through the checks of `verify`.
     """
-    from dataclasses import replace
 
     from regbisect.cli.results import see_through
     from regbisect.jobs.planning.inherit import finding_of
@@ -316,7 +293,6 @@ def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: 
       regbisect verify report.zip
       regbisect verify report.zip --repo ./ollama --model synthetic
     """
-    from pathlib import Path
 
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress

@@ -4,6 +4,7 @@ import random
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -97,17 +98,16 @@ one_server: Callable[[Any], Any] = named(
 )
 
 
-def privacy(*, with_prompts: bool | None, no_prompts: bool | None) -> Privacy | None:
-    if with_prompts and no_prompts:
+def privacy(options: dict[str, Any]) -> Privacy | None:
+    if options.get("with_prompts") and options.get("no_prompts"):
         raise click.UsageError("Give --with-prompts or --no-prompts, and not both.")
-    if no_prompts:
+    if options.get("no_prompts"):
         return "strict"
-    return "open" if with_prompts else None
+    return "open" if options.get("with_prompts") else None
 
 
 def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[str, Any]:
     """What the user chose, under the names that a `Spec` has."""
-    from pathlib import Path
 
     from regbisect import scenario
     from regbisect.servers import profile
@@ -117,7 +117,7 @@ def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[
         for name, value in options.items()
         if not (value is None or value is False or value == ())
     }
-    privacy(with_prompts=chosen.get("with_prompts"), no_prompts=chosen.get("no_prompts"))
+    privacy(chosen)
     for name in ("prompts", "revert_proof"):
         if chosen.pop(f"no_{name}", False):
             chosen[name] = False

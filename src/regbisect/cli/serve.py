@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from regbisect.cli import options
+from regbisect.domain.spec import Spec
 from regbisect.errors import LaunchFailed
 
 
@@ -29,7 +30,6 @@ def serve(port: int | None, **chosen: Any) -> None:
       regbisect serve installed --env OLLAMA_NUM_PARALLEL=2
     """
     from regbisect.cli import terminal
-    from regbisect.domain.spec import Spec
     from regbisect.jobs.tools import single
     from regbisect.servers import profile as profiles
 

@@ -1,11 +1,16 @@
 """The commands around a job."""
 
+import json
+import time
+from pathlib import Path
 from typing import Any
 
 import click
 
 from regbisect.cli import options
 from regbisect.domain import typed_in
+from regbisect.domain.spec import Spec
+from regbisect.domain.text import code, file_size
 
 
 @click.command()
@@ -13,11 +18,8 @@ from regbisect.domain import typed_in
 @click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
 def versions(as_json: bool, **chosen: Any) -> None:
     """List the releases on offer, with their dates, and which are installed or cached."""
-    import json
 
     from regbisect.cli import terminal
-    from regbisect.domain.spec import Spec
-    from regbisect.domain.text import code
     from regbisect.jobs.tools.offers import listed
     from regbisect.report.render.document import Table
 
@@ -45,7 +47,6 @@ def versions(as_json: bool, **chosen: Any) -> None:
 @click.option("--model", default="synthetic", help="synthetic, -large or -embedding.")
 def synthetic(folder: str, model: str) -> None:
     """Write a synthetic model to a new FOLDER, as an Ollama store and as model.gguf."""
-    from pathlib import Path
 
     from regbisect.artifacts.models.library import export_synthetic
 
@@ -75,7 +76,6 @@ def doctor(save: str | None, time: float, calibrate: bool, **chosen: Any) -> Non
         return _calibrate(**chosen)
     if any(chosen.values()):
         raise click.UsageError("The options for a server, and --repeat, go with --calibrate.")
-    from pathlib import Path
 
     from regbisect.cli.terminal import show
     from regbisect.jobs.tools.doctor import examine, save_readings
@@ -91,7 +91,6 @@ def _calibrate(repeat: int | None, **chosen: Any) -> None:
     if not chosen["versions"]:
         raise click.UsageError("Name the server to start, such as --versions 0.12.3.")
     from regbisect.cli import terminal
-    from regbisect.domain.spec import Spec
     from regbisect.jobs.tools import calibration
 
     spec = Spec.of("run", **options.given(chosen))
@@ -115,11 +114,9 @@ def cache(context: click.Context) -> None:
 @cache.command("list")
 def list_entries() -> None:
     """List the entries, the least recently used first."""
-    import time
 
     from regbisect.artifacts.cache import Cache
     from regbisect.cli.terminal import show
-    from regbisect.domain.text import code, file_size
     from regbisect.report.render.document import Paragraph, Table
 
     store = Cache()
@@ -144,7 +141,6 @@ def list_entries() -> None:
 def prune(keep: str | None, days: float | None) -> None:
     """Remove entries; by default, all that no job is using."""
     from regbisect.artifacts.cache import Cache, parse_size
-    from regbisect.domain.text import file_size
 
     store = Cache()
     limit = parse_size(keep) if keep else 0 if days is None else store.limit

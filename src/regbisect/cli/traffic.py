@@ -1,10 +1,16 @@
 """The commands that capture a user's requests, and show them."""
 
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from regbisect.cli import options
+from regbisect.domain.spec import Spec
+from regbisect.domain.text import count
+from regbisect.errors import InputError, MachineError
 
 if TYPE_CHECKING:
     from regbisect.scenario.recorder import Recorder
@@ -39,13 +45,8 @@ def record(
       regbisect record chat.jsonl -- python app.py
       regbisect record chat.jsonl --versions 0.12.3 -- ollama run gemma3 "Name a river."
     """
-    import time
-    from contextlib import ExitStack
-    from pathlib import Path
 
     from regbisect.cli import terminal
-    from regbisect.domain.spec import Spec
-    from regbisect.errors import MachineError
     from regbisect.scenario import recorder as recorders
 
     path, client = Path(file or out or "recorded.jsonl"), click.get_current_context().meta["client"]
@@ -88,12 +89,9 @@ def record(
 
 
 def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
-    from contextlib import suppress
 
     from regbisect import scenario
     from regbisect.cli.terminal import show
-    from regbisect.domain.text import count
-    from regbisect.errors import InputError
     from regbisect.report.render.document import Bullets
     from regbisect.report.text import diagnoses, remarks
     from regbisect.report.text.words import shell

@@ -3,18 +3,17 @@
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from regbisect.cli import options
+from regbisect.domain.spec import Spec
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from regbisect.domain.events import Progress
     from regbisect.domain.result import Result
-    from regbisect.domain.spec import Spec
     from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.histories import HistoryFolder
 
@@ -40,7 +39,6 @@ def watch(
       regbisect watch --history ~/ollama-history --model gemma3
       regbisect watch --accept 3
     """
-    from pathlib import Path
 
     from regbisect.cli import terminal
     from regbisect.cli.results import exit_code, time_left
@@ -98,7 +96,7 @@ def _step(
             return job
         raise _NothingToDo
 
-    def conclude(folder: "Path") -> None:
+    def conclude(folder: Path) -> None:
         results.append(_conclude(history, folder, as_json=as_json))
         history.set_pending(None)
 
@@ -108,7 +106,7 @@ def _step(
     return results
 
 
-def _idle(spec: "Spec", as_json: bool) -> None:
+def _idle(spec: Spec, as_json: bool) -> None:
     from regbisect import findings
     from regbisect.domain.events import Progress
     from regbisect.execute.runtimes.ownership import scratch_folder
@@ -123,7 +121,7 @@ def _idle(spec: "Spec", as_json: bool) -> None:
             click.echo(exports.as_json(findings.of(Stored(folder).journal).result), nl=False)
 
 
-def _conclude(history: "HistoryFolder", folder: "Path", *, as_json: bool) -> "Result":
+def _conclude(history: "HistoryFolder", folder: Path, *, as_json: bool) -> "Result":
     from regbisect.cli import terminal
     from regbisect.cli.results import written
     from regbisect.jobs.storage.journals import Stored

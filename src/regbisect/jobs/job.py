@@ -1,22 +1,28 @@
-"""A job under way: what its steps measure with, and whom they tell."""
+"""A job under way: what its steps measure with, and how they tell the user."""
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 
 from regbisect import findings
 from regbisect.artifacts.sources.source import Source
 from regbisect.domain.events import (
+    Activity,
+    Advance,
     Answered,
     Event,
     Forecast,
     Narrowed,
+    Progress,
     Question,
     RoundDone,
     StepBegan,
 )
-from regbisect.domain.journal import PhaseResult, Suspected
+from regbisect.domain.journal import Journal, Note, PhaseResult, Suspected
 from regbisect.domain.launch import Launch, processes
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Suspect
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import TargetId
@@ -115,3 +121,30 @@ class Job:
 
 def _news_value(contrast: Contrast) -> tuple[bool, float]:
     return contrast.changed, abs(contrast.estimate) / contrast.scale.margin
+
+
+class Teller(Progress):
+    """A message is told once. Those that come before the job has a journal wait for it."""
+
+    def __init__(self, terminal: Progress) -> None:
+        self._terminal = terminal
+        self._journal = Journal()
+        self._lock = threading.Lock()  # A cluster's threads tell too.
+
+    def keep_in(self, journal: Journal) -> None:
+        with self._lock:
+            for note in self._journal.of(Note):
+                journal.append_once(note)
+            self._journal = journal
+
+    def tell(self, event: Event) -> None:
+        with self._lock:
+            if isinstance(event, Message) and event.is_journalled:
+                is_new = self._journal.append_once(Note(event))
+            else:
+                is_new = True
+            if is_new:
+                self._terminal.tell(event)
+
+    def transfer(self, activity: Activity) -> AbstractContextManager[Advance]:
+        return self._terminal.transfer(activity)

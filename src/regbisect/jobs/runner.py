@@ -1,7 +1,8 @@
 """Begins a job in a results folder, and carries it on from whatever its journal holds."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -18,7 +19,7 @@ from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.local import Local
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import AS_INSTALLED, INSTALLED
-from regbisect.domain.events import Event, Progress
+from regbisect.domain.events import Progress
 from regbisect.domain.journal import (
     FORMAT,
     End,
@@ -42,7 +43,7 @@ from regbisect.jobs.cluster import variables
 from regbisect.jobs.cluster.remote import Remote, RemoteSupply
 from regbisect.jobs.cluster.tasks import Brief
 from regbisect.jobs.cluster.workers import Workers
-from regbisect.jobs.job import Job
+from regbisect.jobs.job import Job, Teller
 from regbisect.jobs.lab.bench import LocalBench
 from regbisect.jobs.lab.journalled import JournalledLab
 from regbisect.jobs.lab.launcher import CommandLauncher, Launcher, Recorded, ServerLauncher
@@ -54,7 +55,6 @@ from regbisect.jobs.planning.inherit import Inherited
 from regbisect.jobs.planning.planner import OwnSources, Planner
 from regbisect.jobs.storage import folders, journals
 from regbisect.jobs.storage.journals import OpenJournal, locked
-from regbisect.jobs.teller import Teller
 from regbisect.servers import profile as profiles
 
 
@@ -156,11 +156,10 @@ class Runner:
         return self._write(out, journal, [])
 
     def begin_idle(self, out: Path | None) -> "Runner":
-        """It launches nothing."""
+        """Begins a job that launches nothing."""
         self._drafts, self._source = [], Local(self._context)
-        return self._write(
-            out, Journal([self._start(None), Plan(Stage("versions", "run"), ())]), []
-        )
+        journal = Journal([self._start(None), Plan(Stage("versions", "run"), ())])
+        return self._write(out, journal, [])
 
     def begin_from(self, out: Path | None, earlier: Inherited) -> "Runner":
         """On the two sides of another job's finding."""
@@ -197,18 +196,16 @@ class Runner:
             self._spec = replace(self._spec, verdicts=verdicts)
 
     def _leave_out_unsuited(self) -> list[Message]:
-        kept, reasons = [], {}
+        kept, left_out = [], defaultdict(list)
         for draft in self._drafts:
             if reason := self._launcher.why_unsuited(draft):
-                reasons[str(draft.configuration.scenario)] = reason
+                left_out[reason].append(str(draft.configuration.scenario))
             else:
                 kept.append(draft)
         self._drafts = kept
         return [
-            Message(
-                "left_out", tuple(name for name in reasons if reasons[name] == why), terms=(why,)
-            )
-            for why in dict.fromkeys(reasons.values())
+            Message("left_out", tuple(dict.fromkeys(names)), terms=(why,))
+            for why, names in left_out.items()
         ]
 
     def _write(self, out: Path | None, journal: Journal, caveats: Sequence[Message]) -> "Runner":
@@ -247,8 +244,7 @@ class Runner:
         with locked(self.folder), self._launcher, self._workers or nullcontext():
             journal, tell = OpenJournal(self.folder), self._teller.tell
             self._teller.keep_in(journal)
-            turns = Turns(tell)
-            supply = Supply(journal, self._context, turns, {})
+            supply = Supply(journal, self._context, Turns(tell), {})
             if not any(draft.configuration.names_its_program for draft in self._drafts):
                 supply.opened[self._source.name, None] = self._source
             if self._spec.kind == "investigate" and not self._workers:
@@ -260,18 +256,17 @@ class Runner:
             ]
             workloads.record(journal, equipped)
             supply.wait_for_downloads()
-            if self._extension:  # It comes only now, since it takes back what the job concluded.
+            if self._extension:  # The extension comes only now, as it takes back conclusions.
                 journal.append(self._extension)
             if self._workers:
-                lab = self._remote_lab(self._workers, supply, tell)
+                lab = self._remote_lab(self._workers, supply)
             else:
-                lab = self._local_lab(bench, supply, tell)
+                lab = self._local_lab(bench, supply)
             kinds.BY_NAME[self._spec.kind](Job(lab, self._profile, tell))
             journal.append_once(End())
 
-    def _local_lab(
-        self, kind: type[LocalBench], supply: Supply, tell: Callable[[Event], None]
-    ) -> JournalledLab:
+    def _local_lab(self, kind: type[LocalBench], supply: Supply) -> JournalledLab:
+        tell = self._teller.tell
         bench = kind(self._launcher, supply.artifact, self.folder, supply.turns, tell)
         if self._drafts and self._drafts[0].scenario:
             bench.look_for_other_load(self._drafts[0])
@@ -280,12 +275,9 @@ class Runner:
             lab.before_a_stage = partial(supply.turns.wait_for_other_server, self._spec.launch)
         return lab
 
-    def _remote_lab(
-        self, workers: Workers, local: Supply, tell: Callable[[Event], None]
-    ) -> JournalledLab:
-        brief = Brief(
-            uuid.uuid4().hex, self._spec, self._profile, self._context.gpu, self._context.features
-        )
+    def _remote_lab(self, workers: Workers, local: Supply) -> JournalledLab:
+        tell, context = self._teller.tell, self._context
+        brief = Brief(uuid.uuid4().hex, self._spec, self._profile, context.gpu, context.features)
         if self._spec.launch.command:
             start, worker = local.journal.start, workers.measurers(self._machine)[0]
             passed = [*start.environment, *start.spec.launch.env]
@@ -315,10 +307,8 @@ class Runner:
         if (exact := self._source.spelt_out(wanted := versions.wanted(given))) != wanted:
             spans = ("..".join(dict.fromkeys([span.first, span.last])) for span in exact)
             given = replace(given, versions=",".join(spans), good=None, bad=None, since=None)
-            self._spec, self._context = (
-                replace(self._spec, sources=given),
-                replace(self._context, spec=given),
-            )
+            self._spec = replace(self._spec, sources=given)
+            self._context = replace(self._context, spec=given)
             if self._spec.kind not in ("investigate", "watch"):  # They say what is compared.
                 self._context.progress.tell(Message("stands_for", terms=(str(given.versions),)))
             self._source = sources.named(self._source.name)(self._context)
@@ -416,9 +406,12 @@ class Runner:
 
     def _installation(self) -> Installation | None:
         """Whoever measures images, and has no binary, runs the server in a container."""
-        if self._spec.kind not in ("investigate", "diagnose") or self._spec.launch.command:
-            return None
-        if self._spec.reads_only_logs:
+        spec = self._spec
+        if (
+            spec.kind not in ("investigate", "diagnose")
+            or spec.launch.command
+            or spec.reads_only_logs
+        ):
             return None
         own = replace(installation.of(self._profile), gpu=self._context.gpu)
         is_contained = not own.version and self._source.name == "docker"

@@ -87,23 +87,27 @@ class LocalBench:
         return [*map(self._profile, orders)]
 
     def trace(self, orders: Sequence[Order], tracer: TracerName) -> list[Trace]:
-        assert isinstance(self.launcher, ServerLauncher)
         traces = []
         for order in orders:
             target, terms = order.target, self._terms(order, math.inf)
             artifact = self.artifact(target)
             with self.turns.take():
                 self.tell(Activity("launch", target.label))
-                traces.append(self.launcher.trace(artifact, target, order.workload, terms, tracer))
+                traces.append(self._servers.trace(artifact, target, order.workload, terms, tracer))
         return traces
 
     def help(self, orders: Sequence[Order]) -> list[str]:
         artifacts = [self.artifact(order.target) for order in orders]
         with self.turns.take():
             return [
-                self.launcher.help(artifact, order.target, order.workload, self.folder / order.log)
+                self._servers.help(artifact, order.target, order.workload, self.folder / order.log)
                 for order, artifact in zip(orders, artifacts, strict=True)
             ]
+
+    @property
+    def _servers(self) -> ServerLauncher:
+        assert isinstance(self.launcher, ServerLauncher)
+        return self.launcher
 
     def _by_process(self, orders: Sequence[Order], round: Round) -> list[list[Order]]:
         """Within a process, the work for one model stays together, so that it is loaded once."""
@@ -112,7 +116,7 @@ class LocalBench:
         models = [order.workload.model for order in orders]
         processes = defaultdict(list)
         for order in orders:
-            processes[self.launcher.process_key(order.target, order.workload)].append(order)
+            processes[self._servers.process_key(order.target, order.workload)].append(order)
         for served in processes.values():
             served.sort(key=lambda order: models.index(order.workload.model))
         return list(processes.values())
@@ -170,10 +174,5 @@ class LocalBench:
         return taken[-1] if taken else None
 
     def _terms(self, order: Order, deadline: float) -> Terms:
-        return Terms(
-            order.env,
-            self.folder / order.log,
-            order.passes,
-            deadline,
-            is_abandoned=self.is_abandoned,
-        )
+        log = self.folder / order.log
+        return Terms(order.env, log, order.passes, deadline, is_abandoned=self.is_abandoned)

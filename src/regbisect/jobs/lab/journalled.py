@@ -25,7 +25,7 @@ from regbisect.search.lab import Strikes, passes
 from regbisect.search.order import TURN
 
 _GRACE = 5  # A launch gets at least so many seconds, however late it is.
-_CHEAPEST_BUILD = 10  # It is in launches. A build also costs disk, and the next may not be cached.
+_CHEAPEST_BUILD = 10  # The unit is a launch. A build also costs disk, and may not be cached.
 
 
 @dataclass
@@ -58,7 +58,7 @@ class JournalledLab:
         return target not in self.strikes.out and not (obtained and obtained.failure)
 
     def side(self, target: TargetId) -> str:
-        """It is equal for targets that differ only in their kind of work."""
+        """Targets that differ only in their kind of work are on the same side."""
         own = self.journal.targets[target]
         chosen = settings.differences(Configuration(), own.configuration)
         return key_of(own.artifact_key, own.copy, chosen)
@@ -155,10 +155,9 @@ class JournalledLab:
         """A scenario's first round decides how often each later launch replays it."""
         by_scenario = defaultdict(list)
         for launch in launches:
-            if not self.journal.workload(launch.target).asks_for_answers:
-                by_scenario[self.journal.targets[launch.target].configuration.scenario].append(
-                    launch
-                )
+            workload = self.journal.workload(launch.target)
+            if not workload.asks_for_answers:
+                by_scenario[workload.configuration.scenario].append(launch)
         for name, alike in by_scenario.items():
             if name not in self._passes:
                 workload = self.journal.workload(alike[0].target)

@@ -3,11 +3,12 @@
 import os
 import re
 import shutil
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import httpx
@@ -26,7 +27,6 @@ from regbisect.errors import InputError, LaunchFailed, NoProfiler
 from regbisect.execute import command, probes, tracers
 from regbisect.execute.launch import Work, launch
 from regbisect.execute.probes import vulkan
-from regbisect.execute.probes.probe import Probe
 from regbisect.execute.probes.vulkan import Layer
 from regbisect.execute.runtimes import Runtime
 from regbisect.execute.runtimes.ownership import scratch_folder
@@ -43,34 +43,89 @@ Recorded = Mapping[str | None, Workload]
 ModelKey = tuple[str | None, ...]
 
 
-class ServerLauncher(ExitStack):
-    """The servers' homes and model stores last until it closes."""
+class Launcher(ExitStack, ABC):
+    """What a launcher keeps, such as homes and model stores, lasts until it closes."""
 
     def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
         super().__init__()
-        self.name, self.profile, self.probes = profile.name, profile, probes.detect()
-        self.has_gpu = bool(self.probes)  # where it measures
-        self.port = 0  # By default, each launch takes any free one.
-        self._spec, self._cache, self._progress = spec, cache, progress
-        self._others: dict[str, Profile] = {}
+        self.name, self.profile = profile.name, profile
+        self.probes = [] if spec.launch.command else probes.detect()
+        self.has_gpu = bool(self.probes)  # On a cluster, this says whether the workers have one.
         self.models: dict[ModelKey, ModelFiles] = {}
-        self._settings: set[str] = set()  # the variables and flags that any configuration has
-        self._stocks: dict[tuple[Path, ...], Path] = {}
-        self._homes: dict[str, tuple[Home, Runtime]] = {}
-        self._launched: set[tuple[Path, ModelKey]] = set()  # Each home is noted with its work.
-        self._refused_tracers: Counter[object] = Counter()  # They go by artifact.
         self.compiled: set[Path] = set()
+        self._spec, self._cache, self._progress = spec, cache, progress
+        self._load_profile = lru_cache(profiles.load)
+
+    @abstractmethod
+    def draft(
+        self, configurations: Sequence[Configuration], recorded: Recorded
+    ) -> list[Workload]: ...
+
+    @abstractmethod
+    def launch(
+        self, artifact: Artifact, target: Target, workloads: Sequence[Workload], terms: Terms
+    ) -> list[Served]: ...
+
+    def equip(self, draft: Workload, helper: Callable[[], Artifact], log: Path) -> Workload:
+        return draft
 
     def profile_for(self, configuration: Configuration) -> Profile:
         if not configuration.server:
             return self.profile
-        if configuration.server not in self._others:
-            self._others[configuration.server] = profiles.load(configuration.server)
-        return self._others[configuration.server]
+        return self._load_profile(configuration.server)
 
     def _library(self, configuration: Configuration) -> Library:
         profile = self.profile_for(configuration)
         return LIBRARIES[profile.model_store](profile, self._cache, self._progress)
+
+    def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
+        """What these models need of the server."""
+        needs = (library.needs(model) for library, model in self._named_models(drafts))
+        return tuple(sorted(set(filter(None, needs))))
+
+    def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
+        for library, model in self._named_models(drafts):
+            for revision in revisions if library.is_gguf(model) else ():
+                if not all(change.gguf for change in _changes(library.profile, revision)):
+                    raise InputError(
+                        f"{library.profile.name} {revision.label} cannot load {model}, which is a"
+                        " GGUF model.",
+                        "Give --model a Hugging Face name or a folder, or leave it out.",
+                    )
+
+    def _named_models(self, drafts: Sequence[Workload]) -> list[tuple[Library, str]]:
+        return [
+            (self._library(draft.configuration), draft.model.name)
+            for draft in drafts
+            if draft.model
+        ]
+
+    def why_unsuited(self, draft: Workload) -> str | None:
+        """Why a survey leaves out this kind of work."""
+        assert draft.scenario and draft.model
+        has_tools = any(request.body.get("tools") for request in draft.scenario.requests)
+        library = self._library(draft.configuration)
+        if has_tools and library.lacks_tools(draft.model.name):
+            return "your model takes no tools"
+        return library.profile.not_surveyed.get(draft.scenario.name)
+
+    def oldest_release(self, drafts: Sequence[Workload]) -> tuple[str, str] | None:
+        """A model that older releases cannot load, and the first that can."""
+        models = self._named_models(drafts)
+        needs = [(name, library.oldest_release(name)) for library, name in models]
+        known = [(name, release) for name, release in needs if release]
+        return max(known, key=lambda need: order(need[1]), default=None)
+
+
+class ServerLauncher(Launcher):
+    def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
+        super().__init__(spec, profile, cache, progress)
+        self.port = 0  # By default, each launch takes any free one.
+        self._settings: set[str] = set()  # the variables and flags that any configuration has
+        self._stocks: dict[tuple[Path, ...], Path] = {}
+        self._homes: dict[str, tuple[Home, Runtime]] = {}
+        self._launched: set[tuple[Path, ModelKey]] = set()  # Each home is noted with its work.
+        self._refused_tracers: Counter[object] = Counter()  # The keys are artifacts.
 
     def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
         spec, lacking = self._spec, self.lacking_metrics(configurations)
@@ -123,28 +178,6 @@ class ServerLauncher(ExitStack):
         self.models[model_key(draft)] = model
         workload = replace(draft, model=model.model, others=tuple(one.model for one in others))
         return workloads.settle(workload, profile, model.options, self._settings)
-
-    def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
-        """What these models need of the server."""
-        needs = (library.needs(model) for library, model in self._named_models(drafts))
-        return tuple(sorted(set(filter(None, needs))))
-
-    def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
-        for library, model in self._named_models(drafts):
-            for revision in revisions if library.is_gguf(model) else ():
-                if not all(change.gguf for change in _changes(library.profile, revision)):
-                    raise InputError(
-                        f"{library.profile.name} {revision.label} cannot load {model}, which is a"
-                        " GGUF model.",
-                        "Give --model a Hugging Face name or a folder, or leave it out.",
-                    )
-
-    def _named_models(self, drafts: Sequence[Workload]) -> list[tuple[Library, str]]:
-        return [
-            (self._library(draft.configuration), draft.model.name)
-            for draft in drafts
-            if draft.model
-        ]
 
     def launch(
         self, artifact: Artifact, target: Target, workloads: Sequence[Workload], terms: Terms
@@ -222,22 +255,6 @@ class ServerLauncher(ExitStack):
                 continue
             texts.append(logs.trim(log))
         return max(texts, key=len, default="")
-
-    def why_unsuited(self, draft: Workload) -> str | None:
-        """Why a survey leaves out this kind of work."""
-        assert draft.scenario and draft.model
-        has_tools = any(request.body.get("tools") for request in draft.scenario.requests)
-        library = self._library(draft.configuration)
-        if has_tools and library.lacks_tools(draft.model.name):
-            return "your model takes no tools"
-        return library.profile.not_surveyed.get(draft.scenario.name)
-
-    def oldest_release(self, drafts: Sequence[Workload]) -> tuple[str, str] | None:
-        """A model that older releases cannot load, and the first that can."""
-        models = self._named_models(drafts)
-        needs = [(name, library.oldest_release(name)) for library, name in models]
-        known = [(name, release) for name, release in needs if release]
-        return max(known, key=lambda need: order(need[1]), default=None)
 
     def _as_sent(self, workload: Workload) -> Workload:
         """An embedding must fit in one batch, so its control keeps the batch size."""
@@ -337,16 +354,11 @@ def _changes(profile: Profile, revision: Revision) -> list[Change]:
     return [change for change in known if order(name) >= order(change.since)]
 
 
-class CommandLauncher(ExitStack):
-    name = "command"
-    probes: Sequence[Probe] = ()
-
+class CommandLauncher(Launcher):
     def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
-        super().__init__()
-        self.has_gpu, self.models = False, dict[ModelKey, ModelFiles]()
-        self.compiled: set[Path] = set()
+        super().__init__(spec, profile, cache, progress)
+        self.name, sources = "command", spec.sources
         self.inherited: Mapping[str, str] = os.environ
-        self._spec, sources = spec, spec.sources
         if (
             not (sources.repo or names_files(sources))
             and sources.source in ("auto", "docker")
@@ -355,9 +367,6 @@ class CommandLauncher(ExitStack):
             raise InputError("--command needs files to run in.", "Add --repo PATH.")
         # The profile still says where releases are, but no server need be found or built.
         self.profile = profile.model_copy(update={"start": [], "cmake_target": None})
-
-    def profile_for(self, configuration: Configuration) -> Profile:
-        return self.profile
 
     def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
         launch, verdicts = self._spec.launch, self._spec.verdicts
@@ -380,27 +389,6 @@ class CommandLauncher(ExitStack):
             for setup in configurations
         ]
 
-    def equip(self, draft: Workload, helper: Callable[[], Artifact], log: Path) -> Workload:
-        return draft
-
-    def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
-        return ()
-
-    def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
-        """Any revision can run a command."""
-
-    def help(self, artifact: Artifact, target: Target, workload: Workload, log: Path) -> str:
-        return ""
-
-    def why_unsuited(self, draft: Workload) -> str | None:
-        return None
-
-    def oldest_release(self, drafts: Sequence[Workload]) -> tuple[str, str] | None:
-        return None
-
-    def process_key(self, target: Target, workload: Workload) -> str:
-        return str(target.id)
-
     def launch(
         self, artifact: Artifact, target: Target, workloads: Sequence[Workload], terms: Terms
     ) -> list[Served]:
@@ -408,6 +396,3 @@ class CommandLauncher(ExitStack):
             raise InputError("--command cannot run in an image.", "Leave out --from docker.")
         run = command.profile if terms.profiled else command.run
         return [Served(run(self._spec, artifact, self.inherited, terms))]
-
-
-Launcher = ServerLauncher | CommandLauncher
