@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -16,8 +16,8 @@ from pathlib import Path
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources import aliases
 from regbisect.artifacts.sources.binaries import find_binary, own_libraries
-from regbisect.artifacts.sources.git import dependencies, pins, recipes
-from regbisect.artifacts.sources.git.dependencies import Moved
+from regbisect.artifacts.sources.git import pins, recipes
+from regbisect.artifacts.sources.git.dependencies import Dependencies, Moved
 from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.git.recipes import Instructions
 from regbisect.artifacts.sources.git.repository import try_git
@@ -57,6 +57,7 @@ class Builds(Source):
         self._repository, self._spec, profile = context.repository, context.spec, context.profile
         self.history = History(self._repository)
         self.tree = WorkTree(self._repository)
+        self._dependencies = Dependencies(self._repository, self._spec.dependencies, context.cache)
         self._binary = self._spec.binary or (profile.binary if profile.needs_binary else None)
         self._command = self._spec.build or profile.build
         self._variables = (*recipes.VARIABLES, *profile.build_env)
@@ -129,11 +130,7 @@ class Builds(Source):
         return not self._wheels and self._spec.source != "docker"
 
     def moved(self, previous: str, commit: str) -> list[Moved]:
-        return [
-            *dependencies.moved(
-                self._repository, previous, commit, self._spec.dependencies, self._context.cache
-            )
-        ]
+        return [*self._dependencies.moved(previous, commit)]
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         if self._wheels:
@@ -161,21 +158,15 @@ class Builds(Source):
         def build(folder: Path) -> None:
             nonlocal built
             instructions.require_tools()
-            self._in_tree(
-                revision,
-                log,
-                lambda: self._build(self._swapped(instructions, commit, versions), folder, log),
-            )
+            with self._in_tree(revision, log):
+                self._build(self._swapped(instructions, commit, versions), folder, log)
             built = True
 
         label = f"{self._repository.theirs.name} {revision.label}"
-        folder = self._context.cache.entry(
-            "builds", self._key(commit + "".join(versions.values()), instructions), label, build
-        )
-        paths = {"PATH": tuple(folder / place for place in instructions.path)} | own_libraries(
-            folder
-        )
-        program = Program(folder, self._find(folder), paths, self.tree.path)
+        key = self._key(commit + "".join(versions.values()), instructions)
+        folder = self._context.cache.entry("builds", key, label, build)
+        paths = {"PATH": tuple(folder / place for place in instructions.path)}
+        program = Program(folder, self._find(folder), paths | own_libraries(folder), self.tree.path)
         return Delivery(program, commit, built, options=instructions.options)
 
     def _announce(self, instructions: Instructions) -> None:
@@ -202,12 +193,13 @@ class Builds(Source):
         day = self._day if instructions.name.startswith("python") else None
         return key_of(commit, instructions.commands, self.conditions(), place, day)
 
-    def _in_tree(self, revision: Revision, log: Path, work: Callable[[], None]) -> None:
+    @contextmanager
+    def _in_tree(self, revision: Revision, log: Path) -> Iterator[None]:
         self._context.progress.tell(Activity("build", revision.label))
         log.unlink(missing_ok=True)
         with self.tree.at(str(revision.commit)):
             self.tree.check_out_submodules()
-            work()
+            yield
         logs.trim(log)
 
     def _swapped(
@@ -216,25 +208,12 @@ class Builds(Source):
         """Puts a dependency's tree into ours. Its files are new, so all of it is rebuilt."""
         for name, wanted in pinned.items():
             pin = pins.of(self._repository, commit)[name]
-            clones = dependencies.clones(
-                self._repository, pin, self._spec.dependencies, self._context.cache
-            )
-            if not (
-                clone := next(
-                    (one for one in clones if try_git(one.ours, "cat-file", "-t", wanted)), None
-                )
-            ):
-                raise Untestable(f"no clone of {name} has {wanted}")
-            remove_tree(pin.folder(self.tree.path))
-            with (own := WorkTree(clone)).at(wanted):
+            own = WorkTree(self._dependencies.clone_with(pin, wanted))
+            folder = pin.folder(self.tree.path)
+            remove_tree(folder)
+            with own.at(wanted):
                 own.check_out_submodules()
-                shutil.copytree(
-                    own.path,
-                    pin.folder(self.tree.path),
-                    True,
-                    shutil.ignore_patterns(".git"),
-                    shutil.copy,
-                )
+                shutil.copytree(own.path, folder, True, shutil.ignore_patterns(".git"), shutil.copy)
             if command := pin.redirect(self.tree.path):
                 flags = f"{os.environ.get('GOFLAGS', '')} -mod=mod".strip()
                 instructions = replace(
@@ -293,15 +272,6 @@ class Builds(Source):
 
         engine, tag = connect(), f"localhost/regbisect-build:{revision.commit}"
 
-        def build() -> None:
-            if not engine.is_podman and shutil.which("docker"):
-                # Only the command line has BuildKit, which most Dockerfiles now need.
-                deadline = time.monotonic() + self._spec.build_timeout
-                return self._run(
-                    ["docker", "build", "--tag", tag, "--file", dockerfile, "."], {}, deadline, log
-                )
-            return interruptibly(build_by_api)
-
         def build_by_api() -> None:
             timeout = int(self._spec.build_timeout)
             events = engine.client.api.build(
@@ -321,8 +291,13 @@ class Builds(Source):
 
         with engine_errors("build an image"):
             if built := not engine.client.images.list(tag):
-                self._in_tree(revision, log, build)
-            image = engine.client.images.get(tag)
-        return Delivery(
-            Image(str(image.id), passable(self._context.gpu, engine)), revision.commit, built
-        )
+                with self._in_tree(revision, log):
+                    if not engine.is_podman and shutil.which("docker"):
+                        # Only the command line has BuildKit, which most Dockerfiles now need.
+                        command = ["docker", "build", "--tag", tag, "--file", dockerfile, "."]
+                        self._run(command, {}, time.monotonic() + self._spec.build_timeout, log)
+                    else:
+                        interruptibly(build_by_api)
+            image_id = str(engine.client.images.get(tag).id)
+        image = Image(image_id, passable(self._context.gpu, engine))
+        return Delivery(image, revision.commit, built)

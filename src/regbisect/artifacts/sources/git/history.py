@@ -70,15 +70,12 @@ class History:
         between = git(self._ours, "rev-list", "--ancestry-path", f"{first.commit}..{last.commit}")
         inside = set(between.split()) - {last.commit}
         names = [name for name in versions.stable(self.releases) if self.releases[name] in inside]
-        names = [
-            *filter(versions.is_build, names)
-        ] or names  # one scheme, so that they are in order
+        names = [*filter(versions.is_build, names)] or names  # Only one scheme has an order.
         return [first, *map(self.revision, names), last]
 
     def describe(self, commit: str, name: str | None = None, label: str | None = None) -> Revision:
-        date, parents, subject = git(
-            self._ours, "log", "-1", "--format=%cs%n%P%n%s.", commit
-        ).split("\n", 2)
+        said = git(self._ours, "log", "-1", "--format=%cs%n%P%n%s.", commit)
+        date, parents, subject = said.split("\n", 2)
         files = self._changed(parents.split()[0], commit) if parents else []
         if len(files) > _MOST_FILES:
             files[_MOST_FILES:] = [f"… and {len(files) - _MOST_FILES} more"]

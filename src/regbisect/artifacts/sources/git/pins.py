@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from regbisect.artifacts.sources.git.repository import Repository, try_git
+from regbisect.artifacts.sources.git.repository import Repository, settings
 
 _ELSEWHERE = "_regbisect_dependency"  # Go's patterns pass over a leading underscore
 _REQUIRE = re.compile(r"(?m)^\s*(?:require\s+)?([\w.~/-]+)\s+(v\d\S*)\s*(?://.*)?$")
@@ -33,13 +33,11 @@ class Pin:
         if self.kind == "go":
             return "go", "mod", "edit", f"-replace={self.place}=./{_ELSEWHERE}"
         if self.kind == "cmake":
-            variable, place = (
-                f"FETCHCONTENT_SOURCE_DIR_{self.key.upper()}",
-                self.folder(tree).as_posix(),
-            )
+            variable = f"FETCHCONTENT_SOURCE_DIR_{self.key.upper()}"
+            line = f'set({variable} "{self.folder(tree).as_posix()}" CACHE PATH "" FORCE)\n'
             for file in {tree / self.place, tree / "CMakeLists.txt"}:
-                line = f'set({variable} "{place}" CACHE PATH "" FORCE)\n'.encode()
-                file.write_bytes(line + file.read_bytes()) if file.exists() else None
+                if file.exists():
+                    file.write_bytes(line.encode() + file.read_bytes())
         return ()
 
 
@@ -64,55 +62,39 @@ def root(module: str) -> str:
 
 
 def _submodules(repository: Repository, commit: str) -> Iterator[Pin]:
-    listed = try_git(
-        repository.ours,
-        "config",
-        "--blob",
-        f"{commit}:.gitmodules",
-        "--get-regexp",
-        r"\.(path|url)$",
-    )
-    settings = dict(line.partition(" ")[::2] for line in listed.splitlines())
-    files = repository.files(commit) if settings else {}
-    for key, path in settings.items():
+    listed = dict(settings(repository.ours, r"\.(path|url)$", "--blob", f"{commit}:.gitmodules"))
+    files = repository.files(commit) if listed else {}
+    for key, path in listed.items():
         if key.endswith(".path") and path in files:
-            theirs = (
-                repository.common / "modules" / key.removeprefix("submodule.").removesuffix(".path")
-            )
-            origin = (
-                str(theirs) if theirs.is_dir() else settings.get(key.removesuffix("path") + "url")
-            )
+            section = key.removesuffix(".path")
+            theirs = repository.common / "modules" / section.removeprefix("submodule.")
+            origin = str(theirs) if theirs.is_dir() else listed.get(f"{section}.url")
             yield Pin("submodule", posixpath.basename(path), path, files[path], origin)
 
 
 def _modules(text: str) -> Iterator[Pin]:
     for module, version in _REQUIRE.findall(text):
         commit = re.search(r"\d{14}-([\da-f]{12})", version)
-        hosted = re.fullmatch(r"github\.com/[^/]+/[^/]+", path := root(module))
         revision = commit[1] if commit else version.removesuffix("+incompatible")
-        yield Pin(
-            "go", posixpath.basename(path), module, revision, f"https://{path}" if hosted else None
-        )
+        path = root(module)
+        origin = f"https://{path}" if re.fullmatch(r"github\.com/[^/]+/[^/]+", path) else None
+        yield Pin("go", posixpath.basename(path), module, revision, origin)
 
 
 def _fetched(repository: Repository, commit: str, read: Callable[[str], str]) -> Iterator[Pin]:
     is_cmake = re.compile(r"(.*/)?(CMakeLists\.txt|[^/]+\.cmake)")
-    files = sorted(
-        filter(is_cmake.fullmatch, repository.files(commit)), key=lambda file: file.count("/")
-    )[:60]
+    cmake_files = filter(is_cmake.fullmatch, repository.files(commit))
+    files = sorted(cmake_files, key=lambda file: file.count("/"))[:60]
     texts = {file: re.sub(r"(?m)^\s*#.*", "", read(file)) for file in files}
     for file, text in texts.items():
         for key, arguments in _DECLARE.findall(text):
             given = dict(re.findall(r'(GIT_REPOSITORY|GIT_TAG)\s+"?([^\s"]+)', arguments))
             if len(given) == 2:
-                url, tag = (
-                    _expanded(given[name], {file: text} | texts, read)
-                    for name in ("GIT_REPOSITORY", "GIT_TAG")
-                )
-                name = (
-                    key if "$" in url else posixpath.basename(url.rstrip("/")).removesuffix(".git")
-                )
-                yield Pin("cmake", name, file, tag, None if "$" in url else url, key)
+                url = _expanded(given["GIT_REPOSITORY"], {file: text} | texts, read)
+                tag = _expanded(given["GIT_TAG"], {file: text} | texts, read)
+                project = posixpath.basename(url.rstrip("/")).removesuffix(".git")
+                origin = None if "$" in url else url
+                yield Pin("cmake", key if origin is None else project, file, tag, origin, key)
 
 
 def _expanded(value: str, texts: dict[str, str], read: Callable[[str], str], depth: int = 0) -> str:
@@ -120,21 +102,16 @@ def _expanded(value: str, texts: dict[str, str], read: Callable[[str], str], dep
     if depth > 4 or not (variable := re.search(r"\$\{(\w+)\}", value)):
         return value
     name = variable[1]
+    from_file = rf'(?i:file)\s*\(\s*(?:READ|STRINGS)\s+"?([^\s"]+)"?\s+{name}\b'
+    from_set = rf'(?i:set)\s*\(\s*{name}\s+"?([^\s")]+)'
+    from_strip = rf'STRIP\s+"?(\$\{{(?!{name}\}})\w+\}})"?\s+{name}\b'
     for file, text in texts.items():
-        if found := re.search(
-            rf'(?i:file)\s*\(\s*(?:READ|STRINGS)\s+"?([^\s"]+)"?\s+{name}\b', text
-        ):
-            here = (
-                "."
-                if re.search("(CMAKE|PROJECT)_SOURCE_DIR", found[1])
-                else posixpath.dirname(file)
-            )
-            own = read(
-                posixpath.normpath(posixpath.join(here, re.sub(r"^\$\{\w+\}/", "", found[1])))
-            ).strip()
-        elif found := re.search(rf'(?i:set)\s*\(\s*{name}\s+"?([^\s")]+)', text) or re.search(
-            rf'STRIP\s+"?(\$\{{(?!{name}\}})\w+\}})"?\s+{name}\b', text
-        ):
+        if found := re.search(from_file, text):
+            is_from_top = re.search("(CMAKE|PROJECT)_SOURCE_DIR", found[1])
+            here = "." if is_from_top else posixpath.dirname(file)
+            path = posixpath.join(here, re.sub(r"^\$\{\w+\}/", "", found[1]))
+            own = read(posixpath.normpath(path)).strip()
+        elif found := re.search(from_set, text) or re.search(from_strip, text):
             own = found[1]
         else:
             continue

@@ -201,11 +201,8 @@ def _compiler_cache(files: Mapping[str, str]) -> dict[str, str]:
 
 def cmake_options(files: Iterable[str], read: Callable[[str], str], gpu: Gpu | None) -> list[str]:
     """Only from the top of the tree: deeper files belong to vendored libraries."""
-    text = "\n".join(
-        read(file)
-        for file in files
-        if re.fullmatch(r"([^/]+/)?(CMakeLists\.txt|[^/]+\.cmake)", file)
-    )
+    is_near_top = re.compile(r"([^/]+/)?(CMakeLists\.txt|[^/]+\.cmake)")
+    text = "\n".join(read(file) for file in files if is_near_top.fullmatch(file))
     switches = {name: default.upper() == "ON" for name, default in _SWITCH.findall(text)}
     options = [
         f"-D{name}=OFF" for name, is_on in switches.items() if is_on and _ORNAMENT.search(name)
@@ -218,11 +215,8 @@ def cmake_options(files: Iterable[str], read: Callable[[str], str], gpu: Gpu | N
                 if name.lower().rpartition("_")[2] in names and name.count("_") == 1
             ]
             for variable, description in _LIST.findall(text):
-                offered = [
-                    word
-                    for word in re.findall(r"\w+", description)
-                    if word.partition("_")[0] in names
-                ]
+                words = re.findall(r"\w+", description)
+                offered = [word for word in words if word.partition("_")[0] in names]
                 chosen += [f"-D{variable}={fit}" for fit in _fitting(offered, compiler)[-1:]]
             if chosen:
                 return options + chosen
@@ -231,14 +225,8 @@ def cmake_options(files: Iterable[str], read: Callable[[str], str], gpu: Gpu | N
 
 def _fitting(offered: list[str], compiler: str) -> list[str]:
     """Of names such as `vulkan`, `cuda_v12` and `rocm_v7_2`, those that the compiler can build."""
-    version = _compiler_version(compiler)
+    said = subprocess.run([compiler, "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"(\d+)\.(\d+)", said)
+    version = found.groups() if found else ()
     suffixes = ["", *(f"v{'_'.join(version[:parts])}" for parts in (1, 2))]
     return [name for name in offered if name.partition("_")[2] in suffixes]
-
-
-def _compiler_version(compiler: str) -> list[str]:
-    said = subprocess.run(
-        [compiler, "--version"], capture_output=True, text=True, check=False
-    ).stdout
-    found = re.search(r"(\d+)\.(\d+)", said)
-    return [*found.groups()] if found else []

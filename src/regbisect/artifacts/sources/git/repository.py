@@ -59,6 +59,12 @@ def try_git(folder: Path, *arguments: str) -> str:
         return ""
 
 
+def settings(folder: Path, pattern: str, *source: str) -> list[tuple[str, str]]:
+    """Returns the name and the value of each git setting whose name matches."""
+    lines = try_git(folder, "config", *source, "--get-regexp", pattern).splitlines()
+    return [(name, value) for name, _, value in (line.partition(" ") for line in lines)]
+
+
 def is_url(repo: str) -> bool:
     return re.match(r"\w+://|[\w.-]+@[\w.-]+:", repo) is not None
 
@@ -84,7 +90,7 @@ class Repository:
 
     @cached_property
     def is_partial(self) -> bool:
-        return bool(try_git(self.theirs, "config", "--get-regexp", r"^remote\..*\.promisor$"))
+        return bool(settings(self.theirs, r"^remote\..*\.promisor$"))
 
     def config(self, name: str) -> str:
         return try_git(self.theirs, "config", "--get", name)
@@ -92,8 +98,7 @@ class Repository:
     def has_published(self, commit: str, project: str) -> bool:
         """Whether the commit came from a branch of this project on GitHub."""
         address = re.compile(rf"(?i)[/@]github\.com[/:]{re.escape(project)}(\.git)?/?$")
-        remotes = try_git(self.theirs, "config", "--get-regexp", r"^remote\..*\.url$")
-        for setting, _, url in (line.partition(" ") for line in remotes.splitlines()):
+        for setting, url in settings(self.theirs, r"^remote\..*\.url$"):
             remote = setting.removeprefix("remote.").removesuffix(".url")
             is_mirror = self.theirs == self.workspace / "mirror"
             branches = "refs/heads" if is_mirror else f"refs/remotes/{remote}"
@@ -153,7 +158,6 @@ class Repository:
             (self.ours / "shallow").unlink(missing_ok=True)
         # A blobless clone's missing files are fetched from its remote, into our directory.
         remotes = r"^remote\..*\.(url|promisor|partialclonefilter)$"
-        for line in try_git(self.theirs, "config", "--get-regexp", remotes).splitlines():
-            name, _, value = line.partition(" ")
+        for name, value in settings(self.theirs, remotes):
             relative = name.endswith(".url") and not is_url(value)
             git(self.ours, "config", name, str(self.theirs / value) if relative else value)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from regbisect.artifacts.sources.git.repository import GitFailed, Repository, git, try_git
+from regbisect.artifacts.sources.git.repository import GitFailed, Repository, git, settings, try_git
 from regbisect.errors import Untestable
 from regbisect.execute.runtimes.build_path import work_tree
 from regbisect.files import remove_tree
@@ -40,11 +40,9 @@ class WorkTree:
             self._unfinished.unlink()
 
     def copy_to(self, folder: Path) -> None:
-        def left_out(parent: str, names: list[str]) -> set[str]:
+        def left_out(parent: str, names: list[str]) -> list[str]:
             in_cargo = Path(parent).parent == self.path / "target"
-            return {".git", *_INTERMEDIATES, *(_CARGO_INTERMEDIATES if in_cargo else ())} & set(
-                names
-            )
+            return [".git", *_INTERMEDIATES, *(_CARGO_INTERMEDIATES if in_cargo else ())]
 
         shutil.copytree(self.path, folder, symlinks=True, ignore=left_out, dirs_exist_ok=True)
 
@@ -66,17 +64,11 @@ class WorkTree:
     def patched(self, on: str, patch: bytes, *, reverse: bool = False) -> str | None:
         """A commit that is `on` with the patch, if that applies."""
         file = self._repository.workspace / "hunks.patch"
+        direction = ["--reverse"] if reverse else []
         with self.at(on):
             file.write_bytes(patch)
             try:
-                git(
-                    self.path,
-                    "apply",
-                    "--cached",
-                    "--whitespace=nowarn",
-                    *["--reverse"] * reverse,
-                    str(file),
-                )
+                git(self.path, "apply", "--cached", "--whitespace=nowarn", *direction, str(file))
             except GitFailed:
                 return None
             tree = git(self.path, "write-tree", "--missing-ok")
@@ -85,18 +77,9 @@ class WorkTree:
 
     def diff(self, old: str, new: str, *options: str) -> bytes:
         file = self._repository.workspace / "hunks.patch"
+        as_patch = ("-p", "--binary", "--no-renames")
         with self.at(old):
-            git(
-                self.path,
-                "diff-tree",
-                "-p",
-                "--binary",
-                "--no-renames",
-                *options,
-                f"--output={file}",
-                old,
-                new,
-            )
+            git(self.path, "diff-tree", *as_patch, *options, f"--output={file}", old, new)
             return file.read_bytes()
 
     def _apply(self, old: str, new: str, on: str) -> bool:
@@ -113,9 +96,8 @@ class WorkTree:
         ours = self._repository.ours
         (self.path / ".git").write_text(f"gitdir: {ours.as_posix()}\n", "utf-8")
         (ours / "info").mkdir(exist_ok=True)
-        (ours / "info/sparse-checkout").write_text(
-            self._repository.sparse_patterns() or "/*\n", "utf-8"
-        )
+        patterns = self._repository.sparse_patterns() or "/*\n"
+        (ours / "info/sparse-checkout").write_text(patterns, "utf-8")
         git(self.path, "config", "core.sparseCheckout", "true")
         # A dependency unpacked from an archive would look older than the last one's objects.
         for fetched in [*self.path.glob("build/**/_deps"), *self.path.glob("build/**/*-prefix")]:
@@ -128,11 +110,11 @@ class WorkTree:
 
     def check_out_submodules(self) -> None:
         """From the user's copies if they have the commits, and else from their remotes."""
-        listed = try_git(self.path, "config", "-f", ".gitmodules", "--get-regexp", r"\.path$")
+        listed = settings(self.path, r"\.path$", "-f", ".gitmodules")
         if not listed:
             return
         tracked = self._repository.files(git(self.path, "rev-parse", "HEAD"))
-        for key, _, path in (line.partition(" ") for line in listed.splitlines()):
+        for key, path in listed:
             if path not in tracked or not (self.path / path).is_dir():
                 continue
             name = key.removeprefix("submodule.").removesuffix(".path")
