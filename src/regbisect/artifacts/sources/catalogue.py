@@ -34,6 +34,7 @@ class NotOffered(InputError):
 
 class Catalogue(Source):
     title: str  # completes "… is not among"
+    _ends: Sequence[str] = ()  # The job's ends decide which kind of build all versions take.
 
     def __init__(self, context: Context, *identity: object) -> None:
         super().__init__(context)
@@ -51,7 +52,8 @@ class Catalogue(Source):
 
     def dates(self) -> dict[str, str | None]:
         self._refresh([], whole=True)
-        return {version: self._date(version) for version in self._offers if self._is_out(version)}
+        released = filter(self._is_out, self._offers)
+        return {version: self._details(version).get("date") for version in released}
 
     def spelt_out(self, wanted: Wanted) -> Wanted:
         ends = versions.ends_of(wanted)
@@ -73,10 +75,8 @@ class Catalogue(Source):
             if end not in self._offers:
                 raise NotOffered(self.title, end, self._offers)
         names = [name for span in wanted for name in versions.expand(span, self._offers)]
-        return [
-            Revision(self.name, name, name, date=self._date(name), url=self._url(name))
-            for name in names
-        ]
+        self._ends = self._ends or ends
+        return [self._revision(name) for name in names]
 
     def check(self, revisions: Sequence[Revision]) -> None:
         missing = sorted({revision.name for revision in revisions if not self.has(revision.name)})
@@ -122,12 +122,13 @@ class Catalogue(Source):
         """Whether users get it by now."""
         return True
 
-    def _date(self, version: str) -> str | None:
-        offer = self._offers[version]
-        return offer.get("date") if isinstance(offer, dict) else None
+    def _revision(self, name: str) -> Revision:
+        offer = self._details(name)
+        return Revision(self.name, name, name, date=offer.get("date"), url=offer.get("url"))
 
-    def _url(self, version: str) -> str | None:
-        return None
+    def _details(self, version: str) -> dict[str, Any]:
+        offer = self._offers[version]
+        return offer if isinstance(offer, dict) else {}
 
     def _storage(self) -> Path:
         return self._context.cache.root

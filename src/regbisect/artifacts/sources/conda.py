@@ -13,10 +13,9 @@ from rattler.exceptions import SolverError
 from rattler.install import InstallerReporter
 
 from regbisect.artifacts.cache import key_of
-from regbisect.artifacts.sources import aliases, versions
+from regbisect.artifacts.sources import aliases
 from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.source import Context
-from regbisect.artifacts.sources.versions import Wanted
 from regbisect.domain.events import Activity, Advance, in_parts
 from regbisect.domain.messages import Message
 from regbisect.domain.target import Delivery, Gpu, Program, Revision
@@ -68,23 +67,16 @@ class Conda(Catalogue):
                 spec = f"{self._package} =={revision.name} {flavour}*"
                 asyncio.run(self._install(spec, prefix, advance))
 
-        prefix = self._context.cache.entry(
-            "conda", self._key(revision.name, flavour), label, install, _PACKAGES
-        )
+        key = self._key(revision.name, flavour)
+        prefix = self._context.cache.entry("conda", key, label, install, _PACKAGES)
         binary = self._context.binary_in(prefix, self._package)
         paths = (prefix / "bin", prefix, prefix / "Library/bin")
         package = next(prefix.glob(f"conda-meta/{self._package}-{revision.name}-*.json"))
         installed = (file.stem.rsplit("-", 2) for file in prefix.glob("conda-meta/*.json"))
         packages = {name: version for name, version, _ in installed}
-        program = Program(
-            prefix, binary, {"PATH": paths}, env=_NO_VULKAN if flavour == "cpu" else {}
-        )
+        env = _NO_VULKAN if flavour == "cpu" else {}
+        program = Program(prefix, binary, {"PATH": paths}, env=env)
         return Delivery(program, package.stem, packages=packages)
-
-    def resolve(self, wanted: Wanted) -> list[Revision]:
-        revisions = super().resolve(wanted)
-        self._ends = self._ends or versions.ends_of(wanted)
-        return revisions
 
     def check(self, revisions: Sequence[Revision]) -> None:
         super().check(revisions)

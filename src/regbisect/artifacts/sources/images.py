@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx
-from docker.errors import ImageNotFound, NotFound
+from docker.errors import NotFound
 from docker.models.images import Image as EngineImage
 
 from regbisect.artifacts.sources import versions, web
@@ -75,11 +75,8 @@ class Images(Catalogue):
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         reference = pinned or self._reference(revision.name)
         image = self._find(reference) or self._pull(reference)
-        digests = [
-            digest
-            for digest in image.attrs.get("RepoDigests") or []
-            if self._is_ours(digest.partition("@")[0])
-        ]
+        listed = image.attrs.get("RepoDigests") or []
+        digests = [digest for digest in listed if self._is_ours(digest.partition("@")[0])]
         return Delivery(Image(str(image.id), self._gpu), pinned or next(iter(digests), image.id))
 
     def _reference(self, version: str) -> str:
@@ -105,10 +102,8 @@ class Images(Catalogue):
         return self._engine.storage if self._engine.storage.exists() else super()._storage()
 
     def _is_ours(self, repository: str) -> bool:
-        return locate(self._image) in (
-            locate(repository),
-            locate(repository.removeprefix("localhost/")),
-        )
+        spellings = (repository, repository.removeprefix("localhost/"))
+        return locate(self._image) in map(locate, spellings)
 
     def _local_tags(self) -> list[str]:
         with engine_errors("list its images"):
@@ -117,11 +112,9 @@ class Images(Catalogue):
         return [tag for repository, _, tag in names if self._is_ours(repository)]
 
     def _find(self, reference: str) -> EngineImage | None:
-        with engine_errors(f"look for {reference}"):
-            try:
-                return self._engine.client.images.get(reference)
-            except (ImageNotFound, NotFound):
-                return None
+        with engine_errors(f"look for {reference}"), suppress(NotFound):
+            return self._engine.client.images.get(reference)
+        return None
 
     def _pull(self, reference: str) -> EngineImage:
         # Podman would ask which registry a short name means.
@@ -191,9 +184,8 @@ class Registry:
             self._headers.pop("Authorization", None)
             with suppress(ValueError):
                 grant = self._get(str(httpx.URL(realm, params=challenge))).json()
-                self._headers["Authorization"] = (
-                    f"Bearer {grant.get('token') or grant.get('access_token')}"
-                )
+                token = grant.get("token") or grant.get("access_token")
+                self._headers["Authorization"] = f"Bearer {token}"
                 response = self._get(url)
         if not response.is_success:
             raise MachineError(

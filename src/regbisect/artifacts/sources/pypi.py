@@ -47,6 +47,7 @@ class PyPI(Catalogue):
         return self._context.gpu in ("nvidia", "apple")  # what PyTorch's own wheels there support
 
     def check(self, revisions: Sequence[Revision]) -> None:
+        """No size is told: the dependencies are most of it, and only resolving tells."""
         if not all(self.has(revision.name) for revision in revisions):
             if self._spec.gpu and self._spec.gpu != self._context.gpu:
                 self._context.progress.tell(
@@ -93,16 +94,12 @@ class PyPI(Catalogue):
             return [*needs, "--index", index, "--torch-backend", older.torch], None
         return needs, _day_after(self._offer(version)["date"])
 
-    def download_size(self, missing: Sequence[str]) -> int:
-        return 0  # the dependencies are most of it, and only resolving tells
-
     def _list(self, ends: Sequence[str]) -> Offers:
         days = defaultdict(list)
         for file in environments.files_of(self._package.name, environments.index()):
             if file.version and (not file.is_yanked or file.version in ends):
-                days[file.version].append(
-                    file.upload_time.date().isoformat() if file.upload_time else None
-                )
+                day = file.upload_time.date().isoformat() if file.upload_time else None
+                days[file.version].append(day)
         return {
             version: {"date": min(filter(None, own), default=None)} for version, own in days.items()
         }

@@ -75,7 +75,6 @@ class Releases(Catalogue):
         if self._spec.pointer:
             wanted = tuple(part for span in wanted for part in self._as_builds(span))
         revisions = super().resolve(wanted)
-        self._ends = self._ends or versions.ends_of(wanted)
         self._look_up_ends()
         return [replace(one, label=self._aliases.get(one.name, one.label)) for one in revisions]
 
@@ -91,7 +90,11 @@ class Releases(Catalogue):
 
         def fill(folder: Path) -> None:
             release = self._release(revision.name)
-            digests = [self._install(asset, release, folder) for asset in self._assets(release)]
+            if not (assets := self._assets(release)):
+                raise Untestable(
+                    "its GitHub release lacks the archive that the other versions have"
+                )
+            digests = [self._install(asset, release, folder) for asset in assets]
             (folder / "regbisect.sha256").write_text(digests[0])
 
         label = f"{profile.name} {revision.name}"
@@ -137,13 +140,11 @@ class Releases(Catalogue):
 
     def _is_out(self, version: str) -> bool:
         """Ollama gives a pre-release its plain number. A build is never more than one."""
-        is_early = (self._offers[version] or {}).get("prerelease")
+        is_early = self._details(version).get("prerelease")
         return not is_early or versions.is_build(version)
 
     def _assets(self, release: Any) -> list[Any]:
-        if assets := release.get("fallback") if self._falls_back else release["assets"]:
-            return [*assets]
-        raise Untestable("its GitHub release lacks the archive that the other versions have")
+        return (release.get("fallback") if self._falls_back else release["assets"]) or []
 
     def _as_builds(self, span: Span) -> list[Span]:
         first, last = map(versions.plain, (span.first, span.last))
@@ -173,16 +174,9 @@ class Releases(Catalogue):
         refs = (tag["ref"] for tag in (tags.json() if tags else []))
         return [versions.plain(ref.removeprefix("refs/tags/")) for ref in refs]
 
-    def _url(self, version: str) -> str | None:
-        return (self._offers[version] or {}).get("url")
-
     def download_size(self, missing: Sequence[str]) -> int:
         known = [self._offers[version] for version in missing if self._offers.get(version)]
-        total = sum(
-            asset["size"]
-            for release in known
-            for asset in (release.get("fallback") if self._falls_back else release["assets"]) or ()
-        )
+        total = sum(asset["size"] for release in known for asset in self._assets(release))
         return int(total / max(1, len(known)) * len(missing))
 
     def _list(self, ends: Sequence[str]) -> Offers:
@@ -195,11 +189,8 @@ class Releases(Catalogue):
             response = self._ask(url)
             if response is None:
                 raise MachineError(f"GitHub has no {self._spec.repo}.", "Check the profile.")
-            offers |= {
-                name: offer
-                for release in response.json()
-                for name, offer in self._read(release).items()
-            }
+            for release in response.json():
+                offers |= self._read(release)
             url = response.links.get("next", {}).get("url")
             if all(end in offers for end in ends):
                 return offers

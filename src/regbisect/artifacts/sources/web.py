@@ -73,9 +73,9 @@ def download(web: httpx.Client, url: str, file: Path, size: int, advance: Advanc
 
 def _append(web: httpx.Client, url: str, file: Path, size: int, advance: Advance) -> None:
     had = file.stat().st_size
-    headers = {"Accept-Encoding": "identity"} | (
-        {"Range": f"bytes={had}-"} if 0 < had < size else {}
-    )
+    headers = {"Accept-Encoding": "identity"}
+    if 0 < had < size:
+        headers["Range"] = f"bytes={had}-"
     with web.stream("GET", url, headers=headers) as response:
         response.raise_for_status()
         with file.open("ab" if response.status_code == 206 else "wb") as opened:
@@ -92,9 +92,7 @@ def _asked_to_wait(response: httpx.Response) -> float | None:
         return None
     if headers.get("retry-after", "").isdigit():
         return float(headers["retry-after"])
-    if (
-        headers.get("x-ratelimit-remaining") == "0"
-        and headers.get("x-ratelimit-reset", "").isdigit()
-    ):
-        return max(1, int(headers["x-ratelimit-reset"]) - time.time())
+    reset = headers.get("x-ratelimit-reset", "")
+    if headers.get("x-ratelimit-remaining") == "0" and reset.isdigit():
+        return max(1, int(reset) - time.time())
     return 2 if response.status_code == 429 else None
