@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from unidiff.patch import PatchSet
 
@@ -49,9 +50,7 @@ def pieces(diff: bytes) -> list[Piece]:
 
 
 def patch(chosen: Sequence[Piece]) -> bytes:
-    headers = ["", *(piece.header for piece in chosen)]
-    texts = (
-        piece.header * (piece.header != before) + piece.body
-        for before, piece in zip(headers, chosen, strict=False)
-    )
+    texts = []
+    for header, of_file in groupby(chosen, key=lambda piece: piece.header):
+        texts += [header, *(piece.body for piece in of_file)]
     return "".join(texts).encode("latin-1")

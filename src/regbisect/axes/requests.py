@@ -56,25 +56,20 @@ def _smaller(request: Request) -> Iterator[tuple[object, Request]]:
     yield "fewer", replace(request, repeat=max(half, request.concurrency))
     extras = [key for key in (*body, *routes.options(body)) if key not in _NEEDED]
     for dropped in [extras, *([key] for key in extras)] if extras else ():
-        kept = {key: value for key, value in body.items() if key not in dropped}
-        kept |= (
-            {
-                "options": {
-                    key: value for key, value in body["options"].items() if key not in dropped
-                }
-            }
-            if "options" in body
-            else {}
-        )
+        kept = _without(body, dropped)
+        if "options" in body:
+            kept["options"] = _without(body["options"], dropped)
         yield tuple(dropped), replace(request, body=kept)
     if len(messages := body.get("messages") or ()) > 1:
-        yield (
-            "half the turns",
-            replace(request, body=body | {"messages": messages[len(messages) // 2 :]}),
-        )
+        later_half = messages[len(messages) // 2 :]
+        yield "half the turns", replace(request, body=body | {"messages": later_half})
         yield "a turn", replace(request, body=body | {"messages": messages[2:] or messages})
     for stretch in _KEPT:
         yield stretch, replace(request, body=_with_texts(body, partial(_part_of, stretch)))
+
+
+def _without(values: dict[str, Any], dropped: list[str]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in dropped}
 
 
 def _part_of(kept: tuple[float, float], text: str) -> str:

@@ -57,12 +57,10 @@ def write_atomically(path: Path, content: str | bytes, mode: int = 0o666) -> Non
 def link_or_copy(source: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
     for attempt in (destination.symlink_to, destination.hardlink_to):
-        try:
-            return attempt(source)
-        except OSError:
-            continue
+        with suppress(OSError):
+            attempt(source)
+            return
     shutil.copyfile(source, destination)
-    return None
 
 
 def stock(folder: Path, files: Mapping[str, Path]) -> None:

@@ -47,17 +47,13 @@ def known_sha256(file: Path, cache: Cache, progress: Progress) -> str:
     status = file.stat()
     memo = cache.memo("sha256", file, status.st_size, status.st_mtime_ns)
     if not cache.recall(memo, "[0-9a-f]{64}"):
-        memo.write_text(_sha256(file, progress))
+        digest = hashlib.sha256()
+        shown = Progress() if status.st_size < _BLOCK else progress
+        with shown.transfer(Activity("read", file.name)) as advance:
+            for block in _blocks(file, advance):
+                digest.update(block)
+        memo.write_text(digest.hexdigest())
     return memo.read_text()
-
-
-def _sha256(file: Path, progress: Progress) -> str:
-    digest = hashlib.sha256()
-    is_quick = file.stat().st_size < _BLOCK
-    with (Progress() if is_quick else progress).transfer(Activity("read", file.name)) as advance:
-        for block in _blocks(file, advance):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def _blocks(file: Path, advance: Advance) -> Iterator[bytes]:

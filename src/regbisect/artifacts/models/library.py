@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -87,7 +88,7 @@ class FileLibrary(Library):
     def obtain(self, name: str, helper: Helper) -> ModelFiles:
         if name in synthetic.NAMES:
             key = f"{name}-{synthetic.EDITION}"
-            return self._cached(key, name, name, lambda to: synthetic.write_store(name, to))
+            return self._cached(key, name, name, partial(synthetic.write_store, name))
         if _is_file(name):
             path = Path(name)
             return self._file(path, fetch.known_sha256(path, self.cache, self.progress), helper)
@@ -128,12 +129,12 @@ class FileLibrary(Library):
             raise InputError(refusal.cause, next_step)
         if refusal:
             self.progress.tell(Message("closed_store", terms=(refusal.cause, refusal.next_step)))
-        if refusal and not newest:
-            return "synthetic"
-        self.progress.tell(
-            ModelChosen(newest.name, kind) if newest else Message("no_model", terms=(kind,))
-        )
-        return newest.name if newest else "synthetic"
+        if newest:
+            self.progress.tell(ModelChosen(newest.name, kind))
+            return newest.name
+        if not refusal:
+            self.progress.tell(Message("no_model", terms=(kind,)))
+        return "synthetic"
 
     def _cached(self, key: str, alias: str, name: str, fill: Callable[[Path], None]) -> ModelFiles:
         found = store.find(alias, [self.cache.entry("models", key, Path(name).name, fill)])
@@ -190,13 +191,8 @@ class OllamaLibrary(FileLibrary):
         parameters = store.parameters(base.alias, base.files) | wanted.parameters
         layers = wanted.layers | {"params": json.dumps(parameters)}
         manifest = json.loads(base.files[store.manifest_path(base.alias)].read_bytes())
-        key = key_of(manifest, layers)
-        folder = self.cache.entry(
-            "models",
-            key,
-            Path(name).name,
-            lambda to: store.write_manifest(to, _ALIAS, manifest, layers),
-        )
+        write = partial(store.write_manifest, name=_ALIAS, base=manifest, layers=layers)
+        folder = self.cache.entry("models", key_of(manifest, layers), Path(name).name, write)
         own = [*folder.glob("blobs/*"), folder / store.manifest_path(_ALIAS)]
         files = _blobs(base) | {file.relative_to(folder).as_posix(): file for file in own}
         model = Model(name, key_of(base.model.digest, layers), base.model.synthetic)
@@ -283,14 +279,11 @@ def _blobs(model: ModelFiles) -> dict[str, Path]:
 def _is_whole(snapshot: Path) -> bool:
     """A cache may hold a model's tokenizer alone, or some of its shards."""
     index = snapshot / "model.safetensors.index.json"
-    shards = (
-        json.loads(index.read_bytes())["weight_map"].values()
-        if index.exists()
-        else ["model.safetensors"]
-    )
-    return all(
-        (snapshot / name).exists() for name in ("config.json", "tokenizer_config.json", *shards)
-    )
+    shards = ["model.safetensors"]
+    if index.exists():
+        shards = json.loads(index.read_bytes())["weight_map"].values()
+    needed = ("config.json", "tokenizer_config.json", *shards)
+    return all((snapshot / name).exists() for name in needed)
 
 
 def export_synthetic(name: str, folder: Path) -> None:

@@ -56,23 +56,18 @@ def read(path: Path) -> Modelfile:
         else:
             hint = f"Run `ollama create NAME -f {path}`, and give that name to --model."
             raise InputError(f"{where}: cannot follow this {word.upper()} line.", hint)
-    return Modelfile(
-        base, parameters, layers | ({"messages": json.dumps(messages)} if messages else {})
-    )
+    if messages:
+        layers["messages"] = json.dumps(messages)
+    return Modelfile(base, parameters, layers)
 
 
 def _instructions(path: Path) -> Iterator[tuple[str, str, str, str]]:
     text, at, line = read_text(path, _LARGEST), 0, 1
     while at < len(text):
+        where = f"{path}, line {line}"
         if not (found := _LINE.match(text, at)):
-            raise InputError(
-                f"{path}, line {line}: not an instruction with a value.", "Correct it."
-            )
+            raise InputError(f"{where}: not an instruction with a value.", "Correct it.")
         if word := found[1] or found[3]:
-            yield (
-                f"{path}, line {line}",
-                word.lower(),
-                (found[2] or "").lower(),
-                found[4] or found[5] or found[6] or "",
-            )
+            value = found[4] or found[5] or found[6] or ""
+            yield where, word.lower(), (found[2] or "").lower(), value
         at, line = found.end(), line + found[0].count("\n")
