@@ -81,9 +81,9 @@ def profile(spec: Spec, program: Program, inherited: Mapping[str, str], terms: T
     """Of the whole command. What it prints is not read, since the profiler prints too."""
     assert terms.profiled
     command = str(spec.launch.command)
-    with profilers.profiler(
-        is_python=bool(re.search(r"\bpython[\d.]*\b|\.py\b", command))
-    ) as profiler:
+    is_python = bool(re.search(r"\bpython[\d.]*\b|\.py\b", command))
+    with scratch_folder() as folder:
+        profiler = profilers.Profiler(folder, is_python=is_python)
         started = time.perf_counter()
         wrapped = replace(spec.launch, command=profiler.around(command))
         run(replace(spec, launch=wrapped), program, inherited, terms)
@@ -113,13 +113,9 @@ def _numbers(line: str) -> dict[str, float]:
 
 def _measured_keys(numbers: Mapping[str, float], named: Sequence[str]) -> list[str]:
     """Without those that only describe the run, unless the user named them."""
-
-    def is_measured(key: str) -> bool:
-        return (
-            key == LLAMA_BENCH_SPEED if LLAMA_BENCH_SPEED in numbers else not _LABEL.fullmatch(key)
-        )
-
-    return [key for key in numbers if key in named or is_measured(key)] or [*numbers]
+    if LLAMA_BENCH_SPEED in numbers:
+        return [key for key in numbers if key in named or key == LLAMA_BENCH_SPEED]
+    return [key for key in numbers if key in named or not _LABEL.fullmatch(key)] or [*numbers]
 
 
 def _label(number: int, row: Mapping[str, float]) -> str:

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -42,6 +42,7 @@ from regbisect.servers.reply import Reply
 
 _REPLIES_KEPT, _PIECES_KEPT = 8, 32  # They show whether answers plainly differ.
 _OF_THE_PROCESS = ("ready", "load", "rss", "vram")
+_ONLY_IF_NAMED = {GOODPUT, TEXT_SPEED, "itl", "time_to_answer"}
 _CONCURRENT = "concurrent requests leave the GPU no idle moment"
 _NOT_LOADED = "it saw no work, so the server's Vulkan loader may have passed it over"
 _SHARED = "this work followed other work in the same launch"
@@ -61,7 +62,10 @@ def launch(
 ) -> list[Served]:
     """Serves the works in turn. It leaves out those after one that ended or hung the server."""
     with _under(layer, server) as (watched, submissions):
-        served = _Launch(watched, works, probes, terms, submissions).run()
+        parts = [_Part(watched, works[0], probes, terms, submissions, is_first=True)]
+        for work in works[1:]:
+            parts.append(_Part(watched, work, probes, replace(terms, passes=1), submissions))
+        served = _Launch(watched, parts, terms).run()
     return [
         Served(replace(outcome, no_layer=_why_no_layer(layer, outcome)), seconds)
         for outcome, seconds in served
@@ -89,37 +93,28 @@ def _why_no_layer(layer: Layer | None, outcome: Outcome) -> str:
     return (layer.why_absent or _NOT_LOADED) if "Vulkan" in outcome.facts["backend"] else ""
 
 
+@dataclass
 class _Launch:
     """One process, from its start to its end."""
 
-    def __init__(
-        self,
-        server: Server,
-        works: Sequence[Work],
-        probes: Sequence[Probe],
-        terms: Terms,
-        submissions: Submissions | None,
-    ) -> None:
-        self._server = server
-        self._terms = terms
-        self._parts = [_Part(server, works[0], probes, terms, submissions, is_first=True)]
-        for work in works[1:]:
-            self._parts.append(_Part(server, work, probes, replace(terms, passes=1), submissions))
-        self._served: list[Served] = []
-        self._logs: list[str] = []  # Each is the log as it stood when a work ended.
-        self._has_ended = False
+    server: Server
+    parts: Sequence["_Part"]
+    terms: Terms
+    _served: list[Served] = field(default_factory=list)
+    _logs: list[str] = field(default_factory=list)  # Each is the log as it stood when a work ended.
+    _has_ended: bool = False
 
     def run(self) -> list[Served]:
-        for part in self._parts:
+        for part in self.parts:
             if part.is_cold:
                 part.gauges["still_cached"] = page_cache.evict(part.model.files.values())
         live = None
         try:
-            with self._server.running(self._terms.log, self._terms) as live:
+            with self.server.running(self.terms.log, self.terms) as live:
                 interruptibly(lambda: self._serve(live))
         except LaunchFailed as error:
             if not live:
-                return [Served(self._never_ready(error))] * len(self._parts)
+                return [Served(self._never_ready(error))] * len(self.parts)
             # A sleep may have fallen into any of the works. A crash ended the last.
             kept = [] if isinstance(error, Slept) else self._with_logs()[:-1]
             return self._ending_with(kept, Outcome(failure=error.cause))
@@ -127,35 +122,35 @@ class _Launch:
         return self._ending_with(served[:-1], served[-1].outcome) if self._has_ended else served
 
     def _never_ready(self, error: LaunchFailed) -> Outcome:
-        refusal = re.search(logs.REFUSAL, logs.trim(self._terms.log), re.IGNORECASE)
+        refusal = re.search(logs.REFUSAL, logs.trim(self.terms.log), re.IGNORECASE)
         waited: Wait | None = "ready" if isinstance(error, TimedOut) else None
         return Outcome(failure=error.cause, timed_out=waited, untestable=bool(refusal))
 
     def _with_logs(self) -> list[Served]:
         """A work's log explains its failure, or else gives its facts."""
-        texts = [*self._logs[: len(self._served) - 1], logs.trim(self._terms.log)]
+        texts = [*self._logs[: len(self._served) - 1], logs.trim(self.terms.log)]
         served = []
         for (outcome, seconds), text in zip(self._served, texts, strict=False):
             if outcome.failure:
                 outcome = replace(outcome, failure=logs.explain(outcome.failure, text))
             else:
-                outcome = replace(outcome, facts=self._server.profile.read_facts(text))
+                outcome = replace(outcome, facts=self.server.profile.read_facts(text))
             served.append(Served(outcome, seconds))
         return served
 
     def _ending_with(self, served: list[Served], failure: Outcome) -> list[Served]:
         """A model that did not load fails all the work that waits for it."""
-        failed, *waiting = self._parts[len(served) :]
+        failed, *waiting = self.parts[len(served) :]
         alike = takewhile(lambda part: part.model == failed.model and not failed.is_loaded, waiting)
         return [*served, Served(failure), *(Served(failure) for _ in alike)]
 
     def _serve(self, live: Live) -> None:
-        first = self._parts[0]
+        first = self.parts[0]
         first.values["ready"] = 1000 * (live.ready - live.process.started)
         if live.ready > live.answered:
             first.values["load"] = 1000 * (live.ready - live.answered)
         loads: dict[str, float | None] = {}  # These go by model.
-        for part in self._parts:
+        for part in self.parts:
             started = time.perf_counter()
             outcome = part.run(live.process, live.client)
             load = loads.setdefault(part.model.model.name, part.values.get("load"))
@@ -166,16 +161,16 @@ class _Launch:
             if outcome.timed_out or (outcome.failure and live.process.ending()):
                 self._has_ended = True
                 return
-            if part is not self._parts[-1]:
-                self._logs.append(logs.so_far(self._terms.log))
-        self._server.linger()
+            if part is not self.parts[-1]:
+                self._logs.append(logs.so_far(self.terms.log))
+        self.server.linger()
 
     def _with_own_load(self, part: "_Part", outcome: Outcome, load: float | None) -> Outcome:
         """A load from disk counts for the work that asked for one, wherever that stands."""
         values = dict(outcome.values)
         if part.is_cold and load:
             values["load"] = load
-        elif any(other.is_cold and other.model == part.model for other in self._parts):
+        elif any(other.is_cold and other.model == part.model for other in self.parts):
             values.pop("load", None)
         return replace(outcome, values=values)
 
@@ -254,9 +249,9 @@ class _Part:
     def _play(self, replay: Replay, running: Running) -> list[Exchange]:
         if not self._profiled:
             return replay.play(self._requests)
-        with profilers.profiler(
-            is_python=profilers.runs_python(processes := running.processes())
-        ) as profiler:
+        processes = running.processes()
+        with scratch_folder() as folder:
+            profiler = profilers.Profiler(folder, is_python=profilers.runs_python(processes))
             with profiler.attached(processes):
                 exchanges = replay.play(self._requests)
             spans = [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
@@ -279,9 +274,9 @@ class _Part:
         timings = figures.averaged(timings, further, self._repeatable)
         values = self.values | sampler.peaks | figures.overall(exchanges, timings)
         tails, why_no_tail = figures.tails(exchanges, self._primary)
-        values |= tails | (
-            {GOODPUT: figures.goodput(exchanges, timings, self._slo)} if self._slo else {}
-        )
+        values |= tails
+        if self._slo:
+            values[GOODPUT] = figures.goodput(exchanges, timings, self._slo)
         self.gauges |= figures.lateness(exchanges)
         if why_no_onset:
             # A mean over whichever requests happened to show would not be comparable.
@@ -299,9 +294,7 @@ class _Part:
         if not self._is_first:
             values = {name: values[name] for name in values if name not in _OF_THE_PROCESS}
             reasons |= dict.fromkeys(_OF_THE_PROCESS, _SHARED)
-        unasked = {LOST, ANSWERS} | {GOODPUT, TEXT_SPEED, "itl", "time_to_answer"} - set(
-            self._primary
-        )
+        unasked = {LOST, ANSWERS} | (_ONLY_IF_NAMED - set(self._primary))
         told = (name for name in METRICS if name not in unasked)
         return Outcome(
             values=values,

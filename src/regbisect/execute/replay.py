@@ -48,11 +48,11 @@ class Replay:
         sent = self.protocol.load_request(first, self._alias(first))
         if on_request and not sent:
             sent = "/api/generate", {"prompt": "Hi", "options": {"num_predict": 1}}
-        with load.runner() as runner:
-            request = sent and Request("", *sent, model=first.model)
-            loaded = (
-                self._read(request, 0, runner.run(self._fetch(request, 0))) if request else None
-            )
+        loaded = None
+        if sent:
+            request = Request("", *sent, model=first.model)
+            with load.runner() as runner:
+                loaded = self._read(request, 0, runner.run(self._fetch(request, 0)))
         self.sampler.find_processes()
         return loaded
 

@@ -18,7 +18,6 @@ import psutil
 from regbisect.domain.launch import Stacks
 from regbisect.errors import NoProfiler
 from regbisect.execute.profilers import stacks
-from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.files import logs
 
@@ -60,13 +59,9 @@ class Profiler:
         pids = sorted(process.pid for process in processes)
         chosen = ["--pid", str(pids[0]) if self._is_python else ",".join(map(str, pids))]
         with spawn([*self._command, *chosen], self._data.parent, os.environ, self._log) as tree:
+            first_written = self._log if self._is_python else self._data
             for _ in range(500):
-                has_begun = (
-                    self._log.stat().st_size
-                    if self._is_python
-                    else self._data.exists() and self._data.stat().st_size
-                )
-                if has_begun or tree.ending():
+                if (first_written.exists() and first_written.stat().st_size) or tree.ending():
                     break
                 time.sleep(0.01)
             time.sleep(0.2)
@@ -111,12 +106,6 @@ class Profiler:
             errors="replace",
         ) as script:
             return stacks.of_perf(script.stdout or (), 1000 / _PERF_HERTZ, in_flight)
-
-
-@contextmanager
-def profiler(*, is_python: bool) -> Iterator[Profiler]:
-    with scratch_folder() as folder:
-        yield Profiler(folder, is_python=is_python)
 
 
 def runs_python(processes: Sequence[psutil.Process]) -> bool:

@@ -31,14 +31,10 @@ def reader(program: Path) -> Callable[[int], str | None] | None:
         ]
 
         def address(offset: int) -> int:
-            return next(
-                (
-                    int(offset - start + at)
-                    for start, at, size in loads
-                    if 0 <= offset - start < size
-                ),
-                0,
-            )
+            for start, at, size in loads:
+                if 0 <= offset - start < size:
+                    return int(offset - start + at)
+            return 0
 
         for header in [found.start() for found in _HEADER.finditer(data)]:
             count, _, text, names, *_, table = struct.unpack_from("<8Q", data, header + 8)
@@ -48,9 +44,8 @@ def reader(program: Path) -> Callable[[int], str | None] | None:
             text = text or _text_start(elf, data, address(header), address(header + names))
             starts, functions = [text + offset for offset in entries[::2]], []
             for place in entries[1::2]:
-                name = (
-                    header + names + struct.unpack_from("<i", data, header + table + place + 4)[0]
-                )
+                (name_offset,) = struct.unpack_from("<i", data, header + table + place + 4)
+                name = header + names + name_offset
                 functions.append(data[name : data.find(b"\0", name)].decode(errors="replace"))
             return partial(_function_at, [None, *functions, None], starts, address)
     return None

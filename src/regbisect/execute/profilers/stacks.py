@@ -23,9 +23,8 @@ def of_perf(
 ) -> Stacks:
     stacks: Counter[str] = Counter()
     for moment, frames in _samples(lines):
-        if frames and (
-            in_flight is None or any(sent <= moment <= done for sent, done in in_flight)
-        ):
+        counts = in_flight is None or any(sent <= moment <= done for sent, done in in_flight)
+        if frames and counts:
             # A caller's address is that of the instruction after its call.
             names = (
                 _named(int(at, 16) - (depth > 0), symbol, file)

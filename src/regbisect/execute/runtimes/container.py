@@ -175,10 +175,9 @@ def _without_links(models: Mapping[str, Path]) -> dict[str, Path]:
     for name, source in models.items():
         inside = [*source.rglob("*")] if source.is_dir() else []
         if any(path.is_symlink() for path in inside):
-            parts = (
-                path for path in inside if path.is_file() or (path.is_symlink() and path.exists())
-            )
-            found |= {f"{name}/{path.relative_to(source).as_posix()}": path for path in parts}
+            for path in inside:
+                if path.is_file() or (path.is_symlink() and path.exists()):
+                    found[f"{name}/{path.relative_to(source).as_posix()}"] = path
         else:
             found[name] = source
     return found

@@ -5,6 +5,7 @@ import shutil
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Final
@@ -57,35 +58,33 @@ class Server:
         return False
 
 
+@dataclass(frozen=True)
 class ProcessRuntime:
     """The server's model store and its home outlast a launch, as they do for its users."""
 
-    def __init__(
-        self, program: Program, store: Path, downloads: Path, home: Path, port: int = 0
-    ) -> None:
-        self._port = port
-        self._program = program
-        self._store = store
-        self._downloads = downloads
-        self._home = home
+    program: Program
+    store: Path
+    downloads: Path
+    home: Path
+    port: int = 0
 
     @contextmanager
     def start(
         self, command: Callable[[Place], Command], models: Mapping[str, Path], log: Path
     ) -> Iterator[Running]:
-        stock(self._store, models)
-        port = self._port or _free_port()
-        binary = str(self._program.binary) if self._program.binary else None
-        wanted = command(Place(binary, "127.0.0.1", port, str(self._store), str(self._downloads)))
+        stock(self.store, models)
+        port = self.port or _free_port()
+        binary = str(self.program.binary) if self.program.binary else None
+        wanted = command(Place(binary, "127.0.0.1", port, str(self.store), str(self.downloads)))
         with ExitStack() as stack:
-            stack.enter_context(in_place(self._program))
+            stack.enter_context(in_place(self.program))
             env = {name: value for name, value in os.environ.items() if name.upper() in _BASICS}
-            env |= dict.fromkeys(_PRIVATE, str(self._home)) | {"PYTHONUNBUFFERED": "1"}
-            env = with_search_paths(env | dict(wanted.env), self._program)
+            env |= dict.fromkeys(_PRIVATE, str(self.home)) | {"PYTHONUNBUFFERED": "1"}
+            env = with_search_paths(env | dict(wanted.env), self.program)
             argv = list(wanted.argv)
             argv[0] = shutil.which(argv[0], path=env.get("PATH")) or argv[0]
             try:
-                tree = stack.enter_context(spawn(argv, self._program.folder, env, log))
+                tree = stack.enter_context(spawn(argv, self.program.folder, env, log))
             except (FileNotFoundError, PermissionError) as error:
                 raise LaunchFailed(f"cannot start {argv[0]}: {error.strerror}") from None
             except OSError as error:

@@ -8,13 +8,8 @@ from pathlib import Path
 import httpx
 
 from regbisect.domain.launch import Terms, Trace, TracerName
-from regbisect.errors import LaunchFailed as LaunchFailed
-from regbisect.execute.gpu import GpuWatch as GpuWatch
-from regbisect.execute.guard import Guard as Guard
 from regbisect.execute.launch import Work
 from regbisect.execute.replay import Replay
-from regbisect.execute.runtimes import Running as Running
-from regbisect.execute.sampler import Sampler as Sampler
 from regbisect.execute.serving import Server
 from regbisect.execute.tracers.ggml import VulkanLogger
 from regbisect.execute.tracers.nsight import Nsight
@@ -22,7 +17,6 @@ from regbisect.execute.tracers.torch import TorchProfiler
 from regbisect.execute.tracers.tracer import Tracer
 from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
-from regbisect.servers.client import connect as connect
 from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import PROTOCOLS
 
