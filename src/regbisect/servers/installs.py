@@ -60,9 +60,8 @@ def to_packages(wanted: Mapping[str, str], present: Mapping[str, str]) -> Steps:
         pins = [f"{name}=={version}" for name, version in versions.items()]
         return (shlex.join(["pip", "install", *pins]),) if pins else ()
 
-    return Steps(
-        install(wanted), install({name: present[name] for name in wanted if name in present})
-    )
+    earlier = {name: present[name] for name in wanted if name in present}
+    return Steps(install(wanted), install(earlier))
 
 
 def to_variables(

@@ -10,7 +10,7 @@ from regbisect.domain.routes import EMBEDDING, Body
 from regbisect.domain.workload import Request, Store
 from regbisect.errors import LaunchFailed
 from regbisect.servers.openai import OpenAI
-from regbisect.servers.reply import Reply, count_of, first_of
+from regbisect.servers.reply import Reply, first_of
 
 _TIMERS = {"load": "load_duration", "prompt": "prompt_eval_duration", "generation": "eval_duration"}
 
@@ -46,9 +46,8 @@ class Ollama:
         reply.note_text(arrived, answer=answer, thought=part.get("thinking"))
         reply.finish = str(message.get("done_reason") or "") or reply.finish
         reply.ended |= message.get("done") is True
-        reply.prompt_tokens = count_of(message.get("prompt_eval_count")) or reply.prompt_tokens
+        reply.note_tokens(message.get("prompt_eval_count"), message.get("eval_count"))
         reply.processed_tokens, reply.counts_cached = reply.prompt_tokens, True
-        reply.output_tokens = count_of(message.get("eval_count")) or reply.output_tokens
         timers = {name: message[key] for name, key in _TIMERS.items() if key in message}
         if all(time >= 0 for time in timers.values()):  # they overflow when a reply has no text
             reply.server_ms |= {name: round(time / 1e6, 3) for name, time in timers.items()}

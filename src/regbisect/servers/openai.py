@@ -6,7 +6,7 @@ from regbisect.domain import routes
 from regbisect.domain.routes import AT_LOADING, SWITCHES, Body
 from regbisect.domain.workload import Request, Store
 from regbisect.errors import LaunchFailed
-from regbisect.servers.reply import Reply, count_of, first_of
+from regbisect.servers.reply import Reply, first_of
 
 _PATHS = {
     "/api/chat": "/v1/chat/completions",
@@ -84,9 +84,8 @@ class OpenAI:
         usage, timings = message.get("usage") or {}, message.get("timings") or {}
         prompt = message.get("tokens_evaluated") or usage.get("prompt_tokens")
         output = usage.get("completion_tokens") or timings.get("predicted_n")
-        reply.prompt_tokens = count_of(prompt) or reply.prompt_tokens
-        reply.output_tokens = count_of(output) or reply.output_tokens
-        reply.processed_tokens = count_of(timings.get("prompt_n")) or reply.processed_tokens
+        reply.note_tokens(prompt, output)
+        reply.processed_tokens = int(timings.get("prompt_n") or 0) or reply.processed_tokens
         for name, key in {"prompt": "prompt_ms", "generation": "predicted_ms"}.items():
             if timings.get(key) is not None:
                 reply.server_ms[name] = float(timings[key])
@@ -183,5 +182,4 @@ def read_message(reply: Reply, message: Body, arrived: float) -> None:
 def _read_usage(reply: Reply, whole: Body) -> None:
     usage = whole.get("usage") or {}
     prompt = (usage.get("input_tokens") or 0) + (usage.get("cache_read_input_tokens") or 0)
-    reply.prompt_tokens = count_of(prompt) or reply.prompt_tokens
-    reply.output_tokens = count_of(usage.get("output_tokens")) or reply.output_tokens
+    reply.note_tokens(prompt, usage.get("output_tokens"))

@@ -271,9 +271,8 @@ class Profile(Document):
         assert workload.scenario
         requests, ranks = workload.requests, any(one.path in RANKING for one in workload.requests)
         options = routes.options(requests[0].body) | workload.configuration.options
-        options |= (
-            {"reranking" if ranks else "embeddings": True} if workload.scenario.embeds_only else {}
-        )
+        if workload.scenario.embeds_only:
+            options["reranking" if ranks else "embeddings"] = True
         options |= {"tools": True} if any(one.body.get("tools") for one in requests) else {}
         flags = []
         for name, flag in self.options.items():

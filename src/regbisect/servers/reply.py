@@ -75,6 +75,10 @@ class Reply:
             if isinstance(vector, list) and vector and isinstance(vector[0], int | float):
                 self.vectors.append(array("f", vector[:_MOST_DIMENSIONS]))
 
+    def note_tokens(self, prompt: int | None, output: int | None) -> None:
+        self.prompt_tokens = int(prompt or 0) or self.prompt_tokens
+        self.output_tokens = int(output or 0) or self.output_tokens
+
     def note_text(self, arrived: float, *, answer: object, thought: object) -> None:
         self.pieces += [text for text in (thought, answer) if text and isinstance(text, str)]
         self.thoughts += bool(thought) and isinstance(thought, str)
@@ -98,9 +102,8 @@ def reply_to(path: str, body: Body, response: Response, read: Reader) -> Reply:
     reply = Reply(path, response.sent, response.chunks[-1][0])
     is_events = "event-stream" in response.content_type  # asked for or not
     streamed = is_streamed(path, body) or is_events
-    for arrived, line in (
-        _lines(response.chunks) if streamed else [(reply.finished, response.content)]
-    ):
+    lines = _lines(response.chunks) if streamed else [(reply.finished, response.content)]
+    for arrived, line in lines:
         payload = line.removeprefix(b"data:").strip()
         if payload == b"[DONE]":
             reply.ended = True
@@ -122,10 +125,6 @@ def reply_to(path: str, body: Body, response: Response, read: Reader) -> Reply:
 
 def first_of(message: Body, *keys: str) -> object:
     return next(filter(None, map(message.get, keys)), None)
-
-
-def count_of(value: int | None) -> int | None:
-    return int(value) if value else None
 
 
 def error_text(body: bytes) -> str:
