@@ -252,9 +252,8 @@ def run_client(command: Sequence[str], address: str) -> int:
         "HTTP_PROXY",
     )
     env = {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"} | dict(os.environ)
-    env |= dict.fromkeys(at_root, address) | dict.fromkeys(
-        ("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{address}/v1"
-    )
+    env |= dict.fromkeys(at_root, address)
+    env |= dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{address}/v1")
     for name in {"no_proxy", "NO_PROXY"} & env.keys():
         hosts = (host.strip() for host in env[name].split(","))
         env[name] = ",".join(

@@ -10,7 +10,7 @@ from regbisect.domain.routes import Body
 from regbisect.errors import InputError, did_you_mean
 from regbisect.scenario import limits
 from regbisect.scenario.prose import prose
-from regbisect.scenario.traffic import Sent, Traffic
+from regbisect.scenario.traffic import Sent, Traffic, routes_within
 from regbisect.scenario.values import EXAMPLE, values
 
 TOKENS = 32  # of each reply to a data set or a plain prompt, which set no limit of their own
@@ -66,22 +66,16 @@ def read(traffic: Traffic, line: int, value: Any, text: str) -> None:
             if "instruction" not in row and row.keys() - {"id", "input", "output", "response"}:
                 raise KeyError("instruction")
             asked = "\n\n".join(filter(None, map(row.get, ("instruction", "input", "context"))))
-            turns = [("system", row["system"])] if row.get("system") else []
+            messages = [{"role": "system", "content": row["system"]}] if row.get("system") else []
             for question, answer in row.get("history") or ():
-                turns += [("user", question), ("assistant", answer)]
-            _chat(
-                traffic,
-                line,
-                [{"role": who, "content": said} for who, said in [*turns, ("user", asked)]],
-            )
+                messages.append({"role": "user", "content": question})
+                messages.append({"role": "assistant", "content": answer})
+            _chat(traffic, line, [*messages, {"role": "user", "content": asked}])
         else:
             traffic.add(Sent(line, None, row))
     except (TypeError, ValueError, LookupError, AttributeError) as error:
-        cause = (
-            f"the key {error} is missing"
-            if isinstance(error, KeyError)
-            else "a value has the wrong type"
-        )
+        is_missing = isinstance(error, KeyError)
+        cause = f"the key {error} is missing" if is_missing else "a value has the wrong type"
         raise traffic.refusal(line, cause, "docs/scenarios.md shows the forms.") from None
     return None
 
@@ -151,12 +145,7 @@ def _archive(traffic: Traffic, entries: list[Body], text: str) -> None:
             line, counted = line + text.count("\n", counted, mark.start()), mark.start()
         request, status = entry["request"], (entry.get("response") or {}).get("status") or 200
         path = routes.of_url(request["url"])
-        # A front end serves the routes below a prefix of its own.
-        known = [
-            route
-            for route in routes.ROUTES
-            if path == route or (path.endswith(route) and route.count("/") > 1)
-        ]
+        known = [path] if path in routes.ROUTES else routes_within(path)
         if request["method"] != "POST" or not known:
             traffic.remarks.add("not_a_request", line, path)
         elif status >= 400:
@@ -182,11 +171,10 @@ def _conversation(traffic: Traffic, line: int, row: Body, turns: list[Body]) -> 
     for key in filter(row.get, ("tools", "image", "images")):
         traffic.remarks.add("left_out", line, key)
     messages = [{"role": "system", "content": row["system"]}] if row.get("system") else []
-    messages += [
-        {"role": _ROLES.get(who, who), "content": turn["value" if "from" in turn else "content"]}
-        for turn in turns
-        for who in [turn["from" if "from" in turn else "role"]]
-    ]
+    for turn in turns:
+        who = turn["from" if "from" in turn else "role"]
+        role = _ROLES.get(who, who)
+        messages.append({"role": role, "content": turn["value" if "from" in turn else "content"]})
     while messages and messages[-1]["role"] != "user":
         messages.pop()
     if messages:

@@ -112,14 +112,12 @@ class Traffic:
     def _timed(self, kept: Sequence[tuple[Request, Sent]]) -> Iterator[Request]:
         """A recorded request that began before the others had ended overlaps them."""
         starts = [sent.start for _, sent in kept if sent.start is not None]
-        if not starts or len(starts) < len(kept):
-            if starts:
-                line = next(sent.line for _, sent in kept if sent.start is None)
-                raise self.refusal(
-                    line, "only some requests have a start", "Give it to all or none."
-                )
+        if not starts:
             yield from (request for request, _ in kept)
             return
+        if untimed := next((sent for _, sent in kept if sent.start is None), None):
+            cause = "only some requests have a start"
+            raise self.refusal(untimed.line, cause, "Give it to all or none.")
         began = busy_until = min(starts)
         for start, (request, sent) in sorted(
             zip(starts, kept, strict=True), key=lambda one: one[0]
@@ -157,9 +155,8 @@ class Traffic:
         """Only a request that has nothing but a model and its settings loads it."""
         known = {"model", "name", "stream", "system", "messages", "prompt", "input", *_OLLAMA_ONLY}
         strange = [key for key in body if body[key] and key not in known]
-        if strange or not (
-            body.get("model") or body.get("name") or body.get("images") or "keep_alive" in body
-        ):
+        names_a_model = body.get("model") or body.get("name")
+        if strange or not (names_a_model or body.get("images") or "keep_alive" in body):
             hints = (did_you_mean(key, routes.PAYLOADS[:3]) for key in strange)
             hint = next((hint for hint in hints if hint.startswith("Did")), EXAMPLE)
             raise self.refusal(line, "the request has no messages, prompt or input", hint)
@@ -177,9 +174,7 @@ class Traffic:
                     line, f"cannot replay {route}", did_you_mean(route, routes.ROUTES)
                 )
             similar = difflib.get_close_matches(route, routes.ROUTES, 1, 0.9)
-            if meant := similar or [
-                known for known in routes.ROUTES if route.endswith(known) and known.count("/") > 1
-            ]:
+            if meant := similar or routes_within(route):
                 hint = f"Did you mean {meant[0]}? Only a raw step in YAML sends it as it stands."
                 raise self.refusal(line, f"cannot replay {route}", hint)
         elif sent.method == "OPTIONS":  # a browser's, before its request
@@ -201,6 +196,11 @@ class Traffic:
         if not (isinstance(messages, list) and all(isinstance(one, dict) for one in messages)):
             example = 'Write [{"role": "user", "content": "…"}].'
             raise self.refusal(line, "messages must be a list of objects", example)
+
+
+def routes_within(path: str) -> list[str]:
+    """A front end serves the routes below a prefix of its own."""
+    return [route for route in routes.ROUTES if path.endswith(route) and route.count("/") > 1]
 
 
 def note_options(request: Request, remarks: Remarks) -> None:

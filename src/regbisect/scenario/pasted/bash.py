@@ -91,10 +91,9 @@ def _redirect(command: Command, node: Node) -> list[Command]:
         command.words += _words(node.children_by_field_name("argument"))
         for inner in node.children_by_field_name("redirect"):
             _redirect(command, inner)
-        rest_of_line = [
-            *node.children_by_field_name("right"),
-            *filter(None, [parts.get("pipeline")]),
-        ]
+        rest_of_line = node.children_by_field_name("right")
+        if "pipeline" in parts:
+            rest_of_line.append(parts["pipeline"])
         later = [one for part in rest_of_line for one in _commands(part)]
         if later and "pipeline" in parts:
             _pipe(command, later[0])
@@ -106,9 +105,9 @@ def _words(nodes: list[Node]) -> list[str]:
     """Nodes that touch are one word, whatever the grammar made of them."""
     joined = ""
     for before, node in zip([None, *nodes], nodes, strict=False):
-        joined += _GAP * (before is not None and before.end_byte != node.start_byte) + _literal(
-            node
-        )
+        if before is not None and before.end_byte != node.start_byte:
+            joined += _GAP
+        joined += _literal(node)
     return re.split(f"{_GAP}+", joined.rstrip(_GAP)) if nodes else []
 
 

@@ -43,9 +43,8 @@ class Session:
             name = PureWindowsPath(name).name.lower().removesuffix(".exe").lstrip("@")
             if name in ("curl", *clients.CMDLETS):
                 is_cmdlet = name != "curl" or {"-uri", "-body"} & {*map(str.lower, arguments)}
-                self._call(
-                    (clients.cmdlet if is_cmdlet else clients.curl)(arguments), command, line
-                )
+                call = clients.cmdlet(arguments) if is_cmdlet else clients.curl(arguments)
+                self._call(call, command, line)
             elif CLIENT.search(" ".join(command.words)):
                 cause = "this request stands within a sentence or another program's command"
                 raise self._traffic.script(line, f"{cause}, and not on a line of its own")
@@ -96,13 +95,12 @@ class Session:
             raise traffic.script(line, IN_A_BLOCK)
         if any(value[:1] in ("‘", "“") for _, value in call.data):
             raise self.unreadable(line, "“")
-        if not (call.data or call.method or call.strange) and UNKNOWN in "".join(
-            map(of_url, call.urls)
-        ):
+        paths = "".join(map(of_url, call.urls))
+        if not (call.data or call.method or call.strange) and UNKNOWN in paths:
             traffic.remarks.add("unclear", line)  # a download
             return
         texts = [self._data(flag, value, command, line) for flag, value in call.data]
-        if UNKNOWN in "".join([*texts, call.strange or "", *map(of_url, call.urls)]):
+        if UNKNOWN in "".join([*texts, call.strange or "", paths]):
             raise traffic.script(line, "a part of this request comes from the shell")
         if call.strange:
             raise traffic.script(line, f"cannot tell what {call.strange[:40]} sends")

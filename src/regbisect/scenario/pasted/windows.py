@@ -56,18 +56,13 @@ def cmd(lines: Iterator[str]) -> Statement:
     if parts[-1].endswith("("):  # the block of a `for` or an `if`
         parts += [f" & {inner}" for inner in takewhile(lambda one: one.strip() != ")", lines)]
     line = re.sub(r"%[A-Za-z_]\w*%|%%[A-Za-z]\b", UNKNOWN, "".join(parts))
+    is_block = line.lstrip("@").lower().startswith(("for ", "if "))
     commands = []
     for found in re.finditer(r'(\|\||)((?:\^.|"[^"]*"?|>&|[^&|])+)', line):
         quoted, quote, rest = found[2].rpartition('"')
         plain = quoted + quote + re.sub(r"\s\d?>>? *\S+", "", rest)
         words = mslex.split(plain, check=False, ucrt=True)
-        commands.append(
-            Command(
-                0,
-                words,
-                repeats=bool(found[1]) or line.lstrip("@").lower().startswith(("for ", "if ")),
-            )
-        )
+        commands.append(Command(0, words, repeats=bool(found[1]) or is_block))
     return Statement(len(parts), commands)
 
 
