@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 from elftools.common.exceptions import ELFError
-from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
 from regbisect.artifacts.cache import Cache, key_of
@@ -109,6 +108,12 @@ def repository(name: str | None) -> Path:
     return folder
 
 
+def binary_git(folder: Path, *arguments: str, stdin: bytes) -> bytes:
+    """A pack is no text, so `git` cannot carry it."""
+    command = ["git", "--git-dir=.", *arguments]
+    return subprocess.run(command, cwd=folder, input=stdin, capture_output=True, check=True).stdout
+
+
 def lacking_objects(name: str | None, objects: Sequence[str]) -> list[str]:
     answers = git(
         repository(name), "cat-file", "--batch-check", stdin="".join(f"{one}\n" for one in objects)
@@ -119,13 +124,7 @@ def lacking_objects(name: str | None, objects: Sequence[str]) -> list[str]:
 def receive_objects(name: str | None, commit: str, pack: bytes, sparse: str) -> None:
     with Cache().lock(folder := repository(name)):
         if pack:
-            subprocess.run(
-                ["git", "--git-dir=.", "index-pack", "--stdin"],
-                cwd=folder,
-                input=pack,
-                capture_output=True,
-                check=True,
-            )
+            binary_git(folder, "index-pack", "--stdin", stdin=pack)
         with (folder / "shallow").open("a") as shallow:
             shallow.write(f"{commit}\n")
         (folder / "info").mkdir(exist_ok=True)
@@ -166,12 +165,8 @@ def _references(file: Path) -> tuple[str, set[str]]:
         opening = stream.read(4096)
         if opening.startswith(b"\x7fELF"):
             with suppress(ELFError):
-                parts = [
-                    one
-                    for one in ELFFile(stream).iter_segments()
-                    if isinstance(one, DynamicSegment)
-                ]
-                tags: list[Any] = [tag for part in parts for tag in part.iter_tags()]
+                segments: Any = ELFFile(stream).iter_segments("PT_DYNAMIC")
+                tags = [tag for segment in segments for tag in segment.iter_tags()]
                 paths = (getattr(tag, name, "") for tag in tags for name in ("rpath", "runpath"))
                 return ":".join(paths), {tag.needed for tag in tags if hasattr(tag, "needed")}
     is_script = opening.startswith(b"#!") or file.suffix == ".pth"

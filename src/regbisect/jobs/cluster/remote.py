@@ -1,7 +1,6 @@
 """The supply and the bench of a job on a cluster."""
 
 import re
-import subprocess
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -142,14 +141,8 @@ class Remote:
     def _obtain_on(self, worker: Worker, target: Target, pinned: str | None) -> Obtained:
         if target.revision.commit:
             self._send_commit(worker, target.revision.commit)
-        obtained, logs = self._workers.call(
-            worker,
-            tasks.obtain,
-            self._brief,
-            target,
-            pinned,
-            self._journal.log_name("build", target),
-        )
+        log = self._journal.log_name("build", target)
+        obtained, logs = self._workers.call(worker, tasks.obtain, self._brief, target, pinned, log)
         self._keep(logs)
         self._holders[target.artifact_key] += [] if obtained.failure else [worker]
         return obtained
@@ -186,18 +179,12 @@ class Remote:
                     "Name a smaller folder that holds all it needs.",
                 )
             return holders.append(worker)
-        for builder in [
-            one
-            for one in holders
-            if one.about.platform == worker.about.platform and target.revision.commit
-        ][:1]:
+        builders = [one for one in holders if one.about.platform == worker.about.platform]
+        if builders and target.revision.commit:
             with suppress(WorkerLost):
-                packed = workers.submit(builder, tasks.pack, self._brief, target)
-                if workers.wait(
-                    worker,
-                    workers.submit(worker, tasks.unpack, self._brief, target, packed),
-                    builder,
-                ).result():
+                packed = workers.submit(builders[0], tasks.pack, self._brief, target)
+                unpacked = workers.submit(worker, tasks.unpack, self._brief, target, packed)
+                if workers.wait(worker, unpacked, builders[0]).result():
                     return holders.append(worker)
         recorded = self._local.recorded(target)
         assert recorded
@@ -218,28 +205,13 @@ class Remote:
         if repository.is_partial:
             with self._locks["tree"], WorkTree(repository).at(commit):
                 pass  # which fetches its files
-        listed = git(
-            repository.ours,
-            "rev-list",
-            "--objects",
-            "--no-object-names",
-            "--no-walk",
-            "--missing=allow-any",
-            commit,
-        )
+        only_its_tree = ("--objects", "--no-object-names", "--no-walk", "--missing=allow-any")
+        listed = git(repository.ours, "rev-list", *only_its_tree, commit)
         lacking = self._workers.call(worker, parcels.lacking_objects, name, listed.split())
-        packing = ["git", "--git-dir=.", "pack-objects", "--stdout", "-q"]
-        pack = (
-            subprocess.run(
-                packing,
-                cwd=repository.ours,
-                input="\n".join(lacking).encode(),
-                capture_output=True,
-                check=True,
-            ).stdout
-            if lacking
-            else b""
-        )
+        pack = b""
+        if lacking:
+            ids = "\n".join(lacking).encode()
+            pack = parcels.binary_git(repository.ours, "pack-objects", "--stdout", "-q", stdin=ids)
         self._workers.call(
             worker, parcels.receive_objects, name, commit, pack, repository.sparse_patterns()
         )

@@ -83,11 +83,9 @@ def describe() -> Description:
 
 def obtain(brief: Brief, target: Target, pinned: str | None, log: str) -> tuple[Obtained, Logs]:
     cache, session = Cache(), _session(brief)
-    repository = (
-        Repository(str(parcels.repository(brief.spec.sources.repo)), cache)
-        if target.revision.commit
-        else None
-    )
+    repository = None
+    if target.revision.commit:
+        repository = Repository(str(parcels.repository(brief.spec.sources.repo)), cache)
     context = Context(
         session.launcher.profile,
         cache,
@@ -101,9 +99,8 @@ def obtain(brief: Brief, target: Target, pinned: str | None, log: str) -> tuple[
     with _logs() as (folder, written), _TURNS.take():
 
         def fetch() -> Delivery:
-            delivery = supply.deliver(
-                sources.named(target.revision.source)(context), target, pinned, folder / log
-            )
+            source = sources.named(target.revision.source)(context)
+            delivery = supply.deliver(source, target, pinned, folder / log)
             session.artifacts[target.artifact_key] = delivery.artifact
             return delivery
 
@@ -160,12 +157,9 @@ def close(job: str) -> None:
 
 
 def _session(brief: Brief) -> _Session:
-    for job in [
-        job
-        for job, one in _SESSIONS.items()
-        if job != brief.job and time.time() - one.used > _STALE
-    ]:
-        close(job)
+    for job, session in list(_SESSIONS.items()):
+        if job != brief.job and time.time() - session.used > _STALE:
+            close(job)
     with _LOCK:
         if brief.job not in _SESSIONS:
             kind: type[Launcher] = CommandLauncher if brief.spec.launch.command else ServerLauncher

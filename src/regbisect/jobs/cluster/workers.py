@@ -123,11 +123,10 @@ class Workers(ExitStack):
         scheduler: Any = self.client.scheduler
         if self.client.status == "running" and not self.closing.is_set():
             with suppress(OSError, AttributeError, RuntimeError):
-                return dict(
-                    self.client.sync(scheduler.identity, n_workers=-1, callback_timeout=_PATIENCE)[
-                        "workers"
-                    ]
+                info = self.client.sync(
+                    scheduler.identity, n_workers=-1, callback_timeout=_PATIENCE
                 )
+                return dict(info["workers"])
         raise MachineError(
             "The Dask scheduler was lost.", "Start one again; `resume --cluster` takes its address."
         )
@@ -147,14 +146,12 @@ class Workers(ExitStack):
 
     def _joined(self, address: str, info: dict[str, Any], about: object) -> Worker | None:
         name = f"worker-{len(self._known) + 1}" if "://" in str(info["name"]) else str(info["name"])
-        if isinstance(about, Description) and about.version == __version__:
-            marks = frozenset(map(str.lower, info["resources"]))
-            return Worker(address, info["local_directory"], name, marks, about)
-        theirs = (
-            f"regbisect {about.version}"
-            if isinstance(about, Description)
-            else "no regbisect that can serve"
-        )
+        theirs = "no regbisect that can serve"
+        if isinstance(about, Description):
+            if about.version == __version__:
+                marks = frozenset(map(str.lower, info["resources"]))
+                return Worker(address, info["local_directory"], name, marks, about)
+            theirs = f"regbisect {about.version}"
         self.tell(Message("worker_refused", (str(info["name"]), theirs, __version__)))
         return None
 
