@@ -19,6 +19,10 @@ from regbisect.jobs.storage.journals import Stored
 from regbisect.report.result import worded
 from regbisect.servers import profile
 
+# These options undo the choice of a source.
+_NO_RELEASES: dict[str, Any] = {"source": "auto", "image": None, "package": None}
+_NO_BUILDS: dict[str, Any] = {"repo": None, "build": None, "build_args": ()}
+
 
 def newest_run(given: dict[str, Any], progress: Progress, *, trusted: bool) -> tuple[Spec, Start]:
     """The bisection's spec, and the run's start with its result as `earlier`."""
@@ -71,17 +75,10 @@ def _outdated(run: SourceSpec, given: dict[str, Any]) -> dict[str, Any]:
     """A newly named source wins over whatever led to the run's."""
     source = given.get("source", "auto")
     if "repo" in given:
-        return {} if run.repo else {"source": "auto", "image": None, "package": None}
+        return {} if run.repo else _NO_RELEASES
     if {"image", "package"} & given.keys() or source not in ("auto", "docker", "git"):
         package = run.package if source == run.source else None
-        return {
-            "source": "auto",
-            "image": None,
-            "package": package,
-            "repo": None,
-            "build": None,
-            "build_args": (),
-        }
+        return _NO_RELEASES | _NO_BUILDS | {"package": package}
     if source == "auto":
         return {}
     return {"package": None, "image": run.image if source == "docker" else None}

@@ -34,16 +34,13 @@ def finding_of(journal: Journal, kind: Kind) -> Inherited:
             f"`{kind}` follows a finding within one server and one source.",
             "The command at the end of report.md measures this one anew.",
         )
-    chosen = (
-        options.inherited(start.spec)
-        | _source_of(new, start.spec)
-        | {
-            "versions": ",".join(side.revision.commit or side.revision.name for side in (old, new)),
-            "metrics": (lead.metric,),
-            "request": lead.request,
-            "find_fix": lead.verdict == "better",
-        }
-    )
+    chosen = options.inherited(start.spec) | _source_of(new, start.spec)
+    chosen |= {
+        "versions": ",".join(side.revision.commit or side.revision.name for side in (old, new)),
+        "metrics": (lead.metric,),
+        "request": lead.request,
+        "find_fix": lead.verdict == "better",
+    }
     if not (start.spec.launch.server or start.spec.launch.command):
         chosen["server"] = new.server
     if new.configuration.server:

@@ -86,15 +86,11 @@ def tonight(
     """Returns None if nothing is new. A head that could not be measured is tried again."""
     nights = past.nights
     named = source.resolve(wanted)
-    head = _exact(source, named[-1])
+    head = _exact(source, named[-1].name)
     worked = [night for night in nights if night.is_reference]
     is_old = bool(nights) and nights[-1].head.name == head.name
-    if (
-        is_old
-        and nights[-1].machine == machine
-        and nights[-1].is_reference
-        and not past.had_other_options
-    ):
+    is_measured = is_old and nights[-1].is_reference and nights[-1].machine == machine
+    if is_measured and not past.had_other_options:
         return None
     if worked:
         names = [night.head.name for night in reversed(worked)]
@@ -103,7 +99,7 @@ def tonight(
         is_whole = (base.name, last.name) == (nights[-1].base, names[0])
         notes: tuple[str, ...] = () if is_whole else ("rewritten",)
     else:
-        base = last = _exact(source, named[0])
+        base = last = _exact(source, named[0].name)
         notes = ()
     revisions = {revision.name: revision for revision in (base, last) if revision.name != head.name}
     watching = Watching(
@@ -118,14 +114,14 @@ def tonight(
     return Tonight([*revisions.values(), head], watching)
 
 
-def _exact(source: Source, revision: Revision) -> Revision:
+def _exact(source: Source, name: str) -> Revision:
     """A branch's name would mean another commit tomorrow."""
-    return source.resolve((Span(revision.name, revision.name),))[0]
+    return source.resolve((Span(name, name),))[0]
 
 
 def _first_known(source: Source, names: Sequence[str]) -> Revision | None:
     """A force-push may have taken commits away, and a source its releases."""
     for name in dict.fromkeys(names):
         with suppress(InputError):
-            return source.resolve((Span(name, name),))[0]
+            return _exact(source, name)
     return None

@@ -135,16 +135,11 @@ def _overridden(job: Inherited, given: dict[str, Any]) -> Inherited:
             raise InputError(
                 "The finding is about commits, which only a clone has.", "Give --repo."
             )
-        anew = (
-            {}
-            if is_commit
-            else {"source": "auto", "image": None, "repo": None, "build": None, "build_args": ()}
-        )
+        if not is_commit:
+            anew = {"source": "auto", "image": None, "repo": None, "build": None, "build_args": ()}
         anew |= {"package": None} if given.get("source", "pypi") != "pypi" else {}
-    return _with(
-        job,
-        **{"cluster": None} | anew | given | {"env": job.spec.launch.env | given.get("env", {})},
-    )
+    env = job.spec.launch.env | given.get("env", {})
+    return _with(job, **{"cluster": None} | anew | given | {"env": env})
 
 
 def _require_inputs(job: Inherited, given: dict[str, Any]) -> None:
@@ -189,27 +184,17 @@ def _at_hand(
 ) -> Workload:
     if not (workload.model and workload.scenario):
         return workload
-    model = workload.model
+    scenario, others = workload.scenario, workload.others
     if name := given.get("model"):
-        scenario = (
-            workload.scenario if workload.scenario.builtin else workload.scenario.on_one_model()
-        )
-        name = (
-            scenario.synthetic
-            if name == "synthetic" and scenario.synthetic in synthetic.NAMES
-            else name
-        )
-        workload = replace(
-            workload,
-            scenario=scenario,
-            model=Model(name, ""),
-            others=workload.others * scenario.builtin,
-        )
+        if not scenario.builtin:
+            scenario, others = scenario.on_one_model(), ()
+        if name == "synthetic" and scenario.synthetic in synthetic.NAMES:
+            name = scenario.synthetic
+        model = Model(name, "")
     else:
-        workload = replace(workload, model=_found(model, results, progress, kind))
-    return replace(
-        workload, others=tuple(_found(one, results, progress, kind) for one in workload.others)
-    )
+        model = _found(workload.model, results, progress, kind)
+    others = tuple(_found(other, results, progress, kind) for other in others)
+    return replace(workload, scenario=scenario, model=model, others=others)
 
 
 def _found(model: Model, results: Path, progress: Progress, kind: str) -> Model:
@@ -217,16 +202,10 @@ def _found(model: Model, results: Path, progress: Progress, kind: str) -> Model:
         return model
     for name in _with_digest(model, results, progress):
         return replace(model, name=name)
-    is_named = (
-        kind == "ollama"
-        and not model.name.startswith(("/", ".", "~"))
-        and not model.name.endswith(".gguf")
-    )
-    how = (
-        f"If it is public, `ollama pull {code(model.name)[1:-1]}` gets it. If not, ask"
-        if is_named
-        else "Ask"
-    )
+    is_file = model.name.startswith(("/", ".", "~")) or model.name.endswith(".gguf")
+    how = "Ask"
+    if kind == "ollama" and not is_file:
+        how = f"If it is public, `ollama pull {code(model.name)[1:-1]}` gets it. If not, ask"
     raise InputError(
         f"No model here has the digest {model.digest[:12]} of the report's {model.name}.",
         f"{how} the reporter for it, and put it beside the zip."

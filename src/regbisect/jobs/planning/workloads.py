@@ -187,12 +187,9 @@ def settle(
     set_elsewhere = (
         name for name, same in profile.same_as.items() if any(map(settings.__contains__, same))
     )
-    workload, remarks = (
-        replace(
-            workload, chosen=(*dict.fromkeys([*workload.chosen, *own_options, *set_elsewhere]),)
-        ),
-        Remarks(),
-    )
+    chosen = dict.fromkeys([*workload.chosen, *own_options, *set_elsewhere])
+    workload = replace(workload, chosen=tuple(chosen))
+    remarks = Remarks()
     protocol = PROTOCOLS[profile.protocol]
     for request in workload.requests:
         for name in request.pinned:
@@ -205,13 +202,11 @@ def settle(
             remarks.add("usage", request.line)
         first = routes.options(workload.requests[0].body)
         for name in protocol.unsent(request.path, request.body):
-            is_flag = name in profile.options and first.get(name) == routes.options(
-                request.body
-            ).get(name)
-            if is_flag or name not in request.pinned:
-                remarks.add(
-                    "as_flags" if is_flag else "unsent", 0 if is_flag else request.line, name
-                )
+            own = routes.options(request.body)
+            if name in profile.options and first.get(name) == own.get(name):
+                remarks.add("as_flags", 0, name)
+            elif name not in request.pinned:
+                remarks.add("unsent", request.line, name)
     return replace(workload, remarks=remarks.all())
 
 
