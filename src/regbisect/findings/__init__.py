@@ -118,13 +118,11 @@ def of(journal: Journal) -> Findings:
         releases = tuple(advice.with_inside(journal, culprit) for culprit in first.culprits)
         is_reached = releases or journal.result(Searched, "search")
         found = advice.investigation(journal, releases if is_reached else None)
-        result = replace(
-            result,
-            investigation=found,
-            advice=advice.advice(journal, releases, versions.steps),
-        )
+        advised = advice.advice(journal, releases, versions.steps)
+        result = replace(result, investigation=found, advice=advised)
     messages = (*_noted(journal, versions), *caveats.caveats(journal, result, seen))
-    if result.verified == "not_reproduced" and any(map(_bars_all_clear, messages)):
+    is_barred = any(message.effect == "bars_all_clear" for message in messages)
+    if result.verified == "not_reproduced" and is_barred:
         result = replace(result, verified="inconclusive")
     conclusion = conclude(journal, result, messages)
     if conclusion.outcome in ("other_work", "unsure"):  # No advice rests on a verdict that fell.
@@ -138,10 +136,6 @@ def _noted(journal: Journal, versions: Compared) -> list[Message]:
     if any(row.answers for row in versions.comparisons):
         return [message for message in messages if message.code != "answers_differ"]
     return messages
-
-
-def _bars_all_clear(message: Message | Difference) -> bool:
-    return message.effect == "bars_all_clear"
 
 
 def _with_answers(journal: Journal, timed: Compared) -> Compared:

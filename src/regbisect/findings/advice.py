@@ -70,11 +70,9 @@ def with_inside(journal: Journal, culprit: Culprit) -> Culprit:
 
 
 def investigation(journal: Journal, releases: tuple[Culprit, ...] | None) -> Investigation:
-    mended, tuned, first = (
-        _mended(journal),
-        journal.result(Tuned),
-        first_large(journal, releases or ()),
-    )
+    mended = _mended(journal)
+    tuned = journal.result(Tuned)
+    first = first_large(journal, releases or ())
     return Investigation(
         is_clear=journal.result(Cleared) is not None,
         releases=releases,
@@ -174,14 +172,11 @@ def _skipped(old: str, new: str) -> list[str]:
     before, after = ([*map(int, end.split("."))] for end in (old, new))
     if len(before) != len(after) or before >= after:
         return []
-    at = next(
-        at for at, (first, second) in enumerate(zip(before, after, strict=True)) if first != second
-    )
+    at = next(place for place in range(len(after)) if before[place] != after[place])
     spans = []
     for place in range(at, len(after)):
         head, rest = "".join(f"{part}." for part in after[:place]), ".x" * (place < len(after) - 1)
         first, last = before[place] + 1 if place == at else 0, after[place] - 1
-        spans += [" to ".join(dict.fromkeys(f"{head}{end}{rest}" for end in (first, last)))] * (
-            first <= last
-        )
+        if first <= last:
+            spans.append(" to ".join(dict.fromkeys(f"{head}{end}{rest}" for end in (first, last))))
     return spans

@@ -46,17 +46,15 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | 
     yield from _source_builds(journal, result)
     for culprit in result.culprits:
         undone = "worse" if culprit.comparison.verdict == "better" else "better"
-        if (
-            culprit.revert
-            and culprit.revert.comparison.verdict != undone
-            and not culprit.revert.comparison.less_work
-        ):
+        revert = culprit.revert.comparison if culprit.revert else None
+        if revert and revert.verdict != undone and not revert.less_work:
             label = result.targets[str(culprit.target)].label
             yield Message("revert_ineffective", (label,), about=culprit.target)
     yield from differences.of(journal, result)
     yield from _one_sided(journal, seen)
-    yield from _gpu(setups if result.machine.gpus else [])
-    yield from _unused_gpu(journal, setups if result.machine.gpus else [])
+    if result.machine.gpus:
+        yield from _gpu(setups)
+        yield from _unused_gpu(journal, setups)
     yield from _disqualified(journal)
     yield from _vulkan(journal, result)
     troubles: dict[Code, tuple[str, Callable[[float], bool]]] = {
@@ -80,8 +78,13 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | 
     if thinking := [target for target in journal.planned if only_thinks(journal, target.id)]:
         yield Message("only_thinking", targets=tuple(thinking))
     yield from _late(journal)
-    yield from _of_the_machines(journal)
-    yield from _of_the_measuring(journal, result)
+    groups = verdicts.assessments(journal, journal.plan)
+    contrasts = [contrast for group in groups for contrast in group.overall]
+    if len(journal.of(Joined)) > 1:
+        yield from _of_the_machines(journal, contrasts)
+    yield from _copies(journal, result)
+    yield from _coarse(result, contrasts)
+    yield from _carry_over(journal, contrasts)
     yield from _printed(journal, setups)
     yield from _lost_launches(journal, {broken.target for broken in result.untestable})
 
@@ -160,12 +163,9 @@ def _missing(
 
 def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[Message]:
     """What a command's numbers were taken for."""
-    if (
-        any(LLAMA_BENCH_SPEED in setup.values for _, setup in setups)
-        and not journal.start.spec.verdicts.metrics
-    ):
-        yield Message("chosen_key", terms=(LLAMA_BENCH_SPEED,))
     printed = dict.fromkeys(name for _, setup in setups for name in setup.values)
+    if LLAMA_BENCH_SPEED in printed and not journal.start.spec.verdicts.metrics:
+        yield Message("chosen_key", terms=(LLAMA_BENCH_SPEED,))
     launch = journal.start.spec.launch
     for key in launch.better if launch.command and printed else ():
         if key not in printed:
@@ -173,12 +173,8 @@ def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[M
     for name in printed:
         zeros = [target for target, setup in setups if setup.values.get(name) == 0]
         is_relative = journal.workload(setups[0][0].id).metric(name).absolute_margin is None
-        if (
-            is_relative
-            and name != GOODPUT
-            and zeros
-            and any(setup.values.get(name) for _, setup in setups)
-        ):
+        has_values = any(setup.values.get(name) for _, setup in setups)
+        if is_relative and name != GOODPUT and zeros and has_values:
             yield Message("zero", targets=tuple(zeros), terms=(name,))
 
 
@@ -258,13 +254,12 @@ def only_thinks(journal: Journal, target: TargetId) -> bool:
 
 def _late(journal: Journal) -> Iterator[Message]:
     """Lateness counts in the times, so it matters once it is a part of them."""
-    late = [
-        (journal.targets[launch.target], lateness)
-        for launch in journal.of(Launch)
-        for values in [launch.outcome.values]
-        if (lateness := launch.outcome.gauges.get(LATENESS, 0))
-        > max(5, 0.05 * values.get("ttft", values.get("latency", 0)))
-    ]
+    late = []
+    for launch in journal.of(Launch):
+        values = launch.outcome.values
+        lateness = launch.outcome.gauges.get(LATENESS, 0)
+        if lateness > max(5, 0.05 * values.get("ttft", values.get("latency", 0))):
+            late.append((journal.targets[launch.target], lateness))
     if late:
         targets = tuple({target.id: target for target, _ in late}.values())
         worst = figure(max(lateness for _, lateness in late))
@@ -280,13 +275,10 @@ def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -
 def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Message]:
     failed: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for launch in journal.of(Launch):
-        revision = journal.targets[launch.target].revision
-        if (
-            launch.outcome.failure
-            and revision.name not in given_up
-            and not journal.targets[launch.target].derived
-        ):
-            failed[revision.name, revision.label][launch.outcome.failure.splitlines()[0]] += 1
+        target = journal.targets[launch.target]
+        failure = launch.outcome.failure
+        if failure and target.revision.name not in given_up and not target.derived:
+            failed[target.revision.name, target.revision.label][failure.splitlines()[0]] += 1
     for (name, label), reasons in failed.items():
         errors = tuple(reason for reason, _ in reasons.most_common())
         yield Message(
@@ -294,9 +286,7 @@ def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Message]:
         )
 
 
-def _of_the_machines(journal: Journal) -> Iterator[Message]:
-    groups = verdicts.assessments(journal, journal.plan) if journal.of(Joined)[1:] else []
-    pairs = [pair for group in groups for pair in group.overall]
+def _of_the_machines(journal: Journal, pairs: Sequence[Contrast]) -> Iterator[Message]:
     for pair in pairs:
         seen = {joined.name: _on(pair, joined.name) for joined in journal.of(Joined)}
         tests = [*combinations((name for name in seen if len(seen[name]) > 1), 2)]
@@ -312,9 +302,7 @@ def _of_the_machines(journal: Journal) -> Iterator[Message]:
 
 
 def _on(pair: Contrast, machine: str) -> Floats:
-    own: dict[int, Launch] = {
-        number: one for number, one in pair.after.items() if one.machine == machine
-    }
+    own = {number: one for number, one in pair.after.items() if one.machine == machine}
     return pair.scale.pairs(pair.before, own).differences
 
 
@@ -323,14 +311,6 @@ def _differ(first: Floats, second: Floats, least: float, alpha: float) -> bool:
     variance = (first.var() * len(first) + second.var() * len(second)) / freedom
     error = np.sqrt(variance * (1 / len(first) + 1 / len(second))) + 1e-12
     return gap > least and bool(2 * stdtr(freedom, -gap / error) < alpha)
-
-
-def _of_the_measuring(journal: Journal, result: Result) -> Iterator[Message]:
-    groups = verdicts.assessments(journal, journal.plan)
-    contrasts = [contrast for group in groups for contrast in group.overall]
-    yield from _copies(journal, result)
-    yield from _coarse(result, contrasts)
-    yield from _carry_over(journal, contrasts)
 
 
 def _copies(journal: Journal, result: Result) -> Iterator[Message]:

@@ -1,6 +1,6 @@
 """Decides the outcome of a job, once. Each rule gives way to those before it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from regbisect.domain.journal import Journal, Obtained, Watched, Watching
@@ -17,26 +17,23 @@ def conclude(
     if result.kind == "diagnose":
         return _of_a_diagnosis(result)
     job = _Job(journal, result, [message for message in messages if isinstance(message, Message)])
-    rules: tuple[Callable[[], Conclusion | None], ...] = (
-        lambda: job.void("voids"),
-        job.verification,
-        job.harm,
-        job.failure,
-        job.other_work,
-        job.new_benchmark,
-        job.nothing_compared,
-        job.aside,
-        job.unsure_answers,
-        lambda: job.void("bars_all_clear"),
-        job.quiet_night,
-        job.gain,
-        job.clearance,
-        job.doubt,
+    return (
+        job.void("voids")
+        or job.verification()
+        or job.harm()
+        or job.failure()
+        or job.other_work()
+        or job.new_benchmark()
+        or job.nothing_compared()
+        or job.aside()
+        or job.unsure_answers()
+        or job.void("bars_all_clear")
+        or job.quiet_night()
+        or job.gain()
+        or job.clearance()
+        or job.doubt()
+        or Conclusion("same", "within_margin")
     )
-    for rule in rules:
-        if conclusion := rule():
-            return conclusion
-    return Conclusion("same", "within_margin")
 
 
 @dataclass(frozen=True)

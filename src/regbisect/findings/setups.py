@@ -144,21 +144,17 @@ def untestable(journal: Journal) -> tuple[UntestableTarget, ...]:
     # A job can end before a target that never worked has used up its tries.
     spared = {launch.target for launch in launches if is_evidence(launch)}
     reasons = {dropped.target: dropped.reason for dropped in journal.of(Dropped)}
-    reasons |= {
-        launch.target: str(launch.outcome.failure)
-        for launch in launches
-        if launch.target not in spared
-    }
+    for launch in launches:
+        if launch.target not in spared:
+            reasons[launch.target] = str(launch.outcome.failure)
     failing: dict[tuple[str, str | None], str] = {
         (targets[record.target].revision.name, None): record.failure
         for record in journal.of(Obtained)
         if record.failure and not targets[record.target].derived
     }
-    failing |= {
-        names(targets[target]): reason
-        for target, reason in reasons.items()
-        if not targets[target].derived
-    }
+    for target, reason in reasons.items():
+        if not targets[target].derived:
+            failing[names(targets[target])] = reason
     return tuple(UntestableTarget(name, why, variant) for (name, variant), why in failing.items())
 
 
