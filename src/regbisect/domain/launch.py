@@ -109,9 +109,8 @@ class Outcome:
         for metric in seen.keys() & METRICS.keys():
             values = [value for repeats in seen[metric].values() for value in repeats]
             if len(values) >= _FEWEST_FOR_A_TAIL:
-                reduced[metric][SLOWEST] = (min if METRICS[metric].higher_is_better else max)(
-                    values
-                )
+                worst = min if METRICS[metric].higher_is_better else max
+                reduced[metric][SLOWEST] = worst(values)
         return reduced
 
     @cached_property

@@ -18,7 +18,6 @@ from regbisect.domain.text import words
 class Option:
     """Without a `metavar` it is a switch. One whose flag starts with `no-` turns its field off."""
 
-    name: str  # This is its field in a `Spec`.
     flag: str
     metavar: str | None
     help: str
@@ -28,6 +27,12 @@ class Option:
     inherited: bool = False  # A job that goes on from another's finding takes it over.
     safe: bool = False  # A stranger's zip may set it, since no value does harm or each is checked.
     repeated: bool = True  # It stands in the command that repeats the job.
+    stored_as: str = ""  # Its field has this name, where that is not the flag's.
+
+    @property
+    def name(self) -> str:
+        """The option's field in a `Spec`."""
+        return self.stored_as or self.flag.replace("-", "_")
 
 
 def _direction(text: str) -> tuple[str, str]:
@@ -39,11 +44,8 @@ def _direction(text: str) -> tuple[str, str]:
 
 # The command that repeats a job has them in this order.
 _TABLE = (
+    Option("versions", "A..B|A,B,C", "Releases, revisions or local binaries.", safe=True),
     Option(
-        "versions", "versions", "A..B|A,B,C", "Releases, revisions or local binaries.", safe=True
-    ),
-    Option(
-        "since",
         "since",
         "DATE",
         "From the release that was the newest on that day.",
@@ -51,13 +53,17 @@ _TABLE = (
         repeated=False,
         safe=True,
     ),
-    Option("good", "good", "REV", "The old end.", safe=True),
-    Option("bad", "bad", "REV", "The new end.", safe=True),
+    Option("good", "REV", "The old end.", safe=True),
+    Option("bad", "REV", "The new end.", safe=True),
     Option(
-        "source", "from", "SOURCE", "Where versions come from (auto).", inherited=True, safe=True
+        "from",
+        "SOURCE",
+        "Where versions come from (auto).",
+        inherited=True,
+        safe=True,
+        stored_as="source",
     ),
     Option(
-        "repo",
         "repo",
         "PATH|URL",
         "Build the versions from this git repository.",
@@ -66,19 +72,15 @@ _TABLE = (
     ),
     Option(
         "branch",
-        "branch",
         "NAME",
         "The branch of --repo to follow (its HEAD).",
         repeated=False,
         safe=True,
     ),
+    Option("history", "DIR", "The history (regbisect-history).", repeated=False, safe=True),
+    Option("image", "NAME", "The image repository, for --from docker.", inherited=True),
+    Option("package", "NAME", "The Python package, for --from pypi.", inherited=True),
     Option(
-        "history", "history", "DIR", "The history (regbisect-history).", repeated=False, safe=True
-    ),
-    Option("image", "image", "NAME", "The image repository, for --from docker.", inherited=True),
-    Option("package", "package", "NAME", "The Python package, for --from pypi.", inherited=True),
-    Option(
-        "server",
         "server",
         "NAME|FILE",
         "ollama (default), llama.cpp, vllm, transformers or a profile.",
@@ -87,7 +89,6 @@ _TABLE = (
         safe=True,
     ),
     Option(
-        "server_args",
         "server-args",
         "'FLAGS'",
         "Added to the start command.",
@@ -97,37 +98,36 @@ _TABLE = (
     ),
     Option(
         "scenario",
-        "scenario",
         "NAME|FILE",
         "What to replay. See `regbisect scenarios`.",
         is_path=True,
     ),
     Option(
-        "logs", "log", "FILE", "A server's log, whatever it is called.", multiple=True, safe=True
+        "log",
+        "FILE",
+        "A server's log, whatever it is called.",
+        multiple=True,
+        safe=True,
+        stored_as="logs",
     ),
-    Option("request", "request", "LABEL", "Judge this request alone.", safe=True),
-    Option("build", "build", "CMD", "Build a commit with this, not by detection.", inherited=True),
+    Option("request", "LABEL", "Judge this request alone.", safe=True),
+    Option("build", "CMD", "Build a commit with this, not by detection.", inherited=True),
     Option(
-        "build_args",
         "build-args",
         "'FLAGS'",
         "For the recipe, such as -DGGML_CUDA=ON.",
         words,
         inherited=True,
     ),
-    Option("binary", "binary", "PATH", "The server that a build leaves.", inherited=True),
+    Option("binary", "PATH", "The server that a build leaves.", inherited=True),
     Option(
-        "command",
         "command",
         "CMD",
         "Measure the number that this prints, not a server.",
         inherited=True,
     ),
+    Option("model", "NAME|FILE", "Default: your newest model, or `synthetic`.", is_path=True),
     Option(
-        "model", "model", "NAME|FILE", "Default: your newest model, or `synthetic`.", is_path=True
-    ),
-    Option(
-        "env",
         "env",
         "NAME=VALUE",
         "For the server.",
@@ -137,33 +137,35 @@ _TABLE = (
         safe=True,
     ),
     Option(
-        "configs",
         "config",
         "'NAME=WORDS'",
         "A side to compare: VARIABLE=x, option=y, model=, scenario=, server=, version= or from=,"
         " and then server flags.",
         typed_in.config,
         multiple=True,
+        stored_as="configs",
     ),
     Option(
-        "vary",
         "vary",
         "NAME=A,B",
         "An option, env.NAME, model or scenario.",
         typed_in.varied,
         multiple=True,
     ),
-    Option("metrics", "metric", "NAME", "A metric that decides.", multiple=True, safe=True),
-    Option("paths", "path", "PATH", "Suspect commits here first.", multiple=True, safe=True),
     Option(
-        "dependencies",
+        "metric", "NAME", "A metric that decides.", multiple=True, safe=True, stored_as="metrics"
+    ),
+    Option(
+        "path", "PATH", "Suspect commits here first.", multiple=True, safe=True, stored_as="paths"
+    ),
+    Option(
         "dependency",
         "[NAME=]PATH",
         "A clone of a pinned dependency, to search its history.",
         multiple=True,
+        stored_as="dependencies",
     ),
     Option(
-        "margin",
         "margin",
         "P",
         "The smallest change that matters (5%).",
@@ -171,12 +173,9 @@ _TABLE = (
         inherited=True,
         safe=True,
     ),
-    Option("max_rounds", "max-rounds", "N", "For one comparison.", typed_in.rounds, safe=True),
+    Option("max-rounds", "N", "For one comparison.", typed_in.rounds, safe=True),
+    Option("max-time", "T", "For one comparison, such as 20m.", typed_in.seconds, safe=True),
     Option(
-        "max_time", "max-time", "T", "For one comparison, such as 20m.", typed_in.seconds, safe=True
-    ),
-    Option(
-        "timeout",
         "timeout",
         "T",
         "For start-up and each request (5m).",
@@ -185,7 +184,6 @@ _TABLE = (
         safe=True,
     ),
     Option(
-        "build_timeout",
         "build-timeout",
         "T",
         "For one build (2h).",
@@ -193,11 +191,10 @@ _TABLE = (
         inherited=True,
         safe=True,
     ),
-    Option("seed", "seed", "N", "Fixes the order of launches.", int, inherited=True, safe=True),
-    Option("find_fix", "find-fix", None, "Look for an improvement.", safe=True),
-    Option("survey", "survey", None, "Run all the short built-in scenarios.", safe=True),
+    Option("seed", "N", "Fixes the order of launches.", int, inherited=True, safe=True),
+    Option("find-fix", None, "Look for an improvement.", safe=True),
+    Option("survey", None, "Run all the short built-in scenarios.", safe=True),
     Option(
-        "higher_is_better",
         "higher-is-better",
         None,
         "For the numbers of --command whose names do not say.",
@@ -205,7 +202,6 @@ _TABLE = (
         safe=True,
     ),
     Option(
-        "better",
         "better",
         "KEY=higher|lower",
         "For one number of --command, where its name misleads.",
@@ -215,7 +211,6 @@ _TABLE = (
         safe=True,
     ),
     Option(
-        "beside_server",
         "beside-server",
         None,
         "Measure even while another server has a model loaded.",
@@ -223,18 +218,17 @@ _TABLE = (
         safe=True,
         repeated=False,
     ),
-    Option("answers", "answers", None, "Also compare what the versions answer.", safe=True),
-    Option("check", "check", None, "Exit 1 if worse or untestable, 3 if inconclusive.", safe=True),
+    Option("answers", None, "Also compare what the versions answer.", safe=True),
+    Option("check", None, "Exit 1 if worse or untestable, 3 if inconclusive.", safe=True),
     Option(
-        "revert_proof",
         "no-revert-proof",
         None,
         "Don't build the culprit's revert.",
         inherited=True,
         safe=True,
+        stored_as="revert_proof",
     ),
     Option(
-        "with_prompts",
         "with-prompts",
         None,
         "Put your own requests, replies and source into the reports.",
@@ -242,22 +236,21 @@ _TABLE = (
         safe=True,
     ),
     Option(
-        "prompts",
         "no-prompts",
         None,
         "Also leave your names and paths out of the reports.",
         inherited=True,
         safe=True,
+        stored_as="prompts",
     ),
     Option(
-        "cluster",
         "cluster",
         "ADDRESS",
         "Build and measure on the workers of this Dask scheduler.",
         inherited=True,
         repeated=False,
     ),
-    Option("only", "only", "PART", "Just this part.", multiple=True, repeated=False, safe=True),
+    Option("only", "PART", "Just this part.", multiple=True, repeated=False, safe=True),
 )
 OPTIONS = {option.name: option for option in _TABLE}
 DEFAULTS = Spec.of("run").options

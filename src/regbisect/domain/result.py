@@ -504,11 +504,9 @@ class Result:
         if not (self.claim and self.claim.model and self.workloads):
             return False
         own, theirs = self.workloads[-1], self.claim.model_digest
-        return (
-            own.model_digest != theirs
-            if own.model_digest and theirs
-            else own.model != self.claim.model
-        )
+        if own.model_digest and theirs:
+            return own.model_digest != theirs
+        return own.model != self.claim.model
 
     def guilty_package(self, culprit: Culprit) -> Inside | None:
         """A Python dependency whose change is enough, so that the release around it is not."""

@@ -52,9 +52,8 @@ class Change:
             return WITHOUT, self.name
         if self.part == "flags":
             return tuple(self.value)
-        return (
-            f"{self.name}={self.value if isinstance(self.value, str) else json.dumps(self.value)}",
-        )
+        text = self.value if isinstance(self.value, str) else json.dumps(self.value)
+        return (f"{self.name}={text}",)
 
 
 def typed(value: str) -> Any:

@@ -127,11 +127,9 @@ def _opened(value: Any, opening: str) -> Any:
 
 def loaded_for(requests: Sequence[Request]) -> Request | None:
     """The request whose model is loaded first. If they leave it unloaded, they start cold too."""
-    first = next((request for request in requests if request.path in routes.ROUTES), None)
-    own = [
-        one for one in requests if first and one.model == first.model and one.path in routes.ROUTES
-    ]
-    return None if own and (own[-1].unloads or own[0].unloads) else first
+    understood = [request for request in requests if request.path in routes.ROUTES]
+    own = [request for request in understood if request.model == understood[0].model]
+    return None if not own or own[0].unloads or own[-1].unloads else own[0]
 
 
 def with_expiries(requests: Iterable[Request], keep_alive: str | None) -> Iterator[Request]:
