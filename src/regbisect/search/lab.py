@@ -62,7 +62,6 @@ class Strikes:
             self._worked.add(target)
         excused = not outcome.failure or (telling and self._worked)
         self._in_a_row[target] = 0 if excused else self._in_a_row[target] + 1
-        if outcome.untestable or self._in_a_row[target] >= _MOST_STRIKES * (
-            1 + (target in self._worked)
-        ):
+        allowed = 2 * _MOST_STRIKES if target in self._worked else _MOST_STRIKES
+        if outcome.untestable or self._in_a_row[target] >= allowed:
             self.out.add(target)

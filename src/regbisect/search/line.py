@@ -54,7 +54,7 @@ class LineSearch:
         self.trial = trial
         self.axis = axis
         self.scale = scale
-        self.trail = trail or Trail(axis, trial.lab, trial.tell)
+        self.trail = trail or Trail(axis, trial)
         self._prior = axis.prior()
         self._attempts: dict[Gap, int] = {}
 

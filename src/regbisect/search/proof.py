@@ -58,9 +58,8 @@ def _due(step: Contrast, gain: Contrast) -> float:
     scale, size = step.scale, step.estimate
 
     def levels(side: ByRound) -> list[float]:
-        return list(
-            filter(math.isfinite, (scale.level(launch.outcome) for launch in side.values()))
-        )
+        own = [scale.level(launch.outcome) for launch in side.values()]
+        return [level for level in own if math.isfinite(level)]
 
     before, end = levels(step.before), levels(gain.before)
     if not (scale.relative and before and end):

@@ -2,17 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from statistics import median
 
 import numpy as np
 
-from regbisect.domain.events import Event
 from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.messages import Message
 from regbisect.domain.target import TargetId
 from regbisect.search.axis import Axis
-from regbisect.search.lab import Lab
+from regbisect.search.trial import Trial
 from regbisect.stats.belief import Gap, Sample, deviation_of
 from regbisect.stats.scale import Scale
 
@@ -20,13 +19,12 @@ _WORTH_A_TEST = 2.5  # A change of this many standard errors gets fresh launches
 
 
 class Trail:
-    def __init__(self, axis: Axis, lab: Lab, tell: Callable[[Event], None]) -> None:
+    def __init__(self, axis: Axis, trial: Trial) -> None:
         self.axis = axis
         self.launches: list[Launch] = []
         self.broken: set[int] = set()
         self.steps: set[Gap] = set()  # These were confirmed, in either direction.
-        self._lab = lab
-        self._tell = tell
+        self._trial = trial
         self._positions: dict[TargetId, int] = {}
         self._by_target: dict[TargetId, dict[tuple[Stage, int], Launch]] = defaultdict(dict)
         self._by_scale: dict[Scale, list[tuple[Launch, Sample]]] = defaultdict(list)
@@ -57,11 +55,11 @@ class Trail:
         """Notes those that cannot be measured, and says whether there are any."""
         positions = set(positions)
         for position in sorted(positions - self.broken):
-            if not self._lab.testable(self.target(position)):
+            if not self._trial.lab.testable(self.target(position)):
                 self.broken.add(position)
             elif self._gives_no_value(position, scale):
                 label = self.axis.label(position)
-                self._tell(Message("no_value", (label,), terms=(scale.metric.name,)))
+                self._trial.tell(Message("no_value", (label,), terms=(scale.metric.name,)))
                 self.broken.add(position)
         return bool(positions & self.broken)
 

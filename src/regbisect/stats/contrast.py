@@ -91,7 +91,11 @@ class Contrast:
     @cached_property
     def estimate(self) -> float:
         """The change of the typical round, or that of a stall if the change is intermittent."""
-        return float(np.median(self._own_stalls)) if self.intermittent else self._centre
+        if not self.intermittent:
+            return self._centre
+        # Only the stalls of the side that has more of them count.
+        stalls, (old, new) = self.differences[self._outlying], self.stalls
+        return float(np.median(stalls[(stalls > self._gain) == (new > old)]))
 
     @cached_property
     def judgement(self) -> Judgement:
@@ -305,12 +309,6 @@ class Contrast:
         if is_lopsided(old, new, alpha) and not self._gain:
             return "better"
         return None
-
-    @property
-    def _own_stalls(self) -> Floats:
-        """The stalls of the side that has more of them."""
-        stalls, (old, new) = self.differences[self._outlying], self.stalls
-        return np.asarray(stalls[(stalls > self._gain) == (new > old)])
 
     @property
     def _mishaps(self) -> tuple[int, int]:

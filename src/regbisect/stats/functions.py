@@ -26,16 +26,9 @@ class Profiles:
     """The two sides' stacks, round by round. A thread that spins is waiting, and is left out."""
 
     def __init__(self, before: Sequence[Stacks], after: Sequence[Stacks]) -> None:
-        self.stacks = [
-            *{stack: 0 for one in (*before, *after) for stack in one if not _SPINS.search(stack)}
-        ]
-        self._times = np.array(
-            [
-                [[one.get(stack, 0) for stack in self.stacks] for one in side]
-                for side in (before, after)
-            ],
-            float,
-        )
+        seen = dict.fromkeys(stack for profile in (*before, *after) for stack in profile)
+        self.stacks = [stack for stack in seen if not _SPINS.search(stack)]
+        self._times = np.array([self._table(before), self._table(after)], float)
         self.means: Floats = self._times.mean(1)  # side, stack
 
     @property
@@ -75,15 +68,17 @@ class Profiles:
                 rises[callers[-1]] += self.means[1, place] - self.means[0, place]
         return max(rises, key=rises.__getitem__, default=None)
 
+    def _table(self, side: Sequence[Stacks]) -> list[list[float]]:
+        return [[profile.get(stack, 0) for stack in self.stacks] for profile in side]
+
     def _deepest(self, name: str, significant: Sequence[str], rises: Floats) -> str:
         own, seen = self._holding[name], {name}
         while True:
             below: dict[str, float] = defaultdict(float)
             for at in own:
                 frames = self.stacks[at].split(";")
-                for callee in (
-                    set(frames[frames.index(name) + 1 :]).intersection(significant) - seen
-                ):
+                callees = set(frames[frames.index(name) + 1 :])
+                for callee in callees.intersection(significant) - seen:
                     below[callee] += rises[at]
             callee = max(sorted(below), key=below.__getitem__, default=name)
             share = 0.15 if _ENTRIES.fullmatch(name) else _MOST_OF_IT
@@ -109,7 +104,6 @@ class Profiles:
         for name, own in self._holding.items():
             if self.means[:, own].sum() >= _WORTH_TESTING * whole:
                 before, after = np.log(self._times[:, :, own].sum(-1) + 0.02 * whole)
-                found[name] = float(
-                    evidence(after - before, float(np.var(after + before)) * len(after))
-                )
+                spread = float(np.var(after + before)) * len(after)
+                found[name] = float(evidence(after - before, spread))
         return found
