@@ -10,8 +10,7 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.metrics import percentile_of
 from regbisect.domain.result import Result
 from regbisect.report.pictures.across import distributions, launches, search, sweep
-from regbisect.report.pictures.flame import flame
-from regbisect.report.pictures.kernels import kernels
+from regbisect.report.pictures.profiles import flame, kernels
 from regbisect.report.pictures.within import soak, timeline_of
 from regbisect.report.render.document import Picture
 from regbisect.report.sections.typical import subject, typical_sides

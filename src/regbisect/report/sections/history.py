@@ -87,7 +87,7 @@ def _title(metric: str, reading: Reading) -> str:
 
 def _page(nights: Sequence[Night]) -> list[Block]:
     still_open, latest = open_alerts(nights), nights[-1]
-    state = f"{count(len(still_open), 'open alert')}" if still_open else "No open alert"
+    state = count(len(still_open), "open alert") if still_open else "No open alert"
     steps = [night for night in nights if not night.accepted]
     opening = (
         f"{count(len(steps), 'step')} from {nights[0].started[:10]} to {latest.started[:10]}."
@@ -121,9 +121,8 @@ def _all_alerts(nights: Sequence[Night]) -> list[Link]:
     for night in nights:
         for alert in (latest[told.number] for told in night.alerts):
             usual = f" {alerts.details(alert)}" if alert.kind == "machine" else " It is open."
-            links.append(
-                _link(alert, f", on {night.started[:10]}", states.get(alert.number, usual))
-            )
+            state = states.get(alert.number, usual)
+            links.append(_link(alert, f", on {night.started[:10]}", state))
     return links[::-1]
 
 

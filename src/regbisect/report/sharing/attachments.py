@@ -61,9 +61,8 @@ def packages(result: Result) -> dict[str, str]:
         info = result.targets.get(name)
         if info and info.packages:
             stem = re.sub(r"[^A-Za-z0-9.+-]+", "_", info.label)[-60:]
-            lines = [
-                f"{package}=={version}\n" for package, version in sorted(info.packages.items())
-            ]
+            installed = sorted(info.packages.items())
+            lines = [f"{package}=={version}\n" for package, version in installed]
             files[f"packages/{stem}.txt"] = "".join(lines)
     return files
 
@@ -94,14 +93,9 @@ def _fits_json_lines(scenario: Scenario) -> bool:
 
 def _json_row(scenario: Scenario, request: Request) -> dict[str, Any]:
     row: dict[str, Any] = {"path": request.path, "body": _body(scenario, request)}
-    if request.pause:
-        row["pause"] = request.pause
-    if request.idle:
-        row["idle"] = request.idle
-    if request.overlap:
-        row["overlap"] = request.overlap
-    if request.method != "POST":
-        row["method"] = request.method
+    for field in ("pause", "idle", "overlap", "method"):
+        if getattr(request, field) != getattr(Request, field):
+            row[field] = getattr(request, field)
     return row
 
 

@@ -1,6 +1,7 @@
 """Reduces a log to the lines that we recognise, because those hold no prompt."""
 
 import re
+from itertools import groupby
 
 _TEXT = r"[ -~]*"
 _MESSAGES = (
@@ -43,19 +44,13 @@ _CRASHES = re.compile(
 
 def reduced(log: str) -> list[str]:
     """Keeps the known lines. From any other line it keeps only the name of a crash."""
+    kept = [line if _LINES.fullmatch(line) else _crashes(line) for line in log.splitlines()]
     lines: list[str] = []
-    left_out = 0
-    for line in log.splitlines():
-        kept = line if _LINES.fullmatch(line) else _crashes(line)
-        if not kept:
-            left_out += 1
-            continue
-        if left_out:
-            lines.append(f"[{left_out} left out]")
-            left_out = 0
-        lines.append(kept)
-    if left_out:
-        lines.append(f"[{left_out} left out]")
+    for has_text, run in groupby(kept, key=bool):
+        if has_text:
+            lines.extend(run)
+        else:
+            lines.append(f"[{len(list(run))} left out]")
     return lines
 
 

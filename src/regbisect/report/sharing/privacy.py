@@ -60,23 +60,22 @@ class Scrubber:
         profile = profiles.load(start.server.name if self._is_built_in else profiles.DEFAULT)
         self.masks = Masks(profile.is_setting)
         self.patterns = Patterns(start.directory, self.masks)
-        self._privacy = privacy
         self._keeps_prompts = privacy == "open"
         self._keeps_names = privacy != "strict"
-        self._own = own_scenarios(journal)
+        own = own_scenarios(journal)
+        self._makes_look_alikes = privacy == "private" and bool(own)
         # What an official server says of our own requests holds nothing of the user's.
-        is_ours = self._keeps_names and self._is_official and not self._own
+        is_ours = self._keeps_names and self._is_official and not own
         self.keeps_logs = self._keeps_prompts or is_ours
         models = [workload.model for workload in journal.of(Workload)]
-        self._keeps_replies = self._keeps_prompts or (
-            self._keeps_names and not self._own and all(one and one.synthetic for one in models)
-        )
+        is_synthetic = not own and all(model and model.synthetic for model in models)
+        self._keeps_replies = self._keeps_prompts or (self._keeps_names and is_synthetic)
         explained = journal.result(Explained, "hunks")
         is_upstream = explained is not None and explained.is_public
         self._keeps_source = self._keeps_prompts or (self._keeps_names and is_upstream)
         self._has_look_alikes = start.has_look_alikes
         self._logs: dict[str, int] = {}
-        self._phrases = set() if self._keeps_prompts else _prompt_phrases(journal)
+        self._phrases = set() if self._keeps_prompts else _prompt_phrases(own)
         self._watch_environment()
         if start.earlier:
             self._watch_variants(start.earlier)
@@ -170,9 +169,7 @@ class Scrubber:
                 return self._error(text)
             case "source" | "said":
                 is_kept = self._keeps_source if mark == "source" else self._keeps_replies
-                return (
-                    self.patterns.scrub(self.masks.in_text(text), is_code=True) if is_kept else ""
-                )
+                return self._text(text, is_code=True) if is_kept else ""
             case "shell":
                 return self._name(self.masks.shell(text))
             case "fact" if self._is_built_in:
@@ -228,14 +225,12 @@ class Scrubber:
     def _shared_scenario(self, scenario: Scenario) -> Scenario:
         """Even a public one is scrubbed but for its bodies, since it may name the user's models."""
         shown: Scenario = self._shared_fields(replace(scenario, requests=()))
+        bodies = self._bodies(scenario)
         requests = [
             replace(self.shared(replace(request, body={})), body=body)
-            for request, body in zip(scenario.requests, self._bodies(scenario), strict=True)
+            for request, body in zip(scenario.requests, bodies, strict=True)
         ]
-        is_masked = any(
-            ours.body != theirs.body
-            for ours, theirs in zip(requests, scenario.requests, strict=True)
-        )
+        is_masked = bodies != [request.body for request in scenario.requests]
         if self._keeps_prompts and is_masked:
             shown = replace(shown, remarks=(*shown.remarks, Remark("masked")))
         if not self._keeps_prompts:
@@ -254,10 +249,6 @@ class Scrubber:
 
     def _is_own(self, scenario: Scenario) -> bool:
         return not (self._has_look_alikes or _is_public(scenario))
-
-    @property
-    def _makes_look_alikes(self) -> bool:
-        return self._privacy == "private" and bool(self._own)
 
     def _without_private_parts(self, value: Any) -> Any:
         """Handles the fields for which the mark on their type is not enough."""
@@ -301,8 +292,8 @@ class Scrubber:
             shown["build"] = self.masks.shell(profile["build"])
         return shown
 
-    def _text(self, text: str) -> str:
-        return self.patterns.scrub(self.masks.in_text(text))
+    def _text(self, text: str, *, is_code: bool = False) -> str:
+        return self.patterns.scrub(self.masks.in_text(text), is_code=is_code)
 
     def _unless_prompt(self, line: str) -> str:
         """Even a recognised line may come from a prompt, because a prompt can quote a log."""
@@ -330,13 +321,9 @@ def _has_official_source(start: Start) -> bool:
     return not is_own and start.source != "local"
 
 
-def _prompt_phrases(journal: Journal) -> set[tuple[str, ...]]:
-    phrases: set[tuple[str, ...]] = set()
-    for scenario in own_scenarios(journal):
-        for request in scenario.requests:
-            for text in _strings(request.body):
-                phrases.update(_phrases(text))
-    return phrases
+def _prompt_phrases(own: Sequence[Scenario]) -> set[tuple[str, ...]]:
+    bodies = [request.body for scenario in own for request in scenario.requests]
+    return {phrase for text in _strings(bodies) for phrase in _phrases(text)}
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -70,10 +70,8 @@ def symptom(diagnosis: Diagnosis) -> str:
     if diagnosis.code == "reloads":
         reason = "changes" if diagnosis.values else "unloads it"
         return _RELOADS.get(diagnosis.cause, f"Requests reload the model, because {cause} {reason}")
-    seen = defaultdict(
-        lambda: "?", {name: f"{number:,}" for name, number in diagnosis.seen.items()}
-    )
-    seen["cause"] = cause
+    counts = {name: f"{number:,}" for name, number in diagnosis.seen.items()}
+    seen = defaultdict(lambda: "?", counts, cause=cause)
     return _SYMPTOMS[diagnosis.code].format_map(seen)
 
 
@@ -231,11 +229,8 @@ def _scope(result: Result) -> str:
     )
     if not result.diagnoses:
         speeds = {"ttft": "{} ms to the first token", "decode_tps": "{} tokens a second"}
-        seen = [
-            speeds[name].format(figure(setup.values[name]))
-            for name in speeds
-            if name in setup.values
-        ]
+        measured = [name for name in speeds if name in setup.values]
+        seen = [speeds[name].format(figure(setup.values[name])) for name in measured]
         text += f" It measured {listing(seen)}." if seen else ""
     if workload.scenario in built_in():
         text += " To examine your own app, record it with `regbisect record`, and name that file."
@@ -254,16 +249,11 @@ def logs(result: Result) -> list[Block]:
     headers = [code(setup.file, 30) for setup in result.logs]
     if len(result.logs) == 2 and headers[0] == headers[1]:
         headers = ["Before", "After"]
-    rows = [
-        [
-            words.unquoted(name),
-            *(
-                code(one.facts[name], 40) if name in one.facts else "not logged"
-                for one in result.logs
-            ),
-        ]
-        for name in names
-    ]
+    rows = []
+    for name in names:
+        values = [setup.facts.get(name) for setup in result.logs]
+        cells = ["not logged" if value is None else code(value, 40) for value in values]
+        rows.append([words.unquoted(name), *cells])
     return [Heading("What the logs say"), Table(["", *headers], rows)]
 
 

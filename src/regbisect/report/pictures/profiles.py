@@ -1,9 +1,11 @@
-"""Draws a differential flame graph. Width is the slow side's time, and colour is its rise."""
+"""Draws where the time goes on both sides: by function, and by kernel."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
@@ -12,14 +14,18 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from regbisect.domain.journal import Explained, Journal
-from regbisect.report.pictures.axes import plain
+from regbisect.domain.result import Result
+from regbisect.report.pictures.axes import BLUE, ORANGE, plain
+from regbisect.report.sections.kernels import sides
 
 _DEEPEST = 28
 _LETTERS = 128  # This many letters fit across the whole picture.
+_HEIGHT = 0.4  # of one bar, in rows
 Path = tuple[str, ...]  # A path lists the frames from the outermost caller to a function.
 
 
 def flame(journal: Journal) -> Figure | None:
+    """Draws a differential flame graph. Width is the slow side's time, and colour is its rise."""
     record = journal.result(Explained, "functions")
     if not record:
         return None
@@ -95,3 +101,30 @@ def _shown(frames: list[str]) -> Path:
     else:
         kept = frames[1:3] or frames
     return tuple(kept[-_DEEPEST:])
+
+
+def kernels(result: Result, journal: Journal) -> Figure | None:
+    record, names = journal.result(Explained, "kernels"), sides(result)
+    if not (record and record.part.device and names):
+        return None
+    device = record.part.device
+    idle = "between operators" if device.is_on_cpu else "waiting for the host"
+    labels = [*(plain(kernel.name)[-40:] for kernel in record.kernels), idle]
+    times = [*((kernel.before_ms, kernel.after_ms) for kernel in record.kernels), device.idle_ms]
+    has_risen = [kernel in record.part.kernels for kernel in record.kernels]
+    figure = Figure((9, 1.3 + 0.42 * len(labels)))
+    axes = figure.subplots()
+    rows = np.arange(len(labels))
+    before, after = np.array(times).T
+    axes.barh(rows - _HEIGHT / 2, before, _HEIGHT, color=BLUE, label=plain(names[0]))
+    look: dict[str, Any] = {"color": ORANGE, "hatch": "//", "edgecolor": "white", "linewidth": 0}
+    axes.barh(rows + _HEIGHT / 2, after, _HEIGHT, label=plain(names[1]), **look)
+    axes.set_yticks(rows, labels)
+    axes.invert_yaxis()
+    marks = [*has_risen, device.is_idle_longer]
+    for label, is_marked in zip(axes.get_yticklabels(), marks, strict=True):
+        label.set_fontweight("bold" if is_marked else "normal")
+    axes.set_title("operators' time, ms" if device.is_on_cpu else "device time, ms")
+    axes.grid(axis="x", alpha=0.3)
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
