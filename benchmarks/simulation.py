@@ -12,7 +12,7 @@ import numpy as np
 
 from regbisect.domain.launch import Launch, Outcome, Timing
 from regbisect.domain.metrics import METRICS
-from regbisect.search import proof, until
+from regbisect.search import bisection, until
 from regbisect.search.axis import Axis
 from regbisect.search.bisection import Course, bisect
 from regbisect.search.budget import COMPARING, SEARCHING
@@ -141,7 +141,7 @@ def search(machine, seed, fix=False, axis=None, probes=False, **lab):
         if reverted is None:
             return None
         stage = trial.stage("revert", new, reverted, old)
-        return proof.revert_helps(trial, stage, step.proof, rules)
+        return bisection.revert_helps(trial, stage, step.proof, rules)
 
     if trial.lab.builders > 2:
         trial.lab.expect([old, new])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from regbisect.domain.answers import Answer
+from regbisect.domain.launch import Answer
 from regbisect.servers.client import Response
 from regbisect.servers.protocols import PROTOCOLS
 from regbisect.servers.reply import reply_to

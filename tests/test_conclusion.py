@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from regbisect.domain import metrics
-from regbisect.domain.answers import Answer
-from regbisect.domain.launch import Outcome, Served, Timing
+from regbisect.domain.launch import Answer, Outcome, Served, Timing
 from regbisect.domain.spec import Spec
 from regbisect.execute.probes import machine
 from regbisect.jobs.lab.launcher import ServerLauncher

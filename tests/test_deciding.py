@@ -19,9 +19,9 @@ from regbisect.domain.metrics import METRICS
 from regbisect.domain.options import DEFAULTS, OPTIONS
 from regbisect.domain.typed_in import seconds
 from regbisect.jobs.lab.turns import Turns
+from regbisect.search.bisection import revert_helps
 from regbisect.search.budget import COMPARING, SEARCHING
 from regbisect.search.order import balanced
-from regbisect.search.proof import revert_helps
 from regbisect.search.trial import Trial
 from regbisect.search.until import ends_known
 from regbisect.stats.assess import Rules

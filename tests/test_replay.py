@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from regbisect import scenario
-from regbisect.execute.load import arrivals
+from regbisect.execute.replay import arrivals
 from tests.conftest import ROOT
 from tests.support.repos import Repo
 from tests.support.world import (

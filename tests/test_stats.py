@@ -26,7 +26,7 @@ from benchmarks.simulation import (
 from benchmarks.worlds import WORLDS
 from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.metrics import GPU_ONSET, METRICS
-from regbisect.search import claims
+from regbisect.search import until
 from regbisect.search.budget import SEARCHING
 from regbisect.search.trial import Trial
 from regbisect.stats import bars
@@ -258,7 +258,7 @@ def test_other_work_is_no_change_of_throughput(throughput, prompt, reply, said, 
 
 def test_a_rare_stall_is_not_ruled_out_by_fifteen_quiet_rounds():
     claim = SimpleNamespace(verdict="worse", ratio=5, size=1.6, metric="ttft", intermittent=True)
-    trial, check = Trial(stalling(1, 0, 1, 0), "ends", SEARCHING, 0), claims.Check(claim)
+    trial, check = Trial(stalling(1, 0, 1, 0), "ends", SEARCHING, 0), until.Check(claim)
     group = {(0, 1): Rules(("ttft",), METRICS.get, 0.05)}
     (found,) = trial.settle_all(trial.stage("ends"), group, check.settled)
     assert check.answer(found) == "not_reproduced" and len(found.rounds[0]) == 30

@@ -19,7 +19,7 @@ import pytest
 from regbisect.domain import launch as launch_types
 from regbisect.domain.launch import Outcome
 from regbisect.errors import LaunchFailed, NoProfiler, OutOfTime, TimedOut
-from regbisect.execute import command, launch, load, replay, serving
+from regbisect.execute import command, launch, replay, serving
 from regbisect.execute.runtimes import process
 from regbisect.execute.sampler import Sampler
 from regbisect.jobs.lab import bench
@@ -113,7 +113,7 @@ class Simulation:
     @contextmanager
     def installed(self):
         with pytest.MonkeyPatch.context() as patch:
-            for module in (bench, launch, launch_types, load, ollama, replay, serving):
+            for module in (bench, launch, launch_types, ollama, replay, serving):
                 patch.setattr(module, "time", self.clock)
             patch.setattr(process, "spawn", self.spawn)
             patch.setattr(process.Server, "listens", lambda server: True)
@@ -121,7 +121,7 @@ class Simulation:
             patch.setattr(serving, "connect", self.connect)
             patch.setattr(serving, "is_open", lambda port, timeout: False)
             patch.setattr(launch, "Sampler", MemorySampler)
-            patch.setattr(load, "runner", lambda: asyncio.Runner(loop_factory=self.loop))
+            patch.setattr(replay, "event_loop", lambda: asyncio.Runner(loop_factory=self.loop))
             patch.setattr(replay, "fetch", self.fetch)
             patch.setattr(command, "run", self.run_command)
             yield

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ import platformdirs
 import psutil
 from filelock import FileLock, Timeout
 
-from regbisect.artifacts import inventory
 from regbisect.errors import InputError
-from regbisect.files import remove_tree
+from regbisect.files import remove_tree, write_atomically
 
+_BLOCK = 1 << 20
+_HEAD = 512
 DEFAULT_LIMIT = "50GB"
 _KINDS = ("builds", "conda", "downloads", "environments", "models", "releases", "work")
 _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -61,7 +63,7 @@ class Cache:
         self.root.mkdir(parents=True, exist_ok=True)
 
     def has(self, kind: str, key: str) -> bool:
-        return inventory.is_complete(self.root / kind / key)
+        return _is_complete(self.root / kind / key)
 
     def entry(
         self, kind: str, key: str, label: str, fill: Callable[[Path], None], shares: str = ""
@@ -73,11 +75,11 @@ class Cache:
         folder = self.root / kind / key
         with self.lock(folder):
             _claim(folder)
-            if inventory.is_intact(folder):
+            if _is_intact(folder):
                 _remove_additions(folder)
-                inventory.path_of(folder).touch()
+                _inventory_of(folder).touch()
                 return folder
-            if inventory.path_of(folder).exists():
+            if _inventory_of(folder).exists():
                 self.on_damage(label)
                 if shares:
                     remove_tree(self.root / "downloads" / shares)
@@ -88,7 +90,7 @@ class Cache:
             except BaseException:
                 remove_tree(folder)
                 raise
-            inventory.write(folder, label)
+            _write_inventory(folder, label)
         self.prune(self.limit)
         return folder
 
@@ -142,7 +144,7 @@ class Cache:
 
 
 def _discard(folder: Path) -> None:
-    inventory.path_of(folder).unlink(missing_ok=True)
+    _inventory_of(folder).unlink(missing_ok=True)
     remove_tree(folder)
 
 
@@ -158,8 +160,8 @@ def _remove_additions(folder: Path) -> None:
     """What an earlier job's command left behind must not shape this job's measurements."""
     others = {int(mark.suffix[1:]) for mark in _marks(folder)} - {os.getpid()}
     if not any(map(psutil.pid_exists, others)):
-        listed = json.loads(inventory.path_of(folder).read_bytes())["files"]
-        for name in inventory.file_sizes(folder).keys() - listed.keys():
+        listed = json.loads(_inventory_of(folder).read_bytes())["files"]
+        for name in _file_sizes(folder).keys() - listed.keys():
             (folder / name).unlink(missing_ok=True)
 
 
@@ -170,12 +172,78 @@ def _marks(folder: Path) -> list[Path]:
 def _describe(folder: Path) -> Iterator[Entry]:
     """Nothing, if another job removes the entry meanwhile, or if the folder is the user's own."""
     try:
-        contents = json.loads(inventory.path_of(folder).read_bytes())
-        used = inventory.path_of(folder).stat().st_mtime
+        contents = json.loads(_inventory_of(folder).read_bytes())
+        used = _inventory_of(folder).stat().st_mtime
         yield Entry(folder, contents["label"], sum(contents["files"].values()), used, True)
     except (OSError, ValueError, KeyError, TypeError):
         if not _marks(folder):
             return
         with suppress(OSError):
-            size = sum(inventory.file_sizes(folder).values())
+            size = sum(_file_sizes(folder).values())
             yield Entry(folder, folder.name, size, folder.stat().st_mtime, False)
+
+
+def _inventory_of(folder: Path) -> Path:
+    return Path(f"{folder}.json")
+
+
+def _write_inventory(folder: Path, label: str) -> None:
+    sizes = _file_sizes(folder)
+    checksums = {name: _checksum(folder / name) for name in sizes if _is_regular(folder / name)}
+    contents = {"label": label, "files": sizes, "checksums": checksums}
+    write_atomically(_inventory_of(folder), json.dumps(contents))
+
+
+def _is_complete(folder: Path) -> bool:
+    """Every file is there, and has its size."""
+    try:
+        files = json.loads(_inventory_of(folder).read_bytes())["files"]
+        sizes_match = all((folder / name).lstat().st_size == size for name, size in files.items())
+        return folder.is_dir() and sizes_match
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _is_intact(folder: Path) -> bool:
+    """Reading gigabytes in every job would be slow, so only suspect files are read whole."""
+    if not _is_complete(folder):
+        return False
+    contents = json.loads(_inventory_of(folder).read_bytes())
+    last_used, checksums = _inventory_of(folder).stat().st_mtime_ns, contents.get("checksums", {})
+    for name in contents["files"]:
+        file = folder / name
+        is_suspect = _is_regular(file) and _is_suspect(file, last_used)
+        if is_suspect and _checksum(file) != checksums.get(name):
+            return False
+    return True
+
+
+def _file_sizes(folder: Path) -> dict[str, int]:
+    sizes = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                sizes[path.relative_to(folder).as_posix()] = path.lstat().st_size
+    return sizes
+
+
+def _is_regular(file: Path) -> bool:
+    return not file.is_symlink() and file.is_file() and os.access(file, os.R_OK)
+
+
+def _is_suspect(file: Path, last_used: int) -> bool:
+    """A power cut leaves zeros, and no later time."""
+    if file.stat().st_mtime_ns > last_used:
+        return True
+    with file.open("rb") as opened:
+        head = opened.read(_HEAD)
+    return bool(head) and not any(head)
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as opened:
+        while block := opened.read(_BLOCK):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

@@ -35,26 +35,6 @@ def message(event: events.Event) -> str:
         case events.Activity(verb, subject):
             doing = _VERBS.get(verb, verb.title() + "ing")
             return f"{doing} {subject}".strip()
-        case events.Began(folder):
-            return f"Results go to {folder}."
-        case events.Following(metric, old, new, folder):
-            return (
-                f"Following {metric} from {code(old)} to {code(new)}, the step found in {folder}."
-            )
-        case events.SourceChosen(name, title, cached, gpu):
-            why = "every version is cached" if cached else "it has every version"
-            if gpu:
-                why += f", with {gpu} GPU support"
-            return f"Taking them from {title} (--from {name}): {why}."
-        case events.ModelChosen(name, kind):
-            return f"Using your newest {kind} model, {name}. --model chooses another."
-        case events.Downloads(number, size, free):
-            summary = (
-                f"{count(number, 'download')} of about {file_size(size)}, plus any dependencies"
-            )
-            return f"{summary}; {file_size(free)} of disk is free."
-        case events.Built(label, seconds):
-            return f"Built {label} in {duration(seconds)}."
         case events.StepBegan(number, steps, question, seconds):
             text = f"Step {number} of {steps}: {_STEPS[question]}."
             if not seconds:
@@ -82,11 +62,6 @@ def message(event: events.Event) -> str:
             return diagnoses.message(event)
         case events.Planned():
             return _plan(event)
-        case events.Probing(noun, number, culprit):
-            return (
-                f"Without a revert proof, {count(number, f'later {noun}')} will be launched to"
-                f" check that the change at {code(culprit)} lasts."
-            )
         case events.Narrowed(noun, left, (old, new), suspects):
             leaders = ", ".join(f"{label} {chance:.0%}" for label, chance in suspects)
             return f"{count(left, noun)} left in {old}..{new}; suspects: {leaders}"

@@ -145,11 +145,11 @@ def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
         return
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
-    from regbisect.jobs.planning import follow
+    from regbisect.jobs.planning import inherit
     from regbisect.jobs.runner import Runner
 
     def prepare(progress: Progress) -> Runner:
-        spec, earlier = follow.newest_run(options.given(chosen), progress, trusted=trust)
+        spec, earlier = inherit.newest_run(options.given(chosen), progress, trusted=trust)
         return Runner(spec, progress).begin(_path(out), earlier)
 
     see_through(prepare, as_json=as_json)

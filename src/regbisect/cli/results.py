@@ -13,7 +13,8 @@ import click
 from regbisect import findings
 from regbisect.cli import terminal
 from regbisect.cli.failures import INTERRUPTED, explain, interrupt_after
-from regbisect.domain.events import Began, Progress
+from regbisect.domain.events import Progress
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Conclusion, Result
 from regbisect.domain.spec import Privacy
 from regbisect.domain.text import duration
@@ -50,17 +51,18 @@ class Ending(NamedTuple):
 
 
 def see_through(
-    prepare: Callable[[Progress], Runner], *, as_json: bool, ending: Ending | None = None
+    prepare: Callable[[Progress], Runner | None], *, as_json: bool, ending: Ending | None = None
 ) -> None:
-    """Exits with the job's code, unless `ending` has concluded it."""
+    """Exits with the job's code, unless `ending` has concluded it, or there was no job."""
     job, left = None, time_left()
     timer = interrupt_after(max(0, left)) if left < math.inf else None
     try:
         with terminal.progress() as progress, ExitStack() as stack:
             if timer:
                 stack.callback(timer.cancel)
-            job = prepare(progress)
-            progress.tell(Began(job.folder))
+            if not (job := prepare(progress)):
+                return
+            progress.tell(Message("began", terms=(str(job.folder),)))
             job.work(bench())
     except (Exception, KeyboardInterrupt) as error:
         is_late = isinstance(error, KeyboardInterrupt) and time_left() <= _EARLY

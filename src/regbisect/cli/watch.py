@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,10 +77,6 @@ def watch(
     sys.exit(exit_code(result.conclusion, check=chosen["check"]))
 
 
-class _NothingToDo(Exception):
-    pass
-
-
 def _step(
     history: "HistoryFolder", begin: Callable[["Progress"], "Runner | None"], as_json: bool
 ) -> list["Result"]:
@@ -91,18 +86,12 @@ def _step(
 
     results = []
 
-    def prepare(progress: "Progress") -> "Runner":
-        if job := begin(progress):
-            return job
-        raise _NothingToDo
-
     def conclude(folder: Path) -> None:
         results.append(_conclude(history, folder, as_json=as_json))
         history.set_pending(None)
 
     # Only `conclude` may tell a step's alerts, or the next step would tell them again.
-    with suppress(_NothingToDo):
-        see_through(prepare, as_json=as_json, ending=Ending(watching.is_measured, conclude))
+    see_through(begin, as_json=as_json, ending=Ending(watching.is_measured, conclude))
     return results
 
 

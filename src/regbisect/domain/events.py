@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from regbisect.domain.launch import StageKind
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Comparison, Culprit, Diagnosis, Installation, Result
-from regbisect.domain.target import Gpu, Revision, Target
+from regbisect.domain.target import Revision, Target
 
 Advance = Callable[[float, float | None], None]  # bytes done, bytes in all
 Question = Literal["work", "release", "mended", "setting", "advice", "commit"]
@@ -20,40 +19,6 @@ class Activity(NamedTuple):
         | Literal["read", "import", "copy", "wait", "launch"]
     )
     subject: str = ""
-
-
-class Began(NamedTuple):
-    folder: Path
-
-
-class Following(NamedTuple):
-    metric: str
-    old: str
-    new: str
-    folder: Path
-
-
-class SourceChosen(NamedTuple):
-    name: str
-    title: str
-    cached: bool
-    gpu: Gpu | None
-
-
-class ModelChosen(NamedTuple):
-    name: str
-    kind: Literal["chat", "embedding"]
-
-
-class Downloads(NamedTuple):
-    number: int
-    size: int
-    free: int
-
-
-class Built(NamedTuple):
-    label: str
-    seconds: float
 
 
 class StepBegan(NamedTuple):
@@ -111,16 +76,8 @@ class Narrowed(NamedTuple):
     suspects: list[tuple[str, float]]
 
 
-class Probing(NamedTuple):
-    noun: str
-    number: int
-    culprit: str
-
-
-_Preparing = Following | SourceChosen | ModelChosen | Downloads | Planned | Began | Built
-_Measuring = StepBegan | FirstLook | RoundDone | Forecast | Narrowed | Probing
-_Telling = Confirmed | Answered | Trying | Diagnosis
-Event = Activity | Message | _Preparing | _Measuring | _Telling
+_Measuring = Planned | StepBegan | FirstLook | RoundDone | Forecast | Narrowed
+Event = Activity | Message | _Measuring | Confirmed | Answered | Trying | Diagnosis
 
 
 class Progress:

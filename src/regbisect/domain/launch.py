@@ -10,7 +10,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple
 
-from regbisect.domain.answers import Answer
 from regbisect.domain.metrics import METRICS, SLOWEST, Wait
 from regbisect.domain.target import TargetId
 from regbisect.domain.text import Fact, Logged, LogName, Name, Ours, Told
@@ -19,6 +18,25 @@ _FEWEST_FOR_A_TAIL = 10
 Stacks = dict[str, float]  # frames, joined by semicolons from the root → milliseconds
 TracerName = Literal["vulkan", "torch", "nsys"]
 StageKind = Literal["run", "ends", "search", "confirm", "builds", "probe", "revert"]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """It is never shared, since a pattern would miss a secret that is cut into tokens."""
+
+    request: Name
+    key: Ours  # It is equal for equal requests.
+    pieces: tuple[str, ...] = ()  # A server streams about one token in each.
+    logprobs: dict[int, dict[str, float]] = field(default_factory=dict)  # by offset and token
+    vectors: tuple[tuple[float, ...], ...] = ()
+    tools: tuple[str, ...] = ()  # These were called.
+    is_valid: bool | None = None  # It is None where no JSON was due, or its length ran out.
+    prompt_tokens: int | None = None
+    refusal: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
 
 
 @dataclass(frozen=True)

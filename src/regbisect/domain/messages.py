@@ -1,6 +1,6 @@
 """What a job has to tell beside its figures, and what that does to its verdict.
 
-Each code is listed once, under its effect. `report.warnings` has the sentences.
+Each code is listed once, under its effect. `report.text.warnings` has the sentences.
 """
 
 from dataclasses import dataclass
@@ -10,9 +10,10 @@ from regbisect.domain.target import Target
 from regbisect.domain.text import Fact, Logged, Name, Told, Words
 
 # These reach only the terminal. They concern the job's course, and not its result.
-Progressing = Literal[
-    "stale_listing", "no_model", "build_options", "warmed", "stands_for", "unsized", "damaged"
-]
+Progressing = (
+    Literal["stale_listing", "no_model", "build_options", "warmed", "stands_for", "unsized"]
+    | Literal["damaged", "began", "following", "source", "model", "downloads", "built", "probing"]
+)
 # These are warnings on the terminal. The report has the same facts from the launches.
 Urging = Literal[
     "untestable", "busy", "still_busy", "closed_store", "waiting_for_server", "step_lost"

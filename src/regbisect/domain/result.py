@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-from regbisect.domain.answers import Agreement
 from regbisect.domain.launch import OnsetSource
 from regbisect.domain.messages import EFFECTS, Effect
 from regbisect.domain.metrics import LOST, is_reported
 from regbisect.domain.spec import Kind
-from regbisect.domain.target import Gpu, TargetId
+from regbisect.domain.target import Gpu, Revision, TargetId
 from regbisect.domain.text import Fact, Logged, Name, Ours, Published, Said, Source, Told, Words
 
 Verdict = Literal["worse", "better", "same", "inconclusive"]
@@ -33,6 +32,52 @@ Reason = (
     | Literal["noise", "unfinished", "void", "answers", "too_coarse", "undecidable", "suspicion"]
     | Literal["baseline_untestable", "nothing_compared"]
 )
+
+
+Method = Literal["logprobs", "text", "direction"]
+PartingKind = Literal["text", "direction", "refusal", "prompt_tokens", "tool_call", "validity"]
+
+
+@dataclass(frozen=True)
+class Parting:
+    """Two replies to one request share an opening, and go on as `before` and `after`."""
+
+    request: Name
+    kind: PartingKind
+    before: Said = ""
+    after: Said = ""
+    opening: Said = ""
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How far two sides' answers lie apart by one method, and how far they may."""
+
+    method: Method
+    requests: int
+    size: float
+    harmless: float  # The baseline moves so far under another batch size and order.
+    limit: float
+
+
+@dataclass(frozen=True)
+class Agreement:
+    requests: int  # So many were compared.
+    differing: int
+    drifts: tuple[Drift, ...]
+    partings: tuple[Parting, ...]  # These are the first few.
+    slips: int = 0  # So many differ in one token alone, as the baseline's own replies do.
+
+    @property
+    def verdict(self) -> Literal["same", "differ", "unsure"]:
+        """A drift beyond its limit that chance could still explain is no agreement."""
+        if self.differing:
+            return "differ"
+        # Rounding parts a few replies, so those say little beside more with log-probabilities.
+        exact = sum(drift.requests for drift in self.drifts if drift.method == "logprobs")
+        telling = [drift for drift in self.drifts if drift.requests >= exact]
+        is_beyond = any(drift.size > drift.limit for drift in telling)
+        return "unsure" if is_beyond or not self.requests else "same"
 
 
 @dataclass(frozen=True)
@@ -208,6 +253,10 @@ class TargetInfo:
     digest: Published | None = None
     packages: dict[Published, Published] = field(default_factory=dict)
     build_options: Words = ()
+
+    @classmethod
+    def of(cls, revision: Revision) -> "TargetInfo":
+        return cls(revision.label, revision.commit, revision.subject, revision.date, revision.url)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from regbisect.domain import routes
-from regbisect.domain.answers import Answer
+from regbisect.domain.launch import Answer
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import Request
 from regbisect.servers.reply import Reply

@@ -1,30 +1,38 @@
-"""One run of a `--command`."""
+"""One run of a `--command`, which must use the target's own Python packages."""
 
 import json
 import math
+import os
 import re
+import shutil
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
+from importlib.metadata import distributions
 from itertools import takewhile
+from pathlib import Path
 
 from regbisect.domain.launch import Outcome, Terms, Timing, typical
 from regbisect.domain.metrics import LLAMA_BENCH_SPEED
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Program
-from regbisect.domain.text import duration
-from regbisect.errors import LaunchFailed
-from regbisect.execute import own_packages, profilers
+from regbisect.domain.text import command_words, duration
+from regbisect.errors import InputError, LaunchFailed
+from regbisect.execute import profilers
 from regbisect.execute.guard import Guard
 from regbisect.execute.runtimes.build_path import in_place
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import with_search_paths
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.execute.waiting import interruptibly
-from regbisect.files import logs
+from regbisect.files import logs, site_packages
 
+_HOOK = Path(__file__).with_name("python_site")
+_ISOLATED = re.compile(rb"#!.*python\S* +-\w*[EI]")
+_NOT_THE_PACKAGE = ("tests", "test", "benchmarks", "examples", "docs", "__pycache__")
 _UNTESTABLE = 125
 _LABEL = re.compile(
     r"(?i)(\w+_)?(build_number|version|seed|pid|timestamp)|((run|build|job|test)_)?id"
@@ -39,7 +47,7 @@ def run(spec: Spec, program: Program, inherited: Mapping[str, str], terms: Terms
     with scratch_folder() as scratch, in_place(program):
         output = scratch / "output"
         with (
-            own_packages.enforced(command, program, spec.sources.package, plain, scratch) as env,
+            _with_own_packages(command, program, spec.sources.package, plain, scratch) as env,
             spawn(command, program.folder, env, log, output) as tree,
             suppress(LaunchFailed),
             Guard(tree.kill, terms.is_over, log, output) as guard,
@@ -122,3 +130,54 @@ def _label(number: int, row: Mapping[str, float]) -> str:
     sizes = {"pp": row.get("n_prompt"), "tg": row.get("n_gen"), "d": row.get("n_depth")}
     test = " ".join(f"{kind}{size:.0f}" for kind, size in sizes.items() if size)
     return f"{number}. {test or 'line'}"
+
+
+@contextmanager
+def _with_own_packages(
+    command: str, program: Program, package: str | None, env: Mapping[str, str], scratch: Path
+) -> Iterator[Mapping[str, str]]:
+    """Gives the command's environment, and afterwards checks what it imported."""
+    environments = dict.fromkeys(path.parent for path in program.search_paths.get("PATH", ()))
+    folders = tuple(str(folder) for root in environments for folder in site_packages(root))
+    if not folders:
+        yield env
+        return
+    if package:
+        _refuse_isolated_scripts(command, env, package)
+    # The user's PYTHONPATH may hold their own copy too.
+    theirs = [*folders, env["PYTHONPATH"]] if env.get("PYTHONPATH") else []
+    strangers = scratch / "strangers"
+    yield {
+        **env,
+        "PYTHONPATH": os.pathsep.join([str(_HOOK), *theirs]),
+        "REGBISECT_SITE": os.pathsep.join(folders),
+        "REGBISECT_MODULES": " ".join(_modules(package, folders)) if package else "",
+        "REGBISECT_STRANGERS": str(strangers),
+    }
+    if strangers.exists():
+        raise InputError(
+            f"The command imports {strangers.read_text('utf-8')}, and not the release under test.",
+            "Python looks in a script's own folder first. Move the script away from that copy.",
+        )
+
+
+def _refuse_isolated_scripts(command: str, env: Mapping[str, str], package: str) -> None:
+    """pipx writes such scripts. One that is given to `python` runs in the target's."""
+    words = command_words(re.sub(r"\bpython[\d.]* +(-\S+ +)*\S+", "", command))
+    programs = (shutil.which(word, path=env.get("PATH")) for word in words)
+    for program in filter(None, programs):
+        with suppress(OSError), Path(program).open("rb") as file:
+            if _ISOLATED.match(file.readline(500)):
+                raise InputError(
+                    f"{program} always runs in its own environment, so it would measure its own"
+                    f" copy of {package} for every release.",
+                    f"Write the command as `python {program}`.",
+                )
+
+
+@cache
+def _modules(package: str, folders: tuple[str, ...]) -> list[str]:
+    name = package.partition("[")[0]
+    installed = distributions(name=name, path=list(folders))
+    tops = {file.parts[0].removesuffix(".py") for found in installed for file in found.files or ()}
+    return sorted(top for top in tops if top.isidentifier() and top not in _NOT_THE_PACKAGE)

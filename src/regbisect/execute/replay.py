@@ -1,23 +1,30 @@
 """Sends a scenario's requests, each at its time, and keeps the times of each."""
 
 import asyncio
+import gc
+import random
+import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 import httpx
 
-from regbisect.domain.answers import Answer
+from regbisect.domain.launch import Answer
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import ModelFiles, Request, loaded_for
 from regbisect.errors import LaunchFailed, TimedOut
-from regbisect.execute import answers, load
-from regbisect.execute.load import Step
+from regbisect.execute import answers
 from regbisect.execute.sampler import Sampler, no_sampler
 from regbisect.servers.client import Response, encode_body, fetch
 from regbisect.servers.protocols import ServerProtocol, as_sent
 from regbisect.servers.reply import Reply, error_text, reply_to
 
+Step = tuple[Request, range]  # with the numbers of its repeats
+Send = Callable[[Request, int, float | None], Coroutine[None, None, None]]  # the last: when due
+_MOST_FILES = 10_240  # which macOS allows too
 _AT_ONCE = 4
 
 
@@ -51,7 +58,7 @@ class Replay:
         loaded = None
         if sent:
             request = Request("", *sent, model=first.model)
-            with load.runner() as runner:
+            with event_loop() as runner:
                 loaded = self._read(request, 0, runner.run(self._fetch(request, 0)))
         self.sampler.find_processes()
         return loaded
@@ -59,7 +66,7 @@ class Replay:
     def play(self, requests: Sequence[Request], earlier_passes: int = 0) -> list[Exchange]:
         exchanges: list[Exchange] = []
         sent = earlier_passes * sum(request.warmup + request.repeat for request in requests)
-        with load.runner() as runner:
+        with event_loop() as runner:
             for group in _overlapping(requests):
                 steps = []
                 # Our servers keep their models, and a long pause is not waited out.
@@ -91,7 +98,7 @@ class Replay:
 
             return await asyncio.gather(*map(ask, chosen[::-1] if is_control else chosen))
 
-        with load.runner() as runner:
+        with event_loop() as runner:
             return tuple(runner.run(ask_all()))
 
     async def _answer(self, request: Request) -> Answer:
@@ -128,7 +135,7 @@ class Replay:
             response = await self._fetch(request, number)
             arrived.append((number, request, due, response, self.sampler.latest))
 
-        load.play(runner, steps, send)
+        _send_in_time(runner, steps, send)
         exchanges = []
         for number, request, due, response, memory in sorted(arrived, key=lambda one: one[0]):
             reply = self._checked(request, number, response)
@@ -178,3 +185,76 @@ def _overlapping(requests: Sequence[Request]) -> Iterator[Sequence[Request]]:
 def _opening(body: Body) -> str:
     first = (body.get("messages") or [{}])[0].get("content")
     return str(body.get("system") or body.get("prompt") or first)[:64]
+
+
+@contextmanager
+def event_loop() -> Iterator[asyncio.Runner]:
+    with asyncio.Runner() as made:
+        # After an interruption it would print each request that was left behind.
+        made.get_loop().set_exception_handler(lambda loop, context: None)
+        yield made
+
+
+def _send_in_time(runner: asyncio.Runner, steps: Sequence[Step], send: Send) -> None:
+    """The first failure ends them all."""
+    try:
+        with _undisturbed():
+            runner.run(_play(steps, send))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+def arrivals(rate: float, count: int, seed: int) -> Iterator[float]:
+    """Seconds from the start of a Poisson process, the same in every launch."""
+    chance = random.Random(f"arrivals {seed}")
+    return accumulate((chance.expovariate(rate) for _ in range(count - 1)), initial=0.0)
+
+
+async def _play(steps: Sequence[Step], send: Send) -> None:
+    async def arrive(request: Request, numbers: range, start: float) -> None:
+        offsets = arrivals(request.rate or 1, len(numbers), numbers.start)
+        for number, offset in zip(numbers, offsets, strict=True):
+            await _until(start + offset)
+            tasks.create_task(send(request, number, start + offset))
+
+    async def work(request: Request, numbers: Iterator[int], due: float | None) -> None:
+        for turn, number in enumerate(numbers):
+            if turn and request.pause and not request.overlap:
+                await asyncio.sleep(request.pause)
+            await send(request, number, None if turn else due)
+
+    start = time.perf_counter()
+    async with asyncio.TaskGroup() as tasks:
+        for request, numbers in steps:
+            await _until(start := start + request.pause)
+            if request.rate:
+                tasks.create_task(arrive(request, numbers, start))
+                continue
+            # Only a time that the scenario set can be missed.
+            due, shared = start if request.overlap and request.pause else None, iter(numbers)
+            for _ in range(request.concurrency):
+                tasks.create_task(work(request, shared, due))
+
+
+async def _until(moment: float) -> None:
+    while (left := moment - time.perf_counter()) > 0:
+        await asyncio.sleep(left)
+
+
+@contextmanager
+def _undisturbed() -> Iterator[None]:
+    """A collection would stop the client for tens of milliseconds, and each stream takes a file."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            most = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+        if sys.platform != "win32":  # or later servers would inherit it
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -68,14 +68,7 @@ def revisions(journal: Journal, culprits: Sequence[Culprit]) -> dict[str, Target
     obtained = {journal.targets[record.target].name: record for record in journal.of(Obtained)}
     known = {}
     for revision in (target.revision for target in journal.targets.values() if not target.derived):
-        known[revision.name] = info = TargetInfo(
-            revision.label,
-            revision.commit,
-            revision.subject,
-            revision.date,
-            revision.url,
-            revision.files,
-        )
+        known[revision.name] = info = replace(TargetInfo.of(revision), files=revision.files)
         if record := obtained.get(revision.name):
             known[revision.name] = replace(
                 info, digest=record.digest, packages=record.packages, build_options=record.options

@@ -4,17 +4,7 @@ from functools import partial
 
 from regbisect.domain.journal import Watched
 from regbisect.jobs.job import Job
-from regbisect.jobs.steps import (
-    answers,
-    compare,
-    diagnoses,
-    inside,
-    locate,
-    logs,
-    look_alike,
-    others,
-    survey,
-)
+from regbisect.jobs.steps import answers, compare, diagnoses, inside, locate, others, survey
 from regbisect.jobs.steps.explain import functions, hunks, kernels, requests
 from regbisect.jobs.steps.night import Tonight
 from regbisect.jobs.steps.remedies import advice, releases, settings
@@ -29,7 +19,7 @@ def run(job: Job) -> None:
         compare.versions(job)
     if answers.look_different(job):
         answers.compare(job)
-    look_alike.check(job)
+    compare.check_look_alike(job)
 
 
 def investigate(job: Job) -> None:
@@ -43,7 +33,7 @@ def investigate(job: Job) -> None:
             answers.compare(job)
         diagnoses.examine(job)
         releases.look_for_much_faster(job)
-        look_alike.check(job)
+        compare.check_look_alike(job)
         return
 
     release = locate.release(job, slowdown)
@@ -65,7 +55,7 @@ def investigate(job: Job) -> None:
         job.record(functions.explain(job, finding, BRIEF))
         job.record(requests.explain(job, finding, BRIEF))
         job.record(hunks.explain(job, finding))
-    look_alike.check(job)
+    compare.check_look_alike(job)
 
 
 def bisect(job: Job) -> None:
@@ -83,12 +73,12 @@ def bisect(job: Job) -> None:
         inside.descend(job, search, "inside search")
     elif change:
         job.record(locate.guilty_settings(job, plan, change))
-    look_alike.check(job)
+    compare.check_look_alike(job)
 
 
 def diagnose(job: Job) -> None:
-    logs.read(job)
-    logs.read_history(job)
+    diagnoses.read_logs(job)
+    diagnoses.read_history(job)
     diagnoses.launch_once(job)
     diagnoses.examine(job)
     diagnoses.hold_against_fresh_copy(job)
@@ -106,12 +96,12 @@ def explain(job: Job) -> None:
         job.record(requests.explain(job, finding, COMPARING))
     if finding and "hunks" in wanted:
         job.record(hunks.explain(job, finding))
-    look_alike.check(job)
+    compare.check_look_alike(job)
 
 
 def verify(job: Job) -> None:
     job.record(compare.claim(job))
-    look_alike.check(job)
+    compare.check_look_alike(job)
 
 
 def judge(job: Job) -> None:

@@ -21,7 +21,7 @@ from regbisect.report.render.document import (
     Table,
 )
 from regbisect.report.sections import answers as replies
-from regbisect.report.sections import explanation, maintainers, sides, tables
+from regbisect.report.sections import explanation, maintainers, tables
 from regbisect.report.sharing import known_lines
 from regbisect.report.sharing.privacy import own_scenarios
 from regbisect.report.text import diagnoses, remedies, words
@@ -61,7 +61,7 @@ def for_terminal(result: Result) -> list[Block]:
         blocks += tables.setups(result, most)
     blocks += [
         *tables.configs(result, most),
-        *sides.table(result),
+        *tables.sides(result),
         *tables.requests(result, 12),
         *tables.breakdown(result)[:2],  # This leaves out the note below the table.
         *tables.packages(result, 20),
@@ -263,7 +263,7 @@ def _versions(result: Result, most: int) -> list[Block]:
     if is_sweep(result):
         blocks += tables.setups(result, most)
     title = "Versions" if result.kind == "run" else "The ends"
-    return [*_titled(title, blocks), *tables.configs(result, most), *sides.table(result)]
+    return [*_titled(title, blocks), *tables.configs(result, most), *tables.sides(result)]
 
 
 def _earlier(run: Result | None, most: int) -> list[Block]:

@@ -12,10 +12,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from regbisect.domain.answers import Agreement
 from regbisect.domain.launch import Launch, Outcome, completed
 from regbisect.domain.metrics import ANSWERS, METRICS
-from regbisect.domain.result import Verdict
+from regbisect.domain.result import Agreement, Verdict
 from regbisect.domain.target import TargetId
 from regbisect.stats.answers import Reference
 from regbisect.stats.contrast import Contrast

@@ -18,7 +18,8 @@ from statistics import fmean
 import numpy as np
 from scipy.special import bdtrc
 
-from regbisect.domain.answers import Agreement, Answer, Drift, Method, Parting, PartingKind
+from regbisect.domain.launch import Answer
+from regbisect.domain.result import Agreement, Drift, Method, Parting, PartingKind
 from regbisect.stats import work
 
 Answers = Sequence[Answer]

@@ -14,7 +14,7 @@ import httpx
 
 from regbisect.artifacts.cache import Cache, key_of
 from regbisect.artifacts.models import fetch, modelfile, store, synthetic
-from regbisect.domain.events import ModelChosen, Progress
+from regbisect.domain.events import Progress
 from regbisect.domain.messages import Message
 from regbisect.domain.workload import Model, ModelFiles, Scenario, Store
 from regbisect.errors import InputError, MachineError, did_you_mean
@@ -130,7 +130,7 @@ class FileLibrary(Library):
         if refusal:
             self.progress.tell(Message("closed_store", terms=(refusal.cause, refusal.next_step)))
         if newest:
-            self.progress.tell(ModelChosen(newest.name, kind))
+            self.progress.tell(Message("model", (newest.name,), terms=(kind,)))
             return newest.name
         if not refusal:
             self.progress.tell(Message("no_model", terms=(kind,)))

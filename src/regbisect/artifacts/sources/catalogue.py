@@ -11,7 +11,7 @@ from typing import Any
 from regbisect.artifacts.sources import versions
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import Wanted
-from regbisect.domain.events import Activity, Downloads
+from regbisect.domain.events import Activity
 from regbisect.domain.messages import Message
 from regbisect.domain.target import Revision
 from regbisect.domain.text import count, file_size, listing
@@ -83,13 +83,13 @@ class Catalogue(Source):
         if not missing or not (size := self.download_size(missing)):
             return
         free = shutil.disk_usage(self._storage()).free
+        terms = count(len(missing), "download"), file_size(size), file_size(free)
         if size + size / len(missing) * (_UNPACKED - 1) > free:
             raise MachineError(
-                f"{count(len(missing), 'download')}, about {file_size(size)}, will not fit in the"
-                f" {file_size(free)} that is free.",
+                "{}, about {}, will not fit in the {} that is free.".format(*terms),
                 "Free some space (`regbisect cache prune`), name fewer versions, or use `bisect`.",
             )
-        self._context.progress.tell(Downloads(len(missing), size, free))
+        self._context.progress.tell(Message("downloads", terms=terms))
 
     def _offer(self, version: str) -> Any:
         if version not in self._offers:

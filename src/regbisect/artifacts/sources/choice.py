@@ -6,7 +6,6 @@ from dataclasses import replace
 from regbisect.artifacts.sources import SOURCES, named, versions
 from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered
 from regbisect.artifacts.sources.source import Context, Source
-from regbisect.domain.events import SourceChosen
 from regbisect.domain.messages import Message
 from regbisect.errors import InputError, MachineError, RegbisectError
 
@@ -74,8 +73,10 @@ def _automatic(context: Context) -> Catalogue:
         if source.lacks_installed(wanted):
             without_own.append(source)
             continue
-        cached = source.holds(exact)
-        context.progress.tell(SourceChosen(source.name, source.title, cached, context.gpu))
+        why = "every version is cached" if source.holds(exact) else "it has every version"
+        if context.gpu:
+            why += f", with {context.gpu} GPU support"
+        context.progress.tell(Message("source", terms=(source.title, source.name, why)))
         return source
     if without_own:
         return without_own[0]

@@ -15,12 +15,11 @@ from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.models import fetch
 from regbisect.artifacts.sources.catalogue import Catalogue
 from regbisect.artifacts.sources.source import Context, Source
-from regbisect.domain.events import Built
 from regbisect.domain.journal import Obtained
 from regbisect.domain.messages import Message
 from regbisect.domain.secrets import mask_words
 from regbisect.domain.target import Artifact, Delivery, Program, Target
-from regbisect.domain.text import command_words
+from regbisect.domain.text import command_words, duration
 from regbisect.errors import Changed, RegbisectError, Untestable
 from regbisect.execute.waiting import interruptibly
 from regbisect.jobs.lab.turns import Turns
@@ -110,7 +109,8 @@ class Supply:
         elif obtained.lacks_checksum:
             self.context.progress.tell(Message("no_checksum", (label,), about=target.name))
         elif obtained.built:
-            self.context.progress.tell(Built(label, obtained.seconds))
+            took = duration(obtained.seconds)
+            self.context.progress.tell(Message("built", (label,), terms=(took,)))
         if target.artifact_key in self._artifacts:
             command = self.journal.start.spec.launch.command
             named = named_files(self._artifacts[target.artifact_key], command)

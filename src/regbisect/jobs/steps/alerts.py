@@ -60,7 +60,7 @@ class Alerts:
 
     def _grows_a_creep(self, change: Contrast) -> bool:
         """A creep that goes on where an open one ended is the same one, and is measured whole."""
-        base = _described(self._journal.targets[change.old].revision)
+        base = TargetInfo.of(self._journal.targets[change.old].revision)
         for alert in self._past.open_alerts:
             is_same = (alert.kind, alert.metric) == ("creep", change.scale.metric.name)
             ends_at_base = alert.last and (alert.last.commit, alert.last.label) == (
@@ -74,7 +74,7 @@ class Alerts:
             ruling = self._trial.ask(old, change.new, change.scale, bar)
             if ruling.answer == "above":
                 row = verdicts.row(self._journal, ruling.contrast)
-                last = _described(self._journal.targets[change.new].revision)
+                last = TargetInfo.of(self._journal.targets[change.new].revision)
                 self.grown.append(replace(alert, ratio=row.ratio, last=last, comparison=row))
                 return True
         return False
@@ -91,7 +91,7 @@ class Alerts:
 
     def _alert(self, kind: Literal["step", "creep"], change: Contrast, target: str | None) -> None:
         row = verdicts.row(self._journal, change)
-        old, new = (_described(self._journal.targets[side].revision) for side in row.sides)
+        old, new = (TargetInfo.of(self._journal.targets[side].revision) for side in row.sides)
         self._add(Alert(0, kind, row.metric, target, row.ratio, old, new, row))
 
     def _add(self, alert: Alert) -> None:
@@ -161,9 +161,3 @@ class Alerts:
             if self._trial.ask(old, head, own, bar).answer == "below":
                 fixed.append(alert.number)
         return fixed
-
-
-def _described(revision: Revision) -> TargetInfo:
-    return TargetInfo(
-        revision.label, revision.commit, revision.subject, revision.date, revision.url
-    )

@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from regbisect import scenario as scenarios
-from regbisect.domain.answers import Answer
 from regbisect.domain.journal import Compared, Journal, Plan
-from regbisect.domain.launch import Stage, completed
+from regbisect.domain.launch import Answer, Stage, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.target import TargetId

@@ -1,21 +1,26 @@
-"""The steps that compare the targets of a plan."""
+"""The steps that compare the targets of a plan, and that check a finding again."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import get_args
 
-from regbisect.domain.journal import Plan, Verified
+from regbisect import findings
+from regbisect.axes.requests import replaying
+from regbisect.domain.journal import LookedAlike, Plan, Verified
 from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import GPU_ONSET, TEXT_SPEED
-from regbisect.domain.result import Tokens
+from regbisect.domain.result import LookAlike, Tokens
 from regbisect.domain.workload import Workload
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
-from regbisect.search import bisection, claims, until
-from regbisect.search.budget import COMPARING, SEARCHING
+from regbisect.jobs.storage.journals import privacy_of
+from regbisect.scenario import look_alike
+from regbisect.search import bisection, until
+from regbisect.search.budget import BRIEF, COMPARING, SEARCHING
 from regbisect.search.trial import Group, Trial
+from regbisect.search.until import Check
 from regbisect.stats import work
 from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.contrast import Contrast
@@ -132,7 +137,7 @@ def versions(job: Job) -> None:
 
 def claim(job: Job) -> Verified:
     assert job.journal.start.claim
-    check = claims.Check(job.journal.start.claim.comparison)
+    check = until.Check(job.journal.start.claim.comparison)
     (group,) = table(job, partial(job.trial("ends", SEARCHING).settle_all, until=check.settled))
     return Verified("verification", check.answer(group))
 
@@ -146,3 +151,26 @@ def finding(job: Job) -> Contrast | None:
         return None
     ends = check_ends(job, trial, job.journal.plan)
     return ends and replace(ends, scale=bisection.followed(ends))
+
+
+def check_look_alike(job: Job) -> None:
+    """This asks what `verify` will ask, on the very requests that the zip holds."""
+    journal = job.journal
+    is_private = privacy_of(journal.folder, job.spec) == "private"
+    if not is_private or journal.start.has_look_alikes or job.spec.launch.command:
+        return
+    lead = findings.of(journal).result.lead
+    if not lead or (lead.verdict == "better" and not job.spec.search.find_fix):
+        return
+    sides = []
+    for side in lead.sides:
+        scenario = journal.workload(side).scenario
+        if not scenario or scenario.builtin:
+            return
+        sides.append(replaying(journal, side, look_alike.of(scenario.requests)))
+    rules = replace(job.rules(sides[0]), primary=(lead.metric,), request=lead.request)
+    trial, claim = job.trial("look-alike", BRIEF), Check(lead)
+    group = trial.settle(trial.stage("ends", *sides), rules, claim.settled)
+    rows = [verdicts.row(journal, contrast) for contrast in group.overall]
+    answer = "not_reproduced" if claim.lacks_most(group) else claim.answer(group)
+    job.record(LookedAlike(trial.phase, LookAlike(answer, next(iter(rows), None))))

@@ -2,23 +2,30 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
+from regbisect.artifacts.sources import installation
+from regbisect.artifacts.sources.versions import AS_INSTALLED
 from regbisect.axes.requests import replaying
 from regbisect.axes.settings import varied
-from regbisect.domain.events import Trying
+from regbisect.domain.events import Activity, Trying
+from regbisect.domain.history import USUAL_FOLDER
 from regbisect.domain.journal import Diagnosed, Plan
 from regbisect.domain.launch import Outcome, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Advice, Diagnosis
 from regbisect.domain.target import TargetId
-from regbisect.findings import verdicts
+from regbisect.errors import InputError
+from regbisect.findings import symptoms, verdicts
 from regbisect.findings.caveats import leaves_gpu_unused
 from regbisect.findings.symptoms import Examination, Symptom
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps.remedies.check import Remedy, check
+from regbisect.jobs.storage.histories import HistoryFolder
 from regbisect.search.budget import BRIEF
 from regbisect.search.survey import is_checked
 from regbisect.search.trial import Ruling, Trial
+from regbisect.servers import user_logs
 from regbisect.stats import bars, work
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
@@ -28,6 +35,31 @@ _ROUNDS_FOR_A_COST = 4
 _MOST_DOUBLINGS = 3
 _CERTAIN = ("prompt_truncated", "layers_on_cpu")  # They are told even where a remedy is slower.
 _BUILD_FACTS = ("backend", "CPU library", "layers on the GPU", "engine")
+
+
+def read_logs(job: Job) -> None:
+    is_own = any(target.revision.name == AS_INSTALLED for target in job.journal.planned)
+    is_read = job.journal.result(Diagnosed, "logs") is not None  # A live log keeps growing.
+    if is_read or not (is_own or job.spec.launch.logs):
+        return
+    profile, files = job.profile, [Path(name) for name in job.spec.launch.logs]
+    found = []
+    for file in files:
+        job.tell(Activity("read", file.name))
+        found.append(user_logs.setups(file.name, user_logs.blocks_of(file), profile))
+    if not files:
+        found.append(user_logs.setups("installed", installation.logged(profile), profile))
+    setups = found[0] if len(found) == 1 else [setup for own in found for setup in own[-1:]]
+    job.record(Diagnosed("logs", symptoms.of_logs(setups, profile), logs=tuple(setups)))
+
+
+def read_history(job: Job) -> None:
+    """Only a history knows how the same build measured before a driver or the kernel changed."""
+    history = HistoryFolder(Path(job.spec.launch.history or USUAL_FOLDER).expanduser())
+    if job.spec.launch.history and not history.exists():
+        raise InputError(f"{history.folder} is no history.", "`regbisect watch` makes one.")
+    if history.exists() and (nights := history.nights()):
+        job.record(Diagnosed("history", symptoms.of_a_history(nights)))
 
 
 def launch_once(job: Job) -> None:

@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name
 
 from regbisect.artifacts.sources import environments
 from regbisect.artifacts.sources.git.builds import Builds
-from regbisect.artifacts.sources.git.dependencies import Moved
 from regbisect.artifacts.sources.git.history import History
+from regbisect.artifacts.sources.git.pins import Moved
 from regbisect.artifacts.sources.pypi import PyPI
 from regbisect.axes.releases import Pinned
 from regbisect.domain.journal import Descended

@@ -20,7 +20,7 @@ from regbisect.errors import InputError, MachineError
 from regbisect.findings import advice, verdicts
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps import compare
-from regbisect.search import bisection, proof
+from regbisect.search import bisection
 from regbisect.search.axis import Axis
 from regbisect.search.budget import SEARCHING
 from regbisect.search.line import Step
@@ -161,18 +161,11 @@ class Bisection:
         return steps
 
     def blame(self, step: Step) -> Blame:
-        journal, scale = self.job.journal, step.proof.scale
-        names = tuple(step.axis.names)
+        journal, names = self.job.journal, tuple(step.axis.names)
         if all(line.revisions != names for line in journal.of(Line)):
             journal.append(Line(self.trial.phase, names))
-        return Blame(
-            step.stage,
-            tuple(map(step.axis.target, step.suspects)),
-            scale.metric.name,
-            scale.request,
-            step.proof.alpha,
-            scale.batch,
-            self.plan.stage.phase,
+        return _blame(
+            step.stage, tuple(map(step.axis.target, step.suspects)), step.proof, self.plan
         )
 
     def _announce(self, step: Step) -> None:
@@ -194,7 +187,7 @@ class Bisection:
         trial = replace(self.trial, phase="proof")
         stage = trial.stage("revert", ends.new, reverted, ends.old)
         journal.append_once(RevertTrial(stage, self.blame(step)))
-        return proof.revert_helps(trial, stage, step.proof, job.rules(ends.new))
+        return bisection.revert_helps(trial, stage, step.proof, job.rules(ends.new))
 
 
 def guilty_settings(job: Job, plan: Plan, ends: Contrast) -> Searched:
@@ -214,15 +207,12 @@ def guilty_settings(job: Job, plan: Plan, ends: Contrast) -> Searched:
         return verdicts.searched(journal, trial.phase, [])
     if not found.is_smallest:
         job.tell(Message("not_smallest", terms=("settings",)))
-    blame = Blame(
-        found.stage,
-        (found.proof.new,),
-        scale.metric.name,
-        scale.request,
-        found.proof.alpha,
-        scale.batch,
-        plan.stage.phase,
-        settings=tuple(word for index in sorted(found.subset) for word in changes[index].words),
-    )
+    guilty = tuple(word for index in sorted(found.subset) for word in changes[index].words)
+    blame = replace(_blame(found.stage, (found.proof.new,), found.proof, plan), settings=guilty)
     journal.append_once(blame)
     return verdicts.searched(journal, trial.phase, [blame])
+
+
+def _blame(stage: Stage, suspects: tuple[TargetId, ...], proof: Contrast, ends: Plan) -> Blame:
+    metric, request, batch = proof.scale.metric.name, proof.scale.request, proof.scale.batch
+    return Blame(stage, suspects, metric, request, proof.alpha, batch, ends.stage.phase)

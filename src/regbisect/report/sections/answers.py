@@ -1,8 +1,7 @@
 """Shows where two sides' replies part. It says that they differ, and never which is right."""
 
-from regbisect.domain.answers import Drift, Parting
 from regbisect.domain.metrics import LOST
-from regbisect.domain.result import Comparison, Result
+from regbisect.domain.result import Comparison, Drift, Parting, Result
 from regbisect.domain.text import code, count, listing
 from regbisect.report.render.document import Block, Bullets, Heading, Paragraph, Table
 from regbisect.report.text import words

@@ -13,13 +13,20 @@ from regbisect.domain.result import (
     Machine,
     Result,
     Setup,
+    Side,
+    Tokens,
     WarningInfo,
     WorkloadInfo,
 )
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.report.render.document import Block, Bullets, Code, Heading, Lines, Paragraph, Table
 from regbisect.report.text import words
+from regbisect.stats import work
 
+_TOKENS: dict[Tokens, str] = {
+    "prompt_tokens": "The prompts have",
+    "output_tokens": "The replies have",
+}
 _PHASES = {"wait": "wait before inference", "prompt": "prompt processing"}
 _SWEPT = {
     "prefill_tps": "Prompt, tokens/s (server's)",
@@ -362,7 +369,7 @@ def machine(result: Result, flags: Sequence[str]) -> list[Block]:
     for server, source in dict.fromkeys(programs or [(result.server, result.source)]):
         items.append(f"Server {code(server)}, from {code(source)}")
     by_model = defaultdict(list)
-    for workload in {(work.scenario, work.model): work for work in result.workloads}.values():
+    for workload in {(info.scenario, info.model): info for info in result.workloads}.values():
         by_model[workload.model, *workload.other_models].append(workload)
     items += [_workloads(alike) for alike in by_model.values()]
     if result.machines:
@@ -403,7 +410,51 @@ def _workloads(on_one_model: Sequence[WorkloadInfo]) -> str:
     if digest:
         model += f" ({code(digest)})"
     others = [code(name) for name in workload.other_models]
-    names = listing([code(work.scenario) for work in on_one_model], 10)
-    size = count(sum(work.requests for work in on_one_model), "request")
+    names = listing([code(info.scenario) for info in on_one_model], 10)
+    size = count(sum(info.requests for info in on_one_model), "request")
     noun = "Scenarios" if on_one_model[1:] else "Scenario"
     return f"{noun} {names} ({size}) on {listing([model, *others])}"
+
+
+def sides(result: Result) -> list[Block]:
+    if not result.sides:
+        return []
+    logged = {setup.variant: setup.facts.get("quantisation") for setup in result.setups}
+    rows = [
+        [
+            code(side.variant),
+            f"{code(side.server)} {words.name(result, side.target)}, from {code(side.source)}",
+            code(side.scenario),
+            code(side.model),
+            code(side.model_digest.removeprefix("sha256:")[:12]) if side.model_digest else "",
+            code(logged[side.variant]) if logged.get(side.variant) else "not logged",
+        ]
+        for side in result.sides
+    ]
+    headers = ["Side", "Server", "Scenario", "Model", "SHA-256", "Its log says"]
+    return [Heading("What each side loaded"), Table(headers, rows)]
+
+
+def other_work(result: Result) -> list[str]:
+    """Says how the sides' work differs, and what that leaves to compare."""
+    counts = [
+        f"{opening} {_counts(result.sides, name)} tokens."
+        for name, opening in _TOKENS.items()
+        if _differ(result.sides, name)
+    ]
+    if len({side.scenario for side in result.sides}) > 1:
+        return [" ".join(["The sides replay different requests.", *counts])]
+    if not counts:
+        return []
+    judged = listing(list(dict.fromkeys(map(words.title, result.deciding))))
+    verdict = f"The verdict is on {judged} alone." if judged else ""
+    return [" ".join(["The sides did different work for the same requests.", *counts, verdict])]
+
+
+def _differ(sides: tuple[Side, ...], name: Tokens) -> bool:
+    counts = [getattr(side, name) for side in sides]
+    return bool(counts) and work.differs(name, min(counts), max(counts))
+
+
+def _counts(sides: tuple[Side, ...], name: str) -> str:
+    return listing([f"{getattr(side, name):,}" for side in sides])

@@ -8,7 +8,7 @@ from regbisect.domain.result import Claim, Comparison, Culprit, Inside, Result, 
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, listing
 from regbisect.report.render.document import Bullets, Heading, Lines, Link
-from regbisect.report.sections import answers, sides
+from regbisect.report.sections import answers, tables
 from regbisect.report.text import alerts, words
 from regbisect.report.text.no_change import no_change, why_nothing_was_compared
 from regbisect.stats.assess import ALPHA
@@ -39,7 +39,7 @@ def finding(result: Result) -> tuple[Heading, Bullets]:
     if result.kind == "explain" and result.complete and not lead:
         lines = [f"{title}."]
         title = "Nothing to explain"
-    lines[:0] = sides.other_work(result)
+    lines[:0] = tables.other_work(result)
     lines += what_else(result)
     lines += [alerts.details(one) for one in result.alerts if one.kind == "machine"]
     lines += _directions(result)

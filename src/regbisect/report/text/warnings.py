@@ -9,6 +9,16 @@ from regbisect.report.text.words import kind_title
 _BUILDS = "The releases differ, but source builds of the same tags"
 _MISSING = "{targets[0]} was not compared on `{terms[0]}`: {terms[1]}."
 _WORDING: dict[Code, str] = {
+    "began": "Results go to {terms[0]}.",
+    "following": "Following {names[0]} from {names[1]} to {names[2]}, the step found in"
+    " {terms[0]}.",
+    "source": "Taking them from {terms[0]} (--from {terms[1]}): {terms[2]}.",
+    "model": "Using your newest {terms[0]} model, {all}. --model chooses another.",
+    "downloads": "{terms[0]} of about {terms[1]}, plus any dependencies; {terms[2]} of disk"
+    " is free.",
+    "built": "Built {all} in {terms[0]}.",
+    "probing": "Without a revert proof, {terms[0]} will be launched to check that the change at"
+    " {all} lasts.",
     "stale_listing": "{terms[0]} Using the list from last time.",
     "no_model": "You have no {terms[0]} model in Ollama: using the synthetic one.",
     "build_options": "Building with {terms[0]}. --build-args adds to that.",

@@ -17,8 +17,8 @@ from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources import aliases
 from regbisect.artifacts.sources.binaries import find_binary, own_libraries
 from regbisect.artifacts.sources.git import pins, recipes
-from regbisect.artifacts.sources.git.dependencies import Dependencies, Moved
 from regbisect.artifacts.sources.git.history import History
+from regbisect.artifacts.sources.git.pins import Dependencies, Moved
 from regbisect.artifacts.sources.git.recipes import Instructions
 from regbisect.artifacts.sources.git.repository import try_git
 from regbisect.artifacts.sources.git.tree import WorkTree

@@ -1,15 +1,19 @@
-"""The dependencies that a commit pins, by toolchain, and how a build is given another tree."""
+"""The dependencies that a commit pins or moves, and how a build is given another tree of one."""
 
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from regbisect.artifacts.sources.git.repository import Repository, settings
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.sources.git.history import History
+from regbisect.artifacts.sources.git.repository import Repository, is_url, settings, try_git
+from regbisect.errors import RegbisectError, Untestable
 
 _ELSEWHERE = "_regbisect_dependency"  # Go's patterns pass over a leading underscore
 _REQUIRE = re.compile(r"(?m)^\s*(?:require\s+)?([\w.~/-]+)\s+(v\d\S*)\s*(?://.*)?$")
@@ -117,3 +121,56 @@ def _expanded(value: str, texts: dict[str, str], read: Callable[[str], str], dep
             continue
         return _expanded(value.replace(variable[0], own), texts, read, depth + 1)
     return value
+
+
+@dataclass(frozen=True)
+class Moved:
+    old: Pin
+    new: Pin
+    clone: Repository | None
+    commits: Sequence[str] = ()  # from the old pin to the new
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    repository: Repository
+    named: Sequence[str]  # The user gave these clones.
+    cache: Cache
+
+    def moved(self, previous: str, commit: str) -> Iterator[Moved]:
+        before = of(self.repository, previous)
+        for name, new in of(self.repository, commit).items():
+            old = before.get(name)
+            if not old or old.revision == new.revision:
+                continue
+            if new.kind != "go" or root(old.place) == root(new.place):
+                yield self._with_history(old, new)
+
+    def clone_with(self, pin: Pin, commit: str) -> Repository:
+        for clone in self._clones(pin):
+            if try_git(clone.ours, "cat-file", "-t", commit):
+                return clone
+        raise Untestable(f"no clone of {pin.name} has {commit}")
+
+    def _clones(self, pin: Pin) -> Iterator[Repository]:
+        """The user's come first. One that they give as NAME=PATH serves only that dependency."""
+        given = (
+            text.partition("=") if "=" in text and not Path(text).exists() else ("", "", text)
+            for text in self.named
+        )
+        places = [place for name, _, place in given if name in ("", pin.name, pin.key, pin.place)]
+        if origin := pin.origin:
+            places.append(origin if is_url(origin) else str(self.repository.theirs / origin))
+        for place in places:
+            with suppress(RegbisectError):
+                yield Repository(place, self.cache)
+
+    def _with_history(self, old: Pin, new: Pin) -> Moved:
+        for clone in self._clones(new):
+            with suppress(RegbisectError):
+                history = History(clone)
+                first, last = (str(history.revision(pin.revision).commit) for pin in (old, new))
+                if (base := history.merge_base(first, last)) and base != last:
+                    commits = dict.fromkeys([first, *history.line(base, last)])
+                    return Moved(old, new, clone, [*commits])
+        return Moved(old, new, None)

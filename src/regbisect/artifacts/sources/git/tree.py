@@ -63,7 +63,7 @@ class WorkTree:
 
     def patched(self, on: str, patch: bytes, *, reverse: bool = False) -> str | None:
         """A commit that is `on` with the patch, if that applies."""
-        file = self._repository.workspace / "hunks.patch"
+        file = self._repository.workspace / "hunks.patch_of"
         direction = ["--reverse"] if reverse else []
         with self.at(on):
             file.write_bytes(patch)
@@ -76,7 +76,7 @@ class WorkTree:
             return git(self.path, "commit-tree", "-p", on, "-m", "Some hunks", tree)
 
     def diff(self, old: str, new: str, *options: str) -> bytes:
-        file = self._repository.workspace / "hunks.patch"
+        file = self._repository.workspace / "hunks.patch_of"
         as_patch = ("-p", "--binary", "--no-renames")
         with self.at(old):
             git(self.path, "diff-tree", *as_patch, *options, f"--output={file}", old, new)

@@ -1,15 +1,17 @@
 """The smallest set of a culprit's hunks that makes its change, and the patch that undoes them."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
+
+from unidiff.patch import PatchSet
 
 from regbisect.artifacts.sources.git.builds import Builds
-from regbisect.axes import hunks
-from regbisect.axes.hunks import Piece
 from regbisect.domain.journal import Explained
 from regbisect.domain.messages import Message
-from regbisect.domain.result import Explanation
+from regbisect.domain.result import Explanation, Hunk
 from regbisect.domain.target import Revision, TargetId, short
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
@@ -20,7 +22,52 @@ from regbisect.stats import bars
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.subsets import Subset
 
+_INERT = re.compile(
+    r"(?i)(^|/)(docs?|tests?|testdata|examples?|\.github)/|(^|/)test_[^/]*$|[_.-](test|spec)\.\w+$|\.(md|rst)$"
+)
+_LONGEST = 60  # lines that are shown
 _MOST_HUNKS, _MOST_BUILDS = 400, 48
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Its texts hold one character for each byte, so that any file survives."""
+
+    header: str
+    body: str
+    file: str
+    line: int
+
+    @property
+    def weight(self) -> float:
+        return 0.02 if _INERT.search(self.file) else 1
+
+    @property
+    def hunk(self) -> Hunk:
+        lines = (self.body or self.header).encode("latin-1").decode(errors="replace").splitlines()
+        rest = [f"… and {len(lines) - _LONGEST} more lines"] * (len(lines) > _LONGEST)
+        return Hunk(self.file, self.line, "\n".join([*lines[:_LONGEST], *rest]))
+
+
+def pieces_of(diff: bytes) -> list[Piece]:
+    found = []
+    for text in re.split(r"(?m)^(?=diff --git )", diff.decode("latin-1"))[1:]:
+        header, *bodies = re.split(r"(?m)^(?=@@ )", text)
+        (file, *_) = PatchSet(text.partition("GIT binary patch")[0])
+        name = file.path.encode("latin-1").decode(errors="replace")
+        if not bodies:  # a binary file, an empty one or a mode
+            found.append(Piece(text, "", name, 1))
+        for hunk, body in zip(file, bodies, strict=False):
+            context = next(at for at, line in enumerate(hunk) if not line.is_context)
+            found.append(Piece(header, body, name, max(1, hunk.target_start + context)))
+    return found
+
+
+def patch_of(chosen: Sequence[Piece]) -> bytes:
+    texts = []
+    for header, of_file in groupby(chosen, key=lambda piece: piece.header):
+        texts += [header, *(piece.body for piece in of_file)]
+    return "".join(texts).encode("latin-1")
 
 
 def explain(job: Job, step: Contrast) -> Explained:
@@ -32,7 +79,7 @@ def explain(job: Job, step: Contrast) -> Explained:
             "hunks", "they need a commit that is built here, which `bisect --repo` finds."
         )
     previous = str(old.revision.commit)
-    pieces = hunks.pieces(source.tree.diff(previous, str(new.revision.commit)))
+    pieces = pieces_of(source.tree.diff(previous, str(new.revision.commit)))
     if not 0 < len(pieces) <= _MOST_HUNKS:
         why = f"the two sides differ in {len(pieces):,}. `bisect --repo` narrows them down."
         return Explained.absent("hunks", why)
@@ -44,7 +91,7 @@ def explain(job: Job, step: Contrast) -> Explained:
     def target(subset: Subset) -> TargetId | None:
         if len(subset) in (0, len(pieces)):
             return new.id if subset else old.id
-        commit = source.tree.patched(previous, hunks.patch(chosen(subset)))
+        commit = source.tree.patched(previous, patch_of(chosen(subset)))
         if not commit:
             return None
         return _patched(
@@ -85,7 +132,7 @@ def _with_patch(
     if commit and commit != journal.targets[last].revision.commit:
         last = journal.at(source.history.describe(commit), step.old)
     end = journal.targets[last].revision
-    undoing = source.tree.patched(str(end.commit), hunks.patch(guilty), reverse=True)
+    undoing = source.tree.patched(str(end.commit), patch_of(guilty), reverse=True)
     if not undoing:
         why = "those hunks do not come out of the new end cleanly."
         return Explained("hunks", replace(part, absent={"patch": why}))
