@@ -136,7 +136,7 @@ TUNED = {
     "search.minimise._NEARER_ALL": (NEVER, "Smallest set: Two matter, 1.25× in all", "right %"),
     "search.order._DRAWS": (1, "test_each_target_gets_each_position"),
     "search.lab._NOISE_SPLIT": (1 / 20, "One noisy request", "minutes"),
-    "search.trail._WORTH_A_TEST": (0, "Bisection: 1.5×", "launches"),
+    "search.axis._WORTH_A_TEST": (0, "Bisection: 1.5×", "launches"),
 }
 
 

@@ -192,7 +192,8 @@ def test_a_survey_follows_the_kind_of_work_that_got_slower():
     assert processes(surveyed) == 2 * rounds + 2 < len(surveyed) / 4
     assert ran.stdout.startswith("./new made") and "in tool calls" in ran.stdout.splitlines()[0]
     assert (
-        "## By request: time to first token in tool calls" in (ran.folder / "report.md").read_text()
+        "<summary>By request: time to first token in tool calls"
+        in (ran.folder / "report.md").read_text()
     )
 
 

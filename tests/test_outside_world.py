@@ -28,7 +28,7 @@ from regbisect.domain.events import Progress
 from regbisect.domain.spec import SourceSpec, Spec
 from regbisect.domain.target import Configuration
 from regbisect.errors import LaunchFailed
-from regbisect.execute import page_cache, probes
+from regbisect.execute import launch, probes
 from regbisect.execute.probes import nvml, windows
 from regbisect.execute.probes.apple import Apple
 from regbisect.execute.probes.fdinfo import Fdinfo
@@ -242,7 +242,7 @@ def test_llama_cpps_installed_version_is_its_build(said, monkeypatch):
 def test_a_model_larger_than_memory_is_evicted():
     with Path("huge").open("wb") as file:
         file.truncate(2**40)
-    assert 0 <= page_cache.evict([Path("huge")]) <= 1
+    assert 0 <= launch._evict_from_page_cache([Path("huge")]) <= 1
 
 
 @linux
@@ -250,7 +250,7 @@ def test_pages_that_another_program_holds_are_seen_to_stay():
     Path("model").write_bytes(bytes(8 << 20))
     with Path("model").open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as held:
         held.read()
-        assert page_cache.evict([Path("model")]) == 1
+        assert launch._evict_from_page_cache([Path("model")]) == 1
 
 
 @pytest.fixture

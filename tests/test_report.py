@@ -23,8 +23,10 @@ from regbisect.domain.messages import Message
 from regbisect.domain.target import Revision, Target
 from regbisect.files.journal_lines import encode
 from regbisect.jobs.storage.journals import Stored
-from regbisect.report.render import exports
+from regbisect.report.render import exports, markdown
+from regbisect.report.render.document import Fold
 from tests.conftest import ROOT
+from tests.support.github import release
 from tests.support.repos import BENCH, Repo
 from tests.support.world import kept, needs, posix, regbisect, server_options, servers, shared_text
 
@@ -215,7 +217,8 @@ def test_a_large_job_still_fits_an_issue(versions, requests):
     rewritten(enlarged)
     markdown = Path("changed/report.md").read_text("utf-8")
     assert len(markdown) < 65_536 and re.search(r"\| `1.1.0-with-a-long-name` \|", markdown)
-    assert markdown.rstrip().endswith("```") and Path("changed/report.zip").stat().st_size < 25e6
+    assert_one_page(markdown)
+    assert Path("changed/report.zip").stat().st_size < 25e6
 
 
 def test_csv_has_a_row_for_each_value():
@@ -284,3 +287,36 @@ def test_a_host_named_like_our_own_words_changes_only_free_text(host, monkeypatc
     text = shared_text(regbisect("run", *options, "--with-prompts").folder)
     assert "me@HOST" in text and "HOST" not in text.replace("me@HOST", "").replace("_HOST", "")
     assert "no GPU was found on this machine" in text and "001 /api/chat" in text
+
+
+def assert_one_page(markdown):
+    unfolded = re.sub(r"(?s)<details>.*?</details>", "", markdown)
+    assert len([line for line in unfolded.splitlines() if line]) <= 40
+    assert len(markdown.splitlines()) <= 150
+    assert "regbisect verify report.zip" in unfolded and "Machine and workload" in unfolded
+    assert not re.search(r"\| (absent|too few rounds) \|", markdown)
+    assert markdown.count("Not measured: ") == 1
+
+
+@posix
+@pytest.mark.pictures
+@pytest.mark.parametrize("job", ["run", "bisect", "investigate"])
+def test_the_report_of_one_slow_release_is_one_page(job, github):
+    fast, slow = {"delay": 0.02}, {"delay": 0.2, "log": "NumThreads:2"}
+    release(github, fast, fast, slow, slow)
+    ran = regbisect(job, "--from", "release", "--versions", "0.1.0..0.4.0")
+    issue = (ran.folder / "report.md").read_text("utf-8")
+    assert_one_page(issue)
+    first_page = issue.partition("<details>")[0]
+    assert first_page.startswith("## Ollama `0.3.0` ") and "### What to do" in first_page
+    assert first_page.count("| Metric |") == first_page.count("<!-- Drag ") == 1
+    page = (ran.folder / "report.html").read_text("utf-8")
+    assert page.count("<img") == len(list(ran.folder.glob("*.png"))) > 1
+    assert "Method" in page and "too few rounds</td>" not in page
+
+
+def test_a_folds_summary_keeps_foreign_text_as_text():
+    text = markdown.render([Fold("In `<b>@bob</b>` by @eve <i>", [])])
+    assert (
+        "<code>&lt;b&gt;@bob&lt;/b&gt;</code>" in text and "@eve" not in text and "<i>" not in text
+    )

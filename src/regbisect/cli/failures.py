@@ -1,8 +1,9 @@
-"""Turns whatever goes wrong into a message and an exit code."""
+"""Turns whatever goes wrong, a closed or full output included, into a message and an exit code."""
 
 import atexit
 import errno
 import gc
+import io
 import os
 import signal
 import sys
@@ -13,13 +14,50 @@ from typing import Any
 
 import click
 
-from regbisect.cli import streams
 from regbisect.domain.text import printable
 from regbisect.errors import MachineError, RegbisectError
 
 BUG, INTERRUPTED = 70, 130
 ABORT = 128  # `git bisect run` would take any smaller code for a verdict
 _LEAST_ADDRESS_SPACE = 1_500_000_000
+
+
+class _Forgiving(io.FileIO):
+    """It drops what it cannot write, since a job must not end for want of a reader."""
+
+    forgiven: type[OSError] = OSError
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except self.forgiven:
+            return len(data)
+
+
+class _Output(_Forgiving):
+    """A full disk under a result is still an error. Windows has no code for a lost reader."""
+
+    forgiven = OSError if sys.platform == "win32" else BrokenPipeError
+
+
+def _prepare_streams() -> None:
+    sys.stdout = _prepared(sys.stdout, sys.__stdout__, _Output)
+    sys.stderr = _prepared(sys.stderr, sys.__stderr__, _Forgiving)
+
+
+def _prepared(stream: Any, original: Any, kind: type[_Forgiving]) -> Any:
+    if stream is None:
+        # This takes the closed descriptor's number, which a journal would otherwise get.
+        return io.TextIOWrapper(kind(os.devnull, "w"), "utf-8", "replace")
+    # Windows gives a file or a pipe a legacy code page, which lacks most of our signs.
+    is_legacy = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+    encoding = "utf-8" if is_legacy else stream.encoding
+    if stream is original and not stream.isatty():
+        raw = kind(stream.fileno(), "w", closefd=False)
+        return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "replace", line_buffering=True)
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(encoding=encoding, errors="replace")
+    return stream
 
 
 class Guarded(click.Group):
@@ -94,7 +132,7 @@ def _prepare_process() -> None:
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) != signal.SIG_IGN:  # nohup stays in force
             signal.signal(number, interrupt)
-    streams.prepare()
+    _prepare_streams()
 
 
 def require_address_space() -> None:

@@ -53,19 +53,14 @@ def show(blocks: Sequence[Block], *, stderr: bool = False) -> None:
             case Bullets(items):
                 for item in items:
                     line = styled(f"{item.text} {item.url}" if isinstance(item, Link) else item)
-                    console.print(
-                        Padding(line, (0, 0, 0, 2), expand=False)
-                        if console.is_terminal
-                        else Text("  ") + line
-                    )
+                    indented = Padding(line, (0, 0, 0, 2), expand=False)
+                    console.print(indented if console.is_terminal else Text("  ") + line)
             case Table():
-                console.print(
-                    _table(block, console.width if console.is_terminal else None), soft_wrap=True
-                )
+                width = console.width if console.is_terminal else None
+                console.print(_table(block, width), soft_wrap=True)
             case Code(text):
-                console.print(
-                    Text("  " + printable(text).replace("\n", "\n  "), "dim"), soft_wrap=True
-                )
+                lines = "  " + printable(text).replace("\n", "\n  ")
+                console.print(Text(lines, "dim"), soft_wrap=True)
 
 
 def _table(table: Table, width: int | None) -> Text:

@@ -1,7 +1,7 @@
 """The commands around a job."""
 
 import json
-import time
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -27,18 +27,15 @@ def versions(as_json: bool, **chosen: Any) -> None:
         offers = listed(Spec.of("run", versions="latest", **options.given(chosen)), progress)
     if as_json:
         return click.echo(json.dumps([*map(vars, offers)], indent=1))
-    rows = [
-        [
-            code(one.version),
-            one.date or "",
-            ", ".join(
-                ["installed"] * one.installed
-                + ["cached"] * one.cached
-                + ["not on offer"] * (not one.source)
-            ),
-        ]
-        for one in offers
-    ]
+    rows = []
+    for offer in offers:
+        states = {
+            "installed": offer.installed,
+            "cached": offer.cached,
+            "not on offer": not offer.source,
+        }
+        here = ", ".join(state for state, holds in states.items() if holds)
+        rows.append([code(offer.version), offer.date or "", here])
     return terminal.show([Table(["Version", "Date", "Here"], rows)])
 
 
@@ -121,15 +118,10 @@ def list_entries() -> None:
 
     store = Cache()
     entries = store.entries()
-    rows = [
-        [
-            entry.kind,
-            code(entry.label),
-            file_size(entry.size),
-            time.strftime("%Y-%m-%d", time.localtime(entry.used)),
-        ]
-        for entry in entries
-    ]
+    rows = []
+    for entry in entries:
+        day = str(date.fromtimestamp(entry.used))
+        rows.append([entry.kind, code(entry.label), file_size(entry.size), day])
     total = f"{file_size(sum(entry.size for entry in entries))} of {file_size(store.limit)}"
     table = [Table(["Kind", "Entry", "Size", "Last used"], rows, [2])] if rows else []
     show([*table, Paragraph(f"{total} in {code(store.root)}")])

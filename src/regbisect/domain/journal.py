@@ -1,7 +1,7 @@
 """The append-only record of a job, from which everything else is derived."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -31,7 +31,7 @@ from regbisect.domain.result import (
     Unexplained,
     Verification,
 )
-from regbisect.domain.settings import Setter
+from regbisect.domain.settings import Change, Setter, applied
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Derivation, Revision, Target, TargetId
 from regbisect.domain.text import (
@@ -518,6 +518,17 @@ class Journal:
 
     def derive(self, base: TargetId, how: Derivation, **changes: Any) -> TargetId:
         return self.identify(replace(self.targets[base], copy=0, derived=how, **changes))
+
+    def varied(self, base: TargetId, changes: Sequence[Change]) -> TargetId:
+        """The same target, with these changes to its configuration."""
+        if not changes:
+            return base
+        configuration = applied(self.targets[base].configuration, changes)
+        # Results go by names, and the user may have given this one to other settings.
+        others = [target.configuration for target in self.planned]
+        if any(other.name == configuration.name and other != configuration for other in others):
+            configuration = replace(configuration, name=f"{configuration.name} (derived)")
+        return self.derive(base, "settings", configuration=configuration)
 
     def _reopen(self) -> None:
         self.results.clear()

@@ -24,21 +24,14 @@ from regbisect.stats.assess import Assessment
 
 LARGE = 0.25  # of the largest step, for one that is worth staying before
 _CAPACITIES = ("context size", "parallel slots")
-_COSTS = ("rss", "vram", "load")
+_COSTS = ("rss", "vram", "load", "ttft", "decode_tps")
 
 
 def costs_in(journal: Journal, group: Assessment) -> tuple[Comparison, ...]:
     """What is worse in the second target than in the first: a deciding metric, or memory."""
-    others = [
-        pair
-        for pair in group.secondary
-        if pair.scale.metric.name in (*_COSTS, "ttft", "decode_tps")
-    ]
-    return tuple(
-        verdicts.row(journal, pair, primary=False)
-        for pair in (*group.overall, *others)
-        if pair.verdict == "worse"
-    )
+    others = [pair for pair in group.secondary if pair.scale.metric.name in _COSTS]
+    worse = [pair for pair in (*group.overall, *others) if pair.verdict == "worse"]
+    return tuple(verdicts.row(journal, pair, primary=False) for pair in worse)
 
 
 def shrunk(journal: Journal, before: TargetId, after: TargetId) -> dict[str, tuple[str, str]]:

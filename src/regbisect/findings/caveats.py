@@ -64,9 +64,8 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | 
         "page_cache": ("still_cached", lambda share: share > STILL_CACHED),
     }
     for trouble, (gauge, is_trouble) in troubles.items():
-        if targets := tuple(
-            target for target, setup in setups if is_trouble(setup.gauges.get(gauge, 0))
-        ):
+        targets = tuple(target for target, own in setups if is_trouble(own.gauges.get(gauge, 0)))
+        if targets:
             terms = (_threads(setups),) if trouble == "other_load" else ()
             yield Message(trouble, targets=targets, terms=terms)
     timed = (workload for workload in journal.workloads.values() if not workload.asks_for_answers)

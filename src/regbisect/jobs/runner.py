@@ -292,10 +292,9 @@ class Runner:
         for target in reversed(supply.journal.planned):
             if target.configuration.server != draft.configuration.server:
                 continue
-            if self._workers:  # the workers' copies are the ones on record
-                return self._source.obtain(
-                    target.revision, None, self.folder / "logs/helper.log"
-                ).artifact
+            if self._workers:  # The workers' copies are the ones on record.
+                log = self.folder / "logs/helper.log"
+                return self._source.obtain(target.revision, None, log).artifact
             if not supply.obtain(target).failure:
                 return supply.artifact(target)
         raise Untestable("No version could be obtained to fetch the model with.", "See the logs.")
@@ -325,9 +324,8 @@ class Runner:
         fresh = replace(self._context, spec=replace(given, versions=INSTALLED))
         try:
             self._source = choice.choose(fresh)
-            (self._fresh,) = self._source.resolve(
-                self._source.spelt_out(versions.wanted(fresh.spec))
-            )
+            wanted = self._source.spelt_out(versions.wanted(fresh.spec))
+            (self._fresh,) = self._source.resolve(wanted)
             self._check([self._fresh])
         except RegbisectError as error:
             self._source, self._fresh = Local(self._context), None
@@ -375,9 +373,8 @@ class Runner:
         for draft in self._drafts:
             tuning |= self._launcher.profile_for(draft.configuration).tuning()
         if self._workers:  # A worker has devices of its own.
-            tuning = {
-                name: value for name, value in tuning.items() if not variables.is_device(name)
-            }
+            tuning = {name: tuning[name] for name in tuning if not variables.is_device(name)}
+        own_profile = profile.model_dump(mode="json", exclude_unset=True)
         return Start(
             format=FORMAT,
             version=__version__,
@@ -399,19 +396,14 @@ class Runner:
             fingerprints=self._fingerprints(),
             installation=self._installation(),
             earlier=after.earlier if after else None,
-            profile=None
-            if self._is_built_in
-            else profile.model_dump(mode="json", exclude_unset=True),
+            profile=None if self._is_built_in else own_profile,
         )
 
     def _installation(self) -> Installation | None:
         """Whoever measures images, and has no binary, runs the server in a container."""
         spec = self._spec
-        if (
-            spec.kind not in ("investigate", "diagnose")
-            or spec.launch.command
-            or spec.reads_only_logs
-        ):
+        has_no_server = spec.launch.command or spec.reads_only_logs
+        if spec.kind not in ("investigate", "diagnose") or has_no_server:
             return None
         own = replace(installation.of(self._profile), gpu=self._context.gpu)
         is_contained = not own.version and self._source.name == "docker"

@@ -274,11 +274,8 @@ def _earlier(run: Result | None, most: int) -> list[Block]:
     between = " and ".join(words.sides(run, lead))
     text = f"A run from {code(run.source)} put the step between {between}: {words.movement(lead)}."
     rows = [row for row in run.comparisons if row.metric == lead.metric and words.is_telling(row)]
-    return [
-        Heading("The versions before the search"),
-        Paragraph(text),
-        *tables.comparisons(run, rows, most),
-    ]
+    table = tables.comparisons(run, rows, most)
+    return [Heading("The versions before the search"), Paragraph(text), *table]
 
 
 def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
@@ -289,17 +286,14 @@ def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
     tried = dict.fromkeys(journal.targets[launch.target].name for launch in journal.of(Launch))
     positions = {name: index for index, name in enumerate(journal.lines["search"].revisions)}
     setups = {setup.target: setup for setup in result.setups if lead.metric in setup.values}
-    rows = [
-        [
-            str(positions.get(name, "aside")),
-            words.name(result, name),
-            str(setups[name].launches),
-            figure(setups[name].values[lead.metric]),
-            code(result.targets[name].subject, 70) if result.targets[name].subject else "",
-        ]
-        for name in tried
-        if name in setups and name in result.targets
-    ]
+    rows = []
+    for name in [name for name in tried if name in setups and name in result.targets]:
+        setup, subject = setups[name], result.targets[name].subject
+        figures = str(setup.launches), figure(setup.values[lead.metric])
+        place = str(positions.get(name, "aside"))
+        rows.append(
+            [place, words.name(result, name), *figures, code(subject, 70) if subject else ""]
+        )
     value = f"{code(lead.metric)} {lead.unit}"
     headers = ["Position", "Tried, in this order", "Launches", value, "Subject"]
     return [Table(headers, rows[:most], (0, 2, 3))] if rows else []

@@ -58,22 +58,12 @@ def publish(
     }
     for name, content in {**reports, **explanation.files(own)}.items():
         write_atomically(folder / name, content)
-    essentials = {
-        **reports,
-        **logs,
-        **attachments.packages(result),
-        "result.json": exports.as_json(result),
-    }
+    essentials = {**reports, **logs, **attachments.packages(result)}
+    essentials["result.json"] = exports.as_json(result)
     is_stripped = any(scenario.is_stripped for scenario in own_scenarios(journal))
     replay = {} if is_stripped else _reproducer(result, journal)
-    explained = explanation.files(journal)
-    files: Files = {
-        **essentials,
-        **explained,
-        **inputs,
-        **replay,
-        FILE_NAME: encode(journal.records),
-    }
+    files = {**essentials, **explanation.files(journal), **inputs, **replay}
+    files[FILE_NAME] = encode(journal.records)
     notes = [_contents(list(files), journal, has_whole_logs=scrubber.keeps_logs)]
     if not (archive := _zipped_if_small(files)):
         lean = Journal(_without_bulk(journal))

@@ -12,14 +12,12 @@ from regbisect.report.text.warnings import warning
 
 
 def worded(findings: Findings, journal: Journal) -> Result:
-    investigation = findings.result.investigation
-    tried = (investigation.tried if investigation else None) or ()
-    warnings = []
+    result, warnings = findings.result, []
+    tried = (result.investigation.tried if result.investigation else None) or ()
     for message in findings.messages:
+        # A hint gives way to its measurement.
         if isinstance(message, Difference) and message.restoring in tried:
-            message = replace(
-                message, pin=None, restoring=()
-            )  # A hint gives way to its measurement.
+            message = replace(message, pin=None, restoring=())
         warnings.append(warning(message))
     changes = [
         remark
@@ -28,16 +26,12 @@ def worded(findings: Findings, journal: Journal) -> Result:
         for remark in remarks.of(workload)
     ]
     return replace(
-        findings.result,
+        result,
         warnings=tuple(dict.fromkeys(warnings)),
         command=command(journal),
-        advice=tuple(
-            with_commands(advice, findings.result, journal) for advice in findings.result.advice
-        ),
+        advice=tuple(with_commands(advice, result, journal) for advice in result.advice),
         changes=tuple(remarks.worded(changes)),
-        diagnoses=tuple(
-            _worded(one, findings.result, journal) for one in findings.result.diagnoses
-        ),
+        diagnoses=tuple(_worded(diagnosis, result, journal) for diagnosis in result.diagnoses),
     )
 
 

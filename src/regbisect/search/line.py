@@ -13,9 +13,8 @@ from regbisect.domain.events import Narrowed
 from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.messages import Code, Message
 from regbisect.domain.spec import VerdictSpec
-from regbisect.search.axis import Axis
+from regbisect.search.axis import Axis, Trail
 from regbisect.search.order import TURN
-from regbisect.search.trail import Trail
 from regbisect.search.trial import Question, Ruling, Series, Trial
 from regbisect.stats import bars
 from regbisect.stats.assess import ALPHA

@@ -359,11 +359,8 @@ class CommandLauncher(Launcher):
         super().__init__(spec, profile, cache, progress)
         self.name, sources = "command", spec.sources
         self.inherited: Mapping[str, str] = os.environ
-        if (
-            not (sources.repo or names_files(sources))
-            and sources.source in ("auto", "docker")
-            and not sources.package
-        ):
+        has_files = sources.repo or sources.package or names_files(sources)
+        if not has_files and sources.source in ("auto", "docker"):
             raise InputError("--command needs files to run in.", "Add --repo PATH.")
         # The profile still says where releases are, but no server need be found or built.
         self.profile = profile.model_copy(update={"start": [], "cmake_target": None})

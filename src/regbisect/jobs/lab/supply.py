@@ -124,13 +124,9 @@ class Supply:
         return fingerprint(artifact, target, command, self.context)
 
     def fetch(self, target: Target) -> Obtained:
+        log = self.journal.log_name("build", target)
         with self.turns.take():
-            return timed(
-                target,
-                self.journal.folder,
-                self.journal.log_name("build", target),
-                lambda: self._deliver(target, None),
-            )
+            return timed(target, self.journal.folder, log, lambda: self._deliver(target, None))
 
     def _deliver(self, target: Target, pinned: str | None) -> Delivery:
         log = self.journal.folder / self.journal.log_name("build", target)

@@ -89,18 +89,14 @@ class Planner:
             },
         }
         for when, options in unused.items():
-            yield from (
-                Message("ignored", (name,), terms=(when,)) for name in options if options[name]
-            )
+            for name in filter(options.get, options):
+                yield Message("ignored", (name,), terms=(when,))
 
     def _target(self, revision: Revision, setup: Configuration, copy: int = 0) -> TargetId:
-        server = (
-            profiles.load(setup.server).name if setup.server else self.journal.start.server.name
-        )
+        server = profiles.load(setup.server) if setup.server else self.journal.start.server
         workload = workloads.numbered(self.drafts)[setup.name]
-        return self.journal.identify(
-            Target(TargetId(0), revision, setup, {}, copy, server, workload)
-        )
+        target = Target(TargetId(0), revision, setup, {}, copy, server.name, workload)
+        return self.journal.identify(target)
 
     def _versions(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Message]:
         revisions = self.source.revisions(wanted)
@@ -158,9 +154,8 @@ class Planner:
         if len(setups) > 1:
             hint = "Give one --config, or one version and two. `regbisect run` compares several."
             raise InputError("A bisection follows one configuration.", hint)
-        revisions, names, caveats = axes.of(self.source.name).extent(
-            self.source, wanted, self.spec.search
-        )
+        axis = axes.of(self.source.name)
+        revisions, names, caveats = axis.extent(self.source, wanted, self.spec.search)
         self.check([revisions[0], revisions[-1]])
         old, *_, new = (self._target(revision, setups[0]) for revision in revisions)
         self.journal.append(Line("search", tuple(names)))
@@ -222,11 +217,8 @@ class Planner:
         if not (self.oldest and all(versions.is_stable(release.name) for release in releases)):
             return releases, []
         model, needed = self.oldest
-        able = [
-            release
-            for release in releases
-            if versions.order(release.name) >= versions.order(needed)
-        ]
+        least = versions.order(needed)
+        able = [release for release in releases if versions.order(release.name) >= least]
         if len(able) == len(releases):
             return releases, []
         if len(able) < 2:

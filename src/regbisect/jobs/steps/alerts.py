@@ -63,10 +63,8 @@ class Alerts:
         base = TargetInfo.of(self._journal.targets[change.old].revision)
         for alert in self._past.open_alerts:
             is_same = (alert.kind, alert.metric) == ("creep", change.scale.metric.name)
-            ends_at_base = alert.last and (alert.last.commit, alert.last.label) == (
-                base.commit,
-                base.label,
-            )
+            last = alert.last
+            ends_at_base = last and (last.commit, last.label) == (base.commit, base.label)
             old = self._before(alert, change.new) if is_same and ends_at_base else None
             if not old:
                 continue
@@ -118,11 +116,9 @@ class Alerts:
         if known := self._known_step(ends):
             return [known]
         old, new = (journal.targets[side].revision for side in (ends.old, ends.new))
-        source = job.source_of(ends.new)
+        source, span = job.source_of(ends.new), Span(old.name, new.name)
         try:
-            extent = axes.of(source.name).extent(
-                source, (Span(old.name, new.name),), job.spec.search
-            )
+            extent = axes.of(source.name).extent(source, (span,), job.spec.search)
         except InputError:  # The branch was reset, so no line leads from one to the other.
             return []
         plan = Plan(ends.launches[0].stage, ((ends.old, ends.new),))
@@ -135,9 +131,8 @@ class Alerts:
 
     def _known_step(self, ends: Contrast) -> Step | None:
         for step in self._steps:
-            if ends.scale.metric != step.proof.scale.metric and not isinstance(
-                ends.scale, AnswerScale
-            ):
+            is_other = ends.scale.metric != step.proof.scale.metric
+            if is_other and not isinstance(ends.scale, AnswerScale):
                 bar = bars.half_of(ends.estimate)
                 ruling = self._trial.ask(step.proof.old, step.proof.new, ends.scale, bar)
                 if ruling.answer == "above":

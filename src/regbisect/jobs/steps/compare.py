@@ -90,11 +90,10 @@ def _fall_back(job: Job) -> bool:
     for workload in list(journal.workloads.values()):
         if not workload.scenario or workload.scenario.metrics:
             continue
-        own = [
-            launch
-            for launch in journal.of(Launch)
-            if journal.targets[launch.target].workload == workload.id
-        ]
+        targets = {
+            target.id for target in journal.targets.values() if target.workload == workload.id
+        }
+        own = [launch for launch in journal.of(Launch) if launch.target in targets]
         seen = {name for outcome in completed(own) for name in outcome.values}
         if "latency" in seen and seen.isdisjoint(workload.primary):
             job.tell(Message("fell_back", workload.primary))

@@ -7,7 +7,6 @@ from pathlib import Path
 from regbisect.artifacts.sources import installation
 from regbisect.artifacts.sources.versions import AS_INSTALLED
 from regbisect.axes.requests import replaying
-from regbisect.axes.settings import varied
 from regbisect.domain.events import Activity, Trying
 from regbisect.domain.history import USUAL_FOLDER
 from regbisect.domain.journal import Diagnosed, Plan
@@ -20,7 +19,7 @@ from regbisect.findings import symptoms, verdicts
 from regbisect.findings.caveats import leaves_gpu_unused
 from regbisect.findings.symptoms import Examination, Symptom
 from regbisect.jobs.job import Job
-from regbisect.jobs.steps.remedies.check import Remedy, check
+from regbisect.jobs.steps.remedies.advice import Remedy, check
 from regbisect.jobs.storage.histories import HistoryFolder
 from regbisect.search.budget import BRIEF
 from regbisect.search.survey import is_checked
@@ -95,7 +94,7 @@ def _symptoms(job: Job, target: TargetId) -> list[Symptom]:
 def _with_enough_context(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> Symptom:
     """The first guess goes by characters, and some text takes more tokens than that."""
     for _ in range(_MOST_DOUBLINGS):
-        larger = varied(job.journal, own, symptom.changes)
+        larger = job.journal.varied(own, symptom.changes)
         outcomes = completed(trial.sample(trial.stage("probe", larger), 0, [larger]))
         still = [
             one for outcome in outcomes for one in _examination(job, larger, outcome).truncation()
@@ -131,7 +130,7 @@ def _tried(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Dia
     journal, suspicion = job.journal, symptom.suspicion
     if suspicion.code == "prompt_truncated" and symptom.changes:
         symptom = _with_enough_context(job, trial, own, symptom)
-    remedied = varied(journal, own, symptom.changes)
+    remedied = journal.varied(own, symptom.changes)
     if symptom.requests:
         remedied = replaying(journal, remedied, symptom.requests)
     if remedied == own:
@@ -161,7 +160,7 @@ def _tried(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Dia
         )
         advised = remedy.advice
         if ruling.answer == "above" and suspicion.code != "prompt_truncated":
-            changed = replace(remedy, target=varied(journal, own, symptom.changes))
+            changed = replace(remedy, target=journal.varied(own, symptom.changes))
             advised = check(job, trial, changed, on=()) or advised
         # The diagnosis itself tells what becomes of its metric.
         costs = tuple(row for row in advised.costs if row.metric != metric.name)
@@ -185,11 +184,8 @@ def _tokens_gained(contrast: Contrast) -> dict[str, int]:
     remedied, own = (completed(side.values())[0] for side in (contrast.before, contrast.after))
     pairs = zip(own.timings, remedied.timings, strict=False)
     counts = [(cut.prompt_tokens or 0, whole.prompt_tokens or 0) for cut, whole in pairs]
-    cut = [
-        (kept, whole)
-        for kept, whole in counts
-        if whole > kept and work.differs("prompt_tokens", kept, whole)
-    ]
+    shorter = [(kept, whole) for kept, whole in counts if kept < whole]
+    cut = [pair for pair in shorter if work.differs("prompt_tokens", *pair)]
     if not cut:
         return {}
     kept, whole = max(cut, key=lambda pair: pair[1] - pair[0])
@@ -214,9 +210,8 @@ def _against_a_fresh_copy(job: Job, trial: Trial, plan: Plan) -> Diagnosed:
     ends = trial.settle(plan.stage, job.rules(own), is_checked)
     relative = [contrast for contrast in ends.overall if contrast.scale.relative]
     if not relative:
-        reason = (
-            job.lab.failures.get(fresh) or job.lab.supply.obtain(journal.targets[fresh]).failure
-        )
+        obtained = job.lab.supply.obtain(journal.targets[fresh])
+        reason = job.lab.failures.get(fresh) or obtained.failure
         job.tell(Message("no_fresh_copy", errors=(reason or "the two gave no common metric",)))
         return Diagnosed(trial.phase, ())
     worst = max(relative, key=lambda contrast: (contrast.verdict == "worse", contrast.estimate))

@@ -9,7 +9,6 @@ from regbisect import axes
 from regbisect.artifacts.sources.versions import Span
 from regbisect.axes.commits import Commits
 from regbisect.axes.releases import Extent, Releases
-from regbisect.axes.settings import varied
 from regbisect.domain import settings
 from regbisect.domain.events import Confirmed
 from regbisect.domain.journal import Blame, Extended, Line, Plan, RevertTrial, Searched
@@ -199,7 +198,7 @@ def guilty_settings(job: Job, plan: Plan, ends: Contrast) -> Searched:
     def target(subset: Subset) -> TargetId:
         if len(subset) == len(changes):
             return new.id
-        return varied(journal, old.id, [changes[index] for index in sorted(subset)])
+        return journal.varied(old.id, [changes[index] for index in sorted(subset)])
 
     found = Minimiser(trial, target, [1] * len(changes), scale, abs(ends.estimate)).smallest()
     if not found:

@@ -37,7 +37,8 @@ def attribute(job: Job, search: Search, culprits: Sequence[Step]) -> None:
             if _answer(slow, across) == "above":
                 also.append(verdicts.row(journal, across))
                 left.remove(slow)
-    for number, slow in enumerate(_deciding(job, left)[:_MOST_CULPRITS], 1):
+    deciding = [slow for slow in left if _decides(job, slow)]
+    for number, slow in enumerate(deciding[:_MOST_CULPRITS], 1):
         if _search_for(job, slow, replace(search.axis, like=slow.old), f"slowdown {number}"):
             left.remove(slow)
     named = [(slow.scale.metric.name, slow.new) for slow in left]
@@ -46,13 +47,9 @@ def attribute(job: Job, search: Search, culprits: Sequence[Step]) -> None:
     job.record(Attributed(trial.phase, tuple(also), tuple(unexplained)))
 
 
-def _deciding(job: Job, left: Sequence[Contrast]) -> list[Contrast]:
-    workload = job.journal.workload
-    return [
-        slow
-        for slow in left
-        if slow.scale.metric.name in (workload(slow.new).primary or [slow.scale.metric.name])
-    ]
+def _decides(job: Job, slow: Contrast) -> bool:
+    primary = job.journal.workload(slow.new).primary
+    return not primary or slow.scale.metric.name in primary
 
 
 def _search_for(job: Job, slow: Contrast, axis: Axis, phase: str) -> bool:

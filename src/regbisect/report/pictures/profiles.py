@@ -16,7 +16,7 @@ from matplotlib.patches import Rectangle
 from regbisect.domain.journal import Explained, Journal
 from regbisect.domain.result import Result
 from regbisect.report.pictures.axes import BLUE, ORANGE, plain
-from regbisect.report.sections.kernels import sides
+from regbisect.report.sections.explanation import fast_and_slow
 
 _DEEPEST = 28
 _LETTERS = 128  # This many letters fit across the whole picture.
@@ -104,7 +104,7 @@ def _shown(frames: list[str]) -> Path:
 
 
 def kernels(result: Result, journal: Journal) -> Figure | None:
-    record, names = journal.result(Explained, "kernels"), sides(result)
+    record, names = journal.result(Explained, "kernels"), fast_and_slow(result)
     if not (record and record.part.device and names):
         return None
     device = record.part.device

@@ -101,12 +101,9 @@ def before_an_upgrade(result: Result) -> list[Block]:
     worse = [
         row for row in result.requests if _sides(row) == _sides(last) and row.verdict == "worse"
     ]
-    is_hidden = worse and all(row.verdict != "worse" for row in speeds)
-    but = (
-        f" But {count(len({row.request for row in worse}), 'request')} got slower."
-        if is_hidden
-        else ""
-    )
+    but = ""
+    if worse and all(row.verdict != "worse" for row in speeds):
+        but = f" But {count(len({row.request for row in worse}), 'request')} got slower."
     timed = "none in the timed requests" if speeds else "not compared"
     lines = [
         f"Speed: {_verdicts(speeds)}.{but}",

@@ -1,20 +1,22 @@
-"""Shows the functions, lines and requests behind a finding, as blocks and as files."""
+"""Shows the functions, kernels, lines and requests behind a finding, as blocks and as files."""
 
 import shlex
 from collections.abc import Sequence
 
 from regbisect.domain.journal import Explained, Journal, ServerInfo
 from regbisect.domain.metrics import GPU_ONSET
-from regbisect.domain.result import Comparison, Explanation, Result
+from regbisect.domain.result import Comparison, DeviceTime, Explanation, Function, Kernel, Result
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.domain.workload import Workload
 from regbisect.report.render.document import Block, Bullets, Code, Heading, Paragraph, Table
-from regbisect.report.sections import kernels
+from regbisect.report.sections.typical import subject
 from regbisect.report.sharing import reproducer
 from regbisect.report.sharing.attachments import as_file
 from regbisect.report.text import words
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 
+_TRACERS = {"vulkan": "ggml's Vulkan logger", "torch": "torch's profiler", "nsys": "Nsight Systems"}
+_CAUSES = {"slower": "slower calls", "more_calls": "more calls", "new": "a new kernel"}
 _MOST_HUNKS = 6
 _LONGEST_COMMAND = 4000
 _CURL = ("curl", "-s", "-o", "/dev/null")
@@ -30,7 +32,7 @@ def blocks(result: Result) -> list[Block]:
         for part, why in found.absent.items()
         if result.kind == "explain" or part == "functions"
     ]
-    shown = [*_functions(result, found), *kernels.blocks(result), *_hunks(result, found)]
+    shown = [*_functions(result, found), *_kernels(result), *_hunks(result, found)]
     return [*shown, Heading("Not explained"), Bullets(absent)] if absent else shown
 
 
@@ -84,11 +86,8 @@ def _curl_script(server: ServerInfo, workload: Workload, finding: Comparison) ->
         return ""
     commands: list[str] = []
     memory = reproducer.memory_command(server, finding.metric)
-    curl = (
-        _CURL
-        if memory
-        else (*_CURL, "-w", f"%{{{_CLOCKS.get(finding.metric, 'time_total')}}} s\\n")
-    )
+    clock = _CLOCKS.get(finding.metric, "time_total")
+    curl = _CURL if memory else (*_CURL, "-w", f"%{{{clock}}} s\\n")
     for request in workload.requests:
         if commands and request.overlap:
             commands[-1] += " &"
@@ -125,22 +124,13 @@ def _folded(stacks: Sequence[tuple[str, float]]) -> str:
 
 
 def _functions(result: Result, found: Explanation) -> list[Block]:
-    lead = result.lead
-    if found.on_processor is None or not lead:
+    names = fast_and_slow(result)
+    if found.on_processor is None or not (names and result.lead):
         return []
     shown: list[Block] = [Heading("The functions")]
     if found.functions:
-        old, new = words.sides(result, lead)
-        fast, slow = (old, new) if lead.verdict == "worse" else (new, old)
-        rows = [
-            [
-                code(function.name, 120),
-                f"{figure(function.before_ms)} ms",
-                f"{figure(function.after_ms)} ms",
-            ]
-            for function in found.functions
-        ]
-        shown.append(Table(["Function", fast, slow], rows, (1, 2)))
+        rows = [[code(function.name, 120), *_times(function)] for function in found.functions]
+        shown.append(Table(["Function", *names], rows, (1, 2)))
     explained = found.explained or 0
     if not found.functions:
         text = "No function's time rose significantly."
@@ -165,6 +155,85 @@ def _functions(result: Result, found: Explanation) -> list[Block]:
             " it was spent waiting, or on the GPU."
         )
     return [*shown, Paragraph(text)]
+
+
+def _kernels(result: Result) -> list[Block]:
+    found, names = result.explanation, fast_and_slow(result)
+    if not (found and found.device and names):
+        return []
+    device = found.device
+    noun = "operator" if device.is_on_cpu else "kernel"
+    shown: list[Block] = [Heading(f"The {noun}s")]
+    lines = []
+    if found.kernels:
+        rows = [_kernel_row(kernel, noun) for kernel in found.kernels]
+        headers = [noun.title(), *names, "Calls", "The time went to"]
+        shown.append(Table(headers, rows, (1, 2, 3)))
+    else:
+        lines.append(f"No {noun}'s time rose significantly.")
+    lines += [_joined(kernel) for kernel in found.kernels if kernel.includes]
+    lines += [_totals(device), *_fell_back(device), _method(device)]
+    return [*shown, Bullets(lines)]
+
+
+def fast_and_slow(result: Result) -> tuple[str, str] | None:
+    """The fast side comes first, as it does in the figures."""
+    row = subject(result)
+    if not row:
+        return None
+    old, new = words.sides(result, row)
+    return (new, old) if row.verdict == "better" and result.sought == "better" else (old, new)
+
+
+def _kernel_row(kernel: Kernel, noun: str) -> list[str]:
+    calls = f"{kernel.before_calls:,}"
+    if kernel.after_calls != kernel.before_calls:
+        calls += f" → {kernel.after_calls:,}"
+    cause = _CAUSES[kernel.cause].replace("kernel", noun)
+    return [code(kernel.name, 80), *_times(kernel), calls, cause]
+
+
+def _times(risen: Function | Kernel) -> list[str]:
+    return [f"{figure(risen.before_ms)} ms", f"{figure(risen.after_ms)} ms"]
+
+
+def _joined(kernel: Kernel) -> str:
+    others = listing([code(name, 80) for name in kernel.includes])
+    return f"{code(kernel.name, 80)} includes {others}, which it seems to replace or be fused with."
+
+
+def _movement(milliseconds: tuple[float, float]) -> str:
+    return "from {} ms to {} ms".format(*map(figure, milliseconds))
+
+
+def _totals(device: DeviceTime) -> str:
+    inside, outside = "The device's work", "the gaps in which it waited for the host"
+    if device.is_on_cpu:
+        inside, outside = "The time within operators", "the time between them"
+    rise = "which is a significant rise" if device.is_idle_longer else "with no significant rise"
+    return (
+        f"{inside} went {_movement(device.busy_ms)}, and {outside} {_movement(device.idle_ms)},"
+        f" {rise}."
+    )
+
+
+def _fell_back(device: DeviceTime) -> list[str]:
+    counts = [
+        f"{code(kernel.name, 80)} ({kernel.before_calls:,} → {kernel.after_calls:,} calls)"
+        for kernel in device.fell_back
+    ]
+    if not counts:
+        return []
+    return [
+        f"Operators fell back to the CPU: for the same tokens, the device ran less of"
+        f" {listing(counts, 4)}, and nothing new in their place."
+    ]
+
+
+def _method(device: DeviceTime) -> str:
+    tracer, launches = _TRACERS.get(device.tracer, "a tracer"), count(device.rounds, "launch")
+    text = f"These are means of {launches} a side under {tracer}, which slows them."
+    return f"{text} This build runs its operators on the CPU." if device.is_on_cpu else text
 
 
 def _hunks(result: Result, found: Explanation) -> list[Block]:

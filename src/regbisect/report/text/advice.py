@@ -66,11 +66,7 @@ def _going_back(result: Result, lead: Comparison) -> str:
 
 def _may_be_fixed(result: Result, lead: Comparison) -> list[str]:
     """Points to the last version of a run if it no longer shows the slowdown."""
-    rows = [
-        row
-        for row in result.comparisons
-        if row.metric == lead.metric and row.variant == lead.variant
-    ]
+    rows = [row for row in result.comparisons if words.is_alike(row, lead)]
     if result.kind != "run" or not rows:
         return []
     last = rows[-1]
@@ -89,12 +85,8 @@ def _may_be_fixed(result: Result, lead: Comparison) -> list[str]:
 def answers(result: Result) -> list[Block]:
     texts = [answer(result, question) for question in _QUESTIONS if question not in _TOLD_ELSEWHERE]
     lines = [text for text in texts if text]
-    is_clear = result.conclusion.reason == "cleared"
-    return (
-        [Heading("The investigation"), Bullets(lines)]
-        if lines and result.advice and not is_clear
-        else []
-    )
+    is_told = result.advice and result.conclusion.reason != "cleared"
+    return [Heading("The investigation"), Bullets(lines)] if lines and is_told else []
 
 
 def answer(result: Result, question: Question) -> str:
@@ -111,10 +103,7 @@ def answer(result: Result, question: Question) -> str:
     elif question == "setting" and found.tried is not None:
         text = _which_setting(result, [code(shlex.join(setting)) for setting in found.tried])
     elif question == "advice" and result.advice:
-        best = result.advice[0]
-        sentences = [remedies.instruction(result, best), remedies.costs(result, best, 3)]
-        text = " ".join(filter(None, [*sentences, remedies.doubt(best), remedies.scope(best)]))
-        text += _to_try(best)
+        text = remedies.in_words(result, result.advice[0], 3) + _to_try(result.advice[0])
     elif question == "commit" and result.culprits:
         text = _change(result, result.culprits[0].comparison)
     else:
@@ -202,12 +191,8 @@ def _which_setting(result: Result, tried: list[str]) -> str:
             return "The logs and help texts of the two versions suggest no setting to try."
         return f"None of these settings was shown to restore the speed: {listing(tried, 16)}."
     assert best.comparison
-    logged = (
-        "The log shows that it took effect."
-        if best.logged
-        else "The log does not show whether it took effect."
-    )
+    shows = "shows that" if best.logged else "does not show whether"
     return (
         f"Yes, {code(shlex.join(best.settings))}, out of {count(len(tried), 'setting')} tried:"
-        f" {words.movement(best.comparison)}. {logged}"
+        f" {words.movement(best.comparison)}. The log {shows} it took effect."
     )

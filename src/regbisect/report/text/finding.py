@@ -59,7 +59,7 @@ def what_else(result: Result) -> list[str]:
     """Says of every other slowdown whether a culprit made it too."""
     lines = []
     for other in result.culprits[1:]:
-        if not _is_alike(other.comparison, result.culprits[0].comparison):
+        if not words.is_alike(other.comparison, result.culprits[0].comparison):
             lines.append(f"{_blame_title(result, other)}.")
     by_culprit = defaultdict(list)
     for row in result.also:
@@ -104,7 +104,7 @@ def _headline(result: Result) -> tuple[str, Lines]:
     if conclusion.reason == "culprit":
         return _blame(result, next(one for one in result.culprits if one.comparison == lead))
     if conclusion.reason == "aside":
-        return _aside(result)
+        return _aside(result, lead)
     return _change(result, lead)
 
 
@@ -147,19 +147,16 @@ def _directions(result: Result) -> list[str]:
     return [f"{words.capital(', and '.join(phrases))}. `--better KEY=higher|lower` changes that."]
 
 
-def _aside(result: Result) -> tuple[str, Lines]:
+def _aside(result: Result, lead: Comparison) -> tuple[str, Lines]:
     """What is shown to be worse leads, even where the metrics that decide show nothing."""
     rows = sorted(result.worse_aside, key=lambda row: row.harm, reverse=True)[:_MOST_STEPS]
-    old, new = words.sides(result, rows[0])
-    what = f"{words.how_much(rows[0])} {words.title(rows[0])}"
-    title = f"{words.server(result)}{new} has {what} than {old}"
     lines: Lines = [f"{words.measured(row)}: {words.movement(row)}." for row in rows]
     deciding = listing(list(dict.fromkeys(code(row.metric) for row in result.deciding)))
     lines.append(
         f"This job is decided by {deciding}, where no slowdown was shown."
-        f" `--metric {words.unquoted(rows[0].metric)}` follows this one."
+        f" `--metric {words.unquoted(lead.metric)}` follows this one."
     )
-    return title, lines
+    return words.server(result) + words.has_changed(result, lead), lines
 
 
 def _backend_cause(result: Result, lead: Comparison) -> str:
@@ -210,14 +207,10 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, Lines]:
         undone = min(1, max(0, culprit.revert.recovered))
         sure += f" Reverting it on {end} undoes {undone:.0%} of the change."
     lines.append(sure)
-    steps = [other for other in result.culprits if _is_alike(other.comparison, row)]
+    steps = [other for other in result.culprits if words.is_alike(other.comparison, row)]
     if len(steps) > 1:
         lines.append(f"It is the largest of {len(steps)} steps; all are listed below.")
     return _blame_title(result, culprit), lines
-
-
-def _is_alike(row: Comparison, other: Comparison) -> bool:
-    return (row.metric, row.variant) == (other.metric, other.variant)
 
 
 def _how_sure(row: Comparison) -> str:
@@ -296,9 +289,8 @@ def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:
     elif lead.answers:
         title = f"{words.server(result)}{new} answers differently from {old}{words.in_work(lead)}"
     else:
-        what = f"{words.how_much(lead)} {words.title(lead)}"
         where = (" in one request" if lead.request else "") + words.in_work(lead)
-        title = f"{words.server(result)}{new} has {what} than {old}{where}{_how_often(lead)}"
+        title = f"{words.server(result)}{words.has_changed(result, lead)}{where}{_how_often(lead)}"
     figures = f"{words.measured(lead)}: {words.movement(lead)}."
     if lead not in result.steps:
         figures += " No single step was confirmed."
@@ -354,8 +346,7 @@ def _verification(result: Result, claim: Claim) -> tuple[str, Lines]:
     row = ours or theirs
     old, new = words.sides(result, row)
     if result.conclusion.reason == "reproduced":
-        what = f"{words.how_much(row)} {words.title(row)}"
-        title = f"Reproduced: {words.server(result)}{new} has {what} than {old}"
+        title = f"Reproduced: {words.server(result)}{words.has_changed(result, row)}"
     elif result.conclusion.reason == "not_reproduced":
         title = f"Not reproduced: {new} against {old}, on this machine"
     else:

@@ -270,8 +270,7 @@ def _not_sure(result: Result, doubt: Comparison) -> tuple[str, Lines]:
     if doubt.more_rounds:
         lines.append(_how_to_settle(result, doubt.rounds, doubt.more_rounds))
     if gain := next((step for step in result.steps if step.verdict == "better"), None):
-        old, new = words.sides(result, gain)
-        title = f"{new} has {words.how_much(gain)} {words.title(gain)} than {old}"
+        title = words.has_changed(result, gain)
         return f"Not sure yet: {title}, but its {words.title(doubt)} may have suffered", lines
     return f"Not sure yet: {_suspicion(result, doubt)} so far", lines
 

@@ -67,6 +67,10 @@ def title(row: Comparison) -> str:
     return known.title if known else code(row.metric)
 
 
+def is_alike(row: Comparison, other: Comparison) -> bool:
+    return (row.metric, row.variant) == (other.metric, other.variant)
+
+
 def is_memory(row: Comparison) -> bool:
     return row.unit.startswith("MB")
 
@@ -189,6 +193,11 @@ def how_much(row: Comparison) -> str:
         return f"{size} {row.verdict}".strip()
     direction = "worse" if row.harm > 0 else "better"
     return f"{size} {direction}".strip()
+
+
+def has_changed(result: Result, row: Comparison) -> str:
+    old, new = sides(result, row)
+    return f"{new} has {how_much(row)} {title(row)} than {old}"
 
 
 def worst_case(row: Comparison) -> float:

@@ -35,13 +35,11 @@ def explain(job: Job, finding: Contrast | None) -> Explained:
         return Explained.absent("kernels", "the requests' device time cannot show this metric.")
     tracer = _tracer(job, sides[0])
     if not can_be_traced(job):
-        return Explained.absent(
-            "kernels", "they are traced on Vulkan, on CUDA and in vLLM, and the logs name none."
-        )
+        why = "they are traced on Vulkan, on CUDA and in vLLM, and the logs name none."
+        return Explained.absent("kernels", why)
     if not tracer or tracer != _tracer(job, sides[1]):
-        return Explained.absent(
-            "kernels", "the two sides run on different backends, so their kernels do not compare."
-        )
+        why = "the two sides run on different backends, so their kernels do not compare."
+        return Explained.absent("kernels", why)
     try:
         before, after = _trace(job, sides, tracer, has_changed=bool(finding))
     except NoProfiler as error:

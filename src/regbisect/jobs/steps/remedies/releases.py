@@ -13,7 +13,7 @@ from regbisect.findings import verdicts
 from regbisect.findings.advice import insides
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps.locate import Search, releases_along
-from regbisect.jobs.steps.remedies.check import Remedy, check
+from regbisect.jobs.steps.remedies.advice import Remedy, check
 from regbisect.search.axis import Axis
 from regbisect.search.budget import BRIEF, COMPARING
 from regbisect.search.recovery import Recovery
@@ -124,16 +124,13 @@ def _later(job: Job, phase: str, slow: TargetId) -> tuple[str, ...]:
     if line := job.journal.lines.get(phase):
         return line.revisions
     revision = job.journal.targets[slow].revision
-    newer = [
-        name
-        for name in versions.stable(job.source_of(slow).dates())
-        if versions.comparable(name, revision.name)
-        and versions.order(name) > versions.order(revision.name)
-    ]
-    if not newer or revision.commit == revision.name:
+    offered = versions.stable(job.source_of(slow).dates())
+    alike = [name for name in offered if versions.comparable(name, revision.name)]
+    later = [name for name in alike if versions.order(name) > versions.order(revision.name)]
+    if not later or revision.commit == revision.name:
         return ()
-    job.journal.append(Line(phase, (revision.name, *newer)))
-    return revision.name, *newer
+    job.journal.append(Line(phase, (revision.name, *later)))
+    return revision.name, *later
 
 
 def pin(job: Job, search: Search) -> Remedy | None:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from regbisect.axes.settings import varied
 from regbisect.domain.journal import Candidates, Tuned
 from regbisect.domain.launch import Launch, completed
 from regbisect.domain.messages import Message
@@ -16,7 +15,7 @@ from regbisect.files import logs
 from regbisect.findings import setups
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps.locate import Search
-from regbisect.jobs.steps.remedies.check import Remedy
+from regbisect.jobs.steps.remedies.advice import Remedy
 from regbisect.search.budget import COMPARING
 from regbisect.search.minimise import Found, Minimiser
 from regbisect.search.recovery import Recovery
@@ -62,7 +61,7 @@ def _search(
         return [changes[index] for index in sorted(subset)]
 
     def target(subset: Subset) -> TargetId:
-        tuned = varied(job.journal, ends.new, chosen(subset))
+        tuned = job.journal.varied(ends.new, chosen(subset))
         failure = job.lab.failures.get(tuned, "")
         for words, change in zip(weights, changes, strict=True):
             is_named = re.search(rf"(?<![\w-]){re.escape(change.name)}(?![\w-])", failure)
