@@ -10,6 +10,7 @@ from regbisect.domain.events import Progress
 from regbisect.domain.spec import SourceSpec
 from regbisect.files.journal_lines import encode
 from regbisect.jobs.planning import inherit
+from regbisect.jobs.storage.journals import Stored
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import REGBISECT, posix, regbisect
 
@@ -360,7 +361,7 @@ def test_a_newly_named_source_wins_over_the_runs(repo, given, expected):
     start, *rest = ran.journal.records
     from_image = replace(start.spec, sources=SourceSpec(source="docker", image="mine"))
     (ran.folder / "journal.jsonl").write_bytes(encode([replace(start, spec=from_image), *rest]))
-    sources = inherit.newest_run(given, Progress(), trusted=True)[0].sources
+    sources = inherit.step_of(Stored(ran.folder), given, Progress())[0].sources
     assert (sources.source, sources.image, sources.repo) == expected
 
 

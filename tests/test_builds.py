@@ -10,7 +10,7 @@ from regbisect.artifacts.sources.git import recipes
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import needs, posix, processes, regbisect, server_options
 
-pytestmark = [posix, processes]
+pytestmark = [posix, processes, pytest.mark.slow]
 GO_SERVER = """package main
 
 import ("fmt"; "io"; "net/http"; "os"; "time")

@@ -24,7 +24,7 @@ from tests.support.world import (
     start,
 )
 
-pytestmark = [posix, processes]
+pytestmark = [posix, processes, pytest.mark.slow]
 
 
 @pytest.mark.namespace

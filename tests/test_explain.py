@@ -26,7 +26,7 @@ from tests.support.world import (
     shared_text,
 )
 
-pytestmark = [posix, processes]
+pytestmark = [posix, processes, pytest.mark.slow]
 
 
 def history(name, file, text, more=None):

@@ -23,7 +23,7 @@ from tests.support.world import (
     stand_in_nvml,
 )
 
-pytestmark = [linux, needs("cc"), processes]
+pytestmark = [linux, needs("cc"), processes, pytest.mark.slow]
 
 
 @pytest.fixture(autouse=True)

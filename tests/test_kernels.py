@@ -14,7 +14,7 @@ from regbisect.execute.tracers.tracer import short_name
 from regbisect.stats.kernels import HOST, Traces
 from tests.support.world import processes, regbisect, server_options, servers
 
-pytestmark = processes
+pytestmark = [processes, pytest.mark.slow]
 
 VULKAN = {"log": "loaded Vulkan backend", "tokens": 1}
 

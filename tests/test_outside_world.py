@@ -177,7 +177,7 @@ def test_an_image_that_is_too_new_for_the_driver_costs_only_that_version():
 )
 def test_both_forms_of_perfs_output_give_the_offset_in_the_file(frame, monkeypatch):
     stacks._named.cache_clear()
-    monkeypatch.setattr(stacks.go_symbols, "reader", lambda file: {0x1234: "model.Encode"}.get)
+    monkeypatch.setattr(stacks, "go_names", lambda file: {0x1234: "model.Encode"}.get)
     assert stacks.of_perf([" 1.5: ", frame], 1, None) == {"model.Encode": 1}
     stacks._named.cache_clear()
 

@@ -13,7 +13,7 @@ from tests.support.repos import Repo
 from tests.support.web import serving
 from tests.support.world import posix, processes, regbisect
 
-pytestmark = posix
+pytestmark = [posix, pytest.mark.slow]
 PRINT = "python -c 'import app; print(app.cost())'"
 USES = "import dep\ndef cost(): return dep.COST + {}\n".format
 

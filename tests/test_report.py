@@ -74,6 +74,7 @@ def test_a_newer_format_is_refused():
 @needs("chromium")
 @pytest.mark.pictures
 @pytest.mark.parametrize("width", [360, 1280])
+@pytest.mark.slow
 def test_the_page_needs_no_network_and_fits_the_screen(width):
     regbisect("report", FORMAT_1, "--out", "out")
     address, requests, errors = Path("out/report.html").absolute().as_uri(), [], []

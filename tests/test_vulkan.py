@@ -22,7 +22,7 @@ from tests.support.world import (
 )
 
 has_driver = pytest.mark.skipif(not vulkan.SOFTWARE_DRIVER.exists(), reason="needs lavapipe")
-pytestmark = [linux, needs("cc", "glslc"), has_driver, processes]
+pytestmark = [linux, needs("cc", "glslc"), has_driver, processes, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

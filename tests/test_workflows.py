@@ -12,7 +12,7 @@ from tests.conftest import ROOT
 from tests.support.repos import BENCH, Repo
 from tests.support.world import REGBISECT, posix
 
-pytestmark = posix
+pytestmark = [posix, pytest.mark.slow]
 
 
 def passes(workflow, origin, command=BENCH, **variables):

@@ -146,10 +146,15 @@ def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
     from regbisect.jobs.planning import inherit
+    from regbisect.jobs.planning.trust import runnable
     from regbisect.jobs.runner import Runner
+    from regbisect.jobs.storage import folders
+    from regbisect.jobs.storage.journals import Stored
 
     def prepare(progress: Progress) -> Runner:
-        spec, earlier = inherit.newest_run(options.given(chosen), progress, trusted=trust)
+        stored, given = Stored(folders.newest("run")), options.given(chosen)
+        runnable(stored, given, trusted=trust)
+        spec, earlier = inherit.step_of(stored, given, progress)
         return Runner(spec, progress).begin(_path(out), earlier)
 
     see_through(prepare, as_json=as_json)

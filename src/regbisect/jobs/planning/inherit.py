@@ -15,8 +15,6 @@ from regbisect.domain.spec import Kind, SourceSpec, Spec
 from regbisect.domain.target import Target
 from regbisect.domain.workload import Workload
 from regbisect.errors import InputError
-from regbisect.jobs.planning import trust
-from regbisect.jobs.storage import folders
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report.result import worded
 from regbisect.servers import profile
@@ -118,11 +116,9 @@ def _claim(result: Result, lead: Comparison, workload: Workload, end: str | None
     )
 
 
-def newest_run(given: dict[str, Any], progress: Progress, *, trusted: bool) -> tuple[Spec, Start]:
-    """The bisection's spec, and the run's start with its result as `earlier`."""
-    folder = folders.newest("run")
-    stored = Stored(folder)
-    journal = trust.runnable(stored, given, trusted=trusted)
+def step_of(stored: Stored, given: dict[str, Any], progress: Progress) -> tuple[Spec, Start]:
+    """The spec of the bisection that follows a run, and the run's start with its result."""
+    journal, folder = stored.journal, stored.path
     run, result = journal.start.spec, worded(findings.of(journal), journal)
     step = _step(result, folder, "better" if given.get("find_fix") else "worse")
     workload = journal.workload(step.sides[1])
