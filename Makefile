@@ -7,28 +7,32 @@ UNDER_WINE := tests/test_platforms.py tests/test_releases.py \
 	tests/test_faults.py::test_resume_reaches_the_same_answer_without_rebuilding \
 	tests/test_faults.py::test_two_jobs_share_a_cache_and_take_turns \
 	tests/test_bisect.py::test_the_culprit_is_confirmed_and_proved_and_the_checkout_is_untouched
-QUICK := $(patsubst %,tests/test_%.py,cli configurations logs mishaps models platforms probes readiness \
-	releases run scenarios servers sides stats wording)
-ORDINARY := -m "not (engine or namespace or user or real or alone)" --numprocesses 4 --dist worksteal
+QUICK := $(patsubst %,tests/test_%.py,answers configurations diagnose inputs logs look_alike mishaps models \
+	platforms probes readiness releases run scenarios servers sides wording)
+ROOTLESS := not (engine or namespace or user)
+ORDINARY := -m "$(ROOTLESS) and not (slow or real or alone)" --dist worksteal
 ALONE := $(patsubst %,.bench/%.txt,overhead load scale cluster layer front_door answers healthy)
 UNTIMED := $(patsubst %,.bench/%.txt,compatibility chaos)
 SIMULATED := $(patsubst %,.bench/%.txt,accuracy worlds years minimiser constants)
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 
-.PHONY: demo test test-quick test-user test-cluster test-containers test-windows test-install lint \
+.PHONY: demo test test-quick test-real test-user test-cluster test-containers test-windows test-install lint \
 	bench bench-untimed bench-simulated gpu-check schemas
 
 demo: .venv/has-package
 	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
 
-# Real servers, whose threads spin when they share a core, and deadlines have the machine to themselves.
 test: .venv/has-dev
-	$(BIN)/pytest $(ORDINARY)
-	$(BIN)/pytest -m "real or alone"
+	$(BIN)/pytest $(ORDINARY) --numprocesses 3
 
 test-quick: .venv/has-dev
-	$(BIN)/pytest $(ORDINARY) $(QUICK)
+	$(BIN)/pytest $(ORDINARY) --numprocesses 2 $(QUICK)
+
+# Real servers, whose threads spin when they share a core, and deadlines have the machine to themselves.
+test-real: .venv/has-dev
+	$(BIN)/pytest -m "$(ROOTLESS) and slow and not (real or alone)" --dist worksteal --numprocesses 4
+	$(BIN)/pytest -m "real or alone"
 
 # Needs root, to become another user, and Debian's acl.
 test-user: .venv/has-dev

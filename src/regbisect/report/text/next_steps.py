@@ -24,7 +24,7 @@ def next_steps(result: Result, journal: Journal, folder: Path, privacy: Privacy)
     blocks = _offer(*_going_on(result, journal, folder), privacy)
     if (result.lead or result.verified) and not result.investigation:
         posting = ["gh", "issue", "comment", "NUMBER", "--body-file", str(folder / "report.md")]
-        purpose = "To post the report (attach `report.zip` and the pictures beside it)"
+        purpose = "To post the report (attach `report.zip` and its picture beside it)"
         blocks += [Paragraph(f"{purpose}:"), Code(words.shell(posting))]
     return [*blocks, where]
 
