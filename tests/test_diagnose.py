@@ -175,7 +175,9 @@ def test_without_a_fresh_copy_the_installation_is_still_examined(github, monkeyp
 def test_as_installed_is_the_users_very_program(github, monkeypatch):
     release(github, {"delay": 0.01})
     options = [*install(monkeypatch, {"delay": 0.1}), "--from", "release", "--metric", "ttft"]
-    row = regbisect("run", "--versions", "installed,as-installed", *options).row("ttft")
+    ran = regbisect("run", "--versions", "installed,as-installed", *options)
+    row, issue = ran.row("ttft"), (ran.folder / "report.md").read_text("utf-8")
+    assert "regbisect verify" not in issue and "regbisect run" in issue  # It has two sources.
     assert (row["baseline"], row["target"], row["verdict"]) == ("0.1.0", "as-installed", "worse")
 
 

@@ -25,7 +25,7 @@ from regbisect.report.sections import explanation, maintainers, tables
 from regbisect.report.sharing import known_lines
 from regbisect.report.sharing.privacy import own_scenarios
 from regbisect.report.text import diagnoses, remedies, words
-from regbisect.report.text.advice import answers, what_to_do
+from regbisect.report.text.advice import answers, not_offered, what_to_do
 from regbisect.report.text.finding import finding
 
 _TERMINAL_ROWS, _ISSUE_ROWS, _PAGE_ROWS = 60, 12, 1000
@@ -129,7 +129,7 @@ class Shared:
         headline, lines = finding(result)
         return [
             headline,
-            Bullets([*lines.items, *explanation.in_brief(result)]),
+            Bullets([*lines.items, *not_offered(result), *explanation.in_brief(result)]),
             *(replies.blocks(result) if self._is_about_answers else _proof(result)),
             *self.pictures[:1],
             *replies.before_an_upgrade(result),
@@ -162,6 +162,7 @@ class Shared:
             *_titled("The smallest requests", explanation.smallest(result, self.journal)),
             *_titled("The whole job", _command(result) if is_own_job else []),
             *_titled("The commands of the advice", remedies.commands(result)),
+            *answers(result),
             *tables.machines(result),
             *tables.culprits(result, min(most, 20)),
             *tables.warnings(others, most, "Notes"),
@@ -169,7 +170,6 @@ class Shared:
             *(_diagnoses(result) if result.advice else []),
             *diagnoses.logs(result),
             *([] if self._is_about_answers else replies.blocks(result)),
-            *answers(result),
             *tables.requests(result, 12),
             *tables.breakdown(result),
             *maintainers.section(result, self.logs),
@@ -203,7 +203,10 @@ class Shared:
 
     @property
     def _can_be_verified(self) -> bool:
-        return bool(self.result.lead) and not self.result.sides
+        """`verify` follows a finding within one server and one source."""
+        lead = self.result.lead
+        sides = [self.journal.targets[side] for side in lead.sides] if lead else []
+        return len({(side.server, side.revision.source) for side in sides}) == 1
 
 
 def _titled(title: str, blocks: Sequence[Block]) -> list[Block]:

@@ -42,7 +42,7 @@ def finding_of(journal: Journal, kind: Kind) -> Inherited:
     if (old.server, old.revision.source) != (new.server, new.revision.source):
         raise InputError(
             f"`{kind}` follows a finding within one server and one source.",
-            "The command at the end of report.md measures this one anew.",
+            "The command in report.md measures this one anew.",
         )
     chosen = options.inherited(start.spec) | _source_of(new, start.spec)
     chosen |= {
@@ -74,7 +74,7 @@ def _lead(result: Result, kind: Kind) -> Comparison:
     if result.kind == "diagnose":
         raise InputError(
             f"These are the results of `diagnose`, so there are no two sides to {kind}.",
-            "The command at the end of report.md diagnoses the same traffic here.",
+            "The command in report.md diagnoses the same traffic here.",
         )
     if lead := result.lead:
         return lead
@@ -83,8 +83,8 @@ def _lead(result: Result, kind: Kind) -> Comparison:
     if result.conclusion.outcome != "same":
         raise InputError(
             f"These results have confirmed no change yet, so there is nothing to {kind}.",
-            "`regbisect resume` goes on where they were measured, and the command at the end"
-            " of report.md measures them anew.",
+            "`regbisect resume` goes on where they were measured, and the command in"
+            " report.md measures them anew.",
         )
     raise InputError(
         f"These results show no change, so there is nothing to {kind}.",

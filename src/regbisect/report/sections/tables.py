@@ -58,6 +58,7 @@ def culprits(result: Result, most: int) -> list[Block]:
         last = words.name(result, culprit.candidates[-1])
         role = "Fix" if culprit.comparison.verdict == "better" else "Culprit"
         who = last if culprit.target else f"one of these, up to {last}"
+        who += words.in_work(culprit.comparison)
         blocks += [Heading(f"{role}: {who}"), Bullets(_about(result, culprit, most))]
     return blocks
 

@@ -148,13 +148,13 @@ def _which_release(result: Result, found: Investigation) -> str:
     for culprit in culprits:
         if package := result.guilty_package(culprit):
             sentences.append(f"The cause lies in {code(package.name)}.")
-    if found.not_offered:
-        missing = listing(found.not_offered)
-        sentences.append(
-            f"No release numbered {missing} was available to test. If one exists, the slowdown"
-            " may have begun there."
-        )
-    return " ".join(sentences)
+    return " ".join([*sentences, *not_offered(result)])
+
+
+def not_offered(result: Result) -> list[str]:
+    missing = listing(result.investigation.not_offered) if result.investigation else ""
+    text = f"No release numbered {missing} was available to test."
+    return [f"{text} If one exists, the slowdown may have begun there."] if missing else []
 
 
 def _is_it_fixed(result: Result, fixed: str, newest: Comparison | None) -> str:
