@@ -236,6 +236,7 @@ def test_a_command_can_print_several_numbers(repo):
 
 @posix
 @pytest.mark.parametrize("how", [[], ["--no-checkout"]])
+@pytest.mark.slow
 def test_judge_serves_a_plain_git_bisect_run(repo, how):
     repo.idle(2)
     culprit = repo.cost("slow", 100)

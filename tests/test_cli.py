@@ -44,6 +44,7 @@ def test_shell_completion():
 
 @posix
 @pytest.mark.parametrize("no_colour", ["", "1"])
+@pytest.mark.slow
 def test_a_terminal_gets_live_progress_and_honours_no_color(no_colour, monkeypatch):
     monkeypatch.setenv("NO_COLOR", no_colour)
     monkeypatch.setenv("TERM", "xterm")

@@ -98,6 +98,7 @@ def folders(**costs):
 @linux
 @pytest.mark.parametrize("redirection", ["2>&1 | head -1", "2>/dev/full", "2>&-", ">&- 2>&-"])
 @pytest.mark.parametrize(("cost", "status"), [(100, 0), (300, 1)])
+@pytest.mark.slow
 def test_a_job_that_nobody_reads_has_its_own_exit_code_and_report(redirection, cost, status):
     options = [*folders(a=100, b=cost), "--command", "cat cost", "--check", "--out", "out"]
     line = f'set -o pipefail; "$@" {redirection}'
@@ -117,6 +118,7 @@ def test_a_comma_in_a_parent_folder(monkeypatch):
 
 
 @pytest.mark.parametrize("damage", ["zeroed", "truncated", "overwritten in the middle"])
+@pytest.mark.slow
 def test_a_damaged_file_is_fetched_again_and_not_linked_from_the_downloads(index, cache, damage):  # noqa: F811
     index.publish("toy", "1.0", "2021-01-01", "#" * 999 + "\nCOST = 100")
     index.publish("toy", "1.1", "2021-02-01", "#" * 999 + "\nCOST = 300")

@@ -243,8 +243,7 @@ def report(
         folder = stored.path
         stored.choose(chosen)
     else:
-        if folder:
-            folders.check_vacant(folder)
+        folders.check_vacant(folder)
         folder = folders.create(folder, "report")
     present(stored, folder, privacy, as_json=as_json)
 

@@ -94,8 +94,7 @@ class Runner:
 
     def begin(self, out: Path | None, after: Start | None = None) -> "Runner":
         """Checks all that it can before it makes a folder. `after` is the run that this follows."""
-        if out:
-            folders.check_vacant(out)
+        folders.check_vacant(out)
         if self._spec.reads_only_logs:
             return self.begin_idle(out)
         self._take_workers()
@@ -149,8 +148,7 @@ class Runner:
         wanted = versions.wanted(self._spec.sources)
         if not (tonight := night_planning.tonight(self._source, wanted, past, conditions)):
             return None
-        if out:
-            folders.check_vacant(out)
+        folders.check_vacant(out)
         journal = Journal([self._start(None), tonight.watching])
         self._planner(journal).plan_night(tonight.revisions, setups[0])
         return self._write(out, journal, [])
@@ -163,8 +161,7 @@ class Runner:
 
     def begin_from(self, out: Path | None, earlier: Inherited) -> "Runner":
         """On the two sides of another job's finding."""
-        if out:
-            folders.check_vacant(out)
+        folders.check_vacant(out)
         self._take_workers()
         setups = [side.configuration for side in earlier.sides]
         distinct = {setup.name: setup for setup in setups}

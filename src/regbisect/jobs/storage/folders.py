@@ -29,7 +29,9 @@ _OURS = (
 _UNMASKED = ("/journal*.jsonl", "/logs/*.log", "/result.json", "/undo.patch", "/smallest.*")
 
 
-def check_vacant(out: Path) -> None:
+def check_vacant(out: Path | None) -> None:
+    if not out:
+        return
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file.", "Give --out a folder.")
     taken = [name for name in _OURS if (out / name).exists() and (out / name).stat().st_size]

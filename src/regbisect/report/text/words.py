@@ -3,10 +3,9 @@
 import json
 import math
 import os
+import re
 import shlex
 from collections.abc import Sequence
-
-import mslex
 
 from regbisect.domain.metrics import GPU_ONSET, LOST, SLOWEST, server_metric
 from regbisect.domain.result import Comparison, Result
@@ -250,7 +249,25 @@ def verdict(row: Comparison) -> str:
 
 
 def shell(words: Sequence[str]) -> str:
-    return mslex.join(list(words)) if os.name == "nt" else shlex.join(words)
+    return " ".join(map(_for_cmd, words)) if os.name == "nt" else shlex.join(words)
+
+
+def _for_cmd(word: str) -> str:
+    """Quotes for both cmd.exe and the program. `list2cmdline` would quote only for the program."""
+    if re.fullmatch(r"[\w+=:./\\~-]+", word):
+        return word
+
+    def quoted(text: str) -> str:
+        # Backslashes before a quote are doubled, or they would escape it.
+        text = re.sub(r'(\\+)(?="|\Z)', r"\1\1", text)
+        # A doubled quote, unlike an escaped one, leaves cmd.exe within the quotation.
+        text = text.replace('"', '""')
+        return f'"{text}"'
+
+    # Quotes around %NAME% do not keep it from being expanded, but quotes within it do.
+    if re.search(r"%\w+%", word):
+        return "%".join(quoted(part) for part in word.split("%"))
+    return quoted(word)
 
 
 def as_typed(path: str, directory: str) -> str:
