@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -62,6 +62,14 @@ def fire_at(command, words, wait, chance, tally):
     return job.returncode, printed
 
 
+def rounds_played_again(launches):
+    """A round that a kill cut starts again, so only its last launch may make it whole."""
+    rounds = defaultdict(list)
+    for launch in launches:
+        rounds[str(launch["stage"]), launch["round"]].append(launch["target"])
+    return sum(targets[-1] in targets[:-1] for targets in rounds.values())
+
+
 def under_fire(command, arguments, chance, tally):
     """Kills and resumes a job until it ends, and gives its result."""
     out, patience = Path(command), PATIENCE
@@ -79,11 +87,10 @@ def under_fire(command, arguments, chance, tally):
         patience = PATIENCE if went_on else patience * 1.5
     records = [*map(json.loads, journal.read_bytes().splitlines())]
     launches = [each for each in records if each["type"] == "launch"]
-    keys = {(str(each["stage"]), each["round"], each["target"]) for each in launches}
     tally[f"{command}: jobs"] += 1
     tally["launches"] += len(launches)
     tally["server faults"] += sum(bool(each["outcome"]["failure"]) for each in launches)
-    tally["launches recorded twice"] += len(launches) - len(keys)
+    tally["whole rounds played again"] += rounds_played_again(launches)
     return json.loads((out / "result.json").read_bytes())
 
 
