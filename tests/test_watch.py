@@ -9,6 +9,7 @@ import pytest
 
 from regbisect.execute.probes import machine
 from regbisect.jobs.runner import Runner
+from regbisect.jobs.storage.histories import HistoryFolder
 from regbisect.jobs.tools import watch as watching
 from tests.support.github import release
 from tests.support.repos import BENCH, Repo
@@ -140,11 +141,15 @@ def test_a_changed_benchmark_is_told_for_what_it_is():
     ]
 
 
-def test_a_step_that_dies_before_it_has_told_is_finished_by_the_next(repo, monkeypatch):
-    culprit = repo.cost("slow", 30)
+def die_before_telling(monkeypatch):
     with monkeypatch.context() as dying:
         dying.setattr(watching, "publish", lambda history: exit(9))
         regbisect("watch", status=9)
+
+
+def test_a_step_that_dies_before_it_has_told_is_finished_by_the_next(repo, monkeypatch):
+    culprit = repo.cost("slow", 30)
+    die_before_telling(monkeypatch)
     assert told(step(status=1)) == [("step", culprit)]
     assert told(step()) == [] and len(nights()) == 2
 
@@ -249,11 +254,47 @@ def test_an_open_creep_grows_and_is_told_once(repo):
 
 def test_the_head_that_came_after_a_killed_step_is_measured_too(repo, monkeypatch):
     repo.idle(1)
-    with monkeypatch.context() as dying:
-        dying.setattr(watching, "publish", lambda history: exit(9))
-        regbisect("watch", status=9)
+    die_before_telling(monkeypatch)
     culprit = repo.cost("slow", 30)
     assert told(step(status=1)) == [("step", culprit)] and len(nights()) == 3
+
+
+@pytest.mark.parametrize("moment", ["begin", "publish"])
+def test_an_alert_outlives_a_kill_on_the_way_to_the_next_head(repo, monkeypatch, moment):
+    first = repo.cost("slow", 30)
+    die_before_telling(monkeypatch)
+    second = repo.cost("slower", 60)
+    works = getattr(watching, moment)
+
+    def dies_after_the_first_step(*arguments, **named):
+        if moment == "begin" or len(nights()) == 3:
+            exit(9)
+        works(*arguments, **named)
+
+    with monkeypatch.context() as dying:
+        dying.setattr(watching, moment, dies_after_the_first_step)
+        regbisect("watch", status=9)
+    assert told(step(status=1)) == [("step", first), ("step", second)]
+    assert told(step()) == [] and len(nights()) == 3
+
+
+def test_an_alert_fails_the_gate_though_the_deadline_cuts_the_next_head_short(repo, monkeypatch):
+    first = repo.cost("slow", 30)
+    die_before_telling(monkeypatch)
+    second = repo.cost("slower", 60)
+    work = Runner.work
+
+    def late_for_the_next_head(*arguments):
+        if len(history.pending) == 2:
+            raise KeyboardInterrupt
+        work(*arguments)
+
+    history = HistoryFolder(HISTORY)
+    with monkeypatch.context() as patch:
+        patch.setattr(Runner, "work", late_for_the_next_head)
+        patch.setattr("regbisect.cli.results._EARLY", 3600)
+        assert told(step("--deadline", "1h", status=1)) == [("step", first)]
+    assert told(step(status=1)) == [("step", second)]
 
 
 def test_a_history_goes_on_past_a_damaged_note_of_its_pending_step(repo):

@@ -48,6 +48,7 @@ class Ending(NamedTuple):
 
     is_due: Callable[[Path], bool]
     conclude: Callable[[Path], None]
+    can_wait: bool = False  # If the deadline cuts the job short, the caller has other news to tell.
 
 
 def see_through(
@@ -81,6 +82,8 @@ def see_through(
         status = None if is_late else explain(error)
         onward = "run it again" if ending else _command("resume", job.folder)
         click.echo(f"To go on: {onward}", err=True)
+        if is_late and ending and ending.can_wait:
+            return
         if status is None:
             conclude(job.folder, as_json=as_json)
         stored, drawing = Stored(job.folder), status != INTERRUPTED

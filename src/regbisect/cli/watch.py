@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -58,7 +60,9 @@ def watch(
             return
         spec = nights.spec_for(history, given, trusted=trust)
         is_changed = nights.has_other_options(history, spec)
-        results = _step(history, lambda progress: watching.unfinished(history, progress), as_json)
+        results: dict[Path, Result] = {}
+        for pending in history.pending:
+            results |= _step(history, partial(watching.unfinished, history, pending), as_json)
         if results and folder and (folder / "result.json").exists():
             folder = None  # The unfinished step had that folder.
 
@@ -66,32 +70,50 @@ def watch(
             return watching.begin(history, Runner(spec, progress), folder, is_changed=is_changed)
 
         if not results or time_left() > 0:
-            results += _step(history, begin, as_json)
-    if not results:
-        _idle(spec, as_json)
-        return
-    # Of two steps, the one that fails a gate speaks for both.
-    result = min(reversed(results), key=lambda one: _GRAVEST.index(one.conclusion.outcome))
-    if as_json:
-        click.echo(exports.as_json(result), nl=False)
+            # A step that fails a gate stays pending until the JSON and the exit code tell it.
+            quiet = [step for step, result in results.items() if not _fails_a_gate(result)]
+            history.drop_pending(quiet)
+            results |= _step(history, begin, as_json, can_wait=len(quiet) < len(results))
+        if not results:
+            _idle(spec, as_json)
+            return
+        result = _as_one(list(results.values()))
+        if as_json:
+            click.echo(exports.as_json(result), nl=False)
+        history.drop_pending(results)
     sys.exit(exit_code(result.conclusion, check=chosen["check"]))
 
 
+def _fails_a_gate(result: "Result") -> bool:
+    from regbisect.cli.results import WORSE, exit_code
+
+    return exit_code(result.conclusion, check=True) == WORSE
+
+
+def _as_one(results: list["Result"]) -> "Result":
+    """The step that fails a gate speaks for all, and carries every alert."""
+    gravest = min(reversed(results), key=lambda result: _GRAVEST.index(result.conclusion.outcome))
+    return replace(gravest, alerts=tuple(alert for result in results for alert in result.alerts))
+
+
 def _step(
-    history: "HistoryFolder", begin: Callable[["Progress"], "Runner | None"], as_json: bool
-) -> list["Result"]:
-    """Returns the step's result, or nothing if `begin` finds no work."""
+    history: "HistoryFolder",
+    begin: Callable[["Progress"], "Runner | None"],
+    as_json: bool,
+    *,
+    can_wait: bool = False,
+) -> dict[Path, "Result"]:
+    """Returns the step's result by its folder, or nothing if `begin` finds no work."""
     from regbisect.cli.results import Ending, see_through
     from regbisect.jobs.tools import watch as watching
 
-    results = []
+    results = {}
 
     def conclude(folder: Path) -> None:
-        results.append(_conclude(history, folder, as_json=as_json))
-        history.set_pending(None)
+        results[folder.absolute()] = _conclude(history, folder, as_json=as_json)
 
     # Only `conclude` may tell a step's alerts, or the next step would tell them again.
-    see_through(begin, as_json=as_json, ending=Ending(watching.is_measured, conclude))
+    see_through(begin, as_json=as_json, ending=Ending(watching.is_measured, conclude, can_wait))
     return results
 
 

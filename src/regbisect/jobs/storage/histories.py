@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from regbisect.jobs.storage import origins
 
 T = TypeVar("T")
 _NIGHT, _START = TypeAdapter(Night), TypeAdapter(Start)
-_IGNORED = ".*\n!.gitignore\n"  # These are the lock, the pending step and files half written.
+_IGNORED = ".*\n!.gitignore\n"  # These are the lock, the pending steps and files half written.
 
 
 @dataclass(frozen=True)
@@ -102,17 +102,22 @@ class HistoryFolder:
                 shutil.copyfile(results / name, folder / name)
 
     @property
-    def pending(self) -> Path | None:
-        """The results folder of a step that was begun, and has not been told."""
+    def pending(self) -> list[Path]:
+        """The results folders of the steps that were begun, and have not been told."""
         file = self.folder / ".pending"
-        return Path(os.fsdecode(file.read_bytes())) if file.exists() else None
+        names = file.read_bytes().split(b"\0") if file.exists() else []
+        return [Path(os.fsdecode(name)) for name in names]
 
-    def set_pending(self, results: Path | None) -> None:
+    def set_pending(self, results: Sequence[Path]) -> None:
         file = self.folder / ".pending"
         if results:
-            write_atomically(file, os.fsencode(results.absolute()))
+            names = [os.fsencode(folder.absolute()) for folder in results]
+            write_atomically(file, b"\0".join(names))
         else:
             file.unlink(missing_ok=True)
+
+    def drop_pending(self, results: Collection[Path]) -> None:
+        self.set_pending([folder for folder in self.pending if folder not in results])
 
     def _read(self, file: Path, adapter: TypeAdapter[T]) -> T:
         try:

@@ -24,17 +24,14 @@ from regbisect.report.sections import history as pages
 from regbisect.report.sharing.privacy import Scrubber
 
 
-def unfinished(history: HistoryFolder, progress: Progress) -> Runner | None:
+def unfinished(history: HistoryFolder, folder: Path, progress: Progress) -> Runner | None:
     """The step that was cut short, unless its folder is gone or can no longer go on."""
-    folder = history.pending
-    if not folder:
-        return None
     with suppress(InputError, OSError, ValueError):
         stored = Stored(folder)
         if stored.is_own:
             return Runner(stored.journal.start.spec, progress).resume(folder, stored.journal, None)
     progress.tell(Message("step_lost"))
-    history.set_pending(None)
+    history.drop_pending([folder])
     return None
 
 
@@ -46,7 +43,7 @@ def begin(
     start = Stored(job.folder).journal.start
     scrubber = Scrubber(Journal([start]), "private")
     history.remember(replace(scrubber.shared(start), spec=scrubber.options(start.spec)))
-    history.set_pending(job.folder)
+    history.set_pending([*history.pending, job.folder])
     return job
 
 
@@ -55,7 +52,7 @@ def is_measured(results: Path) -> bool:
 
 
 def keep(history: HistoryFolder, results: Path) -> Night:
-    """Each part can be done again. The step counts as told only once `pending` is cleared."""
+    """Each part can be done again. The step counts as told only once it is no longer pending."""
     stored = Stored(results)
     watched = stored.journal.result(Watched)
     assert watched
@@ -105,7 +102,7 @@ def accept(history: HistoryFolder, numbers: Sequence[str]) -> Night:
         machine=latest.machine,
         accepted=tuple(map(int, chosen)),
     )
-    history.set_pending(None)  # A step that was cut short has been given this night's number.
+    history.set_pending([])  # A step that was cut short has been given this night's number.
     history.add(night)
     publish(history)
     return night
