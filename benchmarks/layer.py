@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.workbench import workbench
 from regbisect.artifacts.cache import Cache
-from regbisect.jobs.lab.launcher import vulkan_layer
+from regbisect.jobs.lab import layer
 from tests.support import vulkan
 from tests.support.world import regbisect
 
@@ -15,7 +15,7 @@ ROUNDS = 10
 def main():
     with workbench() as folder:
         os.environ["VK_DRIVER_FILES"] = str(vulkan.SOFTWARE_DRIVER)
-        variables = vulkan_layer(Cache()).variables(folder / "submissions", {})
+        variables = layer.built(Cache()).variables(folder / "submissions", {})
         switched_on = " ".join(f"{name}={value}" for name, value in variables.items())
         Path("reply.yaml").write_text("steps: [{generate: Hi, max_tokens: 24}]")
         ran = regbisect(

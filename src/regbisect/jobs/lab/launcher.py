@@ -1,7 +1,6 @@
 """Puts an artifact and a workload together, and launches them: as a server, or with a command."""
 
 import os
-import platform
 import re
 import shutil
 from abc import ABC, abstractmethod
@@ -28,19 +27,18 @@ from regbisect.errors import InputError, LaunchFailed, NoProfiler
 from regbisect.execute import command, probes, tracers
 from regbisect.execute.launch import Work, launch
 from regbisect.execute.probes import vulkan
-from regbisect.execute.probes.probe import Unavailable
 from regbisect.execute.probes.vulkan import Layer
 from regbisect.execute.runtimes import Runtime
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import ProcessRuntime
 from regbisect.execute.serving import Server
 from regbisect.files import logs, stock
+from regbisect.jobs.lab import layer as layers
 from regbisect.jobs.lab.homes import Home
 from regbisect.jobs.planning import workloads
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Change, Profile
 
-_NO_LAYER = Layer(why_absent="a server in a container cannot load it")
 Recorded = Mapping[str | None, Workload]
 ModelKey = tuple[str | None, ...]
 
@@ -272,11 +270,11 @@ class ServerLauncher(Launcher):
         is_wanted = any(GPU_ONSET in workload.primary for workload in workloads)
         if not (is_wanted and vulkan.has_driver(os.environ | terms.env)):
             return None
-        return self._layer if isinstance(artifact, Program) else _NO_LAYER
+        return self._layer if isinstance(artifact, Program) else layers.IN_A_CONTAINER
 
     @cached_property
     def _layer(self) -> Layer:
-        return vulkan_layer(self._cache)
+        return layers.built(self._cache)
 
     def _home_of(
         self, artifact: Artifact, target: Target, workload: Workload
@@ -340,15 +338,6 @@ class ServerLauncher(Launcher):
         for name, source in model.files.items():
             (shutil.copytree if source.is_dir() else shutil.copyfile)(source, files[name])
         return replace(model, files=files)
-
-
-def vulkan_layer(cache: Cache) -> Layer:
-    """The layer is built into the cache when it is first needed."""
-    key = key_of(vulkan.SOURCE.read_text("utf-8"), platform.machine(), platform.libc_ver())
-    try:
-        return Layer(cache.entry("builds", key, vulkan.NAME, vulkan.build))
-    except Unavailable as reason:
-        return Layer(why_absent=str(reason))
 
 
 def model_key(workload: Workload) -> ModelKey:

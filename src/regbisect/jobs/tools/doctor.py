@@ -20,7 +20,7 @@ from regbisect.execute.gpu import GpuWatch, cpu_seconds
 from regbisect.execute.probes import machine, vulkan
 from regbisect.execute.probes.probe import Probe
 from regbisect.execute.runtimes.engine import connect
-from regbisect.jobs.lab.launcher import vulkan_layer
+from regbisect.jobs.lab import layer
 from regbisect.report.render.document import Block, Bullets, Heading
 from regbisect.servers import installed
 from regbisect.servers import profile as profiles
@@ -114,7 +114,7 @@ def _trial(probe: Probe) -> str:
 def _layer() -> str:
     if not vulkan.has_driver(os.environ):
         return "No Vulkan driver was found."
-    reason = vulkan_layer(Cache()).why_absent
+    reason = layer.built(Cache()).why_absent
     return f"There is no Vulkan layer: {reason}." if reason else "The Vulkan layer is ready."
 
 
