@@ -111,6 +111,9 @@ class Target:
         is_resolved = self.derived == "held"
         return self.server, self.revision.source, self.name, is_resolved
 
+    def shares_source(self, other: "Target") -> bool:
+        return (self.server, self.revision.source) == (other.server, other.revision.source)
+
     def is_same(self, other: "Target") -> bool:
         own = self.artifact_key, self.configuration, self.workload, self.copy
         return own == (other.artifact_key, other.configuration, other.workload, other.copy)

@@ -203,10 +203,10 @@ class Shared:
 
     @property
     def _can_be_verified(self) -> bool:
-        """`verify` follows a finding within one server and one source."""
-        lead = self.result.lead
-        sides = [self.journal.targets[side] for side in lead.sides] if lead else []
-        return len({(side.server, side.revision.source) for side in sides}) == 1
+        if not (lead := self.result.lead):
+            return False
+        old, new = (self.journal.targets[side] for side in lead.sides)
+        return old.shares_source(new)
 
 
 def _titled(title: str, blocks: Sequence[Block]) -> list[Block]:

@@ -39,7 +39,7 @@ def finding_of(journal: Journal, kind: Kind) -> Inherited:
     result, start = findings.of(journal).result, journal.start
     lead = _lead(result, kind)
     old, new = (journal.targets[side] for side in lead.sides)
-    if (old.server, old.revision.source) != (new.server, new.revision.source):
+    if not old.shares_source(new):
         raise InputError(
             f"`{kind}` follows a finding within one server and one source.",
             "The command in report.md measures this one anew.",

@@ -152,9 +152,10 @@ def _which_release(result: Result, found: Investigation) -> str:
 
 
 def not_offered(result: Result) -> list[str]:
-    missing = listing(result.investigation.not_offered) if result.investigation else ""
-    text = f"No release numbered {missing} was available to test."
-    return [f"{text} If one exists, the slowdown may have begun there."] if missing else []
+    if not (result.investigation and result.investigation.not_offered):
+        return []
+    text = f"No release numbered {listing(result.investigation.not_offered)} was available to test."
+    return [f"{text} If one exists, the slowdown may have begun there."]
 
 
 def _is_it_fixed(result: Result, fixed: str, newest: Comparison | None) -> str:
