@@ -118,7 +118,7 @@ TUNED = {
     "stats.functions._WORTH_TESTING": (0, "test_many_small_functions_do_not_hide"),
     "stats.functions._WORTH_NAMING": (0, "test_a_small_rise_is_not_named"),
     "stats.functions._MOST_OF_IT": (NEVER, "test_the_callee_that_holds_most"),
-    "stats.work._MUCH_LESS": (0, "test_shorter_replies_are_no_improvement"),
+    "stats.work._MUCH_LESS": (0, "test_other_work_is_no_change_of_throughput"),
     "stats.scale._MISSED": (0.99, "Bisecting 64 commits for 25% slow", "right %"),
     "stats.scale._TIMEOUT_MARGINS": (0, "test_a_side_that_always_times_out"),
     "stats.subsets._WAYS": ((1 / 3,) * 3, "Smallest set: Two matter only together", "launches"),

@@ -238,6 +238,7 @@ def test_the_speed_of_replies_of_four_tokens_costs_no_launches():
         (0.5, 100, 10, "inconclusive", True),
         (2, 100, 1000, "inconclusive", False),
         (2, 10, 100, "inconclusive", True),
+        (1, 10, 100, "inconclusive", True),  # So much less work can hide a slowdown.
         (0.05, 100, 10, "worse", False),  # The replies shrank too little to explain that.
         (0.5, 100, 1000, "worse", False),
         (2, 100, 100, "better", False),
