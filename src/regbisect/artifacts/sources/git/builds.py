@@ -16,7 +16,7 @@ from pathlib import Path
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources import aliases
 from regbisect.artifacts.sources.binaries import find_binary, own_libraries
-from regbisect.artifacts.sources.git import pins, recipes
+from regbisect.artifacts.sources.git import pins, recipes, snapshot
 from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.git.pins import Dependencies, Moved
 from regbisect.artifacts.sources.git.recipes import Instructions
@@ -29,7 +29,7 @@ from regbisect.domain.messages import Message
 from regbisect.domain.secrets import mask_words
 from regbisect.domain.target import Delivery, Gpu, Image, Program, Revision, Target
 from regbisect.domain.text import duration
-from regbisect.errors import InputError, MachineError, Untestable
+from regbisect.errors import Changed, InputError, MachineError, Untestable
 from regbisect.execute.runtimes.engine import connect, engine_errors
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.execute.waiting import interruptibly
@@ -109,6 +109,11 @@ class Builds(Source):
         return [Message("same_commit", tuple(same)) for same in names.values() if same[1:]]
 
     def check(self, revisions: Sequence[Revision]) -> None:
+        if self._wheels and any(revision.label == snapshot.NAME for revision in revisions):
+            cause = (
+                "This server's commits come as ready-made wheels, and uncommitted work has none."
+            )
+            raise InputError(cause, "Say how to build both sides with --build.")
         for commit in {str(revision.commit) for revision in revisions if not self._wheels}:
             files = self._repository.files(commit)
             instructions = self._instructions(commit, files)
@@ -144,6 +149,10 @@ class Builds(Source):
 
     def _obtain(self, revision: Revision, versions: Mapping[str, str], log: Path) -> Delivery:
         commit = str(revision.commit)
+        # After the cache was cleared, only unchanged files give the same snapshot again.
+        is_lost = revision.subject == snapshot.SUBJECT and not self.history.has(commit)
+        if is_lost and self.history.uncommitted != commit:
+            raise Changed("The uncommitted work")
         files = self._repository.files(commit)
         instructions = self._instructions(commit, files)
         if self._wants_image(files, instructions):

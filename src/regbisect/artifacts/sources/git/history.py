@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
 from functools import cached_property
 from itertools import pairwise
 
 from regbisect.artifacts.sources import versions
+from regbisect.artifacts.sources.git import snapshot
 from regbisect.artifacts.sources.git.repository import Repository, git, try_git
 from regbisect.artifacts.sources.versions import Span
 from regbisect.domain.target import Revision, short
@@ -26,6 +28,11 @@ class History:
         tags = self._tags("%(*objectname) %(objectname)")
         return {name: objects.split()[0] for name, objects in tags.items()}
 
+    @cached_property
+    def uncommitted(self) -> str:
+        """The snapshot is taken once, so that all of a job means the same files by it."""
+        return snapshot.take(self._repository)
+
     def dates(self) -> dict[str, str | None]:
         return {name: day or None for name, day in self._tags("%(creatordate:short)").items()}
 
@@ -39,6 +46,8 @@ class History:
         return {name: rest for name, rest in named.items() if name[0].isdigit()}
 
     def revision(self, revision: str) -> Revision:
+        if revision == snapshot.NAME:
+            return self.describe(self.uncommitted, label=revision)
         if (name := versions.plain(revision)) in self.releases:
             commit = git(self._ours, "rev-parse", f"{self.releases[name]}^{{commit}}")
             return self.describe(commit, name, name)
@@ -47,6 +56,8 @@ class History:
             if commit := try_git(self._repository.theirs, "rev-parse", *query):
                 label = short(commit) if commit.startswith(revision) else revision
                 return self.describe(commit, commit, label)
+        if taken := snapshot.find(self._repository, revision):
+            return self.describe(taken, label=snapshot.NAME)
         if self._repository.is_shallow:
             raise self._repository.too_shallow(revision)
         near = versions.nearest(name, self.releases) if versions.is_stable(name) else []
@@ -75,13 +86,15 @@ class History:
 
     def describe(self, commit: str, name: str | None = None, label: str | None = None) -> Revision:
         said = git(self._ours, "log", "-1", "--format=%cs%n%P%n%s.", commit)
-        date, parents, subject = said.split("\n", 2)
+        day, parents, subject = said.split("\n", 2)
         files = self._changed(parents.split()[0], commit) if parents else []
         if len(files) > _MOST_FILES:
             files[_MOST_FILES:] = [f"… and {len(files) - _MOST_FILES} more"]
         url = self._web_page and f"{self._web_page}/commit/{commit}"
+        if subject[:-1] == snapshot.SUBJECT and snapshot.find(self._repository, commit):
+            day, url = date.today().isoformat(), None
         name, label = name or commit, label or short(commit)
-        return Revision("git", name, label, commit, subject[:-1], date, url, tuple(files))
+        return Revision("git", name, label, commit, subject[:-1], day, url, tuple(files))
 
     def merge_base(self, one: str, other: str) -> str | None:
         base = try_git(self._ours, "merge-base", one, other)
@@ -131,6 +144,9 @@ class History:
         touching = self.touching([commit, *later], files)
         suspects = filter(touching.__contains__, later)
         return [suspect for suspect in suspects if not self._changed(previous, suspect, *files)]
+
+    def has(self, commit: str) -> bool:
+        return try_git(self._ours, "cat-file", "-t", commit) == "commit"
 
     def is_ancestor(self, old: str, new: str) -> bool:
         return try_git(self._ours, "merge-base", old, new) == old

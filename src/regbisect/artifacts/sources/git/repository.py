@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -16,7 +17,7 @@ _SETTINGS = (
     *("core.hooksPath=", "core.fsmonitor=false", "core.longpaths=true", "core.quotePath=false"),
     *("gc.auto=0", "maintenance.auto=false", "commit.gpgSign=false", "log.showSignature=false"),
     *("user.name=regbisect", "user.email=regbisect@localhost", "protocol.file.allow=always"),
-    *("safe.bareRepository=all", "i18n.logOutputEncoding=UTF-8"),
+    *("safe.bareRepository=all", "i18n.logOutputEncoding=UTF-8", "core.splitIndex=false"),
 )
 _POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
@@ -26,7 +27,9 @@ class GitFailed(MachineError):
     pass
 
 
-def git(folder: Path, *arguments: str, stdin: str = "") -> str:
+def git(
+    folder: Path, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None
+) -> str:
     if not shutil.which("git"):
         raise MachineError("--repo needs git, which is not installed.", "Install it.")
     from git import Git  # the import itself fails without a git binary
@@ -34,7 +37,7 @@ def git(folder: Path, *arguments: str, stdin: str = "") -> str:
     # Under a hook or `git bisect run`, these would turn our commands on the user's repository.
     for name in _POINTERS:
         os.environ.pop(name, None)
-    env = _FIXED_DATES | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+    fixed = _FIXED_DATES | {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
     command = ["git", *(part for setting in _SETTINGS for part in ("-c", setting)), *arguments]
     with tempfile.TemporaryFile() as given:
         given.write(stdin.encode())
@@ -42,7 +45,7 @@ def git(folder: Path, *arguments: str, stdin: str = "") -> str:
         status, output, errors = Git(folder).execute(
             command,
             istream=cast(BinaryIO, given),
-            env=env,
+            env={**fixed, **(env or {})},
             with_extended_output=True,
             with_exceptions=False,
         )
