@@ -1,6 +1,7 @@
 """What can be measured, and how each figure is judged."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -32,6 +33,9 @@ GOODPUT = "goodput"  # for which zero is a measurement
 ANSWERS = "answers"  # It is no figure of one launch, but says whether two launches agree.
 TEXT_SPEED = "decode_cps"  # It compares sides whose tokens differ in size.
 LLAMA_BENCH_SPEED = "avg_ts"
+WALL_TIME = "wall_time"  # With a command, this is how long it takes by our clock.
+_SIDELINE = re.compile(r"(p\d+|peak|max|min|std|load|failed)_")
+_OUTPUT_THROUGHPUT = "output_token_throughput[tokens/s]"
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ METRICS = {
     )
 }
 GPU_METRICS = (GPU_ONSET, "vram", "vram_growth")
+COMMAND_TIME = Metric(WALL_TIME, "s", WALL_TIME, timeouts=("request",))
 DEFAULT_PRIMARY = (GPU_ONSET, "ttft", "decode_tps")
 
 
@@ -126,6 +131,37 @@ def command_metric(name: str, higher_is_better: bool) -> Metric:
     )
 
 
+def with_unit(label: str, unit: str) -> str:
+    """The name of a labelled number. It holds the unit, since that gives the direction."""
+    return f"{label}[{unit}]"
+
+
+def label_and_unit(name: str) -> tuple[str, str]:
+    """The unit is empty for a name that has none, such as a key of JSON."""
+    label, bracket, unit = name.removesuffix("]").rpartition("[")
+    has_unit = bracket and ("/" in unit or unit in ("ms", "MB", "tokens", "requests"))
+    return (label, unit) if has_unit else (name, "")
+
+
+def deciding(names: Collection[str]) -> list[str]:
+    """The numbers of a command that decide when the user names none."""
+    known = set(names)
+    return [name for name in names if not _is_aside(name, known)] or list(names)
+
+
+def _is_aside(name: str, names: set[str]) -> bool:
+    """Memory, loading, extremes and what repeats another number are shown, and do not decide."""
+    label, unit = label_and_unit(name)
+    if not unit:
+        return False
+    if with_unit(label, "ns/op") in names:
+        return unit != "ns/op"
+    if label.endswith("_throughput") and _OUTPUT_THROUGHPUT in names:
+        return name != _OUTPUT_THROUGHPUT
+    has_median = name.startswith("mean_") and name.replace("mean", "median", 1) in names
+    return has_median or unit == "MB" or bool(_SIDELINE.match(label))
+
+
 def is_busy(other_cores: float, cores: int) -> bool:
     """Whether other programs take enough of the processor to disturb a server."""
     return other_cores > max(0.5, 0.15 * cores)
@@ -134,6 +170,9 @@ def is_busy(other_cores: float, cores: int) -> bool:
 def direction_of(name: str) -> Direction | None:
     if name == LLAMA_BENCH_SPEED:
         return "higher"
+    _, unit = label_and_unit(name)
+    if unit == "ms" or "/" in unit:  # The label may be any name, such as `BenchmarkCacheHits`.
+        return direction_of(unit)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).replace("/", " per ")
     text = " ".join(re.findall(r"[^\W\d_]+", spaced.lower()))
     text = re.sub(rf"\b({_COUNTED}) (s|sec)\b", r"\1 per s", text)

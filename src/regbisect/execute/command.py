@@ -1,32 +1,29 @@
 """One run of a `--command`, which must use the target's own Python packages."""
 
-import json
-import math
 import os
 import re
 import shutil
-import subprocess
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import distributions
-from itertools import takewhile
 from pathlib import Path
 
-from regbisect.domain.launch import Outcome, Terms, Timing, typical
-from regbisect.domain.metrics import LLAMA_BENCH_SPEED
+from regbisect.domain.launch import Outcome, Terms
+from regbisect.domain.metrics import WALL_TIME
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Program
 from regbisect.domain.text import command_words, duration
 from regbisect.errors import InputError, LaunchFailed
-from regbisect.execute import profilers
+from regbisect.execute import printed, profilers
 from regbisect.execute.guard import Guard
 from regbisect.execute.runtimes.build_path import in_place
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import with_search_paths
-from regbisect.execute.runtimes.tree import spawn
+from regbisect.execute.runtimes.tree import Tree, spawn
 from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs, site_packages
 
@@ -34,10 +31,6 @@ _HOOK = Path(__file__).with_name("python_site")
 _ISOLATED = re.compile(rb"#!.*python\S* +-\w*[EI]")
 _NOT_THE_PACKAGE = ("tests", "test", "benchmarks", "examples", "docs", "__pycache__")
 _UNTESTABLE = 125
-_LABEL = re.compile(
-    r"(?i)(\w+_)?(build_number|version|seed|pid|timestamp)|((run|build|job|test)_)?id"
-)
-_DESCRIBES = "by its name it only describes the run; --metric judges it all the same"
 
 
 def run(spec: Spec, program: Program, inherited: Mapping[str, str], terms: Terms) -> Outcome:
@@ -52,37 +45,32 @@ def run(spec: Spec, program: Program, inherited: Mapping[str, str], terms: Terms
             suppress(LaunchFailed),
             Guard(tree.kill, terms.is_over, log, output) as guard,
         ):
-            with suppress(subprocess.TimeoutExpired):
-                interruptibly(lambda: tree.root.wait(timeout))
+            seconds = interruptibly(lambda: _wait(tree, timeout))
             status, ending = tree.root.poll(), tree.ending()
-        printed = logs.trim(output)
+        said = logs.trim(output)
     errors = logs.trim(log)
-    log.write_text(errors + printed, encoding="utf-8")
+    log.write_text(errors + said, encoding="utf-8")
     if guard.objection:
         return Outcome(failure=guard.objection)
     if status is None:
         return Outcome(failure=f"the command ran past {duration(timeout)}", timed_out="request")
     if status:
-        failure = logs.explain(f"the command {ending}", errors or printed)
+        failure = logs.explain(f"the command {ending}", errors or said)
         return Outcome(failure=failure, untestable=status == _UNTESTABLE)
-    lines = _lines(printed)
-    if not (last := _numbers(lines[-1])):
-        cause = "the command's last output line is neither a number nor a JSON object of numbers"
-        return Outcome(failure=f"{cause}\n{lines[-1][:300]}".strip())
-    objects = takewhile(
-        lambda line: line[:1] == "{" and _numbers(line).keys() == last.keys(), lines[::-1]
-    )
-    rows = [*map(_numbers, objects)][::-1] or [last]
-    keys = _measured_keys(last, spec.verdicts.metrics)
-    timings = [
-        Timing(_label(at, row), 0, {key: row[key] for key in keys})
-        for at, row in enumerate(rows, 1)
-    ]
-    values = {key: typical(key, [row[key] for row in rows]) for key in keys}
-    absent = {key: _DESCRIBES for key in last if key not in keys and LLAMA_BENCH_SPEED not in keys}
-    if not rows[1:]:
-        return Outcome(timings[0].values, absent)
-    return Outcome(values, absent, tuple(timings))
+    metrics = spec.verdicts.metrics
+    timed = {WALL_TIME: seconds} if WALL_TIME in metrics else {}
+    if set(metrics) == {WALL_TIME}:
+        return Outcome(timed)
+    read = printed.outcome(said, errors, [*metrics, *spec.launch.better])
+    return read if read.failure else replace(read, values=read.values | timed)
+
+
+def _wait(tree: Tree, timeout: float) -> float:
+    """Returns how long the command ran. `Popen.wait` with a timeout looks only every 50 ms."""
+    waiter = threading.Thread(target=tree.root.wait, daemon=True)
+    waiter.start()
+    waiter.join(min(timeout, threading.TIMEOUT_MAX))
+    return time.perf_counter() - tree.started
 
 
 def profile(spec: Spec, program: Program, inherited: Mapping[str, str], terms: Terms) -> Outcome:
@@ -100,36 +88,6 @@ def profile(spec: Spec, program: Program, inherited: Mapping[str, str], terms: T
             if (stacks := profiler.read(terms.log)) is not None:
                 terms.profiled(stacks, milliseconds)
     return Outcome()
-
-
-def _lines(printed: str) -> list[str]:
-    """A JSON object that is spread over the last lines counts as one."""
-    lines = printed.strip().splitlines() or [""]
-    openings = [place for place, line in enumerate(lines) if line.startswith("{")]
-    if lines[-1].strip() == "}" and openings:
-        lines[openings[-1] :] = [" ".join(lines[openings[-1] :])]
-    return [line.strip() for line in lines]
-
-
-def _numbers(line: str) -> dict[str, float]:
-    with suppress(ValueError, RecursionError, OverflowError):
-        given = json.loads(line) if line.startswith("{") else {"value": float(line)}
-        numbers = {name: value for name, value in given.items() if type(value) in (int, float)}
-        return {name: float(value) for name, value in numbers.items() if math.isfinite(value)}
-    return {}
-
-
-def _measured_keys(numbers: Mapping[str, float], named: Sequence[str]) -> list[str]:
-    """Without those that only describe the run, unless the user named them."""
-    if LLAMA_BENCH_SPEED in numbers:
-        return [key for key in numbers if key in named or key == LLAMA_BENCH_SPEED]
-    return [key for key in numbers if key in named or not _LABEL.fullmatch(key)] or [*numbers]
-
-
-def _label(number: int, row: Mapping[str, float]) -> str:
-    sizes = {"pp": row.get("n_prompt"), "tg": row.get("n_gen"), "d": row.get("n_depth")}
-    test = " ".join(f"{kind}{size:.0f}" for kind, size in sizes.items() if size)
-    return f"{number}. {test or 'line'}"
 
 
 @contextmanager
