@@ -295,6 +295,8 @@ class Workload:
         known = server_metric(name) if self.scenario else None
         if known:
             return known
+        if name == metrics.WALL_TIME and name in self.primary:
+            return metrics.COMMAND_TIME
         usual = "higher" if self.higher_is_better else "lower"
         direction = self.better.get(name) or metrics.direction_of(name) or usual
         return command_metric(name, direction == "higher")

@@ -22,6 +22,7 @@ from regbisect.domain.metrics import (
     LATENESS,
     LLAMA_BENCH_SPEED,
     LOST,
+    deciding,
     is_busy,
 )
 from regbisect.domain.result import Result, Setup
@@ -169,7 +170,9 @@ def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[M
     for key in launch.better if launch.command and printed else ():
         if key not in printed:
             yield Message("ignored", (key,), terms=("in `--better`, since no such key is judged",))
-    for name in printed:
+    # A number beside those that decide may well be zero, such as a count of allocations.
+    judged = {*deciding(printed), *journal.start.spec.verdicts.metrics}
+    for name in filter(judged.__contains__, printed):
         zeros = [target for target, setup in setups if setup.values.get(name) == 0]
         is_relative = journal.workload(setups[0][0].id).metric(name).absolute_margin is None
         has_values = any(setup.values.get(name) for _, setup in setups)

@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 
 from regbisect.domain.launch import Launch
-from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST, METRICS, TEXT_SPEED, Metric
+from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST, METRICS, TEXT_SPEED, Metric, deciding
 from regbisect.domain.spec import VerdictSpec
 from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Workload
@@ -153,7 +153,7 @@ class Assessment:
         return min(steps, key=lambda step: step.scale.metric.name == LOST, default=None)
 
     def _primary_scales(self) -> list[Scale]:
-        names = self.rules.primary or self._measured
+        names = self.rules.primary or deciding(self._measured)
         scales = [self.scale(name, self.rules.request) for name in names]
         scales = [scale for scale in scales if self._has_samples(scale, self._sides)]
         rough = [scale for scale in scales if scale.metric.name in _BETWEEN_TOKENS]

@@ -226,9 +226,12 @@ class Contrast:
             other: work.reach(other, self.scale.metric.name, is_streamed=is_streamed)
             for other in work.other_work(rounds, self.scale.request)
         }
-        if self.scale.metric.is_printed:  # Nothing says which of a command's lines belong together.
-            return next(iter(reaches), None)
         harm = self.scale.direction * self.estimate
+        if self.scale.metric.is_printed:
+            for other in reaches:
+                if harm <= self._in_own_units(work.widest_reach(other)) + self.scale.margin:
+                    return other
+            return None
         is_slower = self._shown != "same" and harm > 0
         for other, reach in reaches.items():
             if reach < 0 and not is_slower and work.is_much_less(other.after, other.before):

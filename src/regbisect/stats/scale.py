@@ -172,7 +172,7 @@ class Scale:
             return False
         if own.failure:
             return own.timed_out not in self.metric.timeouts
-        if len(own.timings) < len(other.timings):  # A command printed fewer lines.
+        if max(1, len(own.timings)) < len(other.timings):  # A command printed fewer lines.
             return True
         return own.lost > other.lost
 

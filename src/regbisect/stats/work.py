@@ -63,6 +63,13 @@ def reach(work: OtherWork, metric: str, *, is_streamed: bool) -> float:
     return _POWERS.get(name, {}).get(work.kind, 0) * math.log(work.after / work.before)
 
 
+def widest_reach(work: OtherWork) -> float:
+    """As `reach`, for a command's number, which may depend on the work in any way."""
+    if work.kind == "result_lines":  # Nothing says which of the lines belong together.
+        return math.inf
+    return 2 * abs(math.log(work.after / work.before))
+
+
 def streams(outcomes: Iterable[Outcome]) -> bool:
     """A reply that is not streamed has its first token only at its end."""
     return any("itl" in outcome.values for outcome in outcomes)
