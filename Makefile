@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 	bench bench-untimed bench-simulated gpu-check schemas
 
 demo: .venv/has-package
-	$(BIN)/regbisect run --from conda --versions 0.9.0,0.9.6 --model synthetic
+	$(BIN)/regbisect run --server ollama --from conda --versions 0.9.0,0.9.6 --model synthetic
 
 test: .venv/has-dev
 	$(BIN)/pytest $(ORDINARY) --numprocesses 3

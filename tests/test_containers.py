@@ -15,7 +15,7 @@ from regbisect.domain.target import Image
 from regbisect.errors import MachineError
 from regbisect.execute.runtimes import Command
 from regbisect.execute.runtimes.container import ContainerRuntime, gpu_options
-from regbisect.execute.runtimes.engine import connect
+from regbisect.servers.engine import connect
 from tests.support.conda import install
 from tests.support.repos import Repo
 from tests.support.world import REGBISECT, eventually, linux, posix, regbisect

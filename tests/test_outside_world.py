@@ -33,11 +33,11 @@ from regbisect.execute.probes import nvml, windows
 from regbisect.execute.probes.apple import Apple
 from regbisect.execute.probes.fdinfo import Fdinfo
 from regbisect.execute.profilers import stacks
-from regbisect.execute.runtimes.engine import engine_errors
 from regbisect.execute.serving import Server
 from regbisect.jobs.lab.launcher import ServerLauncher
 from regbisect.jobs.planning.workloads import preview
 from regbisect.servers import profile
+from regbisect.servers.engine import engine_errors
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 from tests.support.github import TGZ, packed
 from tests.support.repos import Repo

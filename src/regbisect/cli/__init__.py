@@ -5,6 +5,7 @@ import click
 from regbisect import __version__
 from regbisect.cli import jobs, serve, tools, traffic, watch
 from regbisect.cli.failures import Guarded, require_address_space
+from regbisect.domain.text import printable
 
 _SECTIONS = {
     "Start here": (jobs.investigate, jobs.diagnose, serve.serve, tools.versions, traffic.record),
@@ -31,11 +32,19 @@ def main() -> None:
 
     \b
     Examples:
+      regbisect diagnose --live              what is wrong with your running server, in seconds
       regbisect investigate                  since which release, and what helps
       regbisect investigate --repo ./ollama  and which commit, lines and function
       regbisect diagnose chat.jsonl          why these requests are slow, in any version
     """
+    from regbisect.jobs.storage import unloaded
+
     require_address_space()
+    for model in unloaded.left_behind():
+        text = (
+            f"A job that was killed had unloaded {model}. Ollama loads it with your next request."
+        )
+        click.echo(f"Warning: {printable(text)}", err=True)
 
 
 for commands in _SECTIONS.values():

@@ -10,6 +10,7 @@ import click
 from regbisect.cli import options
 from regbisect.cli.failures import ABORT
 from regbisect.domain.metrics import ANSWERS
+from regbisect.domain.options import OPTIONS
 from regbisect.domain.spec import Spec
 
 _ENDS: tuple[list[str], ...] = (
@@ -19,6 +20,10 @@ _ENDS: tuple[list[str], ...] = (
     ["since"],
     ["since", "bad"],
     ["since", "versions"],
+)
+_OF_A_LAUNCH = (
+    *("versions", "since", "repo", "scenario", "logs", "survey", "env", "server_args", "configs"),
+    *("vary", "unload", "cluster"),
 )
 
 
@@ -72,15 +77,17 @@ def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
 @click.command()
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @options.job
-@options.named("log history survey")
+@options.named("live log history survey")
 def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: Any) -> None:
     """Find why it is slow now, with no second version, and measure the remedy.
 
     A FILE is a scenario, a recording or a server's log. Two logs are the old and the new, and for
-    logs alone nothing is launched. By default it examines your own installation.
+    logs alone nothing is launched. By default it looks at your running server first, and then
+    launches a copy of it.
 
     \b
     Examples:
+      regbisect diagnose --live
       regbisect record chat.jsonl -- python app.py
       regbisect diagnose chat.jsonl
       regbisect diagnose old.log new.log
@@ -90,9 +97,13 @@ def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: A
 
     if chosen["command"]:
         raise click.UsageError("`diagnose` examines a server, so leave out --command.")
+    launching = [name for name in _OF_A_LAUNCH if chosen[name]]
+    if chosen["live"] and (files or launching):
+        named = files[0] if files else f"--{OPTIONS[launching[0]].flag}"
+        raise click.UsageError(f"--live examines the server as it runs, so leave out {named}.")
     given = options.given(chosen | sorted_out(files, chosen))
     spec = Spec.of("diagnose", **given)
-    if not (spec.reads_only_logs or given.keys() & {"versions", "since"}):
+    if not (spec.reads_only_logs or spec.launch.live or given.keys() & {"versions", "since"}):
         spec = Spec.of("diagnose", versions=AS_INSTALLED, **given)
     _begin(spec, out, as_json=as_json)
 
@@ -163,7 +174,7 @@ def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path())
 @options.named(
-    "max-rounds max-time deadline cluster beside-server trust with-prompts no-prompts json"
+    "max-rounds max-time deadline cluster unload beside-server trust with-prompts no-prompts json"
 )
 def resume(folder: str | None, trust: bool, as_json: bool, **chosen: Any) -> None:
     """Go on with a job; by default, the newest one.
@@ -195,7 +206,7 @@ def resume(folder: str | None, trust: bool, as_json: bool, **chosen: Any) -> Non
         click.echo(f"{path} is already finished. --max-rounds extends it.", err=True)
         conclude(path, as_json=as_json)
     # The cluster's address may be new.
-    given = {name: chosen[name] for name in ("cluster", "beside_server") if chosen[name]}
+    given = {name: chosen[name] for name in ("cluster", "unload", "beside_server") if chosen[name]}
     runnable(stored, given, trusted=trust)
     stored.adopt()
     spec = Spec.of(journal.start.spec.kind, **journal.start.spec.options | given)
@@ -250,7 +261,7 @@ def report(
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(exists=True))
-@options.named("only max-rounds max-time deadline seed cluster beside-server out trust")
+@options.named("only max-rounds max-time deadline seed cluster unload beside-server out trust")
 @options.named("with-prompts no-prompts json")
 def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
     """Go below the leading finding of a results folder; by default, the newest.
@@ -284,7 +295,7 @@ def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **c
 @click.argument("results", metavar="ZIP|DIR", type=click.Path(exists=True))
 @options.named("trust")
 @options.named("from repo model versions scenario server server-args env command build build-args")
-@options.named("max-rounds max-time deadline timeout seed cluster beside-server out")
+@options.named("max-rounds max-time deadline timeout seed cluster unload beside-server out")
 @options.named("with-prompts no-prompts json")
 def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: Any) -> None:
     """Measure the leading finding of someone's report on this machine.

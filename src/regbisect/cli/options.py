@@ -74,7 +74,7 @@ _BY_FLAG: dict[str, Callable[[Any], Any]] = {
 }
 _MEASURING = (
     "server server-args scenario model metric request env build build-args binary command"
-    " higher-is-better better beside-server"
+    " higher-is-better better url unload beside-server"
     " margin max-rounds max-time timeout build-timeout seed cluster"
 )
 

@@ -29,13 +29,14 @@ def serve(port: int | None, **chosen: Any) -> None:
       regbisect serve 0.9.0
       regbisect serve installed --env OLLAMA_NUM_PARALLEL=2
     """
+    from regbisect.artifacts.sources import installation
     from regbisect.cli import terminal
     from regbisect.jobs.tools import single
     from regbisect.servers import profile as profiles
 
     spec = Spec.of("run", **options.given(chosen))
     if port is None:
-        port = profiles.load(spec.launch.server or profiles.DEFAULT).usual_port
+        port = installation.port(profiles.load(spec.launch.server or profiles.DEFAULT))
     if port:
         single.require_free(port)
     with ExitStack() as stack:

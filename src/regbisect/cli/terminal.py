@@ -1,5 +1,6 @@
 """Blocks and progress on a terminal, or as plain lines where there is none."""
 
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -143,6 +144,7 @@ class Lines(Progress):
 class Display(Progress):
     def __init__(self, console: Console) -> None:
         self._console = console
+        self.live: Live | None = None  # It draws this display.
         self._status = ""
         self._transfer: tuple[float, float | None] | None = None
         self.tell(Activity("start"))
@@ -167,6 +169,17 @@ class Display(Progress):
             yield advance
         finally:
             self._transfer = None
+
+    def confirm(self, question: str) -> bool:
+        if not (self.live and sys.stdin and sys.stdin.isatty()):
+            return False
+        self.live.stop()
+        try:
+            return click.confirm(printable(question), err=True)
+        except click.Abort:
+            raise KeyboardInterrupt from None
+        finally:
+            self.live.start()
 
     def __rich__(self) -> RenderableType:
         cells: list[RenderableType] = [styled(self._activity)]
@@ -196,5 +209,5 @@ def progress() -> Iterator[Progress]:
     # Seldom, since drawing shares a core with the client's clock.
     with Live(
         display, console=console, refresh_per_second=2, transient=True, redirect_stdout=False
-    ):
+    ) as display.live:
         yield display

@@ -22,6 +22,7 @@ from regbisect.domain.result import (
     Inside,
     Installation,
     Kernel,
+    Live,
     LoggedSetup,
     LookAlike,
     Machine,
@@ -80,6 +81,7 @@ class Start:
     inherited: tuple[Workload, ...] = ()  # that job's, in place of a scenario file
     builders: int = 1  # how many builds can go on at once
     installation: Installation | None = None
+    look_back: Name | None = None  # If the old end is no faster, this release takes its place.
     checks_scenario: bool = True  # A resumed job reads the file again, and refuses a changed one.
     has_look_alikes: bool = False  # Generated text has replaced the user's in all its requests.
     type: Literal["start"] = "start"
@@ -315,6 +317,8 @@ class Diagnosed:
     diagnoses: tuple[Diagnosis, ...]
     ruled_out: tuple[Diagnosis, ...] = ()
     logs: tuple[LoggedSetup, ...] = ()
+    unseen: dict[Told, Told] = field(default_factory=dict)
+    live: Live | None = None
     type: Literal["diagnosed"] = "diagnosed"
 
 
@@ -406,6 +410,11 @@ class Journal:
     def finest_plan(self) -> Plan:
         """An investigation goes on from releases to builds."""
         return self.plans.get("builds", self.plan)
+
+    @property
+    def releases(self) -> tuple[str, ...]:
+        """The line of the job's search. An investigation may have looked further back since."""
+        return (self.lines.get("wider") or self.lines["search"]).revisions
 
     @property
     def planned(self) -> list[Target]:

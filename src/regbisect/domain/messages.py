@@ -13,11 +13,11 @@ from regbisect.domain.text import Fact, Logged, Name, Told, Words
 Progressing = (
     Literal["stale_listing", "no_model", "build_options", "warmed", "stands_for", "unsized"]
     | Literal["damaged", "began", "following", "source", "model", "downloads", "built", "probing"]
+    | Literal["running", "running_model", "several_servers", "live", "unloading", "loading_again"]
+    | Literal["copying_model"]
 )
 # These are warnings on the terminal. The report has the same facts from the launches.
-Urging = Literal[
-    "untestable", "busy", "still_busy", "closed_store", "waiting_for_server", "step_lost"
-]
+Urging = Literal["untestable", "busy", "still_busy", "closed_store", "still_unloaded", "step_lost"]
 # The report lists these.
 Noting = (
     Literal["value_dropped", "ignored", "same_setup", "timer_changed", "not_streamed"]
@@ -29,7 +29,8 @@ Noting = (
     | Literal["packaging", "backend_differs", "not_reproduced", "not_smallest", "no_subset"]
     | Literal["no_commit", "not_in_builds", "no_clone", "own_package", "needed_to_start"]
     | Literal["carry_over", "worker_refused", "worker_lost", "no_fresh_copy", "no_checksum"]
-    | Literal["wrong_gpu", "unencrypted"]
+    | Literal["wrong_gpu", "unencrypted", "room_beside", "probe_failed", "probe_reloaded"]
+    | Literal["only_in_shell", "variables_hidden", "looked_back"]
 )
 # These narrow or weaken the verdict, so no screen leaves them out.
 Weakening = (
@@ -37,7 +38,7 @@ Weakening = (
     | Literal["cpu_only", "cpu_build", "mixed_cuda", "layers_on_cpu", "throttling", "page_cache"]
     | Literal["other_load", "other_server", "client_behind", "newly_read", "env_not_in_build"]
     | Literal["revert_ineffective", "ambiguous", "only_after_other_work", "worker_variables"]
-    | Literal["on_the_cpu"]
+    | Literal["on_the_cpu", "integrated_gpu"]
 )
 # With one of these a job can still show a slowdown, but no gain and no all-clear.
 Barring = (

@@ -44,7 +44,12 @@ def _direction(text: str) -> tuple[str, str]:
 
 # The command that repeats a job has them in this order.
 _TABLE = (
-    Option("versions", "A..B|A,B,C", "Releases, revisions or local binaries.", safe=True),
+    Option(
+        "versions",
+        "A..B|A,B,C",
+        "Releases, revisions, local binaries, or worktree for uncommitted work.",
+        safe=True,
+    ),
     Option(
         "since",
         "DATE",
@@ -83,7 +88,7 @@ _TABLE = (
     Option(
         "server",
         "NAME|FILE",
-        "ollama (default), llama.cpp, vllm, transformers or a profile.",
+        "ollama, llama.cpp, vllm, transformers or a profile. Default: the one that runs, or ollama.",
         is_path=True,
         inherited=True,
         safe=True,
@@ -123,10 +128,12 @@ _TABLE = (
     Option(
         "command",
         "CMD",
-        "Measure the number that this prints, not a server.",
+        "Measure the numbers that this prints, not a server.",
         inherited=True,
     ),
-    Option("model", "NAME|FILE", "Default: your newest model, or `synthetic`.", is_path=True),
+    Option(
+        "model", "NAME|FILE", "Default: your loaded or newest model, or `synthetic`.", is_path=True
+    ),
     Option(
         "env",
         "NAME=VALUE",
@@ -153,7 +160,12 @@ _TABLE = (
         multiple=True,
     ),
     Option(
-        "metric", "NAME", "A metric that decides.", multiple=True, safe=True, stored_as="metrics"
+        "metric",
+        "NAME",
+        "A metric that decides. wall_time times a --command.",
+        multiple=True,
+        safe=True,
+        stored_as="metrics",
     ),
     Option(
         "path", "PATH", "Suspect commits here first.", multiple=True, safe=True, stored_as="paths"
@@ -218,6 +230,20 @@ _TABLE = (
         safe=True,
         repeated=False,
     ),
+    Option(
+        "unload",
+        None,
+        "Unload your running Ollama's models while measuring, and load them again afterwards.",
+        repeated=False,
+    ),
+    Option(
+        "url",
+        "ADDRESS",
+        "Your running server, where several run or it is on another machine.",
+        typed_in.address,
+        repeated=False,
+    ),
+    Option("live", None, "Examine the running server alone: no download and no launch."),
     Option("answers", None, "Also compare what the versions answer.", safe=True),
     Option("check", None, "Exit 1 if worse or untestable, 3 if inconclusive.", safe=True),
     Option(

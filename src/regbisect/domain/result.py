@@ -19,6 +19,23 @@ DiagnosisCode = (
     Literal["reloads", "prompt_cache_missed", "prompt_truncated", "queueing", "thinking"]
     | Literal["layers_on_cpu", "gpu_unused", "threads", "swapping"]
     | Literal["unloads", "install_differs", "setup_changed"]
+    | Literal["cache_lost", "context_shift", "draft_rejected", "preemption"]
+)
+# A diagnosis that needed no trial was given away by one of these.
+Sign = (
+    Literal["layers", "experts", "overrides", "bytes"]
+    | Literal["no_layer", "integrated", "discovery", "lost", "no_bytes"]
+    | Literal["idle_loads", "short_keep_alive", "asleep", "reloads"]
+    | Literal["sliding_window", "hybrid", "nothing_reused", "counted_reuse", "timed_reuse"]
+    | Literal["shifts", "cuts", "drafts", "preempted"]
+    | Literal["waiting", "full_cache", "deferred", "overlaps", "one_slot", "waits", "silence"]
+)
+# A diagnosis that could not see one of these clears nothing.
+SETUP, LAYERS, REQUESTS, SPEED = ESSENTIALS = (
+    "the set-up",
+    "where the layers are",
+    "your own requests",
+    "its speed",
 )
 Verification = Literal["reproduced", "not_reproduced", "inconclusive"]
 Reason = (
@@ -328,6 +345,8 @@ class Advice:
     shrinks: dict[Fact, tuple[Fact, Fact]] = field(default_factory=dict)  # such as the context
     answers: Verdict | None = None  # `worse` means that they differ from the present ones.
     keeps: tuple[Comparison, ...] = ()  # Going back does not avoid these earlier, smaller steps.
+    cannot_load: dict[str, str] = field(default_factory=dict)  # Each model needs that release.
+    lacks_fixes: tuple[Ours, ...] = ()  # These releases closed known security holes.
 
     @property
     def has_costs(self) -> bool:
@@ -349,6 +368,9 @@ class Diagnosis:
     remedy: Advice | None = None  # It is there if a setting or a fresh copy was tried.
     variant: Name | None = None
     message: Told = ""
+    found_in: Literal["launch", "log", "live"] = "launch"
+    sign: Sign | None = None
+    when: Fact = ""  # The log shows it last at this time, by the server's clock.
 
     @property
     def slows(self) -> bool:
@@ -380,6 +402,17 @@ class LoggedSetup:
 
 
 @dataclass(frozen=True)
+class Live:
+    """What a few probes measured on the running server. They are no sample of any comparison."""
+
+    model: Name | None = None
+    values: dict[Ours, float] = field(default_factory=dict)
+    probes: int = 0
+    gpu_share: float | None = None  # So much of the model is on a GPU, as the server says.
+    cached_tokens: int | None = None  # The server reused an opening of about this length.
+
+
+@dataclass(frozen=True)
 class Unexplained:
     """It was shown to be worse between the ends, and no culprit accounts for it."""
 
@@ -396,14 +429,43 @@ class Suspect:
 
 
 @dataclass(frozen=True)
+class Compose:
+    project: str
+    service: str
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Container:
+    """The user's own, as far as the advice needs it. It is never shared."""
+
+    engine: Literal["docker", "podman"]
+    name: str
+    image: str
+    compose: Compose | None = None
+    options: tuple[str, ...] = ()  # With these and `command`, `docker run` makes another like it.
+    command: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()  # It has joined these too.
+    restart: str = "no"
+    is_replaceable: bool = True  # Otherwise its models would be lost with it.
+
+
+@dataclass(frozen=True)
 class Installation:
-    """The user's own server. `way` names how it was installed."""
+    """The user's own server. `way` names how it was installed, and `url` where it runs."""
 
     way: Ours | None = None
     version: Name | None = None
     previous: Name | None = None  # The user ran this version before the last update.
     updated: Ours | None = None
     gpu: Gpu | None = None
+    url: str | None = None
+    loaded: tuple[Name, ...] = ()
+    unit: Name | None = None  # It runs as this service of systemd.
+    container: Container | None = None
+    needs: dict[str, str] = field(default_factory=dict)  # Each model needs at least that release.
+    set_by_app: tuple[Ours, ...] = ()  # The app's own settings override these variables.
+    has_cuda_12: bool = False  # Its driver is too old for builds that need CUDA 13.
 
 
 @dataclass(frozen=True)
@@ -543,6 +605,8 @@ class Result:
     grown: tuple[Alert, ...] = ()  # These creeps were told before, and have gone on.
     conclusion: Conclusion = Conclusion("unsure", "unfinished")
     look_alike: LookAlike | None = None
+    live: Live | None = None
+    unseen: dict[Told, Told] = field(default_factory=dict)  # It says why a diagnosis missed each.
 
     @property
     def is_on_other_model(self) -> bool:

@@ -41,6 +41,9 @@ class LaunchSpec:
     higher_is_better: bool = False
     better: dict[Name, Direction] = field(default_factory=dict)  # They go by the command's keys.
     beside_server: bool = False
+    unload: bool = False
+    live: bool = False
+    url: str | None = None
     env: Settings = field(default_factory=dict)
     timeout: float = 300
     cluster: str | None = None

@@ -140,6 +140,7 @@ class Program:
 class Image:
     id: str
     gpu: Gpu | None = None
+    binary: str | None = None  # By default the profile says where it lies in an image.
 
 
 Artifact = Program | Image

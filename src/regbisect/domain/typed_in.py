@@ -63,6 +63,14 @@ def day(text: str) -> str:
     return str(given)
 
 
+def address(text: str) -> str:
+    if "@" in text:
+        raise ValueError("An address holds no password. Put the server's key in REGBISECT_API_KEY.")
+    if not re.fullmatch(r"(https?://)?([\w.-]+|\[[\da-fA-F:]+\])?(:\d{1,5})?(/\S*)?", text.strip()):
+        raise ValueError(f"{text} is not an address. Write it like http://host:11434.")
+    return text.strip()
+
+
 def variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (equals and re.fullmatch(r"\w+", name)):

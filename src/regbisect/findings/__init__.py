@@ -110,6 +110,8 @@ def of(journal: Journal) -> Findings:
         diagnoses=diagnosed.diagnoses,
         ruled_out=diagnosed.ruled_out,
         logs=diagnosed.logs,
+        live=diagnosed.live,
+        unseen=diagnosed.unseen,
         look_alike=looked.look_alike if (looked := journal.result(LookedAlike)) else None,
         alerts=watched.night.alerts if watched else (),
         grown=watched.night.grown if watched else (),
@@ -176,9 +178,14 @@ def _diagnosed(journal: Journal) -> Diagnosed:
     if journal.result(Diagnosed, "diagnoses"):
         parts = [part for part in parts if part.phase != "diagnoses so far"]
     found = [diagnosis for part in parts for diagnosis in part.diagnoses]
+    tried = {diagnosis.code for diagnosis in found if diagnosis.measured}
+    found = [one for one in found if one.found_in == "launch" or one.code not in tried]
     found.sort(key=lambda one: (not one.slows, not one.measured, -(one.ratio or 0)))
     ruled_out = tuple(diagnosis for part in parts for diagnosis in part.ruled_out)
-    return Diagnosed("", tuple(found), ruled_out, tuple(log for part in parts for log in part.logs))
+    logs = tuple(log for part in parts for log in part.logs)
+    unseen = {what: why for part in parts for what, why in part.unseen.items()}
+    live = next((part.live for part in parts if part.live), None)
+    return Diagnosed("", tuple(found), ruled_out, logs, unseen, live)
 
 
 def _suspects(journal: Journal) -> tuple[Suspect, ...]:

@@ -117,7 +117,7 @@ def _with_earlier_steps(journal: Journal, remedy: Advice, releases: Sequence[Cul
 
 def _place(journal: Journal, revision: str) -> int:
     """A commit on a merged branch is not on the search's axis, and goes last."""
-    names = journal.lines["search"].revisions
+    names = journal.releases
     return names.index(revision) if revision in names else len(names)
 
 

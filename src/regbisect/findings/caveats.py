@@ -204,7 +204,8 @@ def _unused_gpu(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterato
     by_code: dict[Code, list[Target]] = defaultdict(list)
     for target, setup in setups:
         if leaves_gpu_unused(setup.values, setup.facts, setup.gauges):
-            by_code["on_the_cpu" if _asks_for_cpu(journal, target) else "gpu_unused"].append(target)
+            kind: Code = "on_the_cpu" if _asks_for_cpu(journal, target) else "gpu_unused"
+            by_code["integrated_gpu" if "integrated GPU" in setup.facts else kind].append(target)
     for kind, targets in by_code.items():
         yield Message(kind, targets=tuple(targets))
 

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from regbisect.domain.journal import Journal, Obtained, Watched, Watching
 from regbisect.domain.messages import Difference, Effect, Message
 from regbisect.domain.metrics import LOST
-from regbisect.domain.result import Comparison, Conclusion, Reason, Result, UntestableTarget
+from regbisect.domain.result import (
+    ESSENTIALS,
+    Comparison,
+    Conclusion,
+    Reason,
+    Result,
+    UntestableTarget,
+)
 from regbisect.domain.target import Target
 from regbisect.stats.bars import LARGE
 
@@ -230,6 +237,9 @@ def _of_a_diagnosis(result: Result) -> Conclusion:
         return Conclusion("unsure", "nothing_compared")
     if result.diagnoses:
         return Conclusion("unsure", "suspicion")
+    # A log that does not say, or a server that could not be probed, is no all-clear.
+    if not result.setups and result.unseen.keys() & set(ESSENTIALS):
+        return Conclusion("unsure", "undecidable")
     return Conclusion("same", "no_cause") if result.complete else Conclusion("unsure", "unfinished")
 
 

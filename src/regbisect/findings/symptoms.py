@@ -1,4 +1,4 @@
-"""What one launch, a user's logs or a history suggest is amiss."""
+"""What one launch or a history suggests is amiss."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,17 +7,16 @@ from itertools import accumulate
 
 from regbisect.domain.history import Night
 from regbisect.domain.launch import Outcome
-from regbisect.domain.result import Advice, Diagnosis, LoggedSetup
+from regbisect.domain.result import Diagnosis
 from regbisect.domain.settings import WITHOUT, Change
 from regbisect.domain.workload import KEEP_ALIVE, Request
 from regbisect.findings.caveats import leaves_gpu_unused
+from regbisect.findings.observed import MOST_SLOTS, spilt_mb
 from regbisect.scenario import habits, prefixes
 from regbisect.servers.profile import Profile, matches
 from regbisect.servers.protocols import PROTOCOLS
 
-_FEWEST_LOADS = 3
 _CHARACTERS_A_TOKEN = 3  # Most text has more, so a prompt that fits by this measure does fit.
-_MOST_SLOTS = 8
 _SWAPPED_MB = 50
 _ALL_LAYERS = 999
 
@@ -88,9 +87,12 @@ class Examination:
         is_overlapping = any(
             one.overlap or one.rate or one.concurrency > 1 for one in self.requests
         )
-        if is_overlapping and 0 < slots < min(at_once, _MOST_SLOTS):
-            changes = self._setting("parallel slots", min(at_once, _MOST_SLOTS))
+        if is_overlapping and 0 < slots < min(at_once, MOST_SLOTS):
+            changes = self._setting("parallel slots", min(at_once, MOST_SLOTS))
             seen = {"slots": slots, "at_once": at_once}
+            if "slot limit" in self.outcome.facts:  # More slots would gain nothing.
+                yield Symptom(Diagnosis("queueing", "", seen=seen, sign="one_slot"), self._delay)
+                return
             yield Symptom(Diagnosis("queueing", _named(changes), seen=seen), self._delay, changes)
 
     def _thinking(self) -> Iterator[Symptom]:
@@ -111,7 +113,8 @@ class Examination:
         outcome = self.outcome
         if self.has_gpu and leaves_gpu_unused(outcome.values, outcome.facts, outcome.gauges):
             hiding = self._own_variables("*_VISIBLE_DEVICES", "*_LLM_LIBRARY")
-            changes = hiding or self._setting("layers on the GPU", _ALL_LAYERS)
+            admitting = self._setting("integrated GPU", 1) * ("integrated GPU" in outcome.facts)
+            changes = hiding or admitting or self._setting("layers on the GPU", _ALL_LAYERS)
             yield Symptom(Diagnosis("gpu_unused", _named(changes)), self._speed, changes)
 
     def _layers(self) -> Iterator[Symptom]:
@@ -122,6 +125,11 @@ class Examination:
             yield Symptom(
                 Diagnosis("layers_on_cpu", _named(changes), seen=seen), self._speed, changes
             )
+        elif layers.isdigit() and (experts := self._number("layers with experts on the CPU")):
+            seen = {"on_cpu": experts, "layers": int(layers)}
+            yield Symptom(Diagnosis("layers_on_cpu", "", seen=seen, sign="experts"), self._speed)
+        elif spill := spilt_mb(self._gauge("claimed_mb"), self._gauge("claimed_vram_mb")):
+            yield Symptom(Diagnosis("layers_on_cpu", "", seen=spill, sign="bytes"), self._speed)
 
     def _threads(self) -> Iterator[Symptom]:
         threads, cores = self._number("threads"), int(self.outcome.gauges.get("usable_cores", 0))
@@ -150,10 +158,7 @@ class Examination:
 
     @property
     def _context(self) -> int:
-        """It is that of one request."""
-        setter = self.profile.setters.get("context size")
-        slots = self._number(setter.per) if setter and setter.per else 0
-        return self._number("context size") // max(1, slots)
+        return self.profile.context_in(self.outcome.facts)
 
     @property
     def _longest_prompt(self) -> int:
@@ -165,6 +170,9 @@ class Examination:
     def _number(self, fact: str) -> int:
         value = self.outcome.facts.get(fact, "")
         return int(value) if value.isdigit() else 0
+
+    def _gauge(self, name: str) -> float:
+        return self.outcome.gauges.get(name, 0)
 
     def _own_variables(self, *patterns: str) -> tuple[Change, ...]:
         names = [name for name in self.variables if matches(name, patterns)]
@@ -209,41 +217,6 @@ def _most_at_once(outcome: Outcome) -> int:
     for timing in outcome.timings:
         events += [(timing.sent, 1), (timing.sent + 0.9 * timing.values["latency"] / 1000, -1)]
     return max(accumulate(change for _, change in sorted(events)), default=0)
-
-
-def of_logs(setups: Sequence[LoggedSetup], profile: Profile) -> tuple[Diagnosis, ...]:
-    if not setups:
-        return ()
-    old, new = setups[0].facts, setups[-1].facts
-    return (*_changes(old, new, profile), *_amiss(new))
-
-
-def _changes(old: dict[str, str], new: dict[str, str], profile: Profile) -> Iterator[Diagnosis]:
-    """Counts grow with a log's length, so they are no part of a set-up."""
-    facts = profile.log_facts | profile.facts
-    for name in new:
-        is_count = name in facts and facts[name].take == "count"
-        if is_count or old.get(name, new[name]) == new[name]:
-            continue
-        remedy = None
-        if setter := profile.setters.get(name):
-            before, after = (setter.restoring(name, side) for side in (old, new))
-            if before and before == after:  # It only follows another fact.
-                continue
-            remedy = Advice("set", new.get("version", ""), before) if before else None
-        yield Diagnosis("setup_changed", name, values=(old[name], new[name]), remedy=remedy)
-
-
-def _amiss(facts: dict[str, str]) -> Iterator[Diagnosis]:
-    loads, requests = int(facts.get("model loads", 0)), int(facts.get("requests", 0))
-    if loads >= _FEWEST_LOADS and 2 * loads > requests > 0:
-        yield Diagnosis("reloads", "", seen={"loads": loads, "requests": requests})
-    if cut := int(facts.get("truncated prompts", 0)):
-        yield Diagnosis("prompt_truncated", "num_ctx", seen={"requests": cut})
-    on_gpu, _, layers = facts.get("layers on the GPU", "").partition("/")
-    if on_gpu != layers and on_gpu.isdigit() and layers.isdigit():
-        seen = {"on_cpu": int(layers) - int(on_gpu), "layers": int(layers)}
-        yield Diagnosis("layers_on_cpu", "", seen=seen)
 
 
 def of_a_history(nights: Sequence[Night]) -> tuple[Diagnosis, ...]:

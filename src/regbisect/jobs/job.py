@@ -148,3 +148,6 @@ class Teller(Progress):
 
     def transfer(self, activity: Activity) -> AbstractContextManager[Advance]:
         return self._terminal.transfer(activity)
+
+    def confirm(self, question: str) -> bool:
+        return self._terminal.confirm(question)

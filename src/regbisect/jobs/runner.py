@@ -1,9 +1,10 @@
 """Begins a job in a results folder, and carries it on from whatever its journal holds."""
 
+import os
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -12,16 +13,17 @@ from pathlib import Path
 from regbisect import __version__
 from regbisect.artifacts import sources
 from regbisect.artifacts.cache import Cache, key_of
-from regbisect.artifacts.sources import choice, installation, versions
+from regbisect.artifacts.sources import aliases, choice, installation, versions
 from regbisect.artifacts.sources.catalogue import Catalogue
 from regbisect.artifacts.sources.git.recipes import TOOLCHAIN
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.local import Local
 from regbisect.artifacts.sources.source import Context, Source
-from regbisect.artifacts.sources.versions import AS_INSTALLED, INSTALLED
+from regbisect.artifacts.sources.versions import AS_INSTALLED, INSTALLED, RECENT, SINCE, Span
 from regbisect.domain.events import Progress
 from regbisect.domain.journal import (
     FORMAT,
+    Diagnosed,
     End,
     Extended,
     Journal,
@@ -47,15 +49,19 @@ from regbisect.jobs.job import Job, Teller
 from regbisect.jobs.lab.bench import LocalBench
 from regbisect.jobs.lab.journalled import JournalledLab
 from regbisect.jobs.lab.launcher import CommandLauncher, Launcher, Recorded, ServerLauncher
+from regbisect.jobs.lab.room import Room
 from regbisect.jobs.lab.supply import Supply
 from regbisect.jobs.lab.turns import Turns
-from regbisect.jobs.planning import configurations, workloads
+from regbisect.jobs.planning import configurations, defaults, workloads
 from regbisect.jobs.planning import nights as night_planning
 from regbisect.jobs.planning.inherit import Inherited
 from regbisect.jobs.planning.planner import OwnSources, Planner
+from regbisect.jobs.steps import live
 from regbisect.jobs.storage import folders, journals
 from regbisect.jobs.storage.journals import OpenJournal, locked
+from regbisect.servers import own
 from regbisect.servers import profile as profiles
+from regbisect.servers.profile import Profile
 
 
 class Runner:
@@ -64,6 +70,8 @@ class Runner:
     _drafts: list[Workload]
     _extension: Extended | None = None
     _builders = 1
+    _room: Room | None = None
+    _look_back: str | None = None
     _fresh: Revision | None = None  # This is the release of the user's own program.
 
     def __init__(self, spec: Spec, terminal: Progress) -> None:
@@ -71,12 +79,15 @@ class Runner:
         cache = Cache(on_damage=lambda label: progress.tell(Message("damaged", (label,))))
         repo = spec.sources.repo
         repository = Repository(repo, cache) if repo else None
+        own.settle(spec.launch.url)
         named = spec.launch.server or configurations.first_server(spec.sweep)
         server = named or profiles.detect(repository.read_head if repository else None)
+        if not server:
+            server = defaults.kind(spec)
+            spec = defaults.with_kind(spec, server)
         self._spec, self._profile = spec, profiles.load(server)
         self._is_built_in = server in profiles.built_in()
-        kind: type[Launcher] = CommandLauncher if spec.launch.command else ServerLauncher
-        self._launcher = launcher = kind(spec, self._profile, cache, progress)
+        self._launcher = launcher = _launcher(spec, self._profile, cache, progress)
         gpu = launcher.probes[0].vendor if launcher.probes else None
         self._machine, self._workers = machine.describe(launcher.probes), None
         self._context = Context(launcher.profile, cache, progress, gpu, spec.sources, repository)
@@ -97,10 +108,16 @@ class Runner:
         folders.check_vacant(out)
         if self._spec.reads_only_logs:
             return self.begin_idle(out)
+        running = None if after else self._start_from_running_server()
+        if self._spec.launch.live:
+            return self.begin_idle(out, running)
+        if running:
+            live.tell(running, installation.of(self._profile), self._profile, self._teller)
         self._take_workers()
         configurations.check(self._spec.sweep, self._profile)
         expanded = configurations.expand(self._spec.sweep, Path.cwd())
         self._draft(expanded, {})
+        self._check_room()
         self._spell_out_request()
         left_out = self._leave_out_unsuited() if self._spec.sweep.survey else []
         expanded = [draft.configuration for draft in self._drafts]
@@ -110,7 +127,7 @@ class Runner:
             left_out += self._open_source_of_fresh_copy()
         else:
             self._open_source()
-        journal = Journal([self._start(after)])
+        journal = Journal([self._start(after), *filter(None, [running])])
         planner = self._planner(journal)
         caveats = [
             *left_out,
@@ -119,8 +136,8 @@ class Runner:
             *configurations.dropped(self._spec.sweep),
         ]
         if self._fresh:
-            own = journal.plan.groups[0][0]
-            sides = journal.at(self._fresh, own), own
+            theirs = journal.plan.groups[0][0]
+            sides = journal.at(self._fresh, theirs), theirs
             journal.append(Plan(Stage("install", "ends", sides), (sides,)))
         varied = {name for configuration in expanded for name in configuration.env}
         if only_built := sorted(filter(self._source.only_builds_read, varied)):
@@ -131,6 +148,34 @@ class Runner:
         if unbuilt := sorted(filter(self._source.is_shaped_by, varied)):
             caveats.append(Message("env_not_in_build", tuple(unbuilt)))
         return self._write(out, journal, caveats)
+
+    def _start_from_running_server(self) -> Diagnosed | None:
+        """Its settings become the job's. A bare job also begins with a look at it."""
+        spec, context, tell = self._spec, self._context, self._teller.tell
+        server = None if spec.launch.command else defaults.server(spec, self._profile)
+        if not server:
+            return None
+        if server.is_remote and spec.sources.versions == AS_INSTALLED:
+            spec = replace(spec, launch=replace(spec.launch, live=True))
+        if not configurations.names_servers(spec.sweep):
+            spec = defaults.with_own(spec, self._profile, server)
+        self._spec, self._context = spec, replace(context, spec=spec.sources)
+        self._launcher = _launcher(spec, self._profile, context.cache, self._teller)
+        for remark in defaults.remarks(self._profile, server, dict(os.environ)):
+            tell(remark)
+        is_bare = spec.sources.since == RECENT or spec.sources.versions == AS_INSTALLED
+        if not (spec.launch.live or (is_bare and spec.kind != "run" and server.url)):
+            return None
+        model = spec.launch.model if spec.launch.live else None
+        examination = live.Examination(server, self._profile, model, context.gpu, self._teller)
+        return examination.run() if spec.launch.live or examination.is_possible() else None
+
+    def _check_room(self) -> None:
+        """A command may well measure a server that runs, and a cluster measures elsewhere."""
+        launch = self._spec.launch
+        if self._drafts and not (launch.command or launch.cluster):
+            self._room = Room(launch, self._launcher, self._teller, self._drafts)
+            self._room.check()
 
     def begin_night(self, out: Path | None, past: night_planning.Past) -> "Runner | None":
         """Returns None if the head, the machine and the options are all as they were."""
@@ -153,10 +198,12 @@ class Runner:
         self._planner(journal).plan_night(tonight.revisions, setups[0])
         return self._write(out, journal, [])
 
-    def begin_idle(self, out: Path | None) -> "Runner":
+    def begin_idle(self, out: Path | None, seen: Diagnosed | None = None) -> "Runner":
         """Begins a job that launches nothing."""
         self._drafts, self._source = [], Local(self._context)
         journal = Journal([self._start(None), Plan(Stage("versions", "run"), ())])
+        if seen:
+            journal.append(seen)
         return self._write(out, journal, [])
 
     def begin_from(self, out: Path | None, earlier: Inherited) -> "Runner":
@@ -238,7 +285,10 @@ class Runner:
         return self
 
     def work(self, bench: type[LocalBench] = LocalBench) -> None:
-        with locked(self.folder), self._launcher, self._workers or nullcontext():
+        if not self._room:
+            self._check_room()
+        room, workers = self._room or nullcontext(), self._workers or nullcontext()
+        with locked(self.folder), room, self._launcher, workers:
             journal, tell = OpenJournal(self.folder), self._teller.tell
             self._teller.keep_in(journal)
             supply = Supply(journal, self._context, Turns(tell), {})
@@ -268,8 +318,8 @@ class Runner:
         if self._drafts and self._drafts[0].scenario:
             bench.look_for_other_load(self._drafts[0])
         lab = JournalledLab(supply.journal, supply, bench, tell)
-        if not self._spec.launch.command:  # A command may well measure a server that runs.
-            lab.before_a_stage = partial(supply.turns.wait_for_other_server, self._spec.launch)
+        if self._room:
+            lab.make_room = self._room.make
         return lab
 
     def _remote_lab(self, workers: Workers, local: Supply) -> JournalledLab:
@@ -301,6 +351,8 @@ class Runner:
         choose = choice.choose_releases if self._spec.kind == "investigate" else choice.choose
         self._source, given = choose(self._context), self._spec.sources
         if (exact := self._source.spelt_out(wanted := versions.wanted(given))) != wanted:
+            if aliases.ends_on_own(wanted):
+                self._look_back = self._six_months_before(exact[0])
             spans = ("..".join(dict.fromkeys([span.first, span.last])) for span in exact)
             given = replace(given, versions=",".join(spans), good=None, bad=None, since=None)
             self._spec = replace(self._spec, sources=given)
@@ -308,8 +360,15 @@ class Runner:
             if self._spec.kind not in ("investigate", "watch"):  # They say what is compared.
                 self._context.progress.tell(Message("stands_for", terms=(str(given.versions),)))
             self._source = sources.named(self._source.name)(self._context)
-        if own := self._source.lacks_installed(wanted):
-            self._context.progress.tell(Message("not_offered", (own,), terms=(self._source.name,)))
+        if lacking := self._source.lacks_installed(wanted):
+            self._teller.tell(Message("not_offered", (lacking,), terms=(self._source.name,)))
+
+    def _six_months_before(self, span: Span) -> str | None:
+        """The release that the user had before may be days old, and already slow."""
+        with suppress(InputError):
+            (wider,) = self._source.spelt_out((Span(SINCE + RECENT, span.last),))
+            return wider.first if versions.order(wider.first) < versions.order(span.first) else None
+        return None
 
     def _open_source_of_fresh_copy(self) -> list[Message]:
         """A diagnosis of the user's own program goes on without one."""
@@ -317,7 +376,7 @@ class Runner:
         if given.versions != AS_INSTALLED:
             self._open_source()
             return []
-        installation.binary(self._profile)
+        installation.program(self._profile)
         fresh = replace(self._context, spec=replace(given, versions=INSTALLED))
         try:
             self._source = choice.choose(fresh)
@@ -393,6 +452,7 @@ class Runner:
             fingerprints=self._fingerprints(),
             installation=self._installation(),
             earlier=after.earlier if after else None,
+            look_back=self._look_back,
             profile=None if self._is_built_in else own_profile,
         )
 
@@ -400,18 +460,29 @@ class Runner:
         """Whoever measures images, and has no binary, runs the server in a container."""
         spec = self._spec
         has_no_server = spec.launch.command or spec.reads_only_logs
-        if spec.kind not in ("investigate", "diagnose") or has_no_server:
+        if has_no_server or not (
+            spec.kind in ("investigate", "diagnose") or own.find(self._profile)
+        ):
             return None
-        own = replace(installation.of(self._profile), gpu=self._context.gpu)
-        is_contained = not own.version and self._source.name == "docker"
-        return replace(own, way="docker") if is_contained else own
+        cuda_12 = self._profile.cuda_12
+        has_cuda_12 = bool(cuda_12 and self._context.for_older_driver(cuda_12.since))
+        found = replace(
+            installation.of(self._profile), gpu=self._context.gpu, has_cuda_12=has_cuda_12
+        )
+        is_contained = not found.version and self._source.name == "docker"
+        return replace(found, way="docker") if is_contained else found
 
     def _fingerprints(self) -> dict[str, str]:
-        own = None if self._is_built_in else self._profile.model_dump(exclude_unset=True)
+        profile = None if self._is_built_in else self._profile.model_dump(exclude_unset=True)
         built = {what: key_of(value) for what, value in self._source.conditions().items()}
         if self._workers:
             built = {TOOLCHAIN: self._workers.toolchain} if self._workers.toolchain else {}
-        return {"server profile": key_of(own), **built}
+        return {"server profile": key_of(profile), **built}
+
+
+def _launcher(spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> Launcher:
+    kind = CommandLauncher if spec.launch.command else ServerLauncher
+    return kind(spec, profile, cache, progress)
 
 
 def _by_name(workloads: Sequence[Workload]) -> dict[str | None, Workload]:

@@ -52,7 +52,8 @@ def for_terminal(result: Result) -> list[Block]:
     if result.kind == "diagnose":
         around = [*tables.untestable(result, most), *tables.changes(result, most)]
         around += tables.warnings(result.warnings, most)
-        return [*diagnoses.logs(result), *around, *diagnoses.finding(result)]
+        logged = [] if result.live else diagnoses.logs(result)
+        return [*logged, *around, *diagnoses.finding(result)]
     rows = _terminal_rows(result)
     absent = tables.not_measured(result.not_measured, [GPU_ONSET] if rows else None)
     blocks = tables.comparisons(result, rows, most)
@@ -287,7 +288,7 @@ def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
     if "search" not in journal.lines or not lead:
         return []
     tried = dict.fromkeys(journal.targets[launch.target].name for launch in journal.of(Launch))
-    positions = {name: index for index, name in enumerate(journal.lines["search"].revisions)}
+    positions = {name: index for index, name in enumerate(journal.releases)}
     setups = {setup.target: setup for setup in result.setups if lead.metric in setup.values}
     rows = []
     for name in [name for name in tried if name in setups and name in result.targets]:

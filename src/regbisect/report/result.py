@@ -39,4 +39,6 @@ def _worded(diagnosis: Diagnosis, result: Result, journal: Journal) -> Diagnosis
     remedy = diagnosis.remedy
     if remedy and diagnosis.code != "setup_changed":
         remedy = with_commands(remedy, result, journal)
-    return replace(diagnosis, remedy=remedy, message=diagnoses.message(diagnosis))
+    return replace(
+        diagnosis, remedy=remedy, message=diagnoses.message(diagnosis, result.installation)
+    )

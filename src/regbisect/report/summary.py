@@ -98,7 +98,9 @@ def _to_do(result: Result) -> list[Part]:
     parts.append((_USEFUL, remedies.to_undo(best)))
     for other in others:
         sentences = [remedies.instruction(result, other), remedies.costs(result, other, 2)]
-        text = " ".join(filter(None, [*sentences, remedies.doubt(other)]))
+        text = " ".join(
+            filter(None, [*sentences, remedies.doubt(other), remedies.risks(result, other)])
+        )
         parts.append(_line(_USEFUL if other is others[0] else _NICE, text))
     return parts
 

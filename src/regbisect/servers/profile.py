@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
@@ -21,7 +20,7 @@ from regbisect.domain.workload import Store, Workload
 from regbisect.errors import InputError, did_you_mean
 from regbisect.files import yaml
 from regbisect.files.yaml import Document, Text
-from regbisect.servers import installed
+from regbisect.servers import installed, own
 from regbisect.servers.protocols import PROTOCOLS
 
 DEFAULT = "ollama"
@@ -69,6 +68,11 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
+EventName = (
+    Literal["start", "gpu_found", "gpu_absent", "gpu_failed", "gpu_dropped", "one_slot"]
+    | Literal["load", "layers", "experts", "loaded", "idle", "request", "embedding", "cache"]
+    | Literal["shared", "reread", "shift", "truncated", "draft", "waiting", "deferred", "preempted"]
+)
 Template = Annotated[Text, AfterValidator(_known_placeholders)]
 Pattern = Annotated[Text, AfterValidator(_compiles)]
 Argv = Annotated[
@@ -109,6 +113,10 @@ class Cuda12(Document):
     tag: Text
     index: Text
     torch: Text
+    commits: Text | None = None
+
+    def installer_options(self, version: str) -> list[str]:
+        return ["--index", self.index.format(version=version), "--torch-backend", self.torch]
 
 
 class Change(Document):
@@ -132,6 +140,25 @@ class Fact(Document):
     spelt: dict[Text, Text] = Field(default={})  # as `set` wants it
     per: Text | None = None
 
+    def value_in(self, log: str) -> str | None:
+        matched = re.finditer(self.pattern, log)
+        groups = (next(filter(None, match.groups()), match[0]) for match in matched)
+        values = [self.names.get(group, group) for group in groups]
+        if not values:
+            return self.otherwise
+        if self.take == "all":
+            distinct = set(list(dict.fromkeys(values))[:_MOST_VALUES])
+            return ", ".join(sorted(distinct - {self.unless_alone} or distinct))
+        return str(len(values)) if self.take == "count" else values[-1]
+
+
+class Lack(Document):
+    """A trouble that the server's log cannot show, unless this pattern matches its start."""
+
+    what: Text
+    why: Text
+    unless: Pattern | None = None
+
 
 class Benchmark(Document):
     """The tool by whose terms a project's maintainers know its speed."""
@@ -150,12 +177,12 @@ class TorchSwitch(Document):
 
 
 class Install(Document):
-    """One way to install the server. Its commands take {version}, {name}, {value} and {gpu}."""
+    """One way to install the server. Its commands take {version}, {name}, {value} and {unit}."""
 
     where: Pattern | None = None  # It matches the real path of a binary that was installed so.
     logs: list[Text] = Field(default=[])  # These patterns name the server's logs.
-    journal: Text | None = None  # This systemd unit has them.
-    release: list[Text]
+    journal: Text | None = None  # It makes a service of systemd with this name.
+    release: list[Text] = Field(default=[])
     release_back: list[Text] = Field(default=[])  # By default, the earlier release is installed.
     set: list[Text] = Field(default=[])
     unset: list[Text] = Field(default=[])
@@ -163,6 +190,26 @@ class Install(Document):
     restart: list[Text] = Field(default=[])
     before: Text = ""  # This completes "To keep it".
     updates: Text = ""  # This warns that it updates itself.
+
+
+class Running(Document):
+    """How to know the user's own server. Each list has the flags and variables that say it."""
+
+    command: Pattern | None = None  # It matches the program and its verb, by default `binary`.
+    about: Text | None = None  # Only this kind of server gives its version at this route.
+    named_by: Text | None = None  # This variable of the shell names one, as `--url` does.
+    host: list[Text] = Field(default=["--host"])
+    port: list[Text] = Field(default=["--port"])
+    model: list[Text] = Field(default=["--model"])
+    key: list[Text] = Field(default=["--api-key"])
+    port_in_help: Pattern | None = None  # It finds the default port in the binary's help.
+    log: list[Text] = Field(default=[])
+    left_out: list[Text] = Field(default=[])  # A copy must not have these either.
+    counters: dict[Text, Text] = Field(default={})  # It maps Prometheus's names to ours.
+
+    @property
+    def of_its_place(self) -> list[str]:
+        return [*self.host, *self.port, *self.model, *self.key, *self.log, *self.left_out]
 
 
 class Profile(Document):
@@ -193,12 +240,19 @@ class Profile(Document):
     settings: list[Text] = Field(default=[])  # variables and flags that only tune it
     personal: list[Text] = Field(default=[])  # `verify` leaves out these variables of a reporter.
     holds_a_model: Pattern | None = None  # A command line that starts so has a model loaded.
+    takes_gpu: float = 0  # It does not start unless this share of the GPU's memory is free.
+    gpu_limits: list[Text] = Field(default=[])  # These settings keep layers off the GPU.
+    running: Running = Running()
+    security_fixes: dict[Text, Text] = Field(default={})  # Older releases have what each says.
     benchmark: Benchmark | None = None
     torch_profiler: list[TorchSwitch] = Field(default=[])  # The first that it accepts is used.
     installs: dict[str, Install] = Field(default={})
     logs_version: Pattern | None = None  # Its log names its version so, each time it starts.
     logs_like: Pattern | None = None  # It tells a user's log of this server from other files.
     log_facts: dict[str, Fact] = Field(default={})  # They are read from users' logs alone.
+    log_events: dict[EventName, list[Pattern]] = Field(default={})
+    log_lacks: list[Lack] = Field(default=[])
+    remedies: dict[str, Text] = Field(default={})  # They go by a diagnosis's sign, or its code.
     detect: dict[str, Pattern] = Field(default={})
     build: Text | None = None
     cmake_target: Text | None = None
@@ -229,27 +283,37 @@ class Profile(Document):
         saved = {"HF_TOKEN": token} if token else {}
         return saved | {name: os.environ[name] for name in names}
 
+    def environment(self) -> Mapping[str, str]:
+        """The variables of the user's own server. One that runs never sees this shell's."""
+        running = own.find(self)
+        if running and running.variables is not None:
+            return running.variables
+        return installed.ollama_environment() if self.store == "ollama" else os.environ
+
     def tuning(self) -> dict[str, str]:
         """The user's variables that the server gets."""
-        environment = installed.environment() if self.store == "ollama" else os.environ
+        return self.passed(self.environment())
+
+    def passed(self, variables: Mapping[str, str]) -> dict[str, str]:
+        never = (*_NEVER, *self.running.of_its_place)
         return {
             name: value
-            for name, value in sorted(environment.items())
+            for name, value in sorted(variables.items())
             if matches(name, (*_TUNING, *self.pass_env))
-            and not (matches(name, _NEVER) or is_secret_name(name) or name in self.env)
+            and not (matches(name, never) or is_secret_name(name) or name in self.env)
         }
 
     def pinned_over(self) -> dict[str, str]:
         """The user's settings that we otherwise hold still, such as how long a model stays."""
-        own = self.for_use()
-        return {name: own[name] for name in self.env if name in own and self.is_setting(name)}
+        theirs = self.for_use()
+        return {name: theirs[name] for name in self.env if name in theirs and self.is_setting(name)}
 
     def for_use(self) -> dict[str, str]:
         """The user's variables for a server that they use themselves, and we do not measure."""
-        environment = installed.environment() if self.store == "ollama" else os.environ
+        environment = self.environment()
         passed = [name for name in environment if matches(name, self.pass_env)]
         allowed = {name: environment[name] for name in passed if name.endswith("_ORIGINS")}
-        return self.without_pins().tuning() | allowed
+        return self.without_pins().passed(environment) | allowed
 
     def without_pins(self) -> "Profile":
         """Of its variables it keeps those that say where it listens and where its models are."""
@@ -281,9 +345,15 @@ class Profile(Document):
         return flags
 
     def read_facts(self, log: str) -> dict[str, str]:
-        sightings = Sightings(self.facts)
-        sightings.read(log)
-        return sightings.values()
+        return facts_in(log, self.facts)
+
+    def context_in(self, facts: Mapping[str, str]) -> int:
+        """Returns the context as this server's setting counts it, or 0 if it is not known."""
+        fact = self.facts.get("context size")
+        context, slots = facts.get("context size", ""), facts.get((fact and fact.per) or "", "")
+        if not context.isdigit():
+            return 0
+        return int(context) // max(1, int(slots)) if slots.isdigit() else int(context)
 
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
@@ -299,7 +369,8 @@ def built_in() -> list[str]:
 
 
 def all_built_in() -> list[Profile]:
-    return [load(name) for name in built_in()]
+    """The default comes first, since it has a llama.cpp within it, which writes into its log."""
+    return [load(name) for name in sorted(built_in(), key=lambda name: name != DEFAULT)]
 
 
 def load(name: str) -> Profile:
@@ -320,40 +391,15 @@ def _read(path: Path) -> Profile:
     return profile.model_copy(update={"name": profile.name or path.stem})
 
 
-def detect(read_file: Callable[[str], str] | None) -> str:
+def detect(read_file: Callable[[str], str] | None) -> str | None:
     """The built-in profile that a repository's files point to."""
     for name in built_in():
         clues = load(name).detect.items() if read_file else ()
         if read_file and any(re.search(pattern, read_file(file)) for file, pattern in clues):
             return name
-    return DEFAULT
+    return None
 
 
-class Sightings:
-    """What the pieces of a log show of some facts, in as little room as each fact needs."""
-
-    def __init__(self, facts: Mapping[str, Fact]) -> None:
-        self._facts = facts
-        self._last: dict[str, str] = {}
-        self._all: dict[str, set[str]] = defaultdict(set)
-        self._counts: Counter[str] = Counter()
-
-    def read(self, text: str) -> None:
-        for name, fact in self._facts.items():
-            for match in re.finditer(fact.pattern, text):
-                group = next(filter(None, match.groups()), match[0])
-                self._last[name] = fact.names.get(group, group)
-                self._counts[name] += 1
-                if fact.take == "all" and len(self._all[name]) < _MOST_VALUES:
-                    self._all[name].add(self._last[name])
-
-    def values(self) -> dict[str, str]:
-        found = {name: self._value(name, fact) for name, fact in self._facts.items()}
-        return {name: value for name, value in found.items() if value is not None}
-
-    def _value(self, name: str, fact: Fact) -> str | None:
-        if name not in self._last:
-            return fact.otherwise
-        if fact.take == "all":
-            return ", ".join(sorted(self._all[name] - {fact.unless_alone} or self._all[name]))
-        return str(self._counts[name]) if fact.take == "count" else self._last[name]
+def facts_in(log: str, facts: Mapping[str, Fact]) -> dict[str, str]:
+    found = {name: fact.value_in(log) for name, fact in facts.items()}
+    return {name: value for name, value in found.items() if value is not None}

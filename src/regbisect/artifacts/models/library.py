@@ -13,7 +13,7 @@ from typing import Literal
 import httpx
 
 from regbisect.artifacts.cache import Cache, key_of
-from regbisect.artifacts.models import fetch, modelfile, store, synthetic
+from regbisect.artifacts.models import fetch, modelfile, running, store, synthetic
 from regbisect.domain.events import Progress
 from regbisect.domain.messages import Message
 from regbisect.domain.workload import Model, ModelFiles, Scenario, Store
@@ -73,7 +73,7 @@ class FileLibrary(Library):
     """For a server that is given a file, a folder, or a name that it fetches itself."""
 
     def choose(self, named: str | None, scenario: Scenario) -> str:
-        name = named or scenario.model or self.profile.model or self._default(scenario)
+        name = named or scenario.model or self._in_use(scenario) or self._default(scenario)
         if name in synthetic.NAMES:
             return name
         if (path := Path(name).expanduser()).is_file():
@@ -117,6 +117,14 @@ class FileLibrary(Library):
 
     def _own(self, name: str) -> store.StoredModel | None:
         return None if Path(name).is_absolute() else store.find(name, store.user_stores())
+
+    def _in_use(self, scenario: Scenario) -> str | None:
+        """The model of the user's running server, unless it is of the wrong kind."""
+        for name in running.models(self.profile):
+            if running.embeds(self.profile, name, self.embeds) == scenario.embeds_only:
+                self.progress.tell(Message("running_model", (name,)))
+                return name
+        return self.profile.model
 
     def _default(self, scenario: Scenario) -> str:
         owned = [model for folder in store.user_stores() for model in store.models_in(folder)]
@@ -253,6 +261,8 @@ class OllamaLibrary(FileLibrary):
             with helper(folder) as client:
                 fetch.pull(client, name, self.progress)
 
+        if copy := running.in_closed_volume(self.profile, name, self.progress):
+            return self._cached(key_of(name, copy.manifest), name, name, copy.into)
         return self._cached(key_of(name), name, name, pull)
 
     def _stored(self, stored: store.StoredModel, model: Model) -> ModelFiles:

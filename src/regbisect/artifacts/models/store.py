@@ -13,7 +13,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from regbisect.errors import InputError
-from regbisect.servers import installed
+from regbisect.servers import own
+from regbisect.servers import profile as profiles
+from regbisect.servers.own.server import OwnServer
 
 _LAYER = "application/vnd.ollama.image."
 WEIGHTS, _TENSOR = f"{_LAYER}model", f"{_LAYER}tensor"
@@ -24,7 +26,10 @@ SERVICE_STORES = (
     Path("/var/lib/ollama/.ollama/models"),
     Path("/var/lib/ollama"),
 )
-_EMBEDDING_FAMILIES = ("bert", "nomic-bert", "nomic-bert-moe", "xlm-roberta")
+_EMBEDDING_FAMILIES = ("bert", "nomic-bert", "nomic-bert-moe", "xlm-roberta", "gemma-embedding")
+_IN_A_HOME = ".ollama/models"
+# Ollama keeps a model that it has converted under such a name too, and hides it from its list.
+_HIDDEN = re.compile(r"llamacpp:[\da-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,25 @@ class StoredModel:
 
 
 def user_stores() -> list[Path]:
-    if chosen := installed.environment().get("OLLAMA_MODELS"):
-        return [Path(chosen).expanduser().absolute()]
-    return [Path.home() / ".ollama/models", *SERVICE_STORES]
+    """A container's store counts only if we may read it where it lies on this machine."""
+    profile = profiles.load("ollama")
+    server = own.find(profile)
+    if server and server.container:
+        folder = server.outside(place_in(server))
+        return [folder] if folder and os.access(folder / "manifests", os.R_OK) else []
+    variables = profile.environment()
+    if chosen := variables.get("OLLAMA_MODELS"):
+        start = server.folder if server and server.folder else Path.cwd()
+        return [start / Path(chosen).expanduser()]
+    if server and server.variables and "HOME" in server.variables:
+        return [Path(place_in(server))]
+    return [Path.home() / _IN_A_HOME, *SERVICE_STORES]
+
+
+def place_in(server: OwnServer) -> str:
+    """Returns the store's path as that server knows it."""
+    home = server.setting(["HOME"]) or "/root"
+    return server.setting(["OLLAMA_MODELS"]) or f"{home}/{_IN_A_HOME}"
 
 
 def closed() -> InputError | None:
@@ -99,7 +120,8 @@ def models_in(store: Path) -> Iterator[StoredModel]:
             *sorted(store.glob("manifests/*/*/*/*")),
         ):
             with suppress(OSError, ValueError, LookupError, TypeError, InputError):
-                if (model := _read(store, manifest)).name not in seen:
+                model = _read(store, manifest)
+                if model.name not in seen and not _HIDDEN.fullmatch(model.name):
                     seen.add(model.name)
                     yield model
 
@@ -122,11 +144,11 @@ def write_manifest(
     store: Path, name: str, base: Mapping[str, Any], layers: Mapping[str, str]
 ) -> None:
     """That of `base`, with these layers in place of its own."""
-    own = [_write_blob(store, _LAYER + kind, text.encode()) for kind, text in layers.items()]
+    added = [_write_blob(store, _LAYER + kind, text.encode()) for kind, text in layers.items()]
     kept = [one for one in base["layers"] if one["mediaType"].removeprefix(_LAYER) not in layers]
     path = store / manifest_path(name)
     path.parent.mkdir(parents=True)
-    path.write_text(json.dumps({**base, "layers": kept + own}))
+    path.write_text(json.dumps({**base, "layers": kept + added}))
 
 
 def parameters(name: str, files: Mapping[str, Path]) -> dict[str, Any]:
@@ -134,7 +156,7 @@ def parameters(name: str, files: Mapping[str, Path]) -> dict[str, Any]:
     with suppress(OSError, ValueError, LookupError, TypeError):
         for layer in json.loads(files[manifest_path(name)].read_bytes())["layers"]:
             if layer["mediaType"] == f"{_LAYER}params":
-                return dict(json.loads(files[_blob(layer)].read_bytes()))
+                return dict(json.loads(files[blob_of(layer)].read_bytes()))
     return {}
 
 
@@ -153,24 +175,23 @@ def _read(store: Path, path: Path) -> StoredModel:
     top, files = json.loads(path.read_bytes()), {path.relative_to(store).as_posix(): path}
     # A list has a child for each runner, of which only some were pulled. Old versions know `ggml`.
     children = sorted(top.get("manifests", ()), key=lambda child: child.get("runner") != "ggml")
-    present = [store / _blob(child) for child in children if (store / _blob(child)).exists()]
+    present = [store / blob_of(child) for child in children if (store / blob_of(child)).exists()]
     manifests = (
         {file: json.loads(file.read_bytes()) for file in present} if children else {path: top}
     )
     layers = [layer for one in manifests.values() for layer in (one["config"], *one["layers"])]
-    files |= {blob: store / blob for blob in map(_blob, layers)}
+    files |= {blob: store / blob for blob in map(blob_of, layers)}
     files |= {file.relative_to(store).as_posix(): file for file in present}
     if layout == "manifests-v2":  # where a manifest is a blob too
-        own = f"blobs/sha256-{hashlib.sha256(path.read_bytes()).hexdigest()}"
-        files[own] = path
+        files[f"blobs/sha256-{hashlib.sha256(path.read_bytes()).hexdigest()}"] = path
     for file in files.values():
         file.open("rb").close()
-    kinds = {layer["mediaType"]: _blob(layer) for layer in reversed(layers)}
+    kinds = {layer["mediaType"]: blob_of(layer) for layer in reversed(layers)}
     main = max(
         manifests,
         key=lambda file: any(one["mediaType"] == WEIGHTS for one in manifests[file]["layers"]),
     )
-    config = json.loads((store / _blob(manifests[main]["config"])).read_bytes())
+    config = json.loads((store / blob_of(manifests[main]["config"])).read_bytes())
     template = kinds.get(f"{_LAYER}template")
     has_parser = config.get("parser") or config.get("renderer")
     lacks_tools = template and not has_parser and b".Tools" not in (store / template).read_bytes()
@@ -186,7 +207,7 @@ def _read(store: Path, path: Path) -> StoredModel:
     )
 
 
-def _blob(layer: Mapping[str, str]) -> str:
+def blob_of(layer: Mapping[str, str]) -> str:
     if not re.fullmatch("sha256[:-][0-9a-f]{64}", layer["digest"]):
         raise ValueError(layer["digest"])
     return f"blobs/{layer['digest'].replace(':', '-')}"

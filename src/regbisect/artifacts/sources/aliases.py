@@ -93,7 +93,7 @@ def spelt_out(
 def required(profile: Profile) -> str:
     if not (version := installation.version(profile)):
         raise InputError(
-            f"No {profile.binary} that tells its version is on your PATH.",
+            f"No {profile.binary} that tells its version runs, or is on your PATH.",
             "`regbisect versions` lists the releases to name instead.",
         )
     return version

@@ -8,6 +8,7 @@ from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.domain.messages import Message
 from regbisect.errors import InputError, MachineError, RegbisectError
+from regbisect.servers import own
 
 
 def choose(context: Context) -> Source:
@@ -44,10 +45,12 @@ def choose_releases(context: Context) -> Source:
 
 
 def _preferred(context: Context) -> list[str]:
-    """A Python server's own wheels come first, where they run on this machine."""
-    wheels = context.profile.pypi
-    are_first = wheels is not None and wheels.gpu in (None, context.gpu)
-    return sorted(SOURCES, key=lambda name: not (are_first and name == "pypi"))
+    """Images come first for a user who runs one, and then a Python server's own wheels."""
+    wheels, running = context.profile.pypi, own.find(context.profile)
+    first = ["docker"] if running and running.container else []
+    if wheels is not None and wheels.gpu in (None, context.gpu):
+        first.append("pypi")
+    return list(dict.fromkeys([*first, *SOURCES]))
 
 
 def _automatic(context: Context) -> Catalogue:

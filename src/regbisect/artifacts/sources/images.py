@@ -14,9 +14,9 @@ from regbisect.artifacts.sources.catalogue import Catalogue, Offers
 from regbisect.artifacts.sources.pypi import PyPI
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Activity, in_parts
-from regbisect.domain.target import Delivery, Gpu, Image, Revision
+from regbisect.domain.target import Delivery, Image, Revision
 from regbisect.errors import InputError, MachineError, Untestable
-from regbisect.execute.runtimes.engine import Engine, connect, engine_errors
+from regbisect.servers.engine import connect, engine_errors
 
 _MOST_PAGES = 200
 _MANIFESTS = ", ".join(
@@ -28,13 +28,6 @@ _MANIFESTS = ", ".join(
 )
 
 
-def passable(gpu: Gpu | None, engine: Engine) -> Gpu | None:
-    """The GPU, if a container can have it."""
-    if gpu == "nvidia":
-        return gpu if engine.has_nvidia else None
-    return gpu if gpu in ("amd", "intel") and Path("/dev/dri").is_dir() else None
-
-
 class Images(Catalogue):
     name = "docker"
 
@@ -43,7 +36,7 @@ class Images(Catalogue):
         if not (image or spec):
             raise InputError(f"The profile {context.profile.name} names no image.", "Give --image.")
         self._engine = connect()
-        self._gpu = passable(context.gpu, self._engine)
+        self._gpu = self._engine.passable(context.gpu)
         name = image or (spec.names.get(self._gpu or "cpu", spec.name) if spec else "")
         if not re.fullmatch(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*", name):
             raise InputError(f"{name} is not an image repository.", "Leave the tag to --versions.")

@@ -1,6 +1,10 @@
-"""The user's own server: its version, how it was installed, and what it replaced."""
+"""The user's own server: its version, how it was installed, and what it replaced.
+
+One that runs comes first. Otherwise it is the one on the PATH.
+"""
 
 import glob
+import io
 import os
 import re
 import shutil
@@ -9,66 +13,156 @@ import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from regbisect.artifacts.models import store
 from regbisect.artifacts.sources import versions
 from regbisect.domain.result import Installation
-from regbisect.errors import InputError
-from regbisect.servers import installs, user_logs
+from regbisect.domain.target import Artifact, Gpu, Image, Program
+from regbisect.errors import InputError, MachineError
+from regbisect.servers import installed, installs, own, user_logs
+from regbisect.servers.own import containers
+from regbisect.servers.own.api import Api, State
+from regbisect.servers.own.server import OwnServer
+from regbisect.servers.own.service import Service
 from regbisect.servers.profile import Install, Profile
 
 _LOG_HEAD = 2_000_000  # So many bytes of each log are searched.
 _LOG_LINES = "100000"
-_SAID: dict[tuple[str, int], str] = {}  # A Python server takes many seconds to tell its version.
+_LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_SAID: dict[tuple[Path, int, str], str] = {}  # A Python server takes many seconds to start.
 
 
 def of(profile: Profile) -> Installation:
-    found = profile.binary and shutil.which(profile.binary)
-    if not found:
-        return Installation()
-    binary, own = Path(found).resolve(), version(profile)
+    server, state = own.find(profile), _state(profile)
+    found = Installation(
+        version=version(profile),
+        url=server.url if server else None,
+        loaded=tuple(model.name for model in state.loaded) if state else (),
+        container=server.container if server else None,
+        needs=_needs(profile),
+    )
+    if found.container:
+        return replace(found, way="docker")
+    if not (binary := _binary(profile)):
+        return found
+    binary, unit = binary.resolve(), _unit(profile)
     way = _way(profile, binary)
-    earlier = [name for name in _history(profile, binary, way) if name != own]
-    if not (own and earlier and versions.order(earlier[-1]) < versions.order(own)):
-        return Installation(way, own)
-    return Installation(way, own, earlier[-1], str(date.fromtimestamp(binary.stat().st_ctime)))
+    by_app = tuple(installed.app_settings()) if way and way.endswith("-app") else ()
+    found = replace(found, way=way, unit=unit, set_by_app=by_app)
+    earlier = [name for name in _history(profile, binary, way) if name != found.version]
+    if found.version and earlier and versions.order(earlier[-1]) < versions.order(found.version):
+        updated = str(date.fromtimestamp(binary.stat().st_ctime))
+        return replace(found, previous=earlier[-1], updated=updated)
+    return found
 
 
 def logged(profile: Profile) -> Iterator[str]:
-    """Yields the installed server's own logs, as far as this user may read them."""
-    way = profile.installs.get(_way(profile, binary(profile).resolve()) or "")
-    if not way:
+    """Yields the server's own logs, as far as this user may read them."""
+    server = own.find(profile) or OwnServer()
+    if server.container:
+        with suppress(MachineError):
+            yield from user_logs.blocks(io.BytesIO(containers.log(server.container)))
         return
-    for file in _log_files(way):
+    binary = _binary(profile)
+    way = installs.ways(profile).get(_way(profile, binary.resolve()) or "") if binary else None
+    files = [server.log] if server.log else _log_files(way) if way else []
+    for file in files:
         with suppress(InputError):
             yield from user_logs.blocks_of(file)
-    if way.journal:
-        command = ["journalctl", "--unit", way.journal, "--output", "cat", "--lines", _LOG_LINES]
-        yield _output(command, {}, seconds=10)
+    if not files and (unit := _unit(profile)):
+        said = _output(_journalctl(unit, "--lines", _LOG_LINES), {}, seconds=10)
+        yield from user_logs.blocks(io.BytesIO(said.encode()))
 
 
-def binary(profile: Profile) -> Path:
-    found = profile.binary and shutil.which(profile.binary)
-    if not found:
+def why_no_log(server: OwnServer) -> str:
+    if server.unit:
+        return "you may not read its journal, which the group `systemd-journal` may"
+    return "its log was not found. Save it, and give that file to `regbisect diagnose`"
+
+
+def program(profile: Profile, gpu: Gpu | None = None) -> Artifact:
+    """The very binary or image that the user runs, with the libraries that theirs finds."""
+    server = own.find(profile) or OwnServer()
+    if server.image:
+        return Image(server.image, gpu, server.binary.as_posix() if server.binary else None)
+    if not (binary := _binary(profile)):
         raise InputError(
-            f"No {profile.binary or 'server'} is on your PATH.",
+            f"No {profile.binary or 'server'} runs on this machine, and none is on your PATH.",
             "Give --versions the path of your binary, or the number of a release.",
         )
-    return Path(found).absolute()
+    paths = {"PATH": (binary.parent,)}
+    for name in _LIBRARY_PATHS:
+        if folders := (server.variables or {}).get(name):
+            paths[name] = tuple(map(Path, filter(None, folders.split(os.pathsep))))
+    return Program(binary.parent, binary, paths)
 
 
 def version(profile: Profile) -> str | None:
-    if not (binary := profile.binary and shutil.which(profile.binary)):
+    """A conda package of llama.cpp knows its build, although the program in it does not."""
+    server, state = own.find(profile), _state(profile)
+    if state and state.version:
+        return state.version
+    if server and server.container:
+        tagged = re.search(r":\D*(\d{4,}|\d+(?:\.\d+)+)[^/]*$", server.container.image)
+        return tagged[1] if tagged else None
+    if not (binary := _binary(profile)):
         return None
-    key = binary, Path(binary).stat().st_ctime_ns
+    if records := _conda_records(binary.resolve(), f"{profile.conda}-[0-9]*.json"):
+        return records[0].name.removeprefix(f"{profile.conda}-").partition("-")[0]
+    return _version_in(_said(profile, binary, profile.version))
+
+
+def port(profile: Profile) -> int:
+    """Where the user's clients call. A server's usual port has changed between its releases."""
+    server = own.find(profile)
+    if server and server.url and not server.is_remote:
+        return urlsplit(server.url).port or profile.usual_port
+    binary = _binary(profile) if profile.running.port_in_help else None
+    usage = _said(profile, binary, profile.help[:1]) if binary else ""
+    stated = re.search(profile.running.port_in_help or "(?!)", usage)
+    return int(stated[1]) if stated else profile.usual_port
+
+
+def _state(profile: Profile) -> State | None:
+    server = own.find(profile)
+    return Api(server, profile).state() if server and server.url else None
+
+
+def _binary(profile: Profile) -> Path | None:
+    server = own.find(profile)
+    if server and (server.container or server.is_remote):
+        return None
+    if server and server.binary and os.access(server.binary, os.X_OK):
+        return server.binary
+    found = profile.binary and shutil.which(profile.binary)
+    return Path(found).absolute() if found else None
+
+
+def _unit(profile: Profile) -> str | None:
+    if server := own.find(profile):
+        return server.unit
+    return profile.binary if profile.binary and Service.named(profile.binary).argv else None
+
+
+def _needs(profile: Profile) -> dict[str, str]:
+    stores = store.user_stores() if profile.model_store == "ollama" else []
+    models = (model for folder in stores for model in store.models_in(folder))
+    return {model.name: model.requires for model in models if model.requires}
+
+
+def _said(profile: Profile, binary: Path, arguments: Sequence[str]) -> str:
+    key = binary, binary.stat().st_ctime_ns, " ".join(arguments)
     if key not in _SAID:
         # The binary would otherwise ask the user's running server, and print that one's version.
         names = [name for name, value in profile.env.items() if value == "{host}:{port}"]
         with _dead_end() as address:
             env = dict.fromkeys(names, address)
-            _SAID[key] = _output([binary, *profile.version], env, seconds=120)
-    return _version_in(_SAID[key])
+            _SAID[key] = _output([str(binary), *arguments], env, seconds=120)
+    return _SAID[key]
 
 
 @contextmanager
@@ -109,10 +203,11 @@ def _version_in(said: str) -> str | None:
 def _way(profile: Profile, binary: Path) -> str | None:
     if profile.conda and _conda_records(binary, f"{profile.conda}-[0-9]*.json"):
         return next(filter(shutil.which, installs.CONDAS), installs.CONDAS[0])
+    is_by_hand = own.find(profile) is not None and not _unit(profile)
     for name, way in installs.ways(profile).items():
         if way.where and re.search(way.where, binary.as_posix()):
-            return name
-    return None
+            return None if way.journal and is_by_hand else name
+    return "systemd" if _unit(profile) else None
 
 
 def _conda_records(binary: Path, pattern: str) -> list[Path]:
@@ -127,14 +222,17 @@ def _history(profile: Profile, binary: Path, name: str | None) -> list[str]:
     if name == "homebrew":
         cellar = next(folder for folder in binary.parents if folder.parent.name == "Cellar")
         return versions.stable(keg.name.partition("_")[0] for keg in cellar.iterdir())
-    way = profile.installs.get(name or "")
-    if not (way and profile.logs_version):
+    if not profile.logs_version:
         return []
-    texts = [*map(_head, _log_files(way))]
-    if way.journal:
-        command = ["journalctl", "--unit", way.journal, "--output", "cat", "--grep"]
-        texts.append(_output([*command, profile.logs_version], {}, seconds=5))
+    way = profile.installs.get(name or "")
+    texts = [*map(_head, _log_files(way))] if way else []
+    if unit := _unit(profile):
+        texts.append(_output(_journalctl(unit, "--grep", profile.logs_version), {}, seconds=5))
     return re.findall(profile.logs_version, "\n".join(texts))
+
+
+def _journalctl(unit: str, *options: str) -> list[str]:
+    return ["journalctl", "--unit", unit, "--output", "cat", *options]
 
 
 def _log_files(way: Install) -> list[Path]:

@@ -1,14 +1,16 @@
-"""Binaries that the user already has."""
+"""Binaries that the user already has, and the image of their own container."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 
 from regbisect.artifacts.sources import installation
 from regbisect.artifacts.sources.binaries import find_binary, own_libraries, own_programs
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import AS_INSTALLED, Wanted
-from regbisect.domain.target import Delivery, Program, Revision
+from regbisect.domain.target import Delivery, Image, Program, Revision
 from regbisect.errors import InputError
+from regbisect.servers.engine import connect
 
 
 class Local(Source):
@@ -19,10 +21,11 @@ class Local(Source):
 
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         if revision.name == AS_INSTALLED:
-            path = installation.binary(self._context.profile)
-            program = Program(path.parent, path, {"PATH": (path.parent,)})
+            program = installation.program(self._context.profile, self._context.gpu)
         else:
             program = self._program(Path(revision.name))
+        if isinstance(program, Image):
+            return Delivery(replace(program, gpu=connect().passable(program.gpu)), program.id)
         if program.binary is None:
             return Delivery(program)
         with program.binary.open("rb") as file:

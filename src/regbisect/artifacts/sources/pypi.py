@@ -90,8 +90,7 @@ class PyPI(Catalogue):
         is_own = self._spec is self._context.profile.pypi
         if is_own and (older := self._context.for_older_driver(version)):
             # These indexes give no upload dates, so the dependencies are today's.
-            index = older.index.format(version=version)
-            return [*needs, "--index", index, "--torch-backend", older.torch], None
+            return [*needs, *older.installer_options(version)], None
         return needs, _day_after(self._offer(version)["date"])
 
     def _list(self, ends: Sequence[str]) -> Offers:
@@ -107,22 +106,33 @@ class PyPI(Catalogue):
 
 def commit_wheel(context: Context, spec: PypiSpec, revision: Revision, log: Path) -> Delivery:
     """A commit without one is not built instead: the step would be our build's."""
-    package, index = _parsed(spec.package), str(spec.commits).format(commit=revision.commit)
-    remembered = context.cache.memo("wheel", index, package.name, str(next(iter(sys_tags()))))
-    if not context.cache.recall(remembered, r"http\S+\.whl\S*"):
-        files = environments.files_of(package.name, index)
-        wheels = {
-            tag: file.url
-            for file in files
-            if file.package_type == "wheel"
-            for tag in parse_wheel_filename(file.filename)[3]
-        }
-        if not (url := next((wheels[tag] for tag in sys_tags() if tag in wheels), None)):
-            raise Untestable("no wheel of it is published for this machine; --build builds commits")
-        remembered.write_text(url)
-    requirements = [f"{package} @ {remembered.read_text()}", *spec.needs]
+    package, builds = _parsed(spec.package), context.profile.cuda_12
     label = f"{package.name} {revision.label}"
-    return environments.install(context, label, requirements, _day_after(revision.date), log)
+    older = builds and context.for_older_driver(builds.since)
+    # A commit has no wheel of this variant from the time when its usual one suited such a driver.
+    if older and older.commits and (url := _wheel(context, package, older.commits, revision)):
+        needs = [f"{package} @ {url}", *spec.needs, "--torch-backend", older.torch]
+        return environments.install(context, label, needs, None, log)
+    if not (url := _wheel(context, package, str(spec.commits), revision)):
+        raise Untestable("no wheel of it is published for this machine; --build builds commits")
+    needs = [f"{package} @ {url}", *spec.needs]
+    return environments.install(context, label, needs, _day_after(revision.date), log)
+
+
+def _wheel(context: Context, package: Requirement, indexes: str, revision: Revision) -> str | None:
+    index = indexes.format(commit=revision.commit)
+    remembered = context.cache.memo("wheel", index, package.name, str(next(iter(sys_tags()))))
+    if known := context.cache.recall(remembered, r"http\S+\.whl\S*"):
+        return known
+    wheels = {
+        tag: file.url
+        for file in environments.files_of(package.name, index)
+        if file.package_type == "wheel"
+        for tag in parse_wheel_filename(file.filename)[3]
+    }
+    if url := next((wheels[tag] for tag in sys_tags() if tag in wheels), None):
+        remembered.write_text(url)
+    return url
 
 
 def _releases(package: str) -> list[Version]:

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,9 @@ from docker.types import DeviceRequest, Mount
 
 from regbisect.domain.target import Gpu, Image
 from regbisect.execute.runtimes import Command, Place, Running
-from regbisect.execute.runtimes.engine import connect, engine_errors
 from regbisect.execute.runtimes.ownership import OWNER, held
 from regbisect.execute.runtimes.watchdog import LABEL
+from regbisect.servers.engine import connect, engine_errors, local_process
 
 _HOME = "/tmp"
 _PLACE = Place(None, "0.0.0.0", 8000, "/regbisect/models", "/regbisect/downloads")
@@ -34,7 +35,7 @@ class ContainedServer:
         container.reload()
         published = container.ports.get(f"{_PLACE.port}/tcp")
         self.port = int(published[0]["HostPort"]) if published else 0
-        self._root = _local_process(container)
+        self._root = local_process(container.attrs)
         self.logger = threading.Thread(target=self._copy_log, args=(log,), daemon=True)
         self.logger.start()
 
@@ -94,7 +95,7 @@ class ContainerRuntime(ExitStack):
         self, command: Callable[[Place], Command], models: Mapping[str, Path], log: Path
     ) -> Iterator[Running]:
         engine = connect()
-        wanted = command(_PLACE)
+        wanted = command(replace(_PLACE, binary=self._image.binary))
         mounts = [
             Mount(f"{_PLACE.models}/{name}", str(source.resolve()), "bind", read_only=True)
             for name, source in _without_links(models).items()
@@ -181,14 +182,3 @@ def _without_links(models: Mapping[str, Path]) -> dict[str, Path]:
         else:
             found[name] = source
     return found
-
-
-def _local_process(container: Container) -> psutil.Process | None:
-    """An engine in a virtual machine reports process ids that mean something else here."""
-    pid = container.attrs["State"].get("Pid")
-    with suppress(OSError, psutil.Error):
-        process = psutil.Process(pid)
-        clues = Path(f"/proc/{pid}/cgroup").read_text() + Path(f"/proc/{pid}/mountinfo").read_text()
-        if pid and str(container.id) in clues:
-            return process
-    return None

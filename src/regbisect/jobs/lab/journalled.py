@@ -5,6 +5,7 @@ learn here therefore depends only on what has been handed to it so far.
 """
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -25,6 +26,7 @@ from regbisect.search.lab import Strikes, passes
 from regbisect.search.order import TURN
 
 _GRACE = 5  # A launch gets at least so many seconds, however late it is.
+_LOOK_AGAIN = 10  # seconds. The user's model returns with their next request, also within a stage.
 _CHEAPEST_BUILD = 10  # The unit is a launch. A build also costs disk, and may not be cached.
 
 
@@ -34,7 +36,8 @@ class JournalledLab:
     supply: Supply
     bench: Bench
     tell: Callable[[Event], None]
-    before_a_stage: Callable[[], None] = lambda: None
+    make_room: Callable[[], None] = lambda: None
+    _looked: float = 0  # That was last done at this time.
     _stage: Stage | None = None  # The latest launch belonged to this one.
     strikes: Strikes = field(default_factory=Strikes)
     failures: dict[TargetId, str] = field(default_factory=dict)  # Each is the latest handed out.
@@ -90,6 +93,7 @@ class JournalledLab:
         """A round that counts in no verdict: each side's stacks, and how long its requests took."""
         file = self.journal.folder / f"logs/profiles-{'-'.join(map(str, sides))}-{number}.json"
         if not file.exists():
+            self.make_room()
             orders = [self._order(self.journal.targets[side], "profile") for side in sides]
             taken = self.bench.profile([replace(order, passes=1) for order in orders])
             write_atomically(file, json.dumps(taken))
@@ -99,6 +103,7 @@ class JournalledLab:
         """This round counts in no verdict either."""
         file = self.journal.folder / f"logs/traces-{'-'.join(map(str, sides))}-{number}.json"
         if not file.exists():
+            self.make_room()
             orders = [self._order(self.journal.targets[side], f"trace{side}") for side in sides]
             traces = self.bench.trace(orders, tracer)
             write_atomically(file, json.dumps([asdict(trace) for trace in traces]))
@@ -121,9 +126,9 @@ class JournalledLab:
         return [self.journal.targets[target] for target in missing]
 
     def _launch(self, targets: Sequence[Target], round: Round) -> None:
-        if round.stage != self._stage:
-            self.before_a_stage()
-            self._stage = round.stage
+        if round.stage != self._stage or time.monotonic() - self._looked > _LOOK_AGAIN:
+            self.make_room()
+            self._stage, self._looked = round.stage, time.monotonic()
         first = len(self.journal.of(Launch)) + 1
         orders = [self._order(target, f"{count:04}") for count, target in enumerate(targets, first)]
         orders = [self._as_control(order, round) for order in orders]

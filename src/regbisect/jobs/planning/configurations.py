@@ -62,6 +62,10 @@ def first_server(sweep: SweepSpec) -> str | None:
     return servers[0] if all(servers) else None
 
 
+def names_servers(sweep: SweepSpec) -> bool:
+    return any(setup.server for setup in expand(sweep, Path.cwd()))
+
+
 def sources_for(setup: Configuration, spec: SourceSpec) -> SourceSpec:
     if setup.version:
         spec = replace(spec, versions=setup.version, since=None)

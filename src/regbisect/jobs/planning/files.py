@@ -7,6 +7,7 @@ from typing import Any
 from regbisect import scenario
 from regbisect.domain.text import listing
 from regbisect.errors import InputError
+from regbisect.servers import profile as profiles
 from regbisect.servers import user_logs
 from regbisect.servers.profile import Profile
 
@@ -15,7 +16,7 @@ _OF_SCENARIOS = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".har")  # They 
 
 def sorted_out(names: Sequence[str], chosen: dict[str, Any]) -> dict[str, Any]:
     """The options that these files stand for."""
-    candidates = user_logs.candidates(chosen["server"])
+    candidates = _candidates(chosen["server"])
     logs = [Path(name).expanduser() for name in chosen["logs"]]
     scenarios = [chosen["scenario"]] if chosen["scenario"] else []
     for name in names:
@@ -43,6 +44,10 @@ def sorted_out(names: Sequence[str], chosen: dict[str, Any]) -> dict[str, Any]:
         "logs": tuple(str(log.absolute()) for log in logs),
         "server": chosen["server"] or next(iter(servers), None),
     }
+
+
+def _candidates(named: str | None) -> list[Profile]:
+    return [profiles.load(named)] if named else profiles.all_built_in()
 
 
 def _server(log: Path, candidates: Sequence[Profile]) -> str:

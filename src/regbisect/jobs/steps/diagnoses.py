@@ -15,7 +15,7 @@ from regbisect.domain.messages import Message
 from regbisect.domain.result import Advice, Diagnosis
 from regbisect.domain.target import TargetId
 from regbisect.errors import InputError
-from regbisect.findings import symptoms, verdicts
+from regbisect.findings import logged, symptoms, verdicts
 from regbisect.findings.caveats import leaves_gpu_unused
 from regbisect.findings.symptoms import Examination, Symptom
 from regbisect.jobs.job import Job
@@ -37,19 +37,19 @@ _BUILD_FACTS = ("backend", "CPU library", "layers on the GPU", "engine")
 
 
 def read_logs(job: Job) -> None:
+    """A look at the running server has read its log already. A live log also keeps growing."""
     is_own = any(target.revision.name == AS_INSTALLED for target in job.journal.planned)
-    is_read = job.journal.result(Diagnosed, "logs") is not None  # A live log keeps growing.
-    if is_read or not (is_own or job.spec.launch.logs):
-        return
+    is_read = job.journal.result(Diagnosed, "logs") is not None
     profile, files = job.profile, [Path(name) for name in job.spec.launch.logs]
-    found = []
+    if is_read or not (files or (is_own and not job.journal.result(Diagnosed, "live"))):
+        return
+    logs = []
     for file in files:
         job.tell(Activity("read", file.name))
-        found.append(user_logs.setups(file.name, user_logs.blocks_of(file), profile))
-    if not files:
-        found.append(user_logs.setups("installed", installation.logged(profile), profile))
-    setups = found[0] if len(found) == 1 else [setup for own in found for setup in own[-1:]]
-    job.record(Diagnosed("logs", symptoms.of_logs(setups, profile), logs=tuple(setups)))
+        logs.append(logged.read(file.name, user_logs.blocks_of(file), profile))
+    logs = logs or [logged.read("installed", installation.logged(profile), profile)]
+    if files or logs[0].worked:
+        job.record(logged.of_files(logs, profile))
 
 
 def read_history(job: Job) -> None:

@@ -51,7 +51,7 @@ def releases_along(job: Job, names: Sequence[str], like: TargetId) -> Releases:
 
 def releases_from(job: Job, old: TargetId) -> tuple[str, ...]:
     """An investigation may start later than it had planned."""
-    names = job.journal.lines["search"].revisions
+    names = job.journal.releases
     return names[names.index(job.journal.targets[old].revision.name) :]
 
 

@@ -4,12 +4,13 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
 
+from regbisect.artifacts.sources.versions import Span
 from regbisect.domain.events import FirstLook
-from regbisect.domain.journal import Cleared, Plan
-from regbisect.domain.launch import completed
+from regbisect.domain.journal import Cleared, Line, Plan
+from regbisect.domain.launch import Stage, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import LOST
-from regbisect.domain.target import TargetId
+from regbisect.domain.target import Revision, TargetId
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps import compare, locate
@@ -21,6 +22,15 @@ from regbisect.stats.contrast import Contrast
 
 
 def find_slow_work(job: Job) -> Contrast | None:
+    groups = _compare_ends(job)
+    if not _leads(groups) and _look_further_back(job):
+        groups = _compare_ends(job)
+    if not _leads(groups) and _is_clear(job, groups):
+        _give_all_clear(job, groups)
+    return _to_follow(job)
+
+
+def _compare_ends(job: Job) -> Sequence[Assessment]:
     trial = job.trial("ends", COMPARING)
     _look_first(job, trial)
     if _start_later(job, trial):
@@ -29,9 +39,27 @@ def find_slow_work(job: Job) -> Contrast | None:
     groups = compare.table(job, settle)
     if not _leads(groups) and _promote(job, groups):
         groups = compare.table(job, settle)
-    if not _leads(groups) and _is_clear(job, groups):
-        _give_all_clear(job, groups)
-    return _to_follow(job)
+    return groups
+
+
+def _look_further_back(job: Job) -> bool:
+    """A resumed job that has looked back already begins with the wider range."""
+    journal, oldest = job.journal, job.journal.start.look_back
+    old, new = journal.plan.groups[0]
+    planned = journal.lines["search"].revisions
+    if not oldest or journal.targets[old].revision.name != planned[0] or not job.lab.testable(new):
+        return False
+    earlier = job.source_of(old).revisions((Span(oldest, planned[0]),))
+    journal.append_once(Line("wider", (*(revision.name for revision in earlier), *planned[1:])))
+    job.tell(Message("looked_back", (planned[0], oldest)))
+    _start_at(job, earlier[0])
+    return True
+
+
+def _start_at(job: Job, first: Revision) -> None:
+    journal = job.journal
+    groups = tuple((journal.at(first, before), after) for before, after in journal.plan.groups)
+    journal.append(Plan(Stage("ends", "ends", groups[0]), groups))
 
 
 def _give_all_clear(job: Job, groups: Sequence[Assessment]) -> None:
@@ -77,9 +105,8 @@ def _start_later(job: Job, trial: Trial) -> bool:
     if place == len(between):
         return False
     first = journal.targets[axis.target(between[place])].revision
-    groups = tuple((journal.at(first, before), after) for before, after in plan.groups)
     job.tell(Message("starts_later", (names[0], first.name)))
-    journal.append(Plan(trial.stage("ends", *groups[0]), groups))
+    _start_at(job, first)
     return True
 
 

@@ -19,6 +19,7 @@ from regbisect.domain.workload import Workload
 from regbisect.errors import LaunchFailed, MachineError
 from regbisect.execute import probes
 from regbisect.execute.runtimes.ownership import scratch_folder
+from regbisect.jobs.lab.room import Room
 from regbisect.jobs.lab.turns import Turns
 from regbisect.jobs.tools import single
 from regbisect.report.render.document import Block, Heading, Paragraph, Table
@@ -97,7 +98,7 @@ def measure(spec: Spec, repeat: int, progress: Progress) -> Calibration:
         artifact, target, workload = single.obtain(
             spec, launcher, _repeated(draft, repeat), logs, progress
         )
-        turns.wait_for_other_server(spec.launch)
+        launcher.enter_context(Room(spec.launch, launcher, progress, [draft])).make()
         held_back = {label: delay / 1000 for label, delay in _DELAYS.items()}
         env = launcher.profile.tuning() | spec.launch.env
         terms = Terms(env, logs / "server.log", 1, math.inf, held_back=held_back)

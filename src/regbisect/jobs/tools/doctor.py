@@ -19,11 +19,11 @@ from regbisect.execute import probes
 from regbisect.execute.gpu import GpuWatch, cpu_seconds
 from regbisect.execute.probes import machine, vulkan
 from regbisect.execute.probes.probe import Probe
-from regbisect.execute.runtimes.engine import connect
 from regbisect.jobs.lab import layer
 from regbisect.report.render.document import Block, Bullets, Heading
-from regbisect.servers import installed
 from regbisect.servers import profile as profiles
+from regbisect.servers.engine import connect
+from regbisect.servers.own import processes
 
 _TRIAL_SECONDS = 2
 
@@ -79,7 +79,7 @@ def save_readings(file: Path, seconds: float) -> int:
 def _raw(probe: Probe) -> object:
     names = tuple(profile.binary for profile in profiles.all_built_in() if profile.binary)
     servers = []
-    for process in installed.processes():
+    for process in processes.visible():
         with suppress(psutil.Error):
             if process.name().startswith(names):
                 servers.append(process.pid)

@@ -9,6 +9,7 @@ from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Progress
 from regbisect.domain.spec import Spec
 from regbisect.execute import probes
+from regbisect.jobs.planning import defaults
 from regbisect.servers import profile as profiles
 
 
@@ -25,7 +26,9 @@ def listed(spec: Spec, progress: Progress) -> list[Offer]:
     cache, repo = Cache(), spec.sources.repo
     repository = Repository(repo, cache) if repo else None
     profile = profiles.load(
-        spec.launch.server or profiles.detect(repository.read_head if repository else None)
+        spec.launch.server
+        or profiles.detect(repository.read_head if repository else None)
+        or defaults.kind(spec)
     )
     gpu = next((probe.vendor for probe in probes.detect()), None)
     source = choice.choose(Context(profile, cache, progress, gpu, spec.sources, repository))

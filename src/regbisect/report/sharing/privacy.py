@@ -14,7 +14,7 @@ from regbisect import scenario as scenarios
 from regbisect.domain.journal import Explained, Journal, Start
 from regbisect.domain.launch import Launch, Outcome
 from regbisect.domain.messages import Message
-from regbisect.domain.result import Result, WarningInfo
+from regbisect.domain.result import Installation, Result, WarningInfo
 from regbisect.domain.routes import Body, holds_only_texts
 from regbisect.domain.secrets import has_mask, is_secret_name
 from regbisect.domain.spec import LaunchSpec, Privacy, Spec
@@ -255,8 +255,11 @@ class Scrubber:
         match value:
             case Outcome(answers=(_, *_)):
                 return replace(value, answers=())
-            case LaunchSpec(cluster=str(address)):
-                return replace(value, cluster=self.masks.setting("--cluster", address))
+            case LaunchSpec(cluster=address):
+                masked = address and self.masks.setting("--cluster", address)
+                return replace(value, cluster=masked, url=None)
+            case Installation():
+                return replace(value, url=None, container=None, needs={})
             case Start():
                 has_look_alikes = value.has_look_alikes or self._makes_look_alikes
                 profile = self._shared_profile(value.profile) if value.profile else None

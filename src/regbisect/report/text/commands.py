@@ -5,18 +5,20 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
+from regbisect.artifacts.sources import versions
 from regbisect.domain import settings
 from regbisect.domain.journal import Journal
 from regbisect.domain.options import DEFAULTS, OPTIONS
-from regbisect.domain.result import Advice, Result
+from regbisect.domain.result import Advice, Installation, Result
 from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words, without_secrets
 from regbisect.domain.target import short
 from regbisect.report.text.words import as_typed, shell
 from regbisect.servers import installs
 from regbisect.servers import profile as profiles
-from regbisect.servers.installs import Steps
-from regbisect.servers.profile import Install, Profile
+from regbisect.servers.container_installs import Steps
+from regbisect.servers.profile import Cuda12, Install, Profile
 
 SERVE = "regbisect serve"
 _SERVED = ("source", "image", "package", "server", "server_args", "model", "env")
@@ -30,13 +32,34 @@ def with_commands(advice: Advice, result: Result, journal: Journal) -> Advice:
         undo = ("git apply --reverse undo.patch",)
         return replace(advice, commands=("git apply undo.patch",), undo=undo)
     steps = _lasting(advice, result, journal)
-    commands = (*_serve(advice, result, journal), *steps.commands)
-    return replace(advice, commands=commands, undo=steps.undo)
+    trial = _serve(advice, result, journal) if advice.target else []
+    return replace(_with_risks(advice, result), commands=(*trial, *steps.commands), undo=steps.undo)
+
+
+def _with_risks(advice: Advice, result: Result) -> Advice:
+    """Going back costs more than what was measured on one model."""
+    profile, own = _built_in(result), result.installation or Installation()
+    present = own.version or (result.lead.target if result.lead else "")
+    if advice.action != "stay" or not all(map(versions.is_stable, (advice.target, present))):
+        return advice
+
+    def is_given_up(release: str) -> bool:
+        return versions.order(advice.target) < versions.order(release) <= versions.order(present)
+
+    models = {model: release for model, release in own.needs.items() if is_given_up(release)}
+    fixes = filter(is_given_up, profile.security_fixes if profile else ())
+    return replace(advice, cannot_load=models, lacks_fixes=tuple(fixes))
+
+
+def security_fix(result: Result, release: str) -> str:
+    profile = _built_in(result)
+    return profile.security_fixes.get(release, "") if profile else ""
 
 
 def way_of(result: Result) -> Install | None:
     profile, own = _built_in(result), result.installation
-    return installs.ways(profile).get(own.way or "") if profile and own else None
+    is_told = own and own.container and (own.container.compose or own.container.is_replaceable)
+    return installs.ways(profile).get(own.way or "") if profile and own and not is_told else None
 
 
 def _built_in(result: Result) -> Profile | None:
@@ -71,7 +94,11 @@ def _serve(advice: Advice, result: Result, journal: Journal) -> list[str]:
             chosen["env"][change.name] = ""
     names = [*_SERVED, *_ALSO_SERVED.get(start.source, ())]
     version = as_typed(advice.target, start.directory)
-    return [shell([*SERVE.split(), version, *_options(chosen, names, start.directory)])]
+    options = _options(chosen, names, start.directory)
+    url = result.installation.url if result.installation else None
+    if (port := urlsplit(url or "").port) and port != start.server.port:
+        options += ["--port", str(port)]
+    return [shell([*SERVE.split(), version, *options])]
 
 
 def _lasting(advice: Advice, result: Result, journal: Journal) -> Steps:
@@ -87,15 +114,27 @@ def _lasting(advice: Advice, result: Result, journal: Journal) -> Steps:
     is_installed = own is not None and own.version == advice.target
     if start.source in ("git", "local") or (is_installed and not advice.packages):
         return Steps()
-    if profile and own and own.way and not advice.packages:
-        return installs.to_release(profile, own, advice.target)
+    if profile and own and own.way not in (None, "systemd") and not advice.packages:
+        return installs.to_release(profile, own, advice.target, _older(result, advice.target))
     wheels = profile.pypi if profile and (start.source == "pypi" or (own and own.version)) else None
     package = start.spec.sources.package or (wheels.package if wheels else None)
     if not package:
         return Steps()
     end = journal.targets[journal.plan.groups[0][-1]].name
     present = result.targets[end].packages | {package: own.version if own and own.version else end}
-    return installs.to_packages({package: advice.target} | advice.packages, present)
+    indexes = {
+        f"{package}=={release}": older.installer_options(release)
+        for release in (advice.target, present[package])
+        if not start.spec.sources.package and (older := _older(result, release))
+    }
+    return installs.to_packages({package: advice.target} | advice.packages, present, indexes)
+
+
+def _older(result: Result, release: str) -> Cuda12 | None:
+    """The advice must install the build that was measured, which depends on the driver."""
+    profile, own = _built_in(result), result.installation
+    builds = profile.cuda_12 if profile and own and own.has_cuda_12 else None
+    return builds if builds and versions.order(release) >= versions.order(builds.since) else None
 
 
 def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
@@ -108,6 +147,8 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
     chosen["model"] = _only_model(journal) or chosen["model"]
     if spec.kind == "investigate":
         chosen["survey"] = False  # It surveys by itself, unless it has a scenario.
+    if "wider" in journal.lines:
+        chosen["versions"] = f"{journal.releases[0]}..{journal.releases[-1]}"
     for name in ("versions", "good", "bad"):
         chosen[name] = chosen[name] and _with_commits(chosen[name], journal)
     chosen |= changes
@@ -119,11 +160,11 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
     return "regbisect", kind, *_options(chosen, repeated, start.directory)
 
 
-def _with_commits(versions: str, journal: Journal) -> str:
+def _with_commits(named: str, journal: Journal) -> str:
     """A branch or HEAD would mean another commit to whoever repeats the job."""
     revisions = (target.revision for target in journal.planned)
     commits = {one.label: short(one.name) for one in revisions if one.is_bare_commit}
-    return "".join(commits.get(part, part) for part in re.split(r"(,|\.\.)", versions))
+    return "".join(commits.get(part, part) for part in re.split(r"(,|\.\.)", named))
 
 
 def _options(chosen: dict[str, Any], names: Iterable[str], directory: str) -> list[str]:

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from regbisect.artifacts.sources.versions import AS_INSTALLED
-from regbisect.domain.result import Diagnosis, DiagnosisCode, Result
+from regbisect.domain.result import Diagnosis, DiagnosisCode, Installation, Result
 from regbisect.domain.settings import changes_in
 from regbisect.domain.text import code, count, duration, figure, listing
 from regbisect.report.render.document import Block, Bullets, Heading, Paragraph, Table
-from regbisect.report.text import remedies, words
+from regbisect.report.text import observed, remedies, words
 from regbisect.scenario import built_in
 from regbisect.scenario.habits import IDLE
 
@@ -25,9 +25,14 @@ _NAMES: dict[DiagnosisCode, str] = {
     "threads": "too many threads",
     "swapping": "swapping",
     "install_differs": "a faulty installation",
+    "cache_lost": "a lost prompt cache",
+    "context_shift": "shifts of the context",
+    "draft_rejected": "rejected drafts",
+    "preemption": "preempted requests",
 }
 _SYMPTOMS: dict[DiagnosisCode, str] = {
     "prompt_cache_missed": "The prompt cache is missed, because {cause} changes between requests",
+    "cache_lost": "The server reads a steady opening of the prompts again",
     "prompt_truncated": "Prompts are longer than the context, and are cut",
     "queueing": "Requests wait in a queue, because {at_once} come at once and the server takes"
     " {slots} at a time",
@@ -47,8 +52,15 @@ _HINTS: dict[DiagnosisCode, str] = {
     "reloads": "Send the same options in every request, and use models that fit together.",
     "prompt_cache_missed": "Keep that part the same, or move it to the end of the prompt.",
     "prompt_truncated": "Raise the context length, or send less.",
-    "layers_on_cpu": "Use a smaller model or context, or free some of the GPU's memory.",
+    "layers_on_cpu": "Use a smaller model or context, free some of the GPU's memory, or take away"
+    " a limit of yours on its layers.",
     "gpu_unused": "Check the driver, and that this build of the server supports your GPU.",
+    "unloads": "Keep the model loaded for longer.",
+    "queueing": "Give the server more slots, or send fewer requests at once.",
+    "cache_lost": "Check that the server's prompt cache is on, and that it supports this model.",
+    "context_shift": "Raise the context length, or limit the length of the replies.",
+    "draft_rejected": "Start the server without its draft model, or with one of the same family.",
+    "preemption": "Give the cache more memory, or send fewer requests at once.",
     "threads": "Give it no more threads than it has cores.",
     "swapping": "Close other programs, or use a smaller model.",
 }
@@ -60,6 +72,8 @@ _NO_THINKING = {
 
 
 def symptom(diagnosis: Diagnosis) -> str:
+    if diagnosis.sign:
+        return observed.sentence(diagnosis)
     cause, values = code(diagnosis.cause), [code(value) for value in diagnosis.values]
     if diagnosis.code == "setup_changed":
         movement = f" from {' to '.join(values)}" if values else ""
@@ -81,12 +95,14 @@ def trying(suspicion: Diagnosis) -> str:
     return f"Suspecting {_NAMES[suspicion.code]}, and trying the remedy."
 
 
-def message(diagnosis: Diagnosis) -> str:
+def message(diagnosis: Diagnosis, own: Installation | None = None) -> str:
     """It holds nothing of a prompt."""
+    if diagnosis.sign:
+        return f"{symptom(diagnosis)}. {_instruction(diagnosis, own)}".strip()
     is_suspicion = not diagnosis.measured and diagnosis.code != "setup_changed"
     opening = "A suspicion: " if is_suspicion else ""
     sentences = [f"{opening}{symptom(diagnosis)}{words.in_variant(diagnosis.variant)}."]
-    return " ".join(filter(None, [*sentences, _evidence(diagnosis), *_remedy(diagnosis)]))
+    return " ".join(filter(None, [*sentences, _evidence(diagnosis), *_remedy(diagnosis, own)]))
 
 
 def _evidence(diagnosis: Diagnosis) -> str:
@@ -105,12 +121,14 @@ def _evidence(diagnosis: Diagnosis) -> str:
     if diagnosis.code == "prompt_truncated" and "requests" in seen:
         return f"The log tells of {count(seen['requests'], 'cut')}."
     if diagnosis.code == "install_differs" and diagnosis.values:
-        fresh, own = map(code, diagnosis.values)
-        return f"Its {words.unquoted(diagnosis.cause)} is {own}, and the fresh copy's is {fresh}."
+        fresh, theirs = map(code, diagnosis.values)
+        return (
+            f"Its {words.unquoted(diagnosis.cause)} is {theirs}, and the fresh copy's is {fresh}."
+        )
     return ""
 
 
-def _remedy(diagnosis: Diagnosis) -> list[str]:
+def _remedy(diagnosis: Diagnosis, own: Installation | None) -> list[str]:
     remedy = diagnosis.remedy
     if diagnosis.code == "setup_changed":
         hint = f"{code(shlex.join(remedy.settings))} should set it back" if remedy else ""
@@ -118,15 +136,15 @@ def _remedy(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.measured and not diagnosis.slows and diagnosis.code != "prompt_truncated":
         tried = code(shlex.join(remedy.settings)) if remedy else "its remedy"
         return [f"That was not shown to slow it. With {tried}, {_figures(diagnosis)}."]
-    return [_instruction(diagnosis), _gain(diagnosis)]
+    return [_instruction(diagnosis, own), _gain(diagnosis)]
 
 
-def _instruction(diagnosis: Diagnosis) -> str:
+def _instruction(diagnosis: Diagnosis, own: Installation | None) -> str:
     remedy = diagnosis.remedy
     steps = []
     if diagnosis.code == "reloads" and diagnosis.values:
         steps.append(f"send the same value in every request, such as {code(diagnosis.values[0])}")
-    elif diagnosis.code == "unloads":
+    elif diagnosis.code == "unloads" and not diagnosis.sign:
         steps.append("send no `keep_alive` in the requests")
     elif diagnosis.cause == "keep_alive":
         steps.append("leave `keep_alive` out of the requests")
@@ -135,8 +153,11 @@ def _instruction(diagnosis: Diagnosis) -> str:
     if remedy and remedy.action == "reinstall":
         steps.append(f"install {code(remedy.target)} again")
     elif remedy:
-        steps.append(remedies.where_to_set(changes_in(remedy.settings)))
-    return f"{words.capital(', and '.join(steps))}." if steps else _HINTS.get(diagnosis.code, "")
+        steps.append(remedies.where_to_set(changes_in(remedy.settings), own))
+    if steps:
+        return f"{words.capital(', and '.join(steps))}."
+    hint = observed.HINTS.get(diagnosis.sign) if diagnosis.sign else None
+    return hint or _HINTS.get(diagnosis.code, "")
 
 
 def _gain(diagnosis: Diagnosis) -> str:
@@ -163,9 +184,9 @@ def blocks(result: Result, *, briefly: bool = False) -> list[Block]:
         if diagnosis.code == "setup_changed":
             continue
         remedy = diagnosis.remedy
-        is_advised = diagnosis.slows or diagnosis.code == "prompt_truncated"
-        costs = remedies.costs(result, remedy, 3) if remedy and is_advised else ""
-        shown.append(Paragraph(f"{message(diagnosis)} {costs}".strip()))
+        is_advised = diagnosis.slows or diagnosis.code == "prompt_truncated" or diagnosis.sign
+        costs = remedies.costs(result, remedy, 3) if remedy and remedy.target and is_advised else ""
+        shown.append(Paragraph(f"{message(diagnosis, result.installation)} {costs}".strip()))
         if not briefly and all(diagnosis.excerpts or [""]):
             first, second = (code(excerpt, 120) for excerpt in diagnosis.excerpts)
             shown.append(Bullets([f"One prompt has {first}", f"The next one has {second}"]))
@@ -181,7 +202,9 @@ def blocks(result: Result, *, briefly: bool = False) -> list[Block]:
 def finding(result: Result) -> list[Block]:
     """The whole answer of `diagnose`."""
     lines = [] if result.complete else ["This job is unfinished; these are its findings so far."]
-    lines += [_scope(result), _ruled_out(result.ruled_out)]
+    if result.live:
+        lines.append(observed.speed(result.live, result.installation, words.server(result).strip()))
+    lines += [*observed.unseen(result), _scope(result), _ruled_out(result.ruled_out)]
     return [Heading(_title(result), 1), *blocks(result), Bullets([*filter(None, lines)])]
 
 
@@ -193,17 +216,28 @@ def _title(result: Result) -> str:
         case "nothing_compared":
             return "The server did not run these requests"
         case "suspicion":
-            return _suspicion(result.diagnoses)
+            return _suspicion(result)
+        case "undecidable" if result.live:
+            return "Too little could be seen of your running server"
+        case "undecidable":
+            return (
+                "The logs do not say enough" if result.logs[1:] else "The log does not say enough"
+            )
         case "unfinished" if not (result.setups or result.logs):
             return "Nothing is known yet"
     if result.setups:
         return "No known cause of slowness showed" + ("" if result.complete else " so far")
+    if result.live:
+        return "Nothing wrong shows in your running server"
     if not result.logs:
         return "The log names no set-up"
     return "The logs show the same set-up" if result.logs[1:] else "The log shows nothing amiss"
 
 
-def _suspicion(diagnoses: Sequence[Diagnosis]) -> str:
+def _suspicion(result: Result) -> str:
+    diagnoses = result.diagnoses
+    if seen := [_NAMES[one.code] for one in diagnoses if one.sign]:
+        return f"{'Your running server' if result.live else 'The log'} shows {listing(seen)}"
     if changed := [one.cause for one in diagnoses if one.code == "setup_changed"]:
         return f"The set-up changed: {listing([*map(words.unquoted, changed)])}"
     if any(one.code == "prompt_truncated" and one.measured for one in diagnoses):
@@ -213,6 +247,9 @@ def _suspicion(diagnoses: Sequence[Diagnosis]) -> str:
 
 def _scope(result: Result) -> str:
     if not result.setups:
+        if result.live:
+            untried = "No remedy was tried. " * bool(result.diagnoses)
+            return f"{untried}`regbisect investigate` tells whether an earlier release was faster."
         is_read = result.logs and not result.untestable
         unmeasured = (
             "Nothing was launched, so nothing here is shown to cost speed. `regbisect investigate`"

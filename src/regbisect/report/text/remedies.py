@@ -3,20 +3,22 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import date
 
 from regbisect.artifacts.sources import versions
-from regbisect.domain.result import Advice, Comparison, Result
+from regbisect.domain.result import Advice, Comparison, Installation, Result
 from regbisect.domain.settings import Change, changes_in
 from regbisect.domain.text import code, count, listing
 from regbisect.report.render.document import Block, Code, Paragraph
 from regbisect.report.text import words
-from regbisect.report.text.commands import SERVE, way_of
+from regbisect.report.text.commands import SERVE, security_fix, way_of
 from regbisect.stats.bars import QUIET_ROUNDS
 
 _PLACES = {
     "env": "set {} in the server's environment",
     "options": "send {} among the options of each request",
     "flags": "start the server with {}",
+    "app": "choose the value of {} in the app's own settings, which override that variable",
     "model_dir": "set {}",
     "unset": "take away your own setting {}",
 }
@@ -26,6 +28,7 @@ def in_words(result: Result, advice: Advice, most_costs: int = 12) -> str:
     sentences = [instruction(result, advice)]
     if advice.action != "report":
         sentences += [gain(result, advice), costs(result, advice, most_costs), scope(advice)]
+        sentences.append(risks(result, advice))
     return " ".join(filter(None, sentences))
 
 
@@ -52,7 +55,7 @@ def _action(result: Result, advice: Advice) -> str:
         case "upgrade":
             return f"upgrade to {name}"
         case "set":
-            return where_to_set(changes_in(advice.settings))
+            return where_to_set(changes_in(advice.settings), result.installation)
         case "pin":
             return f"keep {name}, and install {pins}"
         case "patch":
@@ -69,11 +72,12 @@ def _way_back(result: Result, release: str) -> str:
     return "upgrade no further than" if is_ahead else "go back to"
 
 
-def where_to_set(changes: Sequence[Change]) -> str:
+def where_to_set(changes: Sequence[Change], installation: Installation | None) -> str:
     by_place = defaultdict(list)
     for change in changes:
         own = (change.name,) if change.part == "unset" else change.words
-        by_place[change.part].append(code(shlex.join(own)))
+        is_the_apps = installation and change.name in installation.set_by_app
+        by_place["app" if is_the_apps else change.part].append(code(shlex.join(own)))
     return ", and ".join(_PLACES[part].format(listing(own)) for part, own in by_place.items())
 
 
@@ -124,6 +128,22 @@ def costs(result: Result, advice: Advice, most: int = 12) -> str:
     return text.strip()
 
 
+def risks(result: Result, advice: Advice) -> str:
+    """Says what going back gives up, beyond what was measured."""
+    sentences = []
+    if models := [f"{code(name)} (from {release})" for name, release in advice.cannot_load.items()]:
+        sentences.append(f"It cannot load your {listing(models, 4)}.")
+    for release in advice.lacks_fixes:
+        sentences.append(f"It lacks a security fix of {release}: {security_fix(result, release)}.")
+    own = result.installation.version if result.installation else None
+    days = [result.targets[name].date for name in (advice.target, own) if name in result.targets]
+    if advice.action == "stay" and len(days) == 2 and all(days):
+        old, new = (date.fromisoformat(str(day)[:10]) for day in days)
+        if (months := (new - old).days // 30) > 0:
+            sentences.append(f"It gives up {count(months, 'month')} of fixes.")
+    return " ".join(sentences)
+
+
 def _cost(result: Result, row: Comparison) -> str:
     if row.answers:
         return f"its answers differ in {row.answers.differing} of {row.answers.requests} requests"
@@ -159,7 +179,7 @@ def to_keep(result: Result, advice: Advice) -> list[Block]:
         return _commands(purpose, commands)
     way = way_of(result)
     purpose = "To keep it" if len(commands) < len(advice.commands) else "To do so"
-    if way and way.before:
+    if way and way.before and (way.set or advice.action != "set"):
         purpose += f", {way.before}"
     blocks = _commands(purpose, commands)
     if blocks and way and way.updates and advice.action == "stay":

@@ -32,8 +32,26 @@ _WORDING: dict[Code, str] = {
     " slower. Stop them, or give it fewer threads (for Ollama and llama.cpp, --vary num_thread=1).",
     "still_busy": "Other programs keep {terms[0]} cores busy, which disturbs timings. Stop them.",
     "closed_store": "{terms[0]} {terms[1]}",
-    "waiting_for_server": "{all} (process {number}) has a model loaded, so nothing is measured."
-    " Unload it, as `ollama stop` does, or stop that server. The job waits for up to {terms[0]}.",
+    "running": "Your running {terms[0]} gives this job its settings.",
+    "running_model": "Using the model of your running server, {all}. --model chooses another.",
+    "several_servers": "Several such servers run. This is about the one at {terms[0]}, and"
+    " `--url {terms[1]}` names another.",
+    "live": "{terms[0]}",
+    "unloading": "Unloading {all} from your Ollama, until the job ends.",
+    "loading_again": "Loading {all} into your Ollama again.",
+    "still_unloaded": "Your Ollama did not load {all} again. It will with your next request.",
+    "copying_model": "You may not read your container's volume, so {all} ({terms[0]}) is copied"
+    " into the cache, once.",
+    "room_beside": "{all} (process {number}) had a model loaded, and left enough memory. Requests"
+    " to it would have disturbed the timings.",
+    "probe_failed": "Your server did not answer a probe: {first_error}",
+    "probe_reloaded": "A probe made your server load {all} again, since the last load had options"
+    " that it does not show. Your next request will load it once more.",
+    "only_in_shell": "Your shell sets {all}, but your running server was not started with that"
+    " value. It has no effect there, and is not used here.",
+    "variables_hidden": "You may not read your running server's variables, so your shell's stand"
+    " in for them. `--env` gives the right ones.",
+    "looked_back": "{names[0]} was no faster than your release, so the job looks back to {names[1]}.",
     "step_lost": "The history names an unfinished step that cannot go on, so it is measured anew.",
     "no_checksum": "{all} has no published checksum, so only the size of its download was checked.",
     "cpu_only": "Only `--from {terms[0]}` has every version, and its builds cannot use your GPU.",
@@ -48,6 +66,8 @@ _WORDING: dict[Code, str] = {
     " address encrypts them.",
     "new_metric": "{names[0]} is new in {targets[0]}, so there is nothing to compare it with yet.",
     "on_the_cpu": "{all} ran on the CPU, as your settings ask. These are no figures of the GPU.",
+    "integrated_gpu": "{all} ran on the CPU, since it passes over an integrated GPU by default."
+    " `--env OLLAMA_IGPU_ENABLE=1` admits it.",
     "look_alike": (
         "The zip holds a look-alike of the reporter's requests, which was not shown to have the"
         " change. It can confirm the finding, and cannot refute it."
@@ -203,8 +223,8 @@ _WORDING: dict[Code, str] = {
     "zero": "{all} gave zero for `{terms[0]}`. Check that the benchmark did its work there.",
     "chosen_key": "Of the numbers that the command prints, `{terms[0]}` is judged, and higher is"
     " better. `--metric` names another.",
-    "same_commit": "{all} are one commit, which is compared with itself. Uncommitted work is never"
-    " built, and a version means its tag: write refs/heads/NAME for a branch.",
+    "same_commit": "{all} are one commit, which is compared with itself. Only `worktree` includes"
+    " uncommitted work, and a version means its tag: write refs/heads/NAME for a branch.",
     "out_of_time": "A launch of {all} was still running when `--max-time` ran out, and was ended."
     " It counts in no verdict.",
     "packaging": _BUILDS + " do not, on the same backend. The cause lies in packaging (compiler,"

@@ -33,13 +33,58 @@ settings: [
   LLAMA_ARG_FLASH_ATTN, LLAMA_ARG_THREADS, LLAMA_ARG_N_GPU_LAYERS, LLAMA_ARG_BATCH, LLAMA_ARG_UBATCH,
 ]
 holds_a_model: llama-server
-logs_version: '\bbuild(?:_info)?:? +b?(\d{4,})\b'
+gpu_limits: [
+  -ngl, --gpu-layers, --n-gpu-layers, -ncmoe, --n-cpu-moe, -cmoe, --cpu-moe, -ot, --override-tensor,
+  LLAMA_ARG_N_GPU_LAYERS,
+]
+running:
+  command: llama-server
+  about: /props
+  host: [--host, LLAMA_ARG_HOST]
+  port: [--port, LLAMA_ARG_PORT]
+  port_in_help: '--port PORT .{0,80}default: (\d+)'
+  model: [-m, --model, LLAMA_ARG_MODEL]
+  key: [--api-key, LLAMA_API_KEY]
+  log: [--log-file, LLAMA_LOG_FILE]
+  left_out: [
+    -a, --alias, -hf, -hfr, --hf-repo, -hff, --hf-file, -hft, -mu, --model-url, -dr, --docker-repo,
+    --api-prefix, --path, --slot-save-path, --ssl-cert-file, --models-dir, --models-preset,
+    --models-max, --log-disable, --log-colors, --sleep-idle-seconds, --rpc, LLAMA_ARG_HF_REPO,
+    LLAMA_ARG_HF_FILE, LLAMA_ARG_API_PREFIX, LLAMA_ARG_SSL_CERT_FILE, LLAMA_ARG_RPC,
+  ]
+  counters: {"llamacpp:requests_deferred": waiting}
+logs_version: 'build(?:_info)?:? +b?(\d{4,})\b'
 logs_like: '\bsrv +\w+: |\bllama_model_loader: '
 log_facts:
   GPU:
-    pattern: 'Device 0: ([^,\n]+),'
+    pattern: 'Device 0: ([^,\n]{1,100}),'
   model:
-    pattern: "loading model '(?:[^']*[/\\\\])?([^']+)'"
+    pattern: &model "loading model '(?:[^'\\n]{0,500}[/\\\\])?(?P<model>[^'\\n]{1,200})'"
+log_events:
+  start: ['ggml_cuda_init: f', 'ggml_vulkan: Found', 'system_info: n_threads']
+  gpu_found: ['Device 0: ', 'ggml_vulkan: 0 = ', ': using device ']
+  gpu_absent: ['ggml_vulkan: Found 0 ', 'no devices with dedicated memory found']
+  gpu_failed: ['ggml_cuda_init: failed to initialize']
+  load: [*model]
+  layers: ['offloaded (?P<on_gpu>\d+)/(?P<layers>\d+) layers to GPU']
+  experts: [' layers \( ?(?P<layers>\d+) overflowing\)', 'tensor overrides to CPU']
+  loaded: ['loading draft model', 'new slot,? n_ctx', 'server is listening']
+  idle: ['server is entering sleeping state']
+  request: ['prompt eval time = ']
+  shared: ['\| n_past = (?P<tokens>\d+), .{0,100} n_swa = (?P<window>\d+)']
+  reread: ['forcing full prompt re-processing']
+  shift: ['slot context shift, n_keep']
+  truncated: ['\| input truncated, n_ctx']
+  draft: ['draft acceptance(?: rate)? = [\d.]+ \( *(?P<accepted>\d+) accepted / *(?P<drafted>\d+) generated']
+  deferred: ['no slot is available, defer task']
+log_lacks:
+  - {what: a queue, why: llama.cpp logs one only with `--verbose`, unless: 'assigned to device'}
+remedies:
+  unloads: without --sleep-idle-seconds
+  sliding_window: --swa-full
+  context_shift: &context --ctx-size {}
+  prompt_truncated: *context
+  queueing: --parallel {}
 benchmark:
   tool: llama-bench
   rows: {prefill_tps: "pp, t/s", decode_tps: "tg, t/s"}
@@ -100,6 +145,8 @@ facts:
   layers on the GPU:
     pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
     set: num_gpu={}
+  layers with experts on the CPU:
+    pattern: ' layers \( ?([1-9]\d*) overflowing\)'
   context size:
     pattern: '(?:context|model): +n_ctx +=\s+(\d+)'
     set: --ctx-size {}

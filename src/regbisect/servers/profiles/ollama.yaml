@@ -25,29 +25,72 @@ settings: [
 ]
 personal: [OLLAMA_NOHISTORY]
 holds_a_model: 'ollama(\.exe)? runner|ollama_llama_server'
+gpu_limits: [OLLAMA_LLM_LIBRARY, OLLAMA_GPU_OVERHEAD]
+running:
+  command: ollama (serve|start)
+  about: /api/version
+  named_by: OLLAMA_HOST
+  host: [OLLAMA_HOST]
+security_fixes:
+  0.17.1: anyone who reaches its port can read its memory (CVE-2026-7482)
 logs_version: 'Listening on \S+ \(version (\d[\w.-]*)\)'
 logs_like: 'source=\w+\.go:\d+ msg=|\[GIN\] \d{4}/'
 log_facts:
   driver:
-    pattern: 'msg="inference compute".* driver=([1-9][\d.]*)'
+    pattern: 'msg="inference compute".{0,400} driver=([1-9][\d.]*)'
   GPU:
-    pattern: 'msg="inference compute".* (?:name|description)="([^"]+)"'
+    pattern: 'msg="inference compute".{0,400} (?:name|description)="([^"\n]{1,100})"'
   model:
-    pattern: '(?:--model| -m) .*?sha256-([\da-f]{12})'
-  requests:
-    pattern: '\| POST +"/(?:api/(?:chat|generate|embed)|v1/)'
-    take: count
-  truncated prompts:
-    pattern: 'msg="truncating input'
-    take: count
+    pattern: '(?:--model| -m) .{0,500}?sha256-([\da-f]{12})'
+  keep-alive:
+    pattern: 'OLLAMA_KEEP_ALIVE:(\d[\w.]{0,40})'
+  batch size:
+    pattern: '--batch-size (\d+)|BatchSize:(\d+)| -ub (\d+)'
+log_events:
+  start: ['msg="server config"']
+  gpu_found: ['msg="inference compute".{0,200}? library=(?!cpu)']
+  gpu_absent: ['msg="inference compute".{0,200}? library=cpu']
+  gpu_failed: ['msg="failure during GPU discovery"']
+  gpu_dropped: ['msg="dropping integrated GPU']
+  one_slot: ['does not currently support parallel requests']
+  load: ['msg="starting (?:runner|llama.server)" cmd=.{0,600}? --model .{0,500}?sha256-(?P<model>[\da-f]{12})']
+  layers: ['offloaded (?P<on_gpu>\d+)/(?P<layers>\d+) layers to GPU']
+  loaded: [' started in (?P<seconds>\d+\.\d+) seconds"']
+  idle: ['msg="timer expired, expiring to unload"']
+  request: ['\| 200 \| +(?P<duration>[^ |]{1,20}) \|[^|\n]{1,50}\| +POST +"/(?:api/chat|api/generate|v1/(?!embed))']
+  embedding: ['POST +"/(?:api|v1)/embed']
+  cache: ['msg="loading cache slot" id=\d+ cache=(?P<cached>\d+) prompt=(?P<tokens>\d+) used=(?P<reused>\d+)']
+  truncated: ['msg="truncating input']
+  shift:
+    - 'msg="context limit hit - shifting" id=\d+ limit=(?P<context>\d+)'
+    - 'slot context shift, n_keep'  # From 0.30, this line and those below are llama.cpp's.
+  experts: [' layers \( ?(?P<layers>\d+) overflowing\)']
+  shared: ['\| n_past = (?P<tokens>\d+), .{0,100} n_swa = (?P<window>\d+)']
+  reread: ['forcing full prompt re-processing']
+  draft: ['draft acceptance(?: rate)? = [\d.]+ \( *(?P<accepted>\d+) accepted / *(?P<drafted>\d+) generated']
+log_lacks:
+  - what: a lost cache or a context shift
+    why: Ollama logs them only with `OLLAMA_DEBUG=1`
+    unless: 'level=DEBUG|msg="starting llama-server"'
+  - what: a chat that outgrows its context
+    why: Ollama drops its first messages silently, which `regbisect record` and `diagnose` show
+    unless: level=DEBUG
+remedies:
+  unloads: OLLAMA_KEEP_ALIVE=-1
+  integrated: OLLAMA_IGPU_ENABLE=1
+  layers_on_cpu: &context OLLAMA_CONTEXT_LENGTH={}
+  context_shift: *context
+  prompt_truncated: *context
+  queueing: OLLAMA_NUM_PARALLEL={}
+  one_slot: ""
 installs:
   mac-app:
     where: 'Ollama\.app/'
     logs: ["~/.ollama/logs/server*.log"]
-    release: &script ["curl -fsSL https://ollama.com/install.sh | OLLAMA_VERSION={version} sh"]
+    release: [&script "curl -fsSL https://ollama.com/install.sh | OLLAMA_VERSION={version} sh"]
     set: ["launchctl setenv {name} {value}"]
     unset: ["launchctl unsetenv {name}"]
-    restart: ["osascript -e 'quit app \"Ollama\"'; sleep 3; open -a Ollama"]
+    restart: ["pkill -x Ollama; sleep 3; open -a Ollama"]  # The app refuses AppleScript's `quit`.
     updates: &updates >-
       The app updates itself. Turn off "Auto-download updates" in its settings if it has that, and
       do not click "Restart to update".
@@ -62,23 +105,11 @@ installs:
   script:
     where: '^/usr/local/bin/ollama$'
     journal: ollama
-    release: *script
-    set:
-      - &drop-ins sudo mkdir -p /etc/systemd/system/ollama.service.d
-      - printf '[Service]\nEnvironment={name}={value}\n' | sudo tee /etc/systemd/system/ollama.service.d/zz-{name}.conf
-    unset:
-      - *drop-ins
-      - printf '[Service]\nUnsetEnvironment={name}\n' | sudo tee /etc/systemd/system/ollama.service.d/zz-{name}.conf
-    reset: ["sudo rm /etc/systemd/system/ollama.service.d/zz-{name}.conf"]
-    restart: ["sudo systemctl daemon-reload && sudo systemctl restart ollama"]
-  docker:
-    before: >-
-      run this, if your container is named `ollama`, and add any `-e` options of your own. The new
-      container listens on 127.0.0.1 alone, so change `-p` if other machines must reach it
-    release:
-      - docker stop ollama
-      - docker run -d {gpu}--volumes-from ollama -p 127.0.0.1:11434:11434 --name ollama-{version} {image}
-    release_back: ["docker rm -f ollama-{version}", "docker start ollama"]
+    release:  # The script writes the unit anew, which would lose the user's own lines.
+      - sudo cp /etc/systemd/system/ollama.service /etc/systemd/system/ollama.service.kept
+      - *script
+      - sudo mv /etc/systemd/system/ollama.service.kept /etc/systemd/system/ollama.service
+      - sudo systemctl daemon-reload && sudo systemctl restart ollama
 detect:
   go.mod: 'module github\.com/\w+/ollama'
 conda: ollama
@@ -107,22 +138,24 @@ facts:
     set: OLLAMA_NEW_ENGINE={}
     spelt: {ollama engine: "1", go runner: "0"}
   backend:
-    pattern: 'loaded (\w+) backend from|(Metal)\.0\.|(Metal)_Mapped|ggml_(metal)_init|\b(CPU|CUDA|ROCm|Vulkan|MTL)\w* +(?:model|compute) buffer size|(MLX) engine initialized.*device=gpu'
+    pattern: 'loaded (\w+) backend from|(Metal)\.0\.|(Metal)_Mapped|ggml_(metal)_init|\b(CPU|CUDA|ROCm|Vulkan|MTL)\w* +(?:model|compute) buffer size|(MLX) engine initialized.{0,200}device=gpu'
     names: {MTL: Metal, metal: Metal}
     unless_alone: CPU
     take: all
     pin: --env OLLAMA_LLM_LIBRARY=NAME
   Vulkan device:
-    pattern: 'library=Vulkan .*description="([^("]*[^("\s])|ggml_vulkan: 0 = ([^|(\n]*[^|(\s])|using device Vulkan0 \(([^(\n]*[^(\s)])'
+    pattern: 'library=Vulkan .{0,200}description="([^("]*[^("\s])|ggml_vulkan: 0 = ([^|(\n]*[^|(\s])|using device Vulkan0 \(([^(\n]*[^(\s)])'
   quantisation:
     pattern: 'file type += (?:all )?(\w+)|\bfile_type=(?!unknown)(\w+)'
   CPU library:
-    pattern: 'loaded CPU backend from \S*?ggml-(cpu[\w-]*)'
+    pattern: 'loaded CPU backend from \S{0,500}?ggml-(cpu[\w-]*)'
   layers on the GPU:
     pattern: 'offloaded ([1-9]\d*/\d+) layers to GPU'
     set: num_gpu={}
+  layers with experts on the CPU:
+    pattern: ' layers \( ?([1-9]\d*) overflowing\)'
   context size:
-    pattern: '--ctx-size (\d+)|KvSize:(\d+)|llama-server.* -c (\d+)'
+    pattern: '--ctx-size (\d+)|KvSize:(\d+)|llama-server.{0,1000} -c (\d+)'
     set: num_ctx={}
     per: parallel slots
   parallel slots:
@@ -137,7 +170,14 @@ facts:
     otherwise: "off"
     set: OLLAMA_FLASH_ATTENTION={}
     spelt: {"on": "1", "off": "0"}
+  integrated GPU:
+    pattern: 'msg="(dropping) integrated GPU'
+    names: {dropping: unused}
+    set: OLLAMA_IGPU_ENABLE={}
+  slot limit:
+    pattern: 'does not currently support (parallel) requests'
+    names: {parallel: "1"}
   model loads:
-    pattern: 'msg="starting (?:runner|llama.server)" cmd=.* (?:--model|-m) '
+    pattern: 'msg="starting (?:runner|llama.server)" cmd=.{0,600} (?:--model|-m) '
     take: count
     pin: the same num_ctx in every request

@@ -17,6 +17,8 @@ env:
   HF_HOME: "{downloads}"
 pass_env: [TRANSFORMERS_*, TOKENIZERS_*, PYTORCH_*, TORCH_*]
 settings: [--device, --dtype, --continuous-batching]
+running:
+  command: transformers serve
 detect:
   setup.py: 'name="transformers"'
 pypi:

@@ -23,6 +23,7 @@ cuda_12:
   tag: "v{version}-cu129"
   index: https://wheels.vllm.ai/{version}/cu129
   torch: cu129
+  commits: https://wheels.vllm.ai/{commit}/cu129
 env:
   VLLM_HOST_IP: 127.0.0.1  # Otherwise it looks for a public address, and may listen on it.
   VLLM_NO_USAGE_STATS: "1"
@@ -42,12 +43,41 @@ settings: [
   --no-async-scheduling, --enable-prefix-caching, --no-enable-prefix-caching, --attention-backend,
   --enable-chunked-prefill, --no-enable-chunked-prefill, VLLM_ATTENTION_BACKEND, VLLM_USE_V1,
 ]
-holds_a_model: vllm serve
-logs_version: 'Initializing an? V\d LLM engine \(v([\w.+]+)\)'
-logs_like: '(?:INFO|WARNING) \d\d-\d\d [\d:]+ \[[\w/]+\.py:\d+\]'
+holds_a_model: 'vllm serve|-m vllm\.entrypoints\.'
+takes_gpu: 0.9
+running:
+  command: 'vllm serve|vllm\.entrypoints\.openai\.api_server'
+  about: /version
+  key: [--api-key, VLLM_API_KEY]
+  left_out: [
+    --served-model-name, --served_model_name, --uds, --root-path, --ssl-certfile, --ssl-keyfile,
+    --download-dir, --otlp-traces-endpoint, --kv-transfer-config, --kv-events-config,
+  ]
+  counters:
+    "vllm:num_requests_waiting": waiting
+    "vllm:num_preemptions_total": preempted
+    "vllm:request_success_total": requests
+    "vllm:spec_decode_num_accepted_tokens_total": accepted
+    "vllm:spec_decode_num_draft_tokens_total": drafted
+logs_version: 'Initializing an? (?:V\d )?LLM engine \(v([\w.+]+)\)'
+logs_like: '(?:INFO|WARNING) \d\d-\d\d [\d:]+ \[?[\w/.]{1,80}\.py:\d+\]'
 log_facts:
   model:
-    pattern: "with config: model='([^']+)'"
+    pattern: &model "with config: model='(?P<model>[^'\\n]{1,500})'"
+log_events:
+  load: [*model]
+  loaded: ['Application startup complete', 'Avg prompt throughput']
+  waiting: [', (?:Waiting|Pending): (?P<waiting>\d+) reqs.{0,200}? KV cache usage: (?P<cache>\d+)']
+  preempted: ['total_num_cumulative_preemption=(?P<total>\d+)', ', Preemptions: (?P<more>\d+)']
+  draft: ['Accepted: (?P<accepted>\d+) tokens, Drafted: (?P<drafted>\d+) tokens']
+log_lacks:
+  - what: preemption
+    why: some releases count it only in `/metrics`, which `regbisect diagnose --live` reads
+    unless: Initializing an LLM engine
+remedies:
+  cache_lost: --enable-prefix-caching
+  preemption: &memory --gpu-memory-utilization 0.95
+  full_cache: *memory
 torch_profiler:
   - flags:  # from 0.13
       - --profiler-config
@@ -83,7 +113,7 @@ facts:
   backend:
     pattern: 'device_config=(\w+)'
   quantisation:
-    pattern: 'with config: .*? dtype=torch\.(\w+)'
+    pattern: 'with config: .{0,2000}? dtype=torch\.(\w+)'
   context size:
     pattern: 'max_seq_len=(\d+)'
     set: --max-model-len {}

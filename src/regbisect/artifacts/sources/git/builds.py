@@ -30,11 +30,11 @@ from regbisect.domain.secrets import mask_words
 from regbisect.domain.target import Delivery, Gpu, Image, Program, Revision, Target
 from regbisect.domain.text import duration
 from regbisect.errors import Changed, InputError, MachineError, Untestable
-from regbisect.execute.runtimes.engine import connect, engine_errors
 from regbisect.execute.runtimes.tree import spawn
 from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs, remove_tree
 from regbisect.servers import profile as profiles
+from regbisect.servers.engine import connect, engine_errors
 
 _BACKENDS: dict[Gpu | None, str] = {"nvidia": "cuda", "amd": "rocm", "intel": "vulkan"}
 

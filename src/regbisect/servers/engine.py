@@ -4,13 +4,16 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
+import psutil
+
+from regbisect.domain.target import Gpu
 from regbisect.errors import LaunchFailed, MachineError
 
 if TYPE_CHECKING:
@@ -37,6 +40,12 @@ class Engine:
     @property
     def is_podman(self) -> bool:
         return self.name == "Podman"
+
+    def passable(self, gpu: Gpu | None) -> Gpu | None:
+        """The GPU, if a container can have it."""
+        if gpu == "nvidia":
+            return gpu if self.has_nvidia else None
+        return gpu if gpu in ("amd", "intel") and Path("/dev/dri").is_dir() else None
 
 
 @cache
@@ -85,6 +94,17 @@ def engine_errors(doing: str) -> Iterator[None]:
             f"The container engine failed to {doing}: {cause}",
             "Check it with `regbisect doctor`, then resume.",
         ) from None
+
+
+def local_process(inspection: dict[str, Any]) -> psutil.Process | None:
+    """An engine in a virtual machine reports process ids that mean something else here."""
+    pid = inspection["State"].get("Pid")
+    with suppress(OSError, psutil.Error):
+        process = psutil.Process(pid)
+        clues = Path(f"/proc/{pid}/cgroup").read_text() + Path(f"/proc/{pid}/mountinfo").read_text()
+        if pid and inspection["Id"] in clues:
+            return process
+    return None
 
 
 def _context_host() -> str:

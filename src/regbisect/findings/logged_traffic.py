@@ -1,0 +1,191 @@
+"""What is amiss in the requests that a server logged since one start."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import accumulate, pairwise
+from statistics import fmean, median
+
+from regbisect.domain import typed_in
+from regbisect.domain.result import Diagnosis, Sign
+from regbisect.findings.observed import MOST_SLOTS, Observer
+from regbisect.servers.profile import EventName
+from regbisect.servers.starts import Event, Start
+
+_FEWEST = 2  # What happened once may be an accident.
+_OFTEN = 0.1  # What strikes a smaller share of the requests does not explain a slow server.
+_LONG_PROMPT = 500  # It is in tokens, and longer than our own probes.
+_SAME_CHAT = (0.9, 1.5)  # A chat's next prompt is about so many times as long as the cached one.
+_FULL_CACHE = 90  # percent
+
+
+class LoggedTraffic:
+    def __init__(self, start: Start, observer: Observer) -> None:
+        self._start, self._observer = start, observer
+        self._requests = self._named("request")
+
+    def amiss(self) -> list[Diagnosis]:
+        return [
+            *self._repeated_loads(),
+            *self._lost_cache(),
+            *self._shifts(),
+            *self._truncation(),
+            *self._rejected_drafts(),
+            *self._preemption(),
+            *self._queue(),
+        ]
+
+    def _repeated_loads(self) -> Iterator[Diagnosis]:
+        """Each model's first load is needed. A later one follows a pause, or has another cause."""
+        seen_models: set[str | None] = set()
+        after_idling, others = [], []
+        is_idle, latest = False, None
+        for event in self._start.traffic:
+            if event.name == "load":
+                if event.values.get("model") in seen_models:
+                    has_idled = is_idle or self._outlasts_keep_alive(latest, event)
+                    (after_idling if has_idled else others).append(event)
+                seen_models.add(event.values.get("model"))
+            if event.name in ("load", "loaded", "request", "embedding", "idle"):
+                is_idle, latest = event.name == "idle", event
+        requests = len(self._requests) + len(self._named("embedding"))
+        if len(after_idling) >= _FEWEST and len(after_idling) >= _OFTEN * requests:
+            yield self._unloads(after_idling, requests)
+        loads = len(others) + len(seen_models)
+        if len(others) >= _FEWEST and 2 * loads > requests > 0:
+            seen = {"loads": loads, "requests": requests}
+            yield self._observer.diagnosis("reloads", "reloads", seen, when=others[-1].when)
+
+    def _unloads(self, reloads: Sequence[Event], requests: int) -> Diagnosis:
+        models = {event.values.get("model") for event in reloads}
+        seen = {"loads": len(reloads) + len(models), "requests": requests}
+        durations = [
+            float(done.values.get("seconds") or 0)
+            for load, done in pairwise(self._named("load", "loaded"))
+            if load.name == "load" and load.values.get("model") in models
+        ]
+        if any(durations):
+            seen["load_ms"] = round(1000 * median(filter(None, durations)))
+        if self._keep_alive is not None:
+            seen["keep_alive_ms"] = round(1000 * self._keep_alive)
+        return self._observer.diagnosis("unloads", "idle_loads", seen, when=reloads[-1].when)
+
+    def _outlasts_keep_alive(self, before: Event | None, load: Event) -> bool:
+        if self._keep_alive is None or not (before and before.second and load.second):
+            return False
+        return load.second - before.second >= self._keep_alive
+
+    @cached_property
+    def _keep_alive(self) -> float | None:
+        return _seconds(self._facts.get("keep-alive"))
+
+    def _lost_cache(self) -> Iterator[Diagnosis]:
+        """A server that says how much it had to drop leaves no doubt. Others only give sizes."""
+        sign: Sign
+        pairs = pairwise(self._named("shared", "reread"))
+        dropped = [shared for shared, then in pairs if then.name == "reread"]
+        if lost := [shared for shared in dropped if shared.number("tokens") >= _LONG_PROMPT]:
+            sign = "sliding_window" if lost[-1].number("window") > 1 else "hybrid"
+        else:
+            sign, lost = "nothing_reused", [*filter(_goes_on_uncached, self._named("cache"))]
+        requests = max(len(self._requests), len(lost))
+        if len(lost) >= _FEWEST and len(lost) >= _OFTEN * requests:
+            tokens = round(fmean(event.number("tokens") for event in lost))
+            seen = {"rereads": len(lost), "requests": requests, "tokens": tokens}
+            yield self._observer.diagnosis("cache_lost", sign, seen, when=lost[-1].when)
+
+    def _shifts(self) -> Iterator[Diagnosis]:
+        shifts = self._named("shift")
+        names = ["request", *(event.name for event in self._named("shift", "request"))]
+        replies = list(pairwise(names)).count(("request", "shift"))
+        if shifts and len(shifts) >= _OFTEN * len(self._requests):
+            seen = {"shifts": len(shifts), "replies": replies}
+            context = 2 * (shifts[-1].number("context") or self._context)
+            yield self._observer.diagnosis(
+                "context_shift", "shifts", seen, value=context, when=shifts[-1].when
+            )
+
+    def _truncation(self) -> Iterator[Diagnosis]:
+        if cuts := self._named("truncated"):
+            seen, context = {"requests": len(cuts)}, 2 * self._context
+            yield self._observer.diagnosis(
+                "prompt_truncated", "cuts", seen, value=context, when=cuts[-1].when
+            )
+
+    def _rejected_drafts(self) -> list[Diagnosis]:
+        drafts = self._named("draft")
+        accepted = sum(event.number("accepted") for event in drafts)
+        return self._observer.of_drafts(accepted, sum(event.number("drafted") for event in drafts))
+
+    def _preemption(self) -> Iterator[Diagnosis]:
+        """A line gives the total since the start, or how many more there were."""
+        events = self._named("preempted")
+        total = max((event.number("total") for event in events), default=0)
+        total += sum(event.number("more") for event in events)
+        if total >= _FEWEST:
+            seen = {"preempted": total}
+            yield self._observer.diagnosis("preemption", "preempted", seen, when=events[-1].when)
+
+    def _queue(self) -> Iterator[Diagnosis]:
+        readings, deferred = self._named("waiting"), self._named("deferred")
+        queues = [reading for reading in readings if reading.number("waiting") >= _FEWEST]
+        if len(queues) >= max(_FEWEST, _OFTEN * len(readings)):
+            longest = max(queues, key=lambda reading: reading.number("waiting"))
+            seen = {"waiting": longest.number("waiting"), "percent": longest.number("cache")}
+            sign: Sign = "full_cache" if seen["percent"] >= _FULL_CACHE else "waiting"
+            yield self._observer.diagnosis("queueing", sign, seen, when=longest.when)
+        elif len(deferred) >= max(_FEWEST, _OFTEN * len(self._requests)):
+            seen, slots = {"deferred": len(deferred)}, 2 * self._slots
+            yield self._observer.diagnosis("queueing", "deferred", seen, value=slots)
+        else:
+            yield from self._overlaps()
+
+    def _overlaps(self) -> Iterator[Diagnosis]:
+        """A line has the request's end only to the second, so each counts as that much shorter."""
+        changes = []
+        for request in self._requests:
+            end, seconds = request.second, _seconds(request.values.get("duration"))
+            if end and seconds and seconds > 1:
+                changes += [(end + 1 - seconds, 1), (end, -1)]
+        changes.sort()
+        at_once = list(accumulate(change for _, change in changes))
+        # Each chat model has slots of its own, and the lines do not say which one was asked.
+        slots = self._slots * len(self._start.chat_loads)
+        arrivals = [
+            count for count, (_, change) in zip(at_once, changes, strict=True) if change > 0
+        ]
+        waited = sum(count > slots for count in arrivals)
+        if slots and waited >= max(_FEWEST, _OFTEN * len(self._requests)):
+            seen = {"at_once": max(at_once), "slots": slots}
+            sign: Sign = "one_slot" if self._start.named("one_slot") else "overlaps"
+            wanted = min(max(at_once), MOST_SLOTS)
+            yield self._observer.diagnosis("queueing", sign, seen, value=wanted * (wanted > slots))
+
+    @cached_property
+    def _facts(self) -> dict[str, str]:
+        return self._start.setup(self._observer.profile)
+
+    @property
+    def _context(self) -> int:
+        return self._observer.profile.context_in(self._facts)
+
+    @property
+    def _slots(self) -> int:
+        slots = self._facts.get("parallel slots", "")
+        return int(slots) if slots.isdigit() else 0
+
+    def _named(self, *names: EventName) -> list[Event]:
+        return [event for event in self._start.traffic if event.name in names]
+
+
+def _goes_on_uncached(use: Event) -> bool:
+    """Unrelated prompts still share their first tokens, so none reused means a dropped cache."""
+    tokens, cached = use.number("tokens"), use.number("cached")
+    shortest, longest = (share * cached for share in _SAME_CHAT)
+    return not use.number("reused") and max(_LONG_PROMPT, shortest) <= tokens <= longest
+
+
+def _seconds(text: str | None) -> float | None:
+    with suppress(ValueError):
+        return typed_in.duration(text or "")
+    return None

@@ -1,0 +1,87 @@
+"""Takes what the user left unsaid from the server that they are running."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from regbisect.artifacts.sources import versions
+from regbisect.domain import settings
+from regbisect.domain.messages import Message
+from regbisect.domain.spec import Spec
+from regbisect.errors import InputError
+from regbisect.servers import own
+from regbisect.servers import profile as profiles
+from regbisect.servers.container_installs import is_official, parts_of
+from regbisect.servers.own.api import Api
+from regbisect.servers.own.server import OwnServer
+from regbisect.servers.profile import Profile
+
+
+def kind(spec: Spec) -> str:
+    """An address at which no built-in kind answers is taken for any server with OpenAI's API."""
+    if spec.launch.command or spec.reads_only_logs:
+        return profiles.DEFAULT
+    running = own.kind_among(one for one in profiles.all_built_in() if one.running.about)
+    if running or not spec.launch.url:
+        return running.name if running else profiles.DEFAULT
+    return str(Path(profiles.__file__).with_name("any.yaml"))
+
+
+def with_kind(spec: Spec, name: str) -> Spec:
+    """A later job must mean the same kind, whatever runs by then."""
+    is_default = name == profiles.DEFAULT
+    return spec if is_default else replace(spec, launch=replace(spec.launch, server=name))
+
+
+def server(spec: Spec, profile: Profile) -> OwnServer | None:
+    """Returns the user's own, which must be there if they asked for it."""
+    found, launch = own.find(profile), spec.launch
+    if launch.url and not found:
+        cause = f"No {profile.title or profile.name} answers at {launch.url}."
+        raise InputError(cause, "Check the address and --server.")
+    if launch.live and not found:
+        raise InputError(
+            "No running server was found: no process, no service and no container.",
+            "Start it, or give its address with --url.",
+        )
+    if found and not profile.binary and not launch.live and spec.kind != "diagnose":
+        Api(found, profile).required_state()
+        cause = f"The server at {found.url} is of no kind that regbisect can start."
+        raise InputError(cause, "`regbisect diagnose --live` examines it.")
+    return found
+
+
+def with_own(spec: Spec, profile: Profile, server: OwnServer) -> Spec:
+    """Their flags come first, and give way to those of the same name in `--server-args`."""
+    given = spec.launch.server_args
+    flags = (*settings.without(server.flags(profile), settings.by_flag(given)), *given)
+    spec = replace(spec, launch=replace(spec.launch, server_args=flags))
+    if not (server.container and profile.image and _takes_named_images(spec)):
+        return spec
+    repository, tag = parts_of(server.container.image)
+    if not versions.is_stable(versions.plain(tag)) or is_official(profile, repository):
+        return spec
+    return replace(spec, sources=replace(spec.sources, image=repository))
+
+
+def remarks(profile: Profile, server: OwnServer, shell: dict[str, str]) -> Iterator[Message]:
+    """A setting that only the shell has is itself a common cause of slowness."""
+    if profile.name != profiles.DEFAULT and not server.is_remote:
+        yield Message("running", terms=(profile.title or profile.name,))
+    if others := own.find_all(profile)[1:]:
+        yield Message("several_servers", terms=(str(server.url), str(others[0].url)))
+    if server.variables is None:
+        yield from [Message("variables_hidden")] * (not server.is_remote)
+        return
+    exported = [name for name in profile.without_pins().passed(shell) if profile.is_setting(name)]
+    own_kind = [name for name in exported if profiles.matches(name, profile.pass_env)]
+    if unknown := [name for name in own_kind if server.variables.get(name) != shell[name]]:
+        yield Message("only_in_shell", tuple(unknown))
+
+
+def _takes_named_images(spec: Spec) -> bool:
+    sources = spec.sources
+    if not (sources.versions or sources.good):
+        return False
+    is_open = sources.source in ("auto", "docker") and not (sources.repo or sources.package)
+    return is_open and not (sources.image or sources.since or versions.names_files(sources))

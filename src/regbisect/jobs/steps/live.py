@@ -1,0 +1,186 @@
+"""Examines the user's running server, with no download and no launch."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import httpx
+
+from regbisect.artifacts.sources import installation
+from regbisect.domain import settings, typed_in
+from regbisect.domain.events import Progress
+from regbisect.domain.journal import Diagnosed
+from regbisect.domain.messages import Message
+from regbisect.domain.result import LAYERS, REQUESTS, SETUP, SPEED, Advice, Diagnosis, Installation
+from regbisect.domain.target import Gpu
+from regbisect.domain.workload import KEEP_ALIVE
+from regbisect.errors import InputError, did_you_mean
+from regbisect.execute.live import Door, Probed, probe
+from regbisect.findings import live, logged
+from regbisect.findings.observed import Observer
+from regbisect.report.text import observed
+from regbisect.servers.own import ollama
+from regbisect.servers.own.api import Api, Model, State
+from regbisect.servers.own.server import OwnServer
+from regbisect.servers.profile import Profile
+from regbisect.servers.protocols import PROTOCOLS
+
+_ALWAYS_USED = ("nvidia", "apple")  # Servers pass over many integrated GPUs of the others.
+_RELOAD_MS = 250  # A first probe that loads for so much longer than the others has reloaded.
+
+
+@dataclass
+class Examination:
+    server: OwnServer
+    profile: Profile
+    named_model: str | None
+    gpu: Gpu | None
+    progress: Progress
+    _unseen: dict[str, str] = field(default_factory=dict)
+
+    def is_possible(self) -> bool:
+        return self._api.state() is not None
+
+    def run(self) -> Diagnosed:
+        """The log is read first, so that it holds nothing of this look's probes."""
+        state = self._api.required_state()
+        from_log = self._from_log()
+        facts = from_log.logs[-1].facts if from_log.logs else {}
+        model = self._model(state)
+        counters = [None if state.is_asleep else self._api.counters()]
+        probed = self._probe(model, facts) if model else Probed()
+        counters.append(counters[0] and self._api.counters())
+        slots = facts.get("parallel slots", "")
+        sighting = live.Sighting(
+            replace(state, slots=state.slots or (int(slots) if slots.isdigit() else 0)),
+            model,
+            probed,
+            [*filter(None, counters)],
+            self._keep_alive(),
+            has_gpu=self.gpu in _ALWAYS_USED and not self.server.is_remote,
+        )
+        seen = live.of(sighting, Observer(self.profile, "live"))
+        found = map(self._with_own_settings, _merged(from_log.diagnoses, seen.diagnoses, facts))
+        unseen = self._unseen | seen.unseen | _still_unseen(from_log, sighting)
+        return replace(seen, diagnoses=tuple(found), logs=from_log.logs, unseen=unseen)
+
+    @cached_property
+    def _api(self) -> Api:
+        if not self.server.url:
+            raise InputError(
+                f"Your {self.profile.title} runs, but it is not known where it listens.",
+                "Wait until it has started, or give its address with --url.",
+            )
+        return Api(self.server, self.profile)
+
+    def _from_log(self) -> Diagnosed:
+        log = logged.read("running", installation.logged(self.profile), self.profile)
+        if log.last.text.strip() and (log.last.loads or log.last.facts(self.profile, None)):
+            return logged.of_the_present_start(log, self.profile)
+        self._unseen["what its log shows of your own requests"] = installation.why_no_log(
+            self.server
+        )
+        return Diagnosed("logs", ())
+
+    def _model(self, state: State) -> Model | None:
+        """Only a loaded model is probed, unless a server does not say and the user names one."""
+        loaded, named = state.loaded, self.named_model
+        if named and not loaded and named in state.offered and not state.is_asleep:
+            return Model(name=named)
+        if named and self.profile.model_store != "file":
+            loaded = tuple(one for one in loaded if one.name in (named, f"{named}:latest"))
+            if state.loaded and not loaded:
+                hint = did_you_mean(named, [one.name for one in state.loaded])
+                raise InputError(f"The server does not hold {named} now.", hint)
+        if self.profile.protocol == "ollama":
+            can_chat = (
+                one for one in loaded if "completion" in self._api.shown(one.name).capabilities
+            )
+            loaded = tuple(can_chat)
+        if loaded:
+            return max(loaded, key=lambda one: one.size)
+        if state.offered and not state.is_asleep:
+            why = "it does not say which model it holds, so name that with `--model`"
+        else:
+            why = "it holds no chat model now. Send it a request, and run this again"
+        self._unseen[SPEED] = why
+        return None
+
+    def _probe(self, model: Model, facts: dict[str, str]) -> Probed:
+        if not (door := self._door(model, facts)):
+            self._unseen[SPEED] = "it hides its context length, so a probe might reload it"
+            return Probed()
+        with door.client:
+            probed = probe(door, model.context_length, live.seems_uncached)
+        if probed.failure and not probed.short:
+            self._unseen[SPEED] = "it did not answer a probe"
+            self.progress.tell(Message("probe_failed", errors=(probed.failure,)))
+        first, *later = [timing.server_ms.get("load", 0) for timing in probed.short] or [0]
+        if later and first > _RELOAD_MS + 3 * max(later):
+            self.progress.tell(Message("probe_reloaded", (model.name,)))
+            probed.short.pop(0)
+        return probed
+
+    def _door(self, model: Model, facts: dict[str, str]) -> Door | None:
+        protocol = PROTOCOLS[self.profile.protocol]
+        if self.profile.protocol != "ollama":
+            return Door(self._api.client(), protocol, model.name)
+        if runner := ollama.runner_of(self.server, self._api, model):
+            url, is_llama_cpp = runner
+            client = httpx.Client(base_url=url, trust_env=False, verify=False)
+            if is_llama_cpp:
+                return Door(client, PROTOCOLS["openai"], model.name, is_raw=True)
+            return Door(client, protocol, model.name, path="/completion")
+        options = ollama.options_of(model, facts, self.profile.context_in(facts))
+        return (
+            Door(self._api.client(), protocol, model.name, options)
+            if "num_ctx" in options
+            else None
+        )
+
+    def _keep_alive(self) -> float | None:
+        """A negative time, which keeps a model for ever, is not read."""
+        with suppress(ValueError):
+            return typed_in.duration(self.server.setting([KEEP_ALIVE]) or "")
+        return None
+
+    def _with_own_settings(self, diagnosis: Diagnosis) -> Diagnosis:
+        """A setting of the user's own may be what keeps the model off the GPU."""
+        if diagnosis.code not in ("layers_on_cpu", "gpu_unused") or diagnosis.sign == "integrated":
+            return diagnosis
+        given = {*settings.by_flag(self.server.arguments), *(self.server.variables or ())}
+        limits = [name for name in self.profile.gpu_limits if name in given]
+        if not limits:
+            return diagnosis
+        words = tuple(word for name in limits for word in (settings.WITHOUT, name))
+        return replace(diagnosis, cause=", ".join(limits), remedy=Advice("set", "", words))
+
+
+def tell(seen: Diagnosed, own: Installation, profile: Profile, progress: Progress) -> None:
+    """Gives the first answer of a job that goes on to launch."""
+    assert seen.live
+    progress.tell(Message("live", terms=(observed.speed(seen.live, own, profile.title),)))
+    for diagnosis in seen.diagnoses:
+        progress.tell(diagnosis)
+
+
+def _merged(
+    from_log: tuple[Diagnosis, ...], seen: tuple[Diagnosis, ...], facts: dict[str, str]
+) -> Iterator[Diagnosis]:
+    """The log comes first, since it tells of the user's own requests."""
+    yield from from_log
+    for diagnosis in seen:
+        if diagnosis.code == "queueing" and facts.get("slot limit"):
+            diagnosis = replace(diagnosis, cause="", remedy=None)
+        if diagnosis.code not in (one.code for one in from_log):
+            yield diagnosis
+
+
+def _still_unseen(from_log: Diagnosed, sighting: live.Sighting) -> dict[str, str]:
+    """Leaves out what the server has told in another way."""
+    told = [SETUP, REQUESTS]
+    told += ["a queue"] * bool(sighting.probed.short)
+    told += ["preemption"] * bool(sighting.counters)
+    told += [LAYERS] * bool(sighting.model and sighting.model.size)
+    return {what: why for what, why in from_log.unseen.items() if what not in told}

@@ -1,0 +1,110 @@
+"""Words what a log or the running server showed without a trial, and what they could not show."""
+
+from collections import defaultdict
+
+from regbisect.domain.result import Diagnosis, Installation, Live, Result, Sign
+from regbisect.domain.text import code, count, duration, figure, listing
+from regbisect.report.text import words
+
+_SENTENCES: dict[Sign, str] = {
+    "layers": "{on_cpu} of the model's {layers} layers run on the CPU",
+    "experts": "The experts of {on_cpu} of the model's {layers} layers are in the system's memory",
+    "overrides": "Some of the model's tensors are kept on the CPU, although every layer counts as"
+    " on the GPU",
+    "bytes": "{on_cpu_mb} MB of the model's {megabytes} MB are in the system's memory",
+    "no_layer": "The server found a GPU, and did not use it",
+    "integrated": "The server passed over the integrated GPU, as it does by default",
+    "discovery": "The server's discovery of the GPU failed or timed out",
+    "lost": "The GPU was lost: the server used one before, and found none when it started again",
+    "no_bytes": "This machine has a GPU, and no part of the model is on it",
+    "idle_loads": "The model is unloaded when it idles. It was loaded {loads} times for {requests}"
+    " requests",
+    "short_keep_alive": "The model is unloaded after only {keep_alive} without a request",
+    "asleep": "The server has gone to sleep, so the next request waits for the model to load",
+    "reloads": "Models are loaded again and again without a pause: {loads} times for {requests}"
+    " requests",
+    "sliding_window": "{rereads} of {requests} requests read about {tokens} cached tokens again,"
+    " because the model has a sliding window",
+    "hybrid": "{rereads} of {requests} requests read about {tokens} cached tokens again, because"
+    " such a hybrid model can resume only from a checkpoint",
+    "nothing_reused": "{rereads} of {requests} requests reused nothing of a cached prompt of their"
+    " own length, and read about {tokens} tokens each. That is a loss if they share their opening",
+    "counted_reuse": "The server read a prompt of {tokens} tokens again when it came twice in a row",
+    "timed_reuse": "A prompt of {tokens} tokens took as long the second time as the first, so it is"
+    " not cached",
+    "shifts": "{overruns} overran the context, which shifted {times}",
+    "cuts": "Prompts are longer than the context, and are cut. The log tells of {cuts}",
+    "drafts": "Only {percent}% of {drafted} drafted tokens are accepted",
+    "preempted": "Requests were preempted {preempted} times for lack of cache, and began again",
+    "waiting": "Up to {waiting} requests wait in the server's queue",
+    "full_cache": "Up to {waiting} requests wait, and the cache is full ({percent}%)",
+    "deferred": "Requests wait in a queue: {deferred} times no slot was free",
+    "overlaps": "Requests wait in a queue, because {at_once} come at once and the server takes"
+    " {slots} at a time",
+    "one_slot": "Requests wait in a queue, because {at_once} come at once and the server holds this"
+    " family of models to one at a time",
+    "waits": "Requests wait in a queue: {waited} of {probes} probes waited for others, about {wait}"
+    " each",
+    "silence": "A probe of a few words was not answered within {wait}, so the server is busy with"
+    " others, or very slow",
+}
+HINTS: dict[Sign, str] = {
+    "hybrid": "Keep each earlier turn exactly as it was sent, and try the newest release.",
+    "nothing_reused": "Keep each earlier turn as it was sent, or use a model without a sliding window.",
+    "one_slot": "More slots do not help, so send fewer requests at once, or use another model.",
+    "no_layer": "Take away any setting of yours that limits its layers, and free the GPU's memory.",
+    "lost": "Check the driver, and then restart the server.",
+    "discovery": "Check the driver, and then restart the server.",
+}
+_TIMES = ("keep_alive", "load", "wait")
+_SPEEDS = {
+    "ttft": "takes {} ms to its first token",
+    "decode_tps": "generates {} tokens a second",
+    "prefill_tps": "reads {}",
+}
+
+
+def sentence(diagnosis: Diagnosis) -> str:
+    """It has the symptom with its evidence."""
+    assert diagnosis.sign
+    seen = diagnosis.seen
+    values = defaultdict(lambda: "?", {name: f"{number:,}" for name, number in seen.items()})
+    values |= {name: duration(seen[f"{name}_ms"] / 1000) for name in _TIMES if f"{name}_ms" in seen}
+    replies = seen.get("replies", 1)
+    values["overruns"] = "One reply" if replies == 1 else f"{replies:,} replies"
+    values["times"] = count(seen.get("shifts", 0), "time")
+    values["cuts"] = count(seen.get("requests", 0), "cut")
+    text = _SENTENCES[diagnosis.sign].format_map(values)
+    if diagnosis.sign == "idle_loads" and "load" in values:
+        text += f", for {values['load']} each"
+    if diagnosis.sign == "idle_loads" and "keep_alive" in values:
+        text += f", after pauses of over {values['keep_alive']}"
+    if diagnosis.code == "gpu_unused" and "layers" in seen:
+        text += f". It has 0 of the model's {values['layers']} layers"
+    return f"{text} ({words.unquoted(diagnosis.when)} in the log)" if diagnosis.when else text
+
+
+def speed(live: Live, own: Installation | None, title: str) -> str:
+    """Says which server was examined, and how fast it is now."""
+    server = " ".join(filter(None, [title or "server", own and own.version and code(own.version)]))
+    where = f" at {code(own.url)}" if own and own.url else ""
+    if not live.model:
+        return f"That is your {server}{where}."
+    text = f"Your {server}{where} has {code(live.model, 80)} loaded{_placed(live.gpu_share)}."
+    known = [name for name in _SPEEDS if name in live.values]
+    if speeds := [_SPEEDS[name].format(figure(live.values[name])) for name in known]:
+        unit = " prompt tokens a second" * ("prefill_tps" in known)
+        text += f" In {count(live.probes, 'short probe')}, it {listing(speeds)}{unit}."
+    if live.cached_tokens:
+        text += f" It reuses a cached prompt of {live.cached_tokens:,} tokens."
+    return text
+
+
+def _placed(gpu_share: float | None) -> str:
+    if gpu_share is None:
+        return ""
+    return f", {gpu_share:.0%} on the GPU" if gpu_share else ", on the CPU"
+
+
+def unseen(result: Result) -> list[str]:
+    return [f"Not seen: {what}, because {why}." for what, why in result.unseen.items()]
