@@ -221,3 +221,64 @@ def test_one_parted_reply_leaves_doubt_unless_more_log_probabilities_agree(with_
     alike = [Answer(str(at), str(at), ("A",), chances) for at in range(with_logprobs)]
     reference = Reference([*alike, Answer("tool", "tool", ("Paris",))])
     assert reference.agreement([*alike, Answer("tool", "tool", ("Lyon",))]).verdict == verdict
+
+
+def streamed(*chunks):
+    """Each chunk has its text, and for each of its tokens the name and the likeliest tokens."""
+    lines = []
+    for text, *tokens in chunks:
+        logprobs = [
+            {"token": name, "top_logprobs": [{"token": one, "logprob": top[one]} for one in top]}
+            for name, top in tokens
+        ]
+        lines.append(json.dumps({"response": text, "logprobs": logprobs, "done": True}))
+    response = Response(chunks=[(1, "\n".join(lines).encode())])
+    reply = reply_to("/api/generate", {}, response, PROTOCOLS["ollama"].read)
+    return [Answer("tea", "tea", tuple(reply.pieces), reply.logprobs)]
+
+
+def word(text, logprob=-0.1):
+    return text, (text, {text: logprob, "?": -9})
+
+
+CUT = "\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("every_token", "last_token"),
+    [
+        pytest.param(
+            ("茶", (CUT * 2, {CUT * 2: -0.9, "水": -1.1}), (CUT, {CUT: -0.01})),
+            ("茶", ("茶", {CUT: -0.01, "": -7})),
+            id="a character of two tokens",
+        ),
+        pytest.param(
+            (" ☕", (f" {CUT}", {f" {CUT}": -0.9, " ": -1.1}), (CUT, {CUT: -0.01})),
+            (" ☕", (" ☕", {CUT: -0.01, " ": -7})),
+            id="a space in the first of them",
+        ),
+        pytest.param(
+            ("a", ("a", {"a": -0.7, f" {CUT}": -0.8, CUT * 2: -3, "b": -9})),
+            ("a", ("a", {"a": -0.7, " ": -0.8, "": -3, "b": -9})),
+            id="unfinished runners-up",
+        ),
+        pytest.param(
+            ("<b", ("<", {"<": -0.5, "x": -4}), ("b", {"b": -0.1})),
+            ("<b", ("<b", {"b": -0.1, "i": -5})),
+            id="text held back for a stop word",
+        ),
+    ],
+)
+def test_only_the_chances_of_one_token_are_held_against_each_other(every_token, last_token):
+    old, new = (streamed(word("A"), chunk, word(".")) for chunk in (every_token, last_token))
+    for first, second in ((old, new), (new, old)):
+        agreement = Reference(first).agreement(second)
+        (drift,) = agreement.drifts
+        assert (agreement.verdict, drift.method, drift.size) == ("same", "logprobs", 0)
+    drifted = streamed(word("A"), last_token, word(".", -0.9))
+    assert Reference(old).agreement(drifted).verdict == "differ"
+
+
+def test_a_token_that_is_named_without_its_space_is_still_compared():
+    old, new = (streamed((" tea", ("tea", {"tea": logprob}))) for logprob in (-0.1, -0.9))
+    assert Reference(old).agreement(new).verdict == "differ"

@@ -125,7 +125,7 @@ class _Pair:
     @cached_property
     def moves(self) -> list[float]:
         """How far the log-probabilities moved, for each token that had the same context."""
-        old, new = self.old.logprobs, self.new.logprobs
+        old, new = _comparable(self.old), _comparable(self.new)
         return [_moved(old[at], new[at]) for at in old if at <= self.shared and at in new]
 
     @cached_property
@@ -228,6 +228,23 @@ def _beyond(pairs: Sequence[_Pair], drift: Drift) -> list[_Pair]:
     if drift.size > drift.limit:
         return [pair for pair in pairs if fmean(pair.moves) > drift.limit]
     return [pair for pair in pairs if max(pair.moves) > _ONE_TOKEN * drift.limit]
+
+
+def _comparable(answer: Answer) -> dict[int, dict[str, float]]:
+    """The log-probabilities at each offset where the text goes on with their likeliest token.
+
+    Where a character or a chunk takes several tokens, one server gives those of the first token,
+    and another those of the last.
+    """
+    text, comparable = answer.text, {}
+    for at, choices in answer.logprobs.items():
+        ranked = sorted(choices, key=choices.__getitem__)
+        likeliest = ranked[-1]
+        # A token that is decoded alone may lose its opening space.
+        if likeliest and text.startswith((likeliest, f" {likeliest}"), at):
+            # Servers either replace the bytes of an unfinished character, or cut them off.
+            comparable[at] = {name.replace("\ufffd", ""): choices[name] for name in ranked}
+    return comparable
 
 
 def _moved(old: dict[str, float], new: dict[str, float]) -> float:
