@@ -5,6 +5,8 @@ permissions:
   contents: read
   pull-requests: write
 env:
+  # A fork's pull request gets none of the repository's variables, so the source must stand here.
+  SOURCE: "" # Pin regbisect's git+https:// URL or a wheel.
   COMMAND: "" # Name your benchmark, such as ./bench.sh, or leave this empty to measure a server.
 jobs:
   compare:
@@ -14,9 +16,7 @@ jobs:
         with:
           fetch-depth: 2 # These are the merge commit and its base.
           persist-credentials: false
-      - run: pipx install "$SOURCE"
-        env:
-          SOURCE: ${{ vars.REGBISECT_SOURCE }} # Pin a git+https:// URL or a wheel here.
+      - run: pipx install "${SOURCE:?Fill it in at the top of this workflow.}"
       - name: Compare with the base
         # Noise is common on shared runners, and passes here. Any other reason for exit 3 fails.
         run: |

@@ -1,6 +1,7 @@
 """The workflows' own scripts, run in a fresh clone as a runner would."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -63,6 +64,12 @@ def test_of_all_doubts_the_gate_passes_only_noise(script, is_passed):
     repo = Repo(files={"bench.sh": "echo 100.1"})
     repo.commit("Change", {"bench.sh": script})
     assert passes("gate-pull-request.yml", repo, "sh bench.sh", LIMIT="--max-rounds 4") == is_passed
+
+
+def test_the_gate_needs_nothing_that_a_fork_is_denied():
+    workflow = ROOT / "bisect/gate-pull-request.yml"
+    assert not re.search(r"\b(vars|secrets)\.", workflow.read_text())
+    assert "SOURCE" in YAML(typ="safe").load(workflow)["env"]
 
 
 def test_the_nightly_step_keeps_its_history_on_a_branch():
