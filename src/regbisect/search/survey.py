@@ -88,7 +88,8 @@ def _is_harmless(contrast: Contrast, margins: float, rounds: int) -> bool:
 
 
 def _busy(launch: Launch) -> float:
-    """The milliseconds from its first request to its last reply."""
+    """The milliseconds of the load that counts for it, and from its first request to its end."""
     timings = launch.outcome.timings
     ends = [1000 * timing.sent + timing.values["latency"] for timing in timings]
-    return max(ends) - 1000 * timings[0].sent if timings else 0
+    requests = max(ends) - 1000 * timings[0].sent if timings else 0
+    return launch.outcome.values.get("load", 0) + requests
