@@ -52,6 +52,12 @@ def test_the_interval_holds_the_true_onset():
         assert outcome.values["throughput"] > 2  # our waits for an idle GPU are not in it
 
 
+def test_a_few_milliseconds_of_work_have_an_onset():
+    ran = one_round({"delay": 0.3, "busy": 0.006, "tokens": 1}, requests=4)
+    assert "probe_disqualified" not in ran.warnings
+    assert ran.row("first_gpu_activity")["target_value"] == pytest.approx(300, abs=150)
+
+
 def test_a_bisection_blames_the_delay_and_not_the_slower_kernel():
     def behaviour(delay, busy):
         return {"behaviour.json": json.dumps({"delay": delay, "busy": busy, "tokens": 1})}

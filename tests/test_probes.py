@@ -3,11 +3,13 @@
 import ctypes
 import math
 import plistlib
+import struct
 import subprocess
 import sys
 import time
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -60,6 +62,52 @@ def test_onset_is_unknown_without_an_idle_baseline_or_without_activity():
         return onset.onset([Sample(at, at, busy) for at in range(9)], 2.5, 5, 0.2, windowed=True)
 
     assert (on(1), on(0.01)) == (onset.NOT_IDLE, onset.NOT_SEEN)
+
+
+@pytest.mark.parametrize(
+    ("readings", "found"),
+    [
+        ([0, 0, 0, 0.02, 0, 0], (0.3, 1.5)),
+        ([0, 0, 0.02, 0, 0.6, 0], (1.3, 2.5)),
+        ([0.01, 0.01, 0, 0.02, 0, 0], onset.NOT_SEEN),
+    ],
+    ids=["faint work", "a flicker before plain work", "a restless desktop"],
+)
+def test_faint_work_counts_only_on_a_gpu_that_rests_at_zero(readings, found):
+    samples = [Sample(at, at, busy) for at, busy in enumerate(readings)]
+    assert onset.onset(samples, 1.5, 4, 0.2, windowed=True) == pytest.approx(found)
+
+
+def test_faint_work_is_waited_out_and_a_restless_desktop_is_not():
+    def rests(asked, busy):
+        return onset.is_at_rest(Sample(asked, asked, busy), 10, 0.2, windowed=True)
+
+    assert rests(10.3, 0) and rests(10.5, 0.02)
+    assert not (rests(10.1, 0) or rests(10.3, 0.02) or rests(10.5, 0.3))
+
+
+def test_nvmls_share_of_a_process_is_of_one_period_even_after_a_pause(monkeypatch):
+    """A desktop draws once, and the server works for a fifth of a second, much later."""
+    clock, start, period = SimpleNamespace(now=0), 1_700_000_000_000_000, 200_000
+    work = {1: (2, 30), 50: (7, 40)}  # Each period has a process and its percentage.
+
+    def records(handle, since):
+        ended = range(clock.now // period + 1)
+        asked = [number for number in ended if start + number * period > since]
+        return [
+            SimpleNamespace(pid=pid, timeStamp=start + number * period, smUtil=rate // len(asked))
+            for number, (pid, rate) in work.items()
+            if number in asked
+        ]
+
+    monkeypatch.setattr(nvml, "time", SimpleNamespace(time=lambda: (start + clock.now) / 1e6))
+    monkeypatch.setattr("pynvml.nvmlDeviceGetProcessUtilization", records)
+    monkeypatch.setattr("pynvml.nvmlDeviceGetUtilizationRates", lambda _: SimpleNamespace(gpu=50))
+    device, readings = nvml._Device(None, {2: 1, 7: 1}, ids_are_ours=True), []
+    for now in range(0, 60 * period, period // 10):
+        clock.now = now
+        readings.append(device.busy([7]))
+    assert (readings[499], readings[500], readings[-1]) == (0, 40, 0)
 
 
 def test_a_turn_to_another_figure_is_not_the_end_of_a_window():
@@ -242,6 +290,52 @@ def test_the_length_of_a_call_counts_towards_the_resolution():
     watch = GpuWatch([apple(lambda: time.sleep(0.1))], keep_samples=True)
     watch.poll([48])
     assert watch.resolution() >= watch.interval + 0.2
+
+
+def test_the_pause_that_polls_really_have_counts_towards_the_resolution():
+    watch = GpuWatch([apple(lambda: None)], keep_samples=True)
+    watch.poll([48])
+    time.sleep(0.3)
+    watch.poll([48])
+    assert watch.resolution() >= 0.3
+
+
+def test_activity_and_memory_share_one_limit_on_their_cost(monkeypatch):
+    spent = []
+    monkeypatch.setattr("regbisect.execute.gpu.cpu_seconds", lambda: sum(spent))
+    probe = apple(lambda: spent.append(0.004))
+    probe.memory = lambda pids: spent.append(0.01) or Memory(5)
+    watch = GpuWatch([probe], keep_samples=False)
+    for _ in range(99):
+        watch.poll([48])
+        watch.memory([48])
+    assert 0.004 / watch.interval + 0.01 / watch.memory_interval == pytest.approx(0.02, rel=0.01)
+
+
+def test_costly_memory_is_not_read_for_every_row(monkeypatch):
+    reads, polls = [], []
+    monkeypatch.setattr("regbisect.execute.gpu.cpu_seconds", lambda: 9 * len(reads))
+    probe = apple(None)
+    probe.busy = lambda pids: polls.append(pids) or 0
+    probe.memory = lambda pids: reads.append(pids) or Memory(5)
+    with Sampler(list, GpuWatch([probe], keep_samples=False), 0) as sampler:
+        eventually(lambda: len(polls) > 6)
+    assert len(reads) == 1 and set(sampler.timeline().columns["vram"]) == {5}
+
+
+@pytest.mark.parametrize(("footprint", "megabytes"), [(9 * 10**9, 9000), (10**6, 70)])
+def test_on_a_mac_memory_includes_metals_buffers(footprint, megabytes, monkeypatch):
+    def proc_pid_rusage(pid, flavour, usage):
+        assert (pid, flavour) == (48, 0)
+        # An id, five counters, the wired and the resident size, the footprint, and two times.
+        struct.pack_into("16s5Q2QQ2Q", usage, 0, b"id", *range(7), footprint, 1, 2)
+
+    library = SimpleNamespace(proc_pid_rusage=proc_pid_rusage)
+    monkeypatch.setattr("regbisect.execute.probes.apple._libproc", lambda: library)
+    server = SimpleNamespace(pid=48, memory_info=lambda: SimpleNamespace(rss=70 * 10**6))
+    sampler = Sampler(lambda: [server], GpuWatch([], keep_samples=False), 0)
+    sampler.find_processes()
+    assert sampler.memory() == {"rss": megabytes}
 
 
 def test_a_slow_probe_is_polled_no_faster_than_its_interval():

@@ -28,6 +28,15 @@ static double end_of_last_window(void) {
     return floor((now.tv_sec + now.tv_nsec / 1e9) / WINDOW) * WINDOW;
 }
 
+// Records bear the time of day. The offset is kept, so that one window has one stamp.
+static double as_time_of_day(double monotonic) {
+    static double offset;
+    struct timespec day, now;
+    clock_gettime(CLOCK_REALTIME, &day), clock_gettime(CLOCK_MONOTONIC, &now);
+    if (!offset) offset = day.tv_sec - now.tv_sec + (day.tv_nsec - now.tv_nsec) / 1e9;
+    return monotonic + offset;
+}
+
 static double share_of_last_window(int64_t *pid) {
     double end = end_of_last_window() - setting("GPU_LATE_MS") / 1e3, busy = 0;
     FILE *schedule = fopen(getenv("GPU_SCHEDULE"), "rb");
@@ -69,7 +78,7 @@ int nvmlDeviceGetProcessUtilization(intptr_t device, Record *records, unsigned *
     if (on("GPU_MIG", device) || getenv("GPU_OLD")) return NOT_SUPPORTED;
     if (!records) return *count = 3, INSUFFICIENT_SIZE;
     int64_t pid = 0;
-    unsigned long long stamp = llround(end_of_last_window() * 1e6);
+    unsigned long long stamp = llround(as_time_of_day(end_of_last_window()) * 1e6);
     unsigned percent = round(100 * share_of_last_window(&pid)), desktop = setting("GPU_DESKTOP");
     if (device != 2 || stamp <= seen || !(percent || desktop)) return NOT_FOUND;
     *count = 0;

@@ -17,7 +17,9 @@ NO_GPU = "no GPU was found on this machine"
 _NO_WORK = ", and the server submitted no work to Vulkan"
 _NEVER_QUIET = "the server went on submitting work to Vulkan between the requests"
 _IDLE_WAIT = 5.0
-_COST_SHARE = 0.02  # of one core, at most, for polling
+_COST_SHARE = 0.02  # The readings of activity and memory together may take so much of one core.
+_MEMORY_SHARE = 0.01  # Those of memory may take so much of it.
+_MEMORY_SECONDS = 0.05
 T = TypeVar("T")
 
 
@@ -33,8 +35,8 @@ class GpuWatch:
         self._keep_samples = keep_samples
         self._samples: list[Sample] = []
         self._lock = threading.Lock()
-        self._cost = 0.0
-        self._polls, self._polling_seconds = 0, 0.0
+        self._cost, self._memory_cost = 0.0, 0.0
+        self._polls, self._polling_seconds, self._pausing_seconds = 0, 0.0, 0.0
         self._never_idle = False
         self.why_absent = NO_GPU
         self.why_no_activity = ""  # where the probe still gives memory
@@ -47,7 +49,12 @@ class GpuWatch:
 
     @property
     def interval(self) -> float:
-        return max(probe.interval, self._cost / _COST_SHARE) if (probe := self.probe) else 1.0
+        share = _COST_SHARE - self._memory_cost / self.memory_interval
+        return max(probe.interval, self._cost / share) if (probe := self.probe) else 1.0
+
+    @property
+    def memory_interval(self) -> float:
+        return max(_MEMORY_SECONDS, self._memory_cost / _MEMORY_SHARE)
 
     def poll(self, pids: Pids) -> float | None:
         asked, spent = time.perf_counter(), cpu_seconds()
@@ -59,12 +66,16 @@ class GpuWatch:
             answered = time.perf_counter()
             self._polls += 1
             self._polling_seconds += answered - asked
+            self._pausing_seconds += asked - self._samples[-1].answered if self._samples else 0
             self._cost += (cpu_seconds() - spent - self._cost) / 8
             self._remember(Sample(asked, answered, busy, self.probe.basis))
         return busy
 
     def memory(self, pids: Pids) -> Memory:
-        return self._ask(lambda probe: probe.memory(pids)) or Memory(why_absent=self.why_absent)
+        spent = cpu_seconds()
+        memory = self._ask(lambda probe: probe.memory(pids))
+        self._memory_cost += (cpu_seconds() - spent - self._memory_cost) / 8
+        return memory or Memory(why_absent=self.why_absent)
 
     def wait_until_idle(self, since: float) -> None:
         """Until a reading that covers only time after `since` is idle."""
@@ -75,8 +86,7 @@ class GpuWatch:
         while (probe := self.probe) and not (self._never_idle or self.why_no_activity):
             samples = self._samples[-200:]
             lag = onset.lag(samples, probe.window)
-            fresh = samples and samples[-1].asked > since + lag
-            if fresh and onset.is_idle(samples[-1], windowed=bool(probe.window)):
+            if samples and onset.is_at_rest(samples[-1], since, lag, windowed=bool(probe.window)):
                 # Else every request would start at the same point of the window, and be biased.
                 time.sleep(random.uniform(0, lag or self.interval))
                 return
@@ -113,7 +123,8 @@ class GpuWatch:
         if self._is_exact:
             return 0
         lag = onset.lag(self._samples, self.probe.window if self.probe else None)
-        return lag + self.interval + 2 * self._polling_seconds / max(1, self._polls)
+        pause = max(self.interval, self._pausing_seconds / max(1, self._polls - 1))
+        return lag + pause + 2 * self._polling_seconds / max(1, self._polls)
 
     def _ask(self, question: Callable[[Probe], T]) -> T | None:
         with self._lock:

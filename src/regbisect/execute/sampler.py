@@ -13,7 +13,7 @@ import psutil
 
 from regbisect.domain.launch import Timeline
 from regbisect.execute.gpu import GpuWatch
-from regbisect.execute.probes import machine
+from regbisect.execute.probes import apple, machine
 
 _ROW_SECONDS = 0.05
 _TREE_SECONDS = 0.1
@@ -71,7 +71,8 @@ class Sampler:
         resident = 0
         for process in self._processes:
             with suppress(psutil.Error):
-                resident += process.memory_info().rss
+                # On a Mac the first leaves out Metal's buffers, and the second mapped weights.
+                resident += max(process.memory_info().rss, apple.footprint(process.pid))
         gpu = self.gpu.memory([process.pid for process in self._processes])
         self.absent = {"rss": OUT_OF_SIGHT, "vram": gpu.why_absent}
         if gpu.free_mb is not None:
@@ -96,6 +97,7 @@ class Sampler:
 
     def _run(self) -> None:
         row_at = tree_at = time.perf_counter()
+        memory_due = 0.0
         cpu, busy, share = self._tree_cpu(), [], None
         pause = self.gpu.interval  # until the next poll; a costly probe is polled less than rows
         while not self._stop.wait(step := min(_ROW_SECONDS, pause)):
@@ -110,7 +112,10 @@ class Sampler:
                 tree_at = now
             if now - row_at >= _ROW_SECONDS:
                 before, cpu = cpu, self._tree_cpu()
-                row = {"seconds": now - self._zero, **self.memory()}
+                if now >= memory_due:
+                    self.memory()
+                    memory_due = now + self.gpu.memory_interval
+                row = {"seconds": now - self._zero, **self.latest}
                 # A process that was found late brings all its earlier time with it.
                 cores = min((cpu - before) / (now - row_at), os.cpu_count() or 1)
                 row |= {"cpu": 100 * cores} if self._processes else {}

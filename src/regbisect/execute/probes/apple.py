@@ -1,15 +1,32 @@
 """Apple silicon, through the GPU time that the I/O registry keeps for each client."""
 
+import ctypes
 import plistlib
 import subprocess
+import sys
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from regbisect.domain.target import Gpu
 from regbisect.execute.probes.probe import Counters, Memory, Pids, Probe, Unavailable
 
 _QUICK = 0.004  # Polls may take 2% of a core, so slower calls lie over 200 ms apart.
+_USAGE_WORDS, _FOOTPRINT_WORD = 12, 9  # This is `ri_phys_footprint` in `rusage_info_v0`.
+
+
+@cache
+def _libproc() -> ctypes.CDLL | None:
+    return ctypes.CDLL("/usr/lib/libproc.dylib") if sys.platform == "darwin" else None
+
+
+def footprint(pid: int) -> int:
+    """The bytes that macOS charges to a process. It is zero elsewhere, or if the call fails."""
+    usage = (ctypes.c_uint64 * _USAGE_WORDS)()
+    if library := _libproc():
+        library.proc_pid_rusage(pid, 0, usage)
+    return int(usage[_FOOTPRINT_WORD])
 
 
 def _ioreg(kind: str) -> bytes:

@@ -1,5 +1,6 @@
 """NVIDIA, through the driver's management library."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ WINDOW = Window(1 / 6, 1.0)  # as NVIDIA documents it
 # Slowdown, thermal twice, power brake. The power cap (0x04) is ordinary under load.
 _THROTTLING = 0x08 | 0x20 | 0x40 | 0x80
 _SMALLEST_SERVER = 100e6  # bytes; a desktop's own use drifts by less
+_RECORD_DELAY = 0.1  # A record may appear so many seconds after its stamp.
 
 
 @dataclass
@@ -29,7 +31,8 @@ class _Device:
     by_process: bool = False  # the last reading
     rate: int = 0
     rates: dict[int, int] = field(default_factory=dict)  # by process, in the newest period
-    stamp: int = 0  # of that period, on the driver's own clock
+    stamp: int = 0  # of that period, in microseconds since 1970
+    read_at: float = 0
 
     def busy(self, pids: Pids) -> int:
         """In percent. A server that is alone has the device's figure, whose window is known."""
@@ -46,11 +49,18 @@ class _Device:
 
     def read_rates(self) -> bool:
         """Whether a new period has ended. Drivers also hand out stale and impossible records."""
-        records = _or_none(pynvml.nvmlDeviceGetProcessUtilization, self.handle, self.stamp) or []
-        fresh = [one for one in records if one.timeStamp > self.stamp and one.smUtil <= 100]
+        now = time.time()
+        # A record averages over all the time that we ask about, so a pause would dilute it.
+        unread = max(self.read_at, now - WINDOW.longest) - _RECORD_DELAY
+        since = max(self.stamp, int(unread * 1e6))
+        self.read_at = now
+        records = _or_none(pynvml.nvmlDeviceGetProcessUtilization, self.handle, since) or []
+        fresh = [one for one in records if one.timeStamp > since and one.smUtil <= 100]
         if fresh:
             self.stamp = max(record.timeStamp for record in fresh)
             self.rates = {record.pid: record.smUtil for record in fresh if record.pid}
+        elif now - self.stamp / 1e6 > WINDOW.longest + _RECORD_DELAY:
+            self.rates = {}
         return bool(fresh)
 
     def read_memory(self, pids: Pids) -> Any:

@@ -36,6 +36,12 @@ def is_idle(sample: Sample, *, windowed: bool) -> bool:
     return sample.busy <= (_DESKTOP_NOISE if windowed else 0)
 
 
+def is_at_rest(sample: Sample, since: float, lag: float, *, windowed: bool) -> bool:
+    """A faint reading may be earlier work, until a whole window has begun and ended after it."""
+    windows = 2 if sample.busy else 1
+    return sample.asked > since + windows * lag and is_idle(sample, windowed=windowed)
+
+
 def lag(samples: Sequence[Sample], window: Window | None) -> float:
     """How long work can go on before a reading shows it.
 
@@ -57,13 +63,18 @@ def onset(
     first = bisect_right(samples, sent, key=lambda sample: sample.answered)
     if first == 0 or not is_idle(samples[first - 1], windowed=windowed):
         return NOT_IDLE
+    faint = None
     for index in range(first, len(samples)):
         earliest = samples[index - 1].asked - lag
         if earliest > finished:
             break
+        interval = max(0.0, earliest - sent), samples[index].answered - sent
         if not is_idle(samples[index], windowed=windowed):
-            return max(0.0, earliest - sent), samples[index].answered - sent
-    return NOT_SEEN
+            return interval
+        if samples[index].busy and not faint:
+            faint = interval
+    # A small model's work can stay below the noise, and still shows on a GPU that rests at zero.
+    return faint if faint and not samples[first - 1].busy else NOT_SEEN
 
 
 def objection(found: tuple[float, float] | str, output: float | None, slack: float) -> str:
