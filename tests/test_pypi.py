@@ -6,9 +6,17 @@ import sys
 import venv
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.sources import environments
+from regbisect.artifacts.sources.source import Context
+from regbisect.domain.events import Progress
+from regbisect.errors import MachineError
+from regbisect.files import site_packages
+from regbisect.servers import profile
 from tests.support.repos import Repo
 from tests.support.web import serving
 from tests.support.world import posix, processes, regbisect
@@ -277,3 +285,37 @@ def test_an_all_clear_says_which_dependencies_it_is_about(index, dated, told):
 def test_an_index_that_is_a_folder_is_told_as_that(monkeypatch):
     monkeypatch.setenv("UV_DEFAULT_INDEX", "./wheels")
     assert "http or https" in regbisect("versions", "--package", "app", status=2).stderr
+
+
+@pytest.fixture
+def no_headers(index, monkeypatch):
+    """Returns a function that installs vLLM on NVIDIA. Our own Python lacks its headers."""
+    index.publish("vllm", "1.0", "2021-01-01", "")
+    Path("ours").write_text("#!/bin/sh\nexit 1\n")
+    Path("ours").chmod(0o755)
+    monkeypatch.setattr(environments, "sys", SimpleNamespace(executable=str(Path.cwd() / "ours")))
+    monkeypatch.delenv("UV_PYTHON", raising=False)
+    monkeypatch.setattr(Context, "binary_in", lambda self, folder: None)
+    context = Context(profile.load("vllm"), Cache(), Progress(), "nvidia")
+    return lambda: environments.install(context, "vllm", ["vllm"], None, Path.cwd() / "log")
+
+
+def test_a_server_that_compiles_gets_the_python_of_the_users_own(no_headers, monkeypatch):
+    venv.create("theirs", symlinks=True)
+    Path("theirs/include/Python.h").touch()
+    (packages,) = site_packages(Path("theirs"))
+    (packages / "headers.pth").write_text(
+        f"import sysconfig; sysconfig.get_path = lambda name: '{Path.cwd()}/theirs/include'"
+    )
+    Path("theirs/bin/vllm").touch(0o755)
+    monkeypatch.setenv("PATH", str(Path("theirs/bin").absolute()), prepend=":")
+    python = no_headers().artifact.folder / "bin/python"
+    assert python.resolve() == Path("theirs/bin/python").resolve()
+
+
+def test_missing_headers_are_told_before_anything_is_installed(no_headers, monkeypatch):
+    with pytest.raises(MachineError, match="lacks its headers"):
+        no_headers()
+    assert not Cache().entries()
+    monkeypatch.setenv("UV_PYTHON", sys.executable)
+    assert no_headers().packages == {"vllm": "1.0"}

@@ -1,6 +1,8 @@
 """Python environments, made by uv. They share the files of their common packages."""
 
 import os
+import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _PACKAGES = "python-packages"
 _UNREACHABLE = ("failed to fetch", "request failed", "failed to download `")
+_FIND_HEADERS = "import os, sysconfig; os.stat(sysconfig.get_path('include') + '/Python.h')"
 
 
 def index() -> str:
@@ -56,26 +59,51 @@ def files_of(package: str, index: str) -> list["DistributionPackage"]:
         ) from None
 
 
-def key(requirements: Sequence[str], until: str | None) -> str:
+def key(requirements: Sequence[str], until: str | None, python: str = sys.executable) -> str:
     choices = [os.environ.get(name) for name in ("UV_PYTHON", "UV_TORCH_BACKEND", "UV_INDEX")]
-    return key_of(requirements, until, index(), sys.executable, choices)
+    return key_of(requirements, until, index(), python, choices)
+
+
+def interpreter(context: Context) -> str:
+    """A Python server compiles kernels for its GPU as it starts, which takes Python's headers."""
+    profile = context.profile
+    compiles = profile.pypi and context.gpu and profile.pypi.gpu == context.gpu
+    if not compiles or "UV_PYTHON" in os.environ or _has_headers(sys.executable):
+        return sys.executable
+    if installed := profile.binary and shutil.which(profile.binary):
+        theirs = Path(installed).resolve().with_name("python")
+        if _has_headers(str(theirs)):
+            return str(theirs.resolve())
+    raise MachineError(
+        f"{profile.name} compiles kernels as it starts, and this Python lacks its headers.",
+        "Install them, as with `apt install python3-dev`, or name another Python in UV_PYTHON.",
+    )
+
+
+def _has_headers(python: str) -> bool:
+    with suppress(OSError):
+        asked = subprocess.run([python, "-Ic", _FIND_HEADERS], capture_output=True, check=False)
+        return asked.returncode == 0
+    return False
 
 
 def install(
     context: Context, label: str, requirements: Sequence[str], until: str | None, log: Path
 ) -> Delivery:
     """With the dependencies that there were at `until`."""
+    python = interpreter(context)
 
     def fill(folder: Path) -> None:
         context.progress.tell(Activity("install", label))
-        python = os.environ.get("UV_PYTHON", sys.executable)
-        _uv(context, ["venv", "--allow-existing", "--python", python, str(folder)], log)
+        chosen = os.environ.get("UV_PYTHON", python)
+        _uv(context, ["venv", "--allow-existing", "--python", chosen, str(folder)], log)
         options = ["--python", str(folder), "--default-index", index()]
         options += ["--exclude-newer", until] if until else []
         _uv(context, ["pip", "install", *options, *requirements], log)
         log.unlink()
 
-    folder = context.cache.entry("environments", key(requirements, until), label, fill, _PACKAGES)
+    entry = key(requirements, until, python)
+    folder = context.cache.entry("environments", entry, label, fill, _PACKAGES)
     binary = context.binary_in(folder)
     places = [*map(str, site_packages(folder))]
     packages: dict[str, str] = {
