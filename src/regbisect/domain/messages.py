@@ -13,11 +13,14 @@ from regbisect.domain.text import Fact, Logged, Name, Told, Words
 Progressing = (
     Literal["stale_listing", "no_model", "build_options", "warmed", "stands_for", "unsized"]
     | Literal["damaged", "began", "following", "source", "model", "downloads", "built", "probing"]
+    | Literal["search_downloads", "drops_releases", "copying", "copying_model"]
     | Literal["running", "running_model", "several_servers", "live", "unloading", "loading_again"]
-    | Literal["copying_model"]
 )
 # These are warnings on the terminal. The report has the same facts from the launches.
-Urging = Literal["untestable", "busy", "still_busy", "closed_store", "still_unloaded", "step_lost"]
+Urging = (
+    Literal["untestable", "busy", "still_busy", "closed_store", "still_unloaded", "step_lost"]
+    | Literal["short_of_disk"]
+)
 # The report lists these.
 Noting = (
     Literal["value_dropped", "ignored", "same_setup", "timer_changed", "not_streamed"]

@@ -16,6 +16,13 @@ _WORDING: dict[Code, str] = {
     "model": "Using your newest {terms[0]} model, {all}. --model chooses another.",
     "downloads": "{terms[0]} of about {terms[1]}, plus any dependencies; {terms[2]} of disk"
     " is free.",
+    "search_downloads": "The whole search takes up to about {terms[0]} ({terms[1]}), and"
+    " {terms[2]} on disk.",
+    "drops_releases": "Only {terms[0]} is free, so the cache will drop releases that the search"
+    " has passed. Some may be downloaded twice.",
+    "short_of_disk": "Only {terms[0]} is free, so the disk may fill up before the search ends."
+    " Free some, or name fewer versions.",
+    "copying": "Copying {terms[0]} of models to {terms[1]}, until this command ends.",
     "built": "Built {all} in {terms[0]}.",
     "probing": "Without a revert proof, {terms[0]} will be launched to check that the change at"
     " {all} lasts.",
