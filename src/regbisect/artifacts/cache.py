@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -131,16 +132,34 @@ class Cache:
             stale = unused_for is not None and time.time() - entry.used > unused_for
             if total <= limit and limit > 0 and not stale:
                 continue
-            with suppress(Timeout), self.lock(entry.folder).acquire(timeout=0):
-                if _in_use(entry.folder):
-                    continue
-                _discard(entry.folder)
-                if not entry.folder.exists():  # a container may have written there as root
-                    for mark in _marks(entry.folder):
-                        mark.unlink()
-                    total -= entry.size
-                    removed.append(entry)
+            if self._remove(entry.folder):
+                total -= entry.size
+                removed.append(entry)
         return removed
+
+    def let_go(self, folder: Path) -> bool:
+        """Whether it is a release, which may now be removed though this job has used it."""
+        is_release = folder.parent == self.root / "releases"
+        if is_release:
+            _own_mark(folder).unlink(missing_ok=True)
+        return is_release
+
+    def make_room(self, size: float) -> None:
+        """Only releases go: they share no files, and come back without a build."""
+        for entry in self.entries():
+            if entry.kind == "releases" and shutil.disk_usage(self.root).free < size:
+                self._remove(entry.folder)
+
+    def _remove(self, folder: Path) -> bool:
+        with suppress(Timeout), self.lock(folder).acquire(timeout=0):
+            if _in_use(folder):
+                return False
+            _discard(folder)
+            if not folder.exists():  # a container may have written there as root
+                for mark in _marks(folder):
+                    mark.unlink()
+                return True
+        return False
 
 
 def _discard(folder: Path) -> None:
@@ -149,7 +168,11 @@ def _discard(folder: Path) -> None:
 
 
 def _claim(folder: Path) -> None:
-    Path(f"{folder}.used-by.{os.getpid()}").touch()
+    _own_mark(folder).touch()
+
+
+def _own_mark(folder: Path) -> Path:
+    return Path(f"{folder}.used-by.{os.getpid()}")
 
 
 def _in_use(folder: Path) -> bool:

@@ -6,13 +6,13 @@ from regbisect.domain import events
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Culprit, Diagnosis
 from regbisect.domain.target import Target
-from regbisect.domain.text import code, count, duration, file_size, listing
+from regbisect.domain.text import code, count, duration, listing
 from regbisect.report.text import advice, diagnoses, words
 from regbisect.report.text.warnings import warning
 from regbisect.search.budget import COMPARING
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 
-_VERBS = {"copy": "Copying the model to", "wait": "Waiting for another regbisect job"}
+_VERBS = {"wait": "Waiting for another regbisect job"}
 _STEPS: dict[events.Question, str] = {
     "work": "finding what got slower",
     "release": "finding the release that did it",
@@ -122,8 +122,4 @@ def _plan(plan: events.Planned) -> str:
         text = f"{new} is compared with {old}"
     if plan.kinds_of_work > 1:
         text += f", on {plan.kinds_of_work} kinds of work"
-    text += "."
-    if plan.downloads:
-        size = file_size(plan.download_size)
-        text += f" That takes up to about {count(plan.downloads, 'download')} ({size})."
-    return f"{text} Ctrl-C or --deadline gives a report of what is known by then."
+    return f"{text}. Ctrl-C or --deadline gives a report of what is known by then."

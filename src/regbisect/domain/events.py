@@ -16,7 +16,7 @@ Question = Literal["work", "release", "mended", "setting", "advice", "commit"]
 class Activity(NamedTuple):
     verb: (
         Literal["start", "list", "download", "pull", "install", "unpack", "build"]
-        | Literal["read", "import", "copy", "wait", "launch"]
+        | Literal["read", "import", "wait", "launch"]
     )
     subject: str = ""
 
@@ -56,8 +56,6 @@ class Planned(NamedTuple):
     new: Revision
     installation: Installation | None
     kinds_of_work: int
-    downloads: int
-    download_size: int
 
 
 class Answered(NamedTuple):

@@ -54,13 +54,23 @@ def write_atomically(path: Path, content: str | bytes, mode: int = 0o666) -> Non
         partial.unlink(missing_ok=True)
 
 
-def link_or_copy(source: Path, destination: Path) -> None:
+def link(source: Path, destination: Path) -> bool:
+    """Windows grants few users a symbolic link, and a hard link cannot cross drives."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     for attempt in (destination.symlink_to, destination.hardlink_to):
         with suppress(OSError):
             attempt(source)
-            return
-    shutil.copyfile(source, destination)
+            return True
+    return False
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    if not link(source, destination):
+        shutil.copyfile(source, destination)
+
+
+def is_small(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size < 1_000_000
 
 
 def stock(folder: Path, files: Mapping[str, Path]) -> None:
@@ -68,8 +78,7 @@ def stock(folder: Path, files: Mapping[str, Path]) -> None:
     for name, source in files.items():
         if not (destination := folder / name).exists():
             destination.parent.mkdir(parents=True, exist_ok=True)
-            is_small = source.is_file() and source.stat().st_size < 1_000_000
-            (shutil.copyfile if is_small else link_or_copy)(source, destination)
+            (shutil.copyfile if is_small(source) else link_or_copy)(source, destination)
 
 
 def remove_tree(folder: Path) -> None:

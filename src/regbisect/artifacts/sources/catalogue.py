@@ -1,6 +1,7 @@
 """What the sources of ready-made releases have in common."""
 
 import json
+import math
 import shutil
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -12,14 +13,21 @@ from regbisect.artifacts.sources import versions
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import Wanted
 from regbisect.domain.events import Activity
-from regbisect.domain.messages import Message
+from regbisect.domain.messages import Code, Message
 from regbisect.domain.target import Revision
 from regbisect.domain.text import count, file_size, listing
 from regbisect.errors import InputError, MachineError
 from regbisect.files import write_atomically
 
 Offers = dict[str, Any]  # version → what the source needs to fetch it
-_UNPACKED = 3  # times the download, for the archive and its contents
+_UNPACKED = 2.3  # An archive's contents are about so many times its size.
+_BESIDE_THE_SEARCH = 6  # The ends, the newest release and some probes are downloaded too.
+_AT_ONCE = 5  # A search needs its ends, a suspect, the one before it, and one more to try.
+
+
+def on_disk(downloads: int, size: float) -> float:
+    """An archive of `size` bytes stays beside its contents until it is unpacked."""
+    return (downloads * _UNPACKED + 1) * size
 
 
 class NotOffered(InputError):
@@ -34,6 +42,7 @@ class NotOffered(InputError):
 
 class Catalogue(Source):
     title: str  # completes "… is not among"
+    drops_passed = False  # The cache can free the space of a release during a job.
     _ends: Sequence[str] = ()  # The job's ends decide which kind of build all versions take.
 
     def __init__(self, context: Context, *identity: object) -> None:
@@ -82,14 +91,33 @@ class Catalogue(Source):
         missing = sorted({revision.name for revision in revisions if not self.has(revision.name)})
         if not missing or not (size := self.download_size(missing)):
             return
-        free = shutil.disk_usage(self._storage()).free
+        free = self._require_room(len(missing), size / len(missing))
         terms = count(len(missing), "download"), file_size(size), file_size(free)
-        if size + size / len(missing) * (_UNPACKED - 1) > free:
-            raise MachineError(
-                "{}, about {}, will not fit in the {} that is free.".format(*terms),
-                "Free some space (`regbisect cache prune`), name fewer versions, or use `bisect`.",
-            )
         self._context.progress.tell(Message("downloads", terms=terms))
+
+    def check_search(self, names: Sequence[str]) -> None:
+        missing = [name for name in names if name in self._offers and not self.has(name)]
+        if not missing or not (size := self.download_size(missing[-1:])):
+            return
+        downloads = min(len(missing), math.ceil(math.log2(len(names))) + _BESIDE_THE_SEARCH)
+        free = self._require_room(min(downloads, _AT_ONCE), size)
+        disk = on_disk(downloads, size)
+        terms = count(downloads, "download"), file_size(downloads * size), file_size(disk)
+        self._context.progress.tell(Message("search_downloads", terms=terms))
+        if disk > free:
+            code: Code = "drops_releases" if self.drops_passed else "short_of_disk"
+            self._context.progress.tell(Message(code, terms=(file_size(free),)))
+
+    def _require_room(self, downloads: int, size: float) -> int:
+        """Returns the bytes that are free. `size` is that of one download."""
+        free, disk = shutil.disk_usage(self._storage()).free, on_disk(downloads, size)
+        if disk > free:
+            raise MachineError(
+                f"{count(downloads, 'download')}, about {file_size(disk)} on disk, will not fit in"
+                f" the {file_size(free)} that is free.",
+                "Free some space (`regbisect cache prune`), or name fewer versions.",
+            )
+        return free
 
     def _offer(self, version: str) -> Any:
         if version not in self._offers:

@@ -13,7 +13,7 @@ import httpx
 
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.sources import aliases, archives, versions, web
-from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered, Offers
+from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered, Offers, on_disk
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import Span, Wanted
 from regbisect.domain.events import Activity
@@ -46,6 +46,7 @@ def this_platform() -> str:
 
 class Releases(Catalogue):
     name = "release"
+    drops_passed = True
 
     def __init__(self, context: Context) -> None:
         spec, system = context.profile.release, this_platform()
@@ -94,6 +95,9 @@ class Releases(Catalogue):
                 raise Untestable(
                     "its GitHub release lacks the archive that the other versions have"
                 )
+            size = sum(asset["size"] for asset in assets)
+            self._context.cache.make_room(on_disk(1, size))
+            self._require_room(1, size)
             digests = [self._install(asset, release, folder) for asset in assets]
             (folder / "regbisect.sha256").write_text(digests[0])
 

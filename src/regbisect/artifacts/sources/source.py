@@ -113,6 +113,10 @@ class Source(ABC):
         """Raise if this machine lacks the disk or the tools for these."""
         return
 
+    def check_search(self, names: Sequence[str]) -> None:
+        """Says how much disk a search among these takes, and raises if it cannot fit."""
+        return
+
     def doubts(self, wanted: Wanted) -> list[Message]:
         """Where these names may not mean what the user thinks."""
         return []

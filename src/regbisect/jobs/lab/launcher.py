@@ -17,7 +17,7 @@ from regbisect.artifacts.cache import Cache, key_of
 from regbisect.artifacts.models.library import LIBRARIES, Library
 from regbisect.artifacts.sources.versions import comparable, names_files, order
 from regbisect.domain import settings
-from regbisect.domain.events import Activity, Progress
+from regbisect.domain.events import Progress
 from regbisect.domain.launch import Served, Terms, Trace, TracerName
 from regbisect.domain.metrics import GPU_METRICS, GPU_ONSET
 from regbisect.domain.spec import LaunchSpec, Spec
@@ -32,8 +32,9 @@ from regbisect.execute.runtimes import Runtime
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.runtimes.process import ProcessRuntime
 from regbisect.execute.serving import Server
-from regbisect.files import logs, stock
+from regbisect.files import logs
 from regbisect.jobs.lab import layer as layers
+from regbisect.jobs.lab import stores
 from regbisect.jobs.lab.homes import Home
 from regbisect.jobs.planning import workloads
 from regbisect.servers import profile as profiles
@@ -308,12 +309,14 @@ class ServerLauncher(Launcher):
 
     def _store(self, model: ModelFiles | None) -> Path:
         """Where links cannot be made, the model is copied once, and linked from there."""
-        store = self.enter_context(scratch_folder(self._cache.root))
-        if model:
-            if (key := (*model.files.values(),)) not in self._stocks:
-                self._stocks[key] = self.enter_context(scratch_folder(self._cache.root))
-                stock(self._stocks[key], model.files)
-            stock(store, {name: self._stocks[key] / name for name in model.files})
+        files = model.files if model else {}
+        if (key := (*files.values(),)) not in self._stocks:
+            place = stores.place_for(key, self._cache.root)
+            self._stocks[key] = self.enter_context(scratch_folder(place))
+            stores.fill(self._stocks[key], files, self._progress)
+        stock = self._stocks[key]
+        store = self.enter_context(scratch_folder(stock.parent))
+        stores.fill(store, {name: stock / name for name in files}, self._progress)
         return store
 
     def _home(self, store: Path, artifact: Artifact, profile: Profile) -> Home:
@@ -332,7 +335,7 @@ class ServerLauncher(Launcher):
         return self.enter_context(ContainerRuntime(artifact, home.downloads, store, self.port))
 
     def _copied(self, model: ModelFiles, folder: str) -> ModelFiles:
-        self._progress.tell(Activity("copy", folder))
+        stores.announce_copy(model.files.values(), Path(folder), self._progress)
         copy = self.enter_context(scratch_folder(Path(folder)))
         files = {name: copy / str(number) for number, name in enumerate(model.files)}
         for name, source in model.files.items():

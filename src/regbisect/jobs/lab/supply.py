@@ -38,6 +38,7 @@ class Supply:
     opened: dict[tuple[str, str | None], Source]
     asked: dict[object, Obtained] = field(default_factory=dict)  # so far, in this pass of the job
     _artifacts: dict[object, Artifact] = field(default_factory=dict)
+    _wanted: set[object] = field(default_factory=set)  # The present question needs these.
     _downloads: Thread | None = None
 
     def source(self, name: str, server: str | None = None) -> Source:
@@ -52,6 +53,7 @@ class Supply:
 
     def expect(self, targets: Sequence[Target]) -> None:
         """These may be wanted. One machine builds nothing ahead: it would disturb a round."""
+        self._wanted = {target.artifact_key for target in targets}
 
     def fetch_ahead(self, targets: Sequence[Target]) -> None:
         """Downloads these releases side by side, while nothing is measured yet."""
@@ -93,6 +95,7 @@ class Supply:
         return None
 
     def artifact(self, target: Target) -> Artifact:
+        self._wanted.add(target.artifact_key)
         before = self.obtain(target)
         if target.artifact_key not in self._artifacts:
             with self.turns.take():
@@ -130,9 +133,20 @@ class Supply:
 
     def _deliver(self, target: Target, pinned: str | None) -> Delivery:
         log = self.journal.folder / self.journal.log_name("build", target)
-        delivery = deliver(self.source_of(target), target, pinned, log)
+        source = self.source_of(target)
+        if not source.has(target.revision.name):
+            self._let_go_of_passed()
+        delivery = deliver(source, target, pinned, log)
         self._artifacts[target.artifact_key] = delivery.artifact
         return delivery
+
+    def _let_go_of_passed(self) -> None:
+        """The cache may need their space. One that is wanted again is delivered again."""
+        planned = {target.artifact_key for target in self.journal.planned}
+        for key in self._artifacts.keys() - self._wanted - planned:
+            artifact = self._artifacts[key]
+            if isinstance(artifact, Program) and self.context.cache.let_go(artifact.folder):
+                del self._artifacts[key]
 
 
 def _started(work: Callable[[], None]) -> Thread:

@@ -1,6 +1,5 @@
 """What a new job compares first."""
 
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,9 +20,6 @@ from regbisect.domain.workload import Workload
 from regbisect.errors import InputError
 from regbisect.jobs.planning import workloads
 from regbisect.servers import profile as profiles
-
-_BESIDE_THE_SEARCH = 6  # The ends, the newest release and some probes are downloaded too.
-
 
 OwnSources = dict[str | None, tuple[Source, versions.Wanted]]  # They go by configuration.
 
@@ -157,6 +153,7 @@ class Planner:
         axis = axes.of(self.source.name)
         revisions, names, caveats = axis.extent(self.source, wanted, self.spec.search)
         self.check([revisions[0], revisions[-1]])
+        self._check_search(names)
         old, *_, new = (self._target(revision, setups[0]) for revision in revisions)
         self.journal.append(Line("search", tuple(names)))
         self.journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
@@ -208,7 +205,8 @@ class Planner:
         self.journal.append(Line("search", names))
         between = groups[0] if len(groups) == 1 else ()
         self.journal.append(Plan(Stage("ends", "ends", between), groups))
-        self.progress.tell(self._forecast(first, last, len(setups), names))
+        self._check_search(names)
+        self.progress.tell(Planned(first, last, self.journal.start.installation, len(setups)))
         return [*caveats, *self._doubts(wanted)]
 
     def _able_to_load(
@@ -229,12 +227,6 @@ class Planner:
             )
         return able, [Message("too_old", (model, needed, able[0].name, releases[0].name))]
 
-    def _forecast(
-        self, old: Revision, new: Revision, kinds_of_work: int, names: Sequence[str]
-    ) -> Planned:
-        missing = [name for name in names if not self.source.has(name)]
-        size = self.source.download_size(missing[-1:]) if missing else 0
-        most = math.ceil(math.log2(len(names))) + _BESIDE_THE_SEARCH
-        downloads = min(len(missing), most) if size else 0
-        own = self.journal.start.installation
-        return Planned(old, new, own, kinds_of_work, downloads, downloads * size)
+    def _check_search(self, names: Sequence[str]) -> None:
+        if not self.spec.launch.cluster:  # The workers download to their own disks.
+            self.source.check_search(names)
