@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from regbisect.artifacts.models import synthetic
-from regbisect.servers import profile
+from regbisect.servers import own, profile
 from tests.support.github import GitHub
 from tests.support.simulation import RealBench, SimulatedBench, Simulation
 from tests.support.web import serving
@@ -90,6 +90,9 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, cache, closed_port, no_ser
     monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
     monkeypatch.setenv("REGBISECT_PROCESSES_UNDER", str(os.getpid()))
     monkeypatch.setenv("PATH", str(no_services), prepend=os.pathsep)
+    monkeypatch.setattr(own, "_settled", None)
+    if "REGBISECT_TEST_ENGINE" not in os.environ:
+        monkeypatch.delenv("DOCKER_HOST", raising=False)
     monkeypatch.setattr(tempfile, "tempdir", None)
 
 

@@ -83,6 +83,10 @@ class Progress:
 
     def tell(self, event: Event) -> None: ...
 
+    def confirm(self, question: str) -> bool:
+        """Only a terminal can ask."""
+        return False
+
     def transfer(self, activity: Activity) -> AbstractContextManager[Advance]:
         return nullcontext(lambda done, total: None)
 

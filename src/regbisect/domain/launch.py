@@ -62,6 +62,8 @@ class Timing:
     server_ms: dict[Ours, float] = field(default_factory=dict)
     gpu_onset_ms: tuple[float, float] | None = None
     empty: bool = False  # it was asked for text or an embedding, and gave none
+    cached_tokens: int | None = None
+    drafts: tuple[int, int] | None = None  # So many tokens were accepted, of so many drafted.
 
 
 @dataclass(frozen=True)

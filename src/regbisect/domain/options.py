@@ -88,7 +88,7 @@ _TABLE = (
     Option(
         "server",
         "NAME|FILE",
-        "ollama, llama.cpp, vllm, transformers or a profile. Default: the one that runs, or ollama.",
+        "ollama, llama.cpp, vllm, transformers or a profile. By default, the one that runs.",
         is_path=True,
         inherited=True,
         safe=True,

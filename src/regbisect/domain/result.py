@@ -354,6 +354,15 @@ class Advice:
 
 
 @dataclass(frozen=True)
+class Break:
+    """A prompt first parts from the one before it here, ahead of about so many shared tokens."""
+
+    request: Name
+    place: Fact
+    tokens: int
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """Why some traffic is slow. Unless its remedy was `measured`, it is a suspicion."""
 
@@ -371,6 +380,7 @@ class Diagnosis:
     found_in: Literal["launch", "log", "live"] = "launch"
     sign: Sign | None = None
     when: Fact = ""  # The log shows it last at this time, by the server's clock.
+    breaks: tuple[Break, ...] = ()
 
     @property
     def slows(self) -> bool:

@@ -88,6 +88,8 @@ def timing(
         server_ms=reply.server_ms,
         gpu_onset_ms=(round(1000 * onset[0], 1), round(1000 * onset[1], 1)) if onset else None,
         empty=promises and not (reply.first_text or reply.embedded or is_one_token),
+        cached_tokens=reply.cached_tokens,
+        drafts=reply.drafts,
     )
 
 

@@ -18,7 +18,7 @@ from regbisect.servers.client import Response
 from regbisect.servers.protocols import ServerProtocol
 from regbisect.servers.reply import error_text, reply_to
 
-PATIENCE = 30  # One probe may take so many seconds.
+_PATIENCE = 30  # One probe may take so many seconds.
 _BUDGET = 8  # After so many seconds, no further probe begins.
 _PAIRS = 3
 _SHORT, _LONG, _LONGER = 6, 120, 1500  # words
@@ -47,7 +47,7 @@ class Probed:
     short: list[Timing] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
     longer: Pair | None = None  # It is sent only where those pairs reused nothing.
-    is_silent: bool = False  # A short probe outlasted our patience.
+    silence: float = 0  # The server gave no answer at all in so many seconds.
     failure: str = ""
 
     @property
@@ -73,7 +73,7 @@ def probe(door: Door, context: int, seems_uncached: Callable[[Probed], bool]) ->
             if fits and scale * first.values["latency"] / 1000 < _BUDGET:
                 probed.longer = _pair(door, _LONGER)
     except TimedOut:
-        probed.is_silent = not probed.short
+        probed.silence = 0 if probed.short else _PATIENCE
     except LaunchFailed as error:
         probed.failure = error.cause
     return probed
@@ -109,12 +109,12 @@ def _send(door: Door, prompt: str, tokens: int) -> Timing:
 def _stream(client: httpx.Client, path: str, body: Body) -> Response:
     response = Response(sent=time.perf_counter())
     try:
-        with client.stream("POST", path, json=body, timeout=PATIENCE) as stream:
+        with client.stream("POST", path, json=body, timeout=_PATIENCE) as stream:
             response.status = stream.status_code
             response.content_type = stream.headers.get("content-type", "")
             for chunk in stream.iter_bytes():
                 response.chunks.append((time.perf_counter(), chunk))
-                if time.perf_counter() - response.sent > PATIENCE:
+                if time.perf_counter() - response.sent > _PATIENCE:
                     raise TimedOut("the reply was too slow")
     except httpx.TimeoutException:
         raise TimedOut("the server sent nothing") from None

@@ -8,7 +8,7 @@ from statistics import median
 from regbisect.domain.journal import Diagnosed
 from regbisect.domain.launch import Timing
 from regbisect.domain.result import Diagnosis, Live
-from regbisect.execute.live import PATIENCE, Probed
+from regbisect.execute.live import Probed
 from regbisect.findings import reuse
 from regbisect.findings.observed import Observer, smaller_context, spilt_mb
 from regbisect.servers.own.api import Model, State
@@ -116,8 +116,8 @@ def _queue(sighting: Sighting, observer: Observer) -> Iterator[Diagnosis]:
     waits = [wait for wait in _waits(probed) if wait >= _LONG_WAIT]
     if waiting and min(waiting) > 0:
         yield observer.diagnosis("queueing", "waiting", {"waiting": max(waiting)}, value=slots)
-    elif probed.is_silent:
-        yield observer.diagnosis("queueing", "silence", {"wait_ms": 1000 * PATIENCE})
+    elif probed.silence:
+        yield observer.diagnosis("queueing", "silence", {"wait_ms": round(1000 * probed.silence)})
     elif len(waits) >= max(_FEWEST, len(probed.timings) / 2):
         seen = {
             "waited": len(waits),

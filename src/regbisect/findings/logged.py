@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from regbisect.domain.journal import Diagnosed
 from regbisect.domain.result import LAYERS, REQUESTS, SETUP, Advice, Diagnosis, LoggedSetup, Sign
@@ -87,7 +87,7 @@ def _changes(old: dict[str, str], new: dict[str, str], profile: Profile) -> Iter
 
 def _amiss(start: Start, last: Start, profile: Profile, *, had_gpu: bool) -> list[Diagnosis]:
     """A restart can lose the GPU before it has loaded anything, so the last one counts for that."""
-    observer = Observer(profile, "log")
+    observer = Observer(profile, "log", start.setup(profile))
     placement = [*_unused_gpu(last, observer, had_gpu=had_gpu)]
     if not placement and last is not start and not _has_gpu(last):
         placement = [*_unused_gpu(start, observer, had_gpu=had_gpu)]
@@ -132,7 +132,7 @@ def _spill(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
     on_gpu, layers = _layers(load) or (0, 0)
     if not on_gpu:
         return
-    profile, experts = observer.profile, load.named("experts")
+    experts = load.named("experts")
     overflowing = sum(event.number("layers") for event in experts)
     sign: Sign
     if on_gpu < layers:
@@ -143,7 +143,8 @@ def _spill(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
         sign, seen = "overrides", {}
     else:
         return
-    context = smaller_context(profile.context_in(start.facts(profile, load)))
+    observer = replace(observer, facts=start.facts(observer.profile, load))
+    context = smaller_context(observer.profile.context_in(observer.facts))
     yield observer.diagnosis("layers_on_cpu", sign, seen, value=context, when=load.when)
 
 

@@ -22,6 +22,7 @@ _FULL_CACHE = 90  # percent
 class LoggedTraffic:
     def __init__(self, start: Start, observer: Observer) -> None:
         self._start, self._observer = start, observer
+        self._facts = observer.facts
         self._requests = self._named("request")
 
     def amiss(self) -> list[Diagnosis]:
@@ -38,7 +39,8 @@ class LoggedTraffic:
     def _repeated_loads(self) -> Iterator[Diagnosis]:
         """Each model's first load is needed. A later one follows a pause, or has another cause."""
         seen_models: set[str | None] = set()
-        after_idling, others = [], []
+        after_idling: list[Event] = []
+        others: list[Event] = []
         is_idle, latest = False, None
         for event in self._start.traffic:
             if event.name == "load":
@@ -160,10 +162,6 @@ class LoggedTraffic:
             sign: Sign = "one_slot" if self._start.named("one_slot") else "overlaps"
             wanted = min(max(at_once), MOST_SLOTS)
             yield self._observer.diagnosis("queueing", sign, seen, value=wanted * (wanted > slots))
-
-    @cached_property
-    def _facts(self) -> dict[str, str]:
-        return self._start.setup(self._observer.profile)
 
     @property
     def _context(self) -> int:

@@ -1,6 +1,7 @@
 """Makes a diagnosis of what a log or a running server shows, with the setting that should help."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from regbisect.domain.result import Advice, Diagnosis, DiagnosisCode, Sign
@@ -12,6 +13,7 @@ MOST_SLOTS = 8
 _FEWEST_DRAFTED = 40
 _POOR_ACCEPTANCE = 0.2  # Below it, checking a draft costs more than its accepted tokens save.
 _USUAL_CONTEXT = 4096
+_OF_THE_CONTEXT = ("layers_on_cpu", "context_shift", "prompt_truncated")
 _SPILT = 0.02  # A smaller share of a model costs little in the system's memory.
 
 
@@ -19,6 +21,7 @@ _SPILT = 0.02  # A smaller share of a model costs little in the system's memory.
 class Observer:
     profile: Profile
     found_in: Literal["log", "live"]
+    facts: Mapping[str, str] = field(default_factory=dict)  # The log gives these of the load.
 
     def diagnosis(
         self,
@@ -32,6 +35,8 @@ class Observer:
         """A remedy that takes a `value` is left out without one."""
         remedies = self.profile.remedies
         template = remedies.get(sign, remedies.get(code, ""))
+        if template and code in _OF_THE_CONTEXT and self._is_context_requested:
+            template = remedies.get("requested_context", "")
         is_complete = value or "{}" not in template
         settings = words(template.replace("{}", str(value))) if is_complete else ()
         cause = ", ".join(change.name for change in changes_in(settings))
@@ -39,6 +44,12 @@ class Observer:
         return Diagnosis(
             code, cause, seen=seen, remedy=remedy, found_in=self.found_in, sign=sign, when=when
         )
+
+    @property
+    def _is_context_requested(self) -> bool:
+        """A new default for the context changes nothing for requests that name their own."""
+        default = self.facts.get("default context")
+        return default is not None and default != str(self.profile.context_in(self.facts))
 
     def of_drafts(self, accepted: int, drafted: int) -> list[Diagnosis]:
         if drafted < _FEWEST_DRAFTED or accepted >= _POOR_ACCEPTANCE * drafted:

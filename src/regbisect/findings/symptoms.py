@@ -8,8 +8,10 @@ from itertools import accumulate
 from regbisect.domain.history import Night
 from regbisect.domain.launch import Outcome
 from regbisect.domain.result import Diagnosis
-from regbisect.domain.settings import WITHOUT, Change
+from regbisect.domain.settings import WITHOUT, Change, changes_in
+from regbisect.domain.text import words
 from regbisect.domain.workload import KEEP_ALIVE, Request
+from regbisect.findings import reuse
 from regbisect.findings.caveats import leaves_gpu_unused
 from regbisect.findings.observed import MOST_SLOTS, spilt_mb
 from regbisect.scenario import habits, prefixes
@@ -43,6 +45,7 @@ class Examination:
         return [
             *self._reloads(),
             *self._missed_cache(),
+            *self._lost_cache(),
             *self.truncation(),
             *self._queueing(),
             *self._thinking(),
@@ -73,6 +76,30 @@ class Examination:
     def _missed_cache(self) -> Iterator[Symptom]:
         for habit in habits.missing_the_cache(self.requests):
             yield Symptom(habit.suspicion, self._delay, requests=habit.without)
+
+    def _lost_cache(self) -> Iterator[Symptom]:
+        """Each request of a series is held against the first, which no cache can have served."""
+        timings = {timing.request: timing for timing in reversed(self.outcome.timings)}
+        first_of: dict[str, str] = {}
+        for earlier, later in prefixes.steady(self.requests):
+            if not (later.cold or later.overlap or later.expired or earlier.warmup):
+                first_of[later.label] = first_of.get(earlier.label, earlier.label)
+        pairs = [
+            (timings[first], timings[later])
+            for later, first in first_of.items()
+            if {first, later} <= timings.keys()
+        ]
+        loss = reuse.of(pairs, 0) if len(pairs) > 1 else None
+        is_reloaded = self._number("model loads") > len({one.model for one in self.requests})
+        if loss in (None, "kept") or is_reloaded or any(self.truncation()):
+            return
+        seen = {"requests": len(pairs)}
+        if loss == "counted_reuse":
+            seen["cached"] = max(again.cached_tokens or 0 for _, again in pairs)
+        remedies = self.profile.remedies
+        remedy = remedies.get("sliding_window") or remedies.get("cache_lost", "")
+        changes = tuple(changes_in(words(remedy)))
+        yield Symptom(Diagnosis("cache_lost", _named(changes), seen=seen), self._delay, changes)
 
     def truncation(self) -> Iterator[Symptom]:
         context, needed = self._context, self._longest_prompt
@@ -181,16 +208,16 @@ class Examination:
     def _setting(self, fact: str, value: int) -> tuple[Change, ...]:
         """What gives the fact this value for all of these requests, if anything does."""
         setter = self.profile.setters.get(fact)
-        words = setter.restoring(fact, {fact: str(value)}) if setter else ()
-        if not words:
+        setting = setter.restoring(fact, {fact: str(value)}) if setter else ()
+        if not setting:
             return ()
-        change = Change.of(words)
+        change = Change.of(setting)
         if change.part != "options":
             return (change,)
         if flag := self.profile.options.get(change.name):  # It must follow the user's own flags.
             return (Change.of([flag, str(value)]),)
         takes_it = any(request.takes_options for request in self.requests)
-        return (*([change] if takes_it else []), *self._for_requests_without_options(words))
+        return (*([change] if takes_it else []), *self._for_requests_without_options(setting))
 
     def _for_requests_without_options(self, options: Sequence[str]) -> tuple[Change, ...]:
         """OpenAI's routes have no place for Ollama's options, and a variable may stand in."""

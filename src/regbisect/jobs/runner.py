@@ -163,6 +163,8 @@ class Runner:
         self._launcher = _launcher(spec, self._profile, context.cache, self._teller)
         for remark in defaults.remarks(self._profile, server, dict(os.environ)):
             tell(remark)
+        if not (spec.launch.live or server.is_remote):
+            tell(Message("running", terms=(self._profile.title or self._profile.name,)))
         is_bare = spec.sources.since == RECENT or spec.sources.versions == AS_INSTALLED
         if not (spec.launch.live or (is_bare and spec.kind != "run" and server.url)):
             return None
@@ -423,8 +425,8 @@ class Runner:
         if isinstance(source, Catalogue) and not self._own_sources:
             spec = replace(spec, sources=replace(spec.sources, source=source.name))
         pins = {name: fact.pin for name, fact in profile.facts.items() if fact.pin}
-        tuning = profile.tuning()
-        if spec.kind == "diagnose":
+        tuning = {} if spec.reads_only_logs else profile.tuning()
+        if spec.kind == "diagnose" and not spec.reads_only_logs:
             tuning |= profile.pinned_over()
         for draft in self._drafts:
             tuning |= self._launcher.profile_for(draft.configuration).tuning()

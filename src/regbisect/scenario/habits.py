@@ -1,17 +1,19 @@
 """A client's habits that slow a server, each with a copy of the requests that is rid of it."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from regbisect.domain import routes
-from regbisect.domain.result import Diagnosis
+from regbisect.domain.result import Break, Diagnosis
 from regbisect.domain.routes import RELOADING, Body
 from regbisect.domain.workload import KEEP_ALIVE, Request
 from regbisect.scenario import prefixes
 
 IDLE = "idle_seconds"
+_MOST_BREAKS = 100
 _ASKS_FOR_THINKING = ("think", "thinking", "reasoning", "reasoning_effort", "chat_template_kwargs")
 
 
@@ -44,13 +46,43 @@ def reloading(requests: Sequence[Request]) -> Iterator[Habit]:
 
 
 def missing_the_cache(requests: Sequence[Request]) -> Iterator[Habit]:
-    partings = prefixes.partings(requests)
-    if not partings:
-        return
-    first = partings[0]
-    seen = {"requests": len(partings), "words": first.lost}
-    suspicion = Diagnosis("prompt_cache_missed", first.place, seen=seen, excerpts=first.excerpts)
-    yield Habit(suspicion, prefixes.with_changes_last(requests, partings))
+    """There is one habit for each way in which the prompts part."""
+    by_kind = defaultdict(list)
+    for parting in prefixes.partings(requests):
+        by_kind[parting.kind].append(parting)
+    for kind, partings in by_kind.items():
+        first = partings[0]
+        seen = {"requests": len(partings), "words": len(first.lost)}
+        seen["tokens"] = sum(parting.tokens for parting in partings)
+        breaks = [Break(one.request, one.place, one.tokens) for one in partings[:_MOST_BREAKS]]
+        cause = "tools" if kind == "tools" else first.place
+        suspicion = Diagnosis(
+            "prompt_cache_missed", cause, seen=seen, excerpts=first.excerpts, breaks=tuple(breaks)
+        )
+        yield Habit(suspicion, _with_steady_openings(requests, partings))
+
+
+def _with_steady_openings(
+    requests: Sequence[Request], partings: Sequence[prefixes.Parting]
+) -> tuple[Request, ...]:
+    """A history that was cut cannot be put back, since it may no longer fit the context."""
+    match partings[0].kind:
+        case "words":
+            return prefixes.with_changes_last(requests, partings)
+        case "switch":
+            return _with_value(requests, prefixes.SWITCH, True)
+        case "tools":
+            offered = (tool for request in requests for tool in request.body.get("tools") or ())
+            distinct = {json.dumps(tool, sort_keys=True): tool for tool in offered}
+            return _with_value(requests, "tools", list(distinct.values()))
+    return ()
+
+
+def _with_value(requests: Sequence[Request], key: str, value: Any) -> tuple[Request, ...]:
+    return tuple(
+        replace(request, body=request.body | {key: value}) if key in request.body else request
+        for request in requests
+    )
 
 
 def without_thinking(requests: Sequence[Request], switch: Body) -> tuple[Request, ...]:

@@ -1,15 +1,16 @@
 """Finds where a prompt parts from the one before it, ahead of much that they share.
 
-A server reuses only the opening that two prompts have in common, so a time or an id near the start
-costs it all the rest.
+A server reuses only the opening that two prompts have in common, so a time near the start, a
+changed tool or a dropped turn costs it all the rest.
 """
 
 import copy
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from regbisect.domain.routes import TEXTS, Body
 from regbisect.domain.workload import Request
@@ -19,6 +20,9 @@ _LONGEST_CHANGE = 64  # These three are in words.
 _ANCHOR = 12
 _LEAST_LOST = 100
 _EXCERPT = 4
+_BYTES_A_TOKEN = 4
+_STEADY_WORDS, _STEADY_SHARE = 300, 0.7  # A steady opening is so long, and so much of its prompt.
+SWITCH = "cache_prompt"
 
 Keys = tuple[str | int, ...]
 
@@ -30,11 +34,23 @@ class Word(NamedTuple):
     end: int
 
 
+Prompt = tuple[int, list[Word]]  # It comes with its request's position.
+
+
 class Parting(NamedTuple):
-    changes: dict[int, list[Word]]  # They go by the positions of the two requests.
+    request: str
+    kind: Literal["words", "tools", "switch", "history"]
     place: str
-    excerpts: tuple[str, str]
-    lost: int  # So many shared words follow.
+    excerpts: tuple[str, ...]
+    lost: list[str]  # These words follow, and the earlier prompt had them too.
+    changes: dict[int, list[Word]]  # These few words changed. They go by the requests' positions.
+
+    @property
+    def tokens(self) -> int:
+        """It is an estimate."""
+        return round(
+            sum(len(word.encode(errors="replace")) + 1 for word in self.lost) / _BYTES_A_TOKEN
+        )
 
 
 def texts(body: Body) -> Iterator[tuple[Keys, str]]:
@@ -45,16 +61,30 @@ def texts(body: Body) -> Iterator[tuple[Keys, str]]:
 
 
 def partings(requests: Sequence[Request]) -> list[Parting]:
+    found = (_parting(*pair, requests[pair[1][0]]) for pair in _neighbours(requests))
+    return [parting for parting in found if parting]
+
+
+def steady(requests: Sequence[Request]) -> list[tuple[Request, Request]]:
+    """Returns each request that mostly repeats the opening of the one before it, after that one."""
+    pairs = []
+    for (earlier, before), (later, after) in _neighbours(requests):
+        shared = _shared([word.text for word in before], [word.text for word in after])
+        may_reuse = requests[later].body.get(SWITCH) is not False
+        if may_reuse and shared >= max(_STEADY_WORDS, _STEADY_SHARE * len(after)):
+            pairs.append((requests[earlier], requests[later]))
+    return pairs
+
+
+def _neighbours(requests: Sequence[Request]) -> Iterator[tuple[Prompt, Prompt]]:
     prompts = (
         (position, _words(request.body))
         for position, request in enumerate(requests)
         if request.generates and not request.defeat_cache
     )
-    found = []
-    for (earlier, before), (later, after) in pairwise(prompts):
-        if requests[earlier].model == requests[later].model:
-            found.append(_parting(earlier, before, later, after))
-    return [parting for parting in found if parting]
+    for earlier, later in pairwise(prompts):
+        if requests[earlier[0]].model == requests[later[0]].model:
+            yield earlier, later
 
 
 def with_changes_last(requests: Sequence[Request], found: Sequence[Parting]) -> tuple[Request, ...]:
@@ -79,17 +109,56 @@ def _texts_within(value: Any, keys: Keys) -> Iterator[tuple[Keys, str]]:
 
 
 def _words(body: Body) -> list[Word]:
-    """In scripts without spaces, each character counts as a word."""
+    """Most templates put the tools first. In scripts without spaces, each character is a word."""
+    tools = body.get("tools")
+    listed = enumerate(tools if isinstance(tools, list) else ())
+    described = [
+        (("tools", number), json.dumps(tool, ensure_ascii=False)) for number, tool in listed
+    ]
     return [
         Word(match[0], keys, *match.span())
-        for keys, text in texts(body)
+        for keys, text in (*described, *texts(body))
         for match in re.finditer(r"[\u3000-\u9fff]|[^\s\u3000-\u9fff]+", text)
     ]
 
 
-def _parting(earlier: int, before: list[Word], later: int, after: list[Word]) -> Parting | None:
+def _parting(earlier: Prompt, later: Prompt, request: Request) -> Parting | None:
+    before, after = earlier[1], later[1]
     old, new = [word.text for word in before], [word.text for word in after]
     start = _shared(old, new)
+    if request.body.get(SWITCH) is False and start >= _LEAST_LOST:
+        return Parting(request.label, "switch", SWITCH, (), new[:start], {})
+    lost = _repeated(old[start:], new[start:])
+    if len(lost) < _LEAST_LOST:
+        return None
+    opening = max(0, start - _EXCERPT)
+    excerpts = " ".join(old[opening : start + 1]), " ".join(new[opening : start + 1])
+    place = _place(after[start].keys)
+    for word in (after[start], before[start]):
+        if word.keys[0] == "tools":
+            return Parting(request.label, "tools", _place(word.keys), excerpts, lost, {})
+    if not (ends := _ends_of_a_short_change(old, new, start)):
+        return Parting(request.label, "history", place, excerpts, lost, {})
+    changes = {earlier[0]: before[start : ends[0]], later[0]: after[start : ends[1]]}
+    is_within_one_text = len({word.keys for words in changes.values() for word in words}) == 1
+    if not is_within_one_text:
+        return Parting(request.label, "history", place, excerpts, lost, {})
+    return Parting(request.label, "words", place, excerpts, lost, changes)
+
+
+def _repeated(old: list[str], new: list[str]) -> list[str]:
+    """Returns the words of `new` that stand in a run which `old` has too."""
+    runs = {hash(tuple(old[at : at + _ANCHOR])) for at in range(len(old) - _ANCHOR + 1)}
+    repeated: list[str] = []
+    done = 0
+    for at in range(len(new) - _ANCHOR + 1):
+        if hash(tuple(new[at : at + _ANCHOR])) in runs:
+            repeated += new[max(at, done) : at + _ANCHOR]
+            done = at + _ANCHOR
+    return repeated
+
+
+def _ends_of_a_short_change(old: list[str], new: list[str], start: int) -> tuple[int, int] | None:
     new_end = start + _LONGEST_CHANGE
     anchor = new[new_end : new_end + _ANCHOR]
     nearby = sorted(range(start, new_end + _LONGEST_CHANGE), key=lambda at: abs(at - new_end))
@@ -97,14 +166,7 @@ def _parting(earlier: int, before: list[Word], later: int, after: list[Word]) ->
     if old_end is None or len(anchor) < _ANCHOR:
         return None
     overshoot = _shared(old[start:old_end][::-1], new[start:new_end][::-1])
-    old_end, new_end = old_end - overshoot, new_end - overshoot
-    lost = _shared(old[old_end:], new[new_end:])
-    if lost < _LEAST_LOST:
-        return None
-    opening = max(0, start - _EXCERPT)
-    excerpts = " ".join(old[opening : start + 1]), " ".join(new[opening : start + 1])
-    changes = {earlier: before[start:old_end], later: after[start:new_end]}
-    return Parting(changes, _place(after[start].keys), excerpts, lost)
+    return old_end - overshoot, new_end - overshoot
 
 
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:

@@ -48,6 +48,8 @@ class Ollama:
         reply.ended |= message.get("done") is True
         reply.note_tokens(message.get("prompt_eval_count"), message.get("eval_count"))
         reply.processed_tokens, reply.counts_cached = reply.prompt_tokens, True
+        if "prompt_eval_cached_count" in message:
+            reply.cached_tokens = int(message["prompt_eval_cached_count"])
         timers = {name: message[key] for name, key in _TIMERS.items() if key in message}
         if all(time >= 0 for time in timers.values()):  # they overflow when a reply has no text
             reply.server_ms |= {name: round(time / 1e6, 3) for name, time in timers.items()}

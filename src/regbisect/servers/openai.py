@@ -86,6 +86,13 @@ class OpenAI:
         output = usage.get("completion_tokens") or timings.get("predicted_n")
         reply.note_tokens(prompt, output)
         reply.processed_tokens = int(timings.get("prompt_n") or 0) or reply.processed_tokens
+        reply.note_cached(usage)
+        if "cache_n" in timings:
+            reply.cached_tokens = int(timings["cache_n"])
+        elif reply.prompt_tokens and reply.processed_tokens:
+            reply.cached_tokens = max(0, reply.prompt_tokens - reply.processed_tokens)
+        if timings.get("draft_n"):
+            reply.drafts = int(timings.get("draft_n_accepted") or 0), int(timings["draft_n"])
         for name, key in {"prompt": "prompt_ms", "generation": "predicted_ms"}.items():
             if timings.get(key) is not None:
                 reply.server_ms[name] = float(timings[key])
@@ -183,3 +190,4 @@ def _read_usage(reply: Reply, whole: Body) -> None:
     usage = whole.get("usage") or {}
     prompt = (usage.get("input_tokens") or 0) + (usage.get("cache_read_input_tokens") or 0)
     reply.note_tokens(prompt, usage.get("output_tokens"))
+    reply.note_cached(usage)

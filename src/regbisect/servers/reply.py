@@ -27,6 +27,8 @@ class Reply:
     prompt_tokens: int | None = None
     processed_tokens: int | None = None  # of the prompt, as the server's timer counts them
     counts_cached: bool = False  # in `processed_tokens`, though its timer does not
+    cached_tokens: int | None = None  # So many of the prompt's tokens were reused.
+    drafts: tuple[int, int] | None = None  # So many tokens were accepted, of so many drafted.
     output_tokens: int | None = None
     finish: str | None = None
     thinking: bool = False
@@ -78,6 +80,12 @@ class Reply:
     def note_tokens(self, prompt: int | None, output: int | None) -> None:
         self.prompt_tokens = int(prompt or 0) or self.prompt_tokens
         self.output_tokens = int(output or 0) or self.output_tokens
+
+    def note_cached(self, usage: Body) -> None:
+        """Servers that do not count them give a zero, which therefore proves nothing."""
+        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+        cached = details.get("cached_tokens") or usage.get("cache_read_input_tokens")
+        self.cached_tokens = int(cached) if cached else self.cached_tokens
 
     def note_text(self, arrived: float, *, answer: object, thought: object) -> None:
         self.pieces += [text for text in (thought, answer) if text and isinstance(text, str)]

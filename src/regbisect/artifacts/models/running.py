@@ -18,7 +18,6 @@ from regbisect.domain.text import file_size
 from regbisect.errors import InputError, MachineError
 from regbisect.servers import own
 from regbisect.servers.engine import connect, engine_errors
-from regbisect.servers.own.api import Api
 from regbisect.servers.own.server import OwnServer
 from regbisect.servers.profile import Profile
 
@@ -28,8 +27,8 @@ def models(profile: Profile) -> list[str]:
     server = own.find(profile)
     if not server or server.is_remote:
         return []
-    api = Api(server, profile) if server.url else None
-    state = api.state() if api else None
+    api = own.api_of(profile)
+    state = api.first_state if api else None
     if profile.model_store != "ollama":
         return _started_with(server, profile, state.model_path if state else None)
     if not (api and state):
@@ -39,9 +38,9 @@ def models(profile: Profile) -> list[str]:
 
 
 def embeds(profile: Profile, name: str, by_its_files: Callable[[str], bool]) -> bool:
-    server = own.find(profile)
-    if server and profile.model_store == "ollama":
-        return "completion" not in Api(server, profile).shown(name).capabilities
+    api = own.api_of(profile) if profile.model_store == "ollama" else None
+    if api and "completion" not in api.shown(name).capabilities:
+        return True
     return by_its_files(name)
 
 

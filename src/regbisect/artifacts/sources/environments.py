@@ -1,7 +1,6 @@
 """Python environments, made by uv. They share the files of their common packages."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from regbisect.artifacts.cache import key_of
+from regbisect.artifacts.sources import installation
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Activity
 from regbisect.domain.target import Delivery, Program
@@ -70,8 +70,8 @@ def interpreter(context: Context) -> str:
     compiles = profile.pypi and context.gpu and profile.pypi.gpu == context.gpu
     if not compiles or "UV_PYTHON" in os.environ or _has_headers(sys.executable):
         return sys.executable
-    if installed := profile.binary and shutil.which(profile.binary):
-        theirs = Path(installed).resolve().with_name("python")
+    if installed := installation.binary(profile):
+        theirs = installed.resolve().with_name("python")
         if _has_headers(str(theirs)):
             return str(theirs.resolve())
     raise MachineError(

@@ -25,7 +25,7 @@ from regbisect.domain.target import Artifact, Gpu, Image, Program
 from regbisect.errors import InputError, MachineError
 from regbisect.servers import installed, installs, own, user_logs
 from regbisect.servers.own import containers
-from regbisect.servers.own.api import Api, State
+from regbisect.servers.own.api import State
 from regbisect.servers.own.server import OwnServer
 from regbisect.servers.own.service import Service
 from regbisect.servers.profile import Install, Profile
@@ -47,15 +47,15 @@ def of(profile: Profile) -> Installation:
     )
     if found.container:
         return replace(found, way="docker")
-    if not (binary := _binary(profile)):
+    if not (path := binary(profile)):
         return found
-    binary, unit = binary.resolve(), _unit(profile)
-    way = _way(profile, binary)
+    path, unit = path.resolve(), _unit(profile)
+    way = _way(profile, path)
     by_app = tuple(installed.app_settings()) if way and way.endswith("-app") else ()
     found = replace(found, way=way, unit=unit, set_by_app=by_app)
-    earlier = [name for name in _history(profile, binary, way) if name != found.version]
+    earlier = [name for name in _history(profile, path, way) if name != found.version]
     if found.version and earlier and versions.order(earlier[-1]) < versions.order(found.version):
-        updated = str(date.fromtimestamp(binary.stat().st_ctime))
+        updated = str(date.fromtimestamp(path.stat().st_ctime))
         return replace(found, previous=earlier[-1], updated=updated)
     return found
 
@@ -67,8 +67,8 @@ def logged(profile: Profile) -> Iterator[str]:
         with suppress(MachineError):
             yield from user_logs.blocks(io.BytesIO(containers.log(server.container)))
         return
-    binary = _binary(profile)
-    way = installs.ways(profile).get(_way(profile, binary.resolve()) or "") if binary else None
+    path = binary(profile)
+    way = installs.ways(profile).get(_way(profile, path.resolve()) or "") if path else None
     files = [server.log] if server.log else _log_files(way) if way else []
     for file in files:
         with suppress(InputError):
@@ -89,16 +89,16 @@ def program(profile: Profile, gpu: Gpu | None = None) -> Artifact:
     server = own.find(profile) or OwnServer()
     if server.image:
         return Image(server.image, gpu, server.binary.as_posix() if server.binary else None)
-    if not (binary := _binary(profile)):
+    if not (path := binary(profile)):
         raise InputError(
             f"No {profile.binary or 'server'} runs on this machine, and none is on your PATH.",
             "Give --versions the path of your binary, or the number of a release.",
         )
-    paths = {"PATH": (binary.parent,)}
+    paths: dict[str, tuple[Path, ...]] = {"PATH": (path.parent,)}
     for name in _LIBRARY_PATHS:
         if folders := (server.variables or {}).get(name):
             paths[name] = tuple(map(Path, filter(None, folders.split(os.pathsep))))
-    return Program(binary.parent, binary, paths)
+    return Program(path.parent, path, paths)
 
 
 def version(profile: Profile) -> str | None:
@@ -109,11 +109,11 @@ def version(profile: Profile) -> str | None:
     if server and server.container:
         tagged = re.search(r":\D*(\d{4,}|\d+(?:\.\d+)+)[^/]*$", server.container.image)
         return tagged[1] if tagged else None
-    if not (binary := _binary(profile)):
+    if not (path := binary(profile)):
         return None
-    if records := _conda_records(binary.resolve(), f"{profile.conda}-[0-9]*.json"):
+    if records := _conda_records(path.resolve(), f"{profile.conda}-[0-9]*.json"):
         return records[0].name.removeprefix(f"{profile.conda}-").partition("-")[0]
-    return _version_in(_said(profile, binary, profile.version))
+    return _version_in(_said(profile, path, profile.version))
 
 
 def port(profile: Profile) -> int:
@@ -121,18 +121,18 @@ def port(profile: Profile) -> int:
     server = own.find(profile)
     if server and server.url and not server.is_remote:
         return urlsplit(server.url).port or profile.usual_port
-    binary = _binary(profile) if profile.running.port_in_help else None
-    usage = _said(profile, binary, profile.help[:1]) if binary else ""
+    path = binary(profile) if profile.running.port_in_help else None
+    usage = _said(profile, path, profile.help[:1]) if path else ""
     stated = re.search(profile.running.port_in_help or "(?!)", usage)
     return int(stated[1]) if stated else profile.usual_port
 
 
 def _state(profile: Profile) -> State | None:
-    server = own.find(profile)
-    return Api(server, profile).state() if server and server.url else None
+    api = own.api_of(profile)
+    return api.first_state if api else None
 
 
-def _binary(profile: Profile) -> Path | None:
+def binary(profile: Profile) -> Path | None:
     server = own.find(profile)
     if server and (server.container or server.is_remote):
         return None

@@ -1,8 +1,11 @@
 """Releases from PyPI, and wheels that a project publishes for each commit."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, timedelta
+from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -16,7 +19,7 @@ from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import is_stable
 from regbisect.domain.messages import Message
 from regbisect.domain.target import Delivery, Revision, Target
-from regbisect.errors import InputError, Untestable
+from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.servers.profile import PypiSpec
 
 _FAR_AHEAD = "2999-01-01"
@@ -40,8 +43,17 @@ class PyPI(Catalogue):
         super().__init__(context, self._package.name, environments.index())
 
     def has(self, version: str) -> bool:
-        key = version in self._offers and environments.key(*self._wanted(version))
-        return bool(key and self._context.cache.has("environments", key))
+        if version not in self._offers:
+            return False
+        key = environments.key(*self._wanted(version), self._python)
+        return self._context.cache.has("environments", key)
+
+    @cached_property
+    def _python(self) -> str:
+        """An installation says why none will do. A listing needs none."""
+        with suppress(MachineError):
+            return environments.interpreter(self._context)
+        return sys.executable
 
     def uses_gpu(self, version: str) -> bool:
         return self._context.gpu in ("nvidia", "apple")  # what PyTorch's own wheels there support

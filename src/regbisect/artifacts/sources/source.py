@@ -63,7 +63,7 @@ class Source(ABC):
         if AS_INSTALLED not in (span.first, span.last):
             return self.resolve((span,))
         profile = self._context.profile
-        installation.binary(profile)
+        installation.program(profile)
         own = Revision("local", AS_INSTALLED, AS_INSTALLED)
         if span.first == span.last:
             return [own]

@@ -166,6 +166,16 @@ class Nvml(Probe):
 
 
 @cache
+def free_shares() -> list[float]:
+    """Returns the share of each GPU's memory that is free, or nothing if that is not known."""
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        totals = map(pynvml.nvmlDeviceGetMemoryInfo, handles)
+        return [total.free / total.total for total in totals if total.total]
+    return []
+
+
 def cuda_version() -> tuple[int, int] | None:
     """The newest CUDA that this machine's driver runs."""
     with suppress(pynvml.NVMLError):

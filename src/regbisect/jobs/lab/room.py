@@ -13,7 +13,7 @@ from regbisect.artifacts.models import synthetic
 from regbisect.artifacts.sources import installation
 from regbisect.domain import typed_in
 from regbisect.domain.events import Progress
-from regbisect.domain.messages import Message
+from regbisect.domain.messages import Code, Message
 from regbisect.domain.routes import Body
 from regbisect.domain.spec import LaunchSpec
 from regbisect.domain.text import listing
@@ -73,7 +73,7 @@ class Room(ExitStack):
             self._require_room(holders)
         for holder in holders[:1]:
             with suppress(psutil.Error):
-                code = "other_server" if self._launch.beside_server else "room_beside"
+                code: Code = "other_server" if self._launch.beside_server else "room_beside"
                 self._progress.tell(Message(code, (holder.name(),), figures=(holder.pid,)))
 
     def _require_room(self, holders: list[psutil.Process]) -> None:

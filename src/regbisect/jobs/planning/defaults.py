@@ -66,8 +66,6 @@ def with_own(spec: Spec, profile: Profile, server: OwnServer) -> Spec:
 
 def remarks(profile: Profile, server: OwnServer, shell: dict[str, str]) -> Iterator[Message]:
     """A setting that only the shell has is itself a common cause of slowness."""
-    if profile.name != profiles.DEFAULT and not server.is_remote:
-        yield Message("running", terms=(profile.title or profile.name,))
     if others := own.find_all(profile)[1:]:
         yield Message("several_servers", terms=(str(server.url), str(others[0].url)))
     if server.variables is None:

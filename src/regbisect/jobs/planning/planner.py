@@ -105,7 +105,7 @@ class Planner:
         if self.spec.verdicts.check and doubts:
             raise InputError(
                 f"{listing(doubts[0].names)} are one commit, so --check has nothing to compare.",
-                "Uncommitted work is never built: commit it first.",
+                "To measure uncommitted work, make a change and write --versions HEAD,worktree.",
             )
         return doubts
 

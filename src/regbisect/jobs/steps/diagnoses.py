@@ -32,7 +32,8 @@ from regbisect.stats.scale import Scale
 _FIRST_LAUNCHES = 2  # The second is for a first that failed.
 _ROUNDS_FOR_A_COST = 4
 _MOST_DOUBLINGS = 3
-_CERTAIN = ("prompt_truncated", "layers_on_cpu")  # They are told even where a remedy is slower.
+# They are told even where a remedy is slower.
+_CERTAIN = ("prompt_truncated", "layers_on_cpu", "cache_lost")
 _BUILD_FACTS = ("backend", "CPU library", "layers on the GPU", "engine")
 
 

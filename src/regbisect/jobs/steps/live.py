@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import httpx
-
 from regbisect.artifacts.sources import installation
 from regbisect.domain import settings, typed_in
 from regbisect.domain.events import Progress
@@ -20,8 +18,9 @@ from regbisect.execute.live import Door, Probed, probe
 from regbisect.findings import live, logged
 from regbisect.findings.observed import Observer
 from regbisect.report.text import observed
+from regbisect.servers import own
 from regbisect.servers.own import ollama
-from regbisect.servers.own.api import Api, Model, State
+from regbisect.servers.own.api import PATIENCE, Api, Model, State, client_for
 from regbisect.servers.own.server import OwnServer
 from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import PROTOCOLS
@@ -40,7 +39,7 @@ class Examination:
     _unseen: dict[str, str] = field(default_factory=dict)
 
     def is_possible(self) -> bool:
-        return self._api.state() is not None
+        return self._api.first_state is not None or self._api.is_silent
 
     def run(self) -> Diagnosed:
         """The log is read first, so that it holds nothing of this look's probes."""
@@ -50,6 +49,8 @@ class Examination:
         model = self._model(state)
         counters = [None if state.is_asleep else self._api.counters()]
         probed = self._probe(model, facts) if model else Probed()
+        if self._api.is_silent and not probed.short:
+            probed.silence = PATIENCE
         counters.append(counters[0] and self._api.counters())
         slots = facts.get("parallel slots", "")
         sighting = live.Sighting(
@@ -60,19 +61,19 @@ class Examination:
             self._keep_alive(),
             has_gpu=self.gpu in _ALWAYS_USED and not self.server.is_remote,
         )
-        seen = live.of(sighting, Observer(self.profile, "live"))
+        seen = live.of(sighting, Observer(self.profile, "live", facts))
         found = map(self._with_own_settings, _merged(from_log.diagnoses, seen.diagnoses, facts))
         unseen = self._unseen | seen.unseen | _still_unseen(from_log, sighting)
         return replace(seen, diagnoses=tuple(found), logs=from_log.logs, unseen=unseen)
 
     @cached_property
     def _api(self) -> Api:
-        if not self.server.url:
+        if not (api := own.api_of(self.profile)):
             raise InputError(
                 f"Your {self.profile.title} runs, but it is not known where it listens.",
                 "Wait until it has started, or give its address with --url.",
             )
-        return Api(self.server, self.profile)
+        return api
 
     def _from_log(self) -> Diagnosed:
         log = logged.read("running", installation.logged(self.profile), self.profile)
@@ -100,7 +101,9 @@ class Examination:
             loaded = tuple(can_chat)
         if loaded:
             return max(loaded, key=lambda one: one.size)
-        if state.offered and not state.is_asleep:
+        if self._api.is_silent:
+            why = "it did not answer in time"
+        elif state.offered and not state.is_asleep:
             why = "it does not say which model it holds, so name that with `--model`"
         else:
             why = "it holds no chat model now. Send it a request, and run this again"
@@ -113,8 +116,9 @@ class Examination:
             return Probed()
         with door.client:
             probed = probe(door, model.context_length, live.seems_uncached)
-        if probed.failure and not probed.short:
+        if not probed.short:
             self._unseen[SPEED] = "it did not answer a probe"
+        if probed.failure:
             self.progress.tell(Message("probe_failed", errors=(probed.failure,)))
         first, *later = [timing.server_ms.get("load", 0) for timing in probed.short] or [0]
         if later and first > _RELOAD_MS + 3 * max(later):
@@ -128,7 +132,7 @@ class Examination:
             return Door(self._api.client(), protocol, model.name)
         if runner := ollama.runner_of(self.server, self._api, model):
             url, is_llama_cpp = runner
-            client = httpx.Client(base_url=url, trust_env=False, verify=False)
+            client = client_for(url, PATIENCE, {})
             if is_llama_cpp:
                 return Door(client, PROTOCOLS["openai"], model.name, is_raw=True)
             return Door(client, protocol, model.name, path="/completion")
@@ -157,10 +161,10 @@ class Examination:
         return replace(diagnosis, cause=", ".join(limits), remedy=Advice("set", "", words))
 
 
-def tell(seen: Diagnosed, own: Installation, profile: Profile, progress: Progress) -> None:
+def tell(seen: Diagnosed, theirs: Installation, profile: Profile, progress: Progress) -> None:
     """Gives the first answer of a job that goes on to launch."""
     assert seen.live
-    progress.tell(Message("live", terms=(observed.speed(seen.live, own, profile.title),)))
+    progress.tell(Message("live", terms=(observed.speed(seen.live, theirs, profile.title),)))
     for diagnosis in seen.diagnoses:
         progress.tell(diagnosis)
 

@@ -12,6 +12,7 @@ from regbisect.report.render.document import Block, Bullets, Heading, Paragraph,
 from regbisect.report.text import observed, remedies, words
 from regbisect.scenario import built_in
 from regbisect.scenario.habits import IDLE
+from regbisect.scenario.prefixes import SWITCH
 
 _NAMES: dict[DiagnosisCode, str] = {
     "reloads": "reloads of the model",
@@ -50,14 +51,16 @@ _RELOADS = {
 }
 _HINTS: dict[DiagnosisCode, str] = {
     "reloads": "Send the same options in every request, and use models that fit together.",
-    "prompt_cache_missed": "Keep that part the same, or move it to the end of the prompt.",
+    "prompt_cache_missed": "Keep that part the same, or move it to the end of the prompt. Cut a"
+    " history seldom, and then by much.",
     "prompt_truncated": "Raise the context length, or send less.",
     "layers_on_cpu": "Use a smaller model or context, free some of the GPU's memory, or take away"
     " a limit of yours on its layers.",
     "gpu_unused": "Check the driver, and that this build of the server supports your GPU.",
     "unloads": "Keep the model loaded for longer.",
     "queueing": "Give the server more slots, or send fewer requests at once.",
-    "cache_lost": "Check that the server's prompt cache is on, and that it supports this model.",
+    "cache_lost": "Check that the server's cache is on. A model with a sliding window or recurrent"
+    " layers loses it most easily, so try another, or the newest release.",
     "context_shift": "Raise the context length, or limit the length of the replies.",
     "draft_rejected": "Start the server without its draft model, or with one of the same family.",
     "preemption": "Give the cache more memory, or send fewer requests at once.",
@@ -78,6 +81,8 @@ def symptom(diagnosis: Diagnosis) -> str:
     if diagnosis.code == "setup_changed":
         movement = f" from {' to '.join(values)}" if values else ""
         return f"The {words.unquoted(diagnosis.cause)} changed{movement}"
+    if diagnosis.cause == SWITCH:
+        return f"The prompt cache is missed, because the requests set {cause} to false"
     if diagnosis.code == "unloads":
         pause = duration(diagnosis.seen[IDLE])
         return f"The model is unloaded, because pauses of up to {pause} outlast its keep-alive"
@@ -112,6 +117,17 @@ def _evidence(diagnosis: Diagnosis) -> str:
     if "alert" in seen:
         source = f"alert {seen['alert']} of your history"
         return f"The same build then measured {seen['percent']}% slower ({source})."
+    if diagnosis.breaks:
+        places = [
+            f"{code(one.request, 30)} at {code(one.place)} (about {one.tokens:,} tokens)"
+            for one in diagnosis.breaks
+        ]
+        return f"What follows is the same, and is read again: {listing(places, 4)}."
+    if diagnosis.code == "cache_lost":
+        sign = (
+            "The server reused few tokens" if "cached" in seen else "They took as long as a new one"
+        )
+        return f"{count(seen['requests'], 'request')} began as the one before. {sign}."
     if "words" in seen:
         return f"The {seen['words']:,} words after that are the same, and cannot be reused."
     if "kept" in seen:
@@ -146,8 +162,10 @@ def _instruction(diagnosis: Diagnosis, own: Installation | None) -> str:
         steps.append(f"send the same value in every request, such as {code(diagnosis.values[0])}")
     elif diagnosis.code == "unloads" and not diagnosis.sign:
         steps.append("send no `keep_alive` in the requests")
-    elif diagnosis.cause == "keep_alive":
-        steps.append("leave `keep_alive` out of the requests")
+    elif diagnosis.cause in ("keep_alive", SWITCH):
+        steps.append(f"leave {code(diagnosis.cause)} out of the requests")
+    elif diagnosis.cause == "tools":
+        steps.append("send the same tools in every request, in the same order")
     elif diagnosis.code == "thinking" and diagnosis.cause in _NO_THINKING:
         steps.append(f"send {code(_NO_THINKING[diagnosis.cause])} if you need no reasoning")
     if remedy and remedy.action == "reinstall":
@@ -236,7 +254,7 @@ def _title(result: Result) -> str:
 
 def _suspicion(result: Result) -> str:
     diagnoses = result.diagnoses
-    if seen := [_NAMES[one.code] for one in diagnoses if one.sign]:
+    if seen := [_NAMES[one.code] for one in diagnoses if one.found_in != "launch"]:
         return f"{'Your running server' if result.live else 'The log'} shows {listing(seen)}"
     if changed := [one.cause for one in diagnoses if one.code == "setup_changed"]:
         return f"The set-up changed: {listing([*map(words.unquoted, changed)])}"

@@ -12,7 +12,7 @@ _SENTENCES: dict[Sign, str] = {
     "overrides": "Some of the model's tensors are kept on the CPU, although every layer counts as"
     " on the GPU",
     "bytes": "{on_cpu_mb} MB of the model's {megabytes} MB are in the system's memory",
-    "no_layer": "The server found a GPU, and did not use it",
+    "no_layer": "The server found a GPU but did not use it",
     "integrated": "The server passed over the integrated GPU, as it does by default",
     "discovery": "The server's discovery of the GPU failed or timed out",
     "lost": "The GPU was lost: the server used one before, and found none when it started again",
@@ -28,8 +28,8 @@ _SENTENCES: dict[Sign, str] = {
     "hybrid": "{rereads} of {requests} requests read about {tokens} cached tokens again, because"
     " such a hybrid model can resume only from a checkpoint",
     "nothing_reused": "{rereads} of {requests} requests reused nothing of a cached prompt of their"
-    " own length, and read about {tokens} tokens each. That is a loss if they share their opening",
-    "counted_reuse": "The server read a prompt of {tokens} tokens again when it came twice in a row",
+    " own length, and read about {tokens} tokens each",
+    "counted_reuse": "The server read a prompt of {tokens} tokens again when it came twice",
     "timed_reuse": "A prompt of {tokens} tokens took as long the second time as the first, so it is"
     " not cached",
     "shifts": "{overruns} overran the context, which shifted {times}",
@@ -37,7 +37,7 @@ _SENTENCES: dict[Sign, str] = {
     "drafts": "Only {percent}% of {drafted} drafted tokens are accepted",
     "preempted": "Requests were preempted {preempted} times for lack of cache, and began again",
     "waiting": "Up to {waiting} requests wait in the server's queue",
-    "full_cache": "Up to {waiting} requests wait, and the cache is full ({percent}%)",
+    "full_cache": "Up to {waiting} requests wait, and the cache is full, at {percent}%",
     "deferred": "Requests wait in a queue: {deferred} times no slot was free",
     "overlaps": "Requests wait in a queue, because {at_once} come at once and the server takes"
     " {slots} at a time",
@@ -45,12 +45,13 @@ _SENTENCES: dict[Sign, str] = {
     " family of models to one at a time",
     "waits": "Requests wait in a queue: {waited} of {probes} probes waited for others, about {wait}"
     " each",
-    "silence": "A probe of a few words was not answered within {wait}, so the server is busy with"
+    "silence": "The server did not answer a small request within {wait}, so it is busy with"
     " others, or very slow",
 }
 HINTS: dict[Sign, str] = {
     "hybrid": "Keep each earlier turn exactly as it was sent, and try the newest release.",
-    "nothing_reused": "Keep each earlier turn as it was sent, or use a model without a sliding window.",
+    "nothing_reused": "If they share their opening, that is lost. Keep each earlier turn as it was"
+    " sent, or use a model without a sliding window.",
     "one_slot": "More slots do not help, so send fewer requests at once, or use another model.",
     "no_layer": "Take away any setting of yours that limits its layers, and free the GPU's memory.",
     "lost": "Check the driver, and then restart the server.",
@@ -80,13 +81,13 @@ def sentence(diagnosis: Diagnosis) -> str:
     if diagnosis.sign == "idle_loads" and "keep_alive" in values:
         text += f", after pauses of over {values['keep_alive']}"
     if diagnosis.code == "gpu_unused" and "layers" in seen:
-        text += f". It has 0 of the model's {values['layers']} layers"
+        text += f", and 0 of the model's {values['layers']} layers are on the GPU"
     return f"{text} ({words.unquoted(diagnosis.when)} in the log)" if diagnosis.when else text
 
 
 def speed(live: Live, own: Installation | None, title: str) -> str:
     """Says which server was examined, and how fast it is now."""
-    server = " ".join(filter(None, [title or "server", own and own.version and code(own.version)]))
+    server = (title or "server") + (f" {code(own.version)}" if own and own.version else "")
     where = f" at {code(own.url)}" if own and own.url else ""
     if not live.model:
         return f"That is your {server}{where}."
@@ -94,7 +95,7 @@ def speed(live: Live, own: Installation | None, title: str) -> str:
     known = [name for name in _SPEEDS if name in live.values]
     if speeds := [_SPEEDS[name].format(figure(live.values[name])) for name in known]:
         unit = " prompt tokens a second" * ("prefill_tps" in known)
-        text += f" In {count(live.probes, 'short probe')}, it {listing(speeds)}{unit}."
+        text += f" In {count(live.probes, 'small request')}, it {listing(speeds)}{unit}."
     if live.cached_tokens:
         text += f" It reuses a cached prompt of {live.cached_tokens:,} tokens."
     return text

@@ -58,7 +58,7 @@ _WORDING: dict[Code, str] = {
     " value. It has no effect there, and is not used here.",
     "variables_hidden": "You may not read your running server's variables, so your shell's stand"
     " in for them. `--env` gives the right ones.",
-    "looked_back": "{names[0]} was no faster than your release, so the job looks back to {names[1]}.",
+    "looked_back": "{names[0]} was no faster than yours, so the job looks back to {names[1]}.",
     "step_lost": "The history names an unfinished step that cannot go on, so it is measured anew.",
     "no_checksum": "{all} has no published checksum, so only the size of its download was checked.",
     "cpu_only": "Only `--from {terms[0]}` has every version, and its builds cannot use your GPU.",

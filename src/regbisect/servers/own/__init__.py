@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class _Look:
     url: str | None
     found: dict[str, list[OwnServer]] = field(default_factory=dict)  # They go by profile.
+    apis: dict[str, Api] = field(default_factory=dict)
 
 
 _settled: _Look | None = None
@@ -45,20 +46,26 @@ def find_all(profile: "Profile") -> list[OwnServer]:
     return look.found[profile.name]
 
 
+def api_of(profile: "Profile") -> Api | None:
+    server, look = find(profile), _settled or _Look(None)
+    if not (server and server.url):
+        return None
+    return look.apis.setdefault(profile.name, Api(server, profile))
+
+
 def kind_among(profiles: Iterable["Profile"]) -> "Profile | None":
     """Returns the first kind of which a server runs."""
     return next((profile for profile in profiles if find(profile)), None)
 
 
-def here(profile: "Profile") -> list[OwnServer]:
-    """All that run on this machine now, whichever the user named."""
+def _here(profile: "Profile") -> list[OwnServer]:
     if not (profile.binary or profile.running.command):
         return []
     return [*processes.servers(profile), *containers.servers(profile)]
 
 
 def _sought(profile: "Profile", url: str | None) -> list[OwnServer]:
-    found = here(profile)
+    found = _here(profile)
     if url:
         return _at(url, found, profile)
     # The variable that tells Ollama where to listen also tells its clients where to call.

@@ -6,6 +6,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from regbisect.servers.profile import Profile
 
 KEY = "REGBISECT_API_KEY"
-_PATIENCE = 5  # seconds
+PATIENCE = 8  # seconds
 _BUILD = re.compile(r"b(\d{4,})\b")  # A build without its history counts from one.
 M = TypeVar("M", bound=BaseModel)
 
@@ -81,6 +82,19 @@ class _Offers(BaseModel):
     data: list[_Offer]
 
 
+def client_for(url: str, timeout: float, headers: dict[str, str]) -> httpx.Client:
+    """Each call has a new connection, since llama.cpp closes one after a stream unannounced."""
+    is_secure = url.startswith("https:")  # Otherwise no proxy may capture it.
+    return httpx.Client(
+        base_url=url,
+        headers=headers,
+        timeout=timeout,
+        trust_env=is_secure,
+        verify=is_secure,
+        limits=httpx.Limits(max_keepalive_connections=0),
+    )
+
+
 class Api:
     def __init__(self, server: OwnServer, profile: "Profile") -> None:
         assert server.url
@@ -88,17 +102,10 @@ class Api:
         key = os.environ.get(KEY) or server.setting(profile.running.key)
         self._headers = {"Authorization": f"Bearer {key.partition(',')[0]}"} if key else {}
         self.is_locked = False  # It refused a call for want of a key.
+        self.is_silent = False  # It took a call and gave no answer, so it is asked nothing more.
 
-    def client(self, timeout: float = _PATIENCE) -> httpx.Client:
-        # No proxy may capture the call, and certificates are slow to load.
-        is_secure = self.url.startswith("https:")
-        return httpx.Client(
-            base_url=self.url,
-            headers=self._headers,
-            timeout=timeout,
-            trust_env=is_secure,
-            verify=is_secure,
-        )
+    def client(self, timeout: float = PATIENCE) -> httpx.Client:
+        return client_for(self.url, timeout, self._headers)
 
     def is_of_its_kind(self) -> bool:
         about = self._about()
@@ -127,9 +134,14 @@ class Api:
         path = None if is_routed else about.model_path
         return State(version, held_now, offered, path, about.total_slots, about.is_sleeping)
 
+    @cached_property
+    def first_state(self) -> State | None:
+        return self.state()
+
     def required_state(self) -> State:
-        if state := self.state():
-            return state
+        """llama.cpp answers nothing while waiting requests hold all its threads."""
+        if self.first_state or self.is_silent:
+            return self.first_state or State(None, ())
         if self.is_locked:
             raise InputError(f"The server at {self.url} wants a key.", f"Put it in {KEY}.")
         raise InputError(
@@ -169,8 +181,14 @@ class Api:
         return None
 
     def _text(self, route: str, body: dict[str, str] | None = None) -> str:
+        if self.is_silent:
+            return ""
         with suppress(httpx.HTTPError, httpx.InvalidURL), self.client() as client:
-            reply = client.request("POST" if body else "GET", route, json=body)
+            try:
+                reply = client.request("POST" if body else "GET", route, json=body)
+            except httpx.ReadTimeout:
+                self.is_silent = True
+                raise
             self.is_locked |= reply.status_code in (401, 403)
             return reply.text if reply.is_success else ""
         return ""

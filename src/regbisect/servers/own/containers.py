@@ -92,7 +92,7 @@ def _url(seen: Inspection, engine: Engine, host: str, port: int) -> str | None:
 
 def _container(seen: Inspection, engine: Engine) -> Container:
     config, labels = seen["Config"], seen["Config"].get("Labels") or {}
-    of_image = engine.client.api.inspect_image(seen["Image"])
+    of_image = engine.client.images.get(seen["Image"]).attrs
     compose = None
     if service := labels.get(f"{_COMPOSE}service"):
         files = labels.get(f"{_COMPOSE}project.config_files", "").split(",")

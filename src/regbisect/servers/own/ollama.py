@@ -56,9 +56,11 @@ def load(api: Api, model: Model, options: Body, seconds: float | None) -> None:
     body: Body = {"model": model.name, "options": options}
     if seconds is not None:
         body["keep_alive"] = -1 if seconds > _FOR_EVER else round(seconds)
-    embeds = "completion" not in api.shown(model.name).capabilities
-    route, empty = ("/api/embed", {"input": []}) if embeds else ("/api/generate", {"stream": False})
+    if "completion" in api.shown(model.name).capabilities:
+        route, body["stream"] = "/api/generate", False
+    else:
+        route, body["input"] = "/api/embed", []
     with suppress(httpx.HTTPError), api.client(_LONGEST_LOAD) as client:
-        if client.post(route, json=body | empty).is_success:
+        if client.post(route, json=body).is_success:
             return
     raise LaunchFailed("Ollama did not load it")

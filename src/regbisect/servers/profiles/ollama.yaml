@@ -44,6 +44,8 @@ log_facts:
     pattern: '(?:--model| -m) .{0,500}?sha256-([\da-f]{12})'
   keep-alive:
     pattern: 'OLLAMA_KEEP_ALIVE:(\d[\w.]{0,40})'
+  default context:
+    pattern: '(?:OLLAMA_CONTEXT_LENGTH:|default_num_ctx=)([1-9]\d*)'
   batch size:
     pattern: '--batch-size (\d+)|BatchSize:(\d+)| -ub (\d+)'
 log_events:
@@ -69,12 +71,12 @@ log_events:
   reread: ['forcing full prompt re-processing']
   draft: ['draft acceptance(?: rate)? = [\d.]+ \( *(?P<accepted>\d+) accepted / *(?P<drafted>\d+) generated']
 log_lacks:
-  - what: a lost cache or a context shift
-    why: Ollama logs them only with `OLLAMA_DEBUG=1`
-    unless: 'level=DEBUG|msg="starting llama-server"'
-  - what: a chat that outgrows its context
-    why: Ollama drops its first messages silently, which `regbisect record` and `diagnose` show
-    unless: level=DEBUG
+  - what: whether your own requests lose the cache or shift the context
+    why: Ollama logs that only with `OLLAMA_DEBUG=1`
+    unless: 'OLLAMA_DEBUG:(DEBUG|true)|msg="starting llama-server"'
+  - what: whether your chats outgrow the context
+    why: Ollama cuts them silently. `regbisect record` lets `diagnose` tell
+    unless: OLLAMA_DEBUG:(DEBUG|true)
 remedies:
   unloads: OLLAMA_KEEP_ALIVE=-1
   integrated: OLLAMA_IGPU_ENABLE=1
@@ -83,6 +85,7 @@ remedies:
   prompt_truncated: *context
   queueing: OLLAMA_NUM_PARALLEL={}
   one_slot: ""
+  requested_context: num_ctx={}
 installs:
   mac-app:
     where: 'Ollama\.app/'

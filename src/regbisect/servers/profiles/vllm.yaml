@@ -67,6 +67,7 @@ log_facts:
 log_events:
   load: [*model]
   loaded: ['Application startup complete', 'Avg prompt throughput']
+  request: ['"POST /v1/']
   waiting: [', (?:Waiting|Pending): (?P<waiting>\d+) reqs.{0,200}? KV cache usage: (?P<cache>\d+)']
   preempted: ['total_num_cumulative_preemption=(?P<total>\d+)', ', Preemptions: (?P<more>\d+)']
   draft: ['Accepted: (?P<accepted>\d+) tokens, Drafted: (?P<drafted>\d+) tokens']

@@ -277,8 +277,6 @@ class Builds(Source):
         return self._spec.source == "docker" or only_way
 
     def _image(self, revision: Revision, dockerfile: str, log: Path) -> Delivery:
-        from regbisect.artifacts.sources.images import passable
-
         engine, tag = connect(), f"localhost/regbisect-build:{revision.commit}"
 
         def build_by_api() -> None:
@@ -308,5 +306,5 @@ class Builds(Source):
                     else:
                         interruptibly(build_by_api)
             image_id = str(engine.client.images.get(tag).id)
-        image = Image(image_id, passable(self._context.gpu, engine))
+        image = Image(image_id, engine.passable(self._context.gpu))
         return Delivery(image, revision.commit, built)
