@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import socket
 import time
 from pathlib import Path
@@ -13,10 +12,8 @@ import pytest
 
 from regbisect.artifacts.sources import installation
 from regbisect.domain.metrics import METRICS
-from regbisect.domain.result import Installation
-from regbisect.domain.settings import Change
 from regbisect.report.summary import MOST_LINES
-from regbisect.servers import installs, profile, tuning
+from regbisect.servers import profile, tuning
 from tests.support.github import release
 from tests.support.repos import fingerprint
 from tests.support.world import (
@@ -280,33 +277,6 @@ def test_the_deadline_ends_a_job_with_what_it_knows():
     said = job.communicate()[0]
     assert job.returncode in (0, 4) and time.time() - began < 60
     assert "The deadline of 8 s has passed" in said and "regbisect resume" in said
-
-
-WAYS = {
-    "script": "curl -fsSL https://ollama.com/install.sh | OLLAMA_VERSION=0.9.0 sh",
-    "mac-app": "curl -fsSL https://ollama.com/install.sh | OLLAMA_VERSION=0.9.0 sh",
-    "windows-app": '$env:OLLAMA_VERSION="0.9.0"; irm https://ollama.com/install.ps1 | iex',
-    "homebrew": "brew version-install ollama@0.9.0",
-    "conda": "conda install -c conda-forge ollama==0.9.0",
-    "docker": "--name ollama-0.9.0 ollama/ollama:0.9.0",
-}
-
-
-@pytest.mark.parametrize("way", WAYS)
-def test_each_way_of_installing_has_its_command_and_a_way_back(way):
-    steps = installs.to_release(OLLAMA, Installation(way, "0.12.10"), "0.9.0")
-    assert steps.commands[-1].endswith(WAYS[way])
-    assert steps.undo and steps.undo != steps.commands
-    assert bool(installs.ways(OLLAMA)[way].updates) == way.endswith("-app")
-    assert not installs.to_release(OLLAMA, Installation(way), "1; rm -rf ~").commands
-
-
-def test_a_services_variable_gets_a_file_of_its_own_that_the_way_back_removes():
-    change = Change.of(["OLLAMA_NUM_PARALLEL=2"])
-    steps = installs.to_variables(OLLAMA, Installation("script"), [change], {})
-    file = shlex.split(steps.commands[1])[-1]
-    assert "Environment=OLLAMA_NUM_PARALLEL=2" in steps.commands[1]
-    assert steps.undo == (f"sudo rm {file}", steps.commands[-1]) and "restart" in steps.undo[-1]
 
 
 def test_the_apps_logs_tell_which_version_ran_before(monkeypatch):

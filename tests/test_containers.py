@@ -3,22 +3,29 @@
 import io
 import os
 import re
+import shutil
 import subprocess
 import tarfile
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import docker
+import httpx
 import pytest
 
+from regbisect.artifacts.sources import installation
 from regbisect.domain.target import Image
 from regbisect.errors import MachineError
 from regbisect.execute.runtimes import Command
 from regbisect.execute.runtimes.container import ContainerRuntime, gpu_options
+from regbisect.servers import installs, profile
 from regbisect.servers.engine import connect
+from tests.support import theirs
 from tests.support.conda import install
 from tests.support.repos import Repo
-from tests.support.world import REGBISECT, eventually, linux, posix, regbisect
+from tests.support.world import REGBISECT, eventually, linux, posix, regbisect, shared_text
 
 IMAGE = "127.0.0.1:5000/test/ollama"
 WORKLOAD = ["--model", "synthetic", "--scenario", "one.yaml"]
@@ -126,6 +133,94 @@ def test_a_target_keeps_its_home_and_its_store_and_no_other_sees_them(engine, tm
 
     with ContainerRuntime(image, tmp_path) as one, ContainerRuntime(image, tmp_path) as other:
         assert [*map(finds_its_marks, (one, other, one))] == [[False] * 2, [False] * 2, [True] * 2]
+
+
+@pytest.fixture
+def their_container(engine, monkeypatch):
+    """Ollama 0.9.6 on a network of its own, with a loaded model that lies in a volume."""
+    monkeypatch.delenv("OLLAMA_MODELS")
+    engine.images.pull(IMAGE, "0.9.6")
+    volume, network = engine.volumes.create("their-models"), engine.networks.create("their-net")
+    shutil.copytree(theirs.store(), Path(volume.attrs["Mountpoint"], "models"))
+    port = theirs.free_port()
+    engine.containers.run(
+        f"{IMAGE}:0.9.6",
+        ["serve"],
+        entrypoint=["/bin/ollama"],
+        name="theirs",
+        environment={"OLLAMA_HOST": "0.0.0.0", "OLLAMA_NUM_PARALLEL": "3", "HOME": "/root"},
+        ports={"11434/tcp": ("127.0.0.1", port)},
+        volumes=["their-models:/root/.ollama"],
+        network="their-net",
+        restart_policy={"Name": "unless-stopped"},
+        detach=True,
+    )
+    limits = httpx.Limits(max_keepalive_connections=0)
+    with httpx.Client(
+        base_url=f"http://127.0.0.1:{port}", trust_env=False, limits=limits
+    ) as client:
+
+        def version():
+            with suppress(httpx.HTTPError):
+                return client.get("/api/version").json()["version"]
+
+        server = SimpleNamespace(client=client, version=version, url=f"http://127.0.0.1:{port}")
+        try:
+            eventually(version)
+            theirs.generate(server, num_ctx=3000, num_batch=256, num_thread=None)
+            yield server
+        finally:
+            for container in engine.containers.list(all=True):
+                container.remove(force=True)
+            volume.remove()
+            network.remove()
+            for image in engine.images.list(IMAGE):
+                image.remove(force=True)
+
+
+@pytest.mark.engine
+@pytest.mark.parametrize("may_read_the_volume", [True, False])
+def test_their_container_is_examined_and_gives_a_run_its_image_and_model(
+    their_container, engine, may_read_the_volume, monkeypatch
+):
+    if not may_read_the_volume:
+        monkeypatch.setenv("REGBISECT_CACHE", "without-a-copy")
+        allowed, closed = os.access, engine.volumes.get("their-models").attrs["Mountpoint"]
+        monkeypatch.setattr(
+            os, "access", lambda path, how: closed not in str(path) and allowed(path, how)
+        )
+    live = regbisect("diagnose", "--live", "--check")
+    wanted = {"version": "0.9.6", "way": "docker", "url": their_container.url}
+    assert live.result["installation"].items() >= wanted.items()
+    assert live.result["live"]["values"]["decode_tps"] and not live.result["warnings"]
+    assert engine.containers.get("theirs").logs().count(b"runner started") == 1
+    ran = regbisect(
+        "run", "--versions", "as-installed,0.9.0", "--from", "docker", "--scenario", "one.yaml"
+    )
+    assert (
+        ran.row("ttft")["verdict"] == "better" and ("copied" in ran.stderr) != may_read_the_volume
+    )
+    assert ran.result["workloads"][0]["model"] == "synthetic:latest"
+    assert {setup["facts"]["parallel slots"] for setup in ran.result["setups"]} == {"3"}
+    assert "their-" not in shared_text(ran.folder)
+
+
+@pytest.mark.engine
+def test_the_advice_keeps_their_containers_name_port_network_and_models(their_container, engine):
+    def settings():
+        seen = engine.containers.get("theirs").attrs
+        host, networks = seen["HostConfig"], set(seen["NetworkSettings"]["Networks"])
+        variables = {one for one in seen["Config"]["Env"] if one.startswith("OLLAMA")}
+        return host["PortBindings"], host["RestartPolicy"]["Name"], networks, variables
+
+    ollama, before = profile.load("ollama"), settings()
+    steps = installs.to_release(ollama, installation.of(ollama), "0.9.0")
+    for commands, version in ((steps.commands, "0.9.0"), (steps.undo, "0.9.6")):
+        # Podman's command would use this machine's own storage, and not the test's engine.
+        podman = 'podman() { command podman --url "$DOCKER_HOST" "$@"; }'
+        subprocess.run(["sh", "-c", "\n".join([podman, *commands])], check=True)
+        assert eventually(their_container.version) == version and settings() == before
+        assert theirs.generate(their_container)["eval_count"] == 4
 
 
 @pytest.fixture

@@ -8,10 +8,13 @@ from pathlib import Path
 import pytest
 
 from regbisect import scenario
+from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.result import Machine
 from regbisect.domain.workload import Request
+from regbisect.findings.symptoms import Examination
 from regbisect.scenario import habits, prefixes
 from regbisect.scenario.prose import prose
+from regbisect.servers import profile
 from tests.conftest import ROOT
 from tests.support import ailments
 from tests.support.github import release
@@ -233,3 +236,35 @@ def test_the_changing_words_move_to_the_end_and_none_is_lost(text):
     first, second = prefixes.with_changes_last(requests, prefixes.partings(requests))
     assert first.body["system"] == second.body["system"] == f"At : {text}"
     assert json.dumps(second.body["messages"]).endswith('Why? five past one"}]')
+
+
+def symptoms_of_ollamas(log, bodies=({"prompt": "Hi"},), **gauges):
+    """Those of one launch that wrote this log, on a machine with a GPU."""
+    ollama = profile.load("ollama")
+    timings = [Timing(str(number), 0, {"latency": 1000}) for number in range(len(bodies))]
+    outcome = Outcome(timings=tuple(timings), facts=ollama.read_facts(log), gauges=gauges)
+    requests = [
+        Request(one.request, "/api/generate", body, overlap=True)
+        for one, body in zip(timings, bodies, strict=True)
+    ]
+    examination = Examination(outcome, requests, ollama, {}, has_gpu=True)
+    return [*examination.of_the_traffic(), *examination.of_the_installation()]
+
+
+def test_a_full_count_of_layers_does_not_hide_a_spill():
+    full = "load_tensors: offloaded 49/49 layers to GPU"
+    (experts,) = symptoms_of_ollamas(f"- CUDA0 (RTX): 49 layers (33 overflowing)\n{full}")
+    (spill,) = symptoms_of_ollamas(full, claimed_mb=20_000, claimed_vram_mb=12_000)
+    assert (experts.suspicion.seen["on_cpu"], spill.suspicion.seen["on_cpu_mb"]) == (33, 8000)
+    assert not symptoms_of_ollamas(full, claimed_mb=20_000, claimed_vram_mb=20_000)
+
+
+def test_an_integrated_gpu_that_ollama_drops_is_tried_with_the_variable_that_admits_it():
+    (unused,) = symptoms_of_ollamas('msg="dropping integrated GPU; to enable"', claimed_vram_mb=0)
+    assert [change.words for change in unused.changes] == [("OLLAMA_IGPU_ENABLE=1",)]
+
+
+def test_a_queue_stays_a_finding_where_more_slots_cannot_help():
+    log = 'msg="model architecture does not currently support parallel requests" Parallel:1'
+    (queue,) = symptoms_of_ollamas(log, [{"prompt": "Hi"}] * 3)
+    assert (queue.suspicion.code, queue.changes) == ("queueing", ())

@@ -12,7 +12,13 @@ import pytest
 
 from regbisect.artifacts.sources.release import Releases
 from tests.support.github import TGZ, packed
-from tests.support.world import posix, regbisect, server_options, servers
+from tests.support.world import (
+    posix,
+    processes,
+    regbisect,
+    server_options,
+    servers,
+)
 from tests.test_servers import Store
 
 pytestmark = posix
@@ -134,3 +140,11 @@ def test_a_copy_that_cannot_be_avoided_is_told_and_must_fit(drives, disk, monkey
 def test_a_copy_into_a_named_folder_must_fit(drives, disk):
     disk.size = 4_000_000
     assert "must be copied to" in measure("--vary", "model_dir=.", status=4).stderr
+
+
+@processes
+def test_a_second_conversion_of_the_model_that_cannot_fit_is_refused(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1_000_000))
+    converting = {"converts": 0.01}
+    ran = regbisect("run", *servers(a=converting, b=converting), *server_options(), status=4)
+    assert "converts the model, which takes 2.0 MB" in ran.stderr

@@ -94,12 +94,6 @@ def test_no_built_in_fact_says_twice_how_it_is_set():
     assert not [fact for fact in facts if fact.pin and fact.set]
 
 
-def test_the_advised_container_listens_on_this_machine_alone():
-    steps = installs.to_release(OLLAMA, Installation("docker", "0.12.10"), "0.9.0")
-    assert " -p 127.0.0.1:11434:11434 " in steps.commands[-1]
-    assert "127.0.0.1 alone" in installs.ways(OLLAMA)["docker"].before
-
-
 RESTORING = {
     "mac-app": "launchctl setenv OLLAMA_NUM_PARALLEL 2",
     "windows-app": "SetEnvironmentVariable('OLLAMA_NUM_PARALLEL', '2', 'User')",

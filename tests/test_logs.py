@@ -1,12 +1,14 @@
 """`diagnose` on logs, as people save and paste them."""
 
 import json
+import re
 import shutil
 import tracemalloc
 from pathlib import Path
 
 import pytest
 
+from regbisect.findings import logged
 from regbisect.servers import profile, user_logs
 from tests.conftest import ROOT
 from tests.support.world import regbisect, shared_text
@@ -29,17 +31,24 @@ def changes(ran):
     return {diagnosis["cause"]: diagnosis["values"] for diagnosis in found}
 
 
-@pytest.mark.parametrize(
-    "saved",
-    [
-        str.encode,
-        lambda log: log.replace("\n", "\r\n").encode("utf-16"),
-        lambda log: log.replace("\n", "\r\n").encode("utf-8-sig"),
-        prefixed("Aug 12 09:15:02 desktop ollama[1234]: "),
-        prefixed("ollama-1  | "),
-        as_docker_keeps_it,
-    ],
-)
+def in_colour(log):
+    """Servers colour a line's level, its time, its status or its method."""
+    return re.sub(r"\b(POST|INFO|WARNING|srv|slot| 200 )", "\x1b[97;46m\\1\x1b[0m", log)
+
+
+FORMS = {
+    "plain": str.encode,
+    "PowerShell": lambda log: log.replace("\n", "\r\n").encode("utf-16"),
+    "Notepad": lambda log: log.replace("\n", "\r\n").encode("utf-8-sig"),
+    "journal": prefixed("Aug 12 09:15:02 desktop ollama[1234]: "),
+    "Compose": prefixed("ollama-1  | "),
+    "Docker": as_docker_keeps_it,
+    "colour": lambda log: in_colour(log).encode(),
+    "colour in Docker": lambda log: as_docker_keeps_it(in_colour(log)),
+}
+
+
+@pytest.mark.parametrize("saved", FORMS.values(), ids=FORMS)
 def test_two_real_logs_give_the_change_in_slots_without_a_launch(saved):
     Path("old.txt").write_bytes(saved(OLD))
     Path("new.txt").write_bytes(saved(NEW))
@@ -72,7 +81,7 @@ def test_a_long_log_is_read_in_bounded_memory(filler, monkeypatch):
     file, ollama = Path("server.log"), profile.load("ollama")
     file.write_text(f"{OLD}{filler * 200_000}\n{NEW}", "utf-8")
     tracemalloc.start()
-    setups = user_logs.setups(file.name, user_logs.blocks_of(file), ollama)
+    setups = logged.of_files([logged.read("", user_logs.blocks_of(file), ollama)], ollama).logs
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert [setup.facts["parallel slots"] for setup in setups] == ["2", "1"]
@@ -89,3 +98,172 @@ def test_vllms_real_log_is_known_and_read():
     (setup,) = regbisect("diagnose", LOGS / "vllm-0.32.0.log").result["logs"]
     wanted = {"version": "0.32.0", "engine": "V1", "backend": "cpu", "context size": "512"}
     assert setup["facts"].items() >= (wanted | {"quantisation": "bfloat16"}).items()
+
+
+TROUBLES = {
+    "ollama-discovery-failed": (
+        "gpu_unused",
+        "failed or timed out, and 0 of the model's 29 layers",
+    ),
+    "ollama-embedder-last": ("layers_on_cpu", "18 of the model's 49 layers run on the CPU"),
+    "ollama-idle-unload": (
+        "unloads",
+        "4 times for 8 requests, for 38 s each, after pauses of over 5",
+    ),
+    "ollama-context-shift": (
+        "context_shift",
+        "One reply overran the context, which shifted 9 times",
+    ),
+    "llamacpp-reprocessing": (
+        "cache_lost",
+        "4 of 5 requests read about 11,597 cached tokens again",
+    ),
+    "llamacpp-experts-on-cpu": ("layers_on_cpu", "The experts of 33 of the model's 49 layers"),
+    "llamacpp-draft-rejected": ("draft_rejected", "Only 7% of 1,660 drafted tokens"),
+    "vllm-queue": ("queueing", "Up to 90 requests wait, and the cache is full"),
+    "vllm-0.6.3-preempted": ("preemption", "preempted 101 times for lack of cache"),
+}
+CONTROLS = ["llamacpp-healthy", "ollama-healthy", "ollama-no-gpu", "vllm-healthy"]
+
+
+def sample(name):
+    return (LOGS / f"{name}.log").read_text("utf-8")
+
+
+HEALTHY, NO_GPU = sample("control-ollama-healthy"), sample("control-ollama-no-gpu")
+NO_GPU = NO_GPU.replace("0.13.0", "0.20.7")
+STARTED, LOADED = re.split(r'(?m)^(?=.*msg="starting runner")', HEALTHY)
+CHAT = '[GIN] 2026/05/20 - 09:{} | 200 | {:>13} |       127.0.0.1 | POST     "/api/chat"\n'.format
+
+
+def diagnosed(*logs, saved=str.encode, status=0):
+    names = [f"{number}.txt" for number in range(len(logs))]
+    for name, log in zip(names, logs, strict=True):
+        Path(name).write_bytes(saved(log))
+    return regbisect("diagnose", *names, "--check", status=status)
+
+
+def signs(ran):
+    return [one["sign"] for one in ran.result["diagnoses"] if one["sign"]]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", TROUBLES)
+def test_a_known_trouble_is_named_with_its_evidence(name, form):
+    code, evidence = TROUBLES[name]
+    first, *others = diagnosed(sample(name), saved=FORMS[form], status=3).result["diagnoses"]
+    assert first["code"] == code and evidence in first["message"]
+    assert [one["code"] for one in others] == ["queueing"] * (code == "preemption")
+
+
+@pytest.mark.parametrize("form", ["plain", "journal", "colour in Docker"])
+@pytest.mark.parametrize("name", CONTROLS)
+def test_a_healthy_log_gets_no_finding(name, form):
+    assert "shows nothing amiss" in diagnosed(sample(f"control-{name}"), saved=FORMS[form]).stdout
+
+
+def test_unloads_come_with_the_variable_that_ends_them():
+    (unloads,) = diagnosed(sample("ollama-idle-unload"), status=3).result["diagnoses"]
+    assert unloads["remedy"]["settings"] == ["OLLAMA_KEEP_ALIVE=-1"]
+
+
+def test_loads_within_the_keep_alive_are_reloads_and_not_unloads():
+    log = sample("ollama-idle-unload").replace("KEEP_ALIVE:5m0s", "KEEP_ALIVE:1h0m0s")
+    log = re.sub(r"(?m)^.* 1\.900000000s .*\n", "", log)
+    assert signs(diagnosed(log, status=3)) == ["reloads"]
+
+
+def test_three_models_that_are_each_loaded_once_are_no_reloads():
+    load = LOADED.partition("[GIN]")[0] + CHAT("00:06", "0.2s")
+    loads = [load.replace("sha256-8bf1", f"sha256-000{number}") for number in range(3)]
+    assert diagnosed(STARTED + "".join(loads)).result["diagnoses"] == []
+
+
+def test_the_facts_are_those_of_the_chat_model_and_not_of_the_embedder():
+    (setup,) = diagnosed(sample("ollama-embedder-last"), status=3).result["logs"]
+    assert (setup["facts"]["context size"], setup["facts"]["layers on the GPU"]) == (
+        "4096",
+        "31/49",
+    )
+
+
+def test_a_spill_that_a_later_load_of_the_model_mended_is_not_told():
+    spilt = LOADED.replace("29/29", "20/29").replace("09:0", "08:5")
+    assert diagnosed(STARTED + spilt + LOADED).result["diagnoses"] == []
+
+
+@pytest.mark.parametrize("after", [NO_GPU, NO_GPU.partition('msg="starting runner"')[0]])
+def test_a_restart_that_finds_no_gpu_has_lost_it(after):
+    ran = diagnosed(HEALTHY + after.replace("T09:", "T11:"), status=3)
+    assert signs(ran) == ["lost"] and "2026-05-20 11:00:00" in ran.stdout
+    facts = ran.result["logs"][-1]["facts"]
+    assert ("layers on the GPU" in facts) == (facts["backend"] == "CUDA")
+
+
+def test_a_restart_that_finds_the_gpu_again_ends_that():
+    assert diagnosed(HEALTHY + NO_GPU + HEALTHY).result["diagnoses"] == []
+
+
+@pytest.mark.parametrize(
+    ("new", "sign"), [(NO_GPU, "lost"), (HEALTHY.replace("29/29", "0/29"), "no_layer")]
+)
+def test_a_second_log_without_layers_on_the_gpu_is_not_the_same_setup(new, sign):
+    assert signs(diagnosed(HEALTHY, new, status=3)) == [sign]
+
+
+@pytest.mark.parametrize("logs", [(HEALTHY, STARTED), (STARTED, HEALTHY), (STARTED,)])
+def test_a_log_that_loads_no_model_is_no_all_clear(logs):
+    ran = diagnosed(*logs, status=3)
+    assert "not say enough" in ran.stdout and "the set-up" in ran.result["unseen"]
+
+
+def test_a_log_says_what_it_cannot_show_unless_debugging_was_on():
+    assert "regbisect record" in diagnosed(HEALTHY).stdout
+    assert diagnosed(HEALTHY.replace("DEBUG:INFO", "DEBUG:DEBUG")).result["unseen"] == {}
+
+
+def test_an_integrated_gpu_that_is_dropped_gets_the_variable_that_admits_it():
+    dropped = 'source=runner.go:1 msg="dropping integrated GPU; to enable, set X"\n'
+    (unused,) = diagnosed(NO_GPU + dropped, status=3).result["diagnoses"]
+    assert unused["remedy"]["settings"] == ["OLLAMA_IGPU_ENABLE=1"]
+
+
+@pytest.mark.parametrize("is_held_to_one", [False, True])
+def test_requests_that_overlap_beyond_the_slots_queue(is_held_to_one):
+    warning = 'msg="model architecture does not currently support parallel requests"\n'
+    requests = [CHAT("10:20", "20.1s"), CHAT("10:40", "39.5s"), CHAT("11:00", "59.9s")]
+    log = HEALTHY + warning * is_held_to_one + "".join(requests)
+    (queue,) = diagnosed(log, status=3).result["diagnoses"]
+    assert queue["seen"] == {"at_once": 3, "slots": 1}
+    assert (queue["remedy"] is None) == is_held_to_one
+
+
+def test_requests_that_follow_each_other_closely_do_not_queue():
+    requests = [CHAT(f"10:{second}", "2.95s") for second in range(10, 60, 3)]
+    assert diagnosed(HEALTHY + "".join(requests)).result["diagnoses"] == []
+
+
+def test_unrelated_prompts_that_are_read_whole_lost_no_cache():
+    log = re.sub(r"n_past = \d+", "n_past = 3", sample("llamacpp-reprocessing"))
+    assert diagnosed(log).result["diagnoses"] == []
+
+
+def test_a_larger_default_context_is_not_advised_for_requests_that_name_their_own():
+    log = sample("ollama-context-shift").replace("CONTEXT_LENGTH:4096", "CONTEXT_LENGTH:32768")
+    (shift,) = diagnosed(log, status=3).result["diagnoses"]
+    assert shift["remedy"]["settings"] == ["num_ctx=8192"]
+
+
+def test_a_prompt_that_quotes_a_log_is_no_part_of_it():
+    quoted = json.dumps(sample("ollama-context-shift") + sample("ollama-discovery-failed"))
+    line = f'level=DEBUG source=routes.go:1 msg="chat request" prompt={quoted}\n'
+    ran = diagnosed(HEALTHY + line)
+    assert ran.result["diagnoses"] == [] and ran.result["logs"][0]["facts"]["version"] == "0.20.7"
+
+
+@pytest.mark.parametrize("server", profile.all_built_in(), ids=lambda server: server.name)
+def test_no_pattern_can_run_along_a_whole_line(server):
+    """Such a one takes quadratic time in a prompt that repeats its start."""
+    facts = [fact.pattern for fact in (server.facts | server.log_facts).values()]
+    events = [pattern for patterns in server.log_events.values() for pattern in patterns]
+    assert not [one for one in (*facts, *events) if re.search(r"(?<!\\)\.[*+]", one)]

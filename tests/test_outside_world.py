@@ -139,7 +139,7 @@ def test_a_named_source_that_lacks_the_installed_version_says_so(monkeypatch):
 
 @pytest.fixture
 def tags(monkeypatch):
-    engine = SimpleNamespace(has_nvidia=True)
+    engine = SimpleNamespace(passable=lambda gpu: gpu)
     monkeypatch.setattr(images, "connect", lambda: engine)
     monkeypatch.setattr(images.Images, "_local_tags", lambda self: [])
     monkeypatch.setattr(images.Registry, "tags", lambda self: ["v0.19.1", "v0.35.0"])

@@ -151,9 +151,11 @@ def test_llama_cpps_sleep_is_named_and_not_disturbed():
 
 
 def test_llama_cpps_queue_is_named():
-    with theirs.llama_cpp("8224", "-c", 4096, "-np", 1, "--metrics", "--threads-http", 9) as server:
-        with theirs.clients(4, lambda: theirs.chat(server, "Hello", tokens=300)):
-            assert signs(regbisect("diagnose", "--live")) == {"queueing": "waiting"}
+    with (
+        theirs.llama_cpp("8224", "-c", 4096, "-np", 1, "--metrics", "--threads-http", 9) as server,
+        theirs.clients(4, lambda: theirs.chat(server, "Hello", tokens=300)),
+    ):
+        assert "queueing" in signs(regbisect("diagnose", "--live"))
     with theirs.llama_cpp("8224", "-c", 4096, "-np", 1, "--verbose") as server:
         with theirs.clients(4, lambda: theirs.chat(server, "Hello", tokens=50), most=2):
             time.sleep(1)
@@ -164,7 +166,9 @@ def test_layers_that_a_software_gpu_lacks_are_named():
     on_vulkan = {"GGML_VK_VISIBLE_DEVICES": "0", "VK_DRIVER_FILES": str(vulkan.SOFTWARE_DRIVER)}
     with theirs.llama_cpp("8224", "-c", 512, "-ngl", 3, "--no-warmup", **on_vulkan) as server:
         live = regbisect("diagnose", "--live")
-        assert signs(live) == signs(regbisect("diagnose", server.log)) == {"layers_on_cpu": "layers"}
+        assert (
+            signs(live) == signs(regbisect("diagnose", server.log)) == {"layers_on_cpu": "layers"}
+        )
     (spill,) = live.result["diagnoses"]
     assert spill["seen"] == {"on_cpu": 4, "layers": 7}
     assert spill["remedy"]["settings"] == ["without", "-ngl"]

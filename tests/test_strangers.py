@@ -1,11 +1,8 @@
 """A stored command runs only for the user who made it, and nothing of theirs is written over."""
 
-import json
 import shutil
 import stat
 import subprocess
-import sys
-import time
 import zipfile
 from pathlib import Path
 
@@ -13,7 +10,7 @@ import pytest
 
 from tests.support.github import TGZ, release
 from tests.support.repos import BENCH, Repo
-from tests.support.world import lines_of, posix, regbisect, server_options, servers, start
+from tests.support.world import posix, regbisect, server_options
 from tests.test_verdicts import printing
 
 pytestmark = posix
@@ -105,31 +102,3 @@ def test_a_report_is_not_written_over_the_users_files():
         Path(name).write_text("mine")
     regbisect("report", folder, "--out", ".", status=2)
     assert Path("report.md").read_text() == Path("result.json").read_text() == "mine"
-
-
-@pytest.fixture
-def loaded_model():
-    """Yields a process that looks like the runner of the user's own Ollama."""
-    Path("runner").write_text("import time; time.sleep(600)")
-    Path("ollama").symlink_to(sys.executable)
-    with subprocess.Popen(["./ollama", "runner"]) as process:
-        yield process
-        process.kill()
-
-
-def test_nothing_is_measured_beside_a_loaded_model_unless_asked(loaded_model):
-    options = ["run", *servers(a={}, b={}), *server_options(), "--max-rounds", 1]
-    stopped = regbisect(*options, "--timeout", 1, status=2)
-    assert "still has a model loaded" in stopped.stderr and stopped.launches == []
-    assert str(loaded_model.pid) in regbisect(*options, "--beside-server").warnings["other_server"]
-
-
-def test_a_job_goes_on_once_the_model_is_unloaded(loaded_model):
-    job = start("run", *servers(a={}, b={}), *server_options(), "--max-rounds", 1, "--out", "out")
-    assert any("has a model loaded" in line for line in job.stdout)
-    unloaded = time.time()
-    loaded_model.kill()
-    job.communicate()
-    records = [json.loads(line) for line in lines_of("out/journal.jsonl")]
-    starts = [record["started"] for record in records if record["type"] == "launch"]
-    assert job.returncode == 0 and min(starts) > unloaded

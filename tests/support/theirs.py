@@ -47,7 +47,9 @@ def started(argv, variables, port, ready, log=Path("their.log")):
 
         try:
             eventually(answers, 120)
-            yield SimpleNamespace(process=psutil.Process(process.pid), client=client, url=url, log=log)
+            yield SimpleNamespace(
+                process=psutil.Process(process.pid), client=client, url=url, log=log
+            )
         finally:
             for each in [*psutil.Process(process.pid).children(recursive=True), process]:
                 with suppress(psutil.Error):

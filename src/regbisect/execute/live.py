@@ -23,7 +23,7 @@ _BUDGET = 8  # After so many seconds, no further probe begins.
 _PAIRS = 3
 _SHORT, _LONG, _LONGER = 6, 120, 1500  # words
 _STORY = "\nTell a long story with these words. Once upon a time"
-_STORY_TOKENS = 32
+_STORY_TOKENS, _FEW = 32, 4
 _SMALLEST_CONTEXT = 1024  # A smaller one could cut a long probe, which its log would then tell.
 _ROUTE = "/api/generate"
 
@@ -85,7 +85,7 @@ def _short(door: Door) -> Timing:
 
 def _pair(door: Door, words: int) -> Pair:
     opening = _words(words)
-    return _send(door, opening, 2), _send(door, f"{opening} {_words(_SHORT)}", 2)
+    return _send(door, opening, _FEW), _send(door, f"{opening} {_words(_SHORT)}", _FEW)
 
 
 def _words(count: int) -> str:

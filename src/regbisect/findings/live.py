@@ -53,17 +53,13 @@ def of(sighting: Sighting, observer: Observer) -> Diagnosed:
 
 
 def seems_uncached(probed: Probed) -> bool:
-    return reuse.of(probed.pairs, _floor(probed)) not in (None, "kept")
+    return reuse.of(probed.pairs, probed.short) not in (None, "kept")
 
 
 def _reuse(probed: Probed) -> reuse.Reuse | None:
     if probed.longer:
-        return reuse.of([probed.longer], _floor(probed))
-    return "kept" if probed.pairs and reuse.of(probed.pairs, _floor(probed)) == "kept" else None
-
-
-def _floor(probed: Probed) -> float:
-    return median(map(reuse.prompt_ms, probed.short))
+        return reuse.of([probed.longer], probed.short)
+    return "kept" if reuse.of(probed.pairs, probed.short) == "kept" else None
 
 
 def _speed(sighting: Sighting, reused: reuse.Reuse | None) -> Live:
@@ -113,36 +109,28 @@ def _preemption(counters: Sequence[Counter[str]], observer: Observer) -> Iterato
 def _queue(sighting: Sighting, observer: Observer) -> Iterator[Diagnosis]:
     probed, slots = sighting.probed, 2 * sighting.state.slots
     waiting = [reading["waiting"] for reading in sighting.counters]
-    waits = [wait for wait in _waits(probed) if wait >= _LONG_WAIT]
+    waits = [_wait(timing, probed.short) for timing in probed.short]
+    waits = [wait for wait in waits if wait >= _LONG_WAIT]
     if waiting and min(waiting) > 0:
         yield observer.diagnosis("queueing", "waiting", {"waiting": max(waiting)}, value=slots)
     elif probed.silence:
         yield observer.diagnosis("queueing", "silence", {"wait_ms": round(1000 * probed.silence)})
-    elif len(waits) >= max(_FEWEST, len(probed.timings) / 2):
+    elif len(waits) >= max(_FEWEST, len(probed.short) / 2):
         seen = {
             "waited": len(waits),
-            "probes": len(probed.timings),
+            "probes": len(probed.short),
             "wait_ms": round(median(waits)),
         }
         yield observer.diagnosis("queueing", "waits", seen, value=slots)
 
 
-def _waits(probed: Probed) -> Iterator[float]:
+def _wait(timing: Timing, alike: Sequence[Timing]) -> float:
     """A wait is what the server's timers do not cover, or what the fastest like it did without."""
-    for alike in (probed.short, *zip(*probed.pairs, strict=True)):
-        fastest = min(map(_first_ms, alike), default=0)
-        for timing in alike:
-            timers = timing.server_ms
-            timed = timers["prompt"] + timers.get("load", 0) if "prompt" in timers else fastest
-            work = min(timed, fastest)
-            wait = _first_ms(timing) - work
-            yield wait if wait > work else 0
-
-
-def _first_ms(timing: Timing) -> float:
-    return timing.values.get("ttft") or timing.values["latency"] - timing.server_ms.get(
-        "generation", 0
-    )
+    work, timers = min(map(reuse.first_ms, alike)), timing.server_ms
+    if timers.get("prompt"):
+        work = min(work, timers["prompt"] + timers.get("load", 0))
+    wait = reuse.first_ms(timing) - work
+    return wait if wait > work else 0
 
 
 def _rejected_drafts(sighting: Sighting, observer: Observer) -> list[Diagnosis]:

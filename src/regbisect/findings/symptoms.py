@@ -89,7 +89,7 @@ class Examination:
             for later, first in first_of.items()
             if {first, later} <= timings.keys()
         ]
-        loss = reuse.of(pairs, 0) if len(pairs) > 1 else None
+        loss = reuse.of(pairs) if len(pairs) > 1 else None
         is_reloaded = self._number("model loads") > len({one.model for one in self.requests})
         if loss in (None, "kept") or is_reloaded or any(self.truncation()):
             return

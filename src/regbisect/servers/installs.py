@@ -68,7 +68,9 @@ def _homebrew(package: str, *, has_service: bool) -> Install:
     )
 
 
-def to_release(profile: Profile, own: Installation, version: str, older: Cuda12 | None) -> Steps:
+def to_release(
+    profile: Profile, own: Installation, version: str, older: Cuda12 | None = None
+) -> Steps:
     """`older` has the builds for this machine's driver, where the release's usual ones fail."""
     way = ways(profile).get(own.way or "")
     if not (way and _PLAIN.fullmatch(version)):

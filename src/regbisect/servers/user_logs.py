@@ -15,6 +15,8 @@ from regbisect.servers.profile import Profile
 
 _BLOCK = 1_000_000  # So many characters are held at once.
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+# With debugging on, a server logs prompts, and those may quote another log.
+_PROMPTS = (re.compile(r"""prompt(?:="|": ?"|: ['"]).*"""), re.compile(r'"content": ?".*'))
 _ESCAPES = (r"\u001b", "#033")  # Docker's files and syslog spell the start of a colour so.
 
 
@@ -43,9 +45,10 @@ def blocks(stream: IO[bytes], encoding: str = "utf-8") -> Iterator[str]:
 
 
 def _plain(block: str) -> str:
-    """Elsewhere than in lines of JSON, an escaped quote lies within a prompt, and stays so."""
-    if block.startswith('{"'):
+    if block.startswith('{"'):  # Docker's own files escape the quotes within their lines.
         block = block.replace('\\"', '"')
     for escape in _ESCAPES:
         block = block.replace(escape, "\x1b")
+    for prompt in _PROMPTS:
+        block = prompt.sub("", block)
     return _COLOUR.sub("", block)

@@ -12,6 +12,7 @@ from regbisect.domain.text import code, file_size
 from regbisect.errors import MachineError
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.files import is_small, link, stock
+from regbisect.jobs.lab.homes import Home
 
 
 def place_for(files: Iterable[Path], usual: Path) -> Path:
@@ -46,6 +47,17 @@ def announce_copy(sources: Iterable[Path], folder: Path, progress: Progress) -> 
             "Free some space there.",
         )
     progress.tell(Message("copying", terms=(file_size(size), code(folder))))
+
+
+def require_room_to_convert(store: Path, homes: Iterable[Home]) -> None:
+    """A server that has converted the model in one store will do so in the next one too."""
+    size = 1e6 * max((home.store_growth() for home in homes), default=0)
+    if size > (free := shutil.disk_usage(store).free):
+        raise MachineError(
+            f"Each version converts the model, which takes {file_size(size)}, and only"
+            f" {file_size(free)} are free.",
+            "Free some space, or load the model once in your own Ollama, which keeps it converted.",
+        )
 
 
 def _can_link(source: Path, folder: Path) -> bool:

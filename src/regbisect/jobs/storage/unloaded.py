@@ -2,21 +2,20 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
-from regbisect.artifacts.cache import Cache
 from regbisect.files import write_atomically
+
+_PREFIX = "regbisect-unloaded-"
 
 
 def note(models: Sequence[str]) -> None:
-    file = _folder() / str(os.getpid())
+    file = Path(tempfile.gettempdir(), f"{_PREFIX}{os.getpid()}")
     if models:
-        file.parent.mkdir(exist_ok=True)
-        write_atomically(file, json.dumps(models))
+        write_atomically(file, json.dumps(models), 0o600)
     else:
         file.unlink(missing_ok=True)
 
@@ -24,13 +23,12 @@ def note(models: Sequence[str]) -> None:
 def left_behind() -> list[str]:
     """Returns those of jobs that are gone, and forgets them."""
     models: list[str] = []
-    for file in _folder().glob("[0-9]*"):
+    for file in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        import psutil  # Every command comes here, and the import is slow.
+
         with suppress(OSError, ValueError):
-            if not psutil.pid_exists(int(file.name)):
-                models += json.loads(file.read_bytes())
+            if not psutil.pid_exists(int(file.name.removeprefix(_PREFIX))):
+                noted = json.loads(file.read_bytes())
                 file.unlink()
+                models += noted
     return models
-
-
-def _folder() -> Path:
-    return Cache().root / "unloaded"

@@ -103,7 +103,9 @@ def trying(suspicion: Diagnosis) -> str:
 def message(diagnosis: Diagnosis, own: Installation | None = None) -> str:
     """It holds nothing of a prompt."""
     if diagnosis.sign:
-        return f"{symptom(diagnosis)}. {_instruction(diagnosis, own)}".strip()
+        has_price = diagnosis.remedy and diagnosis.sign != "full_cache"
+        price = observed.PRICES.get(diagnosis.code, "") if has_price else ""
+        return f"{symptom(diagnosis)}. {_instruction(diagnosis, own)} {price}".strip()
     is_suspicion = not diagnosis.measured and diagnosis.code != "setup_changed"
     opening = "A suspicion: " if is_suspicion else ""
     sentences = [f"{opening}{symptom(diagnosis)}{words.in_variant(diagnosis.variant)}."]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from regbisect.domain.result import Diagnosis, Installation, Live, Result, Sign
+from regbisect.domain.result import Diagnosis, DiagnosisCode, Installation, Live, Result, Sign
 from regbisect.domain.text import code, count, duration, figure, listing
 from regbisect.report.text import words
 
@@ -15,7 +15,7 @@ _SENTENCES: dict[Sign, str] = {
     "no_layer": "The server found a GPU but did not use it",
     "integrated": "The server passed over the integrated GPU, as it does by default",
     "discovery": "The server's discovery of the GPU failed or timed out",
-    "lost": "The GPU was lost: the server used one before, and found none when it started again",
+    "lost": "The GPU was lost: the server no longer finds the one that it used before",
     "no_bytes": "This machine has a GPU, and no part of the model is on it",
     "idle_loads": "The model is unloaded when it idles. It was loaded {loads} times for {requests}"
     " requests",
@@ -56,6 +56,13 @@ HINTS: dict[Sign, str] = {
     "no_layer": "Take away any setting of yours that limits its layers, and free the GPU's memory.",
     "lost": "Check the driver, and then restart the server.",
     "discovery": "Check the driver, and then restart the server.",
+}
+# A setting's price is told beside it, since it was not measured.
+PRICES: dict[DiagnosisCode, str] = {
+    "queueing": "More slots take more memory, or each gets less of the context.",
+    "context_shift": "That takes more memory.",
+    "prompt_truncated": "That takes more memory.",
+    "cache_lost": "That may take more memory.",
 }
 _TIMES = ("keep_alive", "load", "wait")
 _SPEEDS = {
