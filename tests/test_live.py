@@ -39,6 +39,7 @@ def test_any_server_gets_its_speed_and_nothing_is_launched(kind, look):
     assert ran.result["live"]["values"]["decode_tps"] == 50 and ran.result["live"]["cached_tokens"]
     assert ran.result["installation"].items() >= {"url": URL, "loaded": ["mine"]}.items()
     assert "Not seen: what its log shows" in ran.stdout
+    assert ran.result["command"] == ["regbisect", "diagnose", "--live"]
     assert "theirs.invalid" not in shared_text(ran.folder)
 
 

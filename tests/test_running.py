@@ -152,6 +152,18 @@ def test_a_service_whose_process_is_hidden_is_found_wherever_its_binary_lies(ser
     assert list(installation.logged(OLLAMA)) == ["journal of ollama\n"]
 
 
+def test_the_apps_log_is_not_taken_for_that_of_a_server_in_a_terminal(run, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    for folder in ("Ollama.app", ".ollama/logs"):
+        Path(folder).mkdir(parents=True)
+    (log := Path(".ollama/logs/server.log")).write_text("a line")
+    run("Ollama.app/ollama", "serve")
+    os.utime(log, (1e9, 1e9))
+    assert not list(installation.logged(OLLAMA))
+    os.utime(log, (1e10, 1e10))
+    assert list(installation.logged(OLLAMA)) == ["a line"]
+
+
 def test_a_containers_paths_lead_through_its_mounts():
     mounts = {"/root/.ollama": Path("/volume"), "/root/.ollama/models/big": Path("/disk")}
     server = OwnServer(container=object(), folder=Path("/root"), mounts=mounts)

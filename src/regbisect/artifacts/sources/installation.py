@@ -70,6 +70,8 @@ def logged(profile: Profile) -> Iterator[str]:
     path = binary(profile)
     way = installs.ways(profile).get(_way(profile, path.resolve()) or "") if path else None
     files = [server.log] if server.log else _log_files(way) if way else []
+    if files and not server.log and files[-1].stat().st_mtime < server.started:
+        return  # They are those of an earlier server, such as the app's beside one in a terminal.
     for file in files:
         with suppress(InputError):
             yield from user_logs.blocks_of(file)

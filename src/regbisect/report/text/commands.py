@@ -142,6 +142,8 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
     start, spec = journal.start, journal.start.spec
     if spec.kind in ("verify", "explain"):
         return "regbisect", "verify", "report.zip"
+    if spec.launch.live:
+        return "regbisect", "diagnose", "--live"
     chosen = spec.options
     chosen["env"] = without_secrets(start.environment | spec.launch.env)
     chosen["model"] = _only_model(journal) or chosen["model"]

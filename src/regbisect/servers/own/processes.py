@@ -37,12 +37,12 @@ def visible() -> list[psutil.Process]:
 
 def servers(profile: "Profile") -> list[OwnServer]:
     """The oldest comes first. The system may hide a service's process, so systemd is asked too."""
-    started = []
+    found = []
     for process in visible():
         with suppress(psutil.Error, OSError):
             if server := _described(process, profile):
-                started.append((process.create_time(), server))
-    found = [server for _, server in sorted(started, key=lambda entry: entry[0])]
+                found.append(server)
+    found.sort(key=lambda server: server.started)
     service = Service.named(profile.binary) if profile.running.command and profile.binary else None
     if service and service.is_active and not any(server.unit for server in found):
         found.append(_of_a_service(service, profile))
@@ -70,6 +70,7 @@ def _described(process: psutil.Process, profile: "Profile") -> OwnServer | None:
     folder = _if_allowed(process.cwd)
     server = OwnServer(
         pid=process.pid,
+        started=process.create_time(),
         arguments=parts[1],
         variables=variables,
         folder=Path(folder) if folder else None,

@@ -27,6 +27,7 @@ class OwnServer:
 
     url: str | None = None
     pid: int | None = None
+    started: float = 0
     binary: Path | None = None
     arguments: tuple[str, ...] = ()  # These follow the program and its verb.
     variables: Mapping[str, str] | None = None  # They are None where we may not read them.
