@@ -255,9 +255,9 @@ class Scrubber:
         match value:
             case Outcome(answers=(_, *_)):
                 return replace(value, answers=())
-            case LaunchSpec(cluster=address):
-                masked = address and self.masks.setting("--cluster", address)
-                return replace(value, cluster=masked, url=None)
+            case LaunchSpec(cluster=cluster, url=url):
+                cluster = cluster and self.masks.setting("--cluster", cluster)
+                return replace(value, cluster=cluster, url=url and self.masks.setting("--url", url))
             case Installation():
                 return replace(value, url=None, container=None, needs={})
             case Start():

@@ -50,7 +50,8 @@ running:
     -a, --alias, -hf, -hfr, --hf-repo, -hff, --hf-file, -hft, -mu, --model-url, -dr, --docker-repo,
     --api-prefix, --path, --slot-save-path, --ssl-cert-file, --models-dir, --models-preset,
     --models-max, --log-disable, --log-colors, --sleep-idle-seconds, --rpc, LLAMA_ARG_HF_REPO,
-    LLAMA_ARG_HF_FILE, LLAMA_ARG_API_PREFIX, LLAMA_ARG_SSL_CERT_FILE, LLAMA_ARG_RPC,
+    LLAMA_ARG_HF_FILE, LLAMA_ARG_API_PREFIX, LLAMA_ARG_SSL_CERT_FILE, LLAMA_ARG_RPC, --metrics,
+    --slots, --no-slots, --no-webui,
   ]
   counters: {"llamacpp:requests_deferred": waiting}
 logs_version: 'build(?:_info)?:? +b?(\d{4,})\b'
