@@ -189,3 +189,12 @@ def test_ollamas_hidden_copies_are_no_models_and_embedding_gemma_embeds():
     assert [(one.name, one.embeds) for one in store.models_in(own.path)] == [
         ("vectors:latest", True)
     ]
+
+
+@pytest.mark.parametrize("is_exported", [False, True])
+def test_no_container_is_replaced_without_its_key(is_exported):
+    container = replace(CONTAINER, options=("--env=LLAMA_API_KEY",))
+    steps = installs.to_release(OLLAMA, Installation("docker", container=container), "0.9.0")
+    Path("calls").touch()
+    calls = typed([*["export LLAMA_API_KEY=k"] * is_exported, *steps.commands], docker="")
+    assert bool(calls) == is_exported and "First export" in steps.commands[0]

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from regbisect.domain.events import Progress
+from regbisect.domain.result import Diagnosis
 from regbisect.domain.spec import Spec
 from regbisect.execute.live import Probed
 from regbisect.findings import live
@@ -13,6 +14,7 @@ from regbisect.jobs.planning import defaults
 from regbisect.jobs.steps.live import Examination
 from regbisect.servers import own, profile
 from regbisect.servers.own.api import Model, State
+from regbisect.servers.own.server import OwnServer
 from tests.support.answering import Answering
 from tests.support.world import regbisect, shared_text
 
@@ -62,7 +64,7 @@ def test_two_hundred_healthy_servers_get_no_finding(monkeypatch):
             counters={"vllm:num_preemptions_total": seed % 5, "vllm:request_success_total": 900},
         ).install(monkeypatch)
         own.settle(URL)
-        kind = profile.load(defaults.kind(Spec.of("diagnose", url=URL)))
+        kind = profile.load(defaults.kind(Spec.of("diagnose", url=URL), Progress()))
         seen = Examination(own.find(kind), kind, None, None, Progress()).run()
         found += [(server, diagnosis) for diagnosis in seen.diagnoses]
         cached += bool(seen.live.cached_tokens)
@@ -163,3 +165,29 @@ def test_a_model_on_the_cpu_is_a_trouble_only_beside_a_gpu(has_gpu, codes):
     sighting = live.Sighting(State(None, (model,)), model, Probed(), has_gpu=has_gpu)
     seen = live.of(sighting, Observer(profile.load("ollama"), "live"))
     assert [diagnosis.code for diagnosis in seen.diagnoses] == codes
+
+
+def test_a_recording_is_never_answered_with_a_look_at_a_remote_server_alone(monkeypatch):
+    Answering("ollama").install(monkeypatch)
+    monkeypatch.setenv("OLLAMA_HOST", "theirs.invalid")
+    monkeypatch.setenv("PATH", "")
+    ran = regbisect("diagnose", "long-prompt", "--model", "synthetic", status=2)
+    assert "none is on your PATH" in ran.stderr and "Nothing wrong" not in ran.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "sign", "remedy"),
+    [
+        ("-ngl 3", "layers", ("without", "-ngl")),
+        ("-ngl 99", "layers", None),
+        ("-ngl 99 -cmoe", "overrides", ("without", "-cmoe")),
+        ("-ngl 3", "discovery", None),
+    ],
+)
+def test_a_flag_of_theirs_is_blamed_only_if_it_keeps_layers_off_the_gpu(flags, sign, remedy):
+    server = OwnServer(arguments=tuple(flags.split()))
+    examination = Examination(server, profile.load("llama.cpp"), None, None, Progress())
+    found = examination._with_own_settings(
+        Diagnosis("layers_on_cpu", "", seen={"layers": 7}, sign=sign)
+    )
+    assert (found.remedy and found.remedy.settings) == remedy

@@ -267,3 +267,18 @@ def test_no_pattern_can_run_along_a_whole_line(server):
     facts = [fact.pattern for fact in (server.facts | server.log_facts).values()]
     events = [pattern for patterns in server.log_events.values() for pattern in patterns]
     assert not [one for one in (*facts, *events) if re.search(r"(?<!\\)\.[*+]", one)]
+
+
+@pytest.mark.parametrize(("day", "told"), [("20", ["layers"]), ("25", [])])
+def test_an_earlier_models_spill_is_named_as_that_until_it_is_days_old(day, told):
+    other = LOADED.replace("sha256-8bf1", "sha256-0000").replace("09:0", "10:0")
+    other = other.replace("05-20", f"05-{day}").replace("05/20", f"05/{day}")
+    ran = diagnosed(STARTED + LOADED.replace("29/29", "20/29") + other, status=3 if told else 0)
+    assert signs(ran) == told and ("8bf140db34c3 was loaded before" in ran.stdout) == bool(told)
+
+
+def test_the_strict_report_hides_the_name_of_a_logs_model():
+    for name in ("heron", "egret"):
+        Path(f"{name}.log").write_text(sample("control-llamacpp-healthy").replace("heron", name))
+    ran = regbisect("diagnose", "heron.log", "egret.log", "--no-prompts")
+    assert "egret" in ran.stdout and not re.search("heron|egret", shared_text(ran.folder))

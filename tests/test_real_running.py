@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from regbisect.scenario.prose import prose
+from regbisect.servers.own.api import Model
 from tests.support import theirs, vulkan
+from tests.support.conda import install
 from tests.support.world import eventually, interrupt, regbisect, start
 
 pytestmark = pytest.mark.real
@@ -93,8 +95,42 @@ def test_an_unloaded_model_comes_back_as_it_was(is_interrupted):
         runner = server.process.children()
         theirs.generate(server, **options)
         assert server.process.children() == runner
+        assert signs(regbisect("diagnose", server.log)) == {}
     assert after | {"expires_at": ""} == before | {"expires_at": ""}
     assert after["expires_at"][:13] >= before["expires_at"][:13]
+
+
+def test_a_probe_that_reloads_a_remote_ollama_gives_the_model_its_time_back(monkeypatch):
+    with theirs.ollama() as server:
+        theirs.generate(server, keep_alive="2h", num_ctx=3000, num_thread=3)
+        monkeypatch.setenv("REGBISECT_PROCESSES_UNDER", str(server.process.pid))
+        ran = regbisect("diagnose", "--live", "--url", server.url)
+        after = Model(**held(server)[0])
+    assert "probe_reloaded" in ran.warnings
+    assert after.context_length == 3000 and after.seconds_left > 7000
+
+
+def test_a_router_is_asked_for_the_model_that_it_holds_and_loads_no_other():
+    Path("models").mkdir()
+    for name in "ab":
+        Path(f"models/{name}.gguf").symlink_to(theirs.store() / "model.gguf")
+    port = theirs.free_port()
+    argv = [
+        install("9222", "llama.cpp").binary,
+        "--models-dir",
+        "models",
+        "--port",
+        port,
+        "-c",
+        2048,
+    ]
+    with theirs.started(argv, {"GGML_VK_VISIBLE_DEVICES": " "}, port, "/health") as server:
+        body = {"model": "b", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}
+        server.client.post("/v1/chat/completions", json=body).raise_for_status()
+        assert regbisect("diagnose", "--live").result["live"]["model"] == "b"
+        assert "does not hold a" in regbisect("diagnose", "--live", "--model", "a", status=2).stderr
+        ran = regbisect(*RUN, "--versions", "as-installed,8224")
+    assert ran.result["workloads"][0]["model"].endswith("b.gguf")
 
 
 def test_ollamas_unloads_are_named():

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -287,3 +288,26 @@ def test_a_release_before_theirs_that_is_no_faster_clears_nothing(
         journal.write_text("\n".join([*lines[:cut], ""]))
         resumed = regbisect("resume")
         assert resumed.blamed == blamed and resumed.row("ttft")["baseline"] == "0.1.0"
+
+
+def test_a_running_llama_cpp_takes_over_no_job_that_is_plainly_ollamas(run, github):
+    release(github, FAST, FAST)
+    options = ["--from", "release", "--versions", "0.1.0,0.2.0", *chat(), "--model", "synthetic"]
+    regbisect("run", *options, "--max-rounds", 1)
+    run("llama-server")
+    assert regbisect("resume", "--max-rounds", 2).result["server"] == "ollama"
+    assert regbisect("run", *options, "--max-rounds", 1).result["server"] == "ollama"
+
+
+def test_of_several_kinds_the_one_with_a_model_counts_and_the_other_is_named(ollama, run):
+    run("llama-server")
+    assert "--server llama.cpp" in regbisect("diagnose", "--live").stderr
+
+
+def test_a_binary_that_was_upgraded_under_its_server_is_not_taken_for_it(ollama):
+    time.sleep(1.1)  # The system gives a process's start only roughly.
+    Path("ollama").write_text("#!/bin/sh\necho ollama version is 0.21.0")
+    ran = regbisect(
+        "run", "--versions", "as-installed,as-installed", "--model", "synthetic", status=2
+    )
+    assert "Your running server is 0.20.0, but" in ran.stderr

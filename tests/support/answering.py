@@ -49,6 +49,8 @@ class Answering:
             raise httpx.ReadTimeout("")
         if self.key and request.headers.get("authorization") != f"Bearer {self.key}":
             return httpx.Response(401)
+        if path == "/api/generate" and "prompt" not in body:
+            return httpx.Response(200)
         if path in ("/api/generate", "/v1/chat/completions"):
             self.requests.append(body)
             return httpx.Response(200, content=self.generate(body))

@@ -36,7 +36,9 @@ def _begin(spec: Spec, out: str | None, *, as_json: bool) -> None:
     from regbisect.cli.results import see_through
     from regbisect.jobs.runner import Runner
 
-    see_through(lambda progress: Runner(spec, progress).begin(_path(out)), as_json=as_json)
+    see_through(
+        lambda progress: Runner(spec, progress, is_new=True).begin(_path(out)), as_json=as_json
+    )
 
 
 def _ends(chosen: dict[str, Any]) -> list[str]:

@@ -13,7 +13,7 @@ from regbisect.domain.text import Fact, Logged, Name, Told, Words
 Progressing = (
     Literal["stale_listing", "no_model", "build_options", "warmed", "stands_for", "unsized"]
     | Literal["damaged", "began", "following", "source", "model", "downloads", "built", "probing"]
-    | Literal["search_downloads", "drops_releases", "copying", "copying_model"]
+    | Literal["search_downloads", "drops_releases", "copying", "copying_model", "other_kind"]
     | Literal["running", "running_model", "several_servers", "live", "unloading", "loading_again"]
 )
 # These are warnings on the terminal. The report has the same facts from the launches.

@@ -457,7 +457,7 @@ class Container:
     command: tuple[str, ...] = ()
     networks: tuple[str, ...] = ()  # It has joined these too.
     restart: str = "no"
-    is_replaceable: bool = True  # Otherwise its models would be lost with it.
+    is_replaceable: bool = True  # Otherwise `docker run` cannot make another like it.
 
 
 @dataclass(frozen=True)

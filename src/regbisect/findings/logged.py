@@ -13,6 +13,7 @@ from regbisect.servers.profile import Profile
 from regbisect.servers.starts import Load, Start
 
 _OF_THE_INSTALLATION = ("version", "driver")
+_IN_USE = 24 * 3600  # seconds
 
 
 @dataclass
@@ -92,7 +93,7 @@ def _amiss(start: Start, last: Start, profile: Profile, *, had_gpu: bool) -> lis
     if not placement and last is not start and not _has_gpu(last):
         placement = [*_unused_gpu(start, observer, had_gpu=had_gpu)]
     for load in reversed(start.chat_loads):
-        placement = placement or [*_spill(start, load, observer)]
+        placement = placement or [*_spill_in_use(start, load, observer)]
     return [*placement, *LoggedTraffic(start, observer).amiss()]
 
 
@@ -115,7 +116,7 @@ def _unused_gpu(start: Start, observer: Observer, *, had_gpu: bool) -> Iterator[
     sign: Sign
     if _has_gpu(start):
         if load and is_on_cpu:
-            yield observer.diagnosis("gpu_unused", "no_layer", seen, when=load.when)
+            yield observer.diagnosis("gpu_unused", "no_layer", seen, when=load.began.when)
         return
     if start.named("gpu_dropped"):
         sign = "integrated"
@@ -126,6 +127,18 @@ def _unused_gpu(start: Start, observer: Observer, *, had_gpu: bool) -> Iterator[
     else:
         return
     yield observer.diagnosis("gpu_unused", sign, seen, when=start.when)
+
+
+def _spill_in_use(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
+    """Front ends load a small model soon after the large one. One from long before is given up."""
+    last = start.chat_loads[-1]
+    ends = (event.second for event in reversed(start.traffic))
+    end = next(filter(None, ends), None)
+    if load is last:
+        yield from _spill(start, load, observer)
+    elif end and load.began.second and end - load.began.second < _IN_USE:
+        model = load.began.values.get("model") or ""
+        yield from (replace(spill, values=(model,)) for spill in _spill(start, load, observer))
 
 
 def _spill(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
@@ -140,12 +153,12 @@ def _spill(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
     elif overflowing:
         sign, seen = "experts", {"on_cpu": overflowing, "layers": layers}
     elif any("layers" not in event.values for event in experts):
-        sign, seen = "overrides", {}
+        sign, seen = "overrides", {"layers": layers}
     else:
         return
     observer = replace(observer, facts=start.facts(observer.profile, load))
     context = smaller_context(observer.profile.context_in(observer.facts))
-    yield observer.diagnosis("layers_on_cpu", sign, seen, value=context, when=load.when)
+    yield observer.diagnosis("layers_on_cpu", sign, seen, value=context, when=load.began.when)
 
 
 def _unseen(start: Start, profile: Profile) -> Iterator[tuple[str, str]]:

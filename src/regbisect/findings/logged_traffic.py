@@ -37,19 +37,19 @@ class LoggedTraffic:
         ]
 
     def _repeated_loads(self) -> Iterator[Diagnosis]:
-        """Each model's first load is needed. A later one follows a pause, or has another cause."""
+        """A model's first load is needed, as is one of ours. Others follow a pause, or do not."""
         seen_models: set[str | None] = set()
         after_idling: list[Event] = []
         others: list[Event] = []
-        is_idle, latest = False, None
+        latest = Event("start", {}, "")
         for event in self._start.traffic:
             if event.name == "load":
-                if event.values.get("model") in seen_models:
-                    has_idled = is_idle or self._outlasts_keep_alive(latest, event)
+                if event.values.get("model") in seen_models and latest.name != "ours":
+                    has_idled = latest.name == "idle" or self._outlasts_keep_alive(latest, event)
                     (after_idling if has_idled else others).append(event)
                 seen_models.add(event.values.get("model"))
-            if event.name in ("load", "loaded", "request", "embedding", "idle"):
-                is_idle, latest = event.name == "idle", event
+            if event.name in ("load", "loaded", "request", "embedding", "idle", "ours"):
+                latest = event
         requests = len(self._requests) + len(self._named("embedding"))
         if len(after_idling) >= _FEWEST and len(after_idling) >= _OFTEN * requests:
             yield self._unloads(after_idling, requests)
@@ -72,8 +72,8 @@ class LoggedTraffic:
             seen["keep_alive_ms"] = round(1000 * self._keep_alive)
         return self._observer.diagnosis("unloads", "idle_loads", seen, when=reloads[-1].when)
 
-    def _outlasts_keep_alive(self, before: Event | None, load: Event) -> bool:
-        if self._keep_alive is None or not (before and before.second and load.second):
+    def _outlasts_keep_alive(self, before: Event, load: Event) -> bool:
+        if self._keep_alive is None or not (before.second and load.second):
             return False
         return load.second - before.second >= self._keep_alive
 

@@ -34,7 +34,7 @@ from regbisect.domain.journal import (
 from regbisect.domain.launch import Stage
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Installation, Machine
-from regbisect.domain.spec import Spec
+from regbisect.domain.spec import Spec, SweepSpec
 from regbisect.domain.target import Artifact, Configuration, Revision
 from regbisect.domain.text import count, duration, listing
 from regbisect.domain.workload import Workload
@@ -74,7 +74,8 @@ class Runner:
     _look_back: str | None = None
     _fresh: Revision | None = None  # This is the release of the user's own program.
 
-    def __init__(self, spec: Spec, terminal: Progress) -> None:
+    def __init__(self, spec: Spec, terminal: Progress, *, is_new: bool = False) -> None:
+        """Only a job that `is_new` takes its kind of server from what runs now."""
         self._teller = progress = Teller(terminal)
         cache = Cache(on_damage=lambda label: progress.tell(Message("damaged", (label,))))
         repo = spec.sources.repo
@@ -83,7 +84,7 @@ class Runner:
         named = spec.launch.server or configurations.first_server(spec.sweep)
         server = named or profiles.detect(repository.read_head if repository else None)
         if not server:
-            server = defaults.kind(spec)
+            server = defaults.kind(spec, progress) if is_new else profiles.DEFAULT
             spec = defaults.with_kind(spec, server)
         self._spec, self._profile = spec, profiles.load(server)
         self._is_built_in = server in profiles.built_in()
@@ -155,7 +156,9 @@ class Runner:
         server = None if spec.launch.command else defaults.server(spec, self._profile)
         if not server:
             return None
-        if server.is_remote and spec.sources.versions == AS_INSTALLED:
+        names_work = spec.launch.scenario or spec.launch.logs or spec.sweep != SweepSpec()
+        is_bare_diagnosis = spec.kind == "diagnose" and spec.sources.versions == AS_INSTALLED
+        if server.is_remote and is_bare_diagnosis and not names_work:
             spec = replace(spec, launch=replace(spec.launch, live=True))
         if not configurations.names_servers(spec.sweep):
             spec = defaults.with_own(spec, self._profile, server)

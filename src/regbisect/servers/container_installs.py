@@ -58,7 +58,20 @@ def _replacing(container: Container, image: str) -> Steps:
         lines = [shlex.join([container.engine, *step]) for step in steps]
         return (*(f"{line} &&" for line in lines[:-1]), lines[-1])
 
-    return Steps(chained(commands), chained([["inspect", "--format={{.Id}}", kept], *undo]))
+    # Without its key, the new server would be open to all.
+    secrets = [word.removeprefix("--env=") for word in container.options if _is_bare_variable(word)]
+    guards = [f"printenv {shlex.quote(name)} > /dev/null &&" for name in secrets]
+    hints = [
+        f"# First export {' and '.join(map(repr, secrets))}, as your container has it."
+    ] * bool(secrets)
+    return Steps(
+        (*hints, *guards, *chained(commands)),
+        chained([["inspect", "--format={{.Id}}", kept], *undo]),
+    )
+
+
+def _is_bare_variable(option: str) -> bool:
+    return option.startswith("--env=") and option.count("=") == 1
 
 
 def _to_compose(container: Container, present: str, image: str, changes: Sequence[Change]) -> Steps:

@@ -69,7 +69,7 @@ def _compiles(pattern: str) -> str:
 
 
 EventName = (
-    Literal["start", "gpu_found", "gpu_absent", "gpu_failed", "gpu_dropped", "one_slot"]
+    Literal["start", "gpu_found", "gpu_absent", "gpu_failed", "gpu_dropped", "one_slot", "ours"]
     | Literal["load", "layers", "experts", "loaded", "idle", "request", "embedding", "cache"]
     | Literal["shared", "reread", "shift", "truncated", "draft", "waiting", "deferred", "preempted"]
 )

@@ -63,7 +63,7 @@ class Part:
 
 @dataclass
 class Load(Part):
-    when: str = ""
+    began: Event = field(kw_only=True)
     first_work: EventName | None = None  # The request that caused it ends first.
 
 
@@ -180,7 +180,7 @@ class _Reader:
     def _open(self, model: str, event: Event) -> Load:
         loads = self.start.loads
         loads.pop(model, None)
-        self.part = self._load = loads[model] = Load(when=event.when)
+        self.part = self._load = loads[model] = Load(began=event)
         if len(loads) > _MOST_MODELS:
             del loads[next(iter(loads))]
         return self._load

@@ -91,11 +91,19 @@ def program(profile: Profile, gpu: Gpu | None = None) -> Artifact:
     server = own.find(profile) or OwnServer()
     if server.image:
         return Image(server.image, gpu, server.binary.as_posix() if server.binary else None)
-    if not (path := binary(profile)):
+    if not (path := binary(profile) or _on_the_path(profile)):
         raise InputError(
             f"No {profile.binary or 'server'} runs on this machine, and none is on your PATH.",
             "Give --versions the path of your binary, or the number of a release.",
         )
+    state = _state(profile)
+    if state and state.version and path.stat().st_ctime > server.started:
+        on_disk = _version_of(profile, path)
+        if on_disk not in (None, state.version):
+            raise InputError(
+                f"Your running server is {state.version}, but {path} is {on_disk}.",
+                f"Name {state.version} with --versions, or restart the server if you upgraded it.",
+            )
     paths: dict[str, tuple[Path, ...]] = {"PATH": (path.parent,)}
     for name in _LIBRARY_PATHS:
         if folders := (server.variables or {}).get(name):
@@ -104,15 +112,18 @@ def program(profile: Profile, gpu: Gpu | None = None) -> Artifact:
 
 
 def version(profile: Profile) -> str | None:
-    """A conda package of llama.cpp knows its build, although the program in it does not."""
     server, state = own.find(profile), _state(profile)
     if state and state.version:
         return state.version
     if server and server.container:
         tagged = re.search(r":\D*(\d{4,}|\d+(?:\.\d+)+)[^/]*$", server.container.image)
         return tagged[1] if tagged else None
-    if not (path := binary(profile)):
-        return None
+    path = binary(profile)
+    return _version_of(profile, path) if path else None
+
+
+def _version_of(profile: Profile, path: Path) -> str | None:
+    """A conda package of llama.cpp knows its build, although the program in it does not."""
     if records := _conda_records(path.resolve(), f"{profile.conda}-[0-9]*.json"):
         return records[0].name.removeprefix(f"{profile.conda}-").partition("-")[0]
     return _version_in(_said(profile, path, profile.version))
@@ -140,6 +151,10 @@ def binary(profile: Profile) -> Path | None:
         return None
     if server and server.binary and os.access(server.binary, os.X_OK):
         return server.binary
+    return _on_the_path(profile)
+
+
+def _on_the_path(profile: Profile) -> Path | None:
     found = profile.binary and shutil.which(profile.binary)
     return Path(found).absolute() if found else None
 

@@ -5,23 +5,19 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
 from regbisect.artifacts.models import synthetic
-from regbisect.artifacts.sources import installation
-from regbisect.domain import typed_in
 from regbisect.domain.events import Progress
 from regbisect.domain.messages import Code, Message
-from regbisect.domain.routes import Body
 from regbisect.domain.spec import LaunchSpec
 from regbisect.domain.text import listing
-from regbisect.domain.workload import KEEP_ALIVE, Workload
+from regbisect.domain.workload import Workload
 from regbisect.errors import InputError, LaunchFailed
-from regbisect.findings import logged
 from regbisect.jobs.lab import memory
 from regbisect.jobs.lab.launcher import Launcher
+from regbisect.jobs.lab.loaded import AsLoaded
 from regbisect.jobs.lab.turns import Turns
 from regbisect.jobs.storage import unloaded
 from regbisect.servers import own
@@ -29,15 +25,7 @@ from regbisect.servers import profile as profiles
 from regbisect.servers.own import ollama, processes
 from regbisect.servers.own.api import Api, Model
 
-_USUAL_KEEP_ALIVE = "5m"
 _EXIT_SECONDS = 10  # A runner may outlast its model's unloading so long.
-
-
-class _Unloaded(NamedTuple):
-    model: Model
-    options: Body
-    threads: str | None
-    seconds: float | None  # It had so long left, if that is more than the server's usual time.
 
 
 class Room(ExitStack):
@@ -53,7 +41,7 @@ class Room(ExitStack):
         self._ollama = profiles.load("ollama")
         server = own.find(self._ollama)
         self._server = server if server and server.url and not server.is_remote else None
-        self._unloaded: dict[str, _Unloaded] = {}
+        self._unloaded: dict[str, AsLoaded] = {}
 
     def check(self) -> None:
         """Refuses early, before any download, what `make` would refuse."""
@@ -122,10 +110,11 @@ class Room(ExitStack):
         return state.loaded if state else ()
 
     def _unload(self, loaded: tuple[Model, ...], holders: list[psutil.Process]) -> None:
+        assert self._server
         if not self._unloaded:
             self.callback(self._load_again)
         for model in loaded:
-            self._unloaded[model.name] = self._as_loaded(model)
+            self._unloaded[model.name] = AsLoaded.of(self._server, self._api(), model)
         unloaded.note(list(self._unloaded))
         self._progress.tell(Message("unloading", tuple(model.name for model in loaded)))
         with suppress(LaunchFailed):  # A model that stays is refused like any other.
@@ -135,33 +124,14 @@ class Room(ExitStack):
         while holders and self._holders() == holders and time.monotonic() < deadline:
             time.sleep(0.1)
 
-    def _as_loaded(self, model: Model) -> _Unloaded:
-        assert self._server
-        facts = self._logged_facts(model)
-        options = ollama.options_of(model, facts, self._ollama.context_in(facts))
-        seconds = model.seconds_left
-        with suppress(ValueError):
-            usual = typed_in.duration(self._server.setting([KEEP_ALIVE]) or _USUAL_KEEP_ALIVE)
-            seconds = seconds if seconds and seconds > usual else None
-        return _Unloaded(model, options, facts.get("threads"), seconds)
-
     def _load_again(self) -> None:
-        """The log cannot tell the user's threads from Ollama's own choice, until that differs."""
         self._progress.tell(Message("loading_again", tuple(self._unloaded)))
-        for model, options, threads, seconds in self._unloaded.values():
+        for name, loaded in self._unloaded.items():
             try:
-                ollama.load(self._api(), model, options, seconds)
-                if threads and self._logged_facts(model).get("threads", threads) != threads:
-                    ollama.load(self._api(), model, options | {"num_thread": int(threads)}, seconds)
+                loaded.restore()
             except LaunchFailed:
-                self._progress.tell(Message("still_unloaded", (model.name,)))
+                self._progress.tell(Message("still_unloaded", (name,)))
         unloaded.note([])
-
-    def _logged_facts(self, model: Model) -> dict[str, str]:
-        start = logged.read("", installation.logged(self._ollama), self._ollama).last
-        modelfile = self._api().shown(model.name).modelfile
-        loads = [load for digest, load in start.loads.items() if digest and digest in modelfile]
-        return start.facts(self._ollama, loads[-1]) if loads else {}
 
     def _api(self) -> Api:
         assert self._server

@@ -1,11 +1,14 @@
 """Takes what the user left unsaid from the server that they are running."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from regbisect.artifacts.sources import versions
+from regbisect.artifacts.sources import installation, versions
+from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.domain import settings
+from regbisect.domain.events import Progress
 from regbisect.domain.messages import Message
 from regbisect.domain.spec import Spec
 from regbisect.errors import InputError
@@ -17,14 +20,34 @@ from regbisect.servers.own.server import OwnServer
 from regbisect.servers.profile import Profile
 
 
-def kind(spec: Spec) -> str:
+def kind(spec: Spec, progress: Progress) -> str:
     """An address at which no built-in kind answers is taken for any server with OpenAI's API."""
-    if spec.launch.command or spec.reads_only_logs:
+    if spec.launch.command or spec.reads_only_logs or spec.sources.repo:
         return profiles.DEFAULT
-    running = own.kind_among(one for one in profiles.all_built_in() if one.running.about)
-    if running or not spec.launch.url:
-        return running.name if running else profiles.DEFAULT
-    return str(Path(profiles.__file__).with_name("any.yaml"))
+    kinds = own.kinds_among(one for one in profiles.all_built_in() if one.running.about)
+    if spec.launch.url:
+        return kinds[0].name if kinds else str(Path(profiles.__file__).with_name("any.yaml"))
+    first, *others = [one for one in kinds if _may_mean(spec, one)] or [
+        profiles.load(profiles.DEFAULT)
+    ]
+    for other in others:
+        progress.tell(Message("other_kind", terms=(other.title, other.name)))
+    return first.name
+
+
+def _may_mean(spec: Spec, running: Profile) -> bool:
+    """The versions that the user names may plainly be those of the default kind."""
+    sources = spec.sources
+    if running.name == profiles.DEFAULT or not (sources.versions or sources.good):
+        return True
+    first = versions.ends_of(versions.wanted(sources))[0]
+    if versions.is_path(first):
+        path, name = Path(first).expanduser(), str(running.binary)
+        return bool(find_binary(path, name)) if path.is_dir() else path.stem == name
+    if not re.fullmatch(r"\d+\.\d.*", first):
+        return True
+    is_numbered_so = "." in (installation.version(running) or "")
+    return is_numbered_so and not installation.binary(profiles.load(profiles.DEFAULT))
 
 
 def with_kind(spec: Spec, name: str) -> Spec:
@@ -44,7 +67,8 @@ def server(spec: Spec, profile: Profile) -> OwnServer | None:
             "No running server was found: no process, no service and no container.",
             "Start it, or give its address with --url.",
         )
-    if found and not profile.binary and not launch.live and spec.kind != "diagnose":
+    is_only_looked_at = launch.live or (spec.kind == "diagnose" and not launch.scenario)
+    if found and not profile.binary and not is_only_looked_at:
         Api(found, profile).required_state()
         cause = f"The server at {found.url} is of no kind that regbisect can start."
         raise InputError(cause, "`regbisect diagnose --live` examines it.")

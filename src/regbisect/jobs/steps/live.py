@@ -1,5 +1,6 @@
 """Examines the user's running server, with no download and no launch."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,10 +14,11 @@ from regbisect.domain.messages import Message
 from regbisect.domain.result import LAYERS, REQUESTS, SETUP, SPEED, Advice, Diagnosis, Installation
 from regbisect.domain.target import Gpu
 from regbisect.domain.workload import KEEP_ALIVE
-from regbisect.errors import InputError, did_you_mean
+from regbisect.errors import InputError, LaunchFailed, did_you_mean
 from regbisect.execute.live import Door, Probed, probe
 from regbisect.findings import live, logged
 from regbisect.findings.observed import Observer
+from regbisect.jobs.lab.loaded import AsLoaded
 from regbisect.report.text import observed
 from regbisect.servers import own
 from regbisect.servers.own import ollama
@@ -26,7 +28,7 @@ from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import PROTOCOLS
 
 _ALWAYS_USED = ("nvidia", "apple")  # Servers pass over many integrated GPUs of the others.
-_RELOAD_MS = 250  # A first probe that loads for so much longer than the others has reloaded.
+_RELOAD_MS = 100  # A first probe that loads for so much longer than the others has reloaded.
 
 
 @dataclass
@@ -48,7 +50,7 @@ class Examination:
         facts = from_log.logs[-1].facts if from_log.logs else {}
         model = self._model(state)
         counters = [None if state.is_asleep else self._api.counters()]
-        probed = self._probe(model, facts) if model else Probed()
+        probed = self._probe(model) if model else Probed()
         if self._api.is_silent and not probed.short:
             probed.silence = PATIENCE
         counters.append(counters[0] and self._api.counters())
@@ -62,7 +64,9 @@ class Examination:
             has_gpu=self.gpu in _ALWAYS_USED and not self.server.is_remote,
         )
         seen = live.of(sighting, Observer(self.profile, "live", facts))
-        found = map(self._with_own_settings, _merged(from_log.diagnoses, seen.diagnoses, facts))
+        found = map(
+            self._with_own_settings, _merged(_current(from_log, model), seen.diagnoses, facts)
+        )
         unseen = self._unseen | seen.unseen | _still_unseen(from_log, sighting)
         return replace(seen, diagnoses=tuple(found), logs=from_log.logs, unseen=unseen)
 
@@ -89,7 +93,7 @@ class Examination:
         loaded, named = state.loaded, self.named_model
         if named and not loaded and named in state.offered and not state.is_asleep:
             return Model(name=named)
-        if named and self.profile.model_store != "file":
+        if named and not state.offered:
             loaded = tuple(one for one in loaded if one.name in (named, f"{named}:latest"))
             if state.loaded and not loaded:
                 hint = did_you_mean(named, [one.name for one in state.loaded])
@@ -110,38 +114,44 @@ class Examination:
         self._unseen[SPEED] = why
         return None
 
-    def _probe(self, model: Model, facts: dict[str, str]) -> Probed:
-        if not (door := self._door(model, facts)):
+    def _probe(self, model: Model) -> Probed:
+        protocol = PROTOCOLS[self.profile.protocol]
+        if self.profile.protocol != "ollama":
+            return self._send(Door(self._api.client(), protocol, model.name), model)
+        if not (runner := ollama.runner_of(self.server, self._api, model)):
+            return self._probe_through_ollama(model)
+        url, is_llama_cpp = runner
+        client = client_for(url, PATIENCE, {})
+        if is_llama_cpp:
+            return self._send(Door(client, PROTOCOLS["openai"], model.name, is_raw=True), model)
+        return self._send(Door(client, protocol, model.name, path="/completion"), model)
+
+    def _probe_through_ollama(self, model: Model) -> Probed:
+        """A hidden option can make the first probe reload the model. That is then put right."""
+        loaded = AsLoaded.of(self.server, self._api, model)
+        if "num_ctx" not in loaded.options:
             self._unseen[SPEED] = "it hides its context length, so a probe might reload it"
             return Probed()
+        door = Door(self._api.client(), PROTOCOLS["ollama"], model.name, loaded.options)
+        probed = self._send(door, model)
+        first, *later = [timing.server_ms.get("load", 0) for timing in probed.short] or [0]
+        has_reloaded = first > _RELOAD_MS + 3 * max(later, default=0)
+        if has_reloaded:
+            with suppress(LaunchFailed):
+                loaded.restore()
+        if has_reloaded and later:
+            self.progress.tell(Message("probe_reloaded", (model.name,)))
+            probed.short.pop(0)
+        return probed
+
+    def _send(self, door: Door, model: Model) -> Probed:
         with door.client:
             probed = probe(door, model.context_length, live.seems_uncached)
         if not probed.short:
             self._unseen[SPEED] = "it did not answer a probe"
         if probed.failure:
             self.progress.tell(Message("probe_failed", errors=(probed.failure,)))
-        first, *later = [timing.server_ms.get("load", 0) for timing in probed.short] or [0]
-        if later and first > _RELOAD_MS + 3 * max(later):
-            self.progress.tell(Message("probe_reloaded", (model.name,)))
-            probed.short.pop(0)
         return probed
-
-    def _door(self, model: Model, facts: dict[str, str]) -> Door | None:
-        protocol = PROTOCOLS[self.profile.protocol]
-        if self.profile.protocol != "ollama":
-            return Door(self._api.client(), protocol, model.name)
-        if runner := ollama.runner_of(self.server, self._api, model):
-            url, is_llama_cpp = runner
-            client = client_for(url, PATIENCE, {})
-            if is_llama_cpp:
-                return Door(client, PROTOCOLS["openai"], model.name, is_raw=True)
-            return Door(client, protocol, model.name, path="/completion")
-        options = ollama.options_of(model, facts, self.profile.context_in(facts))
-        return (
-            Door(self._api.client(), protocol, model.name, options)
-            if "num_ctx" in options
-            else None
-        )
 
     def _keep_alive(self) -> float | None:
         """A negative time, which keeps a model for ever, is not read."""
@@ -151,10 +161,11 @@ class Examination:
 
     def _with_own_settings(self, diagnosis: Diagnosis) -> Diagnosis:
         """A setting of the user's own may be what keeps the model off the GPU."""
-        if diagnosis.code not in ("layers_on_cpu", "gpu_unused") or diagnosis.sign == "integrated":
+        if diagnosis.sign not in ("layers", "overrides", "bytes", "no_layer", "no_bytes"):
             return diagnosis
-        given = {*settings.by_flag(self.server.arguments), *(self.server.variables or ())}
-        limits = [name for name in self.profile.gpu_limits if name in given]
+        layers = diagnosis.seen.get("layers", math.inf)
+        given = {name: self.server.setting([name]) for name in self.profile.gpu_limits}
+        limits = [name for name, value in given.items() if value and _limits(value, layers)]
         if not limits:
             return diagnosis
         words = tuple(word for name in limits for word in (settings.WITHOUT, name))
@@ -167,6 +178,19 @@ def tell(seen: Diagnosed, theirs: Installation, profile: Profile, progress: Prog
     progress.tell(Message("live", terms=(observed.speed(seen.live, theirs, profile.title),)))
     for diagnosis in seen.diagnoses:
         progress.tell(diagnosis)
+
+
+def _current(from_log: Diagnosed, model: Model | None) -> tuple[Diagnosis, ...]:
+    """The log's spill may be that of a model which has gone since."""
+    is_on_gpu = model is not None and 0 < model.size == model.size_vram
+    return tuple(
+        one for one in from_log.diagnoses if not (is_on_gpu and one.code == "layers_on_cpu")
+    )
+
+
+def _limits(value: str, layers: float) -> bool:
+    """Users ask for all layers with a large number, or with a word."""
+    return int(value) < layers if value.isdigit() else value not in ("all", "auto", "-1")
 
 
 def _merged(

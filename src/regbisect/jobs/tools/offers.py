@@ -28,7 +28,7 @@ def listed(spec: Spec, progress: Progress) -> list[Offer]:
     profile = profiles.load(
         spec.launch.server
         or profiles.detect(repository.read_head if repository else None)
-        or defaults.kind(spec)
+        or defaults.kind(spec, progress)
     )
     gpu = next((probe.vendor for probe in probes.detect()), None)
     source = choice.choose(Context(profile, cache, progress, gpu, spec.sources, repository))

@@ -14,7 +14,7 @@ from regbisect import scenario as scenarios
 from regbisect.domain.journal import Explained, Journal, Start
 from regbisect.domain.launch import Launch, Outcome
 from regbisect.domain.messages import Message
-from regbisect.domain.result import Installation, Result, WarningInfo
+from regbisect.domain.result import Diagnosis, Installation, LoggedSetup, Result, WarningInfo
 from regbisect.domain.routes import Body, holds_only_texts
 from regbisect.domain.secrets import has_mask, is_secret_name
 from regbisect.domain.spec import LaunchSpec, Privacy, Spec
@@ -258,6 +258,10 @@ class Scrubber:
             case LaunchSpec(cluster=cluster, url=url):
                 cluster = cluster and self.masks.setting("--cluster", cluster)
                 return replace(value, cluster=cluster, url=url and self.masks.setting("--url", url))
+            case LoggedSetup(facts={"model": model}):  # Of a log's facts, only this one is a name.
+                return replace(value, facts=value.facts | {"model": self._name(model)})
+            case Diagnosis(code="setup_changed", cause="model"):
+                return replace(value, values=tuple(map(self._name, value.values)))
             case Installation():
                 return replace(value, url=None, container=None, needs={})
             case Start():

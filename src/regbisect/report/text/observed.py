@@ -60,6 +60,7 @@ HINTS: dict[Sign, str] = {
 # A setting's price is told beside it, since it was not measured.
 PRICES: dict[DiagnosisCode, str] = {
     "queueing": "More slots take more memory, or each gets less of the context.",
+    "layers_on_cpu": "That helps only if the model then fits on the GPU.",
     "context_shift": "That takes more memory.",
     "prompt_truncated": "That takes more memory.",
     "cache_lost": "That may take more memory.",
@@ -87,6 +88,8 @@ def sentence(diagnosis: Diagnosis) -> str:
         text += f", for {values['load']} each"
     if diagnosis.sign == "idle_loads" and "keep_alive" in values:
         text += f", after pauses of over {values['keep_alive']}"
+    if diagnosis.values:
+        text = f"The model {code(diagnosis.values[0])} was loaded before the last one. {text}"
     if diagnosis.code == "gpu_unused" and "layers" in seen:
         text += f", and 0 of the model's {values['layers']} layers are on the GPU"
     return f"{text} ({words.unquoted(diagnosis.when)} in the log)" if diagnosis.when else text

@@ -43,6 +43,7 @@ _WORDING: dict[Code, str] = {
     "running_model": "Using the model of your running server, {all}. --model chooses another.",
     "several_servers": "Several such servers run. This is about the one at {terms[0]}, and"
     " `--url {terms[1]}` names another.",
+    "other_kind": "{terms[0]} runs here too. `--server {terms[1]}` names it.",
     "live": "{terms[0]}",
     "unloading": "Unloading {all} from your Ollama, until the job ends.",
     "loading_again": "Loading {all} into your Ollama again.",
@@ -53,7 +54,8 @@ _WORDING: dict[Code, str] = {
     " to it would have disturbed the timings.",
     "probe_failed": "Your server did not answer a probe: {first_error}",
     "probe_reloaded": "A probe made your server load {all} again, since the last load had options"
-    " that it does not show. Your next request will load it once more.",
+    " that it does not show. Unless its log shows them, your next request will load it once"
+    " more.",
     "only_in_shell": "Your shell sets {all}, but your running server was not started with that"
     " value. It has no effect there, and is not used here.",
     "variables_hidden": "You may not read your running server's variables, so your shell's stand"

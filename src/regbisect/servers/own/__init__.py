@@ -5,7 +5,7 @@ We connect only to an address that the user named, or that we saw their server o
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -35,7 +35,7 @@ def settle(url: str | None) -> None:
 
 
 def find(profile: "Profile") -> OwnServer | None:
-    """Of several, it is the one that the user named, or else the oldest."""
+    """Of several, it is the one that the user named, or else the oldest that holds a model."""
     return next(iter(find_all(profile)), None)
 
 
@@ -53,9 +53,16 @@ def api_of(profile: "Profile") -> Api | None:
     return look.apis.setdefault(profile.name, Api(server, profile))
 
 
-def kind_among(profiles: Iterable["Profile"]) -> "Profile | None":
-    """Returns the first kind of which a server runs."""
-    return next((profile for profile in profiles if find(profile)), None)
+def kinds_among(profiles: Iterable["Profile"]) -> list["Profile"]:
+    """Returns those of which a server runs. One that holds a model comes first."""
+    running = [profile for profile in profiles if find(profile)]
+    if len(running) > 1:
+        running.sort(key=lambda profile: not _holds_a_model(api_of(profile)))
+    return running
+
+
+def _holds_a_model(api: Api | None) -> bool:
+    return bool(api and api.first_state and api.first_state.loaded)
 
 
 def _here(profile: "Profile") -> list[OwnServer]:
@@ -68,6 +75,8 @@ def _sought(profile: "Profile", url: str | None) -> list[OwnServer]:
     found = _here(profile)
     if url:
         return _at(url, found, profile)
+    if len(found) > 1:
+        found.sort(key=lambda server: not (server.url and _holds_a_model(Api(server, profile))))
     # The variable that tells Ollama where to listen also tells its clients where to call.
     variable = profile.running.named_by
     if not (variable and (named := os.environ.get(variable))):
@@ -82,7 +91,7 @@ def _at(typed: str, found: list[OwnServer], profile: "Profile") -> list[OwnServe
     except ValueError:
         raise InputError(f"{typed} is no address.", "Write it like http://host:11434.") from None
     if alike := [server for server in found if _is_one_place(server.url, url)]:
-        return alike[:1]
+        return [replace(alike[0], url=url) if urlsplit(url).path else alike[0]]
     named = OwnServer(url)
     return [named] if not profile.running.about or Api(named, profile).is_of_its_kind() else []
 

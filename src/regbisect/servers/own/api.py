@@ -131,7 +131,11 @@ class Api:
         models = [Model(name=one.id, context_length=one.max_model_len or context) for one in loaded]
         offered = () if is_routed else tuple(offer.id for offer in offers.data)
         held_now = () if about.is_sleeping else tuple(models)
-        path = None if is_routed else about.model_path
+        path = about.model_path
+        if is_routed:
+            started = [(one.status or {}).get("args") or () for one in loaded]
+            child = OwnServer(arguments=tuple(map(str, next(iter(started), ()))))
+            path = child.setting(self._profile.running.model)
         return State(version, held_now, offered, path, about.total_slots, about.is_sleeping)
 
     @cached_property

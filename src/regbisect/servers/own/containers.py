@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Inspection = dict[str, Any]
 _OUR_LABEL = "regbisect.owner"
 _COMPOSE = "com.docker.compose."
+_MANAGERS = ("PODMAN_SYSTEMD_UNIT", "com.docker.swarm.", "io.kubernetes.")  # They label their own.
 _LOG_LINES = 100_000
 _USUAL_NETWORKS = ("bridge", "podman")
 # Each of these settings of a container is one option of `docker run`, once for each value.
@@ -101,16 +102,23 @@ def _container(seen: Inspection, engine: Engine) -> Container:
         compose = Compose(project, service, tuple(str(folder / file) for file in files if file))
     networks = list(_networks(seen))
     options = [*_run_options(seen, of_image), *(networks[0] if networks else ())]
+    entry = _listed(config.get("Entrypoint"))
+    if entry == _listed(of_image["Config"].get("Entrypoint")):
+        entry = []
+    options += [f"--entrypoint={program}" for program in entry[:1]]
+    is_managed = any(name.startswith(_MANAGERS) for name in labels)
+    is_passing = seen["HostConfig"].get("AutoRemove") or not _mounts(seen)
+    is_attached = seen["HostConfig"].get("NetworkMode", "").startswith("container:")
     return Container(
         engine="podman" if engine.is_podman else "docker",
         name=seen["Name"].lstrip("/"),
         image=config["Image"],
         compose=compose,
         options=tuple(options),
-        command=tuple(_listed(config.get("Cmd"))),
+        command=(*entry[1:], *_listed(config.get("Cmd"))),
         networks=tuple(words[1] for words in networks[1:]),
         restart=(seen["HostConfig"].get("RestartPolicy") or {}).get("Name") or "no",
-        is_replaceable=bool(_mounts(seen)) and not seen["HostConfig"].get("AutoRemove"),
+        is_replaceable=not (is_managed or is_passing or is_attached),
     )
 
 
@@ -157,9 +165,18 @@ def _run_options(seen: Inspection, of_image: Inspection) -> Iterator[str]:
         yield "--privileged"
     if (config.get("User") or "") != (of_image["Config"].get("User") or ""):
         yield f"--user={config['User']}"
-    entry = _listed(config.get("Entrypoint"))
-    if entry and entry != _listed(of_image["Config"].get("Entrypoint")):
-        yield f"--entrypoint={entry[0]}"
+    if (config.get("WorkingDir") or "/") != (of_image["Config"].get("WorkingDir") or "/"):
+        yield f"--workdir={config['WorkingDir']}"
+    for name, value in (config.get("Labels") or {}).items():
+        if name not in (of_image["Config"].get("Labels") or {}):
+            yield f"--label={name}={value}"
+    for limit in host.get("Ulimits") or ():
+        name = limit["Name"].lower().removeprefix("rlimit_")
+        yield f"--ulimit={name}={limit['Soft']}:{limit['Hard']}"
+    for place, how in (host.get("Tmpfs") or {}).items():
+        yield f"--tmpfs={place}:{how}".removesuffix(":")
+    if host.get("ReadonlyRootfs"):
+        yield "--read-only"
 
 
 def _env(seen: Inspection) -> list[str]:

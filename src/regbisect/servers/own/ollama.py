@@ -1,7 +1,6 @@
 """Reaches a model that the user's Ollama holds, unloads it, and loads it again as it was."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from regbisect.servers.own.api import Api, Model
 from regbisect.servers.own.server import OwnServer
 
 _LONGEST_LOAD = 900  # seconds
+_MARK = "/api/version?regbisect"  # It tells a later reader of the log that the next load is ours.
 _FOR_EVER = 10**9  # Ollama gives a model that never expires more seconds than these.
 
 
@@ -33,19 +33,6 @@ def runner_of(server: OwnServer, api: Api, model: Model) -> tuple[str, bool] | N
     return None
 
 
-def options_of(model: Model, facts: Mapping[str, str], context: int) -> Body:
-    """Those of its load, as far as the API and the log show them.
-
-    The log also names the threads where Ollama chose them, and to ask for those would reload it.
-    """
-    batch = facts.get("batch size", "")
-    options = {
-        "num_ctx": model.context_length or context,
-        "num_batch": batch.isdigit() and int(batch),
-    }
-    return {name: value for name, value in options.items() if value}
-
-
 def unload(api: Api, model: Model) -> None:
     with api.client(_LONGEST_LOAD) as client:
         Ollama().unload(client, model.name)
@@ -61,6 +48,7 @@ def load(api: Api, model: Model, options: Body, seconds: float | None) -> None:
     else:
         route, body["input"] = "/api/embed", []
     with suppress(httpx.HTTPError), api.client(_LONGEST_LOAD) as client:
+        client.get(_MARK)
         if client.post(route, json=body).is_success:
             return
     raise LaunchFailed("Ollama did not load it")

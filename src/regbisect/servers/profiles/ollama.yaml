@@ -58,6 +58,7 @@ log_events:
   load: ['msg="starting (?:runner|llama.server)" cmd=.{0,600}? --model .{0,500}?sha256-(?P<model>[\da-f]{12})']
   layers: ['offloaded (?P<on_gpu>\d+)/(?P<layers>\d+) layers to GPU']
   loaded: [' started in (?P<seconds>\d+\.\d+) seconds"']
+  ours: ['/api/version\?regbisect']
   idle: ['msg="timer expired, expiring to unload"']
   request: ['\| 200 \| +(?P<duration>[^ |]{1,20}) \|[^|\n]{1,50}\| +POST +"/(?:api/chat|api/generate|v1/(?!embed))']
   embedding: ['POST +"/(?:api|v1)/embed']
