@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -52,6 +53,12 @@ def scenario(seed):
     return "\n".join(map(json.dumps, bodies))
 
 
+def has_lost_its_cache(ran):
+    """By Ollama's own log, which `diagnose` does not read for that."""
+    log = "".join(file.read_text() for file in ran.folder.glob("logs/0*.log"))
+    return len(re.findall(r"cache=[1-9]\d* prompt=\d+ used=0 ", log)) > 1
+
+
 @click.command()
 @click.option("--scenarios", default=200)
 def main(scenarios):
@@ -61,12 +68,19 @@ def main(scenarios):
             server, version = SERVERS[seed % len(SERVERS)]
             Path("app.jsonl").write_text(scenario(seed))
             named = ["--server", server, "--versions", version, "--from", "conda"]
-            result = regbisect("diagnose", "app.jsonl", *named, "--model", "synthetic").result
+            named += ["--env", "OLLAMA_DEBUG=1"] * (server == "ollama")
+            ran = regbisect("diagnose", "app.jsonl", *named, "--model", "synthetic")
+            result = ran.result
+            if has_lost_its_cache(ran):
+                others = [found for found in result["diagnoses"] if found["code"] != "cache_lost"]
+                counts["told"] += others != result["diagnoses"]
+                result["diagnoses"] = others
             counts["measured"] += any(found["measured"] for found in result["diagnoses"])
             counts["suspected"] += any(not found["measured"] for found in result["diagnoses"])
             counts["tried"] += result["launches"] > 1
             for found in result["diagnoses"]:
                 print(f"Seed {seed}: {found['message']}")
+    print(f"{counts['told']} were told of a lost cache that Ollama's own log confirms.")
     print(
         f"Of {scenarios} healthy scenarios, {counts['measured']} got a measured diagnosis and"
         f" {counts['suspected']} a suspicion. {counts['tried']} took more than one launch."

@@ -171,8 +171,9 @@ def test_llama_cpp_without_its_cache_is_found_out_by_the_probes():
         assert signs(regbisect("diagnose", "--live")) == {"cache_lost": "counted_reuse"}
 
 
-def test_llama_cpps_context_shift_is_named():
-    with theirs.llama_cpp("8224", "-c", 256, "-np", 1, "--context-shift", "--swa-full") as server:
+def test_llama_cpps_context_shift_is_named_also_in_a_coloured_log():
+    flags = ["--context-shift", "--swa-full", "--log-colors", "on", "--log-prefix"]
+    with theirs.llama_cpp("8224", "-c", 256, "-np", 1, *flags) as server:
         theirs.chat(server, "Hello", tokens=700)
         assert named_both_ways(server) == {"context_shift": "shifts"}
 
