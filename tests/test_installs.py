@@ -198,3 +198,10 @@ def test_no_container_is_replaced_without_its_key(is_exported):
     Path("calls").touch()
     calls = typed([*["export LLAMA_API_KEY=k"] * is_exported, *steps.commands], docker="")
     assert bool(calls) == is_exported and "First export" in steps.commands[0]
+
+
+def test_a_release_is_installed_into_the_servers_environment_and_not_the_shells():
+    steps = installs.to_release(OLLAMA, Installation("conda", "0.12.10", prefix="/my env"), "0.9.0")
+    assert steps.undo == ("conda install -p '/my env' -c conda-forge ollama==0.12.10",)
+    wheel = installs.to_packages({"vllm": "0.19.0"}, {}, {}, "/venv")
+    assert wheel.commands == ("uv pip install vllm==0.19.0 --python /venv",)

@@ -49,6 +49,7 @@ def test_a_healthy_ollama_is_examined_and_left_as_it_was(version):
     assert ran.result["installation"].items() >= wanted.items()
     assert ran.result["live"]["values"].keys() >= {"ttft", "decode_tps"}
     assert "tokens a second" in ran.stdout
+    assert ran.result["installation"]["prefix"] == str(install(version).binary.parent.parent)
 
 
 def test_a_run_takes_their_ollamas_binary_variables_and_model():
@@ -173,9 +174,10 @@ def test_llama_cpp_without_its_cache_is_found_out_by_the_probes():
 
 def test_llama_cpps_context_shift_is_named_also_in_a_coloured_log():
     flags = ["--context-shift", "--swa-full", "--log-colors", "on", "--log-prefix"]
-    with theirs.llama_cpp("8224", "-c", 256, "-np", 1, *flags) as server:
+    with theirs.llama_cpp("9222", "-c", 256, "-np", 1, *flags) as server:
         theirs.chat(server, "Hello", tokens=700)
         assert named_both_ways(server) == {"context_shift": "shifts"}
+    assert "\x1b[" in server.log.read_text()
 
 
 def test_llama_cpps_sleep_is_named_and_not_disturbed():

@@ -471,6 +471,7 @@ class Installation:
     gpu: Gpu | None = None
     url: str | None = None
     loaded: tuple[Name, ...] = ()
+    prefix: str | None = None  # It lies in this environment, which is not the shell's.
     unit: Name | None = None  # It runs as this service of systemd.
     container: Container | None = None
     needs: dict[str, str] = field(default_factory=dict)  # Each model needs at least that release.

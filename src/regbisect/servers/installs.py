@@ -34,7 +34,7 @@ def ways(profile: Profile) -> dict[str, Install]:
     if package := profile.conda:
         for tool in CONDAS:
             general[tool] = Install(
-                release=[f"{tool} install -c conda-forge {package}=={{version}}"]
+                release=[f"{tool} install {{prefix}}-c conda-forge {package}=={{version}}"]
             )
         general["homebrew"] = _homebrew(package, has_service=profile.store == "ollama")
     if profile.image:
@@ -80,22 +80,27 @@ def to_release(
         present = container_installs.pinned(profile, own)
         if steps := container_installs.changed(own.container, present, image=image):
             return steps
-    commands = _filled(way.release, {"version": version, "image": shlex.quote(image)})
+    place = {"prefix": f"-p {shlex.quote(own.prefix)} " if own.prefix else ""}
+    commands = _filled(way.release, place | {"version": version, "image": shlex.quote(image)})
     if way.release_back:
         return Steps(commands, _filled(way.release_back, {"version": version}))
     if own.version and _PLAIN.fullmatch(own.version) and own.way != "docker":
-        return Steps(commands, _filled(way.release, {"version": own.version}))
+        return Steps(commands, _filled(way.release, place | {"version": own.version}))
     return Steps(commands)
 
 
 def to_packages(
-    wanted: Mapping[str, str], present: Mapping[str, str], indexes: Mapping[str, Sequence[str]]
+    wanted: Mapping[str, str],
+    present: Mapping[str, str],
+    indexes: Mapping[str, Sequence[str]],
+    prefix: str | None = None,
 ) -> Steps:
     """`indexes` has uv's options for each pin that must come from elsewhere."""
 
     def install(versions: Mapping[str, str]) -> tuple[str, ...]:
         pins = [f"{name}=={version}" for name, version in versions.items()]
         options = [option for pin in pins for option in indexes.get(pin, ())]
+        options += ["--python", prefix] if prefix else []
         installer = ["uv", "pip"] if options else ["pip"]
         return (shlex.join([*installer, "install", *pins, *options]),) if pins else ()
 

@@ -49,7 +49,9 @@ def of(profile: Profile) -> Installation:
         return replace(found, way="docker")
     if not (path := binary(profile)):
         return found
-    path, unit = path.resolve(), _unit(profile)
+    path, unit, of_the_shell = path.resolve(), _unit(profile), _on_the_path(profile)
+    if not (of_the_shell and of_the_shell.resolve() == path):
+        found = replace(found, prefix=str(path.parent.parent))
     way = _way(profile, path)
     by_app = tuple(installed.app_settings()) if way and way.endswith("-app") else ()
     found = replace(found, way=way, unit=unit, set_by_app=by_app)

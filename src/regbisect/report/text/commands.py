@@ -127,7 +127,8 @@ def _lasting(advice: Advice, result: Result, journal: Journal) -> Steps:
         for release in (advice.target, present[package])
         if not start.spec.sources.package and (older := _older(result, release))
     }
-    return installs.to_packages({package: advice.target} | advice.packages, present, indexes)
+    wanted, prefix = {package: advice.target} | advice.packages, own.prefix if own else None
+    return installs.to_packages(wanted, present, indexes, prefix)
 
 
 def _older(result: Result, release: str) -> Cuda12 | None:
