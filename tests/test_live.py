@@ -1,14 +1,16 @@
 """`diagnose --live` on simulated servers that an address names."""
 
 import random
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from regbisect.domain.events import Progress
+from regbisect.domain.journal import Diagnosed
 from regbisect.domain.result import Diagnosis
 from regbisect.domain.spec import Spec
 from regbisect.execute.live import Probed
-from regbisect.findings import live
+from regbisect.findings import live, running
 from regbisect.findings.observed import Observer
 from regbisect.jobs.planning import defaults
 from regbisect.jobs.steps.live import Examination
@@ -186,8 +188,29 @@ def test_a_recording_is_never_answered_with_a_look_at_a_remote_server_alone(monk
 )
 def test_a_flag_of_theirs_is_blamed_only_if_it_keeps_layers_off_the_gpu(flags, sign, remedy):
     server = OwnServer(arguments=tuple(flags.split()))
-    examination = Examination(server, profile.load("llama.cpp"), None, None, Progress())
-    found = examination._with_own_settings(
-        Diagnosis("layers_on_cpu", "", seen={"layers": 7}, sign=sign)
-    )
+    spill = Diagnosis("layers_on_cpu", "", seen={"layers": 7}, sign=sign)
+    found = running.with_own_settings(spill, server, profile.load("llama.cpp"))
     assert (found.remedy and found.remedy.settings) == remedy
+
+
+@pytest.mark.parametrize(("minutes", "codes"), [(0.4, ["unloads"]), (60, [])])
+def test_a_short_keep_alive_is_no_trouble_where_requests_ask_for_longer(minutes, codes):
+    model = Model(name="mine", expires_at=datetime.now(UTC) + timedelta(minutes=minutes))
+    sighting = live.Sighting(State(None, (model,)), model, Probed(), keep_alive=30)
+    seen = live.of(sighting, Observer(profile.load("ollama"), "live"))
+    assert [diagnosis.code for diagnosis in seen.diagnoses] == codes
+
+
+def test_a_logs_spill_is_told_once_and_only_while_the_model_still_spills():
+    gone = Diagnosis("layers_on_cpu", "", seen={"on_cpu": 3, "layers": 7}, sign="layers")
+    queue = Diagnosis("queueing", "", sign="deferred")
+    from_log = Diagnosed("logs", (gone, queue))
+
+    def codes(size_vram):
+        model = Model(name="mine", size=10**10, size_vram=size_vram)
+        sighting = live.Sighting(State(None, (model,)), model, Probed())
+        seen = running.of(from_log, sighting, OwnServer(), profile.load("ollama"))
+        return [diagnosis.code for diagnosis in seen.diagnoses]
+
+    assert codes(10**10) == ["queueing"]
+    assert codes(5 * 10**9) == ["layers_on_cpu", "queueing"]

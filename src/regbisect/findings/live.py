@@ -89,6 +89,10 @@ def _placement(sighting: Sighting, observer: Observer) -> Iterator[Diagnosis]:
 
 
 def _unloads(sighting: Sighting, observer: Observer) -> Iterator[Diagnosis]:
+    # A request can ask for a longer time than the server's own.
+    left = sighting.model.seconds_left if sighting.model else None
+    if left and left > _SHORT_KEEP_ALIVE:
+        return
     if sighting.state.is_asleep:
         yield observer.diagnosis("unloads", "asleep", {})
     elif sighting.keep_alive is not None and sighting.keep_alive < _SHORT_KEEP_ALIVE:
@@ -107,7 +111,9 @@ def _preemption(counters: Sequence[Counter[str]], observer: Observer) -> Iterato
 
 
 def _queue(sighting: Sighting, observer: Observer) -> Iterator[Diagnosis]:
-    probed, slots = sighting.probed, 2 * sighting.state.slots
+    probed = sighting.probed
+    # More slots gain nothing where the server holds the model to one.
+    slots = 0 if "slot limit" in observer.facts else 2 * (sighting.state.slots or observer.slots)
     waiting = [reading["waiting"] for reading in sighting.counters]
     waits = [_wait(timing, probed.short) for timing in probed.short]
     waits = [wait for wait in waits if wait >= _LONG_WAIT]

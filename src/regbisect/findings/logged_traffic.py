@@ -137,7 +137,7 @@ class LoggedTraffic:
             sign: Sign = "full_cache" if seen["percent"] >= _FULL_CACHE else "waiting"
             yield self._observer.diagnosis("queueing", sign, seen, when=longest.when)
         elif len(deferred) >= max(_FEWEST, _OFTEN * len(self._requests)):
-            seen, slots = {"deferred": len(deferred)}, 2 * self._slots
+            seen, slots = {"deferred": len(deferred)}, 2 * self._observer.slots
             yield self._observer.diagnosis("queueing", "deferred", seen, value=slots)
         else:
             yield from self._overlaps()
@@ -152,7 +152,7 @@ class LoggedTraffic:
         changes.sort()
         at_once = list(accumulate(change for _, change in changes))
         # Each chat model has slots of its own, and the lines do not say which one was asked.
-        slots = self._slots * len(self._start.chat_loads)
+        slots = self._observer.slots * len(self._start.chat_loads)
         arrivals = [
             count for count, (_, change) in zip(at_once, changes, strict=True) if change > 0
         ]
@@ -166,11 +166,6 @@ class LoggedTraffic:
     @property
     def _context(self) -> int:
         return self._observer.profile.context_in(self._facts)
-
-    @property
-    def _slots(self) -> int:
-        slots = self._facts.get("parallel slots", "")
-        return int(slots) if slots.isdigit() else 0
 
     def _named(self, *names: EventName) -> list[Event]:
         return [event for event in self._start.traffic if event.name in names]

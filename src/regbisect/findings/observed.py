@@ -46,6 +46,11 @@ class Observer:
         )
 
     @property
+    def slots(self) -> int:
+        slots = self.facts.get("parallel slots", "")
+        return int(slots) if slots.isdigit() else 0
+
+    @property
     def _is_context_requested(self) -> bool:
         """A new default for the context changes nothing for requests that name their own."""
         default = self.facts.get("default context")

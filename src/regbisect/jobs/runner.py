@@ -1,6 +1,5 @@
 """Begins a job in a results folder, and carries it on from whatever its journal holds."""
 
-import os
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
@@ -34,7 +33,7 @@ from regbisect.domain.journal import (
 from regbisect.domain.launch import Stage
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Installation, Machine
-from regbisect.domain.spec import Spec, SweepSpec
+from regbisect.domain.spec import Spec
 from regbisect.domain.target import Artifact, Configuration, Revision
 from regbisect.domain.text import count, duration, listing
 from regbisect.domain.workload import Workload
@@ -156,20 +155,12 @@ class Runner:
         server = None if spec.launch.command else defaults.server(spec, self._profile)
         if not server:
             return None
-        names_work = spec.launch.scenario or spec.launch.logs or spec.sweep != SweepSpec()
-        is_bare_diagnosis = spec.kind == "diagnose" and spec.sources.versions == AS_INSTALLED
-        if server.is_remote and is_bare_diagnosis and not names_work:
-            spec = replace(spec, launch=replace(spec.launch, live=True))
-        if not configurations.names_servers(spec.sweep):
-            spec = defaults.with_own(spec, self._profile, server)
+        spec = defaults.with_own(spec, self._profile, server)
         self._spec, self._context = spec, replace(context, spec=spec.sources)
         self._launcher = _launcher(spec, self._profile, context.cache, self._teller)
-        for remark in defaults.remarks(self._profile, server, dict(os.environ)):
+        for remark in defaults.remarks(spec, self._profile, server):
             tell(remark)
-        if not (spec.launch.live or server.is_remote):
-            tell(Message("running", terms=(self._profile.title or self._profile.name,)))
-        is_bare = spec.sources.since == RECENT or spec.sources.versions == AS_INSTALLED
-        if not (spec.launch.live or (is_bare and spec.kind != "run" and server.url)):
+        if not (spec.launch.live or (defaults.is_bare(spec) and server.url)):
             return None
         model = spec.launch.model if spec.launch.live else None
         examination = live.Examination(server, self._profile, model, context.gpu, self._teller)

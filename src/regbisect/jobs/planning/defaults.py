@@ -1,5 +1,6 @@
 """Takes what the user left unsaid from the server that they are running."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,8 +11,9 @@ from regbisect.artifacts.sources.binaries import find_binary
 from regbisect.domain import settings
 from regbisect.domain.events import Progress
 from regbisect.domain.messages import Message
-from regbisect.domain.spec import Spec
+from regbisect.domain.spec import Spec, SweepSpec
 from regbisect.errors import InputError
+from regbisect.jobs.planning import configurations
 from regbisect.servers import own
 from regbisect.servers import profile as profiles
 from regbisect.servers.container_installs import is_official, parts_of
@@ -77,6 +79,11 @@ def server(spec: Spec, profile: Profile) -> OwnServer | None:
 
 def with_own(spec: Spec, profile: Profile, server: OwnServer) -> Spec:
     """Their flags come first, and give way to those of the same name in `--server-args`."""
+    names_work = spec.launch.scenario or spec.launch.logs or spec.sweep != SweepSpec()
+    if server.is_remote and spec.kind == "diagnose" and is_bare(spec) and not names_work:
+        return replace(spec, launch=replace(spec.launch, live=True))  # No copy can be launched.
+    if configurations.names_servers(spec.sweep):
+        return spec
     given = spec.launch.server_args
     flags = (*settings.without(server.flags(profile), settings.by_flag(given)), *given)
     spec = replace(spec, launch=replace(spec.launch, server_args=flags))
@@ -88,12 +95,23 @@ def with_own(spec: Spec, profile: Profile, server: OwnServer) -> Spec:
     return replace(spec, sources=replace(spec.sources, image=repository))
 
 
-def remarks(profile: Profile, server: OwnServer, shell: dict[str, str]) -> Iterator[Message]:
+def is_bare(spec: Spec) -> bool:
+    """Such a job is about the user's own server, so it begins with a look at that."""
+    if spec.kind == "diagnose":
+        return spec.sources.versions == versions.AS_INSTALLED
+    return spec.kind == "investigate" and spec.sources.since == versions.RECENT
+
+
+def remarks(spec: Spec, profile: Profile, server: OwnServer) -> Iterator[Message]:
     """A setting that only the shell has is itself a common cause of slowness."""
+    shell = os.environ
+    if not (spec.launch.live or server.is_remote):
+        yield Message("running", terms=(profile.title or profile.name,))
     if others := own.find_all(profile)[1:]:
         yield Message("several_servers", terms=(str(server.url), str(others[0].url)))
     if server.variables is None:
-        yield from [Message("variables_hidden")] * (not server.is_remote)
+        if not (spec.launch.live or server.is_remote):
+            yield Message("variables_hidden")
         return
     exported = [name for name in profile.without_pins().passed(shell) if profile.is_setting(name)]
     own_kind = [name for name in exported if profiles.matches(name, profile.pass_env)]

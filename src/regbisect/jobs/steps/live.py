@@ -1,23 +1,20 @@
 """Examines the user's running server, with no download and no launch."""
 
-import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from regbisect.artifacts.sources import installation
-from regbisect.domain import settings, typed_in
+from regbisect.domain import typed_in
 from regbisect.domain.events import Progress
 from regbisect.domain.journal import Diagnosed
 from regbisect.domain.messages import Message
-from regbisect.domain.result import LAYERS, REQUESTS, SETUP, SPEED, Advice, Diagnosis, Installation
+from regbisect.domain.result import SPEED, Installation
 from regbisect.domain.target import Gpu
 from regbisect.domain.workload import KEEP_ALIVE
 from regbisect.errors import InputError, LaunchFailed, did_you_mean
 from regbisect.execute.live import Door, Probed, probe
-from regbisect.findings import live, logged
-from regbisect.findings.observed import Observer
+from regbisect.findings import live, logged, running
 from regbisect.jobs.lab.loaded import AsLoaded
 from regbisect.report.text import observed
 from regbisect.servers import own
@@ -47,28 +44,22 @@ class Examination:
         """The log is read first, so that it holds nothing of this look's probes."""
         state = self._api.required_state()
         from_log = self._from_log()
-        facts = from_log.logs[-1].facts if from_log.logs else {}
         model = self._model(state)
         counters = [None if state.is_asleep else self._api.counters()]
         probed = self._probe(model) if model else Probed()
         if self._api.is_silent and not probed.short:
             probed.silence = PATIENCE
         counters.append(counters[0] and self._api.counters())
-        slots = facts.get("parallel slots", "")
         sighting = live.Sighting(
-            replace(state, slots=state.slots or (int(slots) if slots.isdigit() else 0)),
+            state,
             model,
             probed,
             [*filter(None, counters)],
             self._keep_alive(),
             has_gpu=self.gpu in _ALWAYS_USED and not self.server.is_remote,
         )
-        seen = live.of(sighting, Observer(self.profile, "live", facts))
-        found = map(
-            self._with_own_settings, _merged(_current(from_log, model), seen.diagnoses, facts)
-        )
-        unseen = self._unseen | seen.unseen | _still_unseen(from_log, sighting)
-        return replace(seen, diagnoses=tuple(found), logs=from_log.logs, unseen=unseen)
+        seen = running.of(from_log, sighting, self.server, self.profile)
+        return replace(seen, unseen=self._unseen | seen.unseen)
 
     @cached_property
     def _api(self) -> Api:
@@ -83,9 +74,8 @@ class Examination:
         log = logged.read("running", installation.logged(self.profile), self.profile)
         if log.last.text.strip() and (log.last.loads or log.last.facts(self.profile, None)):
             return logged.of_the_present_start(log, self.profile)
-        self._unseen["what its log shows of your own requests"] = installation.why_no_log(
-            self.server
-        )
+        why = installation.why_no_log(self.server)
+        self._unseen["what its log shows of your own requests"] = why
         return Diagnosed("logs", ())
 
     def _model(self, state: State) -> Model | None:
@@ -159,18 +149,6 @@ class Examination:
             return typed_in.duration(self.server.setting([KEEP_ALIVE]) or "")
         return None
 
-    def _with_own_settings(self, diagnosis: Diagnosis) -> Diagnosis:
-        """A setting of the user's own may be what keeps the model off the GPU."""
-        if diagnosis.sign not in ("layers", "overrides", "bytes", "no_layer", "no_bytes"):
-            return diagnosis
-        layers = diagnosis.seen.get("layers", math.inf)
-        given = {name: self.server.setting([name]) for name in self.profile.gpu_limits}
-        limits = [name for name, value in given.items() if value and _limits(value, layers)]
-        if not limits:
-            return diagnosis
-        words = tuple(word for name in limits for word in (settings.WITHOUT, name))
-        return replace(diagnosis, cause=", ".join(limits), remedy=Advice("set", "", words))
-
 
 def tell(seen: Diagnosed, theirs: Installation, profile: Profile, progress: Progress) -> None:
     """Gives the first answer of a job that goes on to launch."""
@@ -178,37 +156,3 @@ def tell(seen: Diagnosed, theirs: Installation, profile: Profile, progress: Prog
     progress.tell(Message("live", terms=(observed.speed(seen.live, theirs, profile.title),)))
     for diagnosis in seen.diagnoses:
         progress.tell(diagnosis)
-
-
-def _current(from_log: Diagnosed, model: Model | None) -> tuple[Diagnosis, ...]:
-    """The log's spill may be that of a model which has gone since."""
-    is_on_gpu = model is not None and 0 < model.size == model.size_vram
-    return tuple(
-        one for one in from_log.diagnoses if not (is_on_gpu and one.code == "layers_on_cpu")
-    )
-
-
-def _limits(value: str, layers: float) -> bool:
-    """Users ask for all layers with a large number, or with a word."""
-    return int(value) < layers if value.isdigit() else value not in ("all", "auto", "-1")
-
-
-def _merged(
-    from_log: tuple[Diagnosis, ...], seen: tuple[Diagnosis, ...], facts: dict[str, str]
-) -> Iterator[Diagnosis]:
-    """The log comes first, since it tells of the user's own requests."""
-    yield from from_log
-    for diagnosis in seen:
-        if diagnosis.code == "queueing" and facts.get("slot limit"):
-            diagnosis = replace(diagnosis, cause="", remedy=None)
-        if diagnosis.code not in (one.code for one in from_log):
-            yield diagnosis
-
-
-def _still_unseen(from_log: Diagnosed, sighting: live.Sighting) -> dict[str, str]:
-    """Leaves out what the server has told in another way."""
-    told = [SETUP, REQUESTS]
-    told += ["a queue"] * bool(sighting.probed.short)
-    told += ["preemption"] * bool(sighting.counters)
-    told += [LAYERS] * bool(sighting.model and sighting.model.size)
-    return {what: why for what, why in from_log.unseen.items() if what not in told}
