@@ -232,6 +232,8 @@ def test_the_hardware_check_passes_on_stand_ins_and_fails_readings_that_lag(monk
     rates = [entry["devices"][1]["process utilisation"]["rates"] for entry in saved["raw"]]
     assert any(rate.get(str(saved["server"])) for rate in rates)
     for reading in saved["readings"]:
+        if reading[0] < saved["requests"][0]["sent"]:
+            reading[2] = 0.0  # The server's warm-up would move into the first request.
         reading[:2] = reading[0] + 0.4, reading[1] + 0.4
     file.write_text(json.dumps(saved))
     ran = check("--replay", file)
