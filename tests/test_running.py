@@ -256,6 +256,17 @@ def test_vllm_is_refused_a_gpu_that_is_taken_and_told_of_an_idle_one(monkeypatch
     )
 
 
+def test_memory_that_an_unloading_has_freed_is_seen(monkeypatch):
+    gpu = SimpleNamespace(free=8, total=100)
+    monkeypatch.setattr(nvml.pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetCount", lambda: 1)
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetHandleByIndex", lambda index: index)
+    monkeypatch.setattr(nvml.pynvml, "nvmlDeviceGetMemoryInfo", lambda handle: gpu)
+    assert memory.refusal_of_the_gpu(VLLM, LaunchSpec())
+    gpu.free = 99
+    assert not memory.refusal_of_the_gpu(VLLM, LaunchSpec())
+
+
 def test_a_strangers_zip_cannot_make_us_unload(ollama):
     options = [*servers(a=FAST, b=SLOW | {"slow_when": "question"}), *server_options(store="file")]
     Path("mine.gguf").write_bytes(b"GGUF")

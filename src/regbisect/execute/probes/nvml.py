@@ -165,7 +165,6 @@ class Nvml(Probe):
         ]
 
 
-@cache
 def free_shares() -> list[float]:
     """Returns the share of each GPU's memory that is free, or nothing if that is not known."""
     with suppress(pynvml.NVMLError):
@@ -176,6 +175,7 @@ def free_shares() -> list[float]:
     return []
 
 
+@cache
 def cuda_version() -> tuple[int, int] | None:
     """The newest CUDA that this machine's driver runs."""
     with suppress(pynvml.NVMLError):
