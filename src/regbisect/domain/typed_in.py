@@ -1,6 +1,7 @@
 """Reads the values of options as users type them."""
 
 import re
+from contextlib import suppress
 from datetime import date
 
 from regbisect.domain.spec import MOST_ROUNDS, MOST_SECONDS
@@ -26,6 +27,13 @@ def duration(text: str) -> float:
     if rest or not text.strip():
         raise refusal
     return total
+
+
+def duration_or_none(text: str | None) -> float | None:
+    """A server's setting or log may lack a time, or have a negative one that means for ever."""
+    with suppress(ValueError):
+        return duration(text or "")
+    return None
 
 
 def seconds(text: str) -> float:

@@ -179,7 +179,12 @@ def _diagnosed(journal: Journal) -> Diagnosed:
         parts = [part for part in parts if part.phase != "diagnoses so far"]
     found = [diagnosis for part in parts for diagnosis in part.diagnoses]
     tried = {diagnosis.code for diagnosis in found if diagnosis.measured}
-    found = [one for one in found if one.found_in == "launch" or one.code not in tried]
+    # A measured diagnosis takes the place of what a log or a look showed of the same trouble.
+    found = [
+        diagnosis
+        for diagnosis in found
+        if diagnosis.found_in == "launch" or diagnosis.code not in tried
+    ]
     found.sort(key=lambda one: (not one.slows, not one.measured, -(one.ratio or 0)))
     ruled_out = tuple(diagnosis for part in parts for diagnosis in part.ruled_out)
     logs = tuple(log for part in parts for log in part.logs)

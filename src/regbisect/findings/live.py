@@ -144,4 +144,6 @@ def _rejected_drafts(sighting: Sighting, observer: Observer) -> list[Diagnosis]:
     if sighting.counters and sighting.counters[0]["drafted"]:
         return observer.of_drafts(sighting.counters[0]["accepted"], sighting.counters[0]["drafted"])
     drafts = [timing.drafts for timing in sighting.probed.short if timing.drafts]
-    return observer.of_drafts(sum(one[0] for one in drafts), sum(one[1] for one in drafts))
+    total_accepted = sum(accepted for accepted, _ in drafts)
+    total_drafted = sum(drafted for _, drafted in drafts)
+    return observer.of_drafts(total_accepted, total_drafted)

@@ -1,7 +1,6 @@
 """What is amiss in the requests that a server logged since one start."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate, pairwise
 from statistics import fmean, median
@@ -79,7 +78,7 @@ class LoggedTraffic:
 
     @cached_property
     def _keep_alive(self) -> float | None:
-        return _seconds(self._facts.get("keep-alive"))
+        return typed_in.duration_or_none(self._facts.get("keep-alive"))
 
     def _lost_cache(self) -> Iterator[Diagnosis]:
         """A server that says how much it had to drop leaves no doubt. Others only give sizes."""
@@ -146,7 +145,8 @@ class LoggedTraffic:
         """A line has the request's end only to the second, so each counts as that much shorter."""
         changes = []
         for request in self._requests:
-            end, seconds = request.second, _seconds(request.values.get("duration"))
+            end = request.second
+            seconds = typed_in.duration_or_none(request.values.get("duration"))
             if end and seconds and seconds > 1:
                 changes += [(end + 1 - seconds, 1), (end, -1)]
         changes.sort()
@@ -161,7 +161,8 @@ class LoggedTraffic:
             seen = {"at_once": max(at_once), "slots": slots}
             sign: Sign = "one_slot" if self._start.named("one_slot") else "overlaps"
             wanted = min(max(at_once), MOST_SLOTS)
-            yield self._observer.diagnosis("queueing", sign, seen, value=wanted * (wanted > slots))
+            more_slots = wanted if wanted > slots else 0
+            yield self._observer.diagnosis("queueing", sign, seen, value=more_slots)
 
     @property
     def _context(self) -> int:
@@ -176,9 +177,3 @@ def _goes_on_uncached(use: Event) -> bool:
     tokens, cached = use.number("tokens"), use.number("cached")
     shortest, longest = (share * cached for share in _SAME_CHAT)
     return not use.number("reused") and max(_LONG_PROMPT, shortest) <= tokens <= longest
-
-
-def _seconds(text: str | None) -> float | None:
-    with suppress(ValueError):
-        return typed_in.duration(text or "")
-    return None

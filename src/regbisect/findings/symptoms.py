@@ -90,7 +90,8 @@ class Examination:
             if {first, later} <= timings.keys()
         ]
         loss = reuse.of(pairs) if len(pairs) > 1 else None
-        is_reloaded = self._number("model loads") > len({one.model for one in self.requests})
+        models = {request.model for request in self.requests}
+        is_reloaded = self._number("model loads") > len(models)
         if loss in (None, "kept") or is_reloaded or any(self.truncation()):
             return
         seen = {"requests": len(pairs)}
@@ -140,7 +141,8 @@ class Examination:
         outcome = self.outcome
         if self.has_gpu and leaves_gpu_unused(outcome.values, outcome.facts, outcome.gauges):
             hiding = self._own_variables("*_VISIBLE_DEVICES", "*_LLM_LIBRARY")
-            admitting = self._setting("integrated GPU", 1) * ("integrated GPU" in outcome.facts)
+            is_integrated = "integrated GPU" in outcome.facts
+            admitting = self._setting("integrated GPU", 1) if is_integrated else ()
             changes = hiding or admitting or self._setting("layers on the GPU", _ALL_LAYERS)
             yield Symptom(Diagnosis("gpu_unused", _named(changes)), self._speed, changes)
 

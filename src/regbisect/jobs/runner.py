@@ -111,8 +111,6 @@ class Runner:
         running = None if after else self._start_from_running_server()
         if self._spec.launch.live:
             return self.begin_idle(out, running)
-        if running:
-            live.tell(running, installation.of(self._profile), self._profile, self._teller)
         self._take_workers()
         configurations.check(self._spec.sweep, self._profile)
         expanded = configurations.expand(self._spec.sweep, Path.cwd())
@@ -164,7 +162,13 @@ class Runner:
             return None
         model = spec.launch.model if spec.launch.live else None
         examination = live.Examination(server, self._profile, model, context.gpu, self._teller)
-        return examination.run() if spec.launch.live or examination.is_possible() else None
+        if spec.launch.live:
+            return examination.run()
+        if not examination.is_possible():
+            return None
+        seen = examination.run()
+        examination.tell(seen)
+        return seen
 
     def _check_room(self) -> None:
         """A command may well measure a server that runs, and a cluster measures elsewhere."""

@@ -28,7 +28,8 @@ def changed(
     options = list(container.options)
     for change in changes:
         options = [word for word in options if not word.startswith(f"--env={change.name}=")]
-        options += [f"--env={change.words[0]}"] * (change.part == "env")
+        if change.part == "env":
+            options.append(f"--env={change.words[0]}")
     return _replacing(replace(container, options=tuple(options)), image or present)
 
 
@@ -36,38 +37,31 @@ def _replacing(container: Container, image: str) -> Steps:
     """The new one takes the name by which others reach it. The old one stays, as the way back."""
     name, kept, restart = container.name, f"{container.name}-before", container.restart
     run = ["run", "-d", "--name", name, f"--restart={restart}", *container.options]
+    set_aside = [["stop", name], ["rename", name, kept]]
+    put_back = [["rename", kept, name]]
     # Such a container would start again with the engine, and take the ports.
-    returns = restart == "always" and container.engine == "docker"
-    commands = [
-        ["pull", image],
-        ["stop", name],
-        ["rename", name, kept],
-        *[["update", "--restart=no", kept]] * returns,
-        [*run, image, *container.command],
-        *(["network", "connect", network, name] for network in container.networks),
-    ]
-    undo = [
-        ["rm", "-f", name],
-        ["rename", kept, name],
-        *[["update", f"--restart={restart}", name]] * returns,
-        ["start", name],
-    ]
+    if restart == "always" and container.engine == "docker":
+        set_aside.append(["update", "--restart=no", kept])
+        put_back.append(["update", f"--restart={restart}", name])
+    connections = [["network", "connect", network, name] for network in container.networks]
+    commands = [["pull", image], *set_aside, [*run, image, *container.command], *connections]
+    undo = [["inspect", "--format={{.Id}}", kept], ["rm", "-f", name], *put_back, ["start", name]]
+    return Steps((*_guards(container), *_chained(container, commands)), _chained(container, undo))
 
-    def chained(steps: list[list[str]]) -> tuple[str, ...]:
-        """A step that fails must stop the rest, or the user's own container could be removed."""
-        lines = [shlex.join([container.engine, *step]) for step in steps]
-        return (*(f"{line} &&" for line in lines[:-1]), lines[-1])
 
-    # Without its key, the new server would be open to all.
+def _chained(container: Container, steps: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """A step that fails must stop the rest, or the user's own container could be removed."""
+    lines = [shlex.join([container.engine, *step]) for step in steps]
+    return (*(f"{line} &&" for line in lines[:-1]), lines[-1])
+
+
+def _guards(container: Container) -> list[str]:
+    """Without its key, the new server would be open to all."""
     secrets = [word.removeprefix("--env=") for word in container.options if _is_bare_variable(word)]
-    guards = [f"printenv {shlex.quote(name)} > /dev/null &&" for name in secrets]
-    hints = [
-        f"# First export {' and '.join(map(repr, secrets))}, as your container has it."
-    ] * bool(secrets)
-    return Steps(
-        (*hints, *guards, *chained(commands)),
-        chained([["inspect", "--format={{.Id}}", kept], *undo]),
-    )
+    if not secrets:
+        return []
+    hint = f"# First export {' and '.join(map(repr, secrets))}, as your container has it."
+    return [hint, *(f"printenv {shlex.quote(name)} > /dev/null &&" for name in secrets)]
 
 
 def _is_bare_variable(option: str) -> bool:

@@ -53,7 +53,7 @@ def _homebrew(package: str, *, has_service: bool) -> Install:
         link = f"brew list {new} && brew unlink {old} && brew link {new}"
         is_started = f"brew services list | grep '^{old}  *started'"
         move = f"{is_started} && brew list {new} && brew services stop {old}"
-        return [link, *[f"{move} && brew services start {new}"] * has_service]
+        return [link, f"{move} && brew services start {new}"] if has_service else [link]
 
     return Install(
         where="/Cellar/",
@@ -119,12 +119,8 @@ def to_variables(
     if not (changes and is_plain) or set(names) & set(own.set_by_app):
         return Steps()
     if own.container:
-        return (
-            container_installs.changed(
-                own.container, container_installs.pinned(profile, own), changes=changes
-            )
-            or Steps()
-        )
+        image = container_installs.pinned(profile, own)
+        return container_installs.changed(own.container, image, changes=changes) or Steps()
     way = ways(profile).get(own.way or "")
     unit = own.unit or (way.journal if way else None)
     way = _SYSTEMD if unit and _PLAIN.fullmatch(unit) else way

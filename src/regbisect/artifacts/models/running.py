@@ -39,7 +39,7 @@ def models(profile: Profile) -> list[str]:
 
 def embeds(profile: Profile, name: str, by_its_files: Callable[[str], bool]) -> bool:
     api = own.api_of(profile) if profile.model_store == "ollama" else None
-    if api and "completion" not in api.shown(name).capabilities:
+    if api and not api.can_chat(name):
         return True
     return by_its_files(name)
 

@@ -286,7 +286,8 @@ class ServerLauncher(Launcher):
             model = self._stocked(workload) if isinstance(artifact, Program) else None
             profile = self.profile_for(workload.configuration)
             home = self._home(self._store(model), artifact, profile)
-            stores.require_room_to_convert(home.store, [one for one, _ in self._homes.values()])
+            earlier_homes = [earlier for earlier, _ in self._homes.values()]
+            stores.require_room_to_convert(home.store, earlier_homes)
             self._homes[key] = home, self._runtime(artifact, home)
         return self._homes[key]
 

@@ -1,6 +1,5 @@
 """A model as the user's Ollama holds it, so that it can be put back like that."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from regbisect.artifacts.sources import installation
@@ -30,9 +29,9 @@ class AsLoaded:
         context = model.context_length or profiles.load("ollama").context_in(facts)
         options = {"num_ctx": context, "num_batch": int(facts.get("batch size", 0))}
         seconds = model.seconds_left
-        with suppress(ValueError):
-            usual = typed_in.duration(server.setting([KEEP_ALIVE]) or _USUAL_KEEP_ALIVE)
-            seconds = seconds if seconds and seconds > usual else None
+        usual = typed_in.duration_or_none(server.setting([KEEP_ALIVE]) or _USUAL_KEEP_ALIVE)
+        if usual is not None and seconds is not None and seconds <= usual:
+            seconds = None
         known = {name: value for name, value in options.items() if value}
         return cls(api, model, known, facts.get("threads"), seconds)
 

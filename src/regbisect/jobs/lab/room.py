@@ -36,7 +36,8 @@ class Room(ExitStack):
     ) -> None:
         super().__init__()
         self._launch, self._launcher, self._progress = launch, launcher, progress
-        self._is_tiny = all(one.model and one.model.name in synthetic.NAMES for one in work)
+        models = [workload.model for workload in work]
+        self._is_tiny = all(model and model.name in synthetic.NAMES for model in models)
         self._may_unload = launch.unload
         self._ollama = profiles.load("ollama")
         server = own.find(self._ollama)
@@ -53,7 +54,7 @@ class Room(ExitStack):
     def make(self) -> None:
         holders = self._holders()
         if not (self._launch.beside_server or self._may_unload):
-            self._require_room(holders)
+            self._require_room(holders)  # The user may allow the unloading here.
         if self._may_unload and (loaded := self._loaded(holders)):
             self._unload(loaded, holders)
             holders = self._holders()
@@ -67,10 +68,9 @@ class Room(ExitStack):
     def _require_room(self, holders: list[psutil.Process]) -> None:
         """On a terminal, it asks whether it may unload what is in the way."""
         loaded = self._loaded(holders)
+        shortage = None
         if holders or loaded:
             shortage = memory.shortage(self._launcher, holders, loaded, is_tiny=self._is_tiny)
-        else:
-            shortage = None
         if shortage and loaded and not self._may_unload:
             names = listing([model.name for model in loaded])
             cause = f"Your Ollama holds {names} in memory that this job needs: {shortage}."

@@ -26,12 +26,14 @@ def kind(spec: Spec, progress: Progress) -> str:
     """An address at which no built-in kind answers is taken for any server with OpenAI's API."""
     if spec.launch.command or spec.reads_only_logs or spec.sources.repo:
         return profiles.DEFAULT
-    kinds = own.kinds_among(one for one in profiles.all_built_in() if one.running.about)
+    known = [profile for profile in profiles.all_built_in() if profile.running.about]
+    running = own.kinds_among(known)
     if spec.launch.url:
-        return kinds[0].name if kinds else str(Path(profiles.__file__).with_name("any.yaml"))
-    first, *others = [one for one in kinds if _may_mean(spec, one)] or [
-        profiles.load(profiles.DEFAULT)
-    ]
+        return running[0].name if running else str(Path(profiles.__file__).with_name("any.yaml"))
+    meant = [profile for profile in running if _may_mean(spec, profile)]
+    if not meant:
+        return profiles.DEFAULT
+    first, *others = meant
     for other in others:
         progress.tell(Message("other_kind", terms=(other.title, other.name)))
     return first.name

@@ -55,7 +55,7 @@ class Examination:
             model,
             probed,
             [*filter(None, counters)],
-            self._keep_alive(),
+            typed_in.duration_or_none(self.server.setting([KEEP_ALIVE])),
             has_gpu=self.gpu in _ALWAYS_USED and not self.server.is_remote,
         )
         seen = running.of(from_log, sighting, self.server, self.profile)
@@ -84,17 +84,14 @@ class Examination:
         if named and not loaded and named in state.offered and not state.is_asleep:
             return Model(name=named)
         if named and not state.offered:
-            loaded = tuple(one for one in loaded if one.name in (named, f"{named}:latest"))
+            loaded = tuple(model for model in loaded if model.name in (named, f"{named}:latest"))
             if state.loaded and not loaded:
-                hint = did_you_mean(named, [one.name for one in state.loaded])
+                hint = did_you_mean(named, [model.name for model in state.loaded])
                 raise InputError(f"The server does not hold {named} now.", hint)
         if self.profile.protocol == "ollama":
-            can_chat = (
-                one for one in loaded if "completion" in self._api.shown(one.name).capabilities
-            )
-            loaded = tuple(can_chat)
+            loaded = tuple(model for model in loaded if self._api.can_chat(model.name))
         if loaded:
-            return max(loaded, key=lambda one: one.size)
+            return max(loaded, key=lambda model: model.size)
         if self._api.is_silent:
             why = "it did not answer in time"
         elif state.offered and not state.is_asleep:
@@ -143,16 +140,11 @@ class Examination:
             self.progress.tell(Message("probe_failed", errors=(probed.failure,)))
         return probed
 
-    def _keep_alive(self) -> float | None:
-        """A negative time, which keeps a model for ever, is not read."""
-        with suppress(ValueError):
-            return typed_in.duration(self.server.setting([KEEP_ALIVE]) or "")
-        return None
-
-
-def tell(seen: Diagnosed, theirs: Installation, profile: Profile, progress: Progress) -> None:
-    """Gives the first answer of a job that goes on to launch."""
-    assert seen.live
-    progress.tell(Message("live", terms=(observed.speed(seen.live, theirs, profile.title),)))
-    for diagnosis in seen.diagnoses:
-        progress.tell(diagnosis)
+    def tell(self, seen: Diagnosed) -> None:
+        """Gives the first answer of a job that goes on to launch."""
+        assert seen.live
+        theirs = Installation(version=installation.version(self.profile), url=self.server.url)
+        speed = observed.speed(seen.live, theirs, self.profile.title)
+        self.progress.tell(Message("live", terms=(speed,)))
+        for diagnosis in seen.diagnoses:
+            self.progress.tell(diagnosis)

@@ -161,6 +161,9 @@ class Api:
     def shown(self, name: str) -> Shown:
         return self._ask("/api/show", Shown, {"model": name}) or Shown()
 
+    def can_chat(self, name: str) -> bool:
+        return "completion" in self.shown(name).capabilities
+
     def counters(self) -> Counter[str] | None:
         """Each is the sum over its labels, under the profile's name for it."""
         from prometheus_client.parser import text_string_to_metric_families

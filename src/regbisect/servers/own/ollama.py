@@ -43,7 +43,7 @@ def load(api: Api, model: Model, options: Body, seconds: float | None) -> None:
     body: Body = {"model": model.name, "options": options}
     if seconds is not None:
         body["keep_alive"] = -1 if seconds > _FOR_EVER else round(seconds)
-    if "completion" in api.shown(model.name).capabilities:
+    if api.can_chat(model.name):
         route, body["stream"] = "/api/generate", False
     else:
         route, body["input"] = "/api/embed", []
