@@ -11,6 +11,7 @@ from regbisect import findings, scenario
 from regbisect.domain.result import Explanation, Function
 from regbisect.errors import NoProfiler
 from regbisect.execute.profilers import Profiler
+from regbisect.jobs.lab.journalled import JournalledLab
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report.sections import explanation
 from tests.conftest import ROOT
@@ -197,6 +198,34 @@ def test_a_python_function_is_named_and_a_sleep_is_not():
     ).read_text()
     ran = explained("main~2,main")
     assert ran.result["explanation"]["functions"] == [] and "spent waiting" in ran.stdout
+
+
+def explained_from(monkeypatch, milliseconds):
+    """The profiled rounds take these times on the fast and the slow side, with equal stacks."""
+    repo = Repo()
+    repo.commit("Wait", {"costs/wait": "200"})
+    regbisect("run", "--repo", repo.path, "--versions", "main~1,main", "--command", BENCH)
+    played = []
+
+    def profile(lab, sides, number):
+        played.append(number)
+        times = dict(zip(sorted(sides), milliseconds[number % len(milliseconds)], strict=True))
+        return [({"main (bench.py)": 100}, times[side]) for side in sides]
+
+    monkeypatch.setattr(JournalledLab, "profile", profile)
+    return regbisect("explain", "--only", "functions"), len(played)
+
+
+def test_one_stalled_round_does_not_hide_that_the_time_was_spent_waiting(monkeypatch):
+    busy_machine = [(429, 896), (646, 1078), (942, 950), (1048, 1452), (584, 1382), (741, 1453)]
+    ran, _ = explained_from(monkeypatch, busy_machine)
+    assert "spent waiting" in ran.stdout
+
+
+def test_a_delay_that_the_profiled_rounds_do_not_show_is_not_put_down_to_waiting(monkeypatch):
+    ran, rounds = explained_from(monkeypatch, [(500, 560), (560, 500)])
+    assert "spent waiting" not in ran.stdout and rounds == 4
+    assert "not shown to take longer" in ran.result["explanation"]["absent"]["functions"]
 
 
 @linux

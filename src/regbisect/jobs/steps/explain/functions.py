@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from statistics import fmean, median
 
+import numpy as np
 from packaging.utils import canonicalize_name
 
 from regbisect.artifacts.sources.pypi import PyPI
@@ -15,12 +16,14 @@ from regbisect.jobs.job import Job
 from regbisect.search.budget import Budget
 from regbisect.search.order import TURN, balanced
 from regbisect.search.trial import Trial
-from regbisect.stats.assess import ALPHA
+from regbisect.stats.assess import ALPHA, DETAIL_ALPHA
 from regbisect.stats.contrast import Contrast
+from regbisect.stats.evidence import Floats, exceeds
 from regbisect.stats.functions import Profiles
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 16
 _ENOUGH, _NEXT_TO_NONE = 0.6, 0.15  # These are shares of the slowdown.
+_LEAST_DELAY = 0.02  # The profiled requests must take longer by this share.
 _VISIBLE = 0.002  # A frame with less than this share of all time is merged into its caller.
 # A round holds the stacks and the milliseconds of the fast side, and then those of the slow side.
 Round = tuple[tuple[Stacks, float], tuple[Stacks, float]]
@@ -35,9 +38,9 @@ def explain(job: Job, step: Contrast, budget: Budget) -> Explained:
     if not rounds:
         return Explained.absent("functions", why_none)
     part, profiles = _judged(rounds)
-    if not part.functions and not all(after > 1.02 * before for (_, before), (_, after) in rounds):
+    if not (part.functions or _is_slower(rounds)):
         return Explained.absent(
-            "functions", "under the profiler, the requests did not always take longer."
+            "functions", "under the profiler, the requests were not shown to take longer."
         )
     source = job.source_of(step.new)
     if isinstance(source, PyPI):
@@ -76,14 +79,27 @@ def _profile(job: Job, trial: Trial, step: Contrast) -> tuple[list[Round], str]:
         before, after = taken[fast], taken[slow]
         if before and after:
             rounds.append((before, after))
-        if len(rounds) >= _FEWEST_ROUNDS and _is_enough(_judged(rounds)[0]):
+        if len(rounds) >= _FEWEST_ROUNDS and _is_enough(rounds):
             break
     return rounds, why_none
 
 
-def _is_enough(part: Explanation) -> bool:
+def _is_enough(rounds: list[Round]) -> bool:
+    part, _ = _judged(rounds)
     on_processor = part.on_processor or 0
-    return on_processor < _NEXT_TO_NONE or (part.explained or 0) > _ENOUGH * on_processor
+    if on_processor >= _NEXT_TO_NONE:
+        return (part.explained or 0) > _ENOUGH * on_processor
+    # Only a delay that is shown can be put down to waiting.
+    return _is_slower(rounds) or float(np.median(_delays(rounds))) < _LEAST_DELAY
+
+
+def _is_slower(rounds: list[Round]) -> bool:
+    return exceeds(_delays(rounds), _LEAST_DELAY, DETAIL_ALPHA)
+
+
+def _delays(rounds: list[Round]) -> Floats:
+    """Each is the logarithm of the slow side's time over the fast side's."""
+    return np.log([after / before for (_, before), (_, after) in rounds])
 
 
 def _judged(rounds: list[Round]) -> tuple[Explanation, Profiles]:
