@@ -282,3 +282,11 @@ def test_the_strict_report_hides_the_name_of_a_logs_model():
         Path(f"{name}.log").write_text(sample("control-llamacpp-healthy").replace("heron", name))
     ran = regbisect("diagnose", "heron.log", "egret.log", "--no-prompts")
     assert "egret" in ran.stdout and not re.search("heron|egret", shared_text(ran.folder))
+
+
+def test_the_strict_report_hides_the_name_of_an_earlier_model_that_spilt():
+    other = LOADED.replace("8bf140db34c3", "0123456789ab")
+    Path("server.log").write_text(STARTED + LOADED.replace("29/29", "20/29") + other)
+    ran = regbisect("diagnose", "server.log", "--no-prompts")
+    assert "8bf140db34c3 was loaded before" in ran.stdout
+    assert "8bf140db34c3" not in shared_text(ran.folder)

@@ -260,7 +260,8 @@ class Scrubber:
                 return replace(value, cluster=cluster, url=url and self.masks.setting("--url", url))
             case LoggedSetup(facts={"model": model}):  # Of a log's facts, only this one is a name.
                 return replace(value, facts=value.facts | {"model": self._name(model)})
-            case Diagnosis(code="setup_changed", cause="model"):
+            # The values of these two are the names of models.
+            case Diagnosis(code="setup_changed", cause="model") | Diagnosis(code="layers_on_cpu"):
                 return replace(value, values=tuple(map(self._name, value.values)))
             case Installation():
                 return replace(value, url=None, prefix=None, container=None, needs={})
