@@ -25,7 +25,7 @@ RemarkKind = (
 )
 Store = Literal["ollama", "file", "own"]  # how a server gets its model
 KEEP_ALIVE = "OLLAMA_KEEP_ALIVE"
-_USUAL_KEEP_ALIVE = 300  # Ollama keeps an idle model for so many seconds.
+USUAL_KEEP_ALIVE = 300  # Ollama keeps an idle model for so many seconds.
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def with_expiries(requests: Iterable[Request], keep_alive: str | None) -> Iterat
 
     `keep_alive` is the server's. A request's own holds for as long as its model stays loaded.
     """
-    usual = _kept_for(keep_alive, _USUAL_KEEP_ALIVE)
+    usual = _kept_for(keep_alive, USUAL_KEEP_ALIVE)
     kept_for: dict[str | None, float] = {}
     last_used: dict[str | None, float] = {}
     clock = 0.0

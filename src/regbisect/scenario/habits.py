@@ -54,7 +54,8 @@ def missing_the_cache(requests: Sequence[Request]) -> Iterator[Habit]:
         first = partings[0]
         seen = {"requests": len(partings), "words": len(first.lost)}
         seen["tokens"] = sum(parting.tokens for parting in partings)
-        breaks = [Break(one.request, one.place, one.tokens) for one in partings[:_MOST_BREAKS]]
+        listed = partings[:_MOST_BREAKS]
+        breaks = [Break(parting.request, parting.place, parting.tokens) for parting in listed]
         cause = "tools" if kind == "tools" else first.place
         suspicion = Diagnosis(
             "prompt_cache_missed", cause, seen=seen, excerpts=first.excerpts, breaks=tuple(breaks)

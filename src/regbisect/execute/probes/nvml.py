@@ -55,7 +55,7 @@ class _Device:
         since = max(self.stamp, int(unread * 1e6))
         self.read_at = now
         records = _or_none(pynvml.nvmlDeviceGetProcessUtilization, self.handle, since) or []
-        fresh = [one for one in records if one.timeStamp > since and one.smUtil <= 100]
+        fresh = [record for record in records if record.timeStamp > since and record.smUtil <= 100]
         if fresh:
             self.stamp = max(record.timeStamp for record in fresh)
             self.rates = {record.pid: record.smUtil for record in fresh if record.pid}

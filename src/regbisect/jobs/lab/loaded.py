@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from regbisect.artifacts.sources import installation
 from regbisect.domain import typed_in
 from regbisect.domain.routes import Body
-from regbisect.domain.workload import KEEP_ALIVE
+from regbisect.domain.workload import KEEP_ALIVE, USUAL_KEEP_ALIVE
 from regbisect.findings import logged
 from regbisect.servers import profile as profiles
 from regbisect.servers.own import ollama
 from regbisect.servers.own.api import Api, Model
 from regbisect.servers.own.server import OwnServer
-
-_USUAL_KEEP_ALIVE = "5m"
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class AsLoaded:
         context = model.context_length or profiles.load("ollama").context_in(facts)
         options = {"num_ctx": context, "num_batch": int(facts.get("batch size", 0))}
         seconds = model.seconds_left
-        usual = typed_in.duration_or_none(server.setting([KEEP_ALIVE]) or _USUAL_KEEP_ALIVE)
+        usual = typed_in.duration_or_none(server.setting([KEEP_ALIVE]) or f"{USUAL_KEEP_ALIVE}s")
         if usual is not None and seconds is not None and seconds <= usual:
             seconds = None
         known = {name: value for name, value in options.items() if value}

@@ -121,8 +121,8 @@ def _evidence(diagnosis: Diagnosis) -> str:
         return f"The same build then measured {seen['percent']}% slower ({source})."
     if diagnosis.breaks:
         places = [
-            f"{code(one.request, 30)} at {code(one.place)} (about {one.tokens:,} tokens)"
-            for one in diagnosis.breaks
+            f"{code(parted.request, 30)} at {code(parted.place)} (about {parted.tokens:,} tokens)"
+            for parted in diagnosis.breaks
         ]
         return f"What follows is the same, and is read again: {listing(places, 4)}."
     if diagnosis.code == "cache_lost":
@@ -256,8 +256,10 @@ def _title(result: Result) -> str:
 
 def _suspicion(result: Result) -> str:
     diagnoses = result.diagnoses
-    if seen := [_NAMES[one.code] for one in diagnoses if one.found_in != "launch"]:
-        return f"{'Your running server' if result.live else 'The log'} shows {listing(seen)}"
+    seen = [_NAMES[diagnosis.code] for diagnosis in diagnoses if diagnosis.found_in != "launch"]
+    if seen:
+        witness = "Your running server" if result.live else "The log"
+        return f"{witness} shows {listing(seen)}"
     if changed := [one.cause for one in diagnoses if one.code == "setup_changed"]:
         return f"The set-up changed: {listing([*map(words.unquoted, changed)])}"
     if any(one.code == "prompt_truncated" and one.measured for one in diagnoses):

@@ -77,6 +77,15 @@ class _Offer(BaseModel):
     status: dict[str, Any] | None = None  # A router says so which of its models are loaded.
     max_model_len: int | None = None
 
+    @property
+    def is_loaded(self) -> bool:
+        return (self.status or {}).get("value") == "loaded"
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """A router started the model's own server with these."""
+        return tuple(map(str, (self.status or {}).get("args") or ()))
+
 
 class _Offers(BaseModel):
     data: list[_Offer]
@@ -123,18 +132,19 @@ class Api:
             return None
         is_routed = any(offer.status for offer in offers.data)
         if is_routed:
-            loaded = [one for one in offers.data if (one.status or {}).get("value") == "loaded"]
+            loaded = [offer for offer in offers.data if offer.is_loaded]
         else:
             is_alone = len(offers.data) == 1 and not self._profile.loads_on_request
             loaded = offers.data[:1] if is_alone or self._profile.model_store == "file" else []
         context = about.default_generation_settings.n_ctx
-        models = [Model(name=one.id, context_length=one.max_model_len or context) for one in loaded]
+        models = [
+            Model(name=offer.id, context_length=offer.max_model_len or context) for offer in loaded
+        ]
         offered = () if is_routed else tuple(offer.id for offer in offers.data)
         held_now = () if about.is_sleeping else tuple(models)
         path = about.model_path
         if is_routed:
-            started = [(one.status or {}).get("args") or () for one in loaded]
-            child = OwnServer(arguments=tuple(map(str, next(iter(started), ()))))
+            child = OwnServer(arguments=loaded[0].arguments if loaded else ())
             path = child.setting(self._profile.running.model)
         return State(version, held_now, offered, path, about.total_slots, about.is_sleeping)
 

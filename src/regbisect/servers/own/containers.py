@@ -64,7 +64,8 @@ def _described(seen: Inspection, engine: Engine, profile: "Profile") -> OwnServe
     parts = split(argv, profile)
     if not parts or _OUR_LABEL in (config.get("Labels") or {}):
         return None
-    variables = {name: value for name, _, value in (one.partition("=") for one in _env(seen))}
+    assignments = (assignment.partition("=") for assignment in _env(seen))
+    variables = {name: value for name, _, value in assignments}
     server = OwnServer(
         binary=None if parts[0] else Path(argv[0]),
         arguments=parts[1],
