@@ -81,9 +81,11 @@ STATED = {
     "search.lab._MOST_STRIKES": "A budget",
     "search.trial.BARREN": "A budget",
     "search.survey._TO_CATCH_UP": "A budget",
-    "search.survey._COSTLY": "A budget",
-    "search.survey._FEWEST_TO_CHECK": "What a check of the advice rules out",
-    "search.survey._WIDEST": "What an all-clear rules out",
+    "search.survey._STILL_SUSPECT": "A budget",
+    "search.scouting._MOST": "Which work is followed",
+    "search.scouting._EARLY": "Which of two steps is followed",
+    "search.survey.FEWEST_TO_CHECK": "What a check of the advice rules out",
+    "search.survey.WIDEST": "What an all-clear rules out",
 }
 # Each has the value that switches it off, and then a world with its figure, or a test.
 TUNED = {

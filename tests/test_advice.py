@@ -118,7 +118,7 @@ def test_an_upgrade_that_breaks_other_work_is_not_the_first_advice(github):
     release(github, FAST, FAST | {"slow_when": JSON}, newest)
     stay, upgrade = investigate("0.1.0..0.2.0").result["advice"]
     assert (stay["action"], stay["target"], upgrade["action"]) == ("stay", "0.1.0", "upgrade")
-    assert upgrade["fails"] == ["tools"] and "embeddings" in costs(upgrade)
+    assert upgrade["fails"] == ["tools", "agent"] and "embeddings" in costs(upgrade)
     assert "tools" not in upgrade["checked"] and "default" in upgrade["checked"]
 
 

@@ -201,8 +201,8 @@ def test_a_slow_load_from_disk_is_not_repeated_in_every_round():
     loading = FAST | {"load": 40}
     ran = regbisect("investigate", *servers(a=loading, b=loading), *server_options()[:2])
     kinds = [ran.journal.targets[launch.target].configuration.scenario for launch in ran.launches]
-    assert kinds.count("cold-load") <= 10 and "Nothing got slower" in ran.stdout
-    assert "load" in ran.warnings["few_rounds"]
+    assert kinds.count("cold-load") <= 10 and "Nothing got steadily slower" in ran.stdout
+    assert "freezes" in ran.warnings["frugal"]
 
 
 def test_equal_versions_get_no_advice():

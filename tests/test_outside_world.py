@@ -345,7 +345,7 @@ def test_vllms_survey_leaves_out_what_it_cannot_do_or_afford():
     kept = [
         name for name in scenario.SURVEY if not launcher.why_unsuited(preview(name, None, vllm))
     ]
-    assert kept == ["default", "long-prompt", "structured-output", "concurrency"]
+    assert kept == ["default", "long-prompt", "structured-output", "concurrency", *scenario.DEEP]
     assert vllm.env["VLLM_HOST_IP"] == "127.0.0.1"
 
 

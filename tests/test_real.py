@@ -119,10 +119,9 @@ def test_every_short_scenario_runs():
     ran = regbisect(
         "run", "--from", "conda", "--versions", "0.9.0,0.9.0", "--survey", "--max-rounds", 1
     )
-    assert [each.outcome.failure for each in ran.launches] == [None] * 2 * len(scenario.SURVEY)
-    assert len({each["variant"] for each in ran.result["comparisons"] if each["primary"]}) == len(
-        scenario.SURVEY
-    )
+    kinds = len(scenario.SURVEY) - len(scenario.DEEP)
+    assert [each.outcome.failure for each in ran.launches] == [None] * 2 * kinds
+    assert len({row["variant"] for row in ran.result["comparisons"] if row["primary"]}) == kinds
 
 
 def test_a_gguf_file_is_imported_and_cold_steps_reload_it():

@@ -130,6 +130,13 @@ class Server:
             cached = len(os.path.commonprefix([words, self.cached]))  # noqa: RUF071 (no paths)
             yield how["per_word"] * (len(words) - cached)
             self.cached, prompt = words, len(words)
+        slowing, reused = 1, None
+        if "reads" in how:  # It reads chats too, at so many words a second, and counts its cache.
+            words = " ".join(texts_in(body)).split()
+            reused = len(os.path.commonprefix([words, self.cached]))  # noqa: RUF071
+            yield (len(words) - reused) / how["reads"]
+            self.cached, prompt = [] if how.get("forgets") else words, len(words)
+            slowing = 3 if prompt > how.get("slow_beyond", prompt) else 1
         if how.keys() & {"compiles_into", "converts"}:
             yield from self.keep_files()
         if self.fault == "killed":
@@ -143,7 +150,8 @@ class Server:
         tokens = 0 if self.is_named("mute_when", body) else how.get("tokens", 4)
         began = self.now()
         for number in range(10**9 if self.fault == "endless" else tokens):
-            while (left := began + number * how.get("per_token", 0.002) - self.now()) > 0:
+            due = began + number * slowing * how.get("per_token", 0.002)
+            while (left := due - self.now()) > 0:
                 yield left
             yield self.token(path, body, number)
             if self.fault == "hang":
@@ -154,7 +162,7 @@ class Server:
                 yield {"error": how.get("error", "no more memory")}
             if self.fault in ("garbage", "error", "truncated"):
                 return
-        yield from self.ending(path, prompt, tokens)
+        yield from self.ending(path, prompt, tokens, reused)
 
     def delay(self, body):
         how = self.how
@@ -201,9 +209,10 @@ class Server:
         is_its_own = "says_when" not in how or self.is_named("says_when", body)
         return f" {how['says'] if is_its_own else 'usual'}{number}"
 
-    def ending(self, path, prompt, tokens):
+    def ending(self, path, prompt, tokens, reused):
         if path.startswith("/api/"):
-            yield {
+            counted = {} if reused is None else {"prompt_eval_cached_count": reused}
+            yield counted | {
                 "done": True,
                 "done_reason": "length",
                 "eval_count": tokens,
@@ -241,6 +250,10 @@ class Server:
             else:
                 (partial := converted.with_name("partial")).write_bytes(bytes(2_000_000))
                 threading.Timer(self.how["converts"], partial.rename, [converted]).start()
+
+
+def texts_in(body):
+    return [body.get("prompt", ""), *(message["content"] for message in body.get("messages", ()))]
 
 
 def encoded(message):

@@ -64,7 +64,7 @@ def see_through(
             if not (job := prepare(progress)):
                 return
             progress.tell(Message("began", terms=(str(job.folder),)))
-            job.work(bench())
+            job.work(bench(), time_left)
     except (Exception, KeyboardInterrupt) as error:
         is_late = isinstance(error, KeyboardInterrupt) and time_left() <= _EARLY
         if job is None and is_late:

@@ -145,8 +145,9 @@ def scenarios(
         show([*requests.listing(workload, protocol, bodies=not as_json), *warnings], stderr=as_json)
     if not names:
         library = map(scenario.load, scenario.built_in())
+        surveyed = scenario.SURVEY.keys() - set(scenario.DEEP)
         rows = [
-            [one.name, "yes" * (one.name in scenario.SURVEY), one.description] for one in library
+            [known.name, "yes" * (known.name in surveyed), known.description] for known in library
         ]
         show([Table(["Scenario", "In --survey", "What it sends"], rows)])
     return None

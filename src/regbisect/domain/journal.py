@@ -93,6 +93,7 @@ class Plan:
 
     stage: Stage
     groups: tuple[tuple[TargetId, ...], ...]
+    guests: tuple[TargetId, ...] = ()  # The revisions of these play every group's rounds too.
     type: Literal["plan"] = "plan"
 
 
@@ -421,6 +422,10 @@ class Journal:
         return [self.targets[target] for group in self.plan.groups for target in group]
 
     @property
+    def planned_launches(self) -> list[Launch]:
+        return [launch for launch in self.of(Launch) if launch.stage == self.plan.stage]
+
+    @property
     def variants(self) -> dict[str | None, Workload]:
         """The workload of each of the user's configurations, once it is known."""
         known = [target for target in self.planned if target.workload in self.workloads]
@@ -439,6 +444,11 @@ class Journal:
         """The rounds and the seconds that the user allowed one comparison."""
         latest = self.of(Extended)[-1] if self.of(Extended) else self.start.spec.verdicts
         return latest.max_rounds, latest.max_time
+
+    @property
+    def is_frugal(self) -> bool:
+        """Whether the job found its launches dear. One that is extended forgets that."""
+        return bool(self.messages("frugal"))
 
     @property
     def longest_comparison(self) -> tuple[int, float]:

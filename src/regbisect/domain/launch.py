@@ -163,7 +163,7 @@ class Terms:
 
     env: dict[str, str]
     log: Path
-    passes: int
+    passes: Sequence[int]  # Each workload is replayed so often.
     deadline: float
     held_back: dict[str, float] = field(default_factory=dict)  # request → seconds, to calibrate
     profiled: Callable[[Stacks, float], None] | None = None  # gets the milliseconds of work too

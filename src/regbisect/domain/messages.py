@@ -15,6 +15,7 @@ Progressing = (
     | Literal["damaged", "began", "following", "source", "model", "downloads", "built", "probing"]
     | Literal["search_downloads", "drops_releases", "copying", "copying_model", "other_kind"]
     | Literal["running", "running_model", "several_servers", "live", "unloading", "loading_again"]
+    | Literal["price", "hint", "no_time_to_search"]
 )
 # These are warnings on the terminal. The report has the same facts from the launches.
 Urging = (
@@ -33,7 +34,7 @@ Noting = (
     | Literal["no_commit", "not_in_builds", "no_clone", "own_package", "needed_to_start"]
     | Literal["carry_over", "worker_refused", "worker_lost", "no_fresh_copy", "no_checksum"]
     | Literal["wrong_gpu", "unencrypted", "room_beside", "probe_failed", "probe_reloaded"]
-    | Literal["only_in_shell", "variables_hidden", "looked_back"]
+    | Literal["only_in_shell", "variables_hidden", "looked_back", "frugal", "depth"]
 )
 # These narrow or weaken the verdict, so no screen leaves them out.
 Weakening = (
@@ -41,7 +42,7 @@ Weakening = (
     | Literal["cpu_only", "cpu_build", "mixed_cuda", "layers_on_cpu", "throttling", "page_cache"]
     | Literal["other_load", "other_server", "client_behind", "newly_read", "env_not_in_build"]
     | Literal["revert_ineffective", "ambiguous", "only_after_other_work", "worker_variables"]
-    | Literal["on_the_cpu", "integrated_gpu"]
+    | Literal["on_the_cpu", "integrated_gpu", "narrowed"]
 )
 # With one of these a job can still show a slowdown, but no gain and no all-clear.
 Barring = (
@@ -59,10 +60,13 @@ EFFECTS: tuple[Effect, ...] = get_args(Effect)  # The gravest comes last.
 OPEN_ENDS: set[Code] = {
     *("revert_conflict", "merged_branch", "reverted", "unresolved", "gradual", "build_noise"),
     *("ambiguous", "temporary", "remainder", "out_of_time", "other_branch", "not_smallest"),
-    "no_subset",
+    *("no_subset", "frugal"),
 }
 Observation = float | bool | Fact | dict[str, int]
-_OF_THE_WORK = ("prompt_tokens", "output_tokens", "result_lines", "thinking")
+_OF_THE_WORK = (
+    *("prompt_tokens", "output_tokens", "result_lines", "thinking"),
+    *("reused_tokens", "accepted_drafts"),
+)
 
 
 def _codes(literals: object) -> list[str]:

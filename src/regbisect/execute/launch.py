@@ -55,6 +55,7 @@ _SHARED = "this work followed other work in the same launch"
 class Work(NamedTuple):
     workload: Workload
     model: ModelFiles
+    passes: int = 1
 
 
 def launch(
@@ -68,7 +69,7 @@ def launch(
     with _under(layer, server) as (watched, submissions):
         parts = [_Part(watched, works[0], probes, terms, submissions, is_first=True)]
         for work in works[1:]:
-            parts.append(_Part(watched, work, probes, replace(terms, passes=1), submissions))
+            parts.append(_Part(watched, work, probes, terms, submissions))
         served = _Launch(watched, parts, terms).run()
     return [
         Served(replace(outcome, no_layer=_why_no_layer(layer, outcome)), seconds)
@@ -201,7 +202,7 @@ class _Part:
         self.is_loaded = False
         self._server = server
         self._is_first = is_first
-        self._passes, self._repeatable = terms.passes, workload.scenario.repeatable
+        self._passes, self._repeatable = work.passes, workload.scenario.repeatable
         self._held_back, self._profiled = terms.held_back, terms.profiled
         self._workload, self._requests = workload, workload.requests
         self._primary, self._slo = workload.primary, workload.scenario.slo

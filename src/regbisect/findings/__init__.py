@@ -54,7 +54,7 @@ def of(journal: Journal) -> Findings:
     search = finer if finer.culprits else first
     culprits = [*search.culprits, *_of_other_slowdowns(journal)]
     proof = journal.result(Proved) or verdicts.proved(journal, "proof")
-    planned = [launch for launch in launches if launch.stage == journal.plan.stage]
+    planned = journal.planned_launches
     rounds = len({launch.round for launch in planned})
     seen, diagnosed = setups.setups(journal), _diagnosed(journal)
     others = slowdowns.attributed(journal, versions, [*first.culprits, *finer.culprits])

@@ -13,9 +13,11 @@ from regbisect.domain.result import Result
 from regbisect.domain.target import Target
 from regbisect.findings.setups import setup
 from regbisect.stats import work
+from regbisect.stats.counts import COUNTS
 
 _TIMERS = {"prompt": "ttft", "generation": "latency"}  # → the client's figure
 _TOKENS = ("prompt_tokens", "output_tokens")
+_SHARES = ("reused_tokens", "accepted_drafts")
 _NO_BACKEND = "none in the log"
 
 
@@ -112,7 +114,11 @@ def _observations(pair: Sides) -> Iterator[tuple[str, Observation, Observation]]
     endings = [dict(mode(map(_finishes, side))) for side in (pair.before, pair.after)]
     if all(endings) and endings[0] != endings[1]:
         yield "finish_reasons", endings[0], endings[1]
-    for name, read in {"thinking": _thinking, "gpu_share": _gpu_share}.items():
+    for name in _SHARES:
+        if all(map(COUNTS[name].worsened, pair.before, pair.after)):
+            read = COUNTS[name].read
+            yield name, read(pair.before[0]) or 0, read(pair.after[0]) or 0
+    for name, read in {"thinking": _thinking, "gpu_share": COUNTS["gpu_share"].read}.items():
         first, second = (mode(map(read, side)) for side in (pair.before, pair.after))
         if first is not None and second is not None and first != second:
             yield name, first, second
@@ -141,11 +147,6 @@ def _finishes(outcome: Outcome) -> tuple[tuple[str, int], ...]:
 
 def _thinking(outcome: Outcome) -> float | None:
     return any(timing.thinking for timing in outcome.timings)
-
-
-def _gpu_share(outcome: Outcome) -> float | None:
-    size = outcome.gauges.get("claimed_mb")
-    return round(outcome.gauges["claimed_vram_mb"] / size, 2) if size else None
 
 
 def _timer_alone_moved(pair: Sides, timer: str, client: str) -> tuple[float, ...] | None:

@@ -45,7 +45,7 @@ class Examination:
         return [
             *self._reloads(),
             *self._missed_cache(),
-            *self._lost_cache(),
+            *self.lost_cache(),
             *self.truncation(),
             *self._queueing(),
             *self._thinking(),
@@ -77,7 +77,7 @@ class Examination:
         for habit in habits.missing_the_cache(self.requests):
             yield Symptom(habit.suspicion, self._delay, requests=habit.without)
 
-    def _lost_cache(self) -> Iterator[Symptom]:
+    def lost_cache(self) -> Iterator[Symptom]:
         """Each request of a series is held against the first, which no cache can have served."""
         timings = {timing.request: timing for timing in reversed(self.outcome.timings)}
         first_of: dict[str, str] = {}

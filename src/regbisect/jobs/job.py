@@ -1,5 +1,6 @@
 """A job under way: what its steps measure with, and how they tell the user."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -30,7 +31,7 @@ from regbisect.findings import verdicts
 from regbisect.jobs.lab.journalled import JournalledLab
 from regbisect.jobs.storage.journals import OpenJournal
 from regbisect.report.result import worded
-from regbisect.search.budget import Budget
+from regbisect.search.budget import FRUGAL, Budget
 from regbisect.search.trial import Standing, Trial
 from regbisect.servers.profile import Profile
 from regbisect.stats.assess import Rules
@@ -45,6 +46,8 @@ _QUESTIONS: dict[Question, tuple[int, int] | None] = {
     "advice": (8, 30),
     "commit": None,
 }
+# There the rounds of the ends mostly answer the others.
+_WHERE_FRUGAL: dict[Question, tuple[int, int] | None] = {"setting": (6, 40)}
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Job:
     lab: JournalledLab
     profile: Profile
     tell: Callable[[Event], None]
+    time_left: Callable[[], float] = lambda: math.inf  # It gives the seconds until the deadline.
     _asked: StepBegan | None = None
 
     @property
@@ -72,13 +76,19 @@ class Job:
 
     def trial(self, phase: str, budget: Budget) -> Trial:
         """The journal keeps the trial's launches under `phase`, so that name never changes."""
-        budget = budget.limited(*self.journal.limits)
+        budget = FRUGAL[budget] if self.journal.is_frugal else budget.limited(*self.journal.limits)
         tell = partial(self._hear, phase)
         return Trial(self.lab, phase, budget, self.spec.verdicts.seed, tell, self._watch)
 
     def sharing(self, trial: Trial) -> Trial:
         """The same trial for several kinds of work, which may share their launches."""
         return replace(trial, side=self.lab.side) if self.spec.shares_launches else trial
+
+    def reusing(self, trial: Trial) -> Trial:
+        """Where launches are dear, the same trial first looks at the rounds of the ends."""
+        if not self.journal.is_frugal:
+            return trial
+        return replace(trial, earlier=self.journal.planned_launches)
 
     def record(self, result: PhaseResult) -> None:
         if self.journal.results.get(result.phase) != result:
@@ -87,7 +97,8 @@ class Job:
     def ask(self, question: Question, launches_like: Sequence[Launch] = ()) -> None:
         """Tells the user what comes next, and how long that takes if launches are like these."""
         seconds = None
-        if launches_like and (usual := _QUESTIONS[question]):
+        usual = (_WHERE_FRUGAL if self.journal.is_frugal else _QUESTIONS).get(question)
+        if launches_like and usual:
             each = sum(launch.seconds for launch in launches_like) / processes(launches_like)
             seconds = usual[0] * each, usual[1] * each
         number = list(_QUESTIONS).index(question) + 1
@@ -115,7 +126,7 @@ class Job:
         tries_a_remedy = stage.phase == "diagnoses"
         self.tell(RoundDone(stage.kind, standing.rounds, self._asked, largest, tries_a_remedy))
         is_timed = stage == self.journal.plan.stage and not (largest and largest[1].answers)
-        if standing.rounds == 1 < standing.most_rounds and is_timed:
+        if standing.rounds == 1 < standing.most_rounds and is_timed and not self.journal.is_frugal:
             self.tell(Forecast(standing.seconds_a_round))
 
 

@@ -37,8 +37,10 @@ def investigate(job: Job) -> None:
         return
 
     release = locate.release(job, slowdown)
-    remedies = [*releases.newer(job, slowdown), *settings.workarounds(job, release)]
-    advised = advice.give(job, release, remedies)
+    upgrades = releases.newer(job, slowdown)
+    if job.journal.is_frugal:  # The launches so far have checked these, and settings take long.
+        advice.check_and_tell(job, release, upgrades)
+    advised = advice.give(job, release, [*upgrades, *settings.workarounds(job, release)])
     diagnoses.examine(job)
 
     job.ask("commit")

@@ -1,8 +1,9 @@
 """Begins a job in a results folder, and carries it on from whatever its journal holds."""
 
+import math
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -58,6 +59,7 @@ from regbisect.jobs.planning.planner import OwnSources, Planner
 from regbisect.jobs.steps import live
 from regbisect.jobs.storage import folders, journals
 from regbisect.jobs.storage.journals import OpenJournal, locked
+from regbisect.scenario import DEEP
 from regbisect.servers import own
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Profile
@@ -114,6 +116,8 @@ class Runner:
         self._take_workers()
         configurations.check(self._spec.sweep, self._profile)
         expanded = configurations.expand(self._spec.sweep, Path.cwd())
+        if self._spec.sweep.survey and not self._spec.shares_launches:  # It could take minutes.
+            expanded = [setup for setup in expanded if setup.scenario not in DEEP]
         self._draft(expanded, {})
         self._check_room()
         self._spell_out_request()
@@ -284,7 +288,11 @@ class Runner:
                 raise Changed(f"The {what}")
         return self
 
-    def work(self, bench: type[LocalBench] = LocalBench) -> None:
+    def work(
+        self,
+        bench: type[LocalBench] = LocalBench,
+        time_left: Callable[[], float] = lambda: math.inf,
+    ) -> None:
         if not self._room:
             self._check_room()
         room, workers = self._room or nullcontext(), self._workers or nullcontext()
@@ -309,7 +317,7 @@ class Runner:
                 lab = self._remote_lab(self._workers, supply)
             else:
                 lab = self._local_lab(bench, supply)
-            kinds.BY_NAME[self._spec.kind](Job(lab, self._profile, tell))
+            kinds.BY_NAME[self._spec.kind](Job(lab, self._profile, tell, time_left))
             journal.append_once(End())
 
     def _local_lab(self, kind: type[LocalBench], supply: Supply) -> JournalledLab:

@@ -22,8 +22,11 @@ SURVEY = {
     "tools": "tool calls",
     "embeddings": "embeddings",
     "concurrency": "several requests at once",
+    "agent": "an agent's session",
+    "deep-decode": "replies deep in a context",
     "cold-load": "loading the model",
 }
+DEEP = ("agent", "deep-decode")  # An investigation fits their opening to the machine.
 _RUNNERS = {
     ".py": "python",
     ".js": "node",

@@ -1,7 +1,7 @@
 """A whole bisection: the lasting steps between two ends that differ."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
 
@@ -30,6 +30,7 @@ class Course:
     revert_helps: Callable[[Step], bool | None] = lambda step: None
     probes: bool = False  # It looks for the end of a step that has no proof.
     thorough: bool = False  # Only a thorough search goes after a small remainder.
+    guests: Sequence[int] = ()  # These positions played the trial's earlier rounds too.
 
 
 def followed(ends: Contrast) -> Scale:
@@ -46,6 +47,8 @@ def bisect(
     """The old end may lie off the axis, on another branch."""
     search = LineSearch(trial, axis, followed(ends))
     search.trail.learn(ends.launches)
+    guests = search.trail.targets(course.guests)
+    search.trail.learn(launch for launch in trial.earlier if launch.target in guests)
     span, size, base = (0, len(axis.names) - 1), abs(ends.estimate), axis.target(0)
     rise = (span, size) if base == ends.old else search.rise(span, size)
     if not rise:

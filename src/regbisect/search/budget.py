@@ -15,6 +15,7 @@ class Budget:
     seconds: float
     fewest: int = QUIET_ROUNDS  # These rounds are played however long they take.
     stretch: int = 1  # Both counts grow by this factor while a slowdown seems to be showing.
+    is_frugal: bool = False  # Launches are dear, so rare stalls are not ruled out.
 
     def limited(self, rounds: int | None, seconds: float | None) -> "Budget":
         """A limit that the user names replaces both defaults, so that neither stops it first."""
@@ -42,3 +43,9 @@ class Budget:
 COMPARING = Budget(rounds=30, seconds=20 * 60, stretch=4)
 SEARCHING = Budget(rounds=120, seconds=60 * 60, stretch=2)
 BRIEF = Budget(rounds=12, seconds=2 * 60, fewest=6)  # For what the user did not ask for.
+# Where launches are dear, each of those gives way to one of these.
+FRUGAL = {
+    COMPARING: Budget(rounds=30, seconds=2 * 60, fewest=6, stretch=3, is_frugal=True),
+    SEARCHING: Budget(rounds=30, seconds=5 * 60, fewest=8, stretch=3, is_frugal=True),
+    BRIEF: Budget(rounds=4, seconds=60, fewest=4, stretch=2, is_frugal=True),
+}

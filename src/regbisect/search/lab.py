@@ -37,16 +37,31 @@ class Lab(Protocol):
         """What one more target costs to obtain, in launches."""
 
 
-def passes(workload: Workload, first_round: Sequence[Outcome]) -> int:
-    """More than once where loading costs more than the requests, and a deciding metric gains."""
+def passes(
+    workload: Workload, first_round: Sequence[Outcome], shared: Sequence[Outcome] = ()
+) -> int:
+    """More than once where loading costs more than the requests, and a deciding metric gains.
+
+    `shared` holds the outcomes of the other work that the same launches did.
+    """
     finished = [outcome for outcome in first_round if outcome.timings and not outcome.failure]
     if not (workload.scenario and finished and workload.scenario.repeatable & {*workload.primary}):
         return 1
-    loading = median(sum(one.values.get(name, 0) for name in ("ready", "load")) for one in finished)
-    replaying = max(sum(one.values["latency"] for one in outcome.timings) for outcome in finished)
-    if loading < max(1000, 2 * replaying):
+    loads = [_loading(outcome) for outcome in (*finished, *shared) if "ready" in outcome.values]
+    loading = median(loads or map(_loading, finished))
+    replaying = max(map(_replaying, finished))
+    in_all = replaying + sum(map(_replaying, shared)) / len(first_round)
+    if loading < max(1000, 2 * in_all):
         return 1
-    return min(_MOST_PASSES, round(math.sqrt(_NOISE_SPLIT * loading / replaying)))
+    return min(_MOST_PASSES, round(math.sqrt(_NOISE_SPLIT * loading / in_all)))
+
+
+def _loading(outcome: Outcome) -> float:
+    return outcome.values.get("ready", 0) + outcome.values.get("load", 0)
+
+
+def _replaying(outcome: Outcome) -> float:
+    return sum(timing.values["latency"] for timing in outcome.timings)
 
 
 class Strikes:

@@ -29,8 +29,9 @@ class Recovery:
 
     def ask(self, target: TargetId) -> Ruling:
         """The answer is "below" if no more than a trace of the slowdown is left in this target."""
-        bar = bars.fix_of(self.size, self.scale)
-        return self.trial.ask(self.baseline, target, self.scale, bar)
+        if self.trial.budget.is_frugal:
+            return self.ask_briefly(target)
+        return self.trial.ask(self.baseline, target, self.scale, bars.fix_of(self.size, self.scale))
 
     def ask_briefly(self, target: TargetId) -> Ruling:
         """The same, without the many rounds that rule out rare stalls."""

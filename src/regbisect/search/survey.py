@@ -3,46 +3,58 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.launch import Stage
+from regbisect.search.budget import Budget
 from regbisect.search.trial import Group, Table, Trial
 from regbisect.stats import bars
 from regbisect.stats.assess import Assessment, Rules
 from regbisect.stats.contrast import FEWEST_FOR_SAME, Contrast
 
-_WIDEST = 2 * bars.LARGE  # An all-clear rules out at least a slowdown of so many margins.
+WIDEST = 2 * bars.LARGE  # An all-clear rules out at least a slowdown of so many margins.
 _TO_CATCH_UP = 8  # Once one kind is worse, another that looks far worse gets so many rounds.
-_FEWEST_TO_CHECK = 4
-_COSTLY = 60  # Work that has taken so many seconds does not go on just to rule out rare stalls.
+FEWEST_TO_CHECK = 4
+_STILL_SUSPECT = 2  # A hint is given up once fresh rounds put it below so many margins.
 
 
 def settle(trial: Trial, stage: Stage, kinds: Mapping[Group, Rules]) -> list[Assessment]:
     def until(group: Assessment) -> bool:
-        return _is_decided(group, [table.reading for table in tables])
+        return _is_decided(group, [table.reading for table in tables], trial.budget)
 
     tables = [Table(trial.series(stage, ends), kinds[ends], until) for ends in kinds]
     trial.play(tables)
     return [table.reading for table in tables]
 
 
-def _is_decided(group: Assessment, groups: Sequence[Assessment]) -> bool:
+def confirm(
+    trial: Trial, guests: Mapping[Group, Group], stage: Stage, kinds: Mapping[Group, Rules]
+) -> list[Assessment]:
+    """The same for the kinds that `guests` lists, while the first of them looks slower."""
+
+    def until(group: Assessment) -> bool:
+        groups = [table.reading for table in tables]
+        is_refuted = all(harm(contrast) < _STILL_SUSPECT for contrast in groups[0].overall)
+        return is_refuted or _is_decided(group, groups, trial.budget)
+
+    tables = [
+        Table(trial.series(stage, (*ends, *others)), kinds[ends], until, others)
+        for ends, others in guests.items()
+    ]
+    trial.play(tables)
+    return [table.reading for table in tables]
+
+
+def _is_decided(group: Assessment, groups: Sequence[Assessment], budget: Budget) -> bool:
     """A kind of work needs no more rounds once it is worse or clear, or soon after another is."""
     if group.lead("worse"):
         return True
     if any(row.other_work for row in group.overall) and not any(row.open for row in group.overall):
         return True
     if any(other.lead("worse") for other in groups):
-        looks_bad = any(row.suspicious and harm(row) > _WIDEST for row in group.overall)
+        looks_bad = any(row.suspicious and harm(row) > WIDEST for row in group.overall)
         return not looks_bad or group.overall[0].rounds >= _TO_CATCH_UP
-    if is_cut_down(group, groups):
-        return is_clear(group, groups)
-    return is_clear(group, groups, bars.LARGE)
-
-
-def is_cut_down(group: Assessment, groups: Sequence[Assessment]) -> bool:
-    """The first kind never is, so that it rules out rare stalls."""
-    launches = [launch for rounds in group.rounds.values() for launch in rounds.values()]
-    is_shared = any(launch.is_shared for launch in launches)
-    return is_shared and group is not groups[0] and sum(map(_busy, launches)) > 1000 * _COSTLY
+    # A read from disk is the dearest work of all, so it ends at the widest limit.
+    is_cold = budget.is_frugal and "load" in group.rules.primary
+    return is_clear(group, budget, WIDEST if is_cold else bars.LARGE)
 
 
 def harm(contrast: Contrast) -> float:
@@ -52,11 +64,11 @@ def harm(contrast: Contrast) -> float:
     return min(contrast.estimate / contrast.scale.margin, 100)
 
 
-def is_clear(group: Assessment, groups: Sequence[Assessment], margins: float = _WIDEST) -> bool:
+def is_clear(group: Assessment, budget: Budget, margins: float = WIDEST) -> bool:
     """There is no sign of a slowdown, and one of so many margins is ruled out."""
     if not group.overall or group.suspicious:
         return False
-    rounds = _FEWEST_TO_CHECK if is_cut_down(group, groups) else FEWEST_FOR_SAME
+    rounds = FEWEST_TO_CHECK if budget.is_frugal else FEWEST_FOR_SAME
     return all(_is_harmless(contrast, margins, rounds) for contrast in group.overall)
 
 
@@ -70,11 +82,11 @@ def is_checked(group: Assessment) -> bool:
 
 
 def _is_cheap(contrast: Contrast) -> bool:
-    if contrast.rounds < _FEWEST_TO_CHECK or contrast.suspicious:
+    if contrast.rounds < FEWEST_TO_CHECK or contrast.suspicious:
         return False
     if contrast.less_work or contrast.other_work:
         return False
-    widest = _WIDEST * contrast.scale.margin
+    widest = WIDEST * contrast.scale.margin
     return not contrast.open or bars.Bar(widest, widest).answer(contrast) == "below"
 
 
@@ -85,11 +97,3 @@ def _is_harmless(contrast: Contrast, margins: float, rounds: int) -> bool:
     if contrast.is_rounded_away:
         return is_ruled_out and not contrast.open
     return not contrast.open or (contrast.rounds >= rounds and is_ruled_out)
-
-
-def _busy(launch: Launch) -> float:
-    """The milliseconds of the load that counts for it, and from its first request to its end."""
-    timings = launch.outcome.timings
-    ends = [1000 * timing.sent + timing.values["latency"] for timing in timings]
-    requests = max(ends) - 1000 * timings[0].sent if timings else 0
-    return launch.outcome.values.get("load", 0) + requests

@@ -5,7 +5,7 @@ only chooses what to ask next.
 """
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -98,6 +98,7 @@ class Trial:
     tell: Callable[[Event], None] = lambda event: None
     watch: Callable[[Standing], None] | None = None
     side: Callable[[TargetId], Hashable] | None = None  # Targets of one side can share a launch.
+    earlier: Sequence[Launch] = ()  # These rounds of one stage spare a question its own.
     _series: dict[tuple[Stage, Group], Series] = field(default_factory=dict)
 
     def stage(self, kind: StageKind, *between: TargetId) -> Stage:
@@ -124,7 +125,7 @@ class Trial:
         self.play([question])
         answer = bar.answer(question.reading)
         is_withdrawn = answer == "unsure" and withdraws(question.reading)
-        return Ruling(answer, series.stage, question.reading, is_withdrawn)
+        return Ruling(answer, question.series.stage, question.reading, is_withdrawn)
 
     def settle(self, stage: Stage, rules: Rules, until: Until) -> Assessment:
         """Asks about every metric of the stage's targets at once."""
@@ -158,6 +159,7 @@ class Trial:
     def play(self, questions: Sequence[Question]) -> None:
         """The questions take turns, until each is settled or their shared budget is spent."""
         self.lab.prepare([target for question in questions for target in question.series.targets])
+        questions = [question for question in questions if not self._borrows(question)]
         while unsettled := [
             question for question in questions if self._goes_on(question, questions)
         ]:
@@ -171,6 +173,22 @@ class Trial:
                         return
                     if self.watch and party is parties[-1]:
                         self.watch(self._standing(party[-1], questions))
+
+    def _borrows(self, question: Question) -> bool:
+        """Earlier rounds serve only if they are enough, since later ones would not match them."""
+        own = question.series
+        launches = [launch for launch in self.earlier if launch.target in own.targets]
+        counts = Counter(launch.target for launch in launches)
+        if own.rounds or len(counts) < len(own.targets):
+            return False
+        seconds = sum(launch.seconds for launch in launches)
+        rounds = min(counts.values())
+        question.series = Series(launches[0].stage, own.targets, launches, rounds, seconds)
+        if not self._goes_on(question, [question]):
+            return True
+        question.series = own
+        question.hear()
+        return False
 
     def _parties(self, questions: Sequence[Question]) -> list[list[Question]]:
         """Where a side's targets can share a launch, their questions play each round together."""
@@ -272,10 +290,12 @@ class Table(Question):
     series: Series
     rules: Rules
     until: Until
+    guests: Group = ()  # These play the rounds too, for the sake of later questions.
 
     @cached_property
     def reading(self) -> Assessment:
-        return Assessment(self.series.targets, self.series.launches, self.rules)
+        judged = [target for target in self.series.targets if target not in self.guests]
+        return Assessment(judged, self.series.launches, self.rules)
 
     def is_settled(self) -> bool:
         return self.until(self.reading) if self.contrasts else self.is_barren

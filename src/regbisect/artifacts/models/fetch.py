@@ -26,16 +26,13 @@ def pull(client: httpx.Client, name: str, progress: Progress) -> None:
                 advance_layer(update["digest"], update.get("completed", 0), update["total"])
 
 
-def import_gguf(
-    client: httpx.Client, name: str, file: Path, digest: str, progress: Progress
-) -> None:
-    """Upload a copy: importing a link would let the server touch the user's file."""
-    with progress.transfer(Activity("import", file.name)) as advance:
-        try:
-            blob = f"/api/blobs/sha256:{digest}"
-            client.post(blob, content=_blocks(file, advance)).raise_for_status()
-        except httpx.HTTPError as error:
-            raise MachineError(f"Importing {file} failed: {error}", "Check the disk.") from None
+def import_gguf(client: httpx.Client, name: str, content: bytes, file: Path) -> None:
+    """`content` stands for the file, which the server must neither copy nor touch."""
+    digest = hashlib.sha256(content).hexdigest()
+    try:
+        client.post(f"/api/blobs/sha256:{digest}", content=content).raise_for_status()
+    except httpx.HTTPError as error:
+        raise MachineError(f"Importing {file} failed: {error}", "Check the disk.") from None
     request = {"model": name, "files": {"model.gguf": f"sha256:{digest}"}}
     legacy = {"modelfile": f"FROM @sha256:{digest}"}  # before 0.5.5
     for _ in _call(client, "/api/create", request | legacy, str(file)):

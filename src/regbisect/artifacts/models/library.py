@@ -13,7 +13,7 @@ from typing import Literal
 import httpx
 
 from regbisect.artifacts.cache import Cache, key_of
-from regbisect.artifacts.models import fetch, modelfile, running, store, synthetic
+from regbisect.artifacts.models import fetch, gguf_header, modelfile, running, store, synthetic
 from regbisect.domain.events import Progress
 from regbisect.domain.messages import Message
 from regbisect.domain.workload import Model, ModelFiles, Scenario, Store
@@ -250,11 +250,18 @@ class OllamaLibrary(FileLibrary):
         return name
 
     def _file(self, file: Path, digest: str, helper: Helper) -> ModelFiles:
-        def create(folder: Path) -> None:
-            with helper(folder) as client:
-                fetch.import_gguf(client, _ALIAS, file, digest, self.progress)
+        """The server chooses a template from the file's settings, and we put in its weights."""
 
-        return self._cached(digest[:16], _ALIAS, str(file), create)
+        def create(folder: Path) -> None:
+            settings = gguf_header.settings_of(file)
+            with helper(folder) as client:
+                fetch.import_gguf(client, _ALIAS, settings, file)
+            store.point_at(folder, _ALIAS, digest, file.stat().st_size)
+
+        imported = self._cached(f"{digest[:16]}-settings", _ALIAS, str(file), create)
+        assert imported.weights
+        files = imported.files | {imported.weights: file}
+        return replace(imported, files=files)
 
     def _remote(self, name: str, helper: Helper) -> ModelFiles:
         def pull(folder: Path) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from regbisect.errors import InputError
+from regbisect.files import remove_tree
 from regbisect.servers import own
 from regbisect.servers import profile as profiles
 from regbisect.servers.own.server import OwnServer
@@ -149,6 +150,22 @@ def write_manifest(
     path = store / manifest_path(name)
     path.parent.mkdir(parents=True)
     path.write_text(json.dumps({**base, "layers": kept + added}))
+
+
+def point_at(store: Path, name: str, digest: str, size: int) -> None:
+    """Gives the model other weights. An empty blob holds their place, until a link takes it."""
+    model = find(name, [store])
+    if not (model and model.weights):
+        return
+    manifest = json.loads(model.files[manifest_path(name)].read_bytes())
+    for layer in manifest["layers"]:
+        if layer["mediaType"] == WEIGHTS:
+            (store / blob_of(layer)).unlink()
+            layer |= {"digest": f"sha256:{digest}", "size": size}
+            (store / blob_of(layer)).touch()
+    for layout in ("manifests", "manifests-v2"):
+        remove_tree(store / layout)
+    write_manifest(store, name, manifest, {})
 
 
 def parameters(name: str, files: Mapping[str, Path]) -> dict[str, Any]:

@@ -129,7 +129,7 @@ class LocalBench:
             orders[1:] or first.target.variant == f"scenario={first.target.configuration.scenario}"
         )
         label = first.target.artifact_label if is_one_of_many else first.target.label
-        terms = self._terms(first, deadline)
+        terms = replace(self._terms(first, deadline), passes=[order.passes for order in orders])
         self.tell(Activity("launch", label))
         while True:
             started, clock = time.time(), time.perf_counter()
@@ -175,4 +175,4 @@ class LocalBench:
 
     def _terms(self, order: Order, deadline: float) -> Terms:
         log = self.folder / order.log
-        return Terms(order.env, log, order.passes, deadline, is_abandoned=self.is_abandoned)
+        return Terms(order.env, log, [order.passes], deadline, is_abandoned=self.is_abandoned)

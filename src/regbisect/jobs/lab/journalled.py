@@ -166,7 +166,10 @@ class JournalledLab:
         for name, alike in by_scenario.items():
             if name not in self._passes:
                 workload = self.journal.workload(alike[0].target)
-                self._passes[name] = passes(workload, [launch.outcome for launch in alike])
+                logs = {launch.log for launch in alike}
+                others = [other for other in launches if other.log in logs and other not in alike]
+                own, shared = ([launch.outcome for launch in part] for part in (alike, others))
+                self._passes[name] = passes(workload, own, shared)
 
     def _keep_score(self, launch: Launch) -> None:
         target, reason = self.journal.targets[launch.target], str(launch.outcome.failure)

@@ -37,6 +37,7 @@ from regbisect.jobs.lab import layer as layers
 from regbisect.jobs.lab import stores
 from regbisect.jobs.lab.homes import Home
 from regbisect.jobs.planning import workloads
+from regbisect.scenario import DEEP
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Change, Profile
 
@@ -106,7 +107,8 @@ class Launcher(ExitStack, ABC):
         assert draft.scenario and draft.model
         has_tools = any(request.body.get("tools") for request in draft.scenario.requests)
         library = self._library(draft.configuration)
-        if has_tools and library.lacks_tools(draft.model.name):
+        needs_tools = has_tools and draft.scenario.name not in DEEP
+        if needs_tools and library.lacks_tools(draft.model.name):
             return "your model takes no tools"
         return library.profile.not_surveyed.get(draft.scenario.name)
 
@@ -186,7 +188,10 @@ class ServerLauncher(Launcher):
         """Returns no samples for a warm-up launch, which filled the caches of a new home."""
         sent = [*map(self._as_sent, workloads)]
         server = self.server(artifact, target, sent[0], terms.env, home_like=workloads[0])
-        works = [Work(workload, self.models[model_key(workload)]) for workload in sent]
+        works = [
+            Work(workload, self.models[model_key(workload)], passes)
+            for workload, passes in zip(sent, terms.passes, strict=True)
+        ]
         home, _ = self._home_of(artifact, target, workloads[0])
         used = {(home.home, model_key(workload)) for workload in workloads}
         layer = self._layer_for(artifact, workloads, terms)

@@ -17,6 +17,8 @@ from regbisect.search.trial import Trial
 from regbisect.stats.answers import plain_difference
 from regbisect.stats.assess import Assessment
 
+_FEWEST_EQUAL = 10  # So many equal replies spare a test of the answers its launches.
+
 
 def asking(journal: Journal, target: TargetId) -> TargetId:
     """The same target, with the workload that asks for its answers."""
@@ -65,6 +67,19 @@ def plainly_differing(journal: Journal, plan: Plan, old: TargetId, new: TargetId
     if not replies or len(models) > 1 or journal.workload(old).asks_for_answers:
         return None
     return plain_difference(first, again, replies[0])
+
+
+def were_equal(journal: Journal, old: TargetId, new: TargetId) -> bool:
+    """Whether the two gave the very same replies in the timed launches, in all the work."""
+    revisions = journal.targets[old].revision, journal.targets[new].revision
+    if journal.targets[old].configuration != journal.targets[new].configuration:
+        return False
+    texts: tuple[list[str], list[str]] = [], []
+    for group in journal.plan.groups:
+        for own, revision in zip(texts, revisions, strict=True):
+            for replies in _replies(journal, journal.plan, journal.at(revision, group[0]))[:1]:
+                own += [reply.text for reply in replies if reply.text]
+    return len(texts[0]) >= _FEWEST_EQUAL and texts[0] == texts[1]
 
 
 def _replies(journal: Journal, plan: Plan, target: TargetId) -> list[tuple[Answer, ...]]:

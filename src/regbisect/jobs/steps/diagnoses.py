@@ -83,13 +83,22 @@ def _examination(job: Job, target: TargetId, outcome: Outcome) -> Examination:
 
 
 def _symptoms(job: Job, target: TargetId) -> list[Symptom]:
-    """The work of a survey is not the user's, so only their installation is examined on it."""
+    """A survey's work is not the user's, but any agent of theirs needs the cache as ours does."""
     outcome = _first_outcome(job, target)
     if not outcome:
         return []
     examination = _examination(job, target, outcome)
-    of_traffic = [] if job.spec.sweep.survey else examination.of_the_traffic()
-    return [*of_traffic, *examination.of_the_installation()]
+    if not job.spec.sweep.survey:
+        return [*examination.of_the_traffic(), *examination.of_the_installation()]
+    found = list(examination.lost_cache()) if _is_agent(job, target) else []
+    is_first = target in job.journal.plan.groups[0]
+    return [*found, *examination.of_the_installation()] if is_first else found
+
+
+def _is_agent(job: Job, target: TargetId) -> bool:
+    """How a test model uses the cache says nothing of the user's."""
+    model = job.journal.workload(target).model
+    return job.journal.kind_of_work(target) == "agent" and not (model and model.synthetic)
 
 
 def _with_enough_context(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> Symptom:
@@ -110,7 +119,10 @@ def examine(job: Job) -> None:
     groups, trial = job.journal.plan.groups, job.trial("diagnoses", BRIEF)
     if not groups or job.spec.launch.command:
         return
-    targets = [group[-1] for group in (groups[:1] if job.spec.sweep.survey else groups)]
+    targets = [group[-1] for group in groups]
+    if job.spec.sweep.survey:
+        agents = [target for target in targets if _is_agent(job, target)]
+        targets = list(dict.fromkeys([targets[0], *agents]))
     found: list[Diagnosis] = []
     ruled_out: list[Diagnosis] = []
     for target in targets:

@@ -84,12 +84,12 @@ def release(job: Job, ends: Contrast) -> Search:
         axis = axis_along(job, journal.lines["search"].revisions, ends.old)
     else:
         axis = releases_along(job, releases_from(job, ends.old), ends.old)
-    bisecting = Bisection(job, job.trial("search", SEARCHING), journal.plan, ends)
+    bisecting = Bisection(job, job.reusing(job.trial("search", SEARCHING)), journal.plan, ends)
     if len(axis.names) > 2 or axis.is_built_here:
         steps = bisecting.run(axis)
     else:
         steps = [Step(axis, (0, 1), ends.launches[0].stage, ends)]
-        blame = replace(bisecting.blame(steps[0]), sides=(ends.old, ends.new))
+        blame = bisecting.blame(steps[0])
         journal.append_once(blame)
         job.record(verdicts.searched(journal, "search", [blame]))
     job.answer("release")
@@ -146,11 +146,13 @@ class Bisection:
 
     def run(self, axis: Axis) -> list[Step]:
         journal, ends = self.job.journal, self.ends
+        guests = [journal.targets[guest].revision.name for guest in self.plan.guests]
         course = bisection.Course(
             found=self._announce,
             revert_helps=self._prove,
             probes=self.job.spec.search.revert_proof,
             thorough=bool(journal.of(Extended)),
+            guests=[axis.names.index(name) for name in guests if name in axis.names],
         )
         old_label = journal.targets[ends.old].revision.label
         steps = bisection.bisect(self.trial, axis, ends, course, old_label)
@@ -214,4 +216,6 @@ def guilty_settings(job: Job, plan: Plan, ends: Contrast) -> Searched:
 
 def _blame(stage: Stage, suspects: tuple[TargetId, ...], proof: Contrast, ends: Plan) -> Blame:
     metric, request, batch = proof.scale.metric.name, proof.scale.request, proof.scale.batch
-    return Blame(stage, suspects, metric, request, proof.alpha, batch, ends.stage.phase)
+    blame = Blame(stage, suspects, metric, request, proof.alpha, batch, ends.stage.phase)
+    is_borrowed = stage == ends.stage
+    return replace(blame, sides=(proof.old, proof.new)) if is_borrowed else blame

@@ -28,7 +28,7 @@ def attribute(job: Job, search: Search, culprits: Sequence[Step]) -> None:
     """`culprits` are the search's steps, or finer ones within those."""
     if not search.steps or job.spec.search.find_fix:
         return
-    journal, trial = job.journal, job.trial("others", BRIEF)
+    journal, trial = job.journal, job.reusing(job.trial("others", BRIEF))
     followed = search.ends.new, search.ends.scale.metric
     left = [slow for slow in slowdowns.shown(journal) if (slow.new, slow.scale.metric) != followed]
     also = []

@@ -13,7 +13,8 @@ from regbisect.domain.metrics import LOST
 from regbisect.domain.target import Revision, TargetId
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
-from regbisect.jobs.steps import compare, locate
+from regbisect.jobs.steps import compare, depth, locate, scouting
+from regbisect.scenario import DEEP
 from regbisect.search import survey, until
 from regbisect.search.budget import COMPARING
 from regbisect.search.trial import Trial
@@ -23,23 +24,37 @@ from regbisect.stats.contrast import Contrast
 
 def find_slow_work(job: Job) -> Contrast | None:
     groups = _compare_ends(job)
-    if not _leads(groups) and _look_further_back(job):
+    if not _leads(job, groups) and _look_further_back(job):
         groups = _compare_ends(job)
-    if not _leads(groups) and _is_clear(job, groups):
-        _give_all_clear(job, groups)
+    depth.tell_what_was_reached(job)
+    if not _leads(job, groups) and _is_clear(job, groups):
+        job.record(Cleared("clearance"))
     return _to_follow(job)
 
 
 def _compare_ends(job: Job) -> Sequence[Assessment]:
+    if not scouting.is_narrowed(job):
+        _begin(job)
+    if scouting.is_narrowed(job):
+        groups = scouting.confirm(job)
+        if _leads(job, groups):
+            scouting.tell_what_was_passed(job)
+            return groups
+        scouting.widen(job)
+    settle = partial(survey.settle, job.sharing(job.trial("ends", COMPARING)))
+    groups = compare.table(job, settle)
+    if not _leads(job, groups) and _promote(job, groups):
+        groups = compare.table(job, settle)
+    return groups
+
+
+def _begin(job: Job) -> None:
     trial = job.trial("ends", COMPARING)
     _look_first(job, trial)
     if _start_later(job, trial):
         _look_first(job, trial)
-    settle = partial(survey.settle, job.sharing(trial))
-    groups = compare.table(job, settle)
-    if not _leads(groups) and _promote(job, groups):
-        groups = compare.table(job, settle)
-    return groups
+    depth.fit(job)
+    scouting.narrow(job)
 
 
 def _look_further_back(job: Job) -> bool:
@@ -60,13 +75,6 @@ def _start_at(job: Job, first: Revision) -> None:
     journal = job.journal
     groups = tuple((journal.at(first, before), after) for before, after in journal.plan.groups)
     journal.append(Plan(Stage("ends", "ends", groups[0]), groups))
-
-
-def _give_all_clear(job: Job, groups: Sequence[Assessment]) -> None:
-    if brief := [group for group in groups if survey.is_cut_down(group, groups)]:
-        names = tuple(job.journal.kind_of_work(group.targets[0]) for group in brief)
-        job.tell(Message("few_rounds", names))
-    job.record(Cleared("clearance"))
 
 
 def _look_first(job: Job, trial: Trial) -> None:
@@ -113,7 +121,7 @@ def _start_later(job: Job, trial: Trial) -> bool:
 def _to_follow(job: Job) -> Contrast | None:
     """A search launches one kind of work alone, so its slowdown must show there too."""
     journal, trial = job.journal, job.trial("alone", COMPARING)
-    for lead in _leads(verdicts.assessments(journal, journal.plan)):
+    for lead in _leads(job, verdicts.assessments(journal, journal.plan)):
         if journal.targets[lead.new].copy:  # A change between copies is a false alarm.
             return None
         if not any(launch.is_shared for launch in lead.launches):
@@ -127,11 +135,13 @@ def _to_follow(job: Job) -> Contrast | None:
     return None
 
 
-def _leads(groups: Sequence[Assessment]) -> list[Contrast]:
-    """Sort times before lost replies, and by harm. The first kind's counts double."""
+def _leads(job: Job, groups: Sequence[Assessment]) -> list[Contrast]:
+    """Sort times before lost replies, and by harm. Work that is cheap to follow counts more."""
 
     def rank(lead: Contrast) -> tuple[bool, float]:
-        weight = 2 if lead.old in groups[0].targets else 1
+        weight = 1 / 2 if job.journal.kind_of_work(lead.old) in DEEP else 1
+        if lead.old in groups[0].targets:
+            weight = 2
         return lead.scale.metric.name != LOST, weight * survey.harm(lead)
 
     leads = [lead for group in groups if (lead := group.lead("worse"))]
@@ -164,4 +174,5 @@ def _is_clear(job: Job, groups: Sequence[Assessment]) -> bool:
     if any(job.lab.testable(old) != job.lab.testable(new) for old, new in job.journal.plan.groups):
         return False
     measured = [group for group in groups if group.overall]
-    return bool(measured) and all(survey.is_clear(group, groups) for group in measured)
+    budget = job.trial("ends", COMPARING).budget
+    return bool(measured) and all(survey.is_clear(group, budget) for group in measured)

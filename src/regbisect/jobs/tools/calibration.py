@@ -101,7 +101,7 @@ def measure(spec: Spec, repeat: int, progress: Progress) -> Calibration:
         launcher.enter_context(Room(spec.launch, launcher, progress, [draft])).make()
         held_back = {label: delay / 1000 for label, delay in _DELAYS.items()}
         env = launcher.profile.tuning() | spec.launch.env
-        terms = Terms(env, logs / "server.log", 1, math.inf, held_back=held_back)
+        terms = Terms(env, logs / "server.log", [1], math.inf, held_back=held_back)
         with turns.take():
             progress.tell(Activity("launch", target.label))
             while not (served := launcher.launch(artifact, target, [workload], terms)):

@@ -19,7 +19,7 @@ def next_steps(result: Result, journal: Journal, folder: Path, privacy: Privacy)
     if result.kind == "explain" and not result.lead:
         return [where]
     if result.conclusion.reason == "cleared":
-        closer = _closer_look(result, journal)
+        closer = _closer_look(result, journal, folder)
         return [*_offer("To look for a smaller change", closer, privacy), where]
     blocks = _offer(*_going_on(result, journal, folder), privacy)
     if (result.lead or result.verified) and not result.investigation:
@@ -80,8 +80,10 @@ def _bisection(result: Result, journal: Journal) -> list[str]:
     return ["regbisect", "bisect", *command(journal, **changes)[2:]]
 
 
-def _closer_look(result: Result, journal: Journal) -> list[str]:
+def _closer_look(result: Result, journal: Journal, folder: Path) -> list[str]:
     """An investigation is content with ruling out a large slowdown."""
+    if journal.is_frugal:
+        return ["regbisect", "resume", str(folder), "--max-rounds", str(COMPARING.rounds)]
     undecided = [row for row in result.deciding if row.verdict == "inconclusive"]
     if not undecided or journal.start.spec.sweep.survey:
         return []

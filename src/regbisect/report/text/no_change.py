@@ -53,8 +53,11 @@ def _clearance(result: Result) -> tuple[str, Lines]:
     lines += [f"Better in {words.subject(row)}: {words.movement(row)}." for row in better]
     old, new = words.sides(result, result.deciding[0])
     lines += _not_covered(result)
-    title = f"Nothing got slower from {old} to {new}"
-    undecided = [row for row in worst if row.verdict == "inconclusive"]
+    told = [warning.message for warning in result.warnings if warning.code in ("frugal", "depth")]
+    lines += told
+    is_brief = all(row.rounds < FEWEST_FOR_SAME for row in rows)
+    title = f"Nothing got {'steadily ' * is_brief}slower from {old} to {new}"
+    undecided = [row for row in worst if is_brief or row.verdict == "inconclusive"]
     if undecided:
         title += f" by more than {words.bound(_widest(undecided))}"
     return title, lines

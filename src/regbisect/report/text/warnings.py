@@ -5,6 +5,7 @@ from regbisect.domain.result import WarningInfo
 from regbisect.domain.target import Target
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.report.text.words import kind_title
+from regbisect.stats.counts import COUNTS
 
 _BUILDS = "The releases differ, but source builds of the same tags"
 _MISSING = "{targets[0]} was not compared on `{terms[0]}`: {terms[1]}."
@@ -61,6 +62,17 @@ _WORDING: dict[Code, str] = {
     "variables_hidden": "You may not read your running server's variables, so your shell's stand"
     " in for them. `--env` gives the right ones.",
     "looked_back": "{names[0]} was no faster than yours, so the job looks back to {names[1]}.",
+    "frugal": "Launches take long, so the job spends few. It does not rule out freezes that hit"
+    " only some of them.",
+    "price": "A launch takes {terms[0]} for {terms[1]}. Expect {terms[2]} launches, or at least"
+    " {terms[3]}, until the first answer.",
+    "hint": "A large slowdown seems to show in {work}. Single launches look for where it begins,"
+    " and fresh ones then confirm it.",
+    "no_time_to_search": "The deadline leaves no time to find the release first, so the job"
+    " confirms the slowdown between the ends.",
+    "narrowed": "From {names[0]} to {names[1]}, single launches showed no large slowdown in"
+    " {terms[0]}. Nothing more was tested there.",
+    "depth": "The deepest prompt had {terms[0]}{terms[1]}.",
     "step_lost": "The history names an unfinished step that cannot go on, so it is measured anew.",
     "no_checksum": "{all} has no published checksum, so only the size of its download was checked.",
     "cpu_only": "Only `--from {terms[0]}` has every version, and its builds cannot use your GPU.",
@@ -260,6 +272,14 @@ _DIFFERENCES = {
     "result_lines": ("how many lines of results it prints", "Their means get no verdict."),
     "thinking": ("thinking", 'Pin it with `"think": false` in a raw request.'),
     "gpu_share": ("the share of the model on the GPU", "Pin it with `num_gpu`."),
+    "reused_tokens": (
+        "the share of prompt tokens that it reuses",
+        "It reads again what its cache should keep.",
+    ),
+    "accepted_drafts": (
+        "the share of drafted tokens that it accepts",
+        "Drafts that are rejected only cost time.",
+    ),
 }
 
 
@@ -334,7 +354,7 @@ def _observed(seen: Observation, what: str) -> str:
         return code(seen)
     if isinstance(seen, bool):
         return "on" if seen else "off"
-    return f"{seen:.0%}" if what == "gpu_share" else f"{seen:,.0f}"
+    return f"{seen:.0%}" if what in COUNTS else f"{seen:,.0f}"
 
 
 def _hint(found: Difference) -> str:

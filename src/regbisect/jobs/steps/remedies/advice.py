@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from regbisect.domain import settings
 from regbisect.domain.journal import Advised, Journal
-from regbisect.domain.launch import Launch
 from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.result import Advice, Comparison
 from regbisect.domain.target import TargetId
@@ -65,6 +64,11 @@ def check(job: Job, trial: Trial, remedy: Remedy, on: Sequence[Group]) -> Advice
             return None
     told = _with_costs(job, told, remedy.slow, pairs, tables)
     return _with_answers(job, trial, told, *lead)
+
+
+def played(journal: Journal) -> list[Group]:
+    """The kinds of work that the ends did. A frugal job may have left out the load from disk."""
+    return [group for group in journal.plan.groups if journal.rounds(journal.plan.stage, group[-1])]
 
 
 def _gain(remedy: Remedy, table: Assessment) -> Contrast:
@@ -149,6 +153,8 @@ def _with_answers(job: Job, trial: Trial, told: Advice, slow: TargetId, target: 
     workload = job.journal.workload(slow)
     if not workload.scenario or workload.asks_for_answers:
         return told
+    if job.journal.is_frugal and answers.were_equal(job.journal, slow, target):
+        return replace(told, answers="same")
     for contrast in answers.between(job, trial, trial.phase, slow, target).overall:
         if contrast.scale.metric.name == ANSWERS:
             row = verdicts.row(job.journal, contrast)
@@ -158,13 +164,16 @@ def _with_answers(job: Job, trial: Trial, told: Advice, slow: TargetId, target: 
 
 
 def give(job: Job, search: Search, remedies: Sequence[Remedy]) -> list[Advice]:
-    journal, trial = job.journal, job.trial("advice", BRIEF)
-    job.ask(
-        "advice", [launch for launch in journal.of(Launch) if launch.stage == journal.plan.stage]
-    )
-    if len(journal.plan.groups) > 1:  # The user need not wait for the other kinds of work.
-        job.answer("advice")
-    checked = [check(job, trial, remedy, journal.plan.groups) for remedy in remedies]
+    journal = job.journal
+    job.ask("advice", journal.planned_launches)
+    if len(journal.plan.groups) > 1 and not journal.is_frugal:
+        job.answer("advice")  # The user need not wait for the other kinds of work.
+    return check_and_tell(job, search, remedies)
+
+
+def check_and_tell(job: Job, search: Search, remedies: Sequence[Remedy]) -> list[Advice]:
+    trial = job.reusing(job.trial("advice", BRIEF))
+    checked = [check(job, trial, remedy, played(job.journal)) for remedy in remedies]
     advised = [advice for advice in checked if advice]
     if all(advice.has_costs or advice.action != "upgrade" for advice in advised):
         advised += _ways_back(job, trial, search)
@@ -174,7 +183,7 @@ def give(job: Job, search: Search, remedies: Sequence[Remedy]) -> list[Advice]:
 
 def add_pin(job: Job, advised: Sequence[Advice], pin: Remedy) -> None:
     trial = job.trial("advice with pins", BRIEF)
-    if advice := check(job, trial, pin, job.journal.plan.groups):
+    if advice := check(job, trial, pin, played(job.journal)):
         _tell(job, trial, [*advised, advice])
 
 
@@ -199,7 +208,7 @@ def _ways_back(job: Job, trial: Trial, search: Search) -> list[Advice]:
             remedy = Remedy.measured(job, stay, ends.new, ends.swapped())
         else:
             remedy = Remedy(stay, ends.new, release, to_undo=ends)
-        if way := check(job, trial, remedy, journal.plan.groups):
+        if way := check(job, trial, remedy, played(journal)):
             ways.append(way)
             if not (way.fails or any(row.baseline == oldest for row in way.costs)):
                 break

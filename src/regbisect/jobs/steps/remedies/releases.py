@@ -32,7 +32,7 @@ def newer(job: Job, ends: Contrast) -> list[Remedy]:
         return []
     job.ask("mended", ends.launches)
     journal, fixes = job.journal, []
-    if names := _later(job, "newest", ends.new):
+    if names := later(job, "newest", ends.new):
         fixes = _try_newer(job, ends, names)
     elif journal.targets[ends.new].revision.name in job.source_of(ends.new).dates():
         job.record(Mended("newest", "no", verdicts.row(journal, ends)))
@@ -44,7 +44,7 @@ def newer(job: Job, ends: Contrast) -> list[Remedy]:
 
 def _try_newer(job: Job, ends: Contrast, names: Sequence[str]) -> list[Remedy]:
     axis = releases_along(job, names, ends.old)
-    recovery = Recovery.of(job.trial("newest", COMPARING), ends)
+    recovery = Recovery.of(job.reusing(job.trial("newest", COMPARING)), ends)
     last = len(names) - 1
     for position in range(last, 0, -1)[:_MOST_BROKEN]:
         newest = recovery.ask_briefly(axis.target(position))
@@ -56,8 +56,8 @@ def _try_newer(job: Job, ends: Contrast, names: Sequence[str]) -> list[Remedy]:
         upgrade = _remedy("upgrade", job, ends, newest.contrast).advice
         job.record(Mended("newest so far", "yes", upgrade.comparison, (upgrade,)))
         job.answer("advice")
-        fixes = _fixes(recovery, axis, position)
-    if not fixes:
+        fixes = [newest] if job.journal.is_frugal else _fixes(recovery, axis, position)
+    if not (fixes or job.journal.is_frugal):
         fixes = _passing_fixes(recovery, axis, position)
     newest = recovery.ask_briefly(axis.target(position))  # It may have had more rounds since.
     answer = _IS_FIXED[newest.answer]
@@ -97,9 +97,9 @@ def _remedy(action: Literal["upgrade", "pin"], job: Job, ends: Contrast, fix: Co
 def look_for_much_faster(job: Job) -> None:
     """Where nothing got slower, the newest release may still be much faster on this traffic."""
     journal, own = job.journal, job.journal.plan.groups[0][-1]
-    if not journal.result(Cleared) or job.source_of(own).name == "local":
+    if not journal.result(Cleared):
         return
-    if not (names := _later(job, "faster", own)):
+    if not (names := later(job, "faster", own)):
         return
     newest, trial = (
         releases_along(job, names, own).target(len(names) - 1),
@@ -119,18 +119,20 @@ def look_for_much_faster(job: Job) -> None:
             job.record(Advised(trial.phase, (advice,)))
 
 
-def _later(job: Job, phase: str, slow: TargetId) -> tuple[str, ...]:
+def later(job: Job, phase: str, slow: TargetId) -> tuple[str, ...]:
     """The new end and the releases after it, as they were when the job first looked."""
     if line := job.journal.lines.get(phase):
         return line.revisions
+    if job.source_of(slow).name == "local":
+        return ()
     revision = job.journal.targets[slow].revision
     offered = versions.stable(job.source_of(slow).dates())
     alike = [name for name in offered if versions.comparable(name, revision.name)]
-    later = [name for name in alike if versions.order(name) > versions.order(revision.name)]
-    if not later or revision.commit == revision.name:
+    after = [name for name in alike if versions.order(name) > versions.order(revision.name)]
+    if not after or revision.commit == revision.name:
         return ()
-    job.journal.append(Line(phase, (revision.name, *later)))
-    return revision.name, *later
+    job.journal.append(Line(phase, (revision.name, *after)))
+    return revision.name, *after
 
 
 def pin(job: Job, search: Search) -> Remedy | None:

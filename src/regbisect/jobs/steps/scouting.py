@@ -1,0 +1,152 @@
+"""Where launches are dear, single ones choose the ends, and one fresh trial then does the rest.
+
+That trial confirms the slowdown between the last good release and the user's. The suspect and the
+newest release play its rounds too, so it also answers the questions that follow.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from regbisect.axes.releases import Releases
+from regbisect.domain.events import Narrowed
+from regbisect.domain.journal import Plan
+from regbisect.domain.launch import Launch, Stage, processes
+from regbisect.domain.messages import Message
+from regbisect.domain.target import TargetId
+from regbisect.domain.text import duration
+from regbisect.findings import verdicts
+from regbisect.jobs.job import Job
+from regbisect.jobs.steps import compare, locate
+from regbisect.jobs.steps.remedies import releases
+from regbisect.report.text.words import kind_title
+from regbisect.search import scouting, survey
+from regbisect.search.budget import COMPARING
+from regbisect.search.scouting import Hint
+from regbisect.search.survey import FEWEST_TO_CHECK
+from regbisect.search.trial import Group
+from regbisect.stats.assess import Assessment
+from regbisect.stats.belief import Gap
+
+_DEAR = 5  # A launch is dear from so many seconds on.
+_THOROUGH = 60  # A thorough job takes about so many launches, which a deadline may not allow.
+_TO_ANSWER = (10, 22)  # A frugal one has its first answer after so many.
+
+
+def narrow(job: Job) -> None:
+    """Plays the first round, and plans the fresh trial if that shows a large slowdown."""
+    journal, plan = job.journal, job.journal.plan
+    if any(launch.round for launch in journal.planned_launches):  # A resumed job is past this.
+        return
+    first, *others = plan.groups
+    parties = [others] if others and job.spec.shares_launches else [[group] for group in others]
+    for party in [[first], *parties]:
+        launches = _play(job, plan.stage, [target for group in party for target in group])
+        seconds = sum(launch.seconds for launch in launches) / max(1, processes(launches))
+        _weigh(job, seconds, party)
+        rules = verdicts.rules(journal, plan)
+        hint = scouting.hint([Assessment(group, launches, rules[group]) for group in party])
+        if hint and journal.is_frugal:
+            _follow(job, hint, party, job.time_left() / seconds)
+            return
+
+
+def is_narrowed(job: Job) -> bool:
+    return job.journal.plan.stage.kind == "confirm"
+
+
+def confirm(job: Job) -> list[Assessment]:
+    """A model is read from disk only if that is what looked slower."""
+    journal, plan = job.journal, job.journal.plan
+    revisions = [journal.targets[guest].revision for guest in plan.guests]
+    guests = {
+        group: tuple(journal.at(revision, group[0]) for revision in revisions)
+        for group in plan.groups
+        if group == plan.groups[0] or not _is_cold(job, group[0])
+    }
+    trial = job.sharing(job.trial("ends", COMPARING))
+    return compare.table(job, partial(survey.confirm, trial, guests))
+
+
+def tell_what_was_passed(job: Job) -> None:
+    journal = job.journal
+    (old, _), (good, _) = _wider(job).groups[0], journal.plan.groups[0]
+    names = journal.targets[old].revision.label, journal.targets[good].revision.label
+    if names[0] != names[1]:
+        job.tell(Message("narrowed", names, terms=(kind_title(journal.kind_of_work(good)),)))
+
+
+def widen(job: Job) -> None:
+    """The hint was false, so the job goes back to the ends that it had."""
+    job.journal.append(_wider(job))
+
+
+def _wider(job: Job) -> Plan:
+    plans = [plan for plan in job.journal.of(Plan) if plan.stage.phase == "ends"]
+    return plans[-2]
+
+
+def _play(job: Job, stage: Stage, targets: Sequence[TargetId]) -> list[Launch]:
+    return job.sharing(job.trial(stage.phase, COMPARING)).sample(stage, 0, targets)
+
+
+def _weigh(job: Job, seconds: float, party: Sequence[Group]) -> None:
+    """Whoever sets limits of their own wants the closer look."""
+    journal = job.journal
+    is_dear = seconds >= _DEAR or _THOROUGH * seconds > job.time_left()
+    if is_dear and not any(journal.limits):
+        job.tell(Message("frugal"))
+    if journal.is_frugal:
+        work = "the other work" if party[1:] else kind_title(journal.kind_of_work(party[0][0]))
+        fewest, most = _TO_ANSWER
+        minutes = f"{duration(fewest * seconds)} to {duration(most * seconds)}"
+        job.tell(Message("price", terms=(duration(seconds), work, f"{fewest} to {most}", minutes)))
+
+
+def _follow(job: Job, hint: Hint, party: Sequence[Group], affordable: float) -> None:
+    """So many launches are `affordable` before the deadline."""
+    journal, old, new = job.journal, hint.contrast.old, hint.contrast.new
+    if any(target.revision.is_bare_commit for target in journal.planned):
+        return
+    axis = locate.releases_along(job, locate.releases_from(job, old), old)
+    spare = affordable - math.log2(len(axis.names) - 1) - 3 * FEWEST_TO_CHECK
+    # With time for neither, a suspect says more than an undecided comparison.
+    if spare < 0 and affordable >= 2 * (FEWEST_TO_CHECK - 1):
+        job.tell(Message("no_time_to_search"))
+        return
+    good, slow = _scout(job, hint, party, axis)
+    guests = [axis.target(slow)] if axis.target(slow) != new else []
+    later = releases.later(job, "newest", new)
+    if later and spare >= FEWEST_TO_CHECK:
+        guests.append(locate.releases_along(job, later, old).target(len(later) - 1))
+    # The suspected work comes first, so that no other work can have made it slow.
+    groups = sorted(journal.plan.groups, key=lambda group: old not in group)
+    start = journal.targets[axis.target(good)].revision
+    narrowed = tuple((journal.at(start, before), after) for before, after in groups)
+    journal.append(Plan(Stage("ends", "confirm", narrowed[0]), narrowed, tuple(guests)))
+
+
+def _scout(job: Job, hint: Hint, party: Sequence[Group], axis: Releases) -> Gap:
+    """Each release does the same work as the ends did, so that its launch compares with theirs."""
+    journal, trial = job.journal, job.trial("search", COMPARING)
+    stage = trial.stage("probe", hint.contrast.old, hint.contrast.new)
+
+    def is_slow(position: int) -> bool | None:
+        suspect = axis.target(position)
+        revision = journal.targets[suspect].revision
+        launches = _play(job, stage, [journal.at(revision, group[0]) for group in party])
+        outcomes = [launch.outcome for launch in launches if launch.target == suspect]
+        return hint.shows_in(outcomes[0]) if outcomes else None
+
+    if axis.names[2:]:
+        job.tell(Message("hint", (journal.kind_of_work(hint.contrast.new),)))
+    for good, slow in scouting.narrowing(len(axis.names), is_slow):
+        left = range(good + 1, slow + 1)
+        suspects = [(axis.label(position), 1 / len(left)) for position in left[:3]]
+        trial.tell(Narrowed(axis.noun, len(left), (axis.label(good), axis.label(slow)), suspects))
+    return good, slow
+
+
+def _is_cold(job: Job, target: TargetId) -> bool:
+    scenario = job.journal.workload(target).scenario
+    return bool(scenario and scenario.cold_start)
