@@ -71,6 +71,7 @@ STATED = {
     "search.budget.SEARCHING": "A budget",
     "search.budget.BRIEF": "A budget",
     "search.line._BUILDS_A_HALVING": "A budget",
+    "search.bisection._FRUGAL_SECONDS": "A budget",
     "search.line._PATIENCE": "A budget",
     "search.line._MOST_DOWNLOADS": "A budget",
     "search.line._MOST_PROBES": "A budget",

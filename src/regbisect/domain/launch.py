@@ -139,6 +139,11 @@ class Outcome:
         return frozenset(at for at, timing in enumerate(self.timings) if timing.empty)
 
     @property
+    def loading(self) -> float:
+        """The milliseconds before the server could work."""
+        return self.values.get("ready", 0) + self.values.get("load", 0)
+
+    @property
     def lost(self) -> float:
         """The share of its replies that the launch lost, in percent."""
         return 100 if self.failure else 100 * len(self.empties) / max(1, len(self.timings))

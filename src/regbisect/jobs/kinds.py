@@ -55,7 +55,8 @@ def investigate(job: Job) -> None:
 
     if finding := (commit or release).finding:
         job.record(functions.explain(job, finding, BRIEF))
-        job.record(requests.explain(job, finding, BRIEF))
+        if not job.journal.is_frugal:
+            job.record(requests.explain(job, finding, BRIEF))
         job.record(hunks.explain(job, finding))
     compare.check_look_alike(job)
 

@@ -19,6 +19,7 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import ByRound, Scale
 
 _ALIKE = 0.75  # A fall may undo a rise if the smaller has this share of the larger.
+_FRUGAL_SECONDS = 60
 _SMALL = 1 / 6  # A remainder under this share of the change is left for `resume`.
 
 
@@ -143,13 +144,20 @@ class _Steps:
 
     def _examine(self, part: Gap) -> None:
         hint, small = self.search.hint(part), _SMALL * self.size
+        is_slight = 0 < hint < small and not self.course.thorough
         if hint < -small:
             self._locate_fall(part)
-        elif 0 < hint < small and self._standing() and not self.course.thorough:
+        elif hint > 0 and self._standing() and (is_slight or self._is_out_of_time()):
             labels = tuple(map(self.search.axis.label, part))
             self._tell(Message("remainder", labels, figures=(100 * hint / self.size,)))
         elif hint > 0 and (rise := self.search.rise(part, hint)):
             self._locate(*rise)
+
+    def _is_out_of_time(self) -> bool:
+        """Where launches are dear, a search that has one step gives further ones little time."""
+        trial, launches = self.search.trial, self.search.trail.launches
+        spent = sum(launch.seconds for launch in launches if launch.stage.phase == trial.phase)
+        return trial.budget.is_frugal and spent > _FRUGAL_SECONDS
 
     def _prove(self, gap: Gap) -> None:
         helps = [self.course.revert_helps(step) for step in self._culprits[gap] if step.is_single]
@@ -164,7 +172,7 @@ class _Steps:
 
     def _probe_after(self, gap: Gap) -> None:
         """Without a proof, only the commits after a step can show that it was temporary."""
-        if self._unmatched():
+        if self._unmatched() or (self._is_out_of_time() and not self.search.axis.is_built_here):
             return
         end = min([old for old, _ in self._cuts if old >= gap[1]], default=self.span[1])
         probes = self.search.probes_within((gap[1], end)) if self.course.probes else []

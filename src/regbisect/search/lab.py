@@ -47,17 +47,13 @@ def passes(
     finished = [outcome for outcome in first_round if outcome.timings and not outcome.failure]
     if not (workload.scenario and finished and workload.scenario.repeatable & {*workload.primary}):
         return 1
-    loads = [_loading(outcome) for outcome in (*finished, *shared) if "ready" in outcome.values]
-    loading = median(loads or map(_loading, finished))
+    loads = [outcome.loading for outcome in (*finished, *shared) if "ready" in outcome.values]
+    loading = median(loads or [outcome.loading for outcome in finished])
     replaying = max(map(_replaying, finished))
     in_all = replaying + sum(map(_replaying, shared)) / len(first_round)
     if loading < max(1000, 2 * in_all):
         return 1
     return min(_MOST_PASSES, round(math.sqrt(_NOISE_SPLIT * loading / in_all)))
-
-
-def _loading(outcome: Outcome) -> float:
-    return outcome.values.get("ready", 0) + outcome.values.get("load", 0)
 
 
 def _replaying(outcome: Outcome) -> float:

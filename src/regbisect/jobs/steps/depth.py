@@ -17,7 +17,7 @@ from regbisect.scenario import prefixes
 _FULL = 8000  # The opening has so many words, and so at least as many tokens.
 _BESIDE = 250  # The tools, the turns and the reply need the room of so many words.
 _SHORTEST = 200
-_SECONDS, _LOADS = 5, 2  # The opening may take so long to read, or as long as so many loads.
+_SECONDS, _LOADS = 3, 2  # The opening may take so long to read, or as long as so many loads.
 
 
 def fit(job: Job) -> None:
@@ -69,8 +69,7 @@ def _words(job: Job, outcome: Outcome, requests: Sequence[Request]) -> int:
     texts = (text for request in requests for _, text in prefixes.texts(request.body))
     tokens_a_word = max(1, outcome.tokens[0] / sum(len(text.split()) for text in texts))
     context = job.profile.context_in(outcome.facts) or math.inf
-    load = (outcome.values.get("ready", 0) + outcome.values.get("load", 0)) / 1000
-    affordable = max(_SECONDS, _LOADS * load) * _tokens_a_second(outcome)
+    affordable = max(_SECONDS, _LOADS * outcome.loading / 1000) * _tokens_a_second(outcome)
     words = min(_FULL, context / tokens_a_word - _BESIDE, affordable)
     return max(_SHORTEST, int(words))
 

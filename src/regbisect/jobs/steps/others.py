@@ -37,7 +37,7 @@ def attribute(job: Job, search: Search, culprits: Sequence[Step]) -> None:
             if _answer(slow, across) == "above":
                 also.append(verdicts.row(journal, across))
                 left.remove(slow)
-    deciding = [slow for slow in left if _decides(job, slow)]
+    deciding = [slow for slow in left if _decides(job, slow) and not journal.is_frugal]
     for number, slow in enumerate(deciding[:_MOST_CULPRITS], 1):
         if _search_for(job, slow, replace(search.axis, like=slow.old), f"slowdown {number}"):
             left.remove(slow)

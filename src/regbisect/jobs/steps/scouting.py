@@ -46,7 +46,7 @@ def narrow(job: Job) -> None:
         _weigh(job, seconds, party)
         rules = verdicts.rules(journal, plan)
         hint = scouting.hint([Assessment(group, launches, rules[group]) for group in party])
-        if hint and journal.is_frugal:
+        if hint and journal.is_frugal and _pays_to_share(job, launches):
             _follow(job, hint, party, job.time_left() / seconds)
             return
 
@@ -101,6 +101,12 @@ def _weigh(job: Job, seconds: float, party: Sequence[Group]) -> None:
         fewest, most = _TO_ANSWER
         minutes = f"{duration(fewest * seconds)} to {duration(most * seconds)}"
         job.tell(Message("price", terms=(duration(seconds), work, f"{fewest} to {most}", minutes)))
+
+
+def _pays_to_share(job: Job, launches: Sequence[Launch]) -> bool:
+    """Where only a survey's work is dear, a search on one kind of it alone is the cheaper way."""
+    loads = [launch.outcome.loading for launch in launches]
+    return not job.spec.shares_launches or max(loads) >= 1000 * _DEAR
 
 
 def _follow(job: Job, hint: Hint, party: Sequence[Group], affordable: float) -> None:
