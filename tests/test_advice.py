@@ -14,6 +14,7 @@ from regbisect.artifacts.sources import installation
 from regbisect.domain.metrics import METRICS
 from regbisect.report.summary import MOST_LINES
 from regbisect.servers import profile, tuning
+from tests.support import github as github_support
 from tests.support.github import release
 from tests.support.repos import fingerprint
 from tests.support.world import (
@@ -50,15 +51,7 @@ def costs(remedy):
 
 
 def install(version, monkeypatch, history=()):
-    """The user's own Ollama, in a conda environment."""
-    Path("own/bin").mkdir(parents=True)
-    Path("own/conda-meta").mkdir()
-    Path(f"own/conda-meta/ollama-{version}-cpu_0.json").touch()
-    lines = [f"+conda-forge/linux-64::ollama-{name}-cpu_0" for name in (*history, version)]
-    Path("own/conda-meta/history").write_text("\n".join(lines))
-    Path("own/bin/ollama").write_text(f"#!/bin/sh\necho ollama version is {version}")
-    Path("own/bin/ollama").chmod(0o755)
-    monkeypatch.setenv("PATH", str(Path("own/bin").absolute()), prepend=os.pathsep)
+    monkeypatch.setenv("PATH", str(github_support.install(version, history)), prepend=os.pathsep)
 
 
 def test_a_bare_investigation_measures_the_users_update_and_says_how_to_go_back(

@@ -6,6 +6,7 @@ import json
 import sys
 import tarfile
 import zipfile
+from pathlib import Path
 
 import zstandard
 
@@ -100,3 +101,15 @@ exec {sys.executable} -IS {SERVER} "$@"
 """
         files = {"bin/ollama": script.encode(), "behaviour.json": json.dumps(behaviour).encode()}
         hub.publish(f"v0.{number}.0", {TGZ: packed(TGZ, files)})
+
+
+def install(version, history=()):
+    """Makes the user's own Ollama, in a conda environment, and returns the folder for the PATH."""
+    Path("own/bin").mkdir(parents=True)
+    Path("own/conda-meta").mkdir()
+    Path(f"own/conda-meta/ollama-{version}-cpu_0.json").touch()
+    lines = [f"+conda-forge/linux-64::ollama-{name}-cpu_0" for name in (*history, version)]
+    Path("own/conda-meta/history").write_text("\n".join(lines))
+    Path("own/bin/ollama").write_text(f"#!/bin/sh\necho ollama version is {version}")
+    Path("own/bin/ollama").chmod(0o755)
+    return Path("own/bin").absolute()

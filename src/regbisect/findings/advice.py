@@ -87,6 +87,10 @@ def advice(
     if not step and journal.result(Searched, "search"):
         step = next((row for row in steps if row.verdict == "worse"), None)
     advised = list(recorded[-1].advice) if recorded else _on_one_kind(journal, step)
+    tuned = journal.result(Tuned)
+    if step and tuned and all(remedy.action != "set" for remedy in advised):
+        # A frugal job tries settings after its first advice, and has yet to check these.
+        advised += [_scoped(journal, remedy, step) for remedy in tuned.advice]
     # Installed today, the old release would pull in the guilty package too.
     inside = first.inside if first and journal.start.source == "pypi" else None
     for place, remedy in enumerate(advised):

@@ -46,8 +46,15 @@ _QUESTIONS: dict[Question, tuple[int, int] | None] = {
     "advice": (8, 30),
     "commit": None,
 }
-# There the rounds of the ends mostly answer the others.
-_WHERE_FRUGAL: dict[Question, tuple[int, int] | None] = {"setting": (6, 40)}
+# Where launches are dear, the rounds of the ends mostly answer the next three.
+_FRUGAL_QUESTIONS: dict[Question, tuple[int, int] | None] = {
+    "work": None,
+    "release": None,
+    "mended": None,
+    "advice": None,
+    "setting": (6, 40),
+    "commit": None,
+}
 
 
 @dataclass
@@ -97,12 +104,12 @@ class Job:
     def ask(self, question: Question, launches_like: Sequence[Launch] = ()) -> None:
         """Tells the user what comes next, and how long that takes if launches are like these."""
         seconds = None
-        usual = (_WHERE_FRUGAL if self.journal.is_frugal else _QUESTIONS).get(question)
-        if launches_like and usual:
+        questions = _FRUGAL_QUESTIONS if self.journal.is_frugal else _QUESTIONS
+        if launches_like and (usual := questions[question]):
             each = sum(launch.seconds for launch in launches_like) / processes(launches_like)
             seconds = usual[0] * each, usual[1] * each
-        number = list(_QUESTIONS).index(question) + 1
-        self._asked = StepBegan(number, len(_QUESTIONS), question, seconds)
+        number = list(questions).index(question) + 1
+        self._asked = StepBegan(number, len(questions), question, seconds)
         self.tell(self._asked)
 
     def answer(self, question: Question) -> None:

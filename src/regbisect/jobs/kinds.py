@@ -38,15 +38,17 @@ def investigate(job: Job) -> None:
 
     release = locate.release(job, slowdown)
     upgrades = releases.newer(job, slowdown)
-    if job.journal.is_frugal:  # The launches so far have checked these, and settings take long.
-        advice.check_and_tell(job, release, upgrades)
-    advised = advice.give(job, release, [*upgrades, *settings.workarounds(job, release)])
+    if job.journal.is_frugal:  # The launches so far may have checked these, and settings take long.
+        advised = advice.give(job, release, upgrades)
+        advised = advice.add(job, "settings", advised, settings.workarounds(job, release))
+    else:
+        advised = advice.give(job, release, [*upgrades, *settings.workarounds(job, release)])
     diagnoses.examine(job)
 
     job.ask("commit")
     inside.descend(job, release, "inside search")
     if pin := releases.pin(job, release):
-        advice.add_pin(job, advised, pin)
+        advice.add(job, "pins", advised, [pin])
     commit = locate.commit(job, release)
     others.attribute(job, release, (commit or release).steps)
     if commit:

@@ -1,7 +1,6 @@
 """Fits the long opening of a survey's deepest work to the context and the speed of the server."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from regbisect import scenario as scenarios
@@ -13,24 +12,31 @@ from regbisect.domain.workload import Request
 from regbisect.findings import advice
 from regbisect.jobs.job import Job
 from regbisect.scenario import prefixes
+from regbisect.search.trial import Group
 
 _FULL = 8000  # The opening has so many words, and so at least as many tokens.
 _BESIDE = 250  # The tools, the turns and the reply need the room of so many words.
+_FILLED = 0.9  # Together they may fill this share of the context.
 _SHORTEST = 200
 _SECONDS, _LOADS = 3, 2  # The opening may take so long to read, or as long as so many loads.
 
 
+def first_groups(job: Job) -> list[Group]:
+    """The work of the first launches. A long prompt shows how fast the server reads one."""
+    journal, (first, *others) = job.journal, job.journal.plan.groups
+    gauges = [group for group in others if journal.kind_of_work(group[0]) == "long-prompt"]
+    return [first, *gauges] if job.spec.shares_launches else [first]
+
+
 def fit(job: Job) -> None:
     """It goes by the first launch of each end, and comes before any launch of that work."""
-    journal, (first, *_) = job.journal, job.journal.plan.groups
+    journal = job.journal
     launched = {launch.target for launch in journal.planned_launches}
     if not (deep := [target for target in _deep(journal) if target not in launched]):
         return
-    outcomes = completed(
-        launch for launch in journal.planned_launches if launch.target in first and not launch.round
-    )
-    requests = journal.workload(first[0]).requests
-    words = min((_words(job, outcome, requests) for outcome in outcomes), default=_SHORTEST)
+    chats, *_ = groups = first_groups(job)
+    limits = [_words(job, chat, gauge) for chat, gauge in zip(chats, groups[-1], strict=True)]
+    words = min(filter(None, limits), default=_SHORTEST)
     has_tools = "tools" not in advice.left_out(journal)
     for target in deep:
         stored = journal.workloads[journal.targets[target].workload]
@@ -49,13 +55,8 @@ def tell_what_was_reached(job: Job) -> None:
     if not (tokens := max(counts, default=0)):
         return
     context = job.profile.context_in(outcomes[0].facts)
-    if tokens >= _FULL:
-        why = ""
-    elif 2 * tokens > context > 0:
-        why = f", as the server's context holds only {context:,}"
-    else:
-        why = ", as more would take too long here"
-    job.tell(Message("depth", terms=(f"{tokens:,} tokens", why)))
+    within = f", in a context of {context:,}" if context else ""
+    job.tell(Message("depth", terms=(f"{tokens:,} tokens{within}",)))
 
 
 def _deep(journal: Journal) -> list[TargetId]:
@@ -64,14 +65,21 @@ def _deep(journal: Journal) -> list[TargetId]:
     return [end for end in ends if journal.targets[end].configuration.scenario in scenarios.DEEP]
 
 
-def _words(job: Job, outcome: Outcome, requests: Sequence[Request]) -> int:
-    """A short chat takes more tokens a word than a long text, so this errs on the low side."""
-    texts = (text for request in requests for _, text in prefixes.texts(request.body))
-    tokens_a_word = max(1, outcome.tokens[0] / sum(len(text.split()) for text in texts))
-    context = job.profile.context_in(outcome.facts) or math.inf
-    affordable = max(_SECONDS, _LOADS * outcome.loading / 1000) * _tokens_a_second(outcome)
-    words = min(_FULL, context / tokens_a_word - _BESIDE, affordable)
-    return max(_SHORTEST, int(words))
+def _words(job: Job, chat: TargetId, gauge: TargetId) -> int | None:
+    """The chat's launch has the time of the load. Returns None if either launch failed."""
+    journal = job.journal
+    launches = [journal.rounds(journal.plan.stage, target).get(0) for target in (chat, gauge)]
+    outcomes = completed(filter(None, launches))
+    if len(outcomes) < len(launches):
+        return None
+    loaded, read = outcomes
+    bodies = [request.body for request in journal.workload(gauge).requests]
+    sent = sum(len(text.split()) for body in bodies for _, text in prefixes.texts(body))
+    tokens_a_word = max(1, read.tokens[0] / sent)
+    room = _FILLED * job.profile.context_in(read.facts) or math.inf
+    seconds = max(_SECONDS, _LOADS * loaded.loading / 1000)
+    tokens = min(room, seconds * _tokens_a_second(read))
+    return max(_SHORTEST, int(min(_FULL, tokens / tokens_a_word - _BESIDE)))
 
 
 def _tokens_a_second(outcome: Outcome) -> float:

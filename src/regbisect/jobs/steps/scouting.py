@@ -17,7 +17,7 @@ from regbisect.domain.target import TargetId
 from regbisect.domain.text import duration
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
-from regbisect.jobs.steps import compare, locate
+from regbisect.jobs.steps import compare, depth, locate
 from regbisect.jobs.steps.remedies import releases
 from regbisect.report.text.words import kind_title
 from regbisect.search import scouting, survey
@@ -38,12 +38,13 @@ def narrow(job: Job) -> None:
     journal, plan = job.journal, job.journal.plan
     if any(launch.round for launch in journal.planned_launches):  # A resumed job is past this.
         return
-    first, *others = plan.groups
+    first = depth.first_groups(job)
+    others = [group for group in plan.groups if group not in first]
     parties = [others] if others and job.spec.shares_launches else [[group] for group in others]
-    for party in [[first], *parties]:
+    for party in [first, *parties]:
         launches = _play(job, plan.stage, [target for group in party for target in group])
         seconds = sum(launch.seconds for launch in launches) / max(1, processes(launches))
-        _weigh(job, seconds, party)
+        _weigh(job, seconds)
         rules = verdicts.rules(journal, plan)
         hint = scouting.hint([Assessment(group, launches, rules[group]) for group in party])
         if hint and journal.is_frugal and _pays_to_share(job, launches):
@@ -90,17 +91,16 @@ def _play(job: Job, stage: Stage, targets: Sequence[TargetId]) -> list[Launch]:
     return job.sharing(job.trial(stage.phase, COMPARING)).sample(stage, 0, targets)
 
 
-def _weigh(job: Job, seconds: float, party: Sequence[Group]) -> None:
+def _weigh(job: Job, seconds: float) -> None:
     """Whoever sets limits of their own wants the closer look."""
     journal = job.journal
     is_dear = seconds >= _DEAR or _THOROUGH * seconds > job.time_left()
     if is_dear and not any(journal.limits):
         job.tell(Message("frugal"))
     if journal.is_frugal:
-        work = "the other work" if party[1:] else kind_title(journal.kind_of_work(party[0][0]))
         fewest, most = _TO_ANSWER
         minutes = f"{duration(fewest * seconds)} to {duration(most * seconds)}"
-        job.tell(Message("price", terms=(duration(seconds), work, f"{fewest} to {most}", minutes)))
+        job.tell(Message("price", terms=(duration(seconds), f"{fewest} to {most}", minutes)))
 
 
 def _pays_to_share(job: Job, launches: Sequence[Launch]) -> bool:

@@ -78,10 +78,11 @@ def _start_at(job: Job, first: Revision) -> None:
 
 
 def _look_first(job: Job, trial: Trial) -> None:
-    """The first kind of work plays its first round alone, so that its figures come early."""
+    """The first round begins with launches that do little, so that its figures come early."""
     journal, plan = job.journal, job.journal.plan
     ends = plan.groups[0]
-    launches = trial.sample(plan.stage, 0, ends)
+    targets = [target for group in depth.first_groups(job) for target in group]
+    launches = job.sharing(trial).sample(plan.stage, 0, targets)
     first = Assessment(ends, launches, verdicts.rules(journal, plan)[ends])
     rows = [verdicts.row(journal, contrast) for contrast in first.overall]
     is_retraced = len(journal.rounds(plan.stage, ends[0])) > 1

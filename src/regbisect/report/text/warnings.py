@@ -64,15 +64,15 @@ _WORDING: dict[Code, str] = {
     "looked_back": "{names[0]} was no faster than yours, so the job looks back to {names[1]}.",
     "frugal": "Launches take long, so the job spends few. It does not rule out freezes that hit"
     " only some of them.",
-    "price": "A launch takes {terms[0]} for {terms[1]}. Expect {terms[2]} launches, or at least"
-    " {terms[3]}, until the first answer.",
+    "price": "So far a launch takes {terms[0]}. The first answer needs {terms[1]} of them, which"
+    " is {terms[2]} at that pace.",
     "hint": "A large slowdown seems to show in {work}. Single launches look for where it begins,"
     " and fresh ones then confirm it.",
     "no_time_to_search": "The deadline leaves no time to find the release first, so the job"
     " confirms the slowdown between the ends.",
     "narrowed": "From {names[0]} to {names[1]}, single launches showed no large slowdown in"
     " {terms[0]}. Nothing more was tested there.",
-    "depth": "The deepest prompt had {terms[0]}{terms[1]}.",
+    "depth": "The longest prompt had {terms[0]}. Nothing deeper was tried.",
     "step_lost": "The history names an unfinished step that cannot go on, so it is measured anew.",
     "no_checksum": "{all} has no published checksum, so only the size of its download was checked.",
     "cpu_only": "Only `--from {terms[0]}` has every version, and its builds cannot use your GPU.",

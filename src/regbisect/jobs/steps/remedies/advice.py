@@ -66,7 +66,7 @@ def check(job: Job, trial: Trial, remedy: Remedy, on: Sequence[Group]) -> Advice
     return _with_answers(job, trial, told, *lead)
 
 
-def played(journal: Journal) -> list[Group]:
+def _played(journal: Journal) -> list[Group]:
     """The kinds of work that the ends did. A frugal job may have left out the load from disk."""
     return [group for group in journal.plan.groups if journal.rounds(journal.plan.stage, group[-1])]
 
@@ -168,12 +168,8 @@ def give(job: Job, search: Search, remedies: Sequence[Remedy]) -> list[Advice]:
     job.ask("advice", journal.planned_launches)
     if len(journal.plan.groups) > 1 and not journal.is_frugal:
         job.answer("advice")  # The user need not wait for the other kinds of work.
-    return check_and_tell(job, search, remedies)
-
-
-def check_and_tell(job: Job, search: Search, remedies: Sequence[Remedy]) -> list[Advice]:
     trial = job.reusing(job.trial("advice", BRIEF))
-    checked = [check(job, trial, remedy, played(job.journal)) for remedy in remedies]
+    checked = [check(job, trial, remedy, _played(journal)) for remedy in remedies]
     advised = [advice for advice in checked if advice]
     if all(advice.has_costs or advice.action != "upgrade" for advice in advised):
         advised += _ways_back(job, trial, search)
@@ -181,10 +177,13 @@ def check_and_tell(job: Job, search: Search, remedies: Sequence[Remedy]) -> list
     return advised
 
 
-def add_pin(job: Job, advised: Sequence[Advice], pin: Remedy) -> None:
-    trial = job.trial("advice with pins", BRIEF)
-    if advice := check(job, trial, pin, played(job.journal)):
-        _tell(job, trial, [*advised, advice])
+def add(job: Job, what: str, advised: Sequence[Advice], remedies: Sequence[Remedy]) -> list[Advice]:
+    """Returns all the advice, with those of the further remedies that help."""
+    trial = job.trial(f"advice with {what}", BRIEF)
+    checked = [check(job, trial, remedy, _played(job.journal)) for remedy in remedies]
+    if added := [advice for advice in checked if advice]:
+        _tell(job, trial, [*advised, *added])
+    return [*advised, *added]
 
 
 def _tell(job: Job, trial: Trial, advised: Sequence[Advice]) -> None:
@@ -208,7 +207,7 @@ def _ways_back(job: Job, trial: Trial, search: Search) -> list[Advice]:
             remedy = Remedy.measured(job, stay, ends.new, ends.swapped())
         else:
             remedy = Remedy(stay, ends.new, release, to_undo=ends)
-        if way := check(job, trial, remedy, played(journal)):
+        if way := check(job, trial, remedy, _played(journal)):
             ways.append(way)
             if not (way.fails or any(row.baseline == oldest for row in way.costs)):
                 break
