@@ -72,6 +72,8 @@ STATED = {
     "search.budget.BRIEF": "A budget",
     "search.line._BUILDS_A_HALVING": "A budget",
     "search.bisection._FRUGAL_SECONDS": "A budget",
+    "search.bisection._MOST": "A budget",
+    "search.budget.FRUGAL_SEARCH": "A budget",
     "search.line._PATIENCE": "A budget",
     "search.line._MOST_DOWNLOADS": "A budget",
     "search.line._MOST_PROBES": "A budget",

@@ -1,16 +1,19 @@
-"""Every simulated world again, under the plan for dear launches, and held to what that claims.
+"""Every simulated world again, as releases under the plan for dear launches.
 
-A blame is wrong if the world has no such step. An all-clear is wrong if the typical launch is
-slower by more than the all-clear rules out.
+A claim is held to its own size. A blame is wrong if the true step lies below its interval, and an
+all-clear if the typical launch is slower by more than it rules out. A blame is beside the point if
+its step is real, but not the one that the world is about, such as one that was undone later.
 """
 
 import math
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from unittest.mock import patch
 
 import click
+import numpy as np
 from tabulate import tabulate
 
 from benchmarks import accuracy, cracks, worlds
@@ -23,20 +26,19 @@ from benchmarks.simulation import (
     noise,
     normal,
     recorded,
-    search,
 )
 from regbisect.domain.launch import Stage
 from regbisect.domain.metrics import METRICS
 from regbisect.search import scouting, survey
 from regbisect.search.bisection import Course, bisect
-from regbisect.search.budget import COMPARING, FRUGAL, SEARCHING
+from regbisect.search.budget import COMPARING, FRUGAL, FRUGAL_SEARCH
 from regbisect.search.trial import Trial
 from regbisect.stats.assess import Assessment, Rules
 
 SECONDS = 60  # A launch takes so long.
 RELEASES = 12
 # In these the new side is worse, though its typical launch is not.
-UNSTEADY = ("20% ", "Empty replies", "Nine fast requests")
+UNSTEADY = ("20% ", "Empty replies", "Nine fast requests", "Bisecting 64")
 
 
 class Releases(Numbered):
@@ -73,67 +75,71 @@ def ends_of(lab, seed, rules):
     return survey.settle(trial, stage, {ends: rules})[0], []
 
 
-def audited(lab, group):
-    """How an all-clear compares with the truth."""
+def cleared(lab, group):
+    """Judges the ends alone."""
     is_clear = not group.lead("worse") and survey.is_clear(group, FRUGAL[COMPARING])
     first, *_, last = lab.machine.factors
     limit = group.overall[0].judgement.high if is_clear else math.inf
     # Where the change is within the margin, the report rules out no more than the margin.
     is_wrong = math.log(last / first) > max(limit, math.log1p(MARGIN))
-    return {
-        "cleared %": 100 * is_clear,
-        "found %": 100 * bool(group.lead("worse")),
-        "wrong %": 100 * is_wrong,
-        "launches": lab.machine.launches,
-    }
+    return {"cleared %": 100 * is_clear, "found %": 100 * bool(group.lead("worse"))}, is_wrong
+
+
+def is_overstated(lab, contrast):
+    truth = math.log(lab.machine.factors[contrast.new] / lab.machine.factors[contrast.old])
+    return truth <= 0 or truth < contrast.judgement.low
+
+
+def investigated(lab, seed, metrics=("ttft",), metric=METRICS.get, *, is_steady=True):
+    """Returns the ends, the steps, and the figures. Only a steady world has a true ratio."""
+    lab.seconds = SECONDS
+    group, guests = ends_of(lab, seed, Rules(metrics, metric, MARGIN))
+    figures, is_wrong = cleared(lab, group)
+    steps = []
+    if (lead := group.lead("worse")) and lead.new - lead.old > 1:
+        earlier = [launch for rounds in group.rounds.values() for launch in rounds.values()]
+        trial = Trial(lab, "search", FRUGAL_SEARCH, seed, earlier=earlier)
+        found = bisect(
+            trial, Releases(lead.old, lead.new), lead, Course(guests=guests, probes=True)
+        )
+        steps = [replace(step, gap=(step.proof.old, step.proof.new), rivals=()) for step in found]
+    claims = [*filter(None, [lead]), *(step.proof for step in steps)]
+    is_wrong |= is_steady and any(is_overstated(lab, claim) for claim in claims)
+    return group, steps, figures | {"wrong %": 100 * is_wrong, "launches": lab.machine.launches}
 
 
 def among_releases(steps, launches, seed):
     """`steps` are the factors of its slowdowns, which fall on random releases."""
-    places = [worlds.place(f"{seed}/{number}", RELEASES) for number in range(len(steps))]
-    factors = [1] * RELEASES
-    for place, step in zip(places, steps, strict=True):
-        rises = history(RELEASES, {place: step})
-        factors = [factor * rise for factor, rise in zip(factors, rises, strict=True)]
-    lab = SimulatedLab(Machine(factors, launches(seed)), seconds=SECONDS)
-    group, guests = ends_of(lab, seed, Rules(("ttft",), METRICS.get, MARGIN))
-    blamed = []
-    if lead := group.lead("worse"):
-        earlier = [launch for rounds in group.rounds.values() for launch in rounds.values()]
-        trial = Trial(lab, "search", FRUGAL[SEARCHING], seed, earlier=earlier)
-        axis = Releases(lead.old, lead.new)
-        found = bisect(trial, axis, lead, Course(guests=guests, probes=True))
-        blamed = [set(map(axis.target, step.suspects)) for step in found]
-    figures = audited(lab, group)
-    is_false = (lead and not steps) or any(suspects.isdisjoint(places) for suspects in blamed)
-    return figures | {"wrong %": max(figures["wrong %"], 100 * bool(is_false))}
+    factors = np.ones(RELEASES)
+    for number, step in enumerate(steps):
+        factors[worlds.place(f"{seed}/{number}", RELEASES) :] *= step
+    *_, figures = investigated(SimulatedLab(Machine(factors.tolist(), launches(seed))), seed)
+    return figures
 
 
 def as_frugal(name, world, seed):
-    """It plays one of the other benchmarks' worlds."""
-    audits = []
+    """Plays one of the other benchmarks' worlds, with this plan in place of its procedure."""
+    is_steady, figures = not name.startswith(UNSTEADY), {}
 
     def compare(lab, seed, metrics, budget=None, metric=METRICS.get):
-        lab.seconds = SECONDS
-        group, _ = ends_of(lab, seed, Rules(metrics, metric, MARGIN))
-        audits.append(audited(lab, group))
-        first, *_, last = lab.machine.factors
-        is_harmless = last <= first and not name.startswith(UNSTEADY)
-        if is_harmless and group.lead("worse"):
-            audits[-1]["wrong %"] = 100
+        group, _, own = investigated(lab, seed, metrics, metric, is_steady=is_steady)
+        figures.update(own)
         return group
 
-    def slow_search(machine, seed, **options):
-        # Commits are searched without hints, since one build says too little.
-        with patch("benchmarks.simulation.SEARCHING", FRUGAL[SEARCHING]):
-            steps = search(machine, seed, **(options | {"seconds": SECONDS}))
-        audits.append({"found %": 100 * bool(steps), "launches": machine.launches})
+    def search(machine, seed, mishap=None, **unused):
+        lab = SimulatedLab(machine, mishap=mishap)
+        _, steps, own = investigated(lab, seed, is_steady=is_steady)
+        figures.update(own, searched=True)
         return steps
 
-    changes = {"compare": compare, "search": slow_search}
-    with patch.multiple(worlds, **changes), patch.object(cracks, "compare", compare):
-        own = world(seed)
-    return {"wrong %": own.get("wrong %", 0)} | audits[0]
+    with (
+        patch.multiple(worlds, compare=compare, search=search),
+        patch.object(cracks, "compare", compare),
+    ):
+        by_its_own_rule = world(seed).get("wrong %", 0)
+    if figures.get("searched"):
+        figures["beside %" if is_steady else "wrong %"] = by_its_own_rule
+    return figures
 
 
 def bisected(case, seed):
@@ -174,7 +180,7 @@ WORLDS = {
     },
     **{name: partial(as_frugal, name, world) for name, world in OTHERS.items()},
 }
-COLUMNS = ("wrong %", "found %", "cleared %", "launches")
+COLUMNS = ("wrong %", "beside %", "found %", "cleared %", "launches")
 
 
 def row(name, trials):

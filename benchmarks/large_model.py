@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -17,6 +16,7 @@ from benchmarks.workbench import workbench
 from regbisect.artifacts.models.library import export_synthetic
 
 WIDTH, HEADS, BLOCKS, EXPERTS, FEED_FORWARD = 512, 8, 12, 64, 2048
+TEMPLATE = "{{ range .Messages }}{{ .Role }}: {{ .Content }} {{ end }}assistant: "
 MOST_MEMORY_MB, MOST_SHARE = 300, 0.1
 # This runs a job, and notes for how long its servers lived.
 PROGRAM = """
@@ -97,11 +97,12 @@ def bytes_beside(model):
 def main():
     with workbench() as folder:
         generate(model := folder / "large.gguf")
+        Path("Modelfile").write_text(f'FROM {model}\nTEMPLATE "{TEMPLATE}"')
         command = [sys.executable, "-c", PROGRAM, "investigate", "--from", "conda", "--out", "out"]
-        command += ["--server", "ollama", "--versions", "0.12.9..0.12.10", "--model", model]
+        command += ["--server", "ollama", "--versions", "0.12.9..0.12.10", "--model", "Modelfile"]
         variables = os.environ | {"REGBISECT_PROCESSES_UNDER": str(os.getpid())}
         began, memory, disk = time.perf_counter(), 0, 0
-        job = psutil.Popen(command, env=variables, stdout=subprocess.DEVNULL)
+        job = psutil.Popen(command, env=variables, stdout=sys.stderr)
         while job.poll() is None:
             with suppress(psutil.Error):
                 memory = max(memory, job.memory_info().rss / 1e6)

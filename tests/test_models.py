@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+from gguf import GGUFReader
 
 from regbisect.artifacts.cache import Cache
-from regbisect.artifacts.models import fetch
-from regbisect.artifacts.models.library import LIBRARIES
+from regbisect.artifacts.models import fetch, gguf_header
+from regbisect.artifacts.models.library import LIBRARIES, export_synthetic
 from regbisect.domain.events import Progress
 from regbisect.errors import RegbisectError
 from regbisect.servers import profile
@@ -43,3 +44,17 @@ def test_a_split_model_brings_all_its_shards():
     model = library.obtain(str(first), None)
     assert model.files == {model.weights: first, "model-00002-of-00002.gguf": second}
     assert model.weights == "model-00001-of-00002.gguf"
+
+
+def test_the_settings_of_a_gguf_file_are_read_without_its_weights():
+    export_synthetic("synthetic", Path("store"))
+    file = Path("store/model.gguf")
+    Path("settings.gguf").write_bytes(gguf_header.settings_of(file))
+    whole, settings = GGUFReader(file), GGUFReader("settings.gguf")
+    assert whole.fields.keys() == settings.fields.keys() and not settings.tensors
+    template = "tokenizer.chat_template"
+    assert whole.fields[template].contents() == settings.fields[template].contents()
+
+    Path("cut.gguf").write_bytes(file.read_bytes()[:5000])
+    with pytest.raises(RegbisectError, match="damaged or cut short"):
+        gguf_header.settings_of(Path("cut.gguf"))

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from regbisect import scenario
+from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.models import synthetic
 from tests.conftest import ROOT
 from tests.support.conda import ollama
@@ -131,6 +132,8 @@ def test_a_gguf_file_is_imported_and_cold_steps_reload_it():
     ran = conda("run", "0.9.0,0.9.6", "--model", "store/model.gguf", "--max-rounds", 1, steps=steps)
     assert [each["facts"]["model loads"] for each in ran.result["setups"]] == ["3", "3"]
     assert fingerprint("store") == before
+    imported = Cache().root.glob("models/*-settings/blobs/*")
+    assert max(blob.stat().st_size for blob in imported) < 10_000
 
 
 def test_two_llama_cpp_builds():

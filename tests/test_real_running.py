@@ -167,6 +167,17 @@ def test_llama_cpps_lost_cache_is_named():
         assert named_both_ways(server) == {"cache_lost": "sliding_window"}
 
 
+def test_the_full_window_is_measured_as_the_remedy_for_llama_cpps_lost_cache():
+    step = {"system": {"lines": 100, "words": 6, "seed": 1}, "chat": {"lines": 30, "words": 6}}
+    Path("steady.yaml").write_text(json.dumps({"max_tokens": 4, "steps": [step] * 3}))
+    job = ["diagnose", "steady.yaml", "--from", "conda", "--server", "llama.cpp"]
+    job += ["--versions", "5649", "--model", "synthetic", "--max-rounds", 2]
+    (lost,) = regbisect(*job).result["diagnoses"]
+    assert (lost["code"], lost["remedy"]["settings"]) == ("cache_lost", ["--swa-full"])
+    assert lost["comparison"] and lost["seen"]["read"] > 3 * lost["seen"]["read_with_remedy"]
+    assert not regbisect(*job, "--server-args=--swa-full").result["diagnoses"]
+
+
 def test_llama_cpp_without_its_cache_is_found_out_by_the_probes():
     with theirs.llama_cpp("9222", "-c", 8192, "-np", 1, "--no-cache-prompt"):
         assert signs(regbisect("diagnose", "--live")) == {"cache_lost": "counted_reuse"}

@@ -31,6 +31,7 @@ class Symptom:
     metric: str
     changes: tuple[Change, ...] = ()
     requests: tuple[Request, ...] = ()
+    judged: str | None = None  # The remedy is judged on this request alone.
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,9 @@ class Examination:
         remedies = self.profile.remedies
         remedy = remedies.get("sliding_window") or remedies.get("cache_lost", "")
         changes = tuple(changes_in(words(remedy)))
-        yield Symptom(Diagnosis("cache_lost", _named(changes), seen=seen), self._delay, changes)
+        # A session has one first request and many like its last, which alone the cache can serve.
+        suspicion, last = Diagnosis("cache_lost", _named(changes), seen=seen), pairs[-1][1].request
+        yield Symptom(suspicion, self._delay, changes, judged=last)
 
     def truncation(self) -> Iterator[Symptom]:
         context, needed = self._context, self._longest_prompt

@@ -83,7 +83,9 @@ class Job:
 
     def trial(self, phase: str, budget: Budget) -> Trial:
         """The journal keeps the trial's launches under `phase`, so that name never changes."""
-        budget = FRUGAL[budget] if self.journal.is_frugal else budget.limited(*self.journal.limits)
+        if self.journal.is_frugal:
+            budget = FRUGAL.get(budget, budget)
+        budget = budget.limited(*self.journal.limits)
         tell = partial(self._hear, phase)
         return Trial(self.lab, phase, budget, self.spec.verdicts.seed, tell, self._watch)
 

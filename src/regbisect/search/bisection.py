@@ -19,8 +19,9 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import ByRound, Scale
 
 _ALIKE = 0.75  # A fall may undo a rise if the smaller has this share of the larger.
-_FRUGAL_SECONDS = 60
 _SMALL = 1 / 6  # A remainder under this share of the change is left for `resume`.
+# After so many seconds of dear launches, so is any remainder under this share.
+_FRUGAL_SECONDS, _MOST = 60, 2 / 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,11 @@ class _Steps:
 
     def lasting(self) -> list[Step]:
         self._examined.add(self.span)
-        self._locate(self.span, self.size)
+        for suspect in self.course.guests:  # Its rounds are there, even if a larger step follows.
+            if (hint := self.search.hint((self.span[0], suspect))) > (1 - _MOST) * self.size:
+                self._locate((self.span[0], suspect), hint)
+        if not self._rises:
+            self._locate(self.span, self.size)
         self._explain()
         while unproved := [gap for gap in self._standing() if gap not in self._helps]:
             self._prove(unproved[0])
@@ -145,19 +150,18 @@ class _Steps:
     def _examine(self, part: Gap) -> None:
         hint, small = self.search.hint(part), _SMALL * self.size
         is_slight = 0 < hint < small and not self.course.thorough
+        is_put_off = 0 < hint < _MOST * self.size and self._is_out_of_time()
         if hint < -small:
             self._locate_fall(part)
-        elif hint > 0 and self._standing() and (is_slight or self._is_out_of_time()):
+        elif self._standing() and (is_slight or is_put_off):
             labels = tuple(map(self.search.axis.label, part))
             self._tell(Message("remainder", labels, figures=(100 * hint / self.size,)))
         elif hint > 0 and (rise := self.search.rise(part, hint)):
             self._locate(*rise)
 
     def _is_out_of_time(self) -> bool:
-        """Where launches are dear, a search that has one step gives further ones little time."""
-        trial, launches = self.search.trial, self.search.trail.launches
-        spent = sum(launch.seconds for launch in launches if launch.stage.phase == trial.phase)
-        return trial.budget.is_frugal and spent > _FRUGAL_SECONDS
+        spent = sum(launch.seconds for launch in self.search.trail.launches)
+        return self.search.trial.budget.is_frugal and spent > _FRUGAL_SECONDS
 
     def _prove(self, gap: Gap) -> None:
         helps = [self.course.revert_helps(step) for step in self._culprits[gap] if step.is_single]
@@ -172,7 +176,7 @@ class _Steps:
 
     def _probe_after(self, gap: Gap) -> None:
         """Without a proof, only the commits after a step can show that it was temporary."""
-        if self._unmatched() or (self._is_out_of_time() and not self.search.axis.is_built_here):
+        if self._unmatched() or self._is_out_of_time():
             return
         end = min([old for old, _ in self._cuts if old >= gap[1]], default=self.span[1])
         probes = self.search.probes_within((gap[1], end)) if self.course.probes else []

@@ -43,9 +43,10 @@ class Budget:
 COMPARING = Budget(rounds=30, seconds=20 * 60, stretch=4)
 SEARCHING = Budget(rounds=120, seconds=60 * 60, stretch=2)
 BRIEF = Budget(rounds=12, seconds=2 * 60, fewest=6)  # For what the user did not ask for.
-# Where launches are dear, each of those gives way to one of these.
+# Where launches are dear, these take the place of those. Builds are dearer still, so a search
+# among commits keeps its budget.
 FRUGAL = {
     COMPARING: Budget(rounds=30, seconds=2 * 60, fewest=6, stretch=3, is_frugal=True),
-    SEARCHING: Budget(rounds=30, seconds=5 * 60, fewest=8, stretch=3, is_frugal=True),
     BRIEF: Budget(rounds=4, seconds=60, fewest=4, stretch=2, is_frugal=True),
 }
+FRUGAL_SEARCH = Budget(rounds=30, seconds=2 * 60, fewest=8, stretch=3, is_frugal=True)

@@ -9,7 +9,6 @@ from regbisect.domain.launch import Outcome, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Request
-from regbisect.findings import advice
 from regbisect.jobs.job import Job
 from regbisect.scenario import prefixes
 from regbisect.search.trial import Group
@@ -22,10 +21,10 @@ _SECONDS, _LOADS = 3, 2  # The opening may take so long to read, or as long as s
 
 
 def first_groups(job: Job) -> list[Group]:
-    """The work of the first launches. A long prompt shows how fast the server reads one."""
-    journal, (first, *others) = job.journal, job.journal.plan.groups
-    gauges = [group for group in others if journal.kind_of_work(group[0]) == "long-prompt"]
-    return [first, *gauges] if job.spec.shares_launches else [first]
+    """The work of the first launches. Beside the chat, it shows what the deep work may ask."""
+    first = job.journal.plan.groups[0]
+    gauges = [_group_of(job, kind) for kind in ("long-prompt", "tools") if job.spec.shares_launches]
+    return list(dict.fromkeys([first, *filter(None, gauges)]))
 
 
 def fit(job: Job) -> None:
@@ -34,10 +33,12 @@ def fit(job: Job) -> None:
     launched = {launch.target for launch in journal.planned_launches}
     if not (deep := [target for target in _deep(journal) if target not in launched]):
         return
-    chats, *_ = groups = first_groups(job)
-    limits = [_words(job, chat, gauge) for chat, gauge in zip(chats, groups[-1], strict=True)]
+    chats = journal.plan.groups[0]
+    gauges = _group_of(job, "long-prompt") or chats
+    limits = [_words(job, chat, gauge) for chat, gauge in zip(chats, gauges, strict=True)]
     words = min(filter(None, limits), default=_SHORTEST)
-    has_tools = "tools" not in advice.left_out(journal)
+    callers = _group_of(job, "tools")
+    has_tools = bool(callers) and all(_first_outcome(job, end) for end in callers)
     for target in deep:
         stored = journal.workloads[journal.targets[target].workload]
         assert stored.scenario
@@ -65,15 +66,23 @@ def _deep(journal: Journal) -> list[TargetId]:
     return [end for end in ends if journal.targets[end].configuration.scenario in scenarios.DEEP]
 
 
+def _group_of(job: Job, kind: str) -> Group:
+    """It is empty if the job leaves that work out."""
+    groups = job.journal.plan.groups
+    return next((group for group in groups if job.journal.kind_of_work(group[0]) == kind), ())
+
+
+def _first_outcome(job: Job, target: TargetId) -> Outcome | None:
+    launch = job.journal.rounds(job.journal.plan.stage, target).get(0)
+    return launch.outcome if launch and not launch.outcome.failure else None
+
+
 def _words(job: Job, chat: TargetId, gauge: TargetId) -> int | None:
     """The chat's launch has the time of the load. Returns None if either launch failed."""
-    journal = job.journal
-    launches = [journal.rounds(journal.plan.stage, target).get(0) for target in (chat, gauge)]
-    outcomes = completed(filter(None, launches))
-    if len(outcomes) < len(launches):
+    loaded, read = _first_outcome(job, chat), _first_outcome(job, gauge)
+    if not (loaded and read):
         return None
-    loaded, read = outcomes
-    bodies = [request.body for request in journal.workload(gauge).requests]
+    bodies = [request.body for request in job.journal.workload(gauge).requests]
     sent = sum(len(text.split()) for body in bodies for _, text in prefixes.texts(body))
     tokens_a_word = max(1, read.tokens[0] / sent)
     room = _FILLED * job.profile.context_in(read.facts) or math.inf

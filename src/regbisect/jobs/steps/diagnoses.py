@@ -150,7 +150,7 @@ def _tried(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Dia
         return suspicion, True
     job.tell(Trying(suspicion))
     metric = journal.workload(own).metric(symptom.metric)
-    scale = Scale.fit(metric, job.spec.verdicts.margin, [])
+    scale = Scale.fit(metric, job.spec.verdicts.margin, [], symptom.judged)
 
     def is_pointless(contrast: Contrast) -> bool:
         if not len(contrast.differences):
@@ -166,6 +166,8 @@ def _tried(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Dia
     if suspicion.code == "gpu_unused" and not _moved_to_the_gpu(contrast):
         return replace(suspicion, cause="backend"), True
     diagnosis = _measured(job, suspicion, ruling)
+    if suspicion.code == "cache_lost":
+        diagnosis = replace(diagnosis, seen=diagnosis.seen | _tokens_read(contrast))
     if symptom.changes:
         words = tuple(word for change in symptom.changes for word in change.words)
         remedy = Remedy.measured(
@@ -176,7 +178,7 @@ def _tried(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Dia
             changed = replace(remedy, target=journal.varied(own, symptom.changes))
             advised = check(job, trial, changed, on=()) or advised
         # The diagnosis itself tells what becomes of its metric.
-        costs = tuple(row for row in advised.costs if row.metric != metric.name)
+        costs = tuple(row for row in advised.costs if row.metric != metric.name or symptom.judged)
         diagnosis = replace(diagnosis, remedy=replace(advised, comparison=None, costs=costs))
     if suspicion.code == "prompt_truncated":
         gained = _tokens_gained(contrast)
@@ -203,6 +205,18 @@ def _tokens_gained(contrast: Contrast) -> dict[str, int]:
         return {}
     kept, whole = max(cut, key=lambda pair: pair[1] - pair[0])
     return {"requests": len(cut), "kept": kept, "tokens": whole}
+
+
+def _tokens_read(contrast: Contrast) -> dict[str, int]:
+    """Of the judged prompt, with and without the remedy. Returns nothing unless both count them."""
+    read = {}
+    for name, side in {"read": contrast.after, "read_with_remedy": contrast.before}.items():
+        timings = completed(side.values())[0].timings
+        *_, last = (timing for timing in timings if timing.request == contrast.scale.request)
+        if not last.prompt_tokens or last.cached_tokens is None:
+            return {}
+        read[name] = last.prompt_tokens - last.cached_tokens
+    return read
 
 
 def _moved_to_the_gpu(contrast: Contrast) -> bool:

@@ -21,7 +21,7 @@ from regbisect.jobs.job import Job
 from regbisect.jobs.steps import compare
 from regbisect.search import bisection
 from regbisect.search.axis import Axis
-from regbisect.search.budget import SEARCHING
+from regbisect.search.budget import FRUGAL_SEARCH, SEARCHING
 from regbisect.search.line import Step
 from regbisect.search.minimise import Minimiser
 from regbisect.search.trial import Trial
@@ -84,7 +84,8 @@ def release(job: Job, ends: Contrast) -> Search:
         axis = axis_along(job, journal.lines["search"].revisions, ends.old)
     else:
         axis = releases_along(job, releases_from(job, ends.old), ends.old)
-    bisecting = Bisection(job, job.reusing(job.trial("search", SEARCHING)), journal.plan, ends)
+    budget = FRUGAL_SEARCH if journal.is_frugal and not axis.is_built_here else SEARCHING
+    bisecting = Bisection(job, job.reusing(job.trial("search", budget)), journal.plan, ends)
     if len(axis.names) > 2 or axis.is_built_here:
         steps = bisecting.run(axis)
     else:

@@ -129,6 +129,9 @@ def _evidence(diagnosis: Diagnosis) -> str:
         sign = (
             "The server reused few tokens" if "cached" in seen else "They took as long as a new one"
         )
+        if "read" in seen:
+            sign = f"Of the last one the server read {seen['read']:,} tokens, and"
+            sign += f" {seen['read_with_remedy']:,} with the remedy"
         return f"{count(seen['requests'], 'request')} began as the one before. {sign}."
     if "words" in seen:
         return f"The {seen['words']:,} words after that are the same, and cannot be reused."
@@ -194,7 +197,8 @@ def _figures(diagnosis: Diagnosis) -> str:
     row = diagnosis.comparison
     assert row
     now, then = (words.amount(value, row.unit) for value in (row.target_value, row.baseline_value))
-    return f"{words.title(row)} goes from {now} to {then}, in {count(row.rounds, 'round')}"
+    what = words.title(row) + (" in the last such request" if row.request else "")
+    return f"{what} goes from {now} to {then}, in {count(row.rounds, 'round')}"
 
 
 def blocks(result: Result, *, briefly: bool = False) -> list[Block]:

@@ -270,6 +270,8 @@ def _not_sure(result: Result, doubt: Comparison) -> tuple[str, Lines]:
     limits = _ruled_out(result)
     if limits and not may_hide_more:
         lines.append(f"A slowdown above {limits} is ruled out.")
+    elif limits and any(warning.code == "frugal" for warning in result.warnings):
+        lines.append(f"A steady slowdown above {limits} is ruled out.")
     if doubt.more_rounds:
         lines.append(_how_to_settle(result, doubt.rounds, doubt.more_rounds))
     if gain := next((step for step in result.steps if step.verdict == "better"), None):

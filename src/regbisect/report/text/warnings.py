@@ -63,7 +63,7 @@ _WORDING: dict[Code, str] = {
     " in for them. `--env` gives the right ones.",
     "looked_back": "{names[0]} was no faster than yours, so the job looks back to {names[1]}.",
     "frugal": "Launches take long, so the job spends few. It does not rule out freezes that hit"
-    " only some of them.",
+    " only some of them, or changes that a later release undid.",
     "price": "So far a launch takes {terms[0]}. The first answer needs {terms[1]} of them, which"
     " is {terms[2]} at that pace.",
     "hint": "A large slowdown seems to show in {work}. Single launches look for where it begins,"
