@@ -122,6 +122,19 @@ def test_a_false_hint_blames_nothing_and_the_job_goes_back_to_its_ends(github, m
     assert "Nothing got steadily slower from 0.1.0 to 0.4.0" in ran.stdout
 
 
+def test_a_hint_between_two_copies_of_a_release_is_not_followed(github, monkeypatch):
+    monkeypatch.setattr(scouting, "WIDEST", -100)
+    monkeypatch.setattr(scouting, "_MOST", 0)
+    release(github, FAST)
+    ran = regbisect("investigate", "--from", "release", "--versions", "0.1.0,0.1.0")
+    assert {launch.stage.kind for launch in ran.launches} == {"ends"}
+
+
+def test_replies_that_differ_get_the_advice_its_own_test_of_the_answers(github):
+    ran = investigate(github, FAST | {"says": "old"}, SLOW | {"says": "new"})
+    assert ran.result["advice"][0]["answers"] == "worse"
+
+
 def test_a_suspect_that_fresh_launches_acquit_is_not_blamed(github, monkeypatch):
     monkeypatch.setattr(scouting.Hint, "shows_in", lambda hint, outcome: True)
     assert blamed(investigate(github, *[FAST] * 4, SLOW, SLOW)) == ["0.5.0"]
@@ -168,6 +181,7 @@ def test_a_setting_is_tried_after_the_first_advice_and_then_comes_first(github):
     new = FAST | {"settings": {"--chunks": "2"}, "help": usage(2), "slow_with": {"--chunks": "2"}}
     ran = investigate(github, old, new)
     assert ran.result["advice"][0]["settings"] == ["--chunks", "4"]
+    assert any(ran.journal.workload(launch.target).asks_for_answers for launch in ran.launches)
     assert ran.stderr.index("Go back to 0.1.0") < ran.stderr.index("trying settings")
 
     file = Path(ran.folder, "journal.jsonl")

@@ -26,10 +26,13 @@ class Hint:
     def shows_in(self, outcome: Outcome) -> bool | None:
         """Returns None if the launch cannot tell."""
         scale, good = self.contrast.scale, self.contrast.before[0].outcome
+        least = _EARLY * self.contrast.estimate
         if self.count and self.count.read(outcome) is not None:
-            return self.count.worsened(good, outcome)
+            if self.count.worsened(good, outcome):
+                return True
+            least = max(least, WIDEST * scale.margin)
         rise = scale.level(outcome) - scale.level(good)
-        return None if math.isnan(rise) else rise > _EARLY * self.contrast.estimate
+        return None if math.isnan(rise) else rise > least
 
 
 def hint(groups: Sequence[Assessment]) -> Hint | None:

@@ -70,9 +70,9 @@ def plainly_differing(journal: Journal, plan: Plan, old: TargetId, new: TargetId
 
 
 def were_equal(journal: Journal, old: TargetId, new: TargetId) -> bool:
-    """Whether the two gave the very same replies in the timed launches, in all the work."""
+    """Whether two releases gave the very same replies in the timed launches, in all the work."""
     revisions = journal.targets[old].revision, journal.targets[new].revision
-    if journal.targets[old].configuration != journal.targets[new].configuration:
+    if revisions[0] == revisions[1]:  # Those launches tried no setting and no pin.
         return False
     texts: tuple[list[str], list[str]] = [], []
     for group in journal.plan.groups:

@@ -87,6 +87,7 @@ def _words(job: Job, chat: TargetId, gauge: TargetId) -> int | None:
     tokens_a_word = max(1, read.tokens[0] / sent)
     room = _FILLED * job.profile.context_in(read.facts) or math.inf
     seconds = max(_SECONDS, _LOADS * loaded.loading / 1000)
+    seconds = min(seconds, job.spec.launch.timeout / 4)  # Reading slows down with depth.
     tokens = min(room, seconds * _tokens_a_second(read))
     return max(_SHORTEST, int(min(_FULL, tokens / tokens_a_word - _BESIDE)))
 

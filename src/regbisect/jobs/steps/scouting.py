@@ -19,7 +19,6 @@ from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps import compare, depth, locate
 from regbisect.jobs.steps.remedies import releases
-from regbisect.report.text.words import kind_title
 from regbisect.search import scouting, survey
 from regbisect.search.budget import COMPARING
 from regbisect.search.scouting import Hint
@@ -74,7 +73,7 @@ def tell_what_was_passed(job: Job) -> None:
     (old, _), (good, _) = _wider(job).groups[0], journal.plan.groups[0]
     names = journal.targets[old].revision.label, journal.targets[good].revision.label
     if names[0] != names[1]:
-        job.tell(Message("narrowed", names, terms=(kind_title(journal.kind_of_work(good)),)))
+        job.tell(Message("narrowed", (*names, journal.kind_of_work(good))))
 
 
 def widen(job: Job) -> None:
@@ -112,7 +111,7 @@ def _pays_to_share(job: Job, launches: Sequence[Launch]) -> bool:
 def _follow(job: Job, hint: Hint, party: Sequence[Group], affordable: float) -> None:
     """So many launches are `affordable` before the deadline."""
     journal, old, new = job.journal, hint.contrast.old, hint.contrast.new
-    if any(target.revision.is_bare_commit for target in journal.planned):
+    if any(target.revision.is_bare_commit or target.copy for target in journal.planned):
         return
     axis = locate.releases_along(job, locate.releases_from(job, old), old)
     spare = affordable - math.log2(len(axis.names) - 1) - 3 * FEWEST_TO_CHECK

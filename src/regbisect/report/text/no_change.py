@@ -53,14 +53,17 @@ def _clearance(result: Result) -> tuple[str, Lines]:
     lines += [f"Better in {words.subject(row)}: {words.movement(row)}." for row in better]
     old, new = words.sides(result, result.deciding[0])
     lines += _not_covered(result)
-    told = [warning.message for warning in result.warnings if warning.code in ("frugal", "depth")]
-    lines += told
-    is_brief = all(row.rounds < FEWEST_FOR_SAME for row in rows)
+    lines += [warning.message for warning in result.warnings if warning.code in ("frugal", "depth")]
+    is_brief = _is_frugal(result)
     title = f"Nothing got {'steadily ' * is_brief}slower from {old} to {new}"
     undecided = [row for row in worst if is_brief or row.verdict == "inconclusive"]
     if undecided:
         title += f" by more than {words.bound(_widest(undecided))}"
     return title, lines
+
+
+def _is_frugal(result: Result) -> bool:
+    return any(warning.code == "frugal" for warning in result.warnings)
 
 
 def _not_covered(result: Result) -> Lines:
@@ -270,7 +273,7 @@ def _not_sure(result: Result, doubt: Comparison) -> tuple[str, Lines]:
     limits = _ruled_out(result)
     if limits and not may_hide_more:
         lines.append(f"A slowdown above {limits} is ruled out.")
-    elif limits and any(warning.code == "frugal" for warning in result.warnings):
+    elif limits and _is_frugal(result):
         lines.append(f"A steady slowdown above {limits} is ruled out.")
     if doubt.more_rounds:
         lines.append(_how_to_settle(result, doubt.rounds, doubt.more_rounds))

@@ -71,7 +71,7 @@ _WORDING: dict[Code, str] = {
     "no_time_to_search": "The deadline leaves no time to find the release first, so the job"
     " confirms the slowdown between the ends.",
     "narrowed": "From {names[0]} to {names[1]}, single launches showed no large slowdown in"
-    " {terms[0]}. Nothing more was tested there.",
+    " {last_work}. Nothing more was tested there.",
     "depth": "The longest prompt had {terms[0]}. Nothing deeper was tried.",
     "step_lost": "The history names an unfinished step that cannot go on, so it is measured anew.",
     "no_checksum": "{all} has no published checksum, so only the size of its download was checked.",
@@ -301,6 +301,7 @@ def _sentence(message: Message) -> str:
     return _WORDING[message.code].format(
         all=listing(names + targets),
         work=listing([*map(kind_title, message.names)], 10),
+        last_work="".join(map(kind_title, message.names[-1:])),
         names_only=listing(names),
         names=names + padding,
         rest=listing(names[1:]),
