@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from benchmarks import frugal
+from regbisect import findings
 from regbisect.domain.launch import Outcome, Timing, processes
+from regbisect.report.pictures.within import timeline_of
 from regbisect.search import scouting
 from regbisect.stats.counts import COUNTS
 from tests.support.github import install, release
@@ -51,6 +53,14 @@ def test_a_large_step_among_twelve_releases_takes_one_fresh_trial(github):
     assert {launch.stage.kind for launch in ran.journal.planned_launches} == {"confirm"}
     assert "From 0.1.0 to 0.7.0, single launches showed no large slowdown" in ran.stdout
     assert ran.stderr.index("a launch takes 2") < ran.stderr.index("versions left")
+
+
+def test_a_long_load_leaves_the_requests_room_in_the_timeline(github):
+    ran = investigate(github, FAST, SLOW)
+    result = findings.of(ran.journal).result
+    sides = [ran.journal.rounds(ran.journal.plan.stage, side)[0] for side in result.lead.sides]
+    left, right = timeline_of(result, result.lead, sides).axes[-1].get_xlim()
+    assert right - left < 10 and left < sides[0].outcome.timings[0].sent < right
 
 
 def test_equal_releases_are_cleared_of_a_size_and_the_closer_look_works(github):

@@ -44,13 +44,21 @@ def timeline_of(result: Result, lead: Comparison, sides: Sequence[Launch]) -> Fi
         axes.set_ylim(0, top)
     bottom = panels[-1]
     bottom.set_xlabel("seconds since the server started")
-    bottom.set_xlim(left=0)
+    bottom.set_xlim(left=0 if lead.metric in ("ready", "load") else _start(outcomes))
     streams = any("decode_tps" in outcome.values for outcome in outcomes)
     onset_handles, _ = request_panels[-1].get_legend_handles_labels()
     load_handles, _ = bottom.get_legend_handles_labels()
     handles = [*_request_legend(streams=streams), *onset_handles, *load_handles]
     figure.legend(handles=handles, loc="outside lower center", ncols=4, fontsize=10)
     return figure
+
+
+def _start(outcomes: Sequence[Outcome]) -> float:
+    """A long load would leave the requests no room, so it gets at most as much as they do."""
+    timings = [timing for outcome in outcomes for timing in outcome.timings]
+    first = min((timing.sent for timing in timings), default=0)
+    last = max((timing.sent + timing.values["latency"] / 1000 for timing in timings), default=0)
+    return max(0, first - (last - first))
 
 
 def _request_legend(*, streams: bool) -> list[Patch]:
