@@ -48,6 +48,7 @@ def test_a_large_step_among_twelve_releases_takes_one_fresh_trial(github):
     stay = ran.result["advice"][0]
     assert (len(stay["checked"]), stay["unchecked"], stay["answers"]) == (10, ["cold-load"], "same")
     assert not of_kind(ran, "cold-load")
+    assert not any("passes" in launch.outcome.gauges for launch in ran.launches)
     # No launch that gave the hint counts in the verdict.
     assert ran.result["culprits"][0]["comparison"]["rounds"] == 4
     assert {launch.stage.kind for launch in ran.journal.planned_launches} == {"confirm"}
@@ -68,6 +69,7 @@ def test_equal_releases_are_cleared_of_a_size_and_the_closer_look_works(github):
     headline = ran.stdout.strip().splitlines()[0]
     assert headline.startswith("Nothing got steadily slower from 0.1.0 to 0.2.0 by more than ")
     assert processes(ran.launches) <= 16 and "freezes" in ran.stdout
+    assert of_kind(ran, "long-decode")[-1].outcome.gauges["passes"] > 1
     (closer,) = [line for line in ran.stdout.splitlines() if "regbisect resume" in line]
     again = regbisect(*shlex.split(closer)[1:])
     assert "Nothing got slower" in again.stdout and "frugal" not in again.warnings

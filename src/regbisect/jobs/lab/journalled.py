@@ -132,8 +132,15 @@ class JournalledLab:
         first = len(self.journal.of(Launch)) + 1
         orders = [self._order(target, f"{count:04}") for count, target in enumerate(targets, first)]
         orders = [self._as_control(order, round) for order in orders]
+        if self._follows_a_hint(round.stage):
+            orders = [replace(order, passes=1) for order in orders]
         for launch in self.bench.play(orders, round):
             self.journal.append(self._without_spare_replies(launch))
+
+    def _follows_a_hint(self, stage: Stage) -> bool:
+        """Such launches look only for large changes, which need no further passes."""
+        kinds = ("search", "probe"), ("ends", "confirm")
+        return self.journal.is_frugal and (stage.phase, stage.kind) in kinds
 
     def _as_control(self, order: Order, round: Round) -> Order:
         """The second launch of the side that others are held against has harmless changes."""
