@@ -19,6 +19,7 @@ FAST = {"delay": 0.05, "per_token": 0.005, "load": 0.05, "tokens": 8, "reads": 2
 FAST |= {"help": "usage"}
 SLOW, DEEP = FAST | {"delay": 0.15}, FAST | {"slow_beyond": 5000}
 WAITED, BOOKED = 10, 60  # A load takes so many seconds.
+LARGEST_RATIO = 0.5
 AFTER_THE_ADVICE = ("others", "functions", "requests", "hunks")
 # This runs either release. Each start of a server is booked as so many seconds longer, so that
 # the job plans for a slow load.
@@ -42,7 +43,6 @@ class Case(NamedTuple):
     releases: list[dict]
     answer: str
     most_launches: int
-    largest_ratio: float = 0.5
 
 
 class Ran(NamedTuple):
@@ -55,7 +55,7 @@ CASES = {
     "Two equal releases": Case([FAST, FAST], "clear", 16),
     "A 3× step among 12 releases": Case([FAST] * 7 + [SLOW] * 5, "stay 0.7.0", 28),
     # The earlier release misses this one, so its time is that of a wrong all-clear.
-    "A 3× step beyond 5,000 tokens": Case([FAST] * 7 + [DEEP] * 5, "stay 0.7.0", 28, 1),
+    "A 3× step beyond 5,000 tokens": Case([FAST] * 7 + [DEEP] * 5, "stay 0.7.0", 28),
 }
 
 
@@ -89,7 +89,7 @@ def row(name, case, earlier):
     misses = {
         "answer": {waited.answer, now.answer} != {case.answer},
         "launches": max(waited.launches, now.launches) > case.most_launches,
-        "time": ratio > case.largest_ratio,
+        "time": ratio > LARGEST_RATIO,
     }
     missed = ", ".join(name for name, is_missed in misses.items() if is_missed)
     told = (f"{ran.answer}, {ran.launches} launches" for ran in (waited, now, then))

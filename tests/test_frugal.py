@@ -134,6 +134,15 @@ def test_a_false_hint_blames_nothing_and_the_job_goes_back_to_its_ends(github, m
     assert "Nothing got steadily slower from 0.1.0 to 0.4.0" in ran.stdout
 
 
+def test_the_fresh_rounds_of_a_false_hint_are_kept_where_the_ends_stay(github, monkeypatch):
+    monkeypatch.setattr(scouting, "WIDEST", -100)
+    monkeypatch.setattr(scouting, "_MOST", 0)
+    ran = investigate(github, FAST, FAST)
+    assert "Nothing got steadily slower" in ran.stdout and processes(ran.launches) <= 16
+    assert all(launch.round == 0 for launch in ran.launches if launch.stage.kind == "ends")
+    assert regbisect("resume", "--max-rounds", 16).result["conclusion"]["outcome"] == "same"
+
+
 def test_a_hint_between_two_copies_of_a_release_is_not_followed(github, monkeypatch):
     monkeypatch.setattr(scouting, "WIDEST", -100)
     monkeypatch.setattr(scouting, "_MOST", 0)

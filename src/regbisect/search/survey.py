@@ -32,8 +32,7 @@ def confirm(
 
     def until(group: Assessment) -> bool:
         groups = [table.reading for table in tables]
-        is_refuted = all(harm(contrast) < _STILL_SUSPECT for contrast in groups[0].overall)
-        return is_refuted or _is_decided(group, groups, trial.budget)
+        return _is_refuted(groups[0]) or _is_decided(group, groups, trial.budget)
 
     tables = [
         Table(trial.series(stage, (*ends, *others)), kinds[ends], until, others)
@@ -41,6 +40,13 @@ def confirm(
     ]
     trial.play(tables)
     return [table.reading for table in tables]
+
+
+def _is_refuted(hinted: Assessment) -> bool:
+    if all(harm(contrast) < _STILL_SUSPECT for contrast in hinted.overall):
+        return True
+    has_had_time = hinted.overall[0].rounds >= FEWEST_TO_CHECK
+    return has_had_time and not (hinted.suspicious or hinted.lead("worse"))
 
 
 def _is_decided(group: Assessment, groups: Sequence[Assessment], budget: Budget) -> bool:

@@ -77,8 +77,10 @@ def tell_what_was_passed(job: Job) -> None:
 
 
 def widen(job: Job) -> None:
-    """The hint was false, so the job goes back to the ends that it had."""
-    job.journal.append(_wider(job))
+    """The hint was false. If it had moved the old end, the job goes back to the one that it had."""
+    journal, wider = job.journal, _wider(job)
+    if set(wider.groups) != set(journal.plan.groups):
+        journal.append(wider)
 
 
 def _wider(job: Job) -> Plan:
