@@ -56,13 +56,13 @@ def is_narrowed(job: Job) -> bool:
 
 
 def confirm(job: Job) -> list[Assessment]:
-    """A model is read from disk only if that is what looked slower."""
+    """A model is read from disk if that looked slower, or if these rounds may clear the ends."""
     journal, plan = job.journal, job.journal.plan
     revisions = [journal.targets[guest].revision for guest in plan.guests]
     guests = {
         group: tuple(journal.at(revision, group[0]) for revision in revisions)
         for group in plan.groups
-        if group == plan.groups[0] or not _is_cold(job, group[0])
+        if group == plan.groups[0] or not (_has_moved(job) and _is_cold(job, group[0]))
     }
     trial = job.sharing(job.trial("ends", COMPARING))
     return compare.table(job, partial(survey.confirm, trial, guests))
@@ -72,15 +72,18 @@ def tell_what_was_passed(job: Job) -> None:
     journal = job.journal
     (old, _), (good, _) = _wider(job).groups[0], journal.plan.groups[0]
     names = journal.targets[old].revision.label, journal.targets[good].revision.label
-    if names[0] != names[1]:
+    if _has_moved(job):
         job.tell(Message("narrowed", (*names, journal.kind_of_work(good))))
 
 
 def widen(job: Job) -> None:
     """The hint was false. If it had moved the old end, the job goes back to the one that it had."""
-    journal, wider = job.journal, _wider(job)
-    if set(wider.groups) != set(journal.plan.groups):
-        journal.append(wider)
+    if _has_moved(job):
+        job.journal.append(_wider(job))
+
+
+def _has_moved(job: Job) -> bool:
+    return set(_wider(job).groups) != set(job.journal.plan.groups)
 
 
 def _wider(job: Job) -> Plan:
