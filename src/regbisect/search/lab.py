@@ -47,8 +47,9 @@ def passes(
     finished = [outcome for outcome in first_round if outcome.timings and not outcome.failure]
     if not (workload.scenario and finished and workload.scenario.repeatable & {*workload.primary}):
         return 1
-    loads = [outcome.loading for outcome in (*finished, *shared) if "ready" in outcome.values]
-    loading = median(loads or [outcome.loading for outcome in finished])
+    # A shared launch books its load for one of its kinds of work.
+    own = median(outcome.loading for outcome in finished)
+    loading = max([own, *(outcome.loading for outcome in shared)])
     replaying = max(map(_replaying, finished))
     in_all = replaying + sum(map(_replaying, shared)) / len(first_round)
     if loading < max(1000, 2 * in_all):
