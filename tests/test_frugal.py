@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,10 @@ import pytest
 from benchmarks import frugal
 from regbisect import findings
 from regbisect.domain.launch import Outcome, Timing, processes
+from regbisect.domain.result import Conclusion
 from regbisect.report.pictures.within import timeline_of
+from regbisect.report.result import worded
+from regbisect.report.text.no_change import no_change
 from regbisect.search import scouting
 from regbisect.stats.counts import COUNTS
 from tests.support.github import install, release
@@ -73,6 +77,24 @@ def test_equal_releases_are_cleared_of_a_size_and_the_closer_look_works(github):
     (closer,) = [line for line in ran.stdout.splitlines() if "regbisect resume" in line]
     again = regbisect(*shlex.split(closer)[1:])
     assert "Nothing got slower" in again.stdout and "frugal" not in again.warnings
+
+
+def test_one_noisy_metric_does_not_hide_what_the_others_rule_out(github):
+    journal = investigate(github, FAST, FAST).journal
+    result = worded(findings.of(journal), journal)
+    (load,) = [row for row in result.deciding if row.metric == "load"]
+    noisy = replace(load, interval=(0.2, 5), verdict="inconclusive", more_rounds=20)
+    rows = [noisy if row == load else row for row in result.comparisons]
+    unsure = replace(result, comparisons=rows, conclusion=Conclusion("unsure", "noise", noisy))
+    _, (_, ruled_out, left_open, _) = no_change(unsure)
+    assert "in time to first token" in ruled_out and "load" not in ruled_out
+    assert left_open == "In model load time, even a large one is still possible."
+
+
+def test_the_time_of_further_rounds_leaves_out_the_newest_release(github):
+    alone = investigate(github, FAST, SLOW).result["seconds_a_round"]
+    beside = investigate(github, FAST, SLOW, FAST, own=2).result["seconds_a_round"]
+    assert beside == pytest.approx(alone, rel=0.1)
 
 
 def test_a_step_of_a_tenth_is_no_all_clear_on_a_quiet_machine(github):
@@ -140,6 +162,7 @@ def test_the_fresh_rounds_of_a_false_hint_are_kept_where_the_ends_stay(github, m
     ran = investigate(github, FAST, FAST)
     assert "Nothing got steadily slower" in ran.stdout and processes(ran.launches) <= 16
     assert all(launch.round == 0 for launch in ran.launches if launch.stage.kind == "ends")
+    assert "suspects" not in ran.stderr
     assert regbisect("resume", "--max-rounds", 16).result["conclusion"]["outcome"] == "same"
 
 

@@ -54,7 +54,8 @@ def of(journal: Journal) -> Findings:
     search = finer if finer.culprits else first
     culprits = [*search.culprits, *_of_other_slowdowns(journal)]
     proof = journal.result(Proved) or verdicts.proved(journal, "proof")
-    planned = journal.planned_launches
+    ends = {target.id for target in journal.planned}  # Guests play no further rounds.
+    planned = [launch for launch in journal.planned_launches if launch.target in ends]
     rounds = len({launch.round for launch in planned})
     seen, diagnosed = setups.setups(journal), _diagnosed(journal)
     others = slowdowns.attributed(journal, versions, [*first.culprits, *finer.culprits])

@@ -148,8 +148,9 @@ def _scout(job: Job, hint: Hint, party: Sequence[Group], axis: Releases) -> Gap:
         outcomes = [launch.outcome for launch in launches if launch.target == suspect]
         return hint.shows_in(outcomes[0]) if outcomes else None
 
-    if axis.names[2:]:
-        job.tell(Message("hint", (journal.kind_of_work(hint.contrast.new),)))
+    if not axis.names[2:]:
+        return 0, 1
+    job.tell(Message("hint", (journal.kind_of_work(hint.contrast.new),)))
     for good, slow in scouting.narrowing(len(axis.names), is_slow):
         left = range(good + 1, slow + 1)
         suspects = [(axis.label(position), 1 / len(left)) for position in left[:3]]

@@ -227,11 +227,8 @@ def _worst_cases(result: Result) -> list[Comparison]:
 
 
 def _ruled_out(result: Result) -> str:
-    """Lists the limit on each metric's slowdown, or returns "" if any limit is too vague."""
-    worst = _worst_cases(result)
-    if any(words.is_vague(row) for row in worst):
-        return ""
-    return _limits(worst)
+    """Lists the limit on each metric's slowdown, where it is not too vague."""
+    return _limits([row for row in _worst_cases(result) if not words.is_vague(row)])
 
 
 def _scope(result: Result) -> str:
@@ -271,10 +268,11 @@ def _not_sure(result: Result, doubt: Comparison) -> tuple[str, Lines]:
         for row in _judged(result)
     )
     limits = _ruled_out(result)
-    if limits and not may_hide_more:
-        lines.append(f"A slowdown above {limits} is ruled out.")
-    elif limits and _is_frugal(result):
-        lines.append(f"A steady slowdown above {limits} is ruled out.")
+    if limits and (_is_frugal(result) or not may_hide_more):
+        slowdown = "steady slowdown" if may_hide_more else "slowdown"
+        lines.append(f"A {slowdown} above {limits} is ruled out.")
+        if vague := [words.title(row) for row in _worst_cases(result) if words.is_vague(row)]:
+            lines.append(f"In {listing(vague)}, even a large one is still possible.")
     if doubt.more_rounds:
         lines.append(_how_to_settle(result, doubt.rounds, doubt.more_rounds))
     if gain := next((step for step in result.steps if step.verdict == "better"), None):
