@@ -147,7 +147,8 @@ def scenarios(
         library = map(scenario.load, scenario.built_in())
         surveyed = scenario.SURVEY.keys() - set(scenario.DEEP)
         rows = [
-            [known.name, "yes" * (known.name in surveyed), known.description] for known in library
+            [known.name, "yes" if known.name in surveyed else "", known.description]
+            for known in library
         ]
         show([Table(["Scenario", "In --survey", "What it sends"], rows)])
     return None

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, TypeAdapter
 
 from regbisect.domain.history import Night
-from regbisect.domain.launch import Launch, Stage
+from regbisect.domain.launch import Launch, Outcome, Stage, completed
 from regbisect.domain.messages import OPEN_ENDS, Code, Message
 from regbisect.domain.result import (
     Advice,
@@ -423,7 +423,14 @@ class Journal:
 
     @property
     def planned_launches(self) -> list[Launch]:
-        return [launch for launch in self.of(Launch) if launch.stage == self.plan.stage]
+        return self.launches_in(self.plan.stage)
+
+    def launches_in(self, stage: Stage) -> list[Launch]:
+        return [launch for launch in self.of(Launch) if launch.stage == stage]
+
+    def first_outcome(self, target: TargetId) -> Outcome | None:
+        """That of the first planned launch which did not fail."""
+        return next(iter(completed(self.rounds(self.plan.stage, target).values())), None)
 
     @property
     def variants(self) -> dict[str | None, Workload]:

@@ -338,8 +338,7 @@ def _coarse(result: Result, contrasts: Sequence[Contrast]) -> Iterator[Message]:
 def _carry_over(journal: Journal, contrasts: Sequence[Contrast]) -> Iterator[Message]:
     """Each variant has the same versions in the same places, and any of them may come before."""
     plan = journal.plan
-    launches = [launch for launch in journal.of(Launch) if launch.stage == plan.stage]
-    launches = [launch for launch in launches if not launch.is_shared]
+    launches = [launch for launch in journal.launches_in(plan.stage) if not launch.is_shared]
     places = {target: place for group in plan.groups for place, target in enumerate(group)}
     for contrast in contrasts:
         olds = {target for target in places if places[target] == places[contrast.old]}

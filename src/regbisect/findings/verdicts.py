@@ -106,7 +106,7 @@ def _adds(secondary: Contrast) -> bool:
 
 
 def assessments(journal: Journal, plan: Plan) -> list[Assessment]:
-    launches = [launch for launch in journal.of(Launch) if launch.stage == plan.stage]
+    launches = journal.launches_in(plan.stage)
     return [Assessment(group, launches, own) for group, own in rules(journal, plan).items()]
 
 
@@ -122,7 +122,7 @@ def _followed(
 ) -> Contrast:
     """Two of a stage's targets, on the scale that the search followed."""
     (plan, group), (old, new) = _plan_of(journal, blame), sides
-    launches = [launch for launch in journal.of(Launch) if launch.stage == plan.stage]
+    launches = journal.launches_in(plan.stage)
     scale = Assessment(group, launches, rules(journal, plan)[group]).scale(
         blame.metric, blame.request
     )

@@ -59,7 +59,6 @@ from regbisect.jobs.planning.planner import OwnSources, Planner
 from regbisect.jobs.steps import live
 from regbisect.jobs.storage import folders, journals
 from regbisect.jobs.storage.journals import OpenJournal, locked
-from regbisect.scenario import DEEP
 from regbisect.servers import own
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Profile
@@ -115,10 +114,7 @@ class Runner:
             return self.begin_idle(out, running)
         self._take_workers()
         configurations.check(self._spec.sweep, self._profile)
-        expanded = configurations.expand(self._spec.sweep, Path.cwd())
-        if self._spec.sweep.survey and not self._spec.shares_launches:  # It could take minutes.
-            expanded = [setup for setup in expanded if setup.scenario not in DEEP]
-        self._draft(expanded, {})
+        self._draft(configurations.of(self._spec), {})
         self._check_room()
         self._spell_out_request()
         left_out = self._leave_out_unsuited() if self._spec.sweep.survey else []

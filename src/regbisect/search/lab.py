@@ -47,7 +47,7 @@ def passes(
     finished = [outcome for outcome in first_round if outcome.timings and not outcome.failure]
     if not (workload.scenario and finished and workload.scenario.repeatable & {*workload.primary}):
         return 1
-    # A shared launch books its load for one of its kinds of work.
+    # Only one kind of work in a shared launch records the load, so the largest is taken.
     own = median(outcome.loading for outcome in finished)
     loading = max([own, *(outcome.loading for outcome in shared)])
     replaying = max(map(_replaying, finished))

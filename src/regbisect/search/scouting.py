@@ -12,7 +12,7 @@ from regbisect.stats.belief import Gap
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.counts import COUNTS, Count
 
-_MOST = 3 / 4
+_MOST = 3 / 4  # Cheaper work serves as well if it has this share of the largest slowdown.
 _EARLY = 1 / 3  # A release with this share of the slowdown is slow, so two steps yield the first.
 
 
@@ -45,7 +45,7 @@ def hint(groups: Sequence[Assessment]) -> Hint | None:
         count = next((count for count in COUNTS.values() if count.worsened(before, after)), None)
         if harm(contrast) > (1 if count else WIDEST):
             hints.append(Hint(contrast, count))
-    # The cheaper work comes first, and serves as well if it has most of the slowdown.
+    # The cheaper work comes first.
     largest = max((harm(found.contrast) for found in hints), default=0)
     return next((found for found in hints if harm(found.contrast) >= _MOST * largest), None)
 

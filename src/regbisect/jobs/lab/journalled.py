@@ -174,8 +174,10 @@ class JournalledLab:
             if name not in self._passes:
                 workload = self.journal.workload(alike[0].target)
                 logs = {launch.log for launch in alike}
-                others = [other for other in launches if other.log in logs and other not in alike]
-                own, shared = ([launch.outcome for launch in part] for part in (alike, others))
+                targets = {launch.target for launch in alike}
+                together = [launch for launch in launches if launch.log in logs]
+                own = [launch.outcome for launch in alike]
+                shared = [launch.outcome for launch in together if launch.target not in targets]
                 self._passes[name] = passes(workload, own, shared)
 
     def _keep_score(self, launch: Launch) -> None:

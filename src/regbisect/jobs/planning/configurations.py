@@ -11,15 +11,23 @@ from regbisect.artifacts.sources import SOURCES
 from regbisect.domain.messages import Message
 from regbisect.domain.routes import NUMBERS, SWITCHES
 from regbisect.domain.settings import typed
-from regbisect.domain.spec import SourceSpec, SweepSpec
+from regbisect.domain.spec import SourceSpec, Spec, SweepSpec
 from regbisect.domain.target import PARTS, Configuration
 from regbisect.errors import InputError, did_you_mean
-from regbisect.scenario import SURVEY
+from regbisect.scenario import DEEP, SURVEY
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Profile
 
 _MOST = 200
 _PLACES = ("model_dir", *PARTS)
+
+
+def of(spec: Spec) -> list[Configuration]:
+    """A survey's deep work could take minutes in a launch of its own, so it needs shared ones."""
+    setups = expand(spec.sweep, Path.cwd())
+    if spec.sweep.survey and not spec.shares_launches:
+        return [setup for setup in setups if setup.scenario not in DEEP]
+    return setups
 
 
 def expand(sweep: SweepSpec, directory: Path) -> list[Configuration]:

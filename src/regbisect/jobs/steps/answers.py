@@ -7,7 +7,7 @@ from regbisect.domain.journal import Compared, Journal, Plan
 from regbisect.domain.launch import Answer, Stage, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import ANSWERS
-from regbisect.domain.target import TargetId
+from regbisect.domain.target import Revision, TargetId
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
 from regbisect.search import until
@@ -74,12 +74,16 @@ def were_equal(journal: Journal, old: TargetId, new: TargetId) -> bool:
     revisions = journal.targets[old].revision, journal.targets[new].revision
     if revisions[0] == revisions[1]:  # Those launches tried no setting and no pin.
         return False
-    texts: tuple[list[str], list[str]] = [], []
+    before, after = (_first_texts(journal, revision) for revision in revisions)
+    return len(before) >= _FEWEST_EQUAL and before == after
+
+
+def _first_texts(journal: Journal, revision: Revision) -> list[str]:
+    texts = []
     for group in journal.plan.groups:
-        for own, revision in zip(texts, revisions, strict=True):
-            for replies in _replies(journal, journal.plan, journal.at(revision, group[0]))[:1]:
-                own += [reply.text for reply in replies if reply.text]
-    return len(texts[0]) >= _FEWEST_EQUAL and texts[0] == texts[1]
+        if launches := _replies(journal, journal.plan, journal.at(revision, group[0])):
+            texts += [reply.text for reply in launches[0] if reply.text]
+    return texts
 
 
 def _replies(journal: Journal, plan: Plan, target: TargetId) -> list[tuple[Answer, ...]]:

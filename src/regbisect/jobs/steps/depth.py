@@ -38,7 +38,7 @@ def fit(job: Job) -> None:
     limits = [_words(job, chat, gauge) for chat, gauge in zip(chats, gauges, strict=True)]
     words = min(filter(None, limits), default=_SHORTEST)
     callers = _group_of(job, "tools")
-    has_tools = bool(callers) and all(_first_outcome(job, end) for end in callers)
+    has_tools = bool(callers) and all(journal.first_outcome(end) for end in callers)
     for target in deep:
         stored = journal.workloads[journal.targets[target].workload]
         assert stored.scenario
@@ -72,14 +72,9 @@ def _group_of(job: Job, kind: str) -> Group:
     return next((group for group in groups if job.journal.kind_of_work(group[0]) == kind), ())
 
 
-def _first_outcome(job: Job, target: TargetId) -> Outcome | None:
-    launch = job.journal.rounds(job.journal.plan.stage, target).get(0)
-    return launch.outcome if launch and not launch.outcome.failure else None
-
-
 def _words(job: Job, chat: TargetId, gauge: TargetId) -> int | None:
     """The chat's launch has the time of the load. Returns None if either launch failed."""
-    loaded, read = _first_outcome(job, chat), _first_outcome(job, gauge)
+    loaded, read = job.journal.first_outcome(chat), job.journal.first_outcome(gauge)
     if not (loaded and read):
         return None
     bodies = [request.body for request in job.journal.workload(gauge).requests]

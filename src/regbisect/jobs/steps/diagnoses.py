@@ -70,11 +70,6 @@ def launch_once(job: Job) -> None:
                 break
 
 
-def _first_outcome(job: Job, target: TargetId) -> Outcome | None:
-    launches = job.journal.rounds(job.journal.plan.stage, target).values()
-    return next(iter(completed(launches)), None)
-
-
 def _examination(job: Job, target: TargetId, outcome: Outcome) -> Examination:
     journal = job.journal
     variables = job.lab.variables(journal.targets[target])
@@ -84,7 +79,7 @@ def _examination(job: Job, target: TargetId, outcome: Outcome) -> Examination:
 
 def _symptoms(job: Job, target: TargetId) -> list[Symptom]:
     """A survey's work is not the user's, but any agent of theirs needs the cache as ours does."""
-    outcome = _first_outcome(job, target)
+    outcome = job.journal.first_outcome(target)
     if not outcome:
         return []
     examination = _examination(job, target, outcome)
@@ -226,7 +221,7 @@ def _moved_to_the_gpu(contrast: Contrast) -> bool:
 
 def hold_against_fresh_copy(job: Job) -> None:
     plan = job.journal.plans.get("install")
-    if plan and _first_outcome(job, plan.groups[0][1]):
+    if plan and job.journal.first_outcome(plan.groups[0][1]):
         job.record(_against_a_fresh_copy(job, job.trial("install", BRIEF), plan))
 
 

@@ -169,8 +169,7 @@ def give(job: Job, search: Search, remedies: Sequence[Remedy]) -> list[Advice]:
     if len(journal.plan.groups) > 1 and not journal.is_frugal:
         job.answer("advice")  # The user need not wait for the other kinds of work.
     trial = job.reusing(job.trial("advice", BRIEF))
-    checked = [check(job, trial, remedy, _played(journal)) for remedy in remedies]
-    advised = [advice for advice in checked if advice]
+    advised = _helpful(job, trial, remedies)
     if all(advice.has_costs or advice.action != "upgrade" for advice in advised):
         advised += _ways_back(job, trial, search)
     _tell(job, trial, advised)
@@ -180,10 +179,14 @@ def give(job: Job, search: Search, remedies: Sequence[Remedy]) -> list[Advice]:
 def add(job: Job, what: str, advised: Sequence[Advice], remedies: Sequence[Remedy]) -> list[Advice]:
     """Returns all the advice, with those of the further remedies that help."""
     trial = job.trial(f"advice with {what}", BRIEF)
-    checked = [check(job, trial, remedy, _played(job.journal)) for remedy in remedies]
-    if added := [advice for advice in checked if advice]:
+    if added := _helpful(job, trial, remedies):
         _tell(job, trial, [*advised, *added])
     return [*advised, *added]
+
+
+def _helpful(job: Job, trial: Trial, remedies: Sequence[Remedy]) -> list[Advice]:
+    checked = [check(job, trial, remedy, _played(job.journal)) for remedy in remedies]
+    return [advice for advice in checked if advice]
 
 
 def _tell(job: Job, trial: Trial, advised: Sequence[Advice]) -> None:
