@@ -246,6 +246,13 @@ def test_a_model_larger_than_memory_is_evicted():
 
 
 @linux
+def test_a_disk_that_answers_at_once_is_not_taken_for_the_page_cache(monkeypatch):
+    Path("model").write_bytes(os.urandom(8 << 20))
+    monkeypatch.setattr(os, "RWF_NOWAIT", 0)
+    assert launch._evict_from_page_cache([Path("model")]) == 0
+
+
+@linux
 def test_pages_that_another_program_holds_are_seen_to_stay():
     Path("model").write_bytes(bytes(8 << 20))
     with Path("model").open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as held:

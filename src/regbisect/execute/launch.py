@@ -356,6 +356,8 @@ def _evict_from_page_cache(paths: Iterable[Path]) -> float:
 def _evict(file: Path, size: int) -> float:
     """It tries reads that must not wait. `mincore` calls all of another user's file cached."""
     if sys.platform == "linux":
+        import resource
+
         with file.open("rb") as opened:
             descriptor = opened.fileno()
             os.fdatasync(descriptor)  # Pages that are not yet written would stay.
@@ -364,11 +366,15 @@ def _evict(file: Path, size: int) -> float:
             offsets = range(0, size, max(_LEAST_GAP, size // _PLACES))
             cached = 0
             for offset in offsets:
+                blocks = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
                 try:
-                    cached += os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
+                    os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
                 except BlockingIOError:
                     continue
                 except OSError:
                     return 1.0  # A file system in memory refuses such a read.
+                # A fast disk can answer before the read would have to wait.
+                if resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == blocks:
+                    cached += 1
             return cached / len(offsets)
     return 1.0
