@@ -91,6 +91,44 @@ def test_one_noisy_metric_does_not_hide_what_the_others_rule_out(github):
     assert left_open == "In model load time, even a large one is still possible."
 
 
+def test_an_all_clear_sets_no_limit_for_a_metric_without_an_interval(github):
+    """A row has none where the older release stalled again and again."""
+    journal = investigate(github, FAST, FAST).journal
+    result = worded(findings.of(journal), journal)
+    (wait,) = [row for row in result.deciding if row.variant == "scenario=long-prompt"]
+    stalling = replace(wait, interval=None, verdict="inconclusive", baseline_stalls=3)
+    rows = [stalling if row == wait else row for row in result.comparisons]
+    _, lines = no_change(replace(result, comparisons=rows))
+    assert lines[1].startswith("This says nothing about time to first token (`ttft`) in long")
+
+
+@pytest.fixture
+def warm(monkeypatch):
+    monkeypatch.setattr("regbisect.execute.launch._evict_from_page_cache", lambda paths: 1.0)
+
+
+@pytest.mark.parametrize("load", [20, 0.1], ids=["dear", "cheap"])
+def test_an_all_clear_says_nothing_about_loads_that_stayed_warm(github, warm, load):
+    ran = investigate(github, *[FAST | {"load": load}] * 2)
+    assert ran.result["conclusion"]["reason"] == "cleared"
+    assert ran.row("load", variant="scenario=cold-load")["interval"] is None
+    assert "% in model load time" not in ran.stdout
+    assert ran.stdout.count("This says nothing about model load time") == 1
+
+
+def test_warm_loads_alone_clear_nothing(github, warm):
+    ran = investigate(github, FAST, FAST, options=["--scenario", "cold-load"])
+    assert ran.result["conclusion"]["outcome"] == "unsure"
+    assert "loads were warm" in (ran.folder / "report.md").read_text()
+
+
+def test_warm_loads_check_no_advice_and_rule_nothing_out(github, warm):
+    ran = investigate(github, FAST | {"load": 0.1}, FAST | {"load": 0.1, "per_token": 0.06})
+    assert ran.result["advice"][0]["unchecked"] == ["cold-load"]
+    (answer,) = [line for line in ran.stderr.splitlines() if line.startswith("Which work got")]
+    assert "is ruled out in" in answer and "loads from disk" not in answer
+
+
 def test_the_time_of_further_rounds_leaves_out_the_newest_release(github):
     alone = investigate(github, FAST, SLOW).result["seconds_a_round"]
     beside = investigate(github, FAST, SLOW, FAST, own=2).result["seconds_a_round"]

@@ -150,6 +150,7 @@ class Comparison:
     backends: tuple[Fact, Fact] | None = None  # those that the two sides loaded, if they differ
     answers: Agreement | None = None
     other_work: OtherWork | None = None  # This leaves the row without a verdict.
+    is_void: bool = False  # Loads that were to come from disk were warm.
 
     @property
     def harm(self) -> float:

@@ -195,6 +195,7 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
         backends=_backends(old, new),
         answers=agreement,
         other_work=contrast.other_work,
+        is_void=scale.is_void,
     )
 
 

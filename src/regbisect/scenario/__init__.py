@@ -24,7 +24,7 @@ SURVEY = {
     "concurrency": "several requests at once",
     "agent": "an agent's session",
     "deep-decode": "replies deep in a context",
-    "cold-load": "loading the model",
+    "cold-load": "loads from disk",
 }
 DEEP = ("agent", "deep-decode")  # An investigation fits their opening to the machine.
 _RUNNERS = {

@@ -78,6 +78,10 @@ def is_clear(group: Assessment, budget: Budget, margins: float = WIDEST) -> bool
     return all(_is_harmless(contrast, margins, rounds) for contrast in group.overall)
 
 
+def is_measured(group: Assessment) -> bool:
+    return any(not contrast.scale.is_void for contrast in group.overall)
+
+
 def is_checked(group: Assessment) -> bool:
     """A remedy is shown to cost something in this work, or is unlikely to cost much."""
     if not group.overall:

@@ -99,7 +99,7 @@ class Contrast:
 
     @cached_property
     def judgement(self) -> Judgement:
-        if self.intermittent:
+        if self.intermittent or self.scale.is_void:
             return Judgement(self.estimate, -math.inf, math.inf, len(self.differences))
         return judge(self.differences, self._alpha, self.scale.margin, self.pairs.spread)
 

@@ -174,6 +174,6 @@ def _is_clear(job: Job, groups: Sequence[Assessment]) -> bool:
             return False
     if any(job.lab.testable(old) != job.lab.testable(new) for old, new in job.journal.plan.groups):
         return False
-    measured = [group for group in groups if group.overall]
+    measured = [group for group in groups if survey.is_measured(group)]
     budget = job.trial("ends", COMPARING).budget
     return bool(measured) and all(survey.is_clear(group, budget) for group in measured)

@@ -126,7 +126,7 @@ def _which_work(result: Result, found: Investigation) -> str:
     sentences = [f"{words.capital(_kinds(slower))}."] if len(slower) > 1 else []
     sentences.append(_change(result, worse[0]))
     others = [row for row in result.deciding if row.variant not in slower and row.metric != LOST]
-    others = [row for row in others if not row.below_resolution]
+    others = [row for row in others if not (row.below_resolution or row.is_void)]
     unsure = [row.variant for row in others if words.worst_case(row) > _LARGE]
     if clear := [row.variant for row in others if row.variant not in unsure]:
         sentences.append(f"A slowdown above {_LARGE:.0%} is ruled out in {_kinds(clear)}.")

@@ -41,6 +41,8 @@ def _clearance(result: Result) -> tuple[str, Lines]:
     """Words an investigation that found no slowdown."""
     rows = [row for row in result.deciding if not (row.below_resolution or row.answers)]
     rows = [row for row in rows if row.metric != LOST]
+    unbounded = [row for row in rows if row.verdict != "better" and not row.interval]
+    rows = [row for row in rows if row not in unbounded]
     worst = _worst_of_each_metric([row for row in rows if row.verdict != "better"])
     lines: Lines = []
     if worst:
@@ -49,6 +51,8 @@ def _clearance(result: Result) -> tuple[str, Lines]:
         if any(row.verdict == "inconclusive" for row in result.requests):
             text += " That holds for the requests as a whole, and not for each one."
         lines.append(text)
+    if unbounded:
+        lines.append(_not_judged([words.subject(row) for row in unbounded]))
     better = [row for row in rows if row.verdict == "better"][:_MOST_GAINS]
     lines += [f"Better in {words.subject(row)}: {words.movement(row)}." for row in better]
     old, new = words.sides(result, result.deciding[0])
@@ -79,8 +83,12 @@ def _not_covered(result: Result) -> Lines:
         row for row in result.deciding if row.metric not in (*judged, GPU_ONSET, ANSWERS, LOST)
     )
     if titles := list(dict.fromkeys(map(words.title, rough))):
-        lines.append(f"This says nothing about {listing(titles)}, which could not be judged here.")
+        lines.append(_not_judged(titles))
     return lines
+
+
+def _not_judged(subjects: list[str]) -> str:
+    return f"This says nothing about {listing(subjects)}, which could not be judged here."
 
 
 def no_change(result: Result) -> tuple[str, Lines]:
@@ -196,9 +204,9 @@ def _other_than_speed(result: Result) -> tuple[str, Lines]:
         title = f"The answers stay the same {_scope(result)}"
         lines.append(f"{words.capital(words.movement(row))}. Others may still differ.")
     elif row.metric != LOST:
-        limits = _limits(_worst_cases(result))
         title = f"Memory is no worse {_scope(result)}"
-        lines.append(f"After {_rounds(result)}, a rise above {limits} is ruled out.")
+        if limits := _ruled_out(result):
+            lines.append(f"After {_rounds(result)}, a rise above {limits} is ruled out.")
     elif any(one.baseline_value or one.target_value for one in result.deciding):
         title = f"No more replies were lost {_scope(result)}"
         lines.append(_state_of(result, row))

@@ -237,6 +237,8 @@ def verdict(row: Comparison) -> str:
         return "did less work"
     if row.other_work:
         return "did other work"
+    if row.is_void:
+        return "loads were warm"
     if row.may_stall or row.metric == LOST:
         return "not sure yet"
     if row.below_resolution:

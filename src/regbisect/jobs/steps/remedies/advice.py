@@ -131,7 +131,7 @@ def _with_costs(
             continue
         if not lab.testable(own):
             fails.add(kind)
-        elif survey.is_checked(group):
+        elif survey.is_measured(group) and survey.is_checked(group):
             known.add(kind)
         else:
             unknown.add(kind)
