@@ -13,6 +13,8 @@ import threading
 import time
 from contextlib import suppress
 
+LONGEST_LOGGED = 4000  # Real servers do not log an agent's whole opening with each turn.
+
 
 class Killed(Exception):
     pass
@@ -114,7 +116,10 @@ class Server:
             vector = self.how.get("vector", [0.5])
             yield {"embeddings": [vector], "data": [{"embedding": vector}]}
         else:
-            self.log(f"request {path} {json.dumps(body)}")
+            sent = json.dumps(body)
+            if len(sent) > LONGEST_LOGGED:
+                sent = sent[: LONGEST_LOGGED // 2] + " ... " + sent[-LONGEST_LOGGED // 2 :]
+            self.log(f"request {path} {sent}")
             self.queue.append(ticket := object())
             try:
                 while self.queue.index(ticket) >= self.how.get("slots", 10**6):
