@@ -13,7 +13,7 @@ ROOTLESS := not (engine or namespace or user)
 ORDINARY := -m "$(ROOTLESS) and not (slow or real or alone)" --dist worksteal
 ALONE := $(patsubst %,.bench/%.txt,overhead load scale cluster layer front_door large_model answers healthy)
 UNTIMED := $(patsubst %,.bench/%.txt,compatibility chaos)
-SIMULATED := $(patsubst %,.bench/%.txt,accuracy worlds frugal years minimiser constants)
+SIMULATED := $(patsubst %,.bench/%.txt,accuracy suspects worlds frugal years minimiser constants)
 export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 

@@ -1,6 +1,7 @@
 """A scratch folder with a cache of its own, for the benchmarks that run real processes."""
 
 import os
+import socket
 import subprocess
 import tempfile
 from contextlib import chdir, contextmanager
@@ -13,7 +14,10 @@ ROOT = Path(__file__).parent.parent
 
 @contextmanager
 def workbench():
-    with tempfile.TemporaryDirectory() as name, chdir(name):
+    """It holds a port on which nothing listens, and gives that as GitHub's."""
+    with tempfile.TemporaryDirectory() as name, chdir(name), socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        os.environ["REGBISECT_GITHUB_API"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
         os.environ |= {"REGBISECT_CACHE": f"{name}/cache", "OLLAMA_MODELS": f"{name}/models"}
         os.environ["TMPDIR"] = name
         yield Path(name)

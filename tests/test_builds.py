@@ -133,7 +133,8 @@ def test_a_missing_toolchain_is_named_before_anything_is_built(monkeypatch):
     Path("bin").mkdir()
     Path("bin/git").symlink_to(shutil.which("git"))
     monkeypatch.setenv("PATH", str(Path("bin").absolute()))
-    assert "needs go and cmake" in regbisect("bisect", *repo.ends(), status=4).stderr
+    refusal = regbisect("bisect", *repo.ends(), status=4).stderr
+    assert "needs go and cmake" in refusal and "--toolchain takes that" in refusal
     assert not Path("regbisect-results").exists()
 
 

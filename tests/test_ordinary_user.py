@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import ROOT
-from tests.support.repos import fingerprint
+from tests.support.repos import Repo, fingerprint
 from tests.support.world import Ran, regbisect
 
 pytestmark = pytest.mark.user
@@ -29,6 +29,15 @@ mount --bind "$0" /mnt
 {OPEN_PYTHON.format(python=PYTHON, home=CLOSED[-1]) if CLOSED else ""}
 export PYTHONPATH=/mnt/src
 exec setpriv --reuid {USER} --regid {USER} --clear-groups /mnt/.venv/bin/python -m regbisect "$@"
+"""
+GO_PROGRAM = """package main
+
+import "runtime"
+
+func main() {{
+    println(runtime.Version())
+    println("cost:", {})
+}}
 """
 
 
@@ -83,3 +92,26 @@ def test_the_main_jobs_work_once_the_store_is_opened_as_we_say(machine):
     advice = [(step["action"], step["target"]) for step in ran.result["advice"]]
     assert ("stay", "0.9.0") in advice, ran.stderr
     assert fingerprint(machine) == before
+
+
+def test_without_go_a_repository_is_bisected_with_the_go_that_it_asks_for(machine, monkeypatch):
+    module = "module example.org/app\n\ngo 1.24.1\n"
+    repo = Repo(files={"go.mod": module, "main.go": GO_PROGRAM.format(100)})
+    commits = [
+        repo.commit("Change", {"main.go": GO_PROGRAM.format(cost)}) for cost in (101, 300, 301)
+    ]
+    subprocess.run(["chown", "-R", str(USER), repo.path], check=True)
+    Path("bin").mkdir()
+    for tool in ("git", "sh", "unshare", "mount", "mkdir", "setpriv"):
+        Path("bin", tool).symlink_to(shutil.which(tool))
+    job = ["bisect", *repo.ends(), "--command", "./app 2>&1", "--metric", "cost"]
+    with monkeypatch.context() as bare:
+        bare.setenv("PATH", str(Path("bin").absolute()))
+        for name in ("GOROOT", "GOPATH", "GOCACHE", "GOTOOLCHAIN"):
+            bare.delenv(name, raising=False)
+        assert "--toolchain" in as_user(*job, status=4).stderr
+        ran = as_user(*job, "--toolchain")
+    assert ran.blamed == [commits[1]]
+    assert ran.result["targets"][commits[1]]["packages"]["go-nocgo"].startswith("1.24.")
+    assert "go1.24." in (ran.folder / ran.launches[-1].log).read_text()
+    assert not Path("go").exists() and not Path(".cache/go-build").exists()

@@ -17,6 +17,7 @@ from regbisect.domain.events import Progress
 from regbisect.errors import MachineError
 from regbisect.files import site_packages
 from regbisect.servers import profile
+from tests.support.hosted import Hosted
 from tests.support.repos import Repo
 from tests.support.web import serving
 from tests.support.world import posix, processes, regbisect
@@ -190,6 +191,24 @@ def test_wheels_for_each_commit_stand_in_for_building(index):
         "run", "--repo", repo.path, "--versions", ",".join(commits[:2]), *options, status=4
     )
     assert "no wheel of it" in ran.result["untestable"][0]["reason"]
+
+
+def test_the_wheels_of_commits_are_searched_with_no_clone_of_the_users(index, github):
+    repo = Repo()
+    commits = [repo.first, *(repo.cost("base", at) for at in range(7))]
+    for at, commit in enumerate(commits[1:-1], 1):
+        code = f"def cost(): return {100 * (1 + (at > 3))}"
+        index.publish("app", f"1.0.dev{at}", "2020-01-01", code, under=commit)
+    for version, commit, cost in (("1.0", commits[0], 100), ("1.1", commits[-1], 200)):
+        index.publish("app", version, "2020-01-01", f"def cost(): return {cost}")
+        repo.git("tag", f"v{version}", commit)
+    github.histories["o/app"] = Hosted(repo, "o/app", serves_git=False)
+    pypi = {"package": "app", "commits": f"{index.url}/{{commit}}"}
+    server = {"protocol": "openai", "start": "x", "ready": "/", "pypi": pypi, "repo": "o/app"}
+    Path("app.yaml").write_text(json.dumps(server))
+    options = ["--server", "app.yaml", "--command", PRINT, "--from", "pypi"]
+    ran = regbisect("investigate", "--versions", "1.0..1.1", *options)
+    assert ran.blamed == [commits[4]] and ran.result["builds"] == 0
 
 
 def slowed_by_its_dependency(index, needs="dep"):

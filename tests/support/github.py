@@ -3,8 +3,10 @@
 import hashlib
 import io
 import json
+import re
 import sys
 import tarfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -40,6 +42,8 @@ class GitHub:
     def __init__(self):
         self.releases, self.seen, self.trouble, self.most_pages = {}, [], {}, 99
         self.more = {}  # It holds further keys of a release, by its tag.
+        self.histories = {}  # They go by project.
+        self.calls_left = None  # By default the API has no limit.
 
     def publish(self, tag, assets, wrong=False):
         sums = "".join(
@@ -64,8 +68,32 @@ class GitHub:
             "assets": assets,
         } | self.more.get(tag, {})
 
+    def ref(self, tag, project):
+        repo = self.histories.get(project)
+        commit = repo.commit_of(tag) if repo else None
+        return {"ref": f"refs/tags/{tag}", "object": {"sha": commit or "0" * 40}}
+
     def __call__(self, request):
         self.seen.append((request.path, request.headers))
+        if not request.path.startswith("/repos/") or self.calls_left is None:
+            return self.answer(request)
+        limit = {"x-ratelimit-remaining": max(0, self.calls_left - 1)}
+        if not self.calls_left:
+            return (
+                403,
+                limit | {"x-ratelimit-reset": round(time.time()) + 3000},
+                {"message": "limit"},
+            )
+        self.calls_left -= 1
+        status, headers, body = self.answer(request)
+        return status, headers | limit, body
+
+    def answer(self, request):
+        if asked := re.match(
+            r"(?:/repos)?/([^/]+/[^/]+)/(compare|commits|contents|info|git-\S+)", request.path
+        ):
+            history = self.histories.get(asked[1])
+            return history.answer(self.url, request) if history else (404, {}, {})
         kind, *_, tag, name = ["", *request.path.split("/")][2:]
         if self.trouble.get(kind) and name != "sha256sum.txt":
             return self.trouble[kind].pop(0)
@@ -79,7 +107,12 @@ class GitHub:
             start = int(request.headers.get("Range", "bytes=0-")[6:-1])
             return 206 if start else 200, {}, self.releases[tag][name][start:]
         if "matching-refs" in request.path:
-            return 200, {}, [{"ref": f"refs/tags/{each}"} for each in self.releases]
+            project = "/".join(request.path.split("/")[2:4])
+            return (
+                200,
+                {},
+                [self.ref(each, project) for each in self.releases if each.startswith(name)],
+            )
         if tag == "tags":
             return 200, {}, self.describe(name)
         page = int(request.path.partition("&page=")[2] or 1)
@@ -92,15 +125,26 @@ class GitHub:
         )
 
 
-def release(hub, *behaviours):
-    """Publishes the test server as Ollama 0.1.0, 0.2.0 and so on."""
-    for number, behaviour in enumerate(behaviours, 1):
-        script = f"""#!/bin/sh
-[ "$1" = --version ] && echo 'ollama version is 0.{number}.0' && exit
+def program(name, version, behaviour):
+    """The files of an archive that holds the test server."""
+    script = f"""#!/bin/sh
+[ "$1" = --version ] && echo '{name} version is {version}' && exit
 exec {sys.executable} -IS {SERVER} "$@"
 """
-        files = {"bin/ollama": script.encode(), "behaviour.json": json.dumps(behaviour).encode()}
+    return {f"bin/{name}": script.encode(), "behaviour.json": json.dumps(behaviour).encode()}
+
+
+def release(hub, *behaviours, first=1):
+    """Publishes the test server as Ollama 0.1.0, 0.2.0 and so on."""
+    for number, behaviour in enumerate(behaviours, first):
+        files = program("ollama", f"0.{number}.0", behaviour)
         hub.publish(f"v0.{number}.0", {TGZ: packed(TGZ, files)})
+
+
+def release_build(hub, number, behaviour):
+    """Publishes it as a build of llama.cpp, under the name that the project gives its archive."""
+    name = f"llama-b{number}-bin-ubuntu-x64.tar.gz"
+    hub.publish(f"b{number}", {name: packed(name, program("llama-server", number, behaviour))})
 
 
 def install(version, history=()):

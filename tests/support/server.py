@@ -341,7 +341,9 @@ def main():
         log("x" * 10**6)
     if server.fault == "never ready":
         time.sleep(600)
-    host, port = os.environ["OLLAMA_HOST"].split(":")
+    flags = dict(zip(sys.argv, sys.argv[1:], strict=False))
+    address = os.environ.get("OLLAMA_HOST") or f"{flags['--host']}:{flags['--port']}"
+    host, port = address.split(":")
     listener = socket.create_server((host, int(port)), backlog=1024)
     while True:
         connection, _ = listener.accept()

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 
 from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.artifacts.sources.source import Source
@@ -64,26 +64,30 @@ class Commits(Releases):
             self.revisions[name] = self.source.history.describe(name)
         return super().target(position)
 
+    def unranked_prior(self) -> Floats:
+        prior = super().unranked_prior()
+        code = self.source.history.touching(
+            self.commits, [f":(exclude,glob){pattern}" for pattern in _INERT]
+        )
+        prior[[commit not in code for commit in self.commits]] = _ONLY_INERT
+        return prior
+
     def prior(self) -> Floats:
         prior = super().prior()
-        code = self.source.history.touching(
-            self._commits, [f":(exclude,glob){pattern}" for pattern in _INERT]
-        )
-        prior[[commit not in code for commit in self._commits]] = _ONLY_INERT
         if self.spec.paths:
-            touching = self.source.history.touching(self._commits, self.spec.paths)
-            prior[[commit not in touching for commit in self._commits]] = _OFF_PATH
+            touching = self.source.history.touching(self.commits, self.spec.paths)
+            prior[[commit not in touching for commit in self.commits]] = _OFF_PATH
         return prior
 
     def branches(self, position: int) -> Iterator["Commits"]:
-        history, previous = self.source.history, self._commits[position - 1]
-        for tip in history.parents(self._commits[position]):
+        history, previous = self.source.history, self.commits[position - 1]
+        for tip in history.parents(self.commits[position]):
             base = history.merge_base(previous, tip)
             if base and tip not in (base, previous):
                 yield replace(self, names=history.line(base, tip))
 
     def undone_at(self, position: int) -> int | None:
-        history, commits = self.source.history, self._commits
+        history, commits = self.source.history, self.commits
         previous, step, *later = commits[position - 1 :]
         reverts = history.reverts_of(step, commits[-1]) or history.restoring(previous, step, later)
         for revert in reverts:
@@ -97,7 +101,7 @@ class Commits(Releases):
         return None
 
     def without(self, position: int, end: TargetId) -> TargetId | None:
-        previous, culprit = self._commits[position - 1 : position + 1]
+        previous, culprit = self.commits[position - 1 : position + 1]
         on = self.journal.targets[end].revision
         if not (commit := self.source.tree.revert(culprit, previous, str(on.commit))):
             return None
@@ -108,9 +112,3 @@ class Commits(Releases):
         if not self.spec.revert_proof:
             return None
         return self.without(position, self.target(len(self.names) - 1))
-
-    @cached_property
-    def _commits(self) -> list[str]:
-        """An end may go by a release's name."""
-        known = self.revisions
-        return [str(known[name].commit) if name in known else name for name in self.names]

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import Span, Wanted
-from regbisect.domain.journal import Journal
+from regbisect.domain.journal import Journal, Ranked
 from regbisect.domain.messages import Message
 from regbisect.domain.spec import SearchSpec
 from regbisect.domain.target import Revision, TargetId, short
 from regbisect.errors import InputError
 from regbisect.search.axis import Axis
+from regbisect.stats.evidence import Floats
 
 
 class Extent(NamedTuple):
@@ -50,6 +53,23 @@ class Releases(Axis):
     def label(self, position: int) -> str:
         name = self.names[position]
         return self.revisions[name].label if name in self.revisions else short(name)
+
+    def prior(self) -> Floats:
+        """A ranking of all these commits gives it, with a mean of one."""
+        for ranked in self.journal.of(Ranked):
+            if all(commit in ranked.chances for commit in self.commits[1:]):
+                chances = np.array([ranked.chances[commit] for commit in self.commits[1:]])
+                return np.append(1, chances / chances.mean())
+        return self.unranked_prior()
+
+    def unranked_prior(self) -> Floats:
+        return super().prior()
+
+    @cached_property
+    def commits(self) -> list[str]:
+        """An end may go by a release's name."""
+        known = self.revisions
+        return [str(known[name].commit) if name in known else name for name in self.names]
 
     @cached_property
     def revisions(self) -> dict[str, Revision]:

@@ -51,14 +51,15 @@ def _ends(chosen: dict[str, Any]) -> list[str]:
 
 
 @click.command()
-@options.named("good bad no-revert-proof path dependency")
+@options.named("good bad no-build no-revert-proof path dependency")
 @options.job
 def investigate(out: str | None, as_json: bool, **chosen: Any) -> None:
     """Find what got slower, since which release, and what to do about it.
 
-    It measures whether a newer release or a setting brings the speed back, and with --repo it
-    finds the commit. By default it compares the installed release with the one that it replaced,
-    or else with the one of six months earlier, on your newest model and several kinds of work.
+    It measures whether a newer release or a setting brings the speed back, and ranks the commits
+    that may have done it. With --repo it builds those. By default it compares the installed
+    release with the one that it replaced, or else with the one of six months earlier, on your
+    newest model and several kinds of work.
 
     \b
     Examples:

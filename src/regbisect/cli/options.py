@@ -75,7 +75,7 @@ _BY_FLAG: dict[str, Callable[[Any], Any]] = {
 _MEASURING = (
     "server server-args scenario model metric request env build build-args binary command"
     " higher-is-better better url unload beside-server"
-    " margin max-rounds max-time timeout build-timeout seed cluster"
+    " margin max-rounds max-time timeout build-timeout toolchain seed cluster"
 )
 
 
@@ -118,7 +118,7 @@ def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[
         if not (value is None or value is False or value == ())
     }
     privacy(chosen)
-    for name in ("prompts", "revert_proof"):
+    for name in ("prompts", "revert_proof", "builds"):
         if chosen.pop(f"no_{name}", False):
             chosen[name] = False
     for name in {"env", "vary", "configs", "better"} & chosen.keys():

@@ -10,7 +10,7 @@ from regbisect.domain.result import Comparison, Culprit, Diagnosis, Installation
 from regbisect.domain.target import Revision, Target
 
 Advance = Callable[[float, float | None], None]  # bytes done, bytes in all
-Question = Literal["work", "release", "mended", "setting", "advice", "commit"]
+Question = Literal["work", "release", "mended", "setting", "advice", "suspects", "commit"]
 
 
 class Activity(NamedTuple):

@@ -26,6 +26,7 @@ from regbisect.domain.result import (
     LoggedSetup,
     LookAlike,
     Machine,
+    Ranking,
     Result,
     Revert,
     Suspect,
@@ -170,6 +171,16 @@ class Suspected:
     phase: Ours
     suspects: tuple[Suspect, ...]
     type: Literal["suspected"] = "suspected"
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """The chances go by commit, and are the prior of every later search among those."""
+
+    ranking: Ranking
+    suspects: tuple[Suspect, ...]
+    chances: dict[Ours, float]
+    type: Literal["ranked"] = "ranked"
 
 
 @dataclass(frozen=True)
@@ -375,8 +386,10 @@ PhaseResult = (
     | Diagnosed
     | Watched
 )
-Record = (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped | Joined) | (
-    Blame | Suspected | RevertTrial | Candidates | Watching | Note | PhaseResult | Extended | End
+Record = (
+    (Start | Workload | Target | Plan | Line | Obtained | Launch | Dropped | Joined)
+    | (Blame | Suspected | Ranked | RevertTrial | Candidates | Watching)
+    | (Note | PhaseResult | Extended | End)
 )
 RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
 R = TypeVar("R", bound=Record)
@@ -409,8 +422,8 @@ class Journal:
 
     @property
     def finest_plan(self) -> Plan:
-        """An investigation goes on from releases to builds."""
-        return self.plans.get("builds", self.plan)
+        """An investigation goes on from releases to published binaries, and to builds."""
+        return self.plans.get("builds") or self.plans.get("binaries") or self.plan
 
     @property
     def releases(self) -> tuple[str, ...]:

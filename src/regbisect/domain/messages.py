@@ -35,6 +35,8 @@ Noting = (
     | Literal["carry_over", "worker_refused", "worker_lost", "no_fresh_copy", "no_checksum"]
     | Literal["wrong_gpu", "unencrypted", "room_beside", "probe_failed", "probe_reloaded"]
     | Literal["only_in_shell", "variables_hidden", "looked_back", "frugal", "depth"]
+    | Literal["no_history", "not_in_binaries"]
+    | Literal["not_behind_the_pin", "unsure_of_the_pin", "pin_untested"]
 )
 # These narrow or weaken the verdict, so no screen leaves them out.
 Weakening = (

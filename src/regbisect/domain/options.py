@@ -255,6 +255,21 @@ _TABLE = (
         stored_as="revert_proof",
     ),
     Option(
+        "no-build",
+        None,
+        "Stop at the suspects, and build nothing.",
+        safe=True,
+        stored_as="builds",
+    ),
+    Option(
+        "toolchain",
+        None,
+        "Take the compilers that a build lacks from conda-forge, into the cache.",
+        inherited=True,
+        safe=True,
+        repeated=False,
+    ),
+    Option(
         "with-prompts",
         None,
         "Put your own requests, replies and source into the reports.",

@@ -232,6 +232,7 @@ class Inside:
     subject: Published | None = None
     url: Published | None = None
     together: tuple[Published, ...] = ()  # the packages without whose change it was not enough
+    is_stock: bool = False  # The dependency's own builds were measured, without the project.
 
 
 @dataclass(frozen=True)
@@ -433,10 +434,24 @@ class Unexplained:
 
 @dataclass(frozen=True)
 class Suspect:
-    """An unfinished search believed so much in it. No fresh launches have confirmed it."""
+    """A ranking or an unfinished search believes so much in it. Nothing has confirmed it."""
 
     target: Name
     chance: float
+    reasons: tuple[Told, ...] = ()
+    subject: Name | None = None
+    url: Published | None = None
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The suspects come from the commits between these two sides."""
+
+    previous: Name
+    target: Name
+    commits: int
+    unread: int  # GitHub's limit left so many with only their subjects.
+    has_profile: bool
 
 
 @dataclass(frozen=True)
@@ -607,6 +622,7 @@ class Result:
     also: tuple[Comparison, ...] = ()  # These are the culprits' steps in other metrics or work.
     unexplained: tuple[Unexplained, ...] = ()
     suspects: tuple[Suspect, ...] = ()
+    ranking: Ranking | None = None
     installation: Installation | None = None
     onset_sources: tuple[OnsetSource, ...] = ()
     sides: tuple[Side, ...] = ()

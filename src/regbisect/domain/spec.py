@@ -29,6 +29,7 @@ class SourceSpec:
     binary: Name | None = None
     dependencies: tuple[Name, ...] = ()
     build_timeout: float = 2 * 60 * 60
+    toolchain: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ class VerdictSpec:
 class SearchSpec:
     find_fix: bool = False
     revert_proof: bool = True
+    builds: bool = True
     paths: tuple[Name, ...] = ()
     only: tuple[Ours, ...] = ()
 

@@ -16,6 +16,7 @@ from regbisect.domain.journal import (
     Note,
     Obtained,
     Proved,
+    Ranked,
     Searched,
     Suspected,
     Verified,
@@ -31,6 +32,7 @@ from regbisect.findings import advice, caveats, setups, slowdowns, verdicts
 from regbisect.findings.conclusion import conclude
 
 RESULT_FORMAT = 1  # result.json only gains keys
+_MAIN_SEARCHES = ("search", "among binaries", "commits")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def of(journal: Journal) -> Findings:
     if "answers" in journal.plans:
         versions = _with_answers(journal, versions)
     first = _searched(journal, "search", "ends", "answers")
-    finer = _searched(journal, "commits", "builds")
+    built = _searched(journal, "commits", "builds")
+    finer = built if built.culprits else _searched(journal, "among binaries", "binaries")
     search = finer if finer.culprits else first
     culprits = [*search.culprits, *_of_other_slowdowns(journal)]
     proof = journal.result(Proved) or verdicts.proved(journal, "proof")
@@ -60,6 +63,7 @@ def of(journal: Journal) -> Findings:
     seen, diagnosed = setups.setups(journal), _diagnosed(journal)
     others = slowdowns.attributed(journal, versions, [*first.culprits, *finer.culprits])
     watched = journal.result(Watched)
+    believed, ranked = _believed(journal), _ranked(journal, first)
     result = Result(
         format=RESULT_FORMAT,
         kind=start.spec.kind,
@@ -104,7 +108,8 @@ def of(journal: Journal) -> Findings:
         verified=_verified(journal),
         also=others.also,
         unexplained=others.unexplained,
-        suspects=_suspects(journal),
+        suspects=believed or (ranked.suspects if ranked else ()),
+        ranking=ranked.ranking if ranked and not believed else None,
         installation=start.installation,
         onset_sources=setups.onset_sources(journal),
         sides=setups.sides(journal),
@@ -169,7 +174,7 @@ def _searched(journal: Journal, phase: str, *ends: str) -> Searched:
 
 def _of_other_slowdowns(journal: Journal) -> list[Culprit]:
     searches = (result for result in journal.results.values() if isinstance(result, Searched))
-    further = [search for search in searches if search.phase not in ("search", "commits")]
+    further = [search for search in searches if search.phase not in _MAIN_SEARCHES]
     return [culprit for search in further for culprit in search.culprits]
 
 
@@ -194,10 +199,21 @@ def _diagnosed(journal: Journal) -> Diagnosed:
     return Diagnosed("", tuple(found), ruled_out, logs, unseen, live)
 
 
-def _suspects(journal: Journal) -> tuple[Suspect, ...]:
+def _ranked(journal: Journal, releases: Searched) -> Ranked | None:
+    """A ranking gives way to all that was measured among its commits, or behind their pin."""
+    insides = (advice.with_inside(journal, culprit).inside for culprit in releases.culprits)
+    is_behind_the_pin = any(inside and inside.is_stock for inside in insides)
+    phases = {launch.stage.phase for launch in journal.of(Launch)}
+    is_searched = journal.start.spec.kind == "bisect" or phases & {"among binaries", "commits"}
+    if is_behind_the_pin or is_searched or journal.messages("not_in_builds"):
+        return None
+    return next(iter(journal.of(Ranked)), None)
+
+
+def _believed(journal: Journal) -> tuple[Suspect, ...]:
     """Those of a search that was interrupted before it confirmed one."""
     latest = journal.of(Suspected)[-1] if journal.of(Suspected) else None
-    if not latest or journal.of(End) or latest.phase not in ("search", "commits"):
+    if not latest or journal.of(End) or latest.phase not in _MAIN_SEARCHES:
         return ()
     is_blamed = any(blame.stage.phase == latest.phase for blame in journal.of(Blame))
     return () if is_blamed or journal.result(Searched, latest.phase) else latest.suspects

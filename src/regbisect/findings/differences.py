@@ -36,7 +36,7 @@ def of(journal: Journal, result: Result) -> Iterator[Difference | Message]:
     pairs = list(_pairs(journal, result))
     changed = {row.sides for row in (*result.comparisons, *result.steps) if row.changed}
     for pair in pairs:
-        old, new, observed = pair.old, pair.new, [*_observations(pair)]
+        old, new, observed = pair.old, pair.new, [*observations(pair)]
         if old.configuration != new.configuration:
             had_effect = observed or (old.id, new.id) in changed
             if not had_effect and pair.after[0].facts and _settings(old) != _settings(new):
@@ -76,7 +76,7 @@ def _may_be_the_cause(
     if (pair.old.name, pair.new.name) not in slower:
         return not slower and (pair.old.name, pair.new.name) not in equal
     harmless = [other for other in pairs if (other.old.name, other.new.name) in equal]
-    return all(change not in _observations(other) for other in harmless)
+    return all(change not in observations(other) for other in harmless)
 
 
 def _hints(journal: Journal, pair: Sides, fact: str) -> tuple[str | None, tuple[str, ...]]:
@@ -107,7 +107,7 @@ def _settings(target: Target) -> object:
     return target.configuration.options, target.configuration.env, target.configuration.flags
 
 
-def _observations(pair: Sides) -> Iterator[tuple[str, Observation, Observation]]:
+def observations(pair: Sides) -> Iterator[tuple[str, Observation, Observation]]:
     """What differs, and its two values."""
     for other in work.other_work(zip(pair.before, pair.after, strict=False)):
         yield other.kind, other.before, other.after

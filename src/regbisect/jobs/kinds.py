@@ -4,7 +4,16 @@ from functools import partial
 
 from regbisect.domain.journal import Watched
 from regbisect.jobs.job import Job
-from regbisect.jobs.steps import answers, compare, diagnoses, inside, locate, others, survey
+from regbisect.jobs.steps import (
+    answers,
+    compare,
+    diagnoses,
+    inside,
+    locate,
+    others,
+    survey,
+    suspects,
+)
 from regbisect.jobs.steps.explain import functions, hunks, kernels, requests
 from regbisect.jobs.steps.night import Tonight
 from regbisect.jobs.steps.remedies import advice, releases, settings
@@ -49,14 +58,20 @@ def investigate(job: Job) -> None:
     inside.descend(job, release, "inside search")
     if pin := releases.pin(job, release):
         advice.add(job, "pins", advised, [pin])
+    if release.finding:
+        job.record(functions.explain(job, release.finding, BRIEF))
+    if not release.axis.is_built_here:
+        suspects.rank(job, release.finding or release.ends)
+        job.answer("suspects")
     commit = locate.commit(job, release)
     others.attribute(job, release, (commit or release).steps)
     if commit:
         inside.descend(job, commit, "inside commits")
         job.answer("commit")
+    if commit and commit.finding:
+        job.record(functions.explain(job, commit.finding, BRIEF))
 
     if finding := (commit or release).finding:
-        job.record(functions.explain(job, finding, BRIEF))
         if not job.journal.is_frugal:
             job.record(requests.explain(job, finding, BRIEF))
         job.record(hunks.explain(job, finding))
@@ -73,6 +88,7 @@ def bisect(job: Job) -> None:
     if answers.look_different(job) and (not change or job.spec.search.find_fix):
         answers.compare(job, as_ends=True)
     if change and axis:
+        suspects.rank_if_builds_are_slow(job, change, axis)
         search = locate.revisions(job, plan, change, axis, "search")
         others.attribute(job, search, search.steps)
         inside.descend(job, search, "inside search")

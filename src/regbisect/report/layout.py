@@ -21,7 +21,7 @@ from regbisect.report.render.document import (
     Table,
 )
 from regbisect.report.sections import answers as replies
-from regbisect.report.sections import explanation, maintainers, tables
+from regbisect.report.sections import explanation, maintainers, suspects, tables
 from regbisect.report.sharing import known_lines
 from regbisect.report.sharing.privacy import own_scenarios
 from regbisect.report.text import diagnoses, remedies, words
@@ -72,6 +72,7 @@ def for_terminal(result: Result) -> list[Block]:
         *tables.culprits(result, 10),
         *tables.machines(result),
         *explanation.blocks(result),
+        *suspects.blocks(result),
         *replies.blocks(result),
         *finding(result),
         *replies.before_an_upgrade(result),
@@ -135,6 +136,7 @@ class Shared:
             *self.pictures[:1],
             *replies.before_an_upgrade(result),
             *what_to_do(result),
+            *suspects.blocks(result),
             *([] if result.advice else _diagnoses(result)),
         ]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.text import count
 from regbisect.report.render.document import Block, Bullets, Code, Heading, Link, Paragraph
-from regbisect.report.sections import answers, explanation
+from regbisect.report.sections import answers, explanation, suspects
 from regbisect.report.text import advice, diagnoses, finding, remedies, words
 
 MOST_LINES = 25
@@ -51,6 +51,10 @@ def _found(result: Result) -> list[Part]:
         )
     if result.culprits[0].target and result.targets[result.culprits[0].target].subject:
         parts.append(_line(_USEFUL, words.described(result, result.culprits[0].target)))
+    inside = result.culprits[0].inside
+    if inside and not result.guilty_package(result.culprits[0]):  # The headline names a package.
+        parts.append(_line(_USEFUL, finding.inside(inside)))
+    parts += [_line(_USEFUL, line) for line in suspects.in_brief(result)]
     parts += [_line(_USEFUL, line) for line in finding.what_else(result)]
     if any(work.synthetic and work.variant == lead.variant for work in result.workloads):
         parts.append(_line(_USEFUL, "That is on a tiny test model, so your figures will differ."))

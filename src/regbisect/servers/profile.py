@@ -68,6 +68,12 @@ def _compiles(pattern: str) -> str:
     return pattern
 
 
+def _is_built_in(name: str) -> str:
+    if name not in built_in():
+        raise ValueError(f"not a built-in server. {did_you_mean(name, built_in())}")
+    return name
+
+
 EventName = (
     Literal["start", "gpu_found", "gpu_absent", "gpu_failed", "gpu_dropped", "one_slot", "ours"]
     | Literal["load", "layers", "experts", "loaded", "idle", "request", "embedding", "cache"]
@@ -97,6 +103,7 @@ class ReleaseSpec(Document):
     assets: dict[str, list[Pattern]]
     gpus: list[Gpu] | None = None  # that the plain archives can use; by default, all
     pointer: Text | None = None  # the asset in which a release without binaries names its build
+    tags_commits: bool = False  # Most commits get a release, which is numbered as a build.
 
 
 class PypiSpec(Document):
@@ -104,6 +111,14 @@ class PypiSpec(Document):
     needs: list[Text] = Field(default=[])  # what serving needs, and the package does not declare
     commits: Text | None = None  # an index with the wheels of {commit}
     gpu: Gpu | None = None  # without which its wheels do not run
+
+
+class PinSpec(Document):
+    """Another server that this one builds into itself, at the build which a file names."""
+
+    server: Annotated[Text, AfterValidator(_is_built_in)]
+    file: Text
+    since: Text = "0"  # Older releases have no such file.
 
 
 class Cuda12(Document):
@@ -261,7 +276,18 @@ class Profile(Document):
     conda: Text | None = None
     image: ImageSpec | None = None
     release: ReleaseSpec | None = None
+    repo: Text | None = None  # Its history is this project on GitHub, by default the releases' own.
+    pin: PinSpec | None = None
     facts: dict[str, Fact] = Field(default={})
+
+    @property
+    def upstream(self) -> str | None:
+        return self.repo or (self.release.repo if self.release else None)
+
+    @property
+    def publishes_commits(self) -> bool:
+        has_wheels = self.pypi and self.pypi.commits
+        return bool(self.upstream and (has_wheels or (self.release and self.release.tags_commits)))
 
     @property
     def needs_binary(self) -> bool:

@@ -76,6 +76,20 @@ def newly_read(
     return [name for name in names if before and name in after and name not in before]
 
 
+def changed_defaults(
+    profile: Profile, old: SelfDescription, new: SelfDescription
+) -> dict[str, tuple[str | None, str]]:
+    """It has both defaults of each tuning setting. One that is new had none before."""
+    before, after = _known(profile, old), _known(profile, new)
+    changed: dict[str, tuple[str | None, str]] = {}
+    for name in filter(_is_tuning, after if before else ()):
+        earlier, default = before[name].default if name in before else None, after[name].default
+        is_plain = all(is_harmless(name, value or "", known=True) for value in (earlier, default))
+        if is_plain and (earlier is None or not same_value(earlier, default)):
+            changed[name] = earlier, default
+    return changed
+
+
 def logged_settings(profile: Profile, log: str) -> dict[str, str]:
     pairs = re.findall(r"\b([A-Z][A-Z\d]*_[A-Z\d_]+)(?:=|: (?![A-Z_]+:)|:)([^\s,\]\"]*)", log)
     return {

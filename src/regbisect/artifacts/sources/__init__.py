@@ -12,6 +12,7 @@ SOURCES = {
     "docker": "images:Images",
     "conda": "conda:Conda",
     "pypi": "pypi:PyPI",
+    "binaries": "per_commit:PerCommit",
     "git": "git.builds:Builds",
     "local": "local:Local",
 }

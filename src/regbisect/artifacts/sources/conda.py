@@ -44,7 +44,7 @@ class Conda(Catalogue):
                 "Add `conda: NAME` to it, or use --repo.",
             )
         self._package = package
-        self._channel = os.environ.get("REGBISECT_CONDA_CHANNEL", "conda-forge")
+        self._channel = channel()
         self.title = f"conda-forge's {package} packages"
         self._ends = aliases.named_ends(context.spec)
         super().__init__(context, package, self._channel)
@@ -61,22 +61,14 @@ class Conda(Catalogue):
     def obtain(self, revision: Revision, pinned: str | None, log: Path) -> Delivery:
         label = f"{self._package} {revision.name}"
         flavour = _cuda_build((pinned or "").rpartition("-")[2]) or self._flavour(revision.name)
-
-        def install(prefix: Path) -> None:
-            with self._context.progress.transfer(Activity("install", label)) as advance:
-                spec = f"{self._package} =={revision.name} {flavour}*"
-                asyncio.run(self._install(spec, prefix, advance))
-
-        key = self._key(revision.name, flavour)
-        prefix = self._context.cache.entry("conda", key, label, install, _PACKAGES)
+        spec = f"{self._package} =={revision.name} {flavour}*"
+        prefix = install(self._context, self._key(revision.name, flavour), label, [spec])
         binary = self._context.binary_in(prefix, self._package)
         paths = (prefix / "bin", prefix, prefix / "Library/bin")
         package = next(prefix.glob(f"conda-meta/{self._package}-{revision.name}-*.json"))
-        installed = (file.stem.rsplit("-", 2) for file in prefix.glob("conda-meta/*.json"))
-        packages = {name: version for name, version, _ in installed}
         env = _NO_VULKAN if flavour == "cpu" else {}
         program = Program(prefix, binary, {"PATH": paths}, env=env)
-        return Delivery(program, package.stem, packages=packages)
+        return Delivery(program, package.stem, packages=packages_in(prefix))
 
     def check(self, revisions: Sequence[Revision]) -> None:
         super().check(revisions)
@@ -106,7 +98,7 @@ class Conda(Catalogue):
         return sum(self._offer(version)["size"] for version in missing)
 
     def _list(self, ends: Sequence[str]) -> Offers:
-        query = self._gateway().query(
+        query = _gateway(self._context).query(
             [self._channel], _platforms(), [self._package], recursive=False
         )
         try:
@@ -139,31 +131,60 @@ class Conda(Catalogue):
             for version in [str(record.version)]
         }
 
-    async def _install(self, spec: str, prefix: Path, advance: Advance) -> None:
-        try:
-            records = await rattler.solve(
-                [self._channel],
-                [spec],
-                gateway=self._gateway(),
-                platforms=_platforms(),
-                virtual_packages=rattler.VirtualPackage.detect(
-                    rattler.VirtualPackageOverrides.from_env()
-                ),
-            )
-            await rattler.install(
-                records,
-                target_prefix=prefix,
-                cache_dir=self._context.cache.workspace("downloads", _PACKAGES),
-                show_progress=False,
-                reporter=_Reporter(advance),  # type: ignore[abstract]
-            )
-        except SolverError as error:
-            raise Untestable(f"conda-forge cannot install it on this machine\n{error}") from None
-        except Exception as error:
-            raise _unreachable(error) from None
 
-    def _gateway(self) -> rattler.Gateway:
-        return rattler.Gateway(cache_dir=self._context.cache.workspace("downloads", "conda-index"))
+def channel() -> str:
+    return os.environ.get("REGBISECT_CONDA_CHANNEL", "conda-forge")
+
+
+def install(context: Context, key: str, label: str, specs: Sequence[str]) -> Path:
+    """Returns a prefix in the cache, with the first of the specs that this machine can meet."""
+
+    def fill(prefix: Path) -> None:
+        with context.progress.transfer(Activity("install", label)) as advance:
+            try:
+                asyncio.run(_install(context, specs, prefix, advance))
+            except SolverError as error:
+                cause = f"conda-forge cannot install it on this machine\n{error}"
+                raise Untestable(cause) from None
+            except Exception as error:
+                raise _unreachable(error) from None
+
+    return context.cache.entry("conda", key, label, fill, _PACKAGES)
+
+
+def packages_in(prefix: Path) -> dict[str, str]:
+    installed = (file.stem.rsplit("-", 2) for file in prefix.glob("conda-meta/*.json"))
+    return {name: version for name, version, _ in installed}
+
+
+async def _install(context: Context, specs: Sequence[str], prefix: Path, advance: Advance) -> None:
+    await rattler.install(
+        await _solve(context, *specs),
+        target_prefix=prefix,
+        cache_dir=context.cache.workspace("downloads", _PACKAGES),
+        show_progress=False,
+        reporter=_Reporter(advance),  # type: ignore[abstract]
+    )
+
+
+async def _solve(context: Context, spec: str, *others: str) -> list[rattler.RepoDataRecord]:
+    overrides = rattler.VirtualPackageOverrides.from_env()
+    try:
+        return await rattler.solve(
+            [channel()],
+            [spec],
+            gateway=_gateway(context),
+            platforms=_platforms(),
+            virtual_packages=rattler.VirtualPackage.detect(overrides),
+        )
+    except SolverError:
+        if not others:
+            raise
+    return await _solve(context, *others)
+
+
+def _gateway(context: Context) -> rattler.Gateway:
+    return rattler.Gateway(cache_dir=context.cache.workspace("downloads", "conda-index"))
 
 
 class _Reporter(InstallerReporter):

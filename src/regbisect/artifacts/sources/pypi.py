@@ -131,6 +131,10 @@ def commit_wheel(context: Context, spec: PypiSpec, revision: Revision, log: Path
     return environments.install(context, label, needs, _day_after(revision.date), log)
 
 
+def has_wheel(context: Context, spec: PypiSpec, revision: Revision) -> bool:
+    return _wheel(context, _parsed(spec.package), str(spec.commits), revision) is not None
+
+
 def _wheel(context: Context, package: Requirement, indexes: str, revision: Revision) -> str | None:
     index = indexes.format(commit=revision.commit)
     remembered = context.cache.memo("wheel", index, package.name, str(next(iter(sys_tags()))))

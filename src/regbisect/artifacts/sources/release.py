@@ -1,6 +1,5 @@
 """Official archives from a project's GitHub releases."""
 
-import os
 import platform
 import re
 from collections.abc import Sequence
@@ -9,10 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import httpx
-
 from regbisect.artifacts.cache import key_of
-from regbisect.artifacts.sources import aliases, archives, versions, web
+from regbisect.artifacts.sources import aliases, archives, github, versions, web
 from regbisect.artifacts.sources.catalogue import Catalogue, NotOffered, Offers, on_disk
 from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import Span, Wanted
@@ -26,7 +23,6 @@ _MOST_PAGES = 10  # GitHub lists no more than 1,000 releases
 _MACHINES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
 _CHECKSUMS = re.compile(r"(?i)(sha256sums?|checksums)(\.txt)?")
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
-_TOKEN = "Set GITHUB_TOKEN, which raises the limit, or wait."
 
 
 def _jetpack() -> list[str]:
@@ -65,9 +61,8 @@ class Releases(Catalogue):
         self._aliases: dict[str, str] = {}
         self._looked_up: set[str] = set()
         self._ends = aliases.named_ends(context.spec)
-        api = os.environ.get("REGBISECT_GITHUB_API", "https://api.github.com").rstrip("/")
-        self._api = f"{api}/repos/{spec.repo}"
-        self._web = web.client()
+        self._project = github.Project(spec.repo, context.cache)
+        self._api, self._web = self._project.api, self._project.web
         self.title = f"the GitHub releases of {spec.repo}"
         super().__init__(context, self._api, self._patterns)
 
@@ -136,7 +131,7 @@ class Releases(Catalogue):
         """A release beyond the listing takes a call of its own, once."""
         if not self._offers.get(version) and version not in self._looked_up:
             tag = self._spec.tag.format(version=version)
-            response = self._ask(f"{self._api}/releases/tags/{tag}")
+            response = self._project.ask(f"{self._api}/releases/tags/{tag}")
             self._offers |= self._read(response.json()) if response else {}
             self._looked_up.add(version)
             self._remember()
@@ -154,7 +149,7 @@ class Releases(Catalogue):
         first, last = map(versions.plain, (span.first, span.last))
         if versions.is_build(first) or versions.is_build(last):
             return [Span(self._build_of(first), self._build_of(last))]
-        names = versions.expand(span, self._tags("v") if first != last else ())
+        names = versions.expand(span, self._project.tags("v") if first != last else ())
         return [Span(build, build) for build in map(self._build_of, names)]
 
     def _build_of(self, version: str) -> str:
@@ -162,21 +157,16 @@ class Releases(Catalogue):
             return version
         memo = self._context.cache.memo(self._api, "build of", version)
         if not self._context.cache.recall(memo, r"\d{4,}"):
-            response = self._ask(f"{self._api}/releases/tags/v{version}")
+            response = self._project.ask(f"{self._api}/releases/tags/v{version}")
             assets = {one["name"]: one for one in (response.json()["assets"] if response else ())}
             if not (pointer := assets.get(self._spec.pointer)):
-                raise NotOffered(self.title, version, dict.fromkeys(self._tags("v")))
-            said = web.get(self._web, pointer["browser_download_url"], {}, _TOKEN).text
+                raise NotOffered(self.title, version, dict.fromkeys(self._project.tags("v")))
+            said = web.get(self._web, pointer["browser_download_url"], {}, github.TOKEN_ADVICE).text
             if not versions.is_build(build := versions.plain(said.strip())):
                 raise MachineError(f"The release {version} names no build.", "Try again later.")
             write_atomically(memo, build)
         self._aliases[build := memo.read_text()] = version
         return build
-
-    def _tags(self, prefix: str) -> list[str]:
-        tags = self._ask(f"{self._api}/git/matching-refs/tags/{prefix}")
-        refs = (tag["ref"] for tag in (tags.json() if tags else []))
-        return [versions.plain(ref.removeprefix("refs/tags/")) for ref in refs]
 
     def download_size(self, missing: Sequence[str]) -> int:
         known = [self._offers[version] for version in missing if self._offers.get(version)]
@@ -190,7 +180,7 @@ class Releases(Catalogue):
         for _ in range(_MOST_PAGES):
             if url is None:
                 break
-            response = self._ask(url)
+            response = self._project.ask(url)
             if response is None:
                 raise MachineError(f"GitHub has no {self._spec.repo}.", "Check the profile.")
             for release in response.json():
@@ -199,7 +189,7 @@ class Releases(Catalogue):
             if all(end in offers for end in ends):
                 return offers
         oldest = min(map(versions.order, versions.stable(offers)), default=versions.order(""))
-        names = self._tags(self._spec.tag.partition("{")[0])
+        names = self._project.tags(self._spec.tag.partition("{")[0])
         older = (name for name in versions.stable(names) if versions.order(name) < oldest)
         return {name: self._offers.get(name) for name in older} | offers
 
@@ -243,19 +233,6 @@ class Releases(Catalogue):
         }
         return {versions.plain(release["tag_name"]): offer}
 
-    def _ask(self, url: str) -> httpx.Response | None:
-        token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
-        headers = {"Accept": "application/vnd.github+json"}
-        if token and httpx.URL(url).netloc == httpx.URL(self._api).netloc:
-            headers["Authorization"] = f"Bearer {token}"
-        response = web.get(self._web, url, headers, _TOKEN)
-        if response.status_code == 404:
-            return None
-        if not response.is_success or "json" not in response.headers.get("content-type", ""):
-            hint = "Check GITHUB_TOKEN, or unset it." if token else "Choose another --from."
-            raise MachineError(f"GitHub answered HTTP {response.status_code} without a list.", hint)
-        return response
-
     def _install(self, asset: Any, release: Any, folder: Path) -> str:
         name, context = asset["name"], self._context
         expected = asset["sha256"] or self._published_checksum(release, name)
@@ -281,7 +258,7 @@ class Releases(Catalogue):
     def _published_checksum(self, release: Any, name: str) -> str | None:
         if not release["checksums"]:
             return None
-        response = web.get(self._web, release["checksums"], {}, _TOKEN)
+        response = web.get(self._web, release["checksums"], {}, github.TOKEN_ADVICE)
         if not response.is_success:
             raise MachineError(f"Cannot fetch the checksum of {name}.", "Try again later.")
         line = re.search(rf"(?m)^([0-9a-f]{{64}}) +\*?(?:\./)?{re.escape(name)}\s*$", response.text)

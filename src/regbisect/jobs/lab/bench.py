@@ -14,9 +14,9 @@ from regbisect.domain.events import Activity, Event
 from regbisect.domain.launch import Launch, Stacks, Stage, Terms, Trace, TracerName
 from regbisect.domain.messages import Code, Message
 from regbisect.domain.metrics import is_busy
-from regbisect.domain.target import Artifact, Program, Target
+from regbisect.domain.target import Artifact, Configuration, Program, Target
 from regbisect.domain.workload import Workload
-from regbisect.errors import MachineError, OutOfTime
+from regbisect.errors import MachineError, OutOfTime, Untestable
 from regbisect.execute.sampler import busy_cores
 from regbisect.files import logs
 from regbisect.jobs.lab.launcher import Launcher, ServerLauncher
@@ -103,6 +103,16 @@ class LocalBench:
                 self._servers.help(artifact, order.target, order.workload, self.folder / order.log)
                 for order, artifact in zip(orders, artifacts, strict=True)
             ]
+
+    def equip(self, configuration: Configuration, like: Workload) -> Workload:
+        """Returns the same work for the server that this configuration names."""
+
+        def refuse() -> Artifact:
+            raise Untestable("it would have to fetch the model itself")
+
+        recorded = {configuration.name: replace(like, model=None)}
+        (draft,) = self.launcher.draft([configuration], recorded)
+        return self.launcher.equip(draft, refuse, self.folder / "logs/model.log")
 
     @property
     def _servers(self) -> ServerLauncher:

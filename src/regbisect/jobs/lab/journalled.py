@@ -27,7 +27,7 @@ from regbisect.search.order import TURN
 
 _GRACE = 5  # A launch gets at least so many seconds, however late it is.
 _LOOK_AGAIN = 10  # seconds. The user's model returns with their next request, also within a stage.
-_CHEAPEST_BUILD = 10  # The unit is a launch. A build also costs disk, and may not be cached.
+CHEAPEST_BUILD = 10  # The unit is a launch. A build also costs disk, and may not be cached.
 
 
 @dataclass
@@ -42,6 +42,7 @@ class JournalledLab:
     strikes: Strikes = field(default_factory=Strikes)
     failures: dict[TargetId, str] = field(default_factory=dict)  # Each is the latest handed out.
     _passes: dict[str | None, int] = field(default_factory=dict)  # They go by scenario.
+    _helps: dict[TargetId, str] = field(default_factory=dict)
     _handed: dict[tuple[Stage, int, TargetId], float] = field(default_factory=dict)
 
     def prepare(self, targets: Sequence[TargetId]) -> None:
@@ -110,7 +111,11 @@ class JournalledLab:
         return [Trace(**trace) for trace in json.loads(file.read_bytes())]
 
     def help(self, side: TargetId) -> str:
-        return self.bench.help([self._order(self.journal.targets[side], "help")])[0]
+        if side not in self._helps:
+            (self._helps[side],) = self.bench.help(
+                [self._order(self.journal.targets[side], "help")]
+            )
+        return self._helps[side]
 
     def variables(self, target: Target) -> dict[str, str]:
         start, unset = self.journal.start, target.configuration.unset
@@ -119,7 +124,7 @@ class JournalledLab:
 
     def build_cost(self) -> float:
         costs = [obtained.seconds for obtained in self.supply.asked.values() if obtained.built]
-        return max(_CHEAPEST_BUILD, median(costs or [0]) / median(self._handed.values() or [1]))
+        return max(CHEAPEST_BUILD, median(costs or [0]) / median(self._handed.values() or [1]))
 
     def _missing(self, stage: Stage, number: int, order: Sequence[TargetId]) -> list[Target]:
         missing = [target for target in order if number not in self.journal.rounds(stage, target)]

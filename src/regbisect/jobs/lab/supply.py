@@ -45,7 +45,11 @@ class Supply:
         """`server` is that of a configuration which names its own."""
         if (name, server) not in self.opened:
             profile = profiles.load(server) if server else self.context.profile
-            self.opened[name, server] = sources.named(name)(replace(self.context, profile=profile))
+            self.open(name, server, replace(self.context, profile=profile))
+        return self.opened[name, server]
+
+    def open(self, name: str, server: str | None, context: Context) -> Source:
+        self.opened[name, server] = sources.named(name)(context)
         return self.opened[name, server]
 
     def source_of(self, target: Target) -> Source:

@@ -192,6 +192,9 @@ class Planner:
     ) -> list[Message]:
         revisions, caveats = self._able_to_load(self._releases(wanted))
         first, last = revisions[0], revisions[-1]
+        if first.source == "git" and not self.spec.search.builds:
+            cause = "--no-build needs ready-made releases, and these would come from --repo."
+            raise InputError(cause, "Name releases that --from has, or leave out --no-build.")
         self.check([first, last])
         copy = int(first.name == last.name)
         groups = tuple(

@@ -18,8 +18,10 @@ from regbisect.domain.journal import Descended
 from regbisect.domain.messages import Code, Message
 from regbisect.domain.result import Inside
 from regbisect.domain.target import Program, Target, TargetId
+from regbisect.errors import InputError, MachineError, Untestable
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
+from regbisect.jobs.steps import behind_the_pin
 from regbisect.jobs.steps.locate import Search
 from regbisect.search.budget import SEARCHING
 from regbisect.search.line import LineSearch
@@ -54,6 +56,11 @@ class _Descent:
         source = self.job.source_of(new.id)
         if isinstance(source, PyPI):
             return self._in_packages(source, old, new)
+        if stock := behind_the_pin.moved(self.job, self.step):
+            try:
+                return behind_the_pin.follow(self.job, self.trial, self.step, stock)
+            except (InputError, MachineError, Untestable) as error:
+                self.job.tell(Message("pin_untested", tuple(stock), errors=(error.cause,)))
         if isinstance(source, Builds) and source.builds_here and not self.job.spec.launch.cluster:
             return self._in_pins(source, old, new)
         return None

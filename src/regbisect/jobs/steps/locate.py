@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regbisect import axes
+from regbisect.artifacts.sources import upstream
+from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.artifacts.sources.versions import Span
-from regbisect.axes.commits import Commits
 from regbisect.axes.releases import Extent, Releases
 from regbisect.domain import settings
 from regbisect.domain.events import Confirmed
 from regbisect.domain.journal import Blame, Extended, Line, Plan, RevertTrial, Searched
 from regbisect.domain.launch import Stage
-from regbisect.domain.messages import Message
+from regbisect.domain.messages import Code, Message
 from regbisect.domain.target import Revision, TargetId
 from regbisect.errors import InputError, MachineError
 from regbisect.findings import advice, verdicts
@@ -27,6 +28,12 @@ from regbisect.search.minimise import Minimiser
 from regbisect.search.trial import Trial
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.subsets import Subset
+
+# Each source of commits has the phase of its ends, that of its search, and a word for equal ends.
+_FINER: dict[str, tuple[str, str, Code]] = {
+    "binaries": ("binaries", "among binaries", "not_in_binaries"),
+    "git": ("builds", "commits", "not_in_builds"),
+}
 
 
 @dataclass(frozen=True)
@@ -101,38 +108,60 @@ def release(job: Job, ends: Contrast) -> Search:
 
 
 def commit(job: Job, release: Search) -> Search | None:
-    """Goes on in builds of the user's clone, which must differ as the releases do."""
-    if release.axis.is_built_here or not job.spec.sources.repo:
+    """Goes on among published binaries, and then builds the user's clone within their gap."""
+    if release.axis.is_built_here or not job.spec.search.builds:
         return None
-    journal, change = job.journal, release.finding or release.ends
+    published = _finer(job, release, "binaries") if _has_binaries(job, release) else None
+    if published and all(step.is_single for step in published.steps):
+        return published
+    built = _finer(job, published or release, "git") if job.spec.sources.repo else None
+    return built or published
+
+
+def _has_binaries(job: Job, release: Search) -> bool:
+    """Releases that are numbered as builds have no others between them."""
+    profile, supply = job.profile, job.lab.supply
+    if not (profile.publishes_commits and upstream.is_known(supply.context)):
+        return False
+    if release.axis.source.name in ("release", "binaries", "local", "git"):
+        return False
+    builds = supply.source("git") if job.spec.sources.repo else None
+    installs_wheels = isinstance(builds, Builds) and not builds.builds_here
+    return not (installs_wheels or job.spec.launch.cluster or job.journal.messages("no_history"))
+
+
+def _finer(job: Job, coarser: Search, source: str) -> Search | None:
+    """Searches the commits within a finding. Their ends must differ as its sides do."""
+    journal, change = job.journal, coarser.finding or coarser.ends
+    ends_phase, search_phase, not_shown = _FINER[source]
     old, new = journal.targets[change.old].revision, journal.targets[change.new].revision
     try:
-        extent = _commits_between(job, old, new)
+        extent = _commits_between(job, old, new, source)
     except (InputError, MachineError) as error:
         job.tell(Message("no_commit", errors=(f"{error.cause} {error.next_step}",)))
         return None
     for caveat in extent.caveats:
         job.tell(caveat)
     first, *_, last = (journal.at(revision, change.old) for revision in extent.revisions)
-    plan = Plan(Stage("builds", "ends", (first, last)), ((first, last),))
+    plan = Plan(Stage(ends_phase, "ends", (first, last)), ((first, last),))
     journal.append_once(plan)
     axis = axis_along(job, extent.names, first)
-    ends = change_between_ends(job, plan, axis, "builds", following=change)
+    ends = change_between_ends(job, plan, axis, ends_phase, following=change)
     if not ends:
-        job.tell(Message("not_in_builds", (old.label, new.label)))
+        job.tell(Message(not_shown, (old.label, new.label)))
         return None
-    search = revisions(job, plan, ends, axis, "commits")
+    search = revisions(job, plan, ends, axis, search_phase)
     largest = max(search.steps, key=lambda step: step.proof.estimate, default=None)
     return replace(search, finding=largest.proof) if largest else None
 
 
-def _commits_between(job: Job, old: Revision, new: Revision) -> Extent:
-    builds = job.lab.supply.source("git")
-    first, last = builds.resolve((Span(old.name, old.name), Span(new.name, new.name)))
-    # The builds go by their SHAs, since the releases go by the tags' names.
+def _commits_between(job: Job, old: Revision, new: Revision, name: str) -> Extent:
+    source = job.lab.supply.source(name)
+    first, last = source.resolve((Span(old.name, old.name), Span(new.name, new.name)))
+    # The commits go by their SHAs, since the releases go by the tags' names.
     span = Span(str(first.commit), str(last.commit))
-    extent = Commits.extent(builds, (span,), job.spec.search)
-    builds.check([] if job.spec.launch.cluster else [extent.revisions[0], extent.revisions[-1]])
+    extent = axes.of(name).extent(source, (span,), job.spec.search)
+    source.check([] if job.spec.launch.cluster else [extent.revisions[0], extent.revisions[-1]])
     return extent
 
 

@@ -8,6 +8,7 @@ from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Advice, Comparison, Investigation, Result
 from regbisect.domain.text import code, count, listing
 from regbisect.report.render.document import Block, Bullets, Heading
+from regbisect.report.sections import suspects
 from regbisect.report.text import remedies, words
 
 _QUESTIONS: dict[Question, str] = {
@@ -16,10 +17,11 @@ _QUESTIONS: dict[Question, str] = {
     "mended": "Is it fixed?",
     "setting": "Does a setting help?",
     "advice": "What should you do?",
+    "suspects": "Which commits are suspect?",
     "commit": "Which commit?",
 }
 _LARGE = 0.5
-_TOLD_ELSEWHERE = ("advice", "commit")  # A report has these in its first lines.
+_TOLD_ELSEWHERE = ("advice", "suspects", "commit")  # A report has these in its first lines.
 
 
 def what_to_do(result: Result) -> list[Block]:
@@ -104,6 +106,8 @@ def answer(result: Result, question: Question) -> str:
         text = _which_setting(result, [code(shlex.join(setting)) for setting in found.tried])
     elif question == "advice" and result.advice:
         text = remedies.in_words(result, result.advice[0], 3) + _to_try(result.advice[0])
+    elif question == "suspects" and result.ranking:
+        (text,) = suspects.in_brief(result)
     elif question == "commit" and result.culprits:
         text = _change(result, result.culprits[0].comparison)
     else:

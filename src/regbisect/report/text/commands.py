@@ -158,7 +158,7 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
     repeated = [name for name, option in OPTIONS.items() if option.repeated]
     if spec.kind == "watch":
         chosen["versions"] = ",".join(target.name for target in journal.planned) or None
-        chosen |= {"since": None, "revert_proof": True, "paths": ()}
+        chosen |= {"since": None, "revert_proof": True, "builds": True, "paths": ()}
     kind = "run" if spec.kind in ("judge", "watch") else spec.kind
     return "regbisect", kind, *_options(chosen, repeated, start.directory)
 

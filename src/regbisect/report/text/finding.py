@@ -50,7 +50,8 @@ def finding(result: Result) -> tuple[Heading, Bullets]:
 
 
 def suspects(result: Result) -> list[str]:
-    likely = [suspect for suspect in result.suspects if suspect.chance >= _WORTH_NAMING]
+    believed = () if result.ranking else result.suspects
+    likely = [suspect for suspect in believed if suspect.chance >= _WORTH_NAMING]
     named = [f"{code(suspect.target)} ({suspect.chance:.0%})" for suspect in likely]
     return [f"The search suspects {listing(named)}, which is not confirmed."] if named else []
 
@@ -195,7 +196,7 @@ def _blame(result: Result, culprit: Culprit) -> tuple[str, Lines]:
     if _is_commit(result, culprit):
         lines.append(words.described(result, culprit.candidates[0]))
     if culprit.inside:
-        lines.append(_inside(culprit.inside))
+        lines.append(inside(culprit.inside))
     if culprit.settings:
         previous, _ = words.sides(result, row)
     else:
@@ -257,25 +258,40 @@ def _blame_title(result: Result, culprit: Culprit) -> str:
     return title if server and title.startswith(server) else words.capital(title)
 
 
-def _inside(inside: Inside) -> str | Link:
+def inside(found: Inside) -> str | Link:
     """Says where in a dependency's history the change lies."""
-    name = code(inside.name)
-    previous = code(short(inside.previous))
-    last = code(short(inside.last))
+    text = _in_stock_builds(found) if found.is_stock else _in_dependency(found)
+    return Link(text, found.url) if found.url else text
+
+
+def _in_stock_builds(found: Inside) -> str:
+    name, previous, last = map(code, (found.name, found.previous, found.last))
+    opening = f"It moves the pin of {name}, whose stock builds show the slowdown too"
+    if not (found.target and found.comparison):
+        return f"{opening}, somewhere from {previous} to {last}."
+    subject = f" {code(found.subject)}" if found.subject else ""
+    against = f"Against {previous}: {words.movement(found.comparison)}."
+    return f"{opening}, from build {last} on{subject}. {against}"
+
+
+def _in_dependency(found: Inside) -> str:
+    name = code(found.name)
+    previous = code(short(found.previous))
+    last = code(short(found.last))
     together = ""
-    if inside.together:
-        others = listing([code(package) for package in inside.together])
+    if found.together:
+        others = listing([code(package) for package in found.together])
         together = f" It shows only if {others} changed too."
-    if not inside.target:
+    if not found.target:
         text = f"It moves {name} from {previous} to {last}, and that range was not narrowed down."
-        if inside.comparison:
+        if found.comparison:
             text += f" The cause lies in that range.{together}"
         return text
-    subject = f" {code(inside.subject)}" if inside.subject else ""
+    subject = f" {code(found.subject)}" if found.subject else ""
     text = f"The cause lies in {name}, at {last}{subject}."
-    if inside.comparison:
-        text += f" Against {previous}: {words.movement(inside.comparison)}."
-    return Link(text + together, inside.url) if inside.url else text + together
+    if found.comparison:
+        text += f" Against {previous}: {words.movement(found.comparison)}."
+    return text + together
 
 
 def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:

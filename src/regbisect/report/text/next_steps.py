@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from regbisect.artifacts.sources import github
 from regbisect.domain.journal import Journal
 from regbisect.domain.result import Result
 from regbisect.domain.spec import MOST_ROUNDS, Privacy
@@ -10,6 +11,7 @@ from regbisect.report.render.document import Block, Code, Paragraph
 from regbisect.report.text import words
 from regbisect.report.text.commands import command
 from regbisect.search.budget import COMPARING, SEARCHING
+from regbisect.servers import profile
 
 
 def next_steps(result: Result, journal: Journal, folder: Path, privacy: Privacy) -> list[Block]:
@@ -44,23 +46,26 @@ def _going_on(result: Result, journal: Journal, folder: Path) -> tuple[str, list
     if result.verified == "reproduced":
         explain = ["regbisect", "explain", str(folder)]
         return "To find the functions and the smallest request", explain
-    clone = "" if journal.start.spec.sources.repo else ", with a clone of the source"
+    has_source = journal.start.spec.sources.repo or _upstream(result)
+    clone = "" if has_source else ", with a clone of the source"
     return f"To find the commit{clone}", _bisection(result, journal)
 
 
 def _bisection(result: Result, journal: Journal) -> list[str]:
     start, sources = journal.start, journal.start.spec.sources
     placeholder = "PATH" if result.server == "command" else f"./{result.server}"
-    repo = words.as_typed(sources.repo or placeholder, start.directory)
+    repo = words.as_typed(sources.repo or _upstream(result) or placeholder, start.directory)
     steps = [step for step in result.steps if step.baseline != step.target and result.lead]
-    are_releases = sources.source != "auto" and not sources.repo
+    are_releases = sources.source != "auto" and not (sources.repo and start.spec.search.builds)
     if result.kind == "run" and steps and (sources.repo or are_releases) and not result.sides:
         fix = ["--find-fix"] if steps[0].verdict == "better" else []
         return ["regbisect", "bisect", "--repo", repo, *fix]
     if not (result.culprits and are_releases):
         return []
     culprit = result.culprits[0]
-    if culprit.settings or result.guilty_package(culprit):
+    is_found = culprit.target and result.targets[culprit.target].commit
+    is_elsewhere = result.guilty_package(culprit) or (culprit.inside and culprit.inside.is_stock)
+    if culprit.settings or is_found or is_elsewhere:
         return []
     changes: dict[str, object] = {
         "good": culprit.previous,
@@ -71,6 +76,7 @@ def _bisection(result: Result, journal: Journal) -> list[str]:
         "package": None,
         "repo": repo,
         "seed": 0,
+        "builds": True,
     }
     if result.investigation:
         row = culprit.comparison
@@ -78,6 +84,13 @@ def _bisection(result: Result, journal: Journal) -> list[str]:
         changes["scenario"] = configuration.scenario or start.spec.launch.scenario
         changes |= {"metrics": (row.metric,), "request": row.request}
     return ["regbisect", "bisect", *command(journal, **changes)[2:]]
+
+
+def _upstream(result: Result) -> str | None:
+    """With an address, the user needs no clone of their own."""
+    is_built_in = result.server in profile.built_in()
+    project = profile.load(result.server).upstream if is_built_in else None
+    return project and github.page_of(project)
 
 
 def _closer_look(result: Result, journal: Journal, folder: Path) -> list[str]:

@@ -149,6 +149,23 @@ _WORDING: dict[Code, str] = {
     "not_smallest": "The budget ran out, so a smaller set of {terms[0]} may also cause the change.",
     "no_subset": "Within the budget, no set of {terms[0]} was confirmed as the cause.",
     "no_commit": "The commit was not searched for: {errors}",
+    "no_history": "The commits could not be read: {errors} `--repo PATH` names a clone.",
+    "not_in_binaries": (
+        "The published binaries of {all} did not show the change. The cause may lie in packaging,"
+        " or in a commit that has no binary."
+    ),
+    "not_behind_the_pin": (
+        "The culprit moves the pin of {names[0]} from {names[1]} to {names[2]}, but the slowdown"
+        " does not hold between those two stock builds. That history was not searched."
+    ),
+    "unsure_of_the_pin": (
+        "The culprit moves the pin of {names[0]} from {names[1]} to {names[2]}. The rounds did not"
+        " tell whether the slowdown holds between those two stock builds."
+    ),
+    "pin_untested": (
+        "The culprit moves the pin of {names[0]} from {names[1]} to {names[2]}, which could not be"
+        " tested by itself: {errors}"
+    ),
     "not_in_builds": (
         "Source builds of {all} did not show the change. The cause may lie in packaging, or the"
         " builds may load another backend."

@@ -106,6 +106,7 @@ image:
 release:
   repo: ggml-org/llama.cpp
   tag: "b{version}"
+  tags_commits: true
   pointer: nightly-tag.txt
   gpus: [apple]
   assets:

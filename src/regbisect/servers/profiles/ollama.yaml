@@ -116,6 +116,7 @@ installs:
       - sudo systemctl daemon-reload && sudo systemctl restart ollama
 detect:
   go.mod: 'module github\.com/\w+/ollama'
+pin: {server: llama.cpp, file: LLAMA_CPP_VERSION, since: 0.30.0}
 conda: ollama
 image:
   name: ollama/ollama

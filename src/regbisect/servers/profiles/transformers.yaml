@@ -21,6 +21,7 @@ running:
   command: transformers serve
 detect:
   setup.py: 'name="transformers"'
+repo: huggingface/transformers
 pypi:
   package: transformers[serving]
   needs: [torch, requests, pillow]

@@ -99,6 +99,7 @@ benchmark:
 detect:
   pyproject.toml: 'name = "vllm"'
 build_env: [VLLM_USE_PRECOMPILED, VLLM_PRECOMPILED_, VLLM_TARGET_DEVICE, TORCH_CUDA_ARCH_LIST]
+repo: vllm-project/vllm
 pypi:
   package: vllm
   gpu: nvidia

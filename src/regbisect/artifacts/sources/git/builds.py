@@ -21,6 +21,7 @@ from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.git.pins import Dependencies, Moved
 from regbisect.artifacts.sources.git.recipes import Instructions
 from regbisect.artifacts.sources.git.repository import try_git
+from regbisect.artifacts.sources.git.toolchains import Toolchains
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.artifacts.sources.versions import AS_INSTALLED, Wanted
@@ -65,6 +66,7 @@ class Builds(Source):
         self._wheels = (
             profile.pypi if profile.pypi and profile.pypi.commits and not builds_itself else None
         )
+        self._toolchains = Toolchains(context)
         self._told: set[Message] = set()
         self._day = date.today()
 
@@ -74,7 +76,7 @@ class Builds(Source):
 
     def is_upstream(self, commit: str) -> bool:
         """Whether a built-in server's public repository has this commit."""
-        upstreams = [one.release.repo for one in profiles.all_built_in() if one.release]
+        upstreams = [one.upstream for one in profiles.all_built_in() if one.upstream]
         return any(self._repository.has_published(commit, name) for name in upstreams)
 
     def only_builds_read(self, variable: str) -> bool:
@@ -119,15 +121,15 @@ class Builds(Source):
             instructions = self._instructions(commit, files)
             if self._wants_image(files, instructions):
                 connect()
-            elif not self._context.cache.has("builds", self._key(commit, instructions)):
-                instructions.require_tools()
-                tracked = any(Path(file).name == Path(self._binary or "").name for file in files)
-                if self._binary and not (instructions.commands or tracked):
-                    raise InputError(
-                        "This repository has no go.mod, CMakeLists.txt, Cargo.toml, pyproject.toml"
-                        f" or Dockerfile to build {self._binary} from.",
-                        "Say how with --build, or name the server with --server.",
-                    )
+                continue
+            self._equipped(instructions, commit, files)
+            tracked = any(Path(file).name == Path(self._binary or "").name for file in files)
+            if self._binary and not (instructions.commands or tracked):
+                raise InputError(
+                    "This repository has no go.mod, CMakeLists.txt, Cargo.toml, pyproject.toml"
+                    f" or Dockerfile to build {self._binary} from.",
+                    "Say how with --build, or name the server with --server.",
+                )
 
     @property
     def builds_here(self) -> bool:
@@ -161,12 +163,12 @@ class Builds(Source):
             if versions:
                 raise Untestable("an image's build cannot change a dependency")
             return self._image(revision, dockerfile, log)
+        instructions = self._equipped(instructions, commit, files)
         self._announce(instructions)
         built = False
 
         def build(folder: Path) -> None:
             nonlocal built
-            instructions.require_tools()
             with self._in_tree(revision, log):
                 self._build(self._swapped(instructions, commit, versions), folder, log)
             built = True
@@ -176,7 +178,7 @@ class Builds(Source):
         folder = self._context.cache.entry("builds", key, label, build)
         paths = {"PATH": tuple(folder / place for place in instructions.path)}
         program = Program(folder, self._find(folder), paths | own_libraries(folder), self.tree.path)
-        return Delivery(program, commit, built, options=instructions.options)
+        return Delivery(program, commit, built, dict(instructions.toolchain), instructions.options)
 
     def _announce(self, instructions: Instructions) -> None:
         gpu, options = self._context.gpu, instructions.options
@@ -196,11 +198,17 @@ class Builds(Source):
         read = partial(self._repository.read, commit)
         return recipes.choose(files, read, profile, self._spec, self._context.gpu)
 
+    def _equipped(
+        self, instructions: Instructions, commit: str, files: Mapping[str, str]
+    ) -> Instructions:
+        return self._toolchains.equip(instructions, files, partial(self._repository.read, commit))
+
     def _key(self, commit: str, instructions: Instructions) -> str:
         place = (self.tree.path, self._repository.sparse_patterns())
         # pip takes the newest dependencies, so another day's build may have others.
         day = self._day if instructions.name.startswith("python") else None
-        return key_of(commit, instructions.commands, self.conditions(), place, day)
+        taken = sorted(instructions.toolchain.items())
+        return key_of(commit, instructions.commands, self.conditions(), place, day, *taken)
 
     @contextmanager
     def _in_tree(self, revision: Revision, log: Path) -> Iterator[None]:
@@ -243,6 +251,8 @@ class Builds(Source):
     ) -> None:
         if not isinstance(command, str) and "/" in command[0]:
             command = [str(self.tree.path / command[0]), *command[1:]]
+        elif not isinstance(command, str):  # Windows would look in our own PATH.
+            command = [shutil.which(command[0], path=env.get("PATH")) or command[0], *command[1:]]
         with spawn(command, self.tree.path, {**os.environ, **env}, log) as tree:
             while (
                 tree.ending() is None

@@ -1,7 +1,8 @@
 """Questions about a repository's commits."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from itertools import pairwise
@@ -15,6 +16,23 @@ from regbisect.domain.text import listing
 from regbisect.errors import InputError
 
 _MOST_FILES = 50
+
+
+def first_parents(parents: Mapping[str, Sequence[str]], old: str, new: str) -> list[str]:
+    """`parents` has those of each commit that `new` holds and `old` lacks."""
+    children = defaultdict(list)
+    for commit, own in parents.items():
+        for parent in own:
+            children[parent].append(commit)
+    descendants, waiting = {old}, [old]
+    while waiting:
+        found = set(children[waiting.pop()]) - descendants
+        descendants |= found
+        waiting += found
+    line = [new]
+    while line[-1] != old:
+        line.append(next(parent for parent in parents[line[-1]] if parent in descendants))
+    return line[::-1]
 
 
 class History:
@@ -90,7 +108,7 @@ class History:
         files = self._changed(parents.split()[0], commit) if parents else []
         if len(files) > _MOST_FILES:
             files[_MOST_FILES:] = [f"… and {len(files) - _MOST_FILES} more"]
-        url = self._web_page and f"{self._web_page}/commit/{commit}"
+        url = self._url(commit)
         if subject[:-1] == snapshot.SUBJECT and snapshot.find(self._repository, commit):
             day, url = date.today().isoformat(), None
         name, label = name or commit, label or short(commit)
@@ -106,14 +124,18 @@ class History:
 
     def line(self, old: str, new: str) -> list[str]:
         """From an ancestor to its descendant, by first parents wherever they lead there."""
-        listed = git(self._ours, "rev-list", "--ancestry-path", "--parents", f"{old}..{new}")
+        listed = git(self._ours, "rev-list", "--parents", f"{old}..{new}")
         parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
-        line = [new]
-        while line[-1] != old:
-            line.append(
-                next(parent for parent in parents[line[-1]] if parent in parents or parent == old)
-            )
-        return line[::-1]
+        return first_parents(parents, old, new)
+
+    def outlines(self, commits: Sequence[str]) -> list[Revision]:
+        """As `describe`, in one call and without their files."""
+        query = ("--no-walk=unsorted", "--stdin", "--format=%H %cs %s.")
+        lines = git(self._ours, "log", *query, stdin="\n".join(commits)).split("\n")
+        return [
+            Revision("git", commit, short(commit), commit, subject[:-1], day, self._url(commit))
+            for commit, day, subject in (line.split(" ", 2) for line in lines)
+        ]
 
     def parents(self, commit: str) -> list[str]:
         return git(self._ours, "log", "-1", "--format=%P", commit).split()
@@ -154,6 +176,9 @@ class History:
     def _changed(self, old: str, new: str, *paths: str) -> list[str]:
         names = ("diff-tree", "-r", "-z", "--name-only", "--no-renames")
         return git(self._ours, *names, old, new, "--", *paths).split("\0")[:-1]
+
+    def _url(self, commit: str) -> str | None:
+        return self._web_page and f"{self._web_page}/commit/{commit}"
 
     @cached_property
     def _web_page(self) -> str | None:

@@ -15,7 +15,6 @@ from pydantic import Field
 from regbisect.artifacts.cache import key_of
 from regbisect.domain.spec import SourceSpec
 from regbisect.domain.target import Gpu
-from regbisect.errors import MachineError
 from regbisect.files import bundled, yaml
 from regbisect.files.yaml import Document, Text
 from regbisect.servers.profile import Profile
@@ -70,13 +69,7 @@ class Instructions:
     path: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     options: tuple[str, ...] = ()
-
-    def require_tools(self) -> None:
-        if missing := missing_tools(self.tools):
-            raise MachineError(
-                f"Building this repository ({self.name}) needs {' and '.join(missing)}.",
-                "Install that, or give your own command with --build.",
-            )
+    toolchain: Mapping[str, str] = field(default_factory=dict)  # These came from conda-forge.
 
 
 def conditions(command: str, variables: tuple[str, ...]) -> list[object]:

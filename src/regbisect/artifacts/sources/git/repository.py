@@ -18,7 +18,9 @@ _SETTINGS = (
     *("gc.auto=0", "maintenance.auto=false", "commit.gpgSign=false", "log.showSignature=false"),
     *("user.name=regbisect", "user.email=regbisect@localhost", "protocol.file.allow=always"),
     *("safe.bareRepository=all", "i18n.logOutputEncoding=UTF-8", "core.splitIndex=false"),
+    *("http.lowSpeedLimit=1", "http.lowSpeedTime=300"),
 )
+_BRANCHES_AND_TAGS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 _FIXED_DATES = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
@@ -75,13 +77,16 @@ def is_url(repo: str) -> bool:
 class Repository:
     """`theirs` answers for names, such as tags. `ours` does all that may fetch or write."""
 
-    def __init__(self, repo: str, cache: Cache) -> None:
+    def __init__(self, repo: str, cache: Cache, *, is_ours: bool = False) -> None:
+        """A clone that `is_ours` serves only for its history, so it lacks the pull requests."""
         if not (is_url(repo) or Path(repo).is_dir()):
             raise InputError(f"There is no folder {repo}.", "Give --repo a clone, or its URL.")
-        self.workspace = cache.workspace("work", key_of(repo))
+        self.workspace = cache.workspace(
+            "work", key_of(repo, "history") if is_ours else key_of(repo)
+        )
         self.ours = self.workspace / "git"
         with cache.lock(self.ours):
-            self.theirs = self._mirror(repo) if is_url(repo) else Path(repo)
+            self.theirs = self._mirror(repo, is_ours=is_ours) if is_url(repo) else Path(repo)
             try:
                 self.common = self._their_path("--git-common-dir")
             except GitFailed as error:
@@ -133,13 +138,15 @@ class Repository:
     def _their_path(self, which: str) -> Path:
         return (self.theirs / git(self.theirs, "rev-parse", which)).resolve()
 
-    def _mirror(self, url: str) -> Path:
+    def _mirror(self, url: str, *, is_ours: bool) -> Path:
         mirror = self.workspace / "mirror"
         if try_git(self.workspace, "--git-dir=mirror", "rev-parse", "--verify", "HEAD"):
-            try_git(mirror, "fetch", "--quiet", "origin")  # offline, what we have may do
+            refs = _BRANCHES_AND_TAGS if is_ours else ()
+            try_git(mirror, "fetch", "--quiet", "origin", *refs)  # offline, what we have may do
         else:
             shutil.rmtree(mirror, ignore_errors=True)
-            git(self.workspace, "clone", "--quiet", "--mirror", "--filter=blob:none", url, "mirror")
+            kind = "--bare" if is_ours else "--mirror"
+            git(self.workspace, "clone", "--quiet", kind, "--filter=blob:none", url, "mirror")
         return mirror
 
     def _borrow(self) -> None:

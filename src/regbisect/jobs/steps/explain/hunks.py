@@ -9,6 +9,7 @@ from itertools import groupby
 from unidiff.patch import PatchSet
 
 from regbisect.artifacts.sources.git.builds import Builds
+from regbisect.domain.code import is_inert
 from regbisect.domain.journal import Explained
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Explanation, Hunk
@@ -22,9 +23,6 @@ from regbisect.stats import bars
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.subsets import Subset
 
-_INERT = re.compile(
-    r"(?i)(^|/)(docs?|tests?|testdata|examples?|\.github)/|(^|/)test_[^/]*$|[_.-](test|spec)\.\w+$|\.(md|rst)$"
-)
 _LONGEST = 60  # lines that are shown
 _MOST_HUNKS, _MOST_BUILDS = 400, 48
 
@@ -40,7 +38,7 @@ class Piece:
 
     @property
     def weight(self) -> float:
-        return 0.02 if _INERT.search(self.file) else 1
+        return 0.02 if is_inert(self.file) else 1
 
     @property
     def hunk(self) -> Hunk:

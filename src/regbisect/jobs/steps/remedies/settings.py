@@ -84,7 +84,7 @@ def _candidates(job: Job, search: Search) -> Candidates:
     if recorded := journal.of(Candidates):
         return recorded[0]
     slow, last_good = search.ends.new, (search.finding or search.ends).old
-    old, new = (_described(job, side, job.lab.help(side)) for side in (last_good, slow))
+    old, new = (described(job, side, job.lab.help(side)) for side in (last_good, slow))
     launch, own = job.spec.launch, journal.targets[slow].configuration
     variables = [*journal.start.environment, *launch.env]
     given = {*variables, *launch.server_args, *own.env, *own.options, *own.flags}
@@ -111,7 +111,7 @@ def _if_worth_advising(
 ) -> list[Remedy]:
     """A setting is advised only if it is also measured against the baseline, doing equal work."""
     journal, slow, tuned = job.journal, found.proof.old, found.proof.new
-    before, after = _described(job, slow), _described(job, tuned)
+    before, after = described(job, slow), described(job, tuned)
     logged = _took_effect(job, changes, before, after)
     ruling = recovery.ask_for_half(tuned)
     natural = recovery.scale.natural
@@ -150,7 +150,7 @@ def _does_less(contrast: Contrast) -> set[str]:
     return {other.kind for other in differences if other.after < other.before}
 
 
-def _described(job: Job, side: TargetId, help: str = "") -> tuning.SelfDescription:
+def described(job: Job, side: TargetId, help: str = "") -> tuning.SelfDescription:
     journal = job.journal
     own = [launch for launch in journal.of(Launch) if launch.target == side]
     finished = [launch for launch in own if not launch.outcome.failure]

@@ -1,0 +1,92 @@
+"""What a commit does to the code that runs, read from its patches."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from regbisect.domain.code import DEFINITION, STATEMENT, Patches, is_inert
+from regbisect.jobs.steps.suspects.functions import Name, in_definition
+
+_HEADER = re.compile(r"@@ [^@]* @@ ?(.*)")
+_COMMENT = re.compile(r"\s*($|//|/\*|\*( |/|$)|#( |$))")
+_SYNC = re.compile(r"(?i)\b(sync|vendor(ed|ing)?|bump)\b")
+_VENDORED = re.compile(r"(?i)(^|/)(vendor(ed)?|third[_-]?party|3rdparty|external)/")
+_SMALL = 100  # A commit of more lines than this fits many clues by chance.
+_OF_A_SYNC = 0.5
+
+
+@dataclass(frozen=True)
+class Line:
+    file: str
+    function: Name | None
+    is_added: bool
+    text: str
+    defines: bool
+
+
+@dataclass(frozen=True)
+class Edits:
+    subject: str
+    patches: Patches | None  # It is None for a commit whose patches could not be had.
+
+    @cached_property
+    def files(self) -> list[str]:
+        return [file for file in self.patches or {} if not is_inert(file)]
+
+    @property
+    def is_inert(self) -> bool:
+        return self.patches is not None and not self.files
+
+    @cached_property
+    def lines(self) -> list[Line]:
+        """It leaves out the functions that were only moved."""
+        by_function = defaultdict(list)
+        for line in self._all_lines:
+            by_function[line.function].append(line)
+        return [line for own in by_function.values() if not _is_moved(own) for line in own]
+
+    @cached_property
+    def functions(self) -> set[tuple[Name, str]]:
+        """Each that it changes comes with its file."""
+        return {(line.function, line.file) for line in self.lines if line.function}
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join([self.subject, *(line.text for line in self.lines)])
+
+    @cached_property
+    def strength(self) -> float:
+        """It says from 0 to 1 how much it means that a clue fits this commit."""
+        is_sync = _SYNC.search(self.subject) or any(map(_VENDORED.search, self.files))
+        by_size = math.sqrt(_SMALL / max(_SMALL, len(self._all_lines)))
+        return by_size * (_OF_A_SYNC if is_sync else 1)
+
+    @cached_property
+    def _all_lines(self) -> list[Line]:
+        patches = self.patches or {}
+        return [line for file in self.files for line in _changed(file, patches[file])]
+
+
+def _changed(file: str, patch: str) -> Iterator[Line]:
+    """Each side of a hunk has a function of its own, since the commit may add or remove one."""
+    within: dict[str, Name | None] = {"+": None, "-": None}
+    for line in patch.split("\n"):
+        if header := _HEADER.match(line):
+            within = dict.fromkeys(within, in_definition(header[1]))
+            continue
+        sign, text = line[:1], line[1:].rstrip()
+        defines = bool(re.match(DEFINITION, text)) and not re.match(STATEMENT, text)
+        if defines:
+            within |= dict.fromkeys([sign] if sign in within else within, in_definition(text))
+        if sign in within and not _COMMENT.match(text):
+            yield Line(file, within[sign], sign == "+", text.strip(), defines)
+
+
+def _is_moved(lines: list[Line]) -> bool:
+    """A line that moves within its function may have moved into a loop, so that is no move."""
+    added = [line.text for line in lines if line.is_added]
+    removed = [line.text for line in lines if not line.is_added]
+    return added == removed and any(line.defines for line in lines)
