@@ -43,7 +43,7 @@ BINS = (0, 0.01, 0.03, 0.1, 0.2, 0.4, 1)
 def ranking(kind, seed, has_profile=True):
     """Returns each commit's chance, with none for the old end, and the culprit's place."""
     made, culprit = generated(kind, seed, COMMITS)
-    found = [clues.in_logs("", "\n".join(made.logged)), *clues.in_settings(made.defaults)]
+    found = [clues.in_logs("", "\n".join(made.logged)), *clues.in_settings(made.defaults, {})]
     found += clues.in_profiles(made.profiles(), 1) if has_profile else []
     with TemporaryDirectory() as folder, patch.dict(os.environ, REGBISECT_CACHE=f"{folder}/cache"):
         made.write(f"{folder}/repo")

@@ -36,7 +36,7 @@ import "runtime"
 
 func main() {{
     println(runtime.Version())
-    println("cost:", {})
+    println({})
 }}
 """
 
@@ -104,7 +104,7 @@ def test_without_go_a_repository_is_bisected_with_the_go_that_it_asks_for(machin
     Path("bin").mkdir()
     for tool in ("git", "sh", "unshare", "mount", "mkdir", "setpriv"):
         Path("bin", tool).symlink_to(shutil.which(tool))
-    job = ["bisect", *repo.ends(), "--command", "./app 2>&1", "--metric", "cost"]
+    job = ["bisect", *repo.ends(), "--command", "./app 2>&1"]
     with monkeypatch.context() as bare:
         bare.setenv("PATH", str(Path("bin").absolute()))
         for name in ("GOROOT", "GOPATH", "GOCACHE", "GOTOOLCHAIN"):

@@ -104,8 +104,10 @@ def test_an_indented_method_is_found(file, text, frame):
 
 def test_a_move_is_no_edit_and_what_moved_did_not_rise_but_a_line_may_move_into_a_loop():
     encode, other = go("Encode", "a()", "for {", "b()", "}"), go("Decode", "a()")
-    repo = Repo(files={"old/coder.go": encode + other})
-    repo.commit("move", {"old/coder.go": None, "text/coder.go": encode + other})
+    repo = Repo(files={"old/coder.go": encode + other, "copy/coder.go": encode})
+    repo.commit(
+        "move", {"old/coder.go": None, "copy/coder.go": None, "text/coder.go": encode + other}
+    )
     looping = go("Encode", "for {", "a()", "b()", "}")
     repo.commit("loop", {"text/coder.go": looping + other})
     repo.commit("aside", {"text/coder.go": looping + go("Decode", "b()")})
@@ -140,20 +142,32 @@ def test_log_lines_defaults_and_counts_point_without_a_profile():
     repo.commit("silent", {"c.go": go("H", 'log("this is never printed")')})
     repo.commit("in both", {"d.go": go("I", 'log("listening on a port")')})
     repo.commit("default", {"e.go": "var flashAttn = true\n"})
+    repo.commit("prose", {"g.go": go("K", 'debug("flash attn")')})
     repo.commit("count", {"kvcache/f.go": go("J")})
     before, after = "using the fast path for x", "3 slots are waiting"
     found = [
         clues.in_logs(f"listening on a port\n{before}", f"listening on a port\n{after}"),
-        *clues.in_settings({"--flash-attn": ("off", "on"), "--unseen": (None, "1")}),
+        *clues.in_settings({"--flash-attn": ("off", "on"), "--unseen": (None, "1")}, {}),
         *clues.in_counts(["reused_tokens"]),
     ]
     assert {name: one.reasons[0] for name, one in rank(repo, found).items() if one.reasons} == {
         "gone": "It removes a line of `a.go` that only the older side logs.",
         "new": "It adds a line of `b.go` that only the newer side logs.",
-        "default": "It touches `--flash-attn`, whose default went from `off` to `on`.",
+        "default": "It changes code that is named after `--flash-attn`, whose default went from"
+        " `off` to `on`.",
         "count": "Its subject or its files bear on the reused prompt tokens, in which the two sides"
         " differ.",
     }
+
+
+def test_a_setting_counts_by_what_its_trial_showed():
+    repo = Repo()
+    for name in ("helps", "untried", "vain"):
+        repo.commit(name, {f"{name}.go": f"var {name} = 1\n"})
+    defaults = dict.fromkeys(["--helps", "--untried", "--vain"], ("0", "1"))
+    found = rank(repo, clues.in_settings(defaults, {"--helps": True, "--vain": False}))
+    assert found["helps"].chance > 2 * found["untried"].chance > 2 * found["vain"].chance
+    assert "comes back" in found["helps"].reasons[0] and "not help" in found["vain"].reasons[0]
 
 
 def fitting(share, position):

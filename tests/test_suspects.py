@@ -10,10 +10,11 @@ from regbisect.artifacts.sources import conda
 from regbisect.domain.journal import Ranked
 from regbisect.domain.launch import Launch
 from regbisect.domain.target import Delivery, Program
+from regbisect.jobs.lab.journalled import JournalledLab
 from tests.support.github import release, release_build
 from tests.support.hosted import Hosted
 from tests.support.repos import Repo
-from tests.support.world import lines_of, posix, processes, regbisect, shared_text
+from tests.support.world import lines_of, posix, processes, regbisect, server_options, shared_text
 
 pytestmark = posix
 FAST, SLOW = {"delay": 0.015}, {"delay": 0.09}
@@ -67,6 +68,29 @@ def test_a_job_without_builds_lists_its_suspects_on_the_first_page_and_blames_no
     assert f"{PAGE}/commit/{culprit}" in page and "`Check 'twice' <b>`" in page
     assert f"Of 11 commits, the first suspect is {culprit[:10]}" in " ".join(ran.stdout.split())
     assert "--no-build" in ran.result["command"] and "bisect --good 0.1.0" in ran.stdout
+
+
+def test_the_commit_behind_a_setting_that_helps_is_the_first_suspect(github):
+    fast = FAST | {"settings": {"OLLAMA_NUM_PARALLEL": "2"}}
+    slow = fast | {"settings": {"OLLAMA_NUM_PARALLEL": "1"}}
+    repo, _ = slowed(github)
+    github.releases.clear()
+    release(github, fast, slow | {"slow_with": slow["settings"], "log": TELLING["log"]})
+    culprit = repo.commit("Use one slot", {"config.go": "var NumParallel = 1\n"})
+    repo.git("tag", "--force", "v0.2.0")
+    first, _ = investigate("0.1.0..0.2.0", "--from", "release").result["suspects"]
+    assert first["target"] == culprit and "the speed comes back" in first["reasons"][0]
+
+
+def test_a_bisection_ranks_its_commits_only_where_builds_are_slow(github, monkeypatch):
+    repo, culprit = slowed(github, before=20, after=43)
+    options = [*repo.ends(), *server_options(), "--metric", "ttft", "--no-revert-proof"]
+    quick = regbisect("bisect", *options)
+    monkeypatch.setattr(JournalledLab, "build_cost", lambda lab: 100)
+    slow = regbisect("bisect", *options)
+    assert quick.blamed == slow.blamed == [culprit] and not quick.journal.of(Ranked)
+    assert max(slow.journal.of(Ranked)[0].suspects, key=lambda one: one.chance).target == culprit
+    assert len(slow.journal.targets) < len(quick.journal.targets) and not slow.result["suspects"]
 
 
 def test_a_private_report_hides_what_the_suspects_touch(github):

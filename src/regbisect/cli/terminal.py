@@ -53,7 +53,7 @@ def show(blocks: Sequence[Block], *, stderr: bool = False) -> None:
                 console.print(styled(text))
             case Bullets(items):
                 for item in items:
-                    line = styled(f"{item.text} {item.url}" if isinstance(item, Link) else item)
+                    line = styled(item.spelt_out if isinstance(item, Link) else item)
                     indented = Padding(line, (0, 0, 0, 2), expand=False)
                     console.print(indented if console.is_terminal else Text("  ") + line)
             case Table():

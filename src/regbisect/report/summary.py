@@ -149,8 +149,6 @@ def _height(blocks: Sequence[Block]) -> int:
 
 def _texts(block: Block) -> list[str]:
     if isinstance(block, Bullets):
-        return [
-            f"{item.text} {item.url}" if isinstance(item, Link) else item for item in block.items
-        ]
+        return [item.spelt_out if isinstance(item, Link) else item for item in block.items]
     assert isinstance(block, Heading | Paragraph | Code)
     return block.text.splitlines()

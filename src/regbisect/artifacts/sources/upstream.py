@@ -44,17 +44,13 @@ def is_known(context: Context) -> bool:
 
 
 def of(context: Context) -> Upstream:
-    if not context.repository:
-        project = str(context.profile.upstream)
-        context.progress.tell(Activity("read", f"the history of {project}"))
-        with suppress(MachineError):  # Git may be missing, or find no way out.
-            return Clone(Repository(github.page_of(project), context.cache, is_ours=True))
-    return at_hand(context)
-
-
-def at_hand(context: Context) -> Upstream:
-    """It clones nothing, for a question that takes the API few calls."""
-    return Clone(context.repository) if context.repository else Api(context)
+    if context.repository:
+        return Clone(context.repository)
+    project = str(context.profile.upstream)
+    context.progress.tell(Activity("read", f"the history of {project}"))
+    with suppress(MachineError):  # Git may be missing, or find no way out.
+        return Clone(Repository(github.page_of(project), context.cache, is_ours=True))
+    return Api(context)
 
 
 class Clone:

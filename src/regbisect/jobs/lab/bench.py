@@ -110,8 +110,7 @@ class LocalBench:
         def refuse() -> Artifact:
             raise Untestable("it would have to fetch the model itself")
 
-        recorded = {configuration.name: replace(like, model=None)}
-        (draft,) = self.launcher.draft([configuration], recorded)
+        (draft,) = self.launcher.draft([configuration], {configuration.name: like})
         return self.launcher.equip(draft, refuse, self.folder / "logs/model.log")
 
     @property

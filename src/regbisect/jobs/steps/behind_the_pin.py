@@ -41,8 +41,8 @@ def moved(job: Job, step: Contrast) -> Move | None:
     sides = [job.journal.targets[side].revision for side in (step.old, step.new)]
     if not all(_may_have(pin, side) for side in sides):
         return None
-    history = upstream.at_hand(context)
     try:
+        history = upstream.of(context)
         pinned = [history.read(side.commit or side.name, pin.file) for side in sides]
     except (InputError, MachineError) as error:
         job.tell(Message("no_history", errors=(error.cause,)))
@@ -98,8 +98,7 @@ def _stock_builds(job: Job, step: Contrast, context: Context, builds: Span) -> P
 
 def _as_launched(job: Job, step: Contrast, pinned: profiles.Profile) -> Configuration:
     """It has what both sides' logs agree on. What differs may be the pinned server's own doing."""
-    journal = job.journal
-    own, model = journal.targets[step.new], journal.workload(step.new).model
+    own = job.journal.targets[step.new]
     before, after = (
         setups.setup(own, completed(side.values())).facts for side in (step.before, step.after)
     )
@@ -111,7 +110,6 @@ def _as_launched(job: Job, step: Contrast, pinned: profiles.Profile) -> Configur
         own.configuration,
         name=f"server={pinned.name}",
         server=pinned.name,
-        model=model.name if model else None,
         flags=(),
         unset=tuple(settings.by_flag(job.spec.launch.server_args)),
     )
@@ -130,7 +128,7 @@ def _why_not(search: LineSearch, step: Contrast) -> Code:
 def _with_commit(inside: Inside, context: Context) -> Inside:
     """A build that follows a gap holds several commits, and gets no subject."""
     with suppress(InputError, MachineError):
-        base, *commits = upstream.at_hand(context).line(inside.previous, inside.last)
+        base, *commits = upstream.Api(context).line(inside.previous, inside.last)
         if inside.target and len(commits) == 1:
             return replace(inside, subject=commits[0].subject, url=commits[0].url)
         page = str(commits[-1].url).partition("/commit/")[0]

@@ -25,6 +25,11 @@ class Paragraph:
 class Link:
     text: str
     url: str
+    after: str = ""  # These words follow it, and are no part of the link.
+
+    @property
+    def spelt_out(self) -> str:
+        return " ".join(filter(None, [self.text, self.after, self.url]))
 
     @property
     def is_safe(self) -> bool:

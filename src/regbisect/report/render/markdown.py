@@ -75,7 +75,8 @@ def _fenced(text: str) -> str:
 def _item(item: str | Link) -> str:
     if isinstance(item, str):
         return _inline(item)
-    return f"[{_inline(item.text)}]({item.url})" if item.is_safe else _inline(item.text)
+    link = f"[{_inline(item.text)}]({item.url})" if item.is_safe else _inline(item.text)
+    return f"{link} {_inline(item.after)}".rstrip()
 
 
 def _inline(text: str) -> str:

@@ -22,6 +22,8 @@ def in_brief(result: Result) -> list[str]:
         return [_opening(result, ranking)]
     named = listing([_with_chance(suspect) for suspect in result.suspects[:3]])
     among = f"Of {count(ranking.commits, 'commit')}"
+    if ranking.commits == 1:
+        return [f"The only commit between the two is {named}, which was not built."]
     if len(result.suspects) == 1:
         return [f"{among}, the first suspect is {named}. It is not confirmed."]
     return [f"{among}, the first suspects are {named}. None is confirmed."]
@@ -53,14 +55,16 @@ def _limits(result: Result, ranking: Ranking) -> list[str]:
 
 
 def _described(suspect: Suspect) -> str | Link:
-    subject = f" {code(suspect.subject, 100)}" if suspect.subject else ""
-    text = " ".join([f"{_with_chance(suspect)}{subject}.", *suspect.reasons])
-    return Link(text, suspect.url) if suspect.url else text
+    commit = code(short(suspect.target))
+    about = [_chance(suspect), code(suspect.subject, 100) if suspect.subject else ""]
+    rest = " ".join([" ".join(filter(None, about)) + ".", *suspect.reasons])
+    return Link(commit, suspect.url, rest) if suspect.url else f"{commit} {rest}"
 
 
 def _with_chance(suspect: Suspect) -> str:
-    """A ranking is never sure, even of the only commit: the cause may lie in the packaging."""
-    commit = code(short(suspect.target))
-    if suspect.chance >= 1:
-        return commit
-    return f"{commit} ({max(suspect.chance, 0.01):.0%})"
+    return f"{code(short(suspect.target))} {_chance(suspect)}".strip()
+
+
+def _chance(suspect: Suspect) -> str:
+    """Even the only commit is not certain, since the cause may lie in the packaging."""
+    return "" if suspect.chance >= 1 else f"({max(suspect.chance, 0.01):.0%})"

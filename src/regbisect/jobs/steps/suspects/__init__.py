@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from regbisect.artifacts.sources import upstream
 from regbisect.axes.releases import Releases
-from regbisect.domain.journal import Explained, Ranked
+from regbisect.domain.journal import Explained, Journal, Ranked, Tuned
 from regbisect.domain.launch import Launch, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Ranking
+from regbisect.domain.settings import Change, changes_in
 from regbisect.errors import InputError, MachineError
 from regbisect.findings import advice, differences
 from regbisect.jobs.job import Job
@@ -70,7 +71,7 @@ def _clues(job: Job, change: Contrast, profile: Explained) -> Iterator[clues.Clu
     is_server = journal.workload(change.old).scenario is not None
     old, new = (described(job, side, job.lab.help(side) if is_server else "") for side in sides)
     yield clues.in_logs(old.log, new.log)
-    yield from clues.in_settings(tuning.changed_defaults(job.profile, old, new))
+    yield from clues.in_settings(tuning.changed_defaults(job.profile, old, new), _remedies(journal))
     before, after = completed(change.before.values()), completed(change.after.values())
     if before and after:
         targets = journal.targets[change.old], journal.targets[change.new]
@@ -78,3 +79,10 @@ def _clues(job: Job, change: Contrast, profile: Explained) -> Iterator[clues.Clu
         yield from clues.in_counts(what for what, _, _ in differences.observations(pair))
     if (pin := job.profile.pin) and not journal.messages("not_behind_the_pin"):
         yield clues.in_pin(pin.file, pin.server)
+
+
+def _remedies(journal: Journal) -> dict[str, bool]:
+    """It says of each setting that was tried whether it brought the speed back."""
+    tuned = journal.result(Tuned) or Tuned("", ())
+    helping = [change.name for remedy in tuned.advice for change in changes_in(remedy.settings)]
+    return {Change.of(words).name: False for words in tuned.tried} | dict.fromkeys(helping, True)

@@ -16,6 +16,8 @@ from regbisect.jobs.steps.suspects.functions import Name, in_frame, lies_in
 
 _ITSELF, _CALLER, _NEIGHBOUR = 0.25, 0.3, 0.1
 _DEFAULT, _NEW_SETTING, _LOG_LINE, _TOPIC, _PIN = 0.1, 0.04, 0.08, 0.08, 0.4
+_REMEDY = 0.7
+_NO_REMEDY = 0.2  # This much of its share is left to a setting that was tried in vain.
 _ROSE = 0.1  # A function rose if this share of the slowdown passes through it.
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _PLACEHOLDER = re.compile(r"%[-+#\d.*]*[a-zA-Z]+|\{[^{}]*\}|\\.")
@@ -126,21 +128,39 @@ def _phrases(line: str) -> Iterator[str]:
             yield phrase
 
 
-def in_settings(defaults: Mapping[str, tuple[str | None, str]]) -> Iterator[Clue]:
-    """Each setting has its default on both sides. A new one has none before."""
+def in_settings(
+    defaults: Mapping[str, tuple[str | None, str]], helps: Mapping[str, bool]
+) -> Iterator[Clue]:
+    """A new setting has no default before. `helps` has those that were tried as a remedy."""
     new = [name for name, (before, _) in defaults.items() if before is None]
     for name, (before, after) in defaults.items():
         if before is None:
             share, news = _NEW_SETTING / len(new), "which is new"
         else:
             share, news = _DEFAULT, f"whose default went from {code(before)} to {code(after)}"
-        yield Clue(share, partial(_mentions, _spellings(name), f"It touches {code(name)}, {news}."))
+        if name not in helps:
+            yield _about_setting(name, share, news)
+        elif not helps[name]:
+            yield _about_setting(
+                name, _NO_REMEDY * share, f"{news}, though setting it did not help"
+            )
+    for name in filter(helps.get, helps):
+        yield _about_setting(name, _REMEDY, "with which the speed comes back")
+
+
+def _about_setting(name: str, share: float, news: str) -> Clue:
+    """The code may spell `--flash-attn` as `flash_attn`, and `APP_NUM_SLOTS` as `numSlots`."""
+    words = re.findall(r"[A-Za-z\d]+", name)
+    has_prefix = name.isupper() and len(words) > 2
+    spelt = re.compile("[-_]?".join(words[1:] if has_prefix else words), re.IGNORECASE)
+    reason = f"It changes code that is named after {code(name)}, {news}."
+    return Clue(share, lambda edits: reason if spelt.search(edits.text) else None)
 
 
 def in_counts(changed: Iterable[str]) -> Iterator[Clue]:
     """They are the names of the counts and of the logged facts in which the sides differ."""
     for name in changed:
-        what, topic = _TOPICS.get(name, (code(name), _spellings(name)))
+        what, topic = _TOPICS.get(name, (code(name), ".?".join(re.findall("[A-Za-z]+", name))))
         reason = f"Its subject or its files bear on {what}, in which the two sides differ."
         yield Clue(_TOPIC, partial(_is_about, topic, reason))
 
@@ -148,17 +168,6 @@ def in_counts(changed: Iterable[str]) -> Iterator[Clue]:
 def in_pin(file: str, dependency: str) -> Clue:
     reason = f"It moves the pin of {code(dependency)}, and so brings in that project's commits."
     return Clue(_PIN, lambda edits: reason if file in edits.files else None)
-
-
-def _spellings(name: str) -> str:
-    """The code may spell `--flash-attn` as `flash_attn`, and `APP_NUM_SLOTS` as `numSlots`."""
-    words = re.findall(r"[A-Za-z\d]+", name)
-    has_prefix = name.isupper() and len(words) > 2
-    return "[-_ ]?".join(words[1:] if has_prefix else words)
-
-
-def _mentions(pattern: str, reason: str, edits: Edits) -> str | None:
-    return reason if re.search(pattern, edits.text, re.IGNORECASE) else None
 
 
 def _is_about(pattern: str, reason: str, edits: Edits) -> str | None:

@@ -43,10 +43,15 @@ class Edits:
     @cached_property
     def lines(self) -> list[Line]:
         """It leaves out the functions that were only moved."""
-        by_function = defaultdict(list)
+        bodies = defaultdict(list)
         for line in self._all_lines:
-            by_function[line.function].append(line)
-        return [line for own in by_function.values() if not _is_moved(own) for line in own]
+            bodies[line.file, line.function, line.is_added].append(line)
+        # A line that moves within its function may have moved into a loop, so that is no move.
+        whole = {(body[0].is_added, _texts(body)) for body in bodies.values() if body[0].defines}
+        kept = (
+            body for body in bodies.values() if (not body[0].is_added, _texts(body)) not in whole
+        )
+        return [line for body in kept for line in body]
 
     @cached_property
     def functions(self) -> set[tuple[Name, str]]:
@@ -55,7 +60,7 @@ class Edits:
 
     @cached_property
     def text(self) -> str:
-        return "\n".join([self.subject, *(line.text for line in self.lines)])
+        return "\n".join(line.text for line in self.lines)
 
     @cached_property
     def strength(self) -> float:
@@ -85,8 +90,5 @@ def _changed(file: str, patch: str) -> Iterator[Line]:
             yield Line(file, within[sign], sign == "+", text.strip(), defines)
 
 
-def _is_moved(lines: list[Line]) -> bool:
-    """A line that moves within its function may have moved into a loop, so that is no move."""
-    added = [line.text for line in lines if line.is_added]
-    removed = [line.text for line in lines if not line.is_added]
-    return added == removed and any(line.defines for line in lines)
+def _texts(lines: list[Line]) -> tuple[str, ...]:
+    return tuple(line.text for line in lines)
