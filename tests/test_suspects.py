@@ -67,6 +67,7 @@ def test_a_job_without_builds_lists_its_suspects_on_the_first_page_and_blames_no
     assert "Suspects, not confirmed" in page and "No profile could be used" in page
     assert f"{PAGE}/commit/{culprit}" in page and "`Check 'twice' <b>`" in page
     assert f"Of 11 commits, the first suspect is {culprit[:10]}" in " ".join(ran.stdout.split())
+    assert not any(launch.stage.phase == "requests" for launch in ran.launches)
     assert "--no-build" in ran.result["command"] and "bisect --good 0.1.0" in ran.stdout
 
 

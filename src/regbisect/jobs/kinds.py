@@ -71,7 +71,8 @@ def investigate(job: Job) -> None:
     if commit and commit.finding:
         job.record(functions.explain(job, commit.finding, BRIEF))
 
-    if finding := (commit or release).finding:
+    finding = (commit or release).finding
+    if finding and job.spec.search.builds:
         if not job.journal.is_frugal:
             job.record(requests.explain(job, finding, BRIEF))
         job.record(hunks.explain(job, finding))
