@@ -8,6 +8,7 @@ from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.upstream import Clone
 from regbisect.jobs.steps.suspects import clues, functions
+from regbisect.jobs.steps.suspects.edits import Edits
 from regbisect.jobs.steps.suspects.ranking import ranked
 from regbisect.stats.suspects import Fit, chances
 from tests.support.repos import Repo
@@ -190,3 +191,8 @@ def test_many_clues_leave_room_for_a_culprit_without_any():
 def test_a_ranking_costs_builds_at_worst_and_never_the_answer(kind, most):
     trials = [benchmark.trial(kind, seed) for seed in range(2)]
     assert all(one["right %"] == 100 and one["builds"] <= most for one in trials)
+
+
+def test_only_the_start_of_a_generated_line_is_read():
+    (line,) = Edits("", {"a.go": '@@ -0,0 +1 @@\n+const blob = "' + "ab" * 10**4}).lines
+    assert len(line.text) < 500

@@ -116,8 +116,33 @@ def test_our_clone_learns_of_a_later_release(github):
     repo.git("tag", "v0.3.0", only := repo.commit("Later", {"b.go": "x\n"}))
     ran = investigate("0.2.0..0.3.0", "--from", "release")
     assert [suspect["target"] for suspect in ran.result["suspects"]] == [only]
-    assert "This is the only commit" in (ran.folder / "report.md").read_text()
+    assert "This is the only commit or merge" in (ran.folder / "report.md").read_text()
     assert not api_calls(github)
+
+
+@pytest.mark.parametrize("serves_git", [True, False])
+def test_the_only_commit_is_no_suspect_where_the_old_release_had_a_fix_of_its_own(
+    github, serves_git
+):
+    repo, _ = slowed(github, serves_git=serves_git)
+    repo.git("checkout", "-b", "hotfix", "main~1")
+    repo.git("tag", "--force", "v0.1.0", repo.commit("Speed it up", {"fix.go": "x\n"}))
+    ran = investigate("0.1.0..0.2.0", "--from", "release")
+    assert ran.result["ranking"]["commits"] == 1 and not ran.result["suspects"]
+    assert "the loss of a commit that only `0.1.0` has" in (ran.folder / "report.md").read_text()
+
+
+def test_builds_that_fail_neither_blame_the_packaging_nor_drop_the_suspects(github):
+    repo, culprit = slowed(github)
+    ran = investigate("0.1.0..0.2.0", "--from", "release", "--repo", repo.path, "--build", "false")
+    assert "ends_unsure" in ran.warnings and "not_in_builds" not in ran.warnings
+    assert ran.result["suspects"][0]["target"] == culprit
+
+
+def test_a_zip_does_not_agree_to_a_toolchain_for_its_reader(github):
+    slowed(github)
+    ran = investigate("0.1.0..0.2.0", "--from", "release", "--toolchain")
+    assert not regbisect("verify", ran.folder / "report.zip").journal.start.spec.sources.toolchain
 
 
 def test_without_git_the_api_serves_and_nothing_is_asked_twice(github, monkeypatch):
@@ -233,6 +258,26 @@ def test_stock_builds_that_cannot_run_neither_blame_nor_clear_the_pin(github):
     assert ran.blamed == ["0.31.0"] and ran.result["suspects"][0]["target"] == bump
 
 
+def test_stock_builds_on_another_device_do_not_clear_the_pin(github):
+    builds_of_llama(github, slow_from=9999)
+    bump = moving_the_pin(github, log="offloaded 33/33 layers to GPU")
+    ran = investigate("0.30.0..0.31.0", "--from", "release")
+    assert {"pin_elsewhere", "unsure_of_the_pin"} <= ran.warnings.keys()
+    assert "not_behind_the_pin" not in ran.warnings and ran.result["suspects"][0]["target"] == bump
+
+
+def test_a_resumed_job_takes_back_what_it_could_not_test(github):
+    moving_the_pin(github)
+    ran = investigate("0.30.0..0.31.0", "--from", "release")
+    assert "pin_untested" in ran.warnings
+    builds_of_llama(github)
+    journal = ran.folder / "journal.jsonl"
+    journal.write_text("".join(lines_of(journal)[:-1]))
+    regbisect("resume", ran.folder)
+    assert ran.result["culprits"][0]["inside"]["target"] == "9406"
+    assert "pin_untested" not in ran.warnings
+
+
 def test_no_build_stops_before_the_pin(github):
     builds_of_llama(github)
     bump = moving_the_pin(github)
@@ -298,3 +343,25 @@ def test_binaries_that_lack_the_slowdown_blame_no_commit(github, packaged):
     builds_of_llama(github, slow_from=9999)
     ran = investigate(*packaged)
     assert ran.blamed == ["9416"] and "not_in_binaries" in ran.warnings
+
+
+def test_binaries_that_crash_do_not_blame_the_packaging(github, packaged):
+    builds_of_llama(github, fault="crash")
+    ran = investigate(*packaged)
+    assert "ends_unsure" in ran.warnings and "not_in_binaries" not in ran.warnings
+
+
+def test_a_job_goes_on_without_binaries_once_the_hours_calls_are_used_up(github, packaged):
+    builds_of_llama(github)
+    github.calls_left = 0
+    ran = investigate(*packaged)
+    assert ran.result["complete"] and "GITHUB_TOKEN" in ran.warnings["no_binaries"]
+
+
+@pytest.mark.parametrize("job", ["bisect", "investigate"])
+def test_binaries_can_be_searched_by_name(github, job):
+    _, commits = builds_of_llama(github)
+    Path("requests.jsonl").write_text(json.dumps({"prompt": "a question"}))
+    work = ["--server", "llama.cpp", "--scenario", "requests.jsonl", "--model", "synthetic"]
+    ran = regbisect(job, "--versions", f"b9400..{commits[9416][:9]}", "--from", "binaries", *work)
+    assert ran.blamed == [commits[9406]] and not ran.result["suspects"]

@@ -44,7 +44,8 @@ class Hosted:
 
     def compare(self, old, new):
         (base,) = self.listed("-1", self.repo.git("merge-base", old, new))
-        return {"merge_base_commit": base, "commits": self.listed("--reverse", f"{old}..{new}")}
+        ends = {"base_commit": self.listed("-1", old)[0], "merge_base_commit": base}
+        return ends | {"commits": self.listed("--reverse", f"{old}..{new}")}
 
     def listed(self, *which):
         lines = self.repo.git("log", "--format=%H|%P|%cI|%s", *which).splitlines()

@@ -35,8 +35,8 @@ Noting = (
     | Literal["carry_over", "worker_refused", "worker_lost", "no_fresh_copy", "no_checksum"]
     | Literal["wrong_gpu", "unencrypted", "room_beside", "probe_failed", "probe_reloaded"]
     | Literal["only_in_shell", "variables_hidden", "looked_back", "frugal", "depth"]
-    | Literal["no_history", "not_in_binaries"]
-    | Literal["not_behind_the_pin", "unsure_of_the_pin", "pin_untested"]
+    | Literal["no_history", "no_binaries", "not_in_binaries", "ends_unsure"]
+    | Literal["not_behind_the_pin", "unsure_of_the_pin", "pin_untested", "pin_elsewhere"]
 )
 # These narrow or weaken the verdict, so no screen leaves them out.
 Weakening = (
@@ -62,7 +62,7 @@ EFFECTS: tuple[Effect, ...] = get_args(Effect)  # The gravest comes last.
 OPEN_ENDS: set[Code] = {
     *("revert_conflict", "merged_branch", "reverted", "unresolved", "gradual", "build_noise"),
     *("ambiguous", "temporary", "remainder", "out_of_time", "other_branch", "not_smallest"),
-    *("no_subset", "frugal"),
+    *("no_subset", "frugal", "ends_unsure", "unsure_of_the_pin"),
 }
 Observation = float | bool | Fact | dict[str, int]
 _OF_THE_WORK = (

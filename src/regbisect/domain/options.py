@@ -265,8 +265,6 @@ _TABLE = (
         "toolchain",
         None,
         "Take the compilers that a build lacks from conda-forge, into the cache.",
-        inherited=True,
-        safe=True,
         repeated=False,
     ),
     Option(

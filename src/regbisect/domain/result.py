@@ -452,6 +452,7 @@ class Ranking:
     commits: int
     unread: int  # GitHub's limit left so many with only their subjects.
     has_profile: bool
+    has_branched: bool  # The old side has commits that the new one lacks.
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from regbisect.domain.journal import (
     Watched,
 )
 from regbisect.domain.launch import Launch, processes
-from regbisect.domain.messages import Difference, Message
+from regbisect.domain.messages import Code, Difference, Message
 from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.result import Culprit, Explanation, Result, Suspect, Verification
 from regbisect.domain.secrets import mask_words, without_secrets
@@ -139,11 +139,16 @@ def of(journal: Journal) -> Findings:
 
 
 def _noted(journal: Journal, versions: Compared) -> list[Message]:
-    """Once the answers have been tested, it no longer matters how the timed replies looked."""
-    messages = [note.message for note in journal.of(Note)]
-    if any(row.answers for row in versions.comparisons):
-        return [message for message in messages if message.code != "answers_differ"]
-    return messages
+    """A note gives way to what the job has found out since, also after a resume."""
+    is_stock = any(inside.is_stock for inside in advice.insides(journal).values())
+    outdated: dict[Code, object] = {
+        "answers_differ": any(row.answers for row in versions.comparisons),
+        "no_history": journal.of(Ranked),
+        "no_binaries": journal.result(Searched, "among binaries"),
+        "no_commit": journal.result(Searched, "commits"),
+        "pin_untested": is_stock or journal.messages("not_behind_the_pin"),
+    }
+    return [note.message for note in journal.of(Note) if not outdated.get(note.message.code)]
 
 
 def _with_answers(journal: Journal, timed: Compared) -> Compared:

@@ -90,6 +90,7 @@ class Api:
         base = pages[0]["merge_base_commit"]
         commits = [commit for page in pages for commit in page["commits"]]
         self._listed |= {commit["sha"]: _revision(commit) for commit in (base, *commits)}
+        self._listed[old] = _revision(pages[0]["base_commit"])
         parents = {
             commit["sha"]: [parent["sha"] for parent in commit["parents"]] for commit in commits
         }

@@ -1,5 +1,6 @@
 """Follows a slowdown into the stock builds of a server that the job's own one pins."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,8 +10,8 @@ from regbisect.artifacts.sources.source import Context
 from regbisect.artifacts.sources.versions import Span
 from regbisect.axes.releases import Pinned
 from regbisect.domain import settings
-from regbisect.domain.launch import completed
-from regbisect.domain.messages import Code, Message
+from regbisect.domain.launch import Launch, completed
+from regbisect.domain.messages import Message
 from regbisect.domain.result import Inside
 from regbisect.domain.spec import SourceSpec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
@@ -67,8 +68,14 @@ def follow(job: Job, trial: Trial, step: Contrast, move: Move) -> Inside | None:
     axis = _stock_builds(job, step, context, Span(move.old, move.new))
     search = LineSearch(trial, axis, step.scale)
     rise = search.most_of(step.estimate)
+    if not rise and search.trail.find_broken((0, len(axis.names) - 1), step.scale):
+        raise Untestable("its stock builds did not run this work")
+    is_alike = _device(search.trail.launches) == _device(step.launches)
+    if not is_alike:
+        job.tell(Message("pin_elsewhere", (server,)))
     if not rise:
-        job.tell(Message(_why_not(search, step), tuple(move)))
+        is_cleared = is_alike and _is_ruled_out(search, step)
+        job.tell(Message("not_behind_the_pin" if is_cleared else "unsure_of_the_pin", tuple(move)))
         return None
     found = search.locate(*rise)
     first, last = (axis.names[position] for position in (found.gap if found else rise[0]))
@@ -116,13 +123,16 @@ def _as_launched(job: Job, step: Contrast, pinned: profiles.Profile) -> Configur
     return settings.applied(stock, [settings.Change.of(words) for words in restoring if words])
 
 
-def _why_not(search: LineSearch, step: Contrast) -> Code:
-    ends = 0, len(search.axis.names) - 1
-    if search.trail.find_broken(ends, step.scale):
-        raise Untestable("its stock builds did not run this work")
-    old, new = search.trail.targets(ends)
+def _device(launches: Iterable[Launch]) -> set[tuple[str, bool]]:
+    """An archive may lack the backend that the user's server has."""
+    logged = (outcome.facts for outcome in completed(launches))
+    return {(facts.get("backend", "CPU"), "layers on the GPU" in facts) for facts in logged}
+
+
+def _is_ruled_out(search: LineSearch, step: Contrast) -> bool:
+    old, new = search.trail.targets((0, len(search.axis.names) - 1))
     ruling = search.trial.ask(old, new, step.scale, bars.half_of(step.estimate), kind="ends")
-    return "not_behind_the_pin" if ruling.answer == "below" else "unsure_of_the_pin"
+    return ruling.answer == "below"
 
 
 def _with_commit(inside: Inside, context: Context) -> Inside:

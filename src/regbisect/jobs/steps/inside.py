@@ -18,7 +18,7 @@ from regbisect.domain.journal import Descended
 from regbisect.domain.messages import Code, Message
 from regbisect.domain.result import Inside
 from regbisect.domain.target import Program, Target, TargetId
-from regbisect.errors import InputError, MachineError, Untestable
+from regbisect.errors import Changed, InputError, MachineError, Untestable
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps import behind_the_pin
@@ -59,6 +59,8 @@ class _Descent:
         if stock := behind_the_pin.moved(self.job, self.step):
             try:
                 return behind_the_pin.follow(self.job, self.trial, self.step, stock)
+            except Changed:
+                raise
             except (InputError, MachineError, Untestable) as error:
                 self.job.tell(Message("pin_untested", tuple(stock), errors=(error.cause,)))
         if isinstance(source, Builds) and source.builds_here and not self.job.spec.launch.cluster:

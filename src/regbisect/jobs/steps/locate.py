@@ -12,11 +12,11 @@ from regbisect.artifacts.sources.versions import Span
 from regbisect.axes.releases import Extent, Releases
 from regbisect.domain import settings
 from regbisect.domain.events import Confirmed
-from regbisect.domain.journal import Blame, Extended, Line, Plan, RevertTrial, Searched
+from regbisect.domain.journal import Blame, Extended, Line, Plan, Ranked, RevertTrial, Searched
 from regbisect.domain.launch import Stage
 from regbisect.domain.messages import Code, Message
-from regbisect.domain.target import Revision, TargetId
-from regbisect.errors import InputError, MachineError
+from regbisect.domain.target import TargetId
+from regbisect.errors import Changed, InputError, MachineError
 from regbisect.findings import advice, verdicts
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps import compare
@@ -26,6 +26,9 @@ from regbisect.search.budget import FRUGAL_SEARCH, SEARCHING
 from regbisect.search.line import Step
 from regbisect.search.minimise import Minimiser
 from regbisect.search.trial import Trial
+from regbisect.stats.agreement import contrast_among
+from regbisect.stats.assess import ALPHA
+from regbisect.stats.bars import half_of
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.subsets import Subset
 
@@ -111,11 +114,31 @@ def commit(job: Job, release: Search) -> Search | None:
     """Goes on among published binaries, and then builds the user's clone within their gap."""
     if release.axis.is_built_here or not job.spec.search.builds:
         return None
-    published = _finer(job, release, "binaries") if _has_binaries(job, release) else None
+    published = _among_binaries(job, release) if _has_binaries(job, release) else None
     if published and all(step.is_single for step in published.steps):
         return published
-    built = _finer(job, published or release, "git") if job.spec.sources.repo else None
+    built = _among_builds(job, published or release) if job.spec.sources.repo else None
     return built or published
+
+
+def _among_binaries(job: Job, release: Search) -> Search | None:
+    """The user did not ask for these downloads, so their failure costs only this search."""
+    try:
+        return _finer(job, release, _commits_within(job, release, "binaries"))
+    except Changed:
+        raise
+    except (InputError, MachineError) as error:
+        job.tell(Message("no_binaries", errors=(f"{error.cause} {error.next_step}",)))
+        return None
+
+
+def _among_builds(job: Job, coarser: Search) -> Search | None:
+    try:
+        extent = _commits_within(job, coarser, "git")
+    except (InputError, MachineError) as error:
+        job.tell(Message("no_commit", errors=(f"{error.cause} {error.next_step}",)))
+        return None
+    return _finer(job, coarser, extent)
 
 
 def _has_binaries(job: Job, release: Search) -> bool:
@@ -127,19 +150,14 @@ def _has_binaries(job: Job, release: Search) -> bool:
         return False
     builds = supply.source("git") if job.spec.sources.repo else None
     installs_wheels = isinstance(builds, Builds) and not builds.builds_here
-    return not (installs_wheels or job.spec.launch.cluster or job.journal.messages("no_history"))
+    lacks_history = job.journal.messages("no_history") and not job.journal.of(Ranked)
+    return not (installs_wheels or lacks_history or job.spec.launch.cluster)
 
 
-def _finer(job: Job, coarser: Search, source: str) -> Search | None:
+def _finer(job: Job, coarser: Search, extent: Extent) -> Search | None:
     """Searches the commits within a finding. Their ends must differ as its sides do."""
     journal, change = job.journal, coarser.finding or coarser.ends
-    ends_phase, search_phase, not_shown = _FINER[source]
-    old, new = journal.targets[change.old].revision, journal.targets[change.new].revision
-    try:
-        extent = _commits_between(job, old, new, source)
-    except (InputError, MachineError) as error:
-        job.tell(Message("no_commit", errors=(f"{error.cause} {error.next_step}",)))
-        return None
+    ends_phase, search_phase, not_shown = _FINER[extent.revisions[0].source]
     for caveat in extent.caveats:
         job.tell(caveat)
     first, *_, last = (journal.at(revision, change.old) for revision in extent.revisions)
@@ -148,15 +166,19 @@ def _finer(job: Job, coarser: Search, source: str) -> Search | None:
     axis = axis_along(job, extent.names, first)
     ends = change_between_ends(job, plan, axis, ends_phase, following=change)
     if not ends:
-        job.tell(Message(not_shown, (old.label, new.label)))
+        labels = tuple(journal.targets[side].revision.label for side in (change.old, change.new))
+        measured = contrast_among(first, last, change.scale, ALPHA, journal.launches_in(plan.stage))
+        is_ruled_out = half_of(change.estimate).answer(measured) == "below"
+        job.tell(Message(not_shown if is_ruled_out else "ends_unsure", labels, terms=(ends_phase,)))
         return None
     search = revisions(job, plan, ends, axis, search_phase)
     largest = max(search.steps, key=lambda step: step.proof.estimate, default=None)
     return replace(search, finding=largest.proof) if largest else None
 
 
-def _commits_between(job: Job, old: Revision, new: Revision, name: str) -> Extent:
-    source = job.lab.supply.source(name)
+def _commits_within(job: Job, coarser: Search, name: str) -> Extent:
+    source, change = job.lab.supply.source(name), coarser.finding or coarser.ends
+    old, new = (job.journal.targets[side].revision for side in (change.old, change.new))
     first, last = source.resolve((Span(old.name, old.name), Span(new.name, new.name)))
     # The commits go by their SHAs, since the releases go by the tags' names.
     span = Span(str(first.commit), str(last.commit))

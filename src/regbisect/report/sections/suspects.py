@@ -22,8 +22,8 @@ def in_brief(result: Result) -> list[str]:
         return [_opening(result, ranking)]
     named = listing([_with_chance(suspect) for suspect in result.suspects[:3]])
     among = f"Of {count(ranking.commits, 'commit')}"
-    if ranking.commits == 1:
-        return [f"The only commit between the two is {named}, which was not built."]
+    if _is_alone(ranking):
+        return [f"The only commit or merge between the two is {named}, which was not built."]
     if len(result.suspects) == 1:
         return [f"{among}, the first suspect is {named}. It is not confirmed."]
     return [f"{among}, the first suspects are {named}. None is confirmed."]
@@ -31,8 +31,10 @@ def in_brief(result: Result) -> list[str]:
 
 def _opening(result: Result, ranking: Ranking) -> str:
     old, new = words.name(result, ranking.previous), words.name(result, ranking.target)
-    if ranking.commits == 1:
-        return f"This is the only commit from {old} to {new}. It was not built and measured."
+    if _is_alone(ranking):
+        return (
+            f"This is the only commit or merge from {old} to {new}. It was not built and measured."
+        )
     among = f"the {count(ranking.commits, 'commit')} from {old} to {new}"
     if not result.suspects:
         return f"Nothing that the two sides show points at any of {among}."
@@ -42,9 +44,16 @@ def _opening(result: Result, ranking: Ranking) -> str:
     )
 
 
+def _is_alone(ranking: Ranking) -> bool:
+    return ranking.commits == 1 and not ranking.has_branched
+
+
 def _limits(result: Result, ranking: Ranking) -> list[str]:
     limits = []
-    if not ranking.has_profile and ranking.commits > 1:
+    if ranking.has_branched:
+        old = words.name(result, ranking.previous)
+        limits.append(f"The cause may also be the loss of a commit that only {old} has.")
+    if not (ranking.has_profile or _is_alone(ranking)):
         limits.append("No profile could be used, so only the logs, defaults and counts weigh in.")
     if ranking.unread:
         limits.append(

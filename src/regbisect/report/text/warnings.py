@@ -150,6 +150,14 @@ _WORDING: dict[Code, str] = {
     "no_subset": "Within the budget, no set of {terms[0]} was confirmed as the cause.",
     "no_commit": "The commit was not searched for: {errors}",
     "no_history": "The commits could not be read: {errors} `--repo PATH` names a clone.",
+    "no_binaries": "The published binaries of the commits were not searched: {errors}",
+    "ends_unsure": (
+        "The {terms[0]} of {all} failed to run, or left it open whether they show the change. The"
+        " commits between them were not searched."
+    ),
+    "pin_elsewhere": (
+        "The stock builds of {names[0]} did not use the backend or the GPU as your server does."
+    ),
     "not_in_binaries": (
         "The published binaries of {all} did not show the change. The cause may lie in packaging,"
         " or in a commit that has no binary."
@@ -159,8 +167,8 @@ _WORDING: dict[Code, str] = {
         " does not hold between those two stock builds. That history was not searched."
     ),
     "unsure_of_the_pin": (
-        "The culprit moves the pin of {names[0]} from {names[1]} to {names[2]}. The rounds did not"
-        " tell whether the slowdown holds between those two stock builds."
+        "The culprit moves the pin of {names[0]} from {names[1]} to {names[2]}. It is not known"
+        " whether the slowdown holds between those two stock builds."
     ),
     "pin_untested": (
         "The culprit moves the pin of {names[0]} from {names[1]} to {names[2]}, which could not be"

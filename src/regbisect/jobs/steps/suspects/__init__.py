@@ -1,6 +1,7 @@
 """Ranks the commits between two sides by what those sides show, with no build."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from regbisect.artifacts.sources import upstream
 from regbisect.axes.releases import Releases
@@ -22,6 +23,7 @@ from regbisect.servers import tuning
 from regbisect.stats.contrast import Contrast
 
 _MOST_NAMED = 4
+_ON_THE_LINE = 0.8  # Otherwise the cause is the loss of a commit that only the old side has.
 _WORTH_A_PROFILE = 16  # Among fewer commits, a ranking saves hardly a build.
 
 
@@ -33,12 +35,14 @@ def rank(job: Job, change: Contrast) -> None:
     context, inside = job.lab.supply.context, advice.insides(journal).get(change.new)
     old, new = (journal.targets[side].revision for side in (change.old, change.new))
     is_in_a_package = inside and old.source == "pypi" and not inside.together
-    if is_in_a_package or "local" in (old.source, new.source) or not upstream.is_known(context):
+    has_no_range = {old.source, new.source} & {"local", "binaries"}
+    if is_in_a_package or has_no_range or not upstream.is_known(context):
         return
     try:
         with job.lab.supply.turns.take():
             history = upstream.of(context)
             line = history.line(old.commit or old.name, new.commit or new.name)
+            has_branched = history.describe(old.commit or old.name).commit != line[0].commit
             patches = history.patches(line)
     except (InputError, MachineError) as error:
         job.tell(Message("no_history", errors=(error.cause,)))
@@ -47,10 +51,12 @@ def rank(job: Job, change: Contrast) -> None:
         return
     profile = journal.result(Explained, "functions") or Explained.absent("functions", "")
     suspects = ranked(commits, patches, list(_clues(job, change, profile)))
-    with_reasons = [suspect for suspect in suspects if suspect.reasons or len(suspects) == 1]
-    first = sorted(with_reasons, key=lambda suspect: -suspect.chance)[:_MOST_NAMED]
+    if has_branched:
+        suspects = [replace(one, chance=round(_ON_THE_LINE * one.chance, 6)) for one in suspects]
+    named = [suspect for suspect in suspects if suspect.reasons or suspect.chance == 1]
+    first = sorted(named, key=lambda suspect: -suspect.chance)[:_MOST_NAMED]
     unread = len(commits) - len(patches)
-    ranking = Ranking(old.name, new.name, len(commits), unread, has_profile=bool(profile.stacks))
+    ranking = Ranking(old.name, new.name, len(commits), unread, bool(profile.stacks), has_branched)
     chances = {suspect.target: suspect.chance for suspect in suspects}
     journal.append(Ranked(ranking, tuple(first), chances))
 

@@ -16,6 +16,7 @@ _SYNC = re.compile(r"(?i)\b(sync|vendor(ed|ing)?|bump)\b")
 _VENDORED = re.compile(r"(?i)(^|/)(vendor(ed)?|third[_-]?party|3rdparty|external)/")
 _SMALL = 100  # A commit of more lines than this fits many clues by chance.
 _OF_A_SYNC = 0.5
+_LONGEST_LINE = 300  # The rest of a generated line would take our patterns hours.
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Edits:
 def _changed(file: str, patch: str) -> Iterator[Line]:
     """Each side of a hunk has a function of its own, since the commit may add or remove one."""
     within: dict[str, Name | None] = {"+": None, "-": None}
-    for line in patch.split("\n"):
+    for line in (whole[:_LONGEST_LINE] for whole in patch.split("\n")):
         if header := _HEADER.match(line):
             within = dict.fromkeys(within, in_definition(header[1]))
             continue
