@@ -22,6 +22,12 @@ from tests.support.world import posix, processes, regbisect, server_options, ser
 
 RUNNER = 'msg="starting llama-server" cmd="/x/llama-server --model /m --port 1 -c 4096 -np 1 {}"\n'
 BUFFER = "load_tensors: {:>12} model buffer size = 1.00 MiB\n".format
+DEVICES = """0.00.033.068 I log_info: verbosity = 3 (adjust with the `-lv N` CLI arg)
+0.00.033.070 I device_info:
+{}0.00.033.150 I   - CPU     : Some processor (7951 MiB, 7951 MiB free)
+0.00.033.190 I system_info: n_threads = 2 (n_threads_batch = 2) / 2 | CPU : SSE3 = 1 |
+""".format
+VULKAN = "0.00.033.140 I   - Vulkan0 : llvmpipe (LLVM 15.0.6, 256 bits) (7951 MiB, 7951 MiB free)\n"
 
 
 @pytest.mark.parametrize(
@@ -30,6 +36,8 @@ BUFFER = "load_tensors: {:>12} model buffer size = 1.00 MiB\n".format
         ("llama.cpp", BUFFER("CPU_Mapped") + BUFFER("MTL0_Mapped"), "backend", "Metal"),
         ("llama.cpp", BUFFER("CPU_Mapped") + BUFFER("Metal_Mapped"), "backend", "Metal"),
         ("llama.cpp", BUFFER("CPU_Mapped"), "backend", "CPU"),
+        ("llama.cpp", DEVICES(VULKAN), "backend", "Vulkan"),
+        ("llama.cpp", DEVICES(""), "backend", "CPU"),
         ("ollama", BUFFER("CUDA0"), "backend", "CUDA"),
         ("ollama", "loaded CUDA backend from a\nloaded CPU backend from b", "backend", "CUDA"),
         ("ollama", 'msg="MLX engine initialized" device=gpu', "engine", "MLX"),

@@ -133,7 +133,8 @@ release:
     windows-arm64: ['llama-b\d+-bin-win-cpu-arm64\.zip']
 facts:
   backend:
-    pattern: '\b(CPU|CUDA|ROCm|Vulkan|Metal|MTL|SYCL)\w* +(?:model|compute) buffer size|\| (CPU|CUDA|ROCm|Metal) : '
+    # The last form is for a log without the buffers, where only the list of devices shows Vulkan.
+    pattern: '\b(CPU|CUDA|ROCm|Vulkan|Metal|MTL|SYCL)\w* +(?:model|compute) buffer size|\| (CPU|CUDA|ROCm|Metal) : |verbosity = 3 \((?:.{0,200}\n){1,4}?.{0,40} - (Vulkan|MTL|SYCL)0 +: '
     take: all
     names: {MTL: Metal}
     unless_alone: CPU
