@@ -18,7 +18,7 @@ export OPENBLAS_NUM_THREADS := 1
 unexport PYTHONDONTWRITEBYTECODE  # tests start the program hundreds of times
 
 .PHONY: demo test test-quick test-real test-user test-cluster test-containers test-windows test-install lint \
-	bench bench-untimed bench-simulated gpu-check schemas
+	bench bench-untimed bench-simulated gpu-check gpu-kit schemas
 
 demo: .venv/has-package
 	$(BIN)/regbisect run --server ollama --from conda --versions 0.9.0,0.9.6 --model synthetic
@@ -90,9 +90,15 @@ bench-simulated:
 	$(BIN)/python -m benchmarks.$* > $@.part
 	@mv $@.part $@
 
-# Needs an NVIDIA GPU with its driver.
-gpu-check: .venv/has-package
-	$(BIN)/python -m benchmarks.gpu_check
+# With a kit that was packed elsewhere, this needs no network.
+gpu-check:
+	test -e gpu-kit/__main__.py || $(MAKE) gpu-kit
+	PYTHONPATH="$(CURDIR)/src:$(CURDIR)" $(PYTHON) gpu-kit
+
+gpu-kit: FOR_PYTHON ?= $(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
+gpu-kit: .venv/has-package
+	rm -rf gpu-kit
+	$(BIN)/python -m benchmarks.gpu_check.pack gpu-kit $(FOR_PYTHON)
 
 schemas: .venv/has-package
 	$(BIN)/regbisect scenarios --schema > scenarios/schema.json

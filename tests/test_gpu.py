@@ -214,27 +214,47 @@ def test_nvml_on_other_machines(machine, expected, monkeypatch):
     assert ("MIG" in seen["why"]) == (seen["working"] is None)
 
 
+SHORT_CHECK = """
+from pathlib import Path
+from benchmarks.gpu_check import jobs, work
+from benchmarks.gpu_check.__main__ import Readings
+from benchmarks.gpu_check.recording import record
+
+readings = Readings(Path("readings.json"))
+readings.take("work", "A kernel", lambda: record(work.cuda_kernel(), 1))
+readings.take("work", "A server", lambda: record(work.llama_cpp(None, {}), 1))
+readings.take("jobs", "Nsight", jobs.name_the_kernel)
+"""
+
+
 def test_the_hardware_check_passes_on_stand_ins_and_fails_readings_that_lag(monkeypatch):
     monkeypatch.setenv("PATH", str(SERVER.parent), prepend=":")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
+    source, file = SERVER.with_name("cuda.c"), Path("readings.json")
 
-    def check(*options):
-        command = [sys.executable, "-m", "benchmarks.gpu_check", *map(str, options)]
-        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    def replay():
+        command = [sys.executable, "-m", "benchmarks.gpu_check", "--replay", file]
+        return subprocess.run(command, capture_output=True, text=True)
 
-    source, file = SERVER.with_name("cuda.c"), Path("readings.json").absolute()
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "libcuda.so.1", source], check=True)
-    ran = check("--save", file, "--repeat", 1, "--no-bisect")
+    subprocess.run([sys.executable, "-c", SHORT_CHECK], check=True)
+    ran = replay()
     assert ran.returncode == 0 and "3 of 3 intervals hold" in ran.stdout, ran.stdout + ran.stderr
-    assert "explain named [('spin', " in ran.stdout
+    assert "`explain` names [('spin', " in ran.stdout
+    assert "A server: it comes with the kit" in ran.stdout.partition("Not checked")[2]
+
     saved = json.loads(file.read_text())
-    for request in saved["requests"]:
-        assert request["kernel"][0] - request["sent"] == pytest.approx(request["delay"], abs=0.15)
-    rates = [entry["devices"][1]["process utilisation"]["rates"] for entry in saved["raw"]]
-    assert any(rate.get(str(saved["server"])) for rate in rates)
-    for reading in saved["readings"]:
-        if reading[0] < saved["requests"][0]["sent"]:
+    kernel = saved["work"]["A kernel"]
+    for request in kernel["requests"]:
+        assert request["began"] - request["sent"] == pytest.approx(request["delay"], abs=0.15)
+    nvml = kernel["probes"]["NVML"]
+    rates = [entry["said"][1]["process utilisation"]["rates"] for entry in nvml["raw"]]
+    assert any(rate.get(str(kernel["pids"][0])) for rate in rates)
+
+    for reading in nvml["readings"]:
+        if reading[0] < kernel["requests"][0]["sent"]:
             reading[2] = 0.0  # The server's warm-up would move into the first request.
         reading[:2] = reading[0] + 0.4, reading[1] + 0.4
     file.write_text(json.dumps(saved))
-    ran = check("--replay", file)
+    ran = replay()
     assert ran.returncode == 1 and "0 of 3 intervals hold" in ran.stdout

@@ -6,7 +6,6 @@ working folder.
 
 import ctypes
 import json
-import os
 import sys
 import time
 from ctypes import byref, c_int, c_uint64, c_void_p
@@ -89,5 +88,5 @@ if __name__ == "__main__":
     # One thread serves, since a CUDA context is current in one thread only.
     server = HTTPServer(("127.0.0.1", int(sys.argv[1])), Handler)
     server.gpu = gpu
-    print(server.server_port, os.getpid(), flush=True)
+    print(server.server_port, flush=True)
     server.serve_forever()

@@ -1,0 +1,1 @@
+"""Checks the GPU probes on real hardware, without a network."""
