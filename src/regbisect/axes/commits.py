@@ -9,6 +9,7 @@ from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import Wanted
 from regbisect.axes.releases import Extent, Releases, require_two
+from regbisect.domain.code import INERT_WEIGHT
 from regbisect.domain.messages import Message
 from regbisect.domain.spec import SearchSpec
 from regbisect.domain.target import Revision, TargetId, short
@@ -26,7 +27,6 @@ _INERT = (
     ".gitlab-ci.yml",
     "LICENSE*",
 )
-_ONLY_INERT = 0.02  # the prior of a commit that changes only docs or CI
 _OFF_PATH = 1e-3  # the prior of a commit outside --path: unlikely, but evidence can overrule it
 
 
@@ -69,7 +69,7 @@ class Commits(Releases):
         code = self.source.history.touching(
             self.commits, [f":(exclude,glob){pattern}" for pattern in _INERT]
         )
-        prior[[commit not in code for commit in self.commits]] = _ONLY_INERT
+        prior[[commit not in code for commit in self.commits]] = INERT_WEIGHT
         return prior
 
     def prior(self) -> Floats:

@@ -3,6 +3,7 @@
 import re
 
 Patches = dict[str, str]  # It maps each file that a commit changes to its hunks.
+INERT_WEIGHT = 0.02  # A change to docs, tests or CI starts so much less likely than one to code.
 # Git reads these two as well, so they keep to the expressions of POSIX.
 STATEMENT = (
     r"^[ \t]+(return|if|elif|else|for|while|with|case|new|throw|raise|await|yield|assert)[ (]"

@@ -61,7 +61,7 @@ def investigate(job: Job) -> None:
     if release.finding:
         job.record(functions.explain(job, release.finding, BRIEF))
     if not release.axis.is_built_here:
-        suspects.rank(job, release.finding or release.ends)
+        suspects.rank(job, release.narrowest)
         job.answer("suspects")
     commit = locate.commit(job, release)
     others.attribute(job, release, (commit or release).steps)

@@ -285,9 +285,13 @@ class Profile(Document):
         return self.repo or (self.release.repo if self.release else None)
 
     @property
+    def commit_wheels(self) -> PypiSpec | None:
+        return self.pypi if self.pypi and self.pypi.commits else None
+
+    @property
     def publishes_commits(self) -> bool:
-        has_wheels = self.pypi and self.pypi.commits
-        return bool(self.upstream and (has_wheels or (self.release and self.release.tags_commits)))
+        has_archives = self.release and self.release.tags_commits
+        return bool(self.upstream and (self.commit_wheels or has_archives))
 
     @property
     def needs_binary(self) -> bool:

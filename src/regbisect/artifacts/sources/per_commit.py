@@ -23,8 +23,7 @@ class PerCommit(Source):
         if not context.profile.publishes_commits:
             cause = f"{context.profile.name} publishes no binaries of its commits."
             raise InputError(cause, "Build them with --repo.")
-        wheels = context.profile.pypi
-        self._wheels = wheels if wheels and wheels.commits else None
+        self._wheels = context.profile.commit_wheels
 
     def resolve(self, wanted: Wanted) -> list[Revision]:
         ends = (end for span in wanted for end in dict.fromkeys([span.first, span.last]))

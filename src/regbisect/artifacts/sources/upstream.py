@@ -1,7 +1,7 @@
 """The commits between two versions: from the user's clone, from ours, or from GitHub's API."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Protocol
@@ -59,7 +59,7 @@ class Clone:
         self._history = History(repository)
 
     def line(self, old: str, new: str) -> list[Revision]:
-        first, last = (str(self.describe(name).commit) for name in (old, new))
+        first, last = self._commit(old), self._commit(new)
         if not (base := self._history.merge_base(first, last)):
             raise InputError(f"{old} and {new} share no history.", "Check the clone.")
         return self._history.outlines(self._history.line(base, last))
@@ -68,14 +68,16 @@ class Clone:
         return patches.along(self._repository, [str(revision.commit) for revision in line])
 
     def describe(self, name: str) -> Revision:
-        return self._history.describe(str(self._history.revision(name).commit))
+        return self._history.describe(self._commit(name))
 
     def builds(self) -> dict[str, str]:
-        tags = self._history.releases
-        return {commit: name for name, commit in tags.items() if versions.is_build(name)}
+        return _builds_among(self._history.releases)
 
     def read(self, name: str, file: str) -> str:
-        return self._repository.read(str(self.describe(name).commit), file)
+        return self._repository.read(self._commit(name), file)
+
+    def _commit(self, name: str) -> str:
+        return str(self._history.revision(name).commit)
 
 
 class Api:
@@ -114,8 +116,8 @@ class Api:
         return self._listed.get(name) or _revision(self._existing(f"commits/{self._ref(name)}")[0])
 
     def builds(self) -> dict[str, str]:
-        tags = self._project.tags(self._tag.partition("{")[0])
-        return {commit: name for name, commit in tags.items() if versions.is_build(name)}
+        prefix = self._tag.partition("{")[0]
+        return _builds_among(self._project.tags(prefix))
 
     def read(self, name: str, file: str) -> str:
         pages = self._project.lasting(f"contents/{quote(file)}?ref={self._ref(name)}")
@@ -131,6 +133,10 @@ class Api:
             asked = route.partition("/")[2].partition("?")[0]
             raise InputError(f"{self._name} on GitHub has no {asked}.", "Name a clone with --repo.")
         return pages
+
+
+def _builds_among(tags: Mapping[str, str]) -> dict[str, str]:
+    return {commit: name for name, commit in tags.items() if versions.is_build(name)}
 
 
 def _revision(commit: Any) -> Revision:

@@ -48,6 +48,10 @@ class Search:
     steps: Sequence[Step]
     finding: Contrast | None = None  # This is the proof of the step that the job goes on with.
 
+    @property
+    def narrowest(self) -> Contrast:
+        return self.finding or self.ends
+
 
 def axis_along(job: Job, names: Sequence[str], like: TargetId) -> Releases:
     source = job.source_of(like)
@@ -156,7 +160,7 @@ def _has_binaries(job: Job, release: Search) -> bool:
 
 def _finer(job: Job, coarser: Search, extent: Extent) -> Search | None:
     """Searches the commits within a finding. Their ends must differ as its sides do."""
-    journal, change = job.journal, coarser.finding or coarser.ends
+    journal, change = job.journal, coarser.narrowest
     ends_phase, search_phase, not_shown = _FINER[extent.revisions[0].source]
     for caveat in extent.caveats:
         job.tell(caveat)
@@ -177,7 +181,7 @@ def _finer(job: Job, coarser: Search, extent: Extent) -> Search | None:
 
 
 def _commits_within(job: Job, coarser: Search, name: str) -> Extent:
-    source, change = job.lab.supply.source(name), coarser.finding or coarser.ends
+    source, change = job.lab.supply.source(name), coarser.narrowest
     old, new = (job.journal.targets[side].revision for side in (change.old, change.new))
     first, last = source.resolve((Span(old.name, old.name), Span(new.name, new.name)))
     # The commits go by their SHAs, since the releases go by the tags' names.

@@ -63,9 +63,7 @@ class Builds(Source):
         self._command = self._spec.build or profile.build
         self._variables = (*recipes.VARIABLES, *profile.build_env)
         builds_itself = self._command or self._spec.build_args or self._spec.source == "docker"
-        self._wheels = (
-            profile.pypi if profile.pypi and profile.pypi.commits and not builds_itself else None
-        )
+        self._wheels = None if builds_itself else profile.commit_wheels
         self._toolchains = Toolchains(context)
         self._told: set[Message] = set()
         self._day = date.today()
@@ -76,7 +74,7 @@ class Builds(Source):
 
     def is_upstream(self, commit: str) -> bool:
         """Whether a built-in server's public repository has this commit."""
-        upstreams = [one.upstream for one in profiles.all_built_in() if one.upstream]
+        upstreams = [server.upstream for server in profiles.all_built_in() if server.upstream]
         return any(self._repository.has_published(commit, name) for name in upstreams)
 
     def only_builds_read(self, variable: str) -> bool:

@@ -45,7 +45,7 @@ def _sections(heading: re.Pattern[str], text: str) -> list[tuple[str, str]]:
 
 
 def _fetch_blobs(repository: Repository, listing: str) -> None:
-    """By itself, git would make a request for each commit."""
+    """Fetches them in one request, since git would otherwise make one for each commit."""
     files = (file for file in _RAW.findall(listing) if _SUBMODULE not in file[:2])
     blobs = {blob for _, _, *sides in files for blob in sides if blob.strip("0")}
     held = git(repository.ours, "cat-file", "--batch-all-objects", "--batch-check=%(objectname)")

@@ -9,7 +9,7 @@ from itertools import groupby
 from unidiff.patch import PatchSet
 
 from regbisect.artifacts.sources.git.builds import Builds
-from regbisect.domain.code import is_inert
+from regbisect.domain.code import INERT_WEIGHT, is_inert
 from regbisect.domain.journal import Explained
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Explanation, Hunk
@@ -38,7 +38,7 @@ class Piece:
 
     @property
     def weight(self) -> float:
-        return 0.02 if is_inert(self.file) else 1
+        return INERT_WEIGHT if is_inert(self.file) else 1
 
     @property
     def hunk(self) -> Hunk:

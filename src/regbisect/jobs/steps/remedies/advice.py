@@ -204,7 +204,7 @@ def _ways_back(job: Job, trial: Trial, search: Search) -> list[Advice]:
     """The release before the step, and the old end too if that leaves any of the work slower."""
     journal, ends = job.journal, search.ends
     ways, oldest = [], journal.targets[ends.old].name
-    for release in dict.fromkeys([(search.finding or ends).old, ends.old]):
+    for release in dict.fromkeys([search.narrowest.old, ends.old]):
         stay = Advice("stay", journal.targets[release].name)
         if release == ends.old:
             remedy = Remedy.measured(job, stay, ends.new, ends.swapped())

@@ -83,7 +83,7 @@ def _candidates(job: Job, search: Search) -> Candidates:
     journal = job.journal
     if recorded := journal.of(Candidates):
         return recorded[0]
-    slow, last_good = search.ends.new, (search.finding or search.ends).old
+    slow, last_good = search.ends.new, search.narrowest.old
     old, new = (described(job, side, job.lab.help(side)) for side in (last_good, slow))
     launch, own = job.spec.launch, journal.targets[slow].configuration
     variables = [*journal.start.environment, *launch.env]

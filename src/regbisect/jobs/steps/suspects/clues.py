@@ -57,7 +57,9 @@ class _Function:
 
     def changed_nearby(self, edits: Edits) -> str | None:
         """The profile shows neither the data that a function reads nor what is inlined into it."""
-        for line in () if self.is_changed_by(edits) else edits.lines:
+        if self.is_changed_by(edits):
+            return None
+        for line in edits.lines:
             if any(lies_in(line.file, place) for place in self.places):
                 return f"It changes {code(line.file)}, beside the slower {code(self.name)}."
         return None
@@ -92,7 +94,8 @@ def _functions(stacks: Stacks) -> list[_Function]:
             functions.setdefault(name, _Function(name)).places.add(place)
         for name in {name for name, _ in frames}:
             functions[name].rise += after - before
-        for innermost, _ in frames[-1:]:
+        if frames:
+            innermost, _ = frames[-1]
             functions[innermost].own_rise += after - before
     return list(functions.values())
 

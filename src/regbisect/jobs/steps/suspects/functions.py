@@ -36,7 +36,8 @@ def in_frame(frame: str) -> tuple[Name, str]:
         package, *parts = re.sub(r"[(*)]|-(fm|range\d+)", "", last).split(".")
         place = posixpath.join(folder, package)
     named = [part for part in parts if not _NAMELESS.fullmatch(part)]
-    *_, owner, own = "", "", *named
+    own = named[-1] if named else ""
+    owner = named[-2] if len(named) > 1 else ""
     return Name(owner, own), place
 
 

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from regbisect.domain.code import Patches
+from regbisect.domain.code import INERT_WEIGHT, Patches
 from regbisect.domain.result import Suspect
 from regbisect.domain.target import Revision
 from regbisect.jobs.steps.suspects.clues import Clue
 from regbisect.jobs.steps.suspects.edits import Edits
 from regbisect.stats.suspects import Fit, chances
 
-_ONLY_INERT = 0.02  # This is the weight of a commit that changes only docs, tests or CI.
 _MOST_REASONS = 3
 
 
@@ -20,7 +19,7 @@ def ranked(
 ) -> list[Suspect]:
     """Returns a suspect for every commit, in their order. Its best reason comes first."""
     edits = [Edits(commit.subject or "", patches.get(str(commit.commit))) for commit in commits]
-    weights = np.array([_ONLY_INERT if own.is_inert else 1 for own in edits])
+    weights = np.array([INERT_WEIGHT if own.is_inert else 1 for own in edits])
     strengths = np.array([own.strength for own in edits])
     reasons = [[clue.reason(own) for own in edits] for clue in clues]
     fits = [
