@@ -41,6 +41,8 @@ def held(server):
 def test_a_healthy_ollama_is_examined_and_left_as_it_was(version):
     with theirs.ollama(version) as server:
         theirs.generate(server, keep_alive="1h", num_ctx=3000, num_batch=256)
+        # Ollama fixes the expiry only just after its reply, and until then it moves with the clock.
+        eventually(lambda: held(server) == held(server))
         before = held(server), server.process.children()
         ran = regbisect("diagnose", "--live", "--check")
         assert (held(server), server.process.children()) == before
