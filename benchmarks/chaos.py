@@ -1,4 +1,4 @@
-"""Jobs on a faulty server, killed at random moments and resumed."""
+"""Jobs on a faulty server, killed at random moments and resumed. Half of them use --unload."""
 
 import json
 import random
@@ -8,17 +8,19 @@ import sys
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 
 import click
 
 from benchmarks.workbench import workbench
-from tests.support import ailments
+from tests.support import ailments, theirs
 from tests.support.repos import Repo
-from tests.support.world import REGBISECT, eventually, running_in, server_options
+from tests.support.world import REGBISECT, eventually, in_new_process, running_in, server_options
 
 FAULTS = ["crash", "killed", "garbage", "error", "truncated", "hang", "never ready", "endless"]
 AT_ONCE = 2
@@ -36,30 +38,53 @@ def whole_lines(journal):
     return content[: content.rfind(b"\n") + 1]
 
 
-def fire_at(command, words, wait, chance, tally):
-    """Runs it, and kills it after `wait` seconds. Gives its exit code and its output."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    job = subprocess.Popen([*REGBISECT, *map(str, words)], **pipes, text=True)
-    job.stderr.readline()  # Most of the time before this line goes on imports.
-    with suppress(subprocess.TimeoutExpired):
-        job.communicate(timeout=wait)
-    if job.returncode is None:
-        how = chance.choice([signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT])
-        job.send_signal(how)
-        tally.update([KILLS, f"kills by {how.name}", f"{command}: kills"])
-    try:
-        printed, said = job.communicate(timeout=120)
-    except subprocess.TimeoutExpired:
-        job.kill()
-        printed, said = job.communicate()
-        tally["hangs"] += 1
-    if job.returncode > 0 and job.returncode != 130:
-        tally["unexpected exits"] += 1
-        print(said)
-    began = time.perf_counter()
-    eventually(lambda: not running_in(Path.cwd()), seconds=5)
-    tally[SLOWEST] = max(tally[SLOWEST], round(1000 * (time.perf_counter() - began)))
-    return job.returncode, printed
+@dataclass
+class Fire:
+    """One job's killings. With `theirs`, the job must unload the model of that server."""
+
+    chance: random.Random
+    tally: Counter
+    theirs: SimpleNamespace | None
+
+    def at(self, command, words, wait):
+        """Runs it, and kills it after `wait` seconds. Gives its exit code and its output."""
+        words = [*words, "--unload"] if self.theirs else words
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        job = subprocess.Popen([*REGBISECT, *map(str, words)], **pipes, text=True)
+        job.stderr.readline()  # Most of the time before this line goes on imports.
+        with suppress(subprocess.TimeoutExpired):
+            job.communicate(timeout=wait)
+        if job.returncode is None:
+            how = self.chance.choice([signal.SIGKILL] * 4 + [signal.SIGTERM, signal.SIGINT])
+            job.send_signal(how)
+            self.tally.update([KILLS, f"kills by {how.name}", f"{command}: kills"])
+            self.tally[f"{command}: kills with --unload"] += bool(self.theirs)
+        try:
+            printed, said = job.communicate(timeout=120)
+        except subprocess.TimeoutExpired:
+            job.kill()
+            printed, said = job.communicate()
+            self.tally["hangs"] += 1
+        if job.returncode > 0 and job.returncode != 130:
+            self.tally["unexpected exits"] += 1
+            print(said)
+        began = time.perf_counter()
+        eventually(lambda: not running_in(Path.cwd()), seconds=5)
+        waited = round(1000 * (time.perf_counter() - began))
+        self.tally[SLOWEST] = max(self.tally[SLOWEST], waited)
+        if self.theirs:
+            self.look_after_their_model(job.returncode == -signal.SIGKILL)
+        return job.returncode, printed
+
+    def look_after_their_model(self, is_hard_kill):
+        is_told = is_hard_kill and "had unloaded" in in_new_process("cache").stderr
+        contexts = [model["context_length"] for model in self.theirs.held()]
+        if is_hard_kill and not contexts:
+            self.tally["models left unloaded by SIGKILL"] += 1
+            self.tally["of those, untold by the next command"] += not is_told
+        else:
+            self.tally["models not put back as they were"] += contexts != [999]
+        self.theirs.load()
 
 
 def rounds_played_again(launches):
@@ -70,15 +95,15 @@ def rounds_played_again(launches):
     return sum(targets[-1] in targets[:-1] for targets in rounds.values())
 
 
-def under_fire(command, arguments, chance, tally):
+def under_fire(command, arguments, fire):
     """Kills and resumes a job until it ends, and gives its result."""
-    out, patience = Path(command), PATIENCE
+    out, patience, tally = Path(command), PATIENCE, fire.tally
     journal = out / "journal.jsonl"
     for _ in range(1000):
         kept = whole_lines(journal)
         words = ["resume", out] if kept else [command, *arguments, "--out", out]
-        wait = None if b'"type":"end"' in kept else chance.uniform(0, patience)
-        status, _ = fire_at(command, words, wait, chance, tally)
+        wait = None if b'"type":"end"' in kept else fire.chance.uniform(0, patience)
+        status, _ = fire.at(command, words, wait)
         tally["journals that lost a record"] += not whole_lines(journal).startswith(kept)
         if status == 0:
             break
@@ -116,18 +141,18 @@ def blamed(result, culprit):
     ]
 
 
-def bisection(chance, tally):
+def bisection(fire):
     repo = Repo(files=behaviour(0.01))
-    repo.idle(before := chance.randrange(1, 63))
+    repo.idle(before := fire.chance.randrange(1, 63))
     culprit = repo.commit("Dawdle", behaviour(0.04))
     repo.idle(64 - before)
-    result = under_fire("bisect", [*repo.ends(), *options()], chance, tally)
-    score("bisect", blamed(result, culprit), [culprit], tally)
+    result = under_fire("bisect", [*repo.ends(), *options()], fire)
+    score("bisect", blamed(result, culprit), [culprit], fire.tally)
 
 
-def investigation(chance, tally):
+def investigation(fire):
     """Five releases of four commits each, and then the explanation of their culprit."""
-    repo, guilty = Repo(files=behaviour(0.01)), chance.randrange(1, 5)
+    repo, guilty = Repo(files=behaviour(0.01)), fire.chance.randrange(1, 5)
     repo.git("tag", "v1.0.0")
     for release in range(1, 5):
         repo.idle(2)
@@ -135,33 +160,32 @@ def investigation(chance, tally):
             culprit = repo.commit("Dawdle", behaviour(0.05) | {"a.txt": "a\n", "b.txt": "b\n"})
         repo.git("tag", f"v1.{release}.0", repo.idle(2)[-1])
     arguments = ["--repo", repo.path, "--versions", "1.0.0..1.4.0", *options(requests=2)]
-    result = under_fire("investigate", arguments, chance, tally)
+    result = under_fire("investigate", arguments, fire)
     advice = [(one["action"], one["target"]) for one in result["advice"]]
     # An older release is as fast, so advice to go back to it is true, but is not the best.
     older = [("stay", f"1.{release}.0") for release in range(guilty - 1)]
     advice = [remedy for remedy in advice if remedy not in older]
     patch = ("patch", repo.git("rev-parse", f"v1.{guilty}.0"))
     truth = [culprit, patch, ("stay", f"1.{guilty - 1}.0"), ("report", f"1.{guilty}.0")]
-    score("investigate", [*blamed(result, culprit), *advice], truth, tally)
+    score("investigate", [*blamed(result, culprit), *advice], truth, fire.tally)
     if result["culprits"]:
-        found = under_fire("explain", ["investigate"], chance, tally)["explanation"]
+        found = under_fire("explain", ["investigate"], fire)["explanation"]
         names = [one["file"] for one in found["hunks"]] + [
             one["name"] for one in found["functions"]
         ]
-        score("explain", names, ["behaviour.json"], tally)
+        score("explain", names, ["behaviour.json"], fire.tally)
 
 
-def diagnosis(chance, tally):
+def diagnosis(fire):
     ailing = {"load": 0.08, "fault": FAULTS, "fault_chance": 0.12}
     bodies = [{"prompt": "Hi", "options": {"num_ctx": context}} for context in (1, 2, 3)]
     arguments = [*ailments.options(ailing, bodies), "--timeout", 0.6]
-    found = under_fire("diagnose", arguments, chance, tally)["diagnoses"]
-    score(
-        "diagnose", [(one["code"], one["cause"]) for one in found], [("reloads", "num_ctx")], tally
-    )
+    found = under_fire("diagnose", arguments, fire)["diagnoses"]
+    causes = [(one["code"], one["cause"]) for one in found]
+    score("diagnose", causes, [("reloads", "num_ctx")], fire.tally)
 
 
-def history(chance, tally):
+def history(fire):
     """Its first night, a night with a step, and a quiet one. Each is begun again until it ends."""
     repo, heads, told = Repo(files=behaviour(0.01)), [], []
     words = ["watch", "--repo", repo.path, "--branch", "main", *options(), "--json"]
@@ -171,8 +195,8 @@ def history(chance, tally):
         heads.append(repo.idle(2)[-1])
         for attempt in range(1000):
             # Writing the reports and the page takes longer than a launch.
-            wait = chance.uniform(0, PATIENCE * (1 + attempt % 4))
-            status, printed = fire_at("watch", words, wait, chance, tally)
+            wait = fire.chance.uniform(0, PATIENCE * (1 + attempt % 4))
+            status, printed = fire.at("watch", words, wait)
             told += json.loads(printed)["alerts"] if printed.endswith("}\n") else []
             if status == 0:
                 break
@@ -180,23 +204,25 @@ def history(chance, tally):
     nights = [json.loads(file.read_bytes()) for file in files]
     kept = [alert for night in nights for alert in night.get("alerts", [])]
     numbers = [alert["number"] for alert in told]
+    tally = fire.tally
     tally["watch: jobs"] += 1
     tally["watch: nights"] += len(heads)
     tally["nights lost or kept twice"] += [night["head"]["name"] for night in nights] != heads
     tally["alerts never told"] += len(kept) - len(set(numbers))
     tally["alerts told twice"] += len(numbers) - len(set(numbers))
-    score("watch", [alert.get("target") for alert in kept], [culprit], tally)
+    score("watch", [alert.get("target") for alert in kept], [culprit], fire.tally)
 
 
 def campaign(kills, seed):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits SIG_IGN.
     chance, tally = random.Random(seed), Counter(hangs=0)
-    for trial in cycle([diagnosis, history, investigation, diagnosis, bisection]):
+    trials = cycle([diagnosis, history, investigation, diagnosis, bisection])
+    for number, trial in enumerate(trials, start=seed):
         if tally[KILLS] >= kills:
             break
-        with workbench():
+        with workbench(), theirs.holding() if number % 2 else nullcontext() as server:
             Path("built").touch()
-            trial(chance, tally)
+            trial(Fire(chance, tally, server))
             built = Path("built").read_text().split()
             tally["builds"] += len(set(built))
             tally["builds repeated after a kill"] += len(built) - len(set(built))

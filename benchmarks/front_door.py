@@ -64,11 +64,10 @@ def investigate(tree, releases, extra):
     with workbench(), serving(hub := GitHub()) as hub.url:
         release(hub, *releases)
         own = install(f"0.{len(releases)}.0", history=["0.1.0"])
-        # The job would try each of the machine's own settings, and find its server.
+        # The job would try each of the machine's own settings.
         variables = {name: os.environ[name] for name in os.environ if not matches(name, SETTINGS)}
         variables |= {"PYTHONPATH": str(tree / "src"), "REGBISECT_GITHUB_API": hub.url}
         variables |= {"PATH": f"{own}{os.pathsep}{os.environ['PATH']}"}
-        variables |= {"REGBISECT_PROCESSES_UNDER": str(os.getpid())}
         command = [sys.executable, "-c", PROGRAM, str(extra), "investigate", "--from", "release"]
         subprocess.run([*command, "--out", "out"], env=variables, check=True, capture_output=True)
         records = map(json.loads, Path("out/journal.jsonl").read_bytes().splitlines())

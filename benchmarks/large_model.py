@@ -100,9 +100,8 @@ def main():
         Path("Modelfile").write_text(f'FROM {model}\nTEMPLATE "{TEMPLATE}"')
         command = [sys.executable, "-c", PROGRAM, "investigate", "--from", "conda", "--out", "out"]
         command += ["--server", "ollama", "--versions", "0.12.9..0.12.10", "--model", "Modelfile"]
-        variables = os.environ | {"REGBISECT_PROCESSES_UNDER": str(os.getpid())}
         began, memory, disk = time.perf_counter(), 0, 0
-        job = psutil.Popen(command, env=variables, stdout=sys.stderr)
+        job = psutil.Popen(command, stdout=sys.stderr)
         while job.poll() is None:
             with suppress(psutil.Error):
                 memory = max(memory, job.memory_info().rss / 1e6)

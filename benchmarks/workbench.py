@@ -14,12 +14,12 @@ ROOT = Path(__file__).parent.parent
 
 @contextmanager
 def workbench():
-    """It holds a port on which nothing listens, and gives that as GitHub's."""
+    """Its jobs see only our own servers, and find GitHub at a port on which nothing listens."""
     with tempfile.TemporaryDirectory() as name, chdir(name), socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         os.environ["REGBISECT_GITHUB_API"] = f"http://127.0.0.1:{closed.getsockname()[1]}"
         os.environ |= {"REGBISECT_CACHE": f"{name}/cache", "OLLAMA_MODELS": f"{name}/models"}
-        os.environ["TMPDIR"] = name
+        os.environ |= {"TMPDIR": name, "REGBISECT_PROCESSES_UNDER": str(os.getpid())}
         yield Path(name)
 
 

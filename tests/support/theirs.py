@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -61,6 +62,23 @@ def ollama(version="0.12.10", **variables):
     own = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_MODELS": str(store())}
     own |= {"OLLAMA_NO_CLOUD": "1", "OLLAMA_NOPRUNE": "1"}
     return started([install(version).binary, "serve"], own | variables, port, "/api/version")
+
+
+@contextmanager
+def holding():
+    """A stand-in for Ollama holds a model that is larger than any machine's memory."""
+    stand_in = Path(__file__).with_name("holding.py")
+    Path("ollama").write_text(f"#!{sys.executable}\n{stand_in.read_text()}")
+    Path("ollama").chmod(0o755)
+    port = free_port()
+    variables = {"OLLAMA_HOST": f"127.0.0.1:{port}"}
+    with started(["./ollama", "serve"], variables, port, "/api/version") as server:
+        server.held = lambda: server.client.get("/api/ps").json()["models"]
+        server.load = lambda: server.client.post(
+            "/api/generate", json={"options": {"num_ctx": 999}}
+        )
+        server.load()
+        yield server
 
 
 def llama_cpp(version, *flags, **variables):
