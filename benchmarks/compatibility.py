@@ -7,9 +7,12 @@ import subprocess
 import zipfile
 from collections import Counter
 
+import click
+
 from benchmarks.workbench import ROOT, checkout, workbench
 from regbisect.errors import RegbisectError
 from regbisect.servers import profile
+from tests.support import manual
 from tests.support.repos import BENCH, Repo
 from tests.support.world import REGBISECT, server_options, servers
 
@@ -59,6 +62,21 @@ def jobs():
 
 
 def breaks(earlier, tally):
+    yield from of_the_interface(earlier, tally)
+    yield from of_jobs(earlier, tally)
+    if "watch" in run(earlier, "--help").stdout:
+        tally["history"] += 1
+        yield from of_a_history(earlier)
+
+
+def of_the_interface(earlier, tally):
+    for page in manual.pages(earlier):
+        for command in manual.commands_in(page):
+            tally["documented commands"] += 1
+            try:
+                manual.parse(command)
+            except click.UsageError as error:
+                yield f"`{command}` is refused: {error}"
     for command in re.findall(r"(?m)^  ([a-z]+)  +[A-Z]", run(earlier, "--help").stdout):
         known = flags(earlier, command)
         tally["flags"] += len(known)
@@ -74,6 +92,9 @@ def breaks(earlier, tally):
             profile.load(str(file))
         except RegbisectError as error:
             yield f"The profile {file.name} does not open: {error.cause}"
+
+
+def of_jobs(earlier, tally):
     for name, words in jobs().items():
         tally["jobs"] += 1
         then = run(earlier, *words, "--json", "--out", name)
@@ -97,6 +118,20 @@ def breaks(earlier, tally):
                 yield f"{name}: {what} says {again}, and not {conclusions(expected)}."
         for key in keys(result) - keys(json.loads(resumed.stdout)):
             yield f"{name}: result.json has lost {key}."
+
+
+def of_a_history(earlier):
+    """The earlier release takes two nights, of which one has an alert, and this one the third."""
+    repo = Repo("watched")
+    watch = ["watch", "--repo", repo.path, "--branch", "main", "--command", BENCH, "--json"]
+    run(earlier, *watch)
+    repo.cost("slow", 100)
+    run(earlier, *watch)
+    culprit = repo.cost("slower", 200)
+    alerts = json.loads(run(ROOT, *watch).stdout)["alerts"]
+    told = [(alert["number"], alert["target"]) for alert in alerts]
+    if told != [(2, culprit)]:
+        yield f"The history goes on with the alerts {told}."
 
 
 def main():

@@ -26,6 +26,6 @@ def workbench():
 def checkout(commit, folder):
     archive = folder.with_suffix(".tar")
     command = ["git", "-C", ROOT, "archive", "--output", archive, commit]
-    subprocess.run([*command, "src", "scenarios", "bisect"], check=True)
+    subprocess.run([*command, "src", "scenarios", "bisect", "docs", "README.md"], check=True)
     unpack(archive, archive.name, folder)
     return folder
