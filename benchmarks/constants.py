@@ -66,7 +66,7 @@ STATED = {
     "search.night._FEWEST_ROUNDS": "A budget",
     "stats.kernels._AS_MANY": "What counts as the same calls",
     "stats.subsets._BEAM": "A budget",
-    "search.line._MOST_SAMPLES": "A budget",
+    "search.builds._MOST_SAMPLES": "A budget",
     "search.budget.COMPARING": "A budget",
     "search.budget.SEARCHING": "A budget",
     "search.budget.BRIEF": "A budget",
@@ -138,13 +138,13 @@ TUNED = {
     "search.until._ROUNDS_FOR_RARE": (0, "test_a_rare_stall_is_not_ruled_out"),
     "search.line._REFUTED": (1, "Bisection: 1.25×", "right %"),
     "search.line._TO_SHOW": (NEVER, "Bisection: 1.5×", "launches"),
-    "search.line._SURE": (0.5, "Build offsets of 5%", "wrong %"),
+    "search.builds._SURE": (0.5, "Build offsets of 5%", "wrong %"),
     "search.minimise._SURE": (0.3, "Smallest set: Two matter only together", "launches"),
     "search.minimise._SURE_OF_NONE": (0.6, "Smallest set: One matters", "right %"),
     "search.minimise._NEARER_ALL": (NEVER, "Smallest set: Two matter, 1.25× in all", "right %"),
     "search.order._DRAWS": (1, "test_each_target_gets_each_position"),
     "search.lab._NOISE_SPLIT": (1 / 20, "One noisy request", "minutes"),
-    "search.axis._WORTH_A_TEST": (0, "Bisection: 1.5×", "launches"),
+    "search.trail._WORTH_A_TEST": (0, "Bisection: 1.5×", "launches"),
 }
 
 

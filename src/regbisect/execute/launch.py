@@ -1,14 +1,11 @@
 """One launch of a server."""
 
-import os
 import re
-import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from pathlib import Path
 from typing import NamedTuple
 
 import httpx
@@ -30,6 +27,7 @@ from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.execute import answers, figures, profilers
 from regbisect.execute.gpu import NO_GPU, GpuWatch
 from regbisect.execute.guard import Slept
+from regbisect.execute.page_cache import evict as _evict_from_page_cache
 from regbisect.execute.probes import vulkan
 from regbisect.execute.probes.probe import Probe
 from regbisect.execute.probes.vulkan import Layer, Submissions
@@ -43,7 +41,6 @@ from regbisect.files import logs
 from regbisect.servers.protocols import PROTOCOLS
 from regbisect.servers.reply import Reply
 
-_PLACES, _LEAST_GAP = 32, 1 << 20
 _REPLIES_KEPT, _PIECES_KEPT = 8, 32  # They show whether answers plainly differ.
 _OF_THE_PROCESS = ("ready", "load", "rss", "vram")
 _ONLY_IF_NAMED = {GOODPUT, TEXT_SPEED, "itl", "time_to_answer"}
@@ -343,38 +340,3 @@ class _Part:
 def _first_output(reply: Reply) -> float | None:
     arrived = reply.finished if reply.embedded else reply.first_text
     return arrived - reply.sent if arrived else None
-
-
-def _evict_from_page_cache(paths: Iterable[Path]) -> float:
-    """The share of the bytes that may still be cached."""
-    files = [each for path in paths for each in (path, *path.rglob("*")) if each.is_file()]
-    sizes = {file: file.stat().st_size for file in files}
-    cached = sum(size * _evict(file, size) for file, size in sizes.items() if size)
-    return cached / total if (total := sum(sizes.values())) else 1.0
-
-
-def _evict(file: Path, size: int) -> float:
-    """It tries reads that must not wait. `mincore` calls all of another user's file cached."""
-    if sys.platform == "linux":
-        import resource
-
-        with file.open("rb") as opened:
-            descriptor = opened.fileno()
-            os.fdatasync(descriptor)  # Pages that are not yet written would stay.
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # It must not read ahead.
-            offsets = range(0, size, max(_LEAST_GAP, size // _PLACES))
-            cached = 0
-            for offset in offsets:
-                blocks = resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
-                try:
-                    os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT)
-                except BlockingIOError:
-                    continue
-                except OSError:
-                    return 1.0  # A file system in memory refuses such a read.
-                # A fast disk can answer before the read would have to wait.
-                if resource.getrusage(resource.RUSAGE_THREAD).ru_inblock == blocks:
-                    cached += 1
-            return cached / len(offsets)
-    return 1.0
