@@ -193,9 +193,8 @@ class _Steps:
             self._undone[gap] = falls[0]
             return
         search, culprit = self.search, self._culprits[gap][0]
-        quiet = replace(search.trial, tell=lambda event: None)
         axis = Without(search.axis, culprit.axis, culprit.gap[1])
-        without = LineSearch(quiet, axis, search.scale)
+        without = LineSearch(search.trial.quiet(), axis, search.scale)
         rise = without.rise((gap[1], self.span[1]), self.size)
         step = without.locate(*rise) if rise else None
         if not step:
@@ -255,27 +254,27 @@ def revert_helps(trial: Trial, stage: Stage, step: Contrast, rules: Rules) -> bo
     """It is None unless that became clear."""
     _, reverted, _ = stage.between
 
-    def followed(group: Assessment) -> list[Contrast]:
+    def gain_and_whole(group: Assessment) -> list[Contrast]:
         """The revert's gain and the whole change, if both have values."""
         name = step.scale.metric.name
         contrasts = [contrast for contrast in group.overall if contrast.scale.metric.name == name]
         return contrasts if len(contrasts) == 2 else []
 
     def settled(group: Assessment) -> bool:
-        if not followed(group):
+        if not gain_and_whole(group):
             # The new end may time out both with and without the culprit.
             is_barren = len(group.rounds[reverted]) >= BARREN
             return is_barren or not trial.lab.testable(reverted)
-        gain, whole = followed(group)
+        gain, whole = gain_and_whole(group)
         return _is_known(whole) and (_is_known(gain) or _is_useless(step, gain))
 
     trial.lab.prepare(stage.between)
     if not trial.lab.testable(reverted):
         return None
     group = trial.settle(stage, rules.following(step.scale), settled)
-    if not followed(group):
+    if not gain_and_whole(group):
         return None
-    gain, _ = followed(group)
+    gain, _ = gain_and_whole(group)
     if _is_useless(step, gain):
         return False
     return True if gain.changed_where_it_ran else None

@@ -1,10 +1,11 @@
 """The search for one step along an axis whose ends are known to differ."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from statistics import median
+from typing import Any
 
 import numpy as np
 
@@ -61,8 +62,7 @@ class LineSearch:
     @cached_property
     def downhill(self) -> "LineSearch":
         """The search for the opposite change, which shares all launches with this one."""
-        quiet = replace(self.trial, tell=lambda event: None)
-        return LineSearch(quiet, self.axis, self.scale.reversed(), self.trail)
+        return LineSearch(self.trial.quiet(), self.axis, self.scale.reversed(), self.trail)
 
     def hint(self, span: Gap) -> float:
         return self.trail.hint(span, self.scale)
@@ -92,9 +92,7 @@ class LineSearch:
         rise = self.rise((0, len(self.axis.names) - 1), size)
         if not rise:
             return None
-        old, new = self.trail.targets(rise[0])
-        ruling = self.trial.ask(old, new, self.scale, bars.half_of(size), kind="ends")
-        self.trail.learn(ruling.contrast.launches)
+        ruling = self._ask(rise[0], bars.half_of(size), kind="ends")
         return rise if ruling.answer == "above" else None
 
     def locate(self, span: Gap, size: float) -> Step | None:
@@ -173,11 +171,7 @@ class LineSearch:
             is_slight = contrast.estimate < max(least, self.scale.margin)
             return len(contrast.differences) >= _TO_SHOW and is_slight
 
-        old, new = self.trail.targets(span)
-        bar = bars.step_of(whole, self.scale)
-        ruling = self.trial.ask(old, new, self.scale, bar, kind="ends", withdraws=is_pointless)
-        self.trail.learn(ruling.contrast.launches)
-        return ruling
+        return self._ask(span, bars.step_of(whole, self.scale), kind="ends", withdraws=is_pointless)
 
     def _confirm(self, gap: Gap, size: float, within: Gap | None = None) -> Ruling:
         """Asks on fresh launches. A search `within` a span asks only while it suspects the gap."""
@@ -189,10 +183,14 @@ class LineSearch:
         if self.trial.lab.builders > 1 and gap[1] - gap[0] == 1:
             reverted = self.axis.reverted_at_end(gap[1])
             self.trial.lab.expect([reverted] if reverted else [])
-        old, new = self.trail.targets(gap)
         attempt = self._attempts.setdefault(gap, len(self._attempts))
         bar = bars.step_of(size, self.scale)
-        ruling = self.trial.ask(old, new, self.scale, bar, attempt=attempt, withdraws=is_no_suspect)
+        return self._ask(gap, bar, attempt=attempt, withdraws=is_no_suspect)
+
+    def _ask(self, gap: Gap, bar: bars.Bar, **how: Any) -> Ruling:
+        """Asks the trial about two positions, and keeps their launches in the trail."""
+        old, new = self.trail.targets(gap)
+        ruling = self.trial.ask(old, new, self.scale, bar, **how)
         self.trail.learn(ruling.contrast.launches)
         return ruling
 

@@ -24,8 +24,7 @@ class Recovery:
 
     @classmethod
     def of(cls, trial: Trial, ends: Contrast) -> "Recovery":
-        quiet = replace(trial, tell=lambda event: None)
-        return cls(quiet, bisection.followed(ends), ends.estimate, ends.old)
+        return cls(trial.quiet(), bisection.followed(ends), ends.estimate, ends.old)
 
     def ask(self, target: TargetId) -> Ruling:
         """The answer is "below" if no more than a trace of the slowdown is left in this target."""

@@ -7,7 +7,7 @@ only chooses what to ask next.
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from regbisect.domain.events import Event
@@ -100,6 +100,10 @@ class Trial:
     side: Callable[[TargetId], Hashable] | None = None  # Targets of one side can share a launch.
     earlier: Sequence[Launch] = ()  # These rounds of one stage spare a question its own.
     _series: dict[tuple[Stage, Group], Series] = field(default_factory=dict)
+
+    def quiet(self) -> "Trial":
+        """The same trial, for a search on the side whose messages would confuse the user."""
+        return replace(self, tell=lambda event: None)
 
     def stage(self, kind: StageKind, *between: TargetId) -> Stage:
         return Stage(self.phase, kind, between)

@@ -99,16 +99,17 @@ def plain_difference(before: Answers, again: Answers, after: Answers) -> str | N
     `again` is a second launch of the first side, and shows how far its own replies vary.
     """
     pairs = _pairs(before, after)
-    for side in ([pair.old for pair in pairs], [pair.new for pair in pairs]):
-        broken = [answer for answer in side if _only_repeats(answer)]
-        in_all = sum(_only_repeats(pair.old) + _only_repeats(pair.new) for pair in pairs)
-        if 2 * len(broken) > len(pairs) and len(broken) == in_all:
-            return broken[0].request
+    old_broken = [pair.old for pair in pairs if _only_repeats(pair.old)]
+    new_broken = [pair.new for pair in pairs if _only_repeats(pair.new)]
+    broken = old_broken or new_broken
+    if 2 * len(broken) > len(pairs) and not (old_broken and new_broken):
+        return broken[0].request
     agreement = Reference(before, [again], _PLAIN).agreement(after)
     if not (pairs and again) or agreement.verdict == "same":
         return None
-    parted = [pair.old.request for pair in pairs if pair.has_parted]
-    return next(iter([*(parting.request for parting in agreement.partings), *parted]), None)
+    if agreement.partings:
+        return agreement.partings[0].request
+    return next((pair.old.request for pair in pairs if pair.has_parted), None)
 
 
 @dataclass(frozen=True)

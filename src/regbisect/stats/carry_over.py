@@ -28,11 +28,12 @@ def carry_over(
     after_old, after_new = defaultdict(list), defaultdict(list)
     for previous, launch in pairwise(launches):
         level = scale.level(launch.outcome)
-        if launch.target not in own or previous.machine != launch.machine:
+        is_comparable = math.isfinite(level) and previous.machine == launch.machine
+        if launch.target not in own or not is_comparable:
             continue
-        if math.isfinite(level) and previous.target in olds:
+        if previous.target in olds:
             after_old[launch.target].append(level)
-        elif math.isfinite(level) and previous.target in news:
+        elif previous.target in news:
             after_new[launch.target].append(level)
     rises = [np.diff(_side_by_side(after_old[side], after_new[side])).ravel() for side in own]
     differences = _side_by_side(*rises).ravel()

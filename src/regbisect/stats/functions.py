@@ -44,11 +44,13 @@ class Profiles:
             for name, strength in self._evidence.items()
             if strength > -math.log(alpha / len(self._evidence))
         ]
-        left, named = self.means[1] - self.means[0], list[tuple[Function, float]]()
+        left = self.means[1] - self.means[0]
+        named: list[tuple[Function, float]] = []
         least = _WORTH_NAMING * max(slowdown, self.rise)
         while significant and len(named) < _MOST:
             rises = {name: float(left[self._holding[name]].sum()) for name in significant}
-            if rises[top := max(rises, key=rises.__getitem__)] < least:
+            top = max(rises, key=rises.__getitem__)
+            if rises[top] < least:
                 break
             name = self._deepest(top, significant, left)
             significant.remove(name)

@@ -76,9 +76,9 @@ def streams(outcomes: Iterable[Outcome]) -> bool:
 
 
 def _answered(old: Outcome, new: Outcome, request: str | None) -> Sequence[tuple[Timing, Timing]]:
-    pairs = list(zip(old.timings, new.timings, strict=False))
     if len(old.timings) != len(new.timings):
         return []
+    pairs = list(zip(old.timings, new.timings, strict=True))
     named = [(first, second) for first, second in pairs if first.request == request]
     return [(first, second) for first, second in named or pairs if not first.empty | second.empty]
 
