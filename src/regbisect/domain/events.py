@@ -14,10 +14,9 @@ Question = Literal["work", "release", "mended", "setting", "advice", "suspects",
 
 
 class Activity(NamedTuple):
-    verb: (
-        Literal["start", "list", "download", "pull", "install", "unpack", "build"]
-        | Literal["read", "import", "wait", "launch"]
-    )
+    verb: Literal[
+        "start", "list", "download", "pull", "install", "unpack", "build", "read", "wait", "launch"
+    ]
     subject: str = ""
 
 
@@ -39,7 +38,7 @@ class RoundDone(NamedTuple):
     rounds: int
     step: StepBegan | None
     largest: tuple[Target, Comparison] | None
-    tries_a_remedy: bool = False
+    tries_a_remedy: bool
 
 
 class Forecast(NamedTuple):
@@ -97,6 +96,7 @@ def in_parts(advance: Advance) -> Callable[[object, float, float], None]:
 
     def advance_part(part: object, done: float, total: float) -> None:
         parts[part] = done, total
-        advance(*map(sum, zip(*parts.values(), strict=True)))
+        all_done, all_totals = zip(*parts.values(), strict=True)
+        advance(sum(all_done), sum(all_totals))
 
     return advance_part

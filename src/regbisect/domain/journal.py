@@ -473,7 +473,8 @@ class Journal:
     @property
     def longest_comparison(self) -> tuple[int, float]:
         """The most rounds, and the most seconds, that any one comparison has had."""
-        rounds, seconds = 0, defaultdict[Stage, float](float)
+        rounds = 0
+        seconds: dict[Stage, float] = defaultdict(float)
         for launch in self.of(Launch):
             if launch.stage.kind != "search":
                 rounds = max(rounds, launch.round + 1)

@@ -21,7 +21,8 @@ _MERITS = (
     "[tqrf]ps|iops|[kmg]bps|[kmgt]?flops|throughput|goodput|bandwidth|speed(up)?|score|accuracy"
     "|hits?|free|available|saved|headroom"
 )
-# These say less than the words above, as in `error_rate` and `free_mb`.
+_MEANINGS: dict[Direction, str] = {"higher": _MERITS, "lower": _COSTS}
+# A hint says less than a meaning, as in `error_rate` and `free_mb`.
 _HINTS: dict[Direction, str] = {"higher": "rate", "lower": f"mem(ory)?|rss|v?ram|size|{_SIZE}"}
 Wait = Literal["ready", "load", "request"]  # what a launch can time out on
 GPU_ONSET = "first_gpu_activity"
@@ -57,7 +58,11 @@ class Metric:
 
 
 def _speed(name: str, unit: str, title: str, margin: float | None = None) -> Metric:
-    return Metric(name, unit, title, unit != "ms", True, margin, ("request",))
+    """A time or a rate that we measure for each request."""
+    is_rate = unit != "ms"
+    return Metric(
+        name, unit, title, is_rate, per_request=True, absolute_margin=margin, timeouts=("request",)
+    )
 
 
 METRICS = {
@@ -76,8 +81,8 @@ METRICS = {
             "prefill_tps",
             "tokens/s",
             "prompt speed, as the server reports it",
-            True,
-            True,
+            higher_is_better=True,
+            per_request=True,
             is_reported=True,
         ),
         Metric("ready", "ms", "start-up time", timeouts=("ready",)),
@@ -179,9 +184,7 @@ def direction_of(name: str) -> Direction | None:
     subject, _, divisor = (part.split() for part in f" {text}".partition(" per "))
     if divisor and re.fullmatch(f"{_TIME}|min", divisor[0]):
         return "lower" if subject and re.fullmatch(_COSTS, subject[-1]) else "higher"
-    return _last_meaning(subject, {"higher": _MERITS, "lower": _COSTS}) or _last_meaning(
-        subject, _HINTS
-    )
+    return _last_meaning(subject, _MEANINGS) or _last_meaning(subject, _HINTS)
 
 
 def _last_meaning(words: list[str], patterns: dict[Direction, str]) -> Direction | None:

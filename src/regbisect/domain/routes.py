@@ -59,17 +59,19 @@ def holds_only_texts(value: Any, key: str = "") -> bool:
     return key in (*_SETTINGS, "max_completion_tokens", "max_output_tokens", "include_usage")
 
 
+def is_ollamas(path: str) -> bool:
+    return path in ROUTES and path.startswith("/api/")
+
+
 def only_loads(path: str, body: Body) -> bool:
-    """Or unloads: Ollama does that for a request with nothing in it."""
-    return (
-        path in ROUTES and path.startswith("/api/") and not (has_work(body) or body.get("images"))
-    )
+    """Ollama only loads or unloads its model for a request with nothing in it."""
+    return is_ollamas(path) and not (has_work(body) or body.get("images"))
 
 
 def unloads(path: str, body: Body) -> bool:
     """Whether Ollama drops the model once it has answered."""
     is_zero = re.fullmatch(r"(0++(\.0*+)?[a-zµ]*+)++", str(body.get("keep_alive")))
-    return path in ROUTES and path.startswith("/api/") and bool(is_zero)
+    return is_ollamas(path) and bool(is_zero)
 
 
 def of_url(url: str) -> str:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 REMOVED = "[removed]"
 _NUMBER = r"-?\d{1,7}(?:[smhkKMG%]|ms|m0s|[KMG]i?B)?"
-TYPE = (
-    r"(?i:(?:i?q|b?f|fp|int|b?float|avx|gfx|sm_?|v)\d{1,4}(?:_[a-z\d]{1,4}){0,2})"  # such as q8_0
-)
+# A type of number or of hardware has a name such as q8_0 or sm_90.
+TYPE = r"(?i:(?:i?q|b?f|fp|int|b?float|avx|gfx|sm_?|v)\d{1,4}(?:_[a-z\d]{1,4}){0,2})"
 # Matches HF_TOKEN and api_key, but not MAX_BATCHED_TOKENS or prompt_tokens.
 _SECRET_NAME = re.compile(
     r"(?i)(?<![a-z])(token|keys?|apikey|hft|auth|authorization|cookie|pwd?|(?-i:PIN$)|pat|sig|signature)(?![a-z])"
@@ -34,11 +33,8 @@ def is_harmless(name: str, value: str, *, known: bool = False) -> bool:
     """A number or one short word. A `known` setting may have a few longer words."""
     if is_secret_name(name) or (name in _TEXTS and value):
         return False
-    if (
-        not value
-        or is_number(value)
-        or re.fullmatch(rf"{TYPE}|[a-z]{{1,8}}|[A-Z][a-z]{{1,7}}|[A-Z]{{1,5}}", value)
-    ):
+    short_word = rf"{TYPE}|[a-z]{{1,8}}|[A-Z][a-z]{{1,7}}|[A-Z]{{1,5}}"
+    if not value or is_number(value) or re.fullmatch(short_word, value):
         return True
     word = rf"(?:{TYPE}|[a-z]{{1,12}}|[A-Z]{{1,12}}|\d{{1,12}})"
     return known and re.fullmatch(rf"{word}([_,:+-]{word}){{0,3}}", value) is not None
@@ -54,7 +50,7 @@ def mask_words(words: Sequence[str]) -> tuple[str, ...]:
     for before, word in zip(["", *words], words, strict=False):
         is_first_value = before == flag and is_secret_name(flag) and not word.startswith("--")
         if word.startswith("-") and not is_first_value:
-            flag = word * ("=" not in word)
+            flag = "" if "=" in word else word
         named = re.match(r"([\w.-]+)(=|: )", word)
         if word != flag and is_secret_name(flag):
             word = REMOVED

@@ -40,7 +40,9 @@ def code(text: object, longest: int = 200) -> str:
 def words(text: str) -> tuple[str, ...]:
     """As a shell splits them, but on Windows a backslash is part of a path."""
     lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "\\" * (os.name != "nt")
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    lexer.escape = "" if os.name == "nt" else "\\"
     return tuple(lexer)
 
 

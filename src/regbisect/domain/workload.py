@@ -39,16 +39,19 @@ class Remarks:
     """Gathers them, one for each kind."""
 
     def __init__(self) -> None:
-        self._found: dict[RemarkKind, tuple[dict[int, None], dict[str, None]]] = {}
+        self._found: dict[RemarkKind, tuple[set[int], dict[str, None]]] = {}
 
     def add(self, kind: RemarkKind, line: int = 0, *names: str) -> None:
-        lines, known = self._found.setdefault(kind, ({}, {}))
-        lines |= {line: None} if line else {}
+        lines, known = self._found.setdefault(kind, (set(), {}))
+        if line:
+            lines.add(line)
         known |= dict.fromkeys(names)
 
     def all(self) -> tuple[Remark, ...]:
-        found = self._found.items()
-        return tuple(Remark(kind, (*sorted(lines),), (*names,)) for kind, (lines, names) in found)
+        return tuple(
+            Remark(kind, tuple(sorted(lines)), tuple(names))
+            for kind, (lines, names) in self._found.items()
+        )
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,13 @@ class Request:
     line: int = field(default=0, compare=False)
 
     @property
+    def does_work(self) -> bool:
+        """Whether a route that we understand is asked for more than loading its model."""
+        return self.path in routes.ROUTES and not routes.only_loads(self.path, self.body)
+
+    @property
     def generates(self) -> bool:
-        return self.path in routes.TEXT and not routes.only_loads(self.path, self.body)
+        return self.path in routes.TEXT and self.does_work
 
     @property
     def is_buffered(self) -> bool:
@@ -89,7 +97,7 @@ class Request:
 
     @property
     def takes_options(self) -> bool:
-        return self.path in routes.ROUTES and self.path.startswith("/api/")
+        return routes.is_ollamas(self.path)
 
     @property
     def unloads(self) -> bool:
@@ -117,11 +125,12 @@ def _opened(value: Any, opening: str) -> Any:
         for key in ("system", "instructions", *routes.PAYLOADS, "text"):
             if key in value and (opened := _opened(value[key], opening)) != value[key]:
                 return value | {key: opened}
-    elif isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return [opening + item for item in value]
-    for at, item in enumerate(value) if isinstance(value, list) else ():
-        if (opened := _opened(item, opening)) != item:
-            return [*value[:at], opened, *value[at + 1 :]]
+    if isinstance(value, list):
+        if all(isinstance(item, str) for item in value):
+            return [opening + item for item in value]
+        for at, item in enumerate(value):
+            if (opened := _opened(item, opening)) != item:
+                return [*value[:at], opened, *value[at + 1 :]]
     return value
 
 
@@ -193,12 +202,12 @@ class Scenario:
     ) -> "Scenario":
         """Its own model is the one given, the user's default, or the first that generates text."""
         named = [one for one in requests if one.model]
-        unnamed = [one for one in requests if one.names_model and not one.model]
-        first = next((one for one in named if one.generates), next(iter(named), None))
-        if first and not (model or by_default):
-            model = first.model
-            for request in unnamed if len({same_name(one.model) for one in named}) > 1 else ():
-                remarks.add("default_model", request.line, str(model))
+        if named and not (model or by_default):
+            model = next((one for one in named if one.generates), named[0]).model
+            has_several = len({same_name(one.model) for one in named}) > 1
+            for request in requests:
+                if has_several and request.names_model and not request.model:
+                    remarks.add("default_model", request.line, str(model))
         own = tuple(
             replace(one, model=None) if same_name(one.model) == same_name(model) else one
             for one in requests
@@ -231,9 +240,8 @@ class Scenario:
     @property
     def embeds_only(self) -> bool:
         """On the workload's own model."""
-        own = [one for one in self.requests if one.path in routes.ROUTES and not one.model]
-        working = [one.path for one in own if not routes.only_loads(one.path, one.body)]
-        return bool(working) and all(path not in routes.TEXT for path in working)
+        working = [one for one in self.requests if one.does_work and not one.model]
+        return bool(working) and not any(one.generates for one in working)
 
     @property
     def repeatable(self) -> set[str]:

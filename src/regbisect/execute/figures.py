@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from statistics import median
@@ -73,7 +73,7 @@ def timing(
     if reply.processed_tokens and reply.server_ms.get("prompt", 0) > 0:
         values["prefill_tps"] = 1000 * reply.processed_tokens / reply.server_ms["prompt"]
     if onset:
-        values[GPU_ONSET] = 500 * sum(onset)
+        values[GPU_ONSET] = 1000 * (onset[0] + onset[1]) / 2
     promises = reply.path in ROUTES and not only_loads(exchange.request.path, exchange.request.body)
     # A single token may be part of a character, or a mark that the server keeps to itself.
     is_one_token = reply.output_tokens == 1 and reply.finish == "length"
@@ -132,8 +132,7 @@ def overall(exchanges: Sequence[Exchange], timings: Sequence[Timing]) -> dict[st
         if seen := [timing.values[name] for timing in timings if name in timing.values]:
             values[name] = typical(name, seen)
     if tokens := sum(timing.output_tokens or 0 for timing in timings):
-        in_flight = [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
-        values["throughput"] = tokens / covered(in_flight)
+        values["throughput"] = tokens / covered(in_flight(exchanges))
     if len(exchanges) >= FEWEST_FOR_A_SLOPE:
         values["latency_drift"] = _drift(exchanges)
     for name in ("rss", "vram"):
@@ -158,13 +157,15 @@ def tails(
         "itl": [gap for one in replies for gap in one.gaps],
     }
     values, absent = {}, {}
-    for name in (*named, *_USUAL_TAILS * any(not exchange.alone for exchange in exchanges)):
+    usual = () if all(exchange.alone for exchange in exchanges) else _USUAL_TAILS
+    for name in (*named, *usual):
         if percentile := percentile_of(name):
-            own, rank = samples[percentile[0]], percentile[1]
-            if len(own) >= (fewest := math.ceil(round(100 / min(rank, 100 - rank), 6))):
+            base, rank = percentile
+            own, fewest = samples[base], math.ceil(round(100 / min(rank, 100 - rank), 6))
+            if len(own) >= fewest:
                 values[name] = 1000 * float(np.percentile(own, rank))
             elif name in named:
-                kind = "gaps between chunks" if percentile[0] == "itl" else "requests with a value"
+                kind = "gaps between chunks" if base == "itl" else "requests with a value"
                 absent[name] = f"it needs {fewest:,} {kind} in a launch, and there are {len(own):,}"
     return values, absent
 
@@ -181,7 +182,7 @@ def goodput(
         )
         for timing in timings
     )
-    spans = [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
+    spans = in_flight(exchanges)
     for _, run in groupby(exchanges, lambda exchange: exchange.alone):
         if loaded := [exchange.reply for exchange in run if not exchange.alone]:
             spans.append((loaded[0].sent, loaded[-1].sent))
@@ -214,10 +215,14 @@ def _drift(exchanges: Sequence[Exchange]) -> float:
     return slope(centred)
 
 
+def in_flight(exchanges: Iterable[Exchange]) -> list[tuple[float, float]]:
+    return [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
+
+
 def covered(spans: Sequence[tuple[float, float]]) -> float:
     """Our own waits between requests are left out."""
-    total, covered = 0.0, 0.0
+    total, reached = 0.0, 0.0
     for sent, finished in sorted(spans):
-        total += max(0.0, finished - max(sent, covered))
-        covered = max(covered, finished)
+        total += max(0.0, finished - max(sent, reached))
+        reached = max(reached, finished)
     return total

@@ -59,9 +59,11 @@ class GpuWatch:
     def poll(self, pids: Pids) -> float | None:
         asked, spent = time.perf_counter(), cpu_seconds()
         try:
-            busy, self.why_no_activity = self._ask(lambda probe: probe.busy(pids)), ""
+            busy = self._ask(lambda probe: probe.busy(pids))
         except MemoryOnly as reason:
-            busy, self.why_no_activity = None, str(reason)
+            self.why_no_activity = str(reason)
+            return None
+        self.why_no_activity = ""
         if busy is not None and self.probe:
             answered = time.perf_counter()
             self._polls += 1
@@ -94,7 +96,9 @@ class GpuWatch:
             time.sleep(self.interval)
 
     def onsets(self, spans: Sequence[tuple[float, float]]) -> list[tuple[float, float] | str]:
-        submitted = [self._submissions.first_within(*span) for span in spans if self._submissions]
+        submitted = []
+        if self._submissions:
+            submitted = [self._submissions.first_within(*span) for span in spans]
         self._is_exact = any(moment is not None for moment in submitted)
         if self._is_exact and self._never_idle:
             return [_NEVER_QUIET] * len(spans)

@@ -57,12 +57,10 @@ class Guard:
         looked, last = time.monotonic(), ""
         while not (self.objection or self._done.wait(0.1)):
             self._check()
-            if (
-                self._crashed
-                and self._logs[0].exists()
-                and time.monotonic() - looked > _TIME_TO_RECOVER
-            ):
-                looked, before, last = time.monotonic(), last, last_line(self._logs[0])
+            is_due = time.monotonic() - looked > _TIME_TO_RECOVER
+            if self._crashed and is_due and self._logs[0].exists():
+                looked = time.monotonic()
+                before, last = last, last_line(self._logs[0])
                 if last == before and re.search(self._crashed, last):
                     self.objection = "a part of the server crashed, and the rest gave no answer"
             if self._is_over():

@@ -21,7 +21,6 @@ from regbisect.domain.metrics import (
     TEXT_SPEED,
     Wait,
 )
-from regbisect.domain.routes import ROUTES, only_loads
 from regbisect.domain.workload import ModelFiles, Workload
 from regbisect.errors import LaunchFailed, TimedOut
 from regbisect.execute import answers, figures, profilers
@@ -39,7 +38,6 @@ from regbisect.execute.serving import Live, Server
 from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
 from regbisect.servers.protocols import PROTOCOLS
-from regbisect.servers.reply import Reply
 
 _REPLIES_KEPT, _PIECES_KEPT = 8, 32  # They show whether answers plainly differ.
 _OF_THE_PROCESS = ("ready", "load", "rss", "vram")
@@ -64,9 +62,10 @@ def launch(
 ) -> list[Served]:
     """Serves the works in turn. It leaves out those after one that ended or hung the server."""
     with _under(layer, server) as (watched, submissions):
-        parts = [_Part(watched, works[0], probes, terms, submissions, is_first=True)]
-        for work in works[1:]:
-            parts.append(_Part(watched, work, probes, terms, submissions))
+        parts = [
+            _Part(watched, work, probes, terms, submissions, is_first=at == 0)
+            for at, work in enumerate(works)
+        ]
         served = _Launch(watched, parts, terms).run()
     return [
         Served(replace(outcome, no_layer=_why_no_layer(layer, outcome)), seconds)
@@ -188,7 +187,7 @@ class _Part:
         terms: Terms,
         submissions: Submissions | None,
         *,
-        is_first: bool = False,
+        is_first: bool,
     ) -> None:
         workload = work.workload
         assert workload.scenario
@@ -256,7 +255,7 @@ class _Part:
             profiler = profilers.Profiler(folder, is_python=profilers.runs_python(processes))
             with profiler.attached(processes):
                 exchanges = replay.play(self._requests)
-            spans = [(exchange.reply.sent, exchange.reply.finished) for exchange in exchanges]
+            spans = figures.in_flight(exchanges)
             if (stacks := profiler.read(in_flight=spans)) is not None:
                 self._profiled(stacks, 1000 * figures.covered(spans))
         return exchanges
@@ -314,18 +313,16 @@ class _Part:
     def _onsets(self, exchanges: list[Exchange]) -> tuple[dict[int, tuple[float, float]], str]:
         """By the exchange's position, and why any is missing."""
         alone = {
-            at: exchange.reply
+            at: exchange
             for at, exchange in enumerate(exchanges)
-            if exchange.alone
-            and exchange.request.path in ROUTES
-            and not only_loads(exchange.request.path, exchange.request.body)
+            if exchange.alone and exchange.request.does_work
         }
         if not self._from_idle:
             unasked = f"it needs idle pauses, which only --metric {GPU_ONSET} adds here"
             return {}, unasked if self._gpu.probe or self._gpu.why_absent != NO_GPU else NO_GPU
         if not alone:
             return {}, _CONCURRENT
-        found = self._gpu.onsets([(reply.sent, reply.finished) for reply in alone.values()])
+        found = self._gpu.onsets(figures.in_flight(alone.values()))
         known = {
             at: onset for at, onset in zip(alone, found, strict=True) if not isinstance(onset, str)
         }
@@ -337,6 +334,7 @@ class _Part:
         return known, next((onset for onset in found if isinstance(onset, str)), "")
 
 
-def _first_output(reply: Reply) -> float | None:
+def _first_output(exchange: Exchange) -> float | None:
+    reply = exchange.reply
     arrived = reply.finished if reply.embedded else reply.first_text
     return arrived - reply.sent if arrived else None

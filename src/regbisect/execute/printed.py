@@ -57,7 +57,7 @@ def outcome(output: str, errors: str, named: Collection[str]) -> Outcome:
         read = _count(_PROMPT_TOKENS, counts)
         timings.append(Timing(_label(number, row), 0, values, read, written))
     first = timings[0]
-    if not timings[1:]:
+    if len(timings) == 1:
         has_counts = first.prompt_tokens or first.output_tokens
         return Outcome(first.values, absent, (first,) if has_counts else ())
     values = {name: typical(name, [row[name] for row in rows if name in row]) for name in judged}

@@ -68,20 +68,22 @@ class Replay:
         sent = earlier_passes * sum(request.warmup + request.repeat for request in requests)
         with event_loop() as runner:
             for group in _overlapping(requests):
-                steps = []
                 # Our servers keep their models, and a long pause is not waited out.
                 for request in group:
                     if request.expired:
                         self.protocol.unload(self.client, self._alias(request))
+                steps = []
                 for request in group:
-                    numbers = range(sent, sent := sent + request.warmup + request.repeat)
+                    numbers = range(sent, sent + request.warmup + request.repeat)
+                    sent = numbers.stop
                     for number in numbers[: request.warmup]:
                         self._alone(runner, replace(request, pause=0), number, settle=False)
                     steps.append((request, numbers[request.warmup :]))
-                if group[1:] or request.rate or request.concurrency > 1:
+                first, timed = steps[0]
+                if len(group) > 1 or first.rate or first.concurrency > 1:
                     exchanges += self._together(runner, steps)
                 else:
-                    exchanges += [self._alone(runner, request, number) for number in steps[0][1]]
+                    exchanges += [self._alone(runner, first, number) for number in timed]
         self._settle()
         return [exchange for exchange in exchanges if exchange.request.is_timed]
 
@@ -119,7 +121,8 @@ class Replay:
             self.protocol.unload(self.client, self._alias(request))
         if settle:
             self._settle()
-        time.sleep(delay := self.held_back.get(request.label, 0))
+        delay = self.held_back.get(request.label, 0)
+        time.sleep(delay)
         reply = self._checked(request, number, runner.run(self._fetch(request, number)))
         reply.sent -= delay  # the clock ran while we held it back
         exchange = Exchange(request, reply, self.sampler.memory())
@@ -135,12 +138,19 @@ class Replay:
             response = await self._fetch(request, number)
             arrived.append((number, request, due, response, self.sampler.latest))
 
-        _send_in_time(runner, steps, send)
+        try:
+            with _undisturbed():
+                runner.run(_play(steps, send))
+        except ExceptionGroup as failures:  # The first failure has ended all the requests.
+            raise failures.exceptions[0] from None
         exchanges = []
         for number, request, due, response, memory in sorted(arrived, key=lambda one: one[0]):
             reply = self._checked(request, number, response)
-            late, reply.sent = due and max(0, reply.sent - due), min(reply.sent, due or reply.sent)
-            exchanges.append(Exchange(request, reply, memory, False, late))
+            late = None
+            if due is not None:  # A user would have waited from the time when it was due.
+                late = max(0, reply.sent - due)
+                reply.sent = min(reply.sent, due)
+            exchanges.append(Exchange(request, reply, memory, alone=False, late=late))
         if (last := steps[-1][0]).unloads:
             self.protocol.unload(self.client, self._alias(last), ask=False)
         return exchanges
@@ -195,15 +205,6 @@ def event_loop() -> Iterator[asyncio.Runner]:
         yield made
 
 
-def _send_in_time(runner: asyncio.Runner, steps: Sequence[Step], send: Send) -> None:
-    """The first failure ends them all."""
-    try:
-        with _undisturbed():
-            runner.run(_play(steps, send))
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-
-
 def arrivals(rate: float, count: int, seed: int) -> Iterator[float]:
     """Seconds from the start of a Poisson process, the same in every launch."""
     chance = random.Random(f"arrivals {seed}")
@@ -226,12 +227,14 @@ async def _play(steps: Sequence[Step], send: Send) -> None:
     start = time.perf_counter()
     async with asyncio.TaskGroup() as tasks:
         for request, numbers in steps:
-            await _until(start := start + request.pause)
+            start += request.pause
+            await _until(start)
             if request.rate:
                 tasks.create_task(arrive(request, numbers, start))
                 continue
             # Only a time that the scenario set can be missed.
-            due, shared = start if request.overlap and request.pause else None, iter(numbers)
+            due = start if request.overlap and request.pause else None
+            shared = iter(numbers)
             for _ in range(request.concurrency):
                 tasks.create_task(work(request, shared, due))
 

@@ -101,7 +101,8 @@ class Sampler:
         cpu, busy, share = self._tree_cpu(), [], None
         pause = self.gpu.interval  # until the next poll; a costly probe is polled less than rows
         while not self._stop.wait(step := min(_ROW_SECONDS, pause)):
-            if (pause := pause - step) <= 0:
+            pause -= step
+            if pause <= 0:
                 share = self.gpu.poll([process.pid for process in self._processes])
                 pause = self.gpu.interval
             if share is not None:
@@ -116,10 +117,12 @@ class Sampler:
                     self.memory()
                     memory_due = now + self.gpu.memory_interval
                 row = {"seconds": now - self._zero, **self.latest}
-                # A process that was found late brings all its earlier time with it.
-                cores = min((cpu - before) / (now - row_at), os.cpu_count() or 1)
-                row |= {"cpu": 100 * cores} if self._processes else {}
-                self._add(row | ({"gpu_busy": fmean(busy)} if busy else {}))
+                if self._processes:
+                    # A process that was found late brings all its earlier time with it.
+                    row["cpu"] = 100 * min((cpu - before) / (now - row_at), os.cpu_count() or 1)
+                if busy:
+                    row["gpu_busy"] = fmean(busy)
+                self._add(row)
                 row_at, busy = now, []
 
     def _add(self, row: Row) -> None:
@@ -163,5 +166,5 @@ def busy_cores(seconds: float) -> float:
 
 def _others_cpu() -> float:
     """The processor time of everything but this process and the programs that it has run."""
-    machine = psutil.cpu_times()
-    return machine.user + machine.system + getattr(machine, "nice", 0.0) - sum(os.times()[:4])
+    times = psutil.cpu_times()
+    return times.user + times.system + getattr(times, "nice", 0.0) - sum(os.times()[:4])

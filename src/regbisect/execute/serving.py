@@ -72,7 +72,8 @@ class Server:
     @contextmanager
     def _started(self, log: Path, terms: Terms | None) -> Iterator[Live]:
         log.unlink(missing_ok=True)
-        files, crashed = self.model.files if self.model else {}, self.profile.crashed
+        files = self.model.files if self.model else {}
+        crashed = self.profile.crashed
         with (
             self.runtime.start(self._command, files, log) as process,
             Guard(process.kill, terms.is_over, log, crashed=crashed) if terms else nullcontext(),

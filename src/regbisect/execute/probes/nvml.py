@@ -121,7 +121,8 @@ class Nvml(Probe):
     def busy(self, pids: Pids) -> float:
         """With several GPUs, those where the server was last seen."""
         rates, errors = [], []
-        for device in (devices := self._in_use or self._devices):
+        devices = self._in_use or self._devices
+        for device in devices:
             try:
                 rates.append(device.busy(pids))
             except pynvml.NVMLError as error:

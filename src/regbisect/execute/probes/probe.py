@@ -74,5 +74,6 @@ class Counters:
         self._highest = {
             key: max(value, self._highest.get(key, 0)) for key, value in busy_seconds.items()
         }
-        elapsed, self._read_at = now - (self._read_at or now), now
+        elapsed = now - (self._read_at or now)
+        self._read_at = now
         return min(1.0, max([0.0, *gained]) / elapsed) if elapsed else 0.0

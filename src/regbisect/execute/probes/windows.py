@@ -49,10 +49,11 @@ class Query:
     def __init__(self, path: str) -> None:
         self._pdh = _library()
         self._query, self._counter = c_void_p(), c_void_p()
-        # The plain function would want the name in the system's language.
         status = self._pdh.PdhOpenQueryW(None, None, byref(self._query))
-        add = self._pdh.PdhAddEnglishCounterW
-        if status := status or add(self._query, path, None, byref(self._counter)):
+        if not status:
+            # The plain function would want the name in the system's language.
+            status = self._pdh.PdhAddEnglishCounterW(self._query, path, None, byref(self._counter))
+        if status:
             raise Unavailable(f"no counter {path} (status {status & 0xFFFFFFFF:#x})")
 
     def __call__(self) -> list[tuple[str, int]]:

@@ -14,6 +14,7 @@ from elftools.elf.elffile import ELFFile
 
 _HEADER = re.compile(rb"[\xf0\xf1]\xff\xff\xff\x00\x00[\x01\x04]\x08")  # Go 1.18 on, 64 bits
 _RELATIVE = (8, 1027)  # the relocation that adds the load address, on x86-64 and arm64
+_TEXT_IN_HEADER, _TEXT_IN_MODULE = 24, 176  # The start of the code is noted at these offsets.
 
 
 @cache
@@ -62,11 +63,10 @@ def _text_start(elf: ELFFile, data: mmap.mmap, header: int, names: int) -> int:
     section = elf.get_section_by_name(".rela.dyn") or elf.get_section_by_name(".rela")
     rows = struct.iter_unpack("<QQq", section.data() if section else b"")
     values = {at: value for at, info, value in rows if info & 0xFFFFFFFF in _RELATIVE}
-    if header + 24 in values:
-        return int(values[header + 24])
-    if module := next(
-        (at for at, value in values.items() if value == header and values.get(at + 8) == names), 0
-    ):
-        return int(values.get(module + 176, 0))
+    if header + _TEXT_IN_HEADER in values:
+        return int(values[header + _TEXT_IN_HEADER])
+    for at, value in values.items():
+        if value == header and values.get(at + 8) == names:
+            return int(values.get(at + _TEXT_IN_MODULE, 0))
     module = data.find(struct.pack("<QQ", header, names))
-    return int(struct.unpack_from("<Q", data, module + 176)[0]) if module >= 0 else 0
+    return int(struct.unpack_from("<Q", data, module + _TEXT_IN_MODULE)[0]) if module >= 0 else 0

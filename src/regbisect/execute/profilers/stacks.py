@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import groupby
 from pathlib import Path, PurePath
 
 from regbisect.domain.launch import Stacks
@@ -54,7 +55,8 @@ def _module(file: str) -> str:
 
 
 def _samples(lines: Iterable[str]) -> Iterator[tuple[float, list[tuple[str, ...]]]]:
-    moment, frames = 0.0, list[tuple[str, ...]]()
+    moment = 0.0
+    frames: list[tuple[str, ...]] = []
     for line in lines:
         if header := re.match(r"\s*(\d+\.\d+):", line):
             yield moment, frames
@@ -77,8 +79,4 @@ def _named(offset: int, symbol: str, file: str) -> str:
 
 def _folded(names: Sequence[str]) -> str:
     """Recursion counts once."""
-    return ";".join(
-        name.replace(";", ",")
-        for before, name in zip(["", *names], names, strict=False)
-        if name != before
-    )
+    return ";".join(name.replace(";", ",") for name, _ in groupby(names))

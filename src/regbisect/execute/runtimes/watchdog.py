@@ -10,6 +10,7 @@ import shutil
 import signal
 import sys
 import time
+from collections import defaultdict
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -57,23 +58,23 @@ def remove_containers(owner: str, address: str) -> None:
 
 
 def main(owner: str) -> None:
-    held: set[tuple[str, str]] = set()
+    held: dict[str, set[str]] = defaultdict(set)  # kind → names
     for line in sys.stdin:
         verb, kind, name = json.loads(line)
-        (held.add if verb == "hold" else held.discard)((kind, name))
-    if any(kind == "starting" for kind, _ in held):
-        end_processes(owner, {int(name) for kind, name in held if kind == "group"})
-    for kind, name in held:
-        if kind == "folder":
-            shutil.rmtree(name, ignore_errors=True)
-    for kind, name in held:
-        if kind == "engine":
-            remove_containers(owner, name)
-    for kind, name in held:
-        if kind == "volume":
-            volume, _, address = name.partition(" ")
-            with suppress(OSError):  # as the engine's errors are
-                connect(address).api.remove_volume(volume, force=True)
+        if verb == "hold":
+            held[kind].add(name)
+        else:
+            held[kind].discard(name)
+    if held["starting"]:
+        end_processes(owner, set(map(int, held["group"])))
+    for folder in held["folder"]:
+        shutil.rmtree(folder, ignore_errors=True)
+    for address in held["engine"]:
+        remove_containers(owner, address)
+    for name in held["volume"]:
+        volume, _, address = name.partition(" ")
+        with suppress(OSError):  # The engine's errors are of this type too.
+            connect(address).api.remove_volume(volume, force=True)
 
 
 if __name__ == "__main__":

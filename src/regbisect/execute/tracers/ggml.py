@@ -15,9 +15,8 @@ from regbisect.execute.tracers.tracer import with_switches
 
 _GRAPH = "Vulkan Timings:"
 _LINE = re.compile(r"([A-Z][A-Z\d_]*)\b.*: (\d+) x (\d[\d.e+-]*) us")
-_LOG_DELAY = (
-    0.2  # A server may pass on the output of its runner, and an engine that of a container.
-)
+# A server may pass on the output of its runner, and an engine that of a container.
+_LOG_DELAY = 0.2
 
 
 class VulkanLogger:
