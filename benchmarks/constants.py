@@ -19,8 +19,20 @@ from benchmarks.workbench import ROOT
 
 NEVER = math.inf
 A_LOOK = 25  # trials
-# These are choices of policy or facts of arithmetic, which no world could tune.
+ANSWERS = "What counts as other answers, which `benchmarks.answers` checks"
+NIGHTS = "When a night raises a suspicion, which `benchmarks.years` checks"
+# A stated constant is a choice of policy or a fact of arithmetic, which no world could tune.
 STATED = {
+    "stats.agreement._ROUNDS": ANSWERS,
+    "stats.answers._TIMES_HARMLESS": ANSWERS,
+    "stats.answers._ONE_TOKEN": ANSWERS,
+    "stats.answers._ALPHA": ANSWERS,
+    "stats.answers._REJOINED": ANSWERS,
+    "stats.answers._LONG_PROMPT": "What counts as a truncated prompt",
+    "stats.answers._REPEATING": "What counts as nonsense",
+    "stats.answers._FEWEST_PIECES": "What counts as nonsense",
+    "stats.answers._SHOWN": "How much a report lists",
+    "stats.answers._EXCERPT": "How much a report lists",
     "stats.assess.ALPHA": "The error rate of a job",
     "stats.assess.PRIMARY_SHARE": "How the error rate is shared",
     "stats.assess._OTHER_SHARE": "How the error rate is shared",
@@ -31,66 +43,46 @@ STATED = {
     "stats.builds._MEDIAN_ERROR": "Arithmetic",
     "stats.evidence.TINY": "Arithmetic",
     "stats.functions._MOST": "How much a report lists",
-    **dict.fromkeys(
-        (
-            f"stats.answers.{name}"
-            for name in ("_TIMES_HARMLESS", "_ONE_TOKEN", "_ALPHA", "_REJOINED")
-        ),
-        "What counts as other answers, which `benchmarks.answers` checks",
-    ),
-    "stats.answers._LONG_PROMPT": "What counts as a truncated prompt",
-    "stats.agreement._ROUNDS": "What counts as other answers, which `benchmarks.answers` checks",
-    "stats.work._SAME": "What counts as the same work",
-    "stats.scale.STILL_CACHED": "What counts as a cold load",
-    **dict.fromkeys(
-        (f"stats.answers.{name}" for name in ("_REPEATING", "_FEWEST_PIECES")),
-        "What counts as nonsense",
-    ),
-    "stats.answers._SHOWN": "How much a report lists",
-    "stats.answers._EXCERPT": "How much a report lists",
-    **dict.fromkeys(
-        (
-            *(
-                f"stats.trend.{name}"
-                for name in ("_SUSPECT", "_SUSPECT_GAIN", "_POOLED", "_REMEMBERED", "_MOVED")
-            ),
-            *(
-                f"stats.trend.{name}"
-                for name in ("_MOVED_WITH_CAUSE", "_FEWEST_NIGHTS", "_LEAST_MOVE")
-            ),
-        ),
-        "When a night raises a suspicion, which `benchmarks.years` checks",
-    ),
-    "search.night._QUIET_LAUNCHES": "A budget",
-    "search.night._QUIET_SECONDS": "A budget",
-    "search.night._FEWEST_ROUNDS": "A budget",
     "stats.kernels._AS_MANY": "What counts as the same calls",
+    "stats.scale.STILL_CACHED": "What counts as a cold load",
     "stats.subsets._BEAM": "A budget",
-    "search.builds._MOST_SAMPLES": "A budget",
+    "stats.trend._SUSPECT": NIGHTS,
+    "stats.trend._SUSPECT_GAIN": NIGHTS,
+    "stats.trend._POOLED": NIGHTS,
+    "stats.trend._REMEMBERED": NIGHTS,
+    "stats.trend._MOVED": NIGHTS,
+    "stats.trend._MOVED_WITH_CAUSE": NIGHTS,
+    "stats.trend._FEWEST_NIGHTS": NIGHTS,
+    "stats.trend._LEAST_MOVE": NIGHTS,
+    "stats.work._SAME": "What counts as the same work",
+    "search.bisection._FRUGAL_SECONDS": "A budget",
+    "search.bisection._MOST": "A budget",
     "search.budget.COMPARING": "A budget",
     "search.budget.SEARCHING": "A budget",
     "search.budget.BRIEF": "A budget",
-    "search.line._BUILDS_A_HALVING": "A budget",
-    "search.bisection._FRUGAL_SECONDS": "A budget",
-    "search.bisection._MOST": "A budget",
     "search.budget.FRUGAL_SEARCH": "A budget",
+    "search.builds._MOST_SAMPLES": "A budget",
+    "search.lab._MOST_PASSES": "A budget",
+    "search.lab._MOST_STRIKES": "A budget",
+    "search.line._BUILDS_A_HALVING": "A budget",
     "search.line._PATIENCE": "A budget",
     "search.line._MOST_DOWNLOADS": "A budget",
     "search.line._MOST_PROBES": "A budget",
     "search.line._PROBING_BUILDS": "A budget",
     "search.line._PROBING_RELEASES": "A budget",
+    "search.night._QUIET_LAUNCHES": "A budget",
+    "search.night._QUIET_SECONDS": "A budget",
+    "search.night._FEWEST_ROUNDS": "A budget",
     "search.order.TURN": "Arithmetic",
-    "search.lab._MOST_PASSES": "A budget",
-    "search.lab._MOST_STRIKES": "A budget",
-    "search.trial.BARREN": "A budget",
-    "search.survey._TO_CATCH_UP": "A budget",
-    "search.survey._STILL_SUSPECT": "A budget",
     "search.scouting._MOST": "Which work is followed",
     "search.scouting._EARLY": "Which of two steps is followed",
+    "search.survey._TO_CATCH_UP": "A budget",
+    "search.survey._STILL_SUSPECT": "A budget",
     "search.survey.FEWEST_TO_CHECK": "What a check of the advice rules out",
     "search.survey.WIDEST": "What an all-clear rules out",
+    "search.trial.BARREN": "A budget",
 }
-# Each has the value that switches it off, and then a world with its figure, or a test.
+# A tuned constant has the value that switches it off, and then a world with its figure, or a test.
 TUNED = {
     "stats.assess._SUSPECT_REQUESTS": (0, "Nine fast requests halve", "right %"),
     "stats.assess._FEWEST_TOKENS": (0, "test_the_speed_of_replies_of_four_tokens"),
@@ -175,7 +167,7 @@ WORLDS = {
 
 
 def switch_off(constant):
-    """Other modules may have imported it by name."""
+    """Other modules may have imported the constant by name, so their copies change too."""
     path, name = constant.rsplit(".", 1)
     owner = importlib.import_module(f"regbisect.{path}")
     usual = getattr(owner, name)
@@ -202,12 +194,11 @@ def world_named(start):
 def in_world(constant, start, figure, trials):
     """A world fails if its figure gets worse by over two standard errors, on the same seeds.
 
-    It takes four to end the trials early, as every further look is a further chance to be wrong.
+    Four standard errors end the trials early, since every look is a further chance to be wrong.
     """
     world, kept, dropped = world_named(start), [], []
-    direction = -1 if figure in worlds.AT_LEAST else 1
-    if figure == "worse %" and not world.startswith("No step"):
-        direction = -1
+    counts_detections = figure == "worse %" and not world.startswith("No step")
+    direction = -1 if figure in worlds.AT_LEAST or counts_detections else 1
     for first in range(0, trials, A_LOOK):
         seeds = range(first, min(trials, first + A_LOOK))
         kept += [trial[figure] for trial in play(world, seeds)]
