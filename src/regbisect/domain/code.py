@@ -2,7 +2,7 @@
 
 import re
 
-Patches = dict[str, str]  # It maps each file that a commit changes to its hunks.
+Patches = dict[str, str]  # Each file that a commit changes maps to its hunks.
 INERT_WEIGHT = 0.02  # A change to docs, tests or CI starts so much less likely than one to code.
 # Git reads these two as well, so they keep to the expressions of POSIX.
 STATEMENT = (
@@ -19,5 +19,5 @@ _INERT = re.compile(
 
 
 def is_inert(file: str) -> bool:
-    """Whether it belongs to the docs, the tests, the examples or CI."""
+    """Whether the file belongs to the docs, the tests, the examples or CI."""
     return _INERT.search(file) is not None

@@ -24,7 +24,7 @@ class StepBegan(NamedTuple):
     number: int
     of: int
     question: Question
-    seconds: tuple[float, float] | None  # It usually takes between these.
+    seconds: tuple[float, float] | None  # A step usually takes between these two times.
 
 
 class FirstLook(NamedTuple):
@@ -78,7 +78,7 @@ Event = Activity | Message | _Measuring | Confirmed | Answered | Trying | Diagno
 
 
 class Progress:
-    """Says nothing. The terminal overrides it."""
+    """Hears of events, and shows none. The terminal overrides that."""
 
     def tell(self, event: Event) -> None: ...
 
@@ -91,7 +91,7 @@ class Progress:
 
 
 def in_parts(advance: Advance) -> Callable[[object, float, float], None]:
-    """For a transfer whose parts, such as layers, each tell their own bytes done and in all."""
+    """Adds up the parts of a transfer, such as layers, which each tell their own progress."""
     parts: dict[object, tuple[float, float]] = {}
 
     def advance_part(part: object, done: float, total: float) -> None:

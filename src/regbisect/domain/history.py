@@ -15,16 +15,16 @@ USUAL_FOLDER = "regbisect-history"
 class Reading:
     """One metric in one night. All but `value` are on its scale, where higher is worse."""
 
-    value: float | None  # This is the head's, in the metric's unit.
+    value: float | None  # The head measured this, in the metric's unit.
     unit: Ours
     higher_is_better: bool
     is_relative: bool
-    error: float  # This is the standard error of a difference between two builds.
+    error: float  # A difference between two builds has this standard error.
     head: float  # The head differs so much from that night's base, and `last` is for the last head.
     last: float | None
     base_trend: float  # The base differs so much from the first of the history.
     next_trend: float  # The base of the next night does so.
-    levels: dict[Name, float]  # They go by revision.
+    levels: dict[Name, float]  # The key is the revision.
     shift: float | None = None  # The builds that were measured before moved by so much.
 
 
@@ -36,16 +36,16 @@ class Night:
     head: Revision
     base: Name  # The next night is held against this revision.
     held_against: Name | None = None
-    failure: Logged | None = None  # This says why the head could not be measured.
+    failure: Logged | None = None  # The head could not be measured, for this reason.
     work: Ours = ""  # This digest changes with the benchmark.
     machine: dict[Ours, Told] = field(default_factory=dict)
     launches: int = 0
     readings: dict[Name, Reading] = field(default_factory=dict)
     alerts: tuple[Alert, ...] = ()
-    fixed: tuple[int, ...] = ()  # These are the numbers of alerts, as is `accepted`.
+    fixed: tuple[int, ...] = ()  # `fixed` and `accepted` hold the numbers of alerts.
     accepted: tuple[int, ...] = ()
     notes: tuple[Ours, ...] = ()
-    grown: tuple[Alert, ...] = ()  # Each takes the place of the open creep that has its number.
+    grown: tuple[Alert, ...] = ()  # A grown creep replaces the open one that has its number.
 
     @property
     def is_reference(self) -> bool:
@@ -54,7 +54,7 @@ class Night:
 
 
 def open_alerts(nights: Sequence[Night]) -> list[Alert]:
-    """A changed machine is told, and waits for nothing."""
+    """An alert about a changed machine is never open, since nobody has to fix it."""
     closed = {number for night in nights for number in (*night.fixed, *night.accepted)}
     alerts = latest_alerts(nights).values()
     return [alert for alert in alerts if alert.kind != "machine" and alert.number not in closed]

@@ -76,10 +76,10 @@ class Start:
     source: Ours
     environment: Settings = field(default_factory=dict)  # the user's tuning variables
     fingerprints: dict[Ours, Ours] = field(default_factory=dict)  # of what must stay as it was
-    earlier: Result | None = None  # the run that this bisection follows
+    earlier: Result | None = None  # A bisection follows this earlier run.
     profile: Annotated[dict[str, Any], "content"] | None = None  # the user's own
-    claim: Claim | None = None  # the finding of another job that this one starts from
-    inherited: tuple[Workload, ...] = ()  # that job's, in place of a scenario file
+    claim: Claim | None = None  # The job starts from this finding of another job.
+    inherited: tuple[Workload, ...] = ()  # The other job's work replaces a scenario file.
     builders: int = 1  # how many builds can go on at once
     installation: Installation | None = None
     look_back: Name | None = None  # If the old end is no faster, this release takes its place.
@@ -109,7 +109,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Obtained:
-    """It serves every target that launches the same files as this one."""
+    """An artifact serves every target that launches the same files as `target`."""
 
     target: TargetId
     seconds: float
@@ -119,7 +119,7 @@ class Obtained:
     log: LogName | None = None
     packages: dict[Published, Published] = field(default_factory=dict)
     options: Words = ()
-    inputs: Ours | None = None  # This is a digest of the user's scripts and libraries.
+    inputs: Ours | None = None  # The user's scripts and libraries have this digest.
     named_files: tuple[Name, ...] = ()  # The `--command` names these files of the artifact.
     lacks_checksum: bool = False
     type: Literal["obtained"] = "obtained"
@@ -131,7 +131,7 @@ class Joined:
 
     name: str
     machine: Machine
-    host: Ours = ""  # a digest
+    host: Ours = ""  # The host's name is kept only as a digest.
     type: Literal["joined"] = "joined"
 
 
@@ -154,9 +154,9 @@ class Blame:
     request: Name | None
     alpha: float
     batch: int = 1
-    ends: Ours = "ends"  # It explains the change between the ends of this phase.
+    ends: Ours = "ends"  # The step explains the change between the ends of this phase.
     settings: Words = ()
-    sides: tuple[TargetId, ...] = ()  # These are given if they are not the first two of its stage.
+    sides: tuple[TargetId, ...] = ()  # By default the sides are the stage's first two targets.
     type: Literal["blame"] = "blame"
 
     @property
@@ -306,9 +306,9 @@ class Explained:
     stacks: tuple[tuple[Published, float, float], ...] = ()  # folded, with ms before and after
     patch: Source | None = None
     smallest: Workload | None = None
-    kernels: tuple[Kernel, ...] = ()  # These are drawn, whether they rose or not.
+    kernels: tuple[Kernel, ...] = ()  # All are drawn, whether they rose or not.
     advises_patch: bool = True
-    is_public: bool = False  # Its hunks and its patch lie in a public upstream repository.
+    is_public: bool = False  # The hunks and the patch lie in a public upstream repository.
     type: Literal["explained"] = "explained"
 
     @classmethod
@@ -400,7 +400,7 @@ class Journal:
         self.records: list[Record] = []
         self.targets: dict[TargetId, Target] = {}
         self.workloads: dict[int, Workload] = {}
-        self.plans: dict[str, Plan] = {}  # These go by phase, as do the lines and the results.
+        self.plans: dict[str, Plan] = {}  # Plans, lines and results all go by phase.
         self.lines: dict[str, Line] = {}
         self.results: dict[str, PhaseResult] = {}  # A phase loses its own when it launches again.
         self._by_name: dict[tuple[str, str | None], list[Target]] = defaultdict(list)
@@ -442,7 +442,7 @@ class Journal:
         return [launch for launch in self.of(Launch) if launch.stage == stage]
 
     def first_outcome(self, target: TargetId) -> Outcome | None:
-        """That of the first planned launch which did not fail."""
+        """The outcome of the first planned launch that did not fail."""
         return next(iter(completed(self.rounds(self.plan.stage, target).values())), None)
 
     @property
@@ -452,7 +452,7 @@ class Journal:
         return {target.variant: self.workload(target.id) for target in known}
 
     def kind_of_work(self, target: TargetId) -> str:
-        """It is the scenario's name, unless the user's own variants tell the kinds apart."""
+        """The scenario's name, unless the user's own variants tell the kinds apart."""
         configuration = self.targets[target].configuration
         if configuration.name and configuration.name != f"scenario={configuration.scenario}":
             return configuration.name
@@ -497,7 +497,7 @@ class Journal:
         return self._rounds[stage, target]
 
     def workload(self, target: TargetId) -> Workload:
-        """It has the target's configuration."""
+        """The stored workload, with the target's configuration filled in."""
         if target not in self._configured:
             own = self.targets[target]
             stored = self.workloads[own.workload]
@@ -527,7 +527,7 @@ class Journal:
                 self.results[record.phase] = record
 
     def append_once(self, record: Record) -> bool:
-        """Whether it was new. A resumed job retraces its steps, and meets its own records."""
+        """Returns whether the record was new. A resumed job meets its own records again."""
         is_new = record not in self.of(type(record))
         if is_new:
             self.append(record)

@@ -22,15 +22,15 @@ StageKind = Literal["run", "ends", "search", "confirm", "builds", "probe", "reve
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """It is never shared, since a pattern would miss a secret that is cut into tokens."""
+    """What one reply said. It is never shared: no pattern finds a secret cut into tokens."""
 
     request: Name
-    key: Ours  # It is equal for equal requests.
+    key: Ours  # Equal requests have equal keys.
     pieces: tuple[str, ...] = ()  # A server streams about one token in each.
     logprobs: dict[int, dict[str, float]] = field(default_factory=dict)  # by offset and token
     vectors: tuple[tuple[float, ...], ...] = ()
-    tools: tuple[str, ...] = ()  # These were called.
-    is_valid: bool | None = None  # It is None where no JSON was due, or its length ran out.
+    tools: tuple[str, ...] = ()  # The reply called these tools.
+    is_valid: bool | None = None  # None means that no JSON was due, or the reply was cut off.
     prompt_tokens: int | None = None
     refusal: str | None = None
 
@@ -61,7 +61,7 @@ class Timing:
     thinking: bool = False
     server_ms: dict[Ours, float] = field(default_factory=dict)
     gpu_onset_ms: tuple[float, float] | None = None
-    empty: bool = False  # it was asked for text or an embedding, and gave none
+    empty: bool = False  # The request asked for text or an embedding, and got none.
     cached_tokens: int | None = None
     drafts: tuple[int, int] | None = None  # So many tokens were accepted, of so many drafted.
 
@@ -88,7 +88,7 @@ class Trace:
     """What the device did during the requests of one launch, by the name of the kernel."""
 
     calls: dict[str, int]
-    times: dict[str, float]  # They are in milliseconds.
+    times: dict[str, float]  # The times are in milliseconds.
     busy_ms: float
     graphs: int = 0  # Only ggml counts them.
     is_on_cpu: bool = False  # There was no device, so these are operators.
@@ -113,7 +113,7 @@ class Outcome:
     untestable: bool = False
     onset_source: OnsetSource | None = None
     answers: tuple[Answer, ...] = ()
-    no_layer: Told = ""  # This says why the Vulkan layer did not give the onsets, where it should.
+    no_layer: Told = ""  # The Vulkan layer should have given the onsets, and this is why not.
 
     @cached_property
     def by_request(self) -> dict[str, dict[str, float]]:
@@ -150,7 +150,7 @@ class Outcome:
 
     @cached_property
     def tokens(self) -> tuple[int, int]:
-        """Of all prompts, and of all replies."""
+        """The tokens of all prompts, and those of all replies."""
         prompts = sum(timing.prompt_tokens or 0 for timing in self.timings)
         return prompts, sum(timing.output_tokens or 0 for timing in self.timings)
 
@@ -187,7 +187,7 @@ class Launch:
     seconds: float
     started: float = 0
     log: LogName | None = None
-    machine: str | None = None  # of a cluster
+    machine: str | None = None  # Only a cluster names its machines.
     is_shared: bool = False  # The server of the record before it went on to this work.
     type: Literal["launch"] = "launch"
 

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from regbisect.domain.target import Target
 from regbisect.domain.text import Fact, Logged, Name, Told, Words
 
-# These reach only the terminal. They concern the job's course, and not its result.
+# Progress reaches only the terminal, since it concerns the job's course and not its result.
 Progressing = (
     Literal["stale_listing", "no_model", "build_options", "warmed", "stands_for", "unsized"]
     | Literal["damaged", "began", "following", "source", "model", "downloads", "built", "probing"]
@@ -17,7 +17,7 @@ Progressing = (
     | Literal["running", "running_model", "several_servers", "live", "unloading", "loading_again"]
     | Literal["price", "hint", "no_time_to_search"]
 )
-# These are warnings on the terminal. The report has the same facts from the launches.
+# An urging is a warning on the terminal. The report has the same facts from the launches.
 Urging = (
     Literal["untestable", "busy", "still_busy", "closed_store", "still_unloaded", "step_lost"]
     | Literal["short_of_disk"]
@@ -38,7 +38,7 @@ Noting = (
     | Literal["no_history", "no_binaries", "not_in_binaries", "ends_unsure"]
     | Literal["not_behind_the_pin", "unsure_of_the_pin", "pin_untested", "pin_elsewhere"]
 )
-# These narrow or weaken the verdict, so no screen leaves them out.
+# A weakening narrows or weakens the verdict, so no screen leaves it out.
 Weakening = (
     Literal["left_out", "only_thinking", "too_old", "starts_later", "few_rounds", "not_offered"]
     | Literal["cpu_only", "cpu_build", "mixed_cuda", "layers_on_cpu", "throttling", "page_cache"]
@@ -46,13 +46,13 @@ Weakening = (
     | Literal["revert_ineffective", "ambiguous", "only_after_other_work", "worker_variables"]
     | Literal["on_the_cpu", "integrated_gpu", "narrowed"]
 )
-# With one of these a job can still show a slowdown, but no gain and no all-clear.
+# With a barring code a job can still show a slowdown, but no gain and no all-clear.
 Barring = (
     Literal["metric_missing", "gpu_metric_missing", "gpu_unused", "zero", "answers_differ"]
     | Literal["same_commit", "machines_disagree"]
     | Literal["masked", "masked_requests", "look_alike", "other_metric", "other_model"]
 )
-# With one of these a job has no verdict at all.
+# With a voiding code a job has no verdict at all.
 Voiding = Literal["copies_differ"]
 Code = Progressing | Urging | Noting | Weakening | Barring | Voiding
 
@@ -88,7 +88,7 @@ _EFFECT_OF: dict[str, Effect] = {
 
 @dataclass(frozen=True)
 class Message:
-    """Its values are kept apart by their kind, since that decides what may be shared of them."""
+    """A message keeps its values apart by their kind, which decides what may be shared."""
 
     code: Code
     names: tuple[Name, ...] = ()
@@ -96,7 +96,7 @@ class Message:
     figures: tuple[float, ...] = ()
     terms: tuple[Told, ...] = ()
     errors: tuple[Logged, ...] = ()
-    about: Name | None = None  # the name of the one revision that it concerns
+    about: Name | None = None  # The message concerns only the revision of this name.
     sentence: Told = ""  # A stored message may come with its words in place of its values.
 
     @property
@@ -118,7 +118,7 @@ class Difference:
     before: Observation
     after: Observation
     pin: Fact | None = None
-    restoring: Words = ()  # settings that should give the new one the old value
+    restoring: Words = ()  # Such settings should give the new target the old value.
 
     @property
     def effect(self) -> Effect:

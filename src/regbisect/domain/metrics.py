@@ -24,17 +24,17 @@ _MERITS = (
 _MEANINGS: dict[Direction, str] = {"higher": _MERITS, "lower": _COSTS}
 # A hint says less than a meaning, as in `error_rate` and `free_mb`.
 _HINTS: dict[Direction, str] = {"higher": "rate", "lower": f"mem(ory)?|rss|v?ram|size|{_SIZE}"}
-Wait = Literal["ready", "load", "request"]  # what a launch can time out on
+Wait = Literal["ready", "load", "request"]  # A launch can time out in each of these waits.
 GPU_ONSET = "first_gpu_activity"
-DISQUALIFIED = "probe_disqualified"  # the gauge of a launch whose onsets cannot be true
-LATENESS = "late_p99_ms"  # the gauge of how long after their time our client sent requests
-LOST = "lost_replies"  # judged in every job, as soon as a launch fails or a reply is empty
-SLOWEST = "slowest"  # stands for a launch's slowest request, whichever that is
-GOODPUT = "goodput"  # for which zero is a measurement
-ANSWERS = "answers"  # It is no figure of one launch, but says whether two launches agree.
-TEXT_SPEED = "decode_cps"  # It compares sides whose tokens differ in size.
+DISQUALIFIED = "probe_disqualified"  # The gauge marks a launch whose onsets cannot be true.
+LATENESS = "late_p99_ms"  # The gauge shows how late our client sent its requests.
+LOST = "lost_replies"  # Every job judges this, once a launch fails or a reply is empty.
+SLOWEST = "slowest"  # The name stands for a launch's slowest request, whichever that is.
+GOODPUT = "goodput"  # A goodput of zero is a measurement.
+ANSWERS = "answers"  # The metric is no figure of one launch, but says whether two launches agree.
+TEXT_SPEED = "decode_cps"  # Characters compare sides whose tokens differ in size.
 LLAMA_BENCH_SPEED = "avg_ts"
-WALL_TIME = "wall_time"  # With a command, this is how long it takes by our clock.
+WALL_TIME = "wall_time"  # A command takes so long by our clock.
 _SIDELINE = re.compile(r"(p\d+|peak|max|min|std|load|failed)_")
 _OUTPUT_THROUGHPUT = "output_token_throughput[tokens/s]"
 
@@ -46,9 +46,9 @@ class Metric:
     title: str
     higher_is_better: bool = False
     per_request: bool = False
-    absolute_margin: float | None = None  # set where values can be near zero
-    timeouts: tuple[Wait, ...] = ()  # a timeout in these waits counts as its worst value
-    is_reported: bool = False  # It comes from the server's own timer, and not from our clock.
+    absolute_margin: float | None = None  # A metric has one if its values can be near zero.
+    timeouts: tuple[Wait, ...] = ()  # A timeout in these waits counts as the worst value.
+    is_reported: bool = False  # The figure comes from the server's timer, and not from our clock.
     is_printed: bool = False  # A command prints it, perhaps with few digits.
 
     @property

@@ -16,18 +16,18 @@ from regbisect.domain.text import words
 
 @dataclass(frozen=True)
 class Option:
-    """Without a `metavar` it is a switch. One whose flag starts with `no-` turns its field off."""
+    """An option without a `metavar` is a switch. A `no-` flag turns its field off."""
 
     flag: str
     metavar: str | None
     help: str
     parse: Callable[[str], Any] | None = None
     multiple: bool = False
-    is_path: bool = False  # It is stored as an absolute path where it names a file.
+    is_path: bool = False  # A value that names a file is stored as an absolute path.
     inherited: bool = False  # A job that goes on from another's finding takes it over.
     safe: bool = False  # A stranger's zip may set it, since no value does harm or each is checked.
-    repeated: bool = True  # It stands in the command that repeats the job.
-    stored_as: str = ""  # Its field has this name, where that is not the flag's.
+    repeated: bool = True  # The option stands in the command that repeats the job.
+    stored_as: str = ""  # The field has this name, where that is not the flag's.
 
     @property
     def name(self) -> str:

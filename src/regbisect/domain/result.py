@@ -82,7 +82,7 @@ class Agreement:
     requests: int  # So many were compared.
     differing: int
     drifts: tuple[Drift, ...]
-    partings: tuple[Parting, ...]  # These are the first few.
+    partings: tuple[Parting, ...]  # Only the first few partings are kept.
     slips: int = 0  # So many differ in one token alone, as the baseline's own replies do.
 
     @property
@@ -143,13 +143,13 @@ class Comparison:
     below_resolution: bool = False
     baseline_id: TargetId | None = None
     target_id: TargetId | None = None
-    intermittent: bool = False  # the change is that of the rounds in which one side stalled
+    intermittent: bool = False  # The change is that of the rounds in which one side stalled.
     baseline_stalls: int = 0
     target_stalls: int = 0
     less_work: bool = False  # Lost replies or fewer tokens may be all that made the change.
     backends: tuple[Fact, Fact] | None = None  # those that the two sides loaded, if they differ
     answers: Agreement | None = None
-    other_work: OtherWork | None = None  # This leaves the row without a verdict.
+    other_work: OtherWork | None = None  # Other work leaves the row without a verdict.
     is_void: bool = False  # Loads that were to come from disk were warm.
 
     @property
@@ -169,12 +169,12 @@ class Comparison:
 
     @property
     def size(self) -> float:
-        """On the scale that the statistics use."""
+        """The size of the change, on the scale that the statistics use."""
         return abs(math.log(self.ratio) if self.ratio else self.difference or 0)
 
     @property
     def sides(self) -> tuple[TargetId, TargetId]:
-        assert self.baseline_id and self.target_id  # only the rows of an earlier job lack them
+        assert self.baseline_id and self.target_id  # Only the rows of an earlier job lack them.
         return self.baseline_id, self.target_id
 
     @property
@@ -196,7 +196,7 @@ class Conclusion:
     outcome: Literal["worse", "better", "other_work", "other_answers", "same", "unsure"]
     reason: Reason
     comparison: Comparison | None = None  # The outcome rests on this row.
-    warning: Ours | None = None  # This is the code of the warning that voids the verdict.
+    warning: Ours | None = None  # The warning with this code voids the verdict.
     untestable: UntestableTarget | None = None
 
     @property
@@ -227,11 +227,11 @@ class Inside:
     name: Published
     target: Published | None
     previous: Published
-    last: Published  # of the range
+    last: Published  # The range ends here.
     comparison: Comparison | None = None
     subject: Published | None = None
     url: Published | None = None
-    together: tuple[Published, ...] = ()  # the packages without whose change it was not enough
+    together: tuple[Published, ...] = ()  # The change was not enough without these packages.
     is_stock: bool = False  # The dependency's own builds were measured, without the project.
 
 
@@ -245,7 +245,7 @@ class Culprit:
     revert: Revert | None
     share: float | None
     comparison: Comparison
-    settings: Words = ()  # if it is a difference between two configurations
+    settings: Words = ()  # Two configurations differ in these, if the culprit is no revision.
     inside: Inside | None = None
 
 
@@ -322,7 +322,7 @@ class Side:
     source: Ours
     scenario: Name
     model: Name
-    model_digest: Ours  # This is the SHA-256 of its weights, where they are one file.
+    model_digest: Ours  # Weights that are one file have this SHA-256.
     prompt_tokens: int
     output_tokens: int
 
@@ -339,7 +339,7 @@ class Advice:
     costs: tuple[Comparison, ...] = ()  # what it was measured to make worse
     logged: bool | None = None  # whether the server's log shows that the setting took effect
     packages: dict[Published, Published] = field(default_factory=dict)  # to install beside it
-    commands: tuple[str, ...] = ()  # They are written from the other fields, as is `undo`.
+    commands: tuple[str, ...] = ()  # `commands` and `undo` are written from the other fields.
     undo: tuple[str, ...] = ()
     checked: tuple[Name, ...] = ()
     unchecked: tuple[Name, ...] = ()
@@ -369,14 +369,14 @@ class Diagnosis:
     """Why some traffic is slow. Unless its remedy was `measured`, it is a suspicion."""
 
     code: DiagnosisCode
-    cause: Fact  # This is the option, the setting or the part of the request.
+    cause: Fact  # The cause is an option, a setting or a part of the request.
     measured: bool = False
-    ratio: float | None = None  # It is so many times as slow as with its remedy.
+    ratio: float | None = None  # The traffic is so many times as slow as with the remedy.
     seen: dict[Ours, int] = field(default_factory=dict)  # These counts gave it away.
     values: tuple[Fact, ...] = ()  # The cause had the first, and then the second.
     excerpts: tuple[Said, ...] = ()  # Two prompts part with these words.
     comparison: Comparison | None = None  # The remedy is its baseline.
-    remedy: Advice | None = None  # It is there if a setting or a fresh copy was tried.
+    remedy: Advice | None = None  # A setting or a fresh copy was tried, if this is given.
     variant: Name | None = None
     message: Told = ""
     found_in: Literal["launch", "log", "live"] = "launch"
@@ -402,7 +402,7 @@ class Alert:
     previous: TargetInfo | None = None  # The change lies after this revision, up to `last`.
     last: TargetInfo | None = None
     comparison: Comparison | None = None
-    changes: dict[Ours, tuple[Told, Told]] = field(default_factory=dict)  # These are the machine's.
+    changes: dict[Ours, tuple[Told, Told]] = field(default_factory=dict)  # The machine changed so.
 
 
 @dataclass(frozen=True)
@@ -426,7 +426,7 @@ class Live:
 
 @dataclass(frozen=True)
 class Unexplained:
-    """It was shown to be worse between the ends, and no culprit accounts for it."""
+    """A slowdown between the ends, for which no culprit accounts."""
 
     metric: Name
     variant: Name | None
@@ -434,7 +434,7 @@ class Unexplained:
 
 @dataclass(frozen=True)
 class Suspect:
-    """A ranking or an unfinished search believes so much in it. Nothing has confirmed it."""
+    """A target that a ranking or an unfinished search suspects. Nothing has confirmed it."""
 
     target: Name
     chance: float
@@ -470,11 +470,11 @@ class Container:
     name: str
     image: str
     compose: Compose | None = None
-    options: tuple[str, ...] = ()  # With these and `command`, `docker run` makes another like it.
+    options: tuple[str, ...] = ()  # `docker run` copies the container with these and `command`.
     command: tuple[str, ...] = ()
-    networks: tuple[str, ...] = ()  # It has joined these too.
+    networks: tuple[str, ...] = ()  # The container has joined these networks too.
     restart: str = "no"
-    is_replaceable: bool = True  # Otherwise `docker run` cannot make another like it.
+    is_replaceable: bool = True  # `docker run` can make another container like this one.
 
 
 @dataclass(frozen=True)
@@ -488,24 +488,24 @@ class Installation:
     gpu: Gpu | None = None
     url: str | None = None
     loaded: tuple[Name, ...] = ()
-    prefix: str | None = None  # It lies in this environment, which is not the shell's.
-    unit: Name | None = None  # It runs as this service of systemd.
+    prefix: str | None = None  # The server lies in this environment, which is not the shell's.
+    unit: Name | None = None  # The server runs as this service of systemd.
     container: Container | None = None
     needs: dict[str, str] = field(default_factory=dict)  # Each model needs at least that release.
     set_by_app: tuple[Ours, ...] = ()  # The app's own settings override these variables.
-    has_cuda_12: bool = False  # Its driver is too old for builds that need CUDA 13.
+    has_cuda_12: bool = False  # The driver is too old for builds that need CUDA 13.
 
 
 @dataclass(frozen=True)
 class Investigation:
     """The answers so far. One that is None was not reached."""
 
-    is_clear: bool = False  # nothing got slower, as far as the rounds can tell
+    is_clear: bool = False  # Nothing got slower, as far as the rounds can tell.
     releases: tuple[Culprit, ...] | None = None
     not_offered: tuple[str, ...] = ()
-    newest: Comparison | None = None  # against the baseline
+    newest: Comparison | None = None  # The newest release is held against the baseline.
     mended: Fixed | None = None
-    tried: tuple[Words, ...] | None = None  # the settings
+    tried: tuple[Words, ...] | None = None  # The job tried these settings.
 
 
 @dataclass(frozen=True)
@@ -515,7 +515,7 @@ class Function:
     name: Published
     before_ms: float
     after_ms: float
-    called_by: Published | None = None  # For a dependency's function, it is the package's own.
+    called_by: Published | None = None  # The package calls a dependency's function from here.
 
 
 @dataclass(frozen=True)
@@ -528,7 +528,7 @@ class Kernel:
     before_calls: int
     after_calls: int
     cause: KernelCause
-    includes: tuple[Published, ...] = ()  # These were renamed to it, or fused with it.
+    includes: tuple[Published, ...] = ()  # The kernel is these, renamed or fused.
 
 
 @dataclass(frozen=True)
@@ -547,14 +547,14 @@ class DeviceTime:
 @dataclass(frozen=True)
 class Hunk:
     file: Name
-    line: int  # in the culprit's version
+    line: int  # The line is counted in the culprit's version.
     text: Source
 
 
 @dataclass(frozen=True)
 class Explanation:
     functions: tuple[Function, ...] = ()  # the largest rise first
-    explained: float | None = None  # their share of the slowdown
+    explained: float | None = None  # The functions explain this share of the slowdown.
     on_processor: float | None = None  # the share that any work on the processor explains
     hunks: tuple[Hunk, ...] = ()
     hunks_in_all: int = 0
@@ -613,14 +613,14 @@ class Result:
     seconds_a_round: float | None = None
     sought: Literal["worse", "better"] = "worse"
     configs: dict[Name, Words] = field(default_factory=dict)
-    changes: tuple[Told, ...] = ()  # to the user's requests, and what was passed over
+    changes: tuple[Told, ...] = ()  # The job changed or passed over these of the user's requests.
     claim: Claim | None = None
     verified: Verification | None = None
     advice: tuple[Advice, ...] = ()
     investigation: Investigation | None = None
     explanation: Explanation | None = None
-    machines: dict[str, Machine] = field(default_factory=dict)  # of a cluster, that measured
-    also: tuple[Comparison, ...] = ()  # These are the culprits' steps in other metrics or work.
+    machines: dict[str, Machine] = field(default_factory=dict)  # A cluster measured on these.
+    also: tuple[Comparison, ...] = ()  # The culprits made these steps in other metrics or work.
     unexplained: tuple[Unexplained, ...] = ()
     suspects: tuple[Suspect, ...] = ()
     ranking: Ranking | None = None
@@ -628,14 +628,14 @@ class Result:
     onset_sources: tuple[OnsetSource, ...] = ()
     sides: tuple[Side, ...] = ()
     diagnoses: tuple[Diagnosis, ...] = ()
-    ruled_out: tuple[Diagnosis, ...] = ()  # Their remedies were tried, and gained little.
+    ruled_out: tuple[Diagnosis, ...] = ()  # A remedy was tried for each, and gained little.
     logs: tuple[LoggedSetup, ...] = ()
     alerts: tuple[Alert, ...] = ()
     grown: tuple[Alert, ...] = ()  # These creeps were told before, and have gone on.
     conclusion: Conclusion = Conclusion("unsure", "unfinished")
     look_alike: LookAlike | None = None
     live: Live | None = None
-    unseen: dict[Told, Told] = field(default_factory=dict)  # It says why a diagnosis missed each.
+    unseen: dict[Told, Told] = field(default_factory=dict)  # A diagnosis missed each, and why.
 
     @property
     def is_on_other_model(self) -> bool:

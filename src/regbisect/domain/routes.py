@@ -39,7 +39,7 @@ def is_streamed(path: str, body: Body) -> bool:
 
 
 def options(body: Body) -> Body:
-    """Ollama's. A request to another route may mean anything by that key."""
+    """Returns Ollama's options. A request to another route may mean anything by that key."""
     return given if isinstance(given := body.get("options"), dict) else {}
 
 

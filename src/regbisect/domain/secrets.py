@@ -25,7 +25,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_number(value: str) -> bool:
-    """Or a few of them, with a unit. One long enough to be a key is not."""
+    """Whether the value is a few numbers, perhaps with units. One as long as a key is not."""
     return re.fullmatch(rf"{_NUMBER}([,.:/x]{_NUMBER}){{0,15}}", value) is not None
 
 
@@ -45,7 +45,7 @@ def without_secrets(environment: dict[str, str]) -> dict[str, str]:
 
 
 def mask_words(words: Sequence[str]) -> tuple[str, ...]:
-    """Without the values in `API_KEY=x`, `--api-key=x`, `--api-key x y` and `X-Api-Key: x`."""
+    """Removes the values in `API_KEY=x`, `--api-key=x`, `--api-key x y` and `X-Api-Key: x`."""
     masked, flag = [], ""
     for before, word in zip(["", *words], words, strict=False):
         is_first_value = before == flag and is_secret_name(flag) and not word.startswith("--")

@@ -19,7 +19,7 @@ class Setter:
 
     template: Fact
     spelt: dict[Fact, Fact] = field(default_factory=dict)  # where the setting spells it otherwise
-    per: Fact | None = None  # the fact by which the log multiplies it
+    per: Fact | None = None  # The log multiplies the value by this other fact.
 
     def restoring(self, fact: str, facts: Mapping[str, str]) -> tuple[str, ...]:
         """The words that give the fact the value that it has in `facts`, if any do."""

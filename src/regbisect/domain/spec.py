@@ -40,7 +40,7 @@ class LaunchSpec:
     model: Name | None = None
     command: Shell | None = None
     higher_is_better: bool = False
-    better: dict[Name, Direction] = field(default_factory=dict)  # They go by the command's keys.
+    better: dict[Name, Direction] = field(default_factory=dict)  # The keys are the command's own.
     beside_server: bool = False
     unload: bool = False
     live: bool = False

@@ -56,15 +56,15 @@ class Configuration:
     flags: Words = ()
     model_dir: Name | None = None
     scenario: Name | None = None
-    unset: tuple[Name, ...] = ()  # It leaves out these variables and flags of the user's.
-    model: Name | None = None  # This and the next three take the place of the job's own.
+    unset: tuple[Name, ...] = ()  # The user's variables and flags of these names are left out.
+    model: Name | None = None  # `model` and the next three take the place of the job's own.
     server: Name | None = None
     version: Name | None = None
     source: Name | None = None
 
     @property
     def work(self) -> tuple[str | None, ...]:
-        """It is equal for configurations that share a workload."""
+        """Configurations that share a workload have the same value here."""
         return self.scenario, self.model, self.server
 
     @property
@@ -77,12 +77,12 @@ class Target:
     """Everything that can differ between two launches."""
 
     id: TargetId
-    revision: Revision  # It names its source.
+    revision: Revision  # The revision names its source.
     configuration: Configuration
-    pins: dict[Published, Published] = field(default_factory=dict)  # They go by dependency.
-    copy: int = 0  # This tells apart a target that was named twice.
+    pins: dict[Published, Published] = field(default_factory=dict)  # The key is the dependency.
+    copy: int = 0  # A target that was named twice differs only in this number.
     server: Name = ""
-    workload: int = 0  # This is the id of its model and scenario.
+    workload: int = 0  # The model and the scenario are stored under this id.
     derived: Derivation | None = None
     type: Literal["target"] = "target"
 
@@ -107,7 +107,7 @@ class Target:
 
     @property
     def artifact_key(self) -> tuple[object, ...]:
-        """It is equal for targets that launch the same files."""
+        """Targets that launch the same files have the same key."""
         is_resolved = self.derived == "held"
         return self.server, self.revision.source, self.name, is_resolved
 
@@ -133,7 +133,7 @@ class Program:
     search_paths: dict[str, tuple[Path, ...]] = field(default_factory=dict)
     built_at: Path | None = None
     env: dict[str, str] = field(default_factory=dict)  # The user's own variables win over these.
-    is_uncompiled: bool = False  # Its first launch compiles the Python modules that it imports.
+    is_uncompiled: bool = False  # The first launch compiles the Python modules that it imports.
 
 
 @dataclass(frozen=True)
@@ -150,10 +150,10 @@ Artifact = Program | Image
 class Delivery:
     artifact: Artifact
     digest: str | None = None
-    built: bool = False  # compiled just now, as opposed to downloaded or cached
+    built: bool = False  # The artifact was compiled just now, and not downloaded or cached.
     packages: dict[str, str] = field(default_factory=dict)  # name → version, of all that it holds
-    options: tuple[str, ...] = ()  # that its recipe was given
-    lacks_checksum: bool = False  # Its makers publish none, so only its size was checked.
+    options: tuple[str, ...] = ()  # The recipe was given these options.
+    lacks_checksum: bool = False  # The makers publish none, so only the size was checked.
 
 
 def short(name: str) -> str:

@@ -11,13 +11,13 @@ from typing import Annotated, Any
 Ours = Annotated[str, "ours"]  # We chose it, so it is never touched.
 Told = Annotated[str, "told"]  # We or the system wrote it, and it may mention the user's names.
 Name = Annotated[str, "name"]  # The user chose it. It is scrubbed, and private with --no-prompts.
-Fact = Annotated[str, "fact"]  # It is a name, unless a built-in profile read it from a log.
-Published = Annotated[str, "published"]  # It is a name, unless an official release holds it.
+Fact = Annotated[str, "fact"]  # A fact is a name, unless a built-in profile read it from a log.
+Published = Annotated[str, "published"]  # What no official release holds is a name.
 Logged = Annotated[str, "logged"]  # A program printed it, and may have quoted a prompt.
 Source = Annotated[str, "source"]  # This code is private, unless a public upstream holds it.
-Said = Annotated[str, "said"]  # This is a part of a prompt or a reply.
+Said = Annotated[str, "said"]  # A prompt or a reply held this text.
 LogName = Annotated[str, "log name"]
-# Of these three, only the plainly harmless values are shown.
+# Of words, shell commands and settings, only the plainly harmless values are shown.
 Words = Annotated[tuple[str, ...], "words"]
 Shell = Annotated[str, "shell"]
 Settings = Annotated[dict[str, Any], "settings"]
@@ -27,7 +27,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 
 
 def printable(text: str) -> str:
-    """Without escape codes, control characters and direction overrides. Line breaks stay."""
+    """Removes escape codes, control characters and direction overrides. Line breaks stay."""
     return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
 
 
@@ -38,7 +38,7 @@ def code(text: object, longest: int = 200) -> str:
 
 
 def words(text: str) -> tuple[str, ...]:
-    """As a shell splits them, but on Windows a backslash is part of a path."""
+    """Splits the text as a shell does, but on Windows a backslash is part of a path."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split = True
     lexer.commenters = ""

@@ -23,7 +23,7 @@ RemarkKind = (
     | Literal["unclear", "left_out", "masked", "not_json", "unwritten", "earlier_reply"]
     | Literal["trace", "idle"]
 )
-Store = Literal["ollama", "file", "own"]  # how a server gets its model
+Store = Literal["ollama", "file", "own"]  # A server gets its model in one of these ways.
 KEEP_ALIVE = "OLLAMA_KEEP_ALIVE"
 USUAL_KEEP_ALIVE = 300  # Ollama keeps an idle model for so many seconds.
 
@@ -36,7 +36,7 @@ class Remark:
 
 
 class Remarks:
-    """Gathers them, one for each kind."""
+    """Gathers the lines and the names of remarks, into one remark for each kind."""
 
     def __init__(self) -> None:
         self._found: dict[RemarkKind, tuple[set[int], dict[str, None]]] = {}
@@ -58,8 +58,8 @@ class Remarks:
 class Request:
     """One request and its repeats. Every protocol takes the /api routes, or translates them.
 
-    It waits `pause` seconds after all before it have finished; with `overlap`, after the one
-    before it began.
+    A request waits `pause` seconds after all before it have finished. With `overlap`, the pause
+    counts from when the one before it began.
     """
 
     label: Name
@@ -71,8 +71,8 @@ class Request:
     cold: bool = False
     defeat_cache: bool = False
     method: Ours = "POST"
-    model: Name | None = None  # if it is not the workload's
-    rate: float | None = None  # arrivals a second
+    model: Name | None = None  # None stands for the workload's own model.
+    rate: float | None = None  # So many requests arrive in a second.
     pause: float = 0
     overlap: bool = False
     idle: float = 0  # A long pause truly lasted so many seconds, even if `pause` is shorter.
@@ -92,7 +92,7 @@ class Request:
 
     @property
     def is_buffered(self) -> bool:
-        """It generates text, and gets it all at once."""
+        """Whether the request generates text, and gets it all at once."""
         return self.generates and not routes.is_streamed(self.path, self.body)
 
     @property
@@ -109,7 +109,7 @@ class Request:
         return not (self.unloads and routes.only_loads(self.path, self.body))
 
     def stripped(self) -> "Request":
-        """Of its body, it keeps only whether it streams."""
+        """Keeps nothing of the body but whether it streams."""
         return replace(self, body={"stream": not self.is_buffered})
 
     def sent_body(self, number: int) -> Body:
@@ -118,7 +118,7 @@ class Request:
 
 
 def _opened(value: Any, opening: str) -> Any:
-    """With the opening before its first text, or before each text of a batch."""
+    """Puts the opening before the first text, or before each text of a batch."""
     if isinstance(value, str):
         return opening + value
     if isinstance(value, dict):
@@ -200,7 +200,7 @@ class Scenario:
         *,
         by_default: bool = False,
     ) -> "Scenario":
-        """Its own model is the one given, the user's default, or the first that generates text."""
+        """The scenario's model is the one given, the user's default, or the first to generate."""
         named = [one for one in requests if one.model]
         if named and not (model or by_default):
             model = next((one for one in named if one.generates), named[0]).model
@@ -226,7 +226,7 @@ class Scenario:
 
     @property
     def is_stripped(self) -> bool:
-        """Of its requests' bodies, for a report without prompts."""
+        """Whether the requests' bodies were removed, for a report without prompts."""
         return all(request.body.keys() == {"stream"} for request in self.requests)
 
     @property
@@ -239,7 +239,7 @@ class Scenario:
 
     @property
     def embeds_only(self) -> bool:
-        """On the workload's own model."""
+        """Whether the workload's own model only embeds or ranks."""
         working = [one for one in self.requests if one.does_work and not one.model]
         return bool(working) and not any(one.generates for one in working)
 
@@ -269,11 +269,11 @@ class Model:
 @dataclass(frozen=True)
 class ModelFiles:
     model: Model
-    alias: str  # what requests call it
+    alias: str  # Requests call the model by this name.
     files: dict[str, Path] = field(default_factory=dict)
-    weights: str | None = None  # among the files; None where the server fetches by name
-    options: tuple[str, ...] = ()  # that the model sets for itself
-    aliases: dict[str, str] = field(default_factory=dict)  # of the other models among the files
+    weights: str | None = None  # The weights are this file, unless the server fetches by name.
+    options: tuple[str, ...] = ()  # The model sets these options for itself.
+    aliases: dict[str, str] = field(default_factory=dict)  # The other models have these aliases.
 
 
 @dataclass(frozen=True)
@@ -287,10 +287,10 @@ class Workload:
     primary: tuple[Name, ...]
     scenario: Scenario | None = None
     model: Model | None = None
-    higher_is_better: bool = False  # It holds for a command's keys whose names do not say.
-    others: tuple[Model, ...] = ()  # the models that single requests name
-    chosen: tuple[Name, ...] = ()  # options that the user set elsewhere, so that we pin none
-    remarks: tuple[Remark, ...] = ()  # beside the scenario's own
+    higher_is_better: bool = False  # The user said so of the keys whose names do not say.
+    others: tuple[Model, ...] = ()  # Single requests name these models.
+    chosen: tuple[Name, ...] = ()  # The user set these options elsewhere, so we pin none of them.
+    remarks: tuple[Remark, ...] = ()  # The scenario has further remarks of its own.
     counts_characters: bool = False  # The sides of its job may tokenise differently.
     answers_like_last: bool = False  # A search for a fix holds answers against the new end's.
     is_control: bool = False  # This launch has harmless changes, to show what those do to answers.
@@ -311,12 +311,12 @@ class Workload:
 
     @property
     def sends_to_several(self) -> bool:
-        """Models of the user's own choice, which a `--model` would replace."""
+        """Whether the user's requests name several models, which a `--model` would replace."""
         return bool(self.others and self.scenario and not self.scenario.builtin)
 
     @property
     def asks_for_answers(self) -> bool:
-        """Its requests are then not timed."""
+        """Whether the requests are sent for their answers, and are not timed."""
         return self.scenario is not None and ANSWERS in self.primary
 
     @property
@@ -335,7 +335,7 @@ class Workload:
 
     @cached_property
     def requests(self) -> list[Request]:
-        """The scenario's, with this configuration's options where there is a place for them."""
+        """The scenario's requests, with this configuration's options where those have a place."""
         configured = map(self._configured, self.scenario.requests if self.scenario else ())
         return [*with_expiries(configured, self.configuration.env.get(KEEP_ALIVE, self.keep_alive))]
 

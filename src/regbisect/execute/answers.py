@@ -28,7 +28,7 @@ def distinct(requests: Iterable[Request]) -> list[Request]:
 
 
 def ways_to_ask(request: Request) -> list[Request]:
-    """Each is greedy. A server that refuses to give log-probabilities gets the second."""
+    """Greedy forms of the request. The second is for a server that refuses log-probabilities."""
     request = replace(request, defeat_cache=False)
     if not request.generates:
         return [request]

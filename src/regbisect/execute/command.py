@@ -74,7 +74,7 @@ def _wait(tree: Tree, timeout: float) -> float:
 
 
 def profile(spec: Spec, program: Program, inherited: Mapping[str, str], terms: Terms) -> Outcome:
-    """Of the whole command. What it prints is not read, since the profiler prints too."""
+    """Profiles the whole command. Its output is not read, since the profiler prints too."""
     assert terms.profiled
     command = str(spec.launch.command)
     is_python = bool(re.search(r"\bpython[\d.]*\b|\.py\b", command))

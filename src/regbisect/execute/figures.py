@@ -220,7 +220,7 @@ def in_flight(exchanges: Iterable[Exchange]) -> list[tuple[float, float]]:
 
 
 def covered(spans: Sequence[tuple[float, float]]) -> float:
-    """Our own waits between requests are left out."""
+    """The time that at least one span covers. Our own waits between requests are left out."""
     total, reached = 0.0, 0.0
     for sent, finished in sorted(spans):
         total += max(0.0, finished - max(sent, reached))

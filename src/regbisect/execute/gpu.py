@@ -18,13 +18,13 @@ _NO_WORK = ", and the server submitted no work to Vulkan"
 _NEVER_QUIET = "the server went on submitting work to Vulkan between the requests"
 _IDLE_WAIT = 5.0
 _COST_SHARE = 0.02  # The readings of activity and memory together may take so much of one core.
-_MEMORY_SHARE = 0.01  # Those of memory may take so much of it.
+_MEMORY_SHARE = 0.01  # The readings of memory alone may take so much of one core.
 _MEMORY_SECONDS = 0.05
 T = TypeVar("T")
 
 
 class GpuWatch:
-    """Make it before the server starts. Onsets come from `submissions` where it has any."""
+    """A watch is made before the server starts. Onsets come from `submissions`, if it has any."""
 
     def __init__(
         self, probes: Sequence[Probe], *, keep_samples: bool, submissions: Submissions | None = None
@@ -39,7 +39,7 @@ class GpuWatch:
         self._polls, self._polling_seconds, self._pausing_seconds = 0, 0.0, 0.0
         self._never_idle = False
         self.why_absent = NO_GPU
-        self.why_no_activity = ""  # where the probe still gives memory
+        self.why_no_activity = ""  # The probe still gives memory, if this is set.
         for probe in probes:
             probe.begin()
 
@@ -80,7 +80,7 @@ class GpuWatch:
         return memory or Memory(why_absent=self.why_absent)
 
     def wait_until_idle(self, since: float) -> None:
-        """Until a reading that covers only time after `since` is idle."""
+        """Waits for an idle reading that covers only time after `since`."""
         deadline = time.perf_counter() + _IDLE_WAIT
         if self._submissions and self._submissions.latest():
             self._never_idle = self._never_idle or not self._submissions.wait_until_quiet(deadline)
@@ -89,7 +89,7 @@ class GpuWatch:
             samples = self._samples[-200:]
             lag = onset.lag(samples, probe.window)
             if samples and onset.is_at_rest(samples[-1], since, lag, windowed=bool(probe.window)):
-                # Else every request would start at the same point of the window, and be biased.
+                # A random pause keeps requests from all starting at one point of the window.
                 time.sleep(random.uniform(0, lag or self.interval))
                 return
             self._never_idle = time.perf_counter() > deadline
@@ -159,6 +159,6 @@ class GpuWatch:
 
 
 def cpu_seconds() -> float:
-    """Of this thread, and of the programs that have run for us, such as `ioreg`."""
+    """The processor time of this thread, and of the programs that ran for us, such as `ioreg`."""
     times = os.times()
     return time.thread_time() + times.children_user + times.children_system

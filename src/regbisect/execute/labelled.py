@@ -13,7 +13,7 @@ _QUANTITY = re.compile(
     r"((?:\d{1,3}(?:,\d{3})+|\d++)(?:\.\d++)?(?:e[+-]?\d\d?)?)(?![\d,.]) *+(?:± *+[\d.]++)?(.*)"
 )
 _MINUTES = re.compile(r"(?:(\d++)h)?(\d++)m(\d++(?:\.\d++)?)s")
-# This is a label, a colon or an equals sign, and the rest. A log's level is no label.
+# A pair is a label, a colon or an equals sign, and the rest. A log's level is no label.
 _PAIR = re.compile(r"(?!(?:INFO|DEBUG|TRACE|WARN(?:ING)?|ERROR)\b)([^\W\d][^:=\"|]*+)[:=] *+(.*)")
 _BRACKETED = re.compile(r"([^(\[]*+)[(\[]([^)\]]*+)[)\]]")
 _LOOPS = re.compile(r"\d++ loops?, best of \d++: (.*)")
@@ -38,7 +38,7 @@ _BYTES = {
 }
 _TOKENS = r"t|toks?|tokens?|token\(s\)"
 _REQUESTS = "reqs?|requests?"
-_TIME_FOR_EACH = {"op": "ns", "loop": "us"}  # These are too short to read in milliseconds.
+_TIME_FOR_EACH = {"op": "ns", "loop": "us"}  # Milliseconds would be too coarse for these.
 
 
 class Reading(NamedTuple):

@@ -39,7 +39,7 @@ from regbisect.execute.waiting import interruptibly
 from regbisect.files import logs
 from regbisect.servers.protocols import PROTOCOLS
 
-_REPLIES_KEPT, _PIECES_KEPT = 8, 32  # They show whether answers plainly differ.
+_REPLIES_KEPT, _PIECES_KEPT = 8, 32  # A few replies show whether answers plainly differ.
 _OF_THE_PROCESS = ("ready", "load", "rss", "vram")
 _ONLY_IF_NAMED = {GOODPUT, TEXT_SPEED, "itl", "time_to_answer"}
 _CONCURRENT = "concurrent requests leave the GPU no idle moment"
@@ -102,7 +102,7 @@ class _Launch:
     parts: Sequence["_Part"]
     terms: Terms
     _served: list[Served] = field(default_factory=list)
-    _logs: list[str] = field(default_factory=list)  # Each is the log as it stood when a work ended.
+    _logs: list[str] = field(default_factory=list)  # The log is kept as it stood after each work.
     _has_ended: bool = False
 
     def run(self) -> list[Served]:
@@ -150,7 +150,7 @@ class _Launch:
         first.values["ready"] = 1000 * (live.ready - live.process.started)
         if live.ready > live.answered:
             first.values["load"] = 1000 * (live.ready - live.answered)
-        loads: dict[str, float | None] = {}  # These go by model.
+        loads: dict[str, float | None] = {}  # The key is the model.
         for part in self.parts:
             started = time.perf_counter()
             outcome = part.run(live.process, live.client)
@@ -283,7 +283,7 @@ class _Part:
             # A mean over whichever requests happened to show would not be comparable.
             values.pop(GPU_ONSET, None)
         if self._gpu.probe and (position := self._probes.index(self._gpu.probe)):
-            self.gauges["gpu_probe"] = position  # the first gave way to this one
+            self.gauges["gpu_probe"] = position  # The first probe gave way to this one.
         if onsets:
             self.gauges["gpu_resolution_ms"] = round(1000 * self._gpu.resolution(), 1)
         reasons = figures.WHY_ABSENT | sampler.absent | {GPU_ONSET: why_no_onset}
@@ -311,7 +311,7 @@ class _Part:
         )
 
     def _onsets(self, exchanges: list[Exchange]) -> tuple[dict[int, tuple[float, float]], str]:
-        """By the exchange's position, and why any is missing."""
+        """Returns the onsets by the exchange's position, and why any is missing."""
         alone = {
             at: exchange
             for at, exchange in enumerate(exchanges)
@@ -329,7 +329,7 @@ class _Part:
         objections = map(self._gpu.objection, found, map(_first_output, alone.values()))
         if objection := next(filter(None, objections), ""):
             self.gauges[DISQUALIFIED] = 1
-            # Its other onsets are no better. Only a calibration wants to see how wrong they are.
+            # The probe's other onsets are no better. Only a calibration wants to see them.
             return known if self._held_back else {}, objection
         return known, next((onset for onset in found if isinstance(onset, str)), "")
 

@@ -21,7 +21,7 @@ from regbisect.servers.reply import error_text, reply_to
 _PATIENCE = 30  # One probe may take so many seconds.
 _BUDGET = 8  # After so many seconds, no further probe begins.
 _PAIRS = 3
-_SHORT, _LONG, _LONGER = 6, 120, 1500  # words
+_SHORT, _LONG, _LONGER = 6, 120, 1500  # A prompt has so many words.
 _STORY = "\nTell a long story with these words. Once upon a time"
 _STORY_TOKENS, _FEW = 32, 4
 _SMALLEST_CONTEXT = 1024  # A smaller one could cut a long probe, which its log would then tell.
@@ -46,7 +46,7 @@ class Door:
 class Probed:
     short: list[Timing] = field(default_factory=list)
     pairs: list[Pair] = field(default_factory=list)
-    longer: Pair | None = None  # It is sent only where those pairs reused nothing.
+    longer: Pair | None = None  # A longer pair is sent only if the others reused nothing.
     silence: float = 0  # The server gave no answer at all in so many seconds.
     failure: str = ""
 
@@ -89,7 +89,7 @@ def _pair(door: Door, words: int) -> Pair:
 
 
 def _words(count: int) -> str:
-    """They are new each time, so that no earlier probe has left them in a cache."""
+    """The words are new each time, so that no earlier probe has left them in a cache."""
     return prose(count, 1, uuid.uuid4().hex)
 
 

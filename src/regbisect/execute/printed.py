@@ -91,7 +91,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _ollama_summary(lines: Sequence[str]) -> list[labelled.Reading]:
-    """Its first line begins with what is left of the spinner."""
+    """The summary's first line begins with what is left of the spinner."""
     readings = labelled.read([found[0] for found in map(_OLLAMA_SUMMARY.search, lines) if found])
     is_summary = {"total_duration[ms]", "eval_count[tokens]"} <= dict(readings).keys()
     return readings if is_summary else []

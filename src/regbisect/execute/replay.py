@@ -22,9 +22,9 @@ from regbisect.servers.client import Response, encode_body, fetch
 from regbisect.servers.protocols import ServerProtocol, as_sent
 from regbisect.servers.reply import Reply, error_text, reply_to
 
-Step = tuple[Request, range]  # with the numbers of its repeats
+Step = tuple[Request, range]  # The range has the numbers of the request's repeats.
 Send = Callable[[Request, int, float | None], Coroutine[None, None, None]]  # the last: when due
-_MOST_FILES = 10_240  # which macOS allows too
+_MOST_FILES = 10_240  # So many open files are allowed on macOS too.
 _AT_ONCE = 4
 
 
@@ -36,7 +36,7 @@ class Exchange:
     reply: Reply
     memory: dict[str, float]
     alone: bool = True
-    late: float | None = None  # seconds, if it was due at a set time
+    late: float | None = None  # A request with a set time was sent so many seconds late.
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Replay:
         delay = self.held_back.get(request.label, 0)
         time.sleep(delay)
         reply = self._checked(request, number, runner.run(self._fetch(request, number)))
-        reply.sent -= delay  # the clock ran while we held it back
+        reply.sent -= delay  # The clock ran while we held the request back.
         exchange = Exchange(request, reply, self.sampler.memory())
         if request.unloads:
             self.protocol.unload(self.client, self._alias(request), ask=False)
@@ -175,7 +175,7 @@ class Replay:
         is_cold = request.cold or request.expired
         opening = _opening(request.sent_body(number))
         if opening in self._openings and reply.counts_cached and not is_cold:
-            reply.processed_tokens = None  # a cache hit would pass for speed
+            reply.processed_tokens = None  # A cache hit would pass for speed.
         self._openings.add(opening)
         return reply
 
@@ -259,5 +259,5 @@ def _undisturbed() -> Iterator[None]:
         yield
     finally:
         gc.enable()
-        if sys.platform != "win32":  # or later servers would inherit it
+        if sys.platform != "win32":  # Later servers must not inherit the higher limit.
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

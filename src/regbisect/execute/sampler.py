@@ -18,7 +18,7 @@ from regbisect.execute.probes import apple, machine
 _ROW_SECONDS = 0.05
 _TREE_SECONDS = 0.1
 _MOST_ROWS = 400
-_FEWEST_THROTTLED = 2  # a single reading can be a change of clocks
+_FEWEST_THROTTLED = 2  # A single throttled reading can be a change of clocks.
 OUT_OF_SIGHT = "the server's processes run in a virtual machine, out of our sight"
 Row = dict[str, float]
 
@@ -53,7 +53,7 @@ class Sampler:
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._thread.join()
-        if not self.absent:  # the launch was over before the first reading
+        if not self.absent:  # The launch was over before the first reading.
             self.memory()
         self.gauges["usable_cores"] = machine.usable_cores()
         if swapped := machine.swapped_in() - self._swapped_before:
@@ -71,7 +71,7 @@ class Sampler:
         resident = 0
         for process in self._processes:
             with suppress(psutil.Error):
-                # On a Mac the first leaves out Metal's buffers, and the second mapped weights.
+                # On a Mac, RSS leaves out Metal's buffers, and the footprint mapped weights.
                 resident += max(process.memory_info().rss, apple.footprint(process.pid))
         gpu = self.gpu.memory([process.pid for process in self._processes])
         self.absent = {"rss": OUT_OF_SIGHT, "vram": gpu.why_absent}
@@ -99,7 +99,7 @@ class Sampler:
         row_at = tree_at = time.perf_counter()
         memory_due = 0.0
         cpu, busy, share = self._tree_cpu(), [], None
-        pause = self.gpu.interval  # until the next poll; a costly probe is polled less than rows
+        pause = self.gpu.interval  # A costly probe is polled less often than rows are taken.
         while not self._stop.wait(step := min(_ROW_SECONDS, pause)):
             pause -= step
             if pause <= 0:

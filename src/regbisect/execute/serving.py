@@ -48,8 +48,8 @@ class Server:
     env: Mapping[str, str] = field(default_factory=dict)
     model: ModelFiles | None = None
     flags: Sequence[str] = ()
-    startup: float = 0  # seconds, where starting may take longer than `timeout`
-    linger: Callable[[], None] = lambda: None  # called before a measured server is ended
+    startup: float = 0  # Starting may take so many seconds, if that is more than `timeout`.
+    linger: Callable[[], None] = lambda: None  # A launch calls this before it ends the server.
 
     @contextmanager
     def running(self, log: Path, terms: Terms | None = None) -> Iterator[Live]:

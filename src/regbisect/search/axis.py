@@ -12,7 +12,7 @@ from regbisect.stats.evidence import Floats
 
 
 class Axis(ABC):
-    """Targets in order, oldest first. One that knows its history also answers the last four."""
+    """Targets in order, oldest first. An axis that knows its history overrides the last four."""
 
     noun = "version"
     is_built_here = True  # Two targets can then differ by the luck of their builds.

@@ -28,9 +28,9 @@ _FRUGAL_SECONDS, _MOST = 60, 2 / 3
 class Course:
     """How far a bisection goes, and who hears of it."""
 
-    found: Callable[[Step], None] = lambda step: None  # It hears of a step once it is confirmed.
+    found: Callable[[Step], None] = lambda step: None  # A step is told here once it is confirmed.
     revert_helps: Callable[[Step], bool | None] = lambda step: None
-    probes: bool = False  # It looks for the end of a step that has no proof.
+    probes: bool = False  # The search looks for the end of a step that has no proof.
     thorough: bool = False  # Only a thorough search goes after a small remainder.
     guests: Sequence[int] = ()  # These positions played the trial's earlier rounds too.
 
@@ -72,7 +72,7 @@ class _Steps:
     _rises: dict[Gap, Step] = field(default_factory=dict)
     _falls: dict[Gap, Step] = field(default_factory=dict)
     _culprits: dict[Gap, list[Step]] = field(default_factory=dict)
-    _undone: dict[Gap, Gap] = field(default_factory=dict)  # It maps a rise to what ended it.
+    _undone: dict[Gap, Gap] = field(default_factory=dict)  # A rise maps to the step that ended it.
     _helps: dict[Gap, bool | None] = field(default_factory=dict)
     _cuts: set[Gap] = field(default_factory=set)
     _hinted: set[Gap] = field(default_factory=set)  # The history suggests a fall here.
@@ -80,7 +80,7 @@ class _Steps:
 
     def lasting(self) -> list[Step]:
         self._examined.add(self.span)
-        for suspect in self.course.guests:  # Its rounds are there, even if a larger step follows.
+        for suspect in self.course.guests:  # A guest has rounds, even if a larger step follows.
             if (hint := self.search.hint((self.span[0], suspect))) > (1 - _MOST) * self.size:
                 self._locate((self.span[0], suspect), hint)
         if not self._rises:
@@ -251,7 +251,7 @@ class _Steps:
 
 
 def revert_helps(trial: Trial, stage: Stage, step: Contrast, rules: Rules) -> bool | None:
-    """It is None unless that became clear."""
+    """Whether the revert brings the speed back, or None unless that became clear."""
     _, reverted, _ = stage.between
 
     def gain_and_whole(group: Assessment) -> list[Contrast]:

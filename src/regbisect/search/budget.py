@@ -9,7 +9,7 @@ from regbisect.stats.bars import QUIET_ROUNDS
 
 @dataclass(frozen=True)
 class Budget:
-    """It holds for each question of a phase."""
+    """A budget holds for each question of a phase."""
 
     rounds: int
     seconds: float
@@ -42,9 +42,9 @@ class Budget:
 
 COMPARING = Budget(rounds=30, seconds=20 * 60, stretch=4)
 SEARCHING = Budget(rounds=120, seconds=60 * 60, stretch=2)
-BRIEF = Budget(rounds=12, seconds=2 * 60, fewest=6)  # For what the user did not ask for.
-# Where launches are dear, these take the place of those. Builds are dearer still, so a search
-# among commits keeps its budget.
+BRIEF = Budget(rounds=12, seconds=2 * 60, fewest=6)  # The user did not ask for this work.
+# Where launches are dear, a frugal budget replaces the usual one. Builds are dearer still, so a
+# search among commits keeps its budget.
 FRUGAL = {
     COMPARING: Budget(rounds=30, seconds=2 * 60, fewest=6, stretch=3, is_frugal=True),
     BRIEF: Budget(rounds=4, seconds=60, fewest=4, stretch=2, is_frugal=True),

@@ -18,7 +18,7 @@ from regbisect.stats.builds import chance_to_stand_out
 from regbisect.stats.scale import Scale
 
 _SURE = 0.97  # A step stands out with this chance, or nobody is blamed for it.
-_MOST_SAMPLES = 8  # Each takes a launch of every build, and gives luck another chance.
+_MOST_SAMPLES = 8  # A sample takes a launch of every build, and gives luck another chance.
 
 
 def stands_out(trial: Trial, trail: Trail, scale: Scale, gap: Gap, size: float) -> bool:

@@ -10,9 +10,9 @@ from regbisect.domain.launch import Launch, Outcome, Stage
 from regbisect.domain.target import TargetId
 from regbisect.domain.workload import Workload
 
-_MOST_STRIKES = 3  # failures in a row; twice that for a target that has worked
+_MOST_STRIKES = 3  # So many failures in a row drop a target, or twice as many if it has worked.
 _MOST_PASSES = 8
-_NOISE_SPLIT = 3  # a request's own variance ÷ that which a whole launch shares
+_NOISE_SPLIT = 3  # A request's own variance is so many times that which a whole launch shares.
 
 
 class Lab(Protocol):
@@ -31,7 +31,7 @@ class Lab(Protocol):
     def round(
         self, stage: Stage, number: int, order: Sequence[TargetId], limit: float
     ) -> list[Launch]:
-        """It may come back short, if it runs well past `limit` seconds."""
+        """A round may come back short, if it runs well past `limit` seconds."""
 
     def build_cost(self) -> float:
         """What one more target costs to obtain, in launches."""
@@ -40,7 +40,7 @@ class Lab(Protocol):
 def passes(
     workload: Workload, first_round: Sequence[Outcome], shared: Sequence[Outcome] = ()
 ) -> int:
-    """More than once where loading costs more than the requests, and a deciding metric gains.
+    """A launch replays more than once if loading is dear, and a deciding metric gains by that.
 
     `shared` holds the outcomes of the other work that the same launches did.
     """

@@ -88,7 +88,7 @@ class LineSearch:
         return None
 
     def most_of(self, size: float) -> tuple[Gap, float] | None:
-        """The same for the whole axis, if its ends differ by most of this size."""
+        """Returns the rise along the whole axis, if its ends differ by most of this size."""
         rise = self.rise((0, len(self.axis.names) - 1), size)
         if not rise:
             return None
@@ -195,7 +195,7 @@ class LineSearch:
         return ruling
 
     def _sample(self, stage: Stage, number: int, span: Gap, position: int) -> bool:
-        """Whether the search can go on."""
+        """Launches one position, and returns whether the search can go on."""
         target = self.trail.target(position)
         launches = self.trial.sample(stage, number, [target], self.scale.batch)
         self.trail.learn(launches)

@@ -52,7 +52,7 @@ class Minimiser:
     nothing: float = 0
     cost: Callable[[], float] = lambda: 0.5
     most_subsets: int = 200
-    noise: float = 0  # This is a first guess at that of a round. By default it is `size`.
+    noise: float = 0  # A round's noise is first guessed to be this, or else `size`.
     _pairs: dict[tuple[Stage, int, Subset], Pair] = field(default_factory=dict, init=False)
     _usable: dict[Subset, bool] = field(default_factory=dict, init=False)
     _attempts: dict[Subset, int] = field(default_factory=dict, init=False)
@@ -61,7 +61,7 @@ class Minimiser:
     _seconds: dict[tuple[Stage, int, TargetId], float] = field(default_factory=dict, init=False)
 
     def smallest(self) -> Found | None:
-        """When the budget is spent, it is the smallest set so far that makes the change."""
+        """Once the budget is spent, returns the smallest set so far that makes the change."""
         stage = self.trial.stage("search", self._target(NONE))
         chance = random.Random(self.trial.seed)
         self._usable[NONE] = True
@@ -94,7 +94,7 @@ class Minimiser:
             self._learn(first, second, self.trial.sample(stage, number, targets, self.scale.batch))
 
     def _confirm(self, subset: Subset) -> None:
-        """It must make most of the change, and more than it does without any one member."""
+        """The subset must make most of the change, and more than without any one member."""
         if not self._can_launch(subset):
             return
         whole = self._ask(NONE, subset, bars.half_of(self.size), while_suspected=True)

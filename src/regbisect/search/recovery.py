@@ -33,7 +33,7 @@ class Recovery:
         return self.trial.ask(self.baseline, target, self.scale, bars.fix_of(self.size, self.scale))
 
     def ask_briefly(self, target: TargetId) -> Ruling:
-        """The same, without the many rounds that rule out rare stalls."""
+        """Asks as `ask` does, without the many rounds that rule out rare stalls."""
         bar = replace(bars.fix_of(self.size, self.scale), quiet_rounds=0)
         return self.trial.ask(self.baseline, target, self.scale, bar)
 
@@ -54,7 +54,7 @@ class Recovery:
             position *= 2
 
     def first_good(self, axis: Axis, good: int) -> Ruling | None:
-        """It lies between a slow start and a good position. A partial fix on the way is passed."""
+        """Finds the first full fix between a slow start and a good position."""
         search = LineSearch(self.trial, axis, self.scale.reversed())
         start = 0
         while good - start > 1:

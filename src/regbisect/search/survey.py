@@ -28,7 +28,7 @@ def settle(trial: Trial, stage: Stage, kinds: Mapping[Group, Rules]) -> list[Ass
 def confirm(
     trial: Trial, guests: Mapping[Group, Group], stage: Stage, kinds: Mapping[Group, Rules]
 ) -> list[Assessment]:
-    """The same for the kinds that `guests` lists, while the first of them looks slower."""
+    """Settles the kinds of work that `guests` lists, while the first of them looks slower."""
 
     def until(group: Assessment) -> bool:
         groups = [table.reading for table in tables]
@@ -64,7 +64,7 @@ def _is_decided(group: Assessment, groups: Sequence[Assessment], budget: Budget)
 
 
 def harm(contrast: Contrast) -> float:
-    """It is in margins. A rate has none, so any rate that is established counts as large."""
+    """The harm in margins. A rate has no margin, so any established rate counts as large."""
     if not math.isfinite(contrast.estimate):
         return 0
     return min(contrast.estimate / contrast.scale.margin, 100)

@@ -23,7 +23,7 @@ class Trail:
         self.axis = axis
         self.launches: list[Launch] = []
         self.broken: set[int] = set()
-        self.steps: set[Gap] = set()  # These were confirmed, in either direction.
+        self.steps: set[Gap] = set()  # Each step was confirmed, in either direction.
         self._trial = trial
         self._positions: dict[TargetId, int] = {}
         self._by_target: dict[TargetId, dict[tuple[Stage, int], Launch]] = defaultdict(dict)
@@ -52,7 +52,7 @@ class Trail:
                 self.launches.append(launch)
 
     def find_broken(self, positions: Iterable[int], scale: Scale) -> bool:
-        """Notes those that cannot be measured, and says whether there are any."""
+        """Notes the positions that cannot be measured, and says whether there are any."""
         positions = set(positions)
         for position in sorted(positions - self.broken):
             if not self._trial.lab.testable(self.target(position)):
@@ -64,12 +64,12 @@ class Trail:
         return bool(positions & self.broken)
 
     def is_elsewhere(self, position: int) -> bool:
-        """It was measured only on a machine that has been lost since."""
+        """Whether the position was measured only on a machine that has been lost since."""
         machines = {launch.machine for launch in self._at(position)}
         return bool(machines) and self.launches[-1].machine not in machines
 
     def levels(self, launches: Iterable[Launch], scale: Scale) -> dict[int, list[float]]:
-        """The finite ones from the latest machine, by position."""
+        """The finite levels from the latest machine, by position."""
         levels = defaultdict(list)
         samples = scale.samples(launches)
         for launch, level in samples:

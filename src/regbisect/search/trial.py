@@ -23,7 +23,7 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
 
 Group = tuple[TargetId, ...]
-Until = Callable[[Assessment], bool]  # This says whether a table has had enough rounds.
+Until = Callable[[Assessment], bool]  # Such a rule says whether a table has had enough rounds.
 BARREN = 6  # If so many samples give no pair of values, more will not.
 
 
@@ -77,7 +77,7 @@ class Question(ABC):
 
     @property
     def contrasts(self) -> list[Contrast]:
-        """Those that have a pair of values so far."""
+        """The contrasts that have a pair of values so far."""
         return []
 
     @property
@@ -294,7 +294,7 @@ class Table(Question):
     series: Series
     rules: Rules
     until: Until
-    guests: Group = ()  # These play the rounds too, for the sake of later questions.
+    guests: Group = ()  # Guests play the rounds too, for the sake of later questions.
 
     @cached_property
     def reading(self) -> Assessment:

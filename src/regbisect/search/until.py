@@ -10,7 +10,7 @@ from regbisect.stats.assess import Assessment
 from regbisect.stats.bars import Bar
 from regbisect.stats.contrast import Contrast
 
-_ROUNDS_FOR_RARE = 30  # It takes so many to rule out what befalls only some launches.
+_ROUNDS_FOR_RARE = 30  # So many rounds rule out what befalls only some launches.
 
 
 def rounds(number: int) -> Until:

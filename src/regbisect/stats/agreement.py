@@ -44,7 +44,7 @@ class AnswerScale(Scale):
     def _on_common_ground(self, old: Outcome, new: Outcome) -> tuple[float, float]:
         if not old.answers or self.value(old) is not None:
             return self.level(old), self.level(new)
-        # These are other requests than the reference's, as when a search cuts them down.
+        # The requests are not the reference's, as when a search cuts them down.
         own = Reference((old if self.direction > 0 else new).answers)
         return self._level(_level_of(own, old)), self._level(_level_of(own, new))
 

@@ -89,7 +89,7 @@ class Reference:
 
     @cached_property
     def _unsteady(self) -> set[str]:
-        """In these requests a harmless change makes a mismatch too."""
+        """The requests in which a harmless change makes a mismatch too."""
         return {pair.old.key for pair in self._harmless if pair.mismatch}
 
 
@@ -166,7 +166,7 @@ class _Pair:
 
     @cached_property
     def turn(self) -> float:
-        """It is one minus the cosine, for the embedding that turned most."""
+        """One minus the cosine, for the embedding that turned most."""
         if [*map(len, self.old.vectors)] != [*map(len, self.new.vectors)]:
             return 1
         return max(map(_turn, self.old.vectors, self.new.vectors), default=0)

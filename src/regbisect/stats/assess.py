@@ -20,7 +20,7 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import Floats, evidence
 from regbisect.stats.scale import Scale
 
-ALPHA = 0.01  # This is the chance that a job calls anything worse that is not.
+ALPHA = 0.01  # With this chance a job calls something worse that is not.
 PRIMARY_SHARE = 0.8  # Single requests and the other metrics each get half of the rest.
 _OTHER_SHARE = (1 - PRIMARY_SHARE) / 2
 DETAIL_ALPHA = 0.05  # The rows that detail an established change share this.
@@ -183,7 +183,7 @@ class Assessment:
                     yield step
 
     def _takes_part(self, target: TargetId) -> bool:
-        """So does a target that answers with nothing, where another has something to say."""
+        """A target needs a sample, or an empty reply where another has something to say."""
         if any(self._has_samples(scale, [target]) for scale in self.primary):
             return True
         return bool(self.primary) and any(outcome.empties for outcome in self._sides[target])
@@ -198,7 +198,7 @@ class Assessment:
     def _contrasts(
         self, pairs: Sequence[tuple[TargetId, TargetId]], scales: Sequence[Scale], alpha: float
     ) -> list[Contrast]:
-        """They share `alpha`."""
+        """The contrasts share `alpha`."""
         tests = len(pairs) * len(scales)
         contrasts = [
             contrast_of(old, new, scale, alpha / tests, self.rounds[old], self.rounds[new])

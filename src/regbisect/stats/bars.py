@@ -8,8 +8,8 @@ from regbisect.stats.scale import Scale
 
 Height = Literal["above", "below", "unsure"]
 
-QUIET_ROUNDS = 20  # They miss a stall in every fourth launch once in 300 times.
-_LIKELY = 0.1  # This is the error rate of an answer that only steers a search.
+QUIET_ROUNDS = 20  # So many rounds miss a stall in every fourth launch once in 300 times.
+_LIKELY = 0.1  # An answer that only steers a search has this error rate.
 _FIRM = 0.03  # One of two halves passes for the whole at most so often.
 _TRACE = 1 / 3  # Less than this share of a slowdown is only a trace of it.
 _FIXED = 1 / 10  # A fix may always leave this share of a slowdown.
@@ -18,9 +18,9 @@ LARGE = 4  # A change of this many margins is never a trace.
 
 @dataclass(frozen=True)
 class Bar:
-    """An effect is above it once it is shown to be a harm, and its estimate is past `low`.
+    """An effect is above the bar once it is shown to be a harm, and its estimate is past `low`.
 
-    It is below once it is shown to be less than `high`.
+    The effect is below the bar once it is shown to be less than `high`.
     """
 
     low: float

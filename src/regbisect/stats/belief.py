@@ -36,8 +36,8 @@ class Sample(NamedTuple):
 @dataclass(frozen=True)
 class _Fit:
     log_likelihood: Floats  # There is one for each shape.
-    forecast: Floats  # This is the next launch's level, for each measured position and shape.
-    residuals: Floats  # These remain under the best shape.
+    forecast: Floats  # The next launch has this level, for each measured position and shape.
+    residuals: Floats  # The best shape leaves these residuals.
 
 
 class Belief:

@@ -26,7 +26,7 @@ from regbisect.stats.evidence import (
 )
 from regbisect.stats.scale import ByRound, Pairs, Scale, paired
 
-FEWEST_FOR_SAME = 16  # They miss a stall in every fifth launch less than 3% of the time.
+FEWEST_FOR_SAME = 16  # So many rounds miss a stall in every fifth launch under 3% of the time.
 _STALL_SHARE = 0.15  # The test of the stalls gets this much of the error rate.
 _SUSPICIOUS = 4  # This much evidence makes an open question worth more rounds.
 # A stall is this many times the usual difference, and at least this many margins.
@@ -85,7 +85,7 @@ class Contrast:
 
     @property
     def changed_where_it_ran(self) -> bool:
-        """It overlooks that a few launches did less, as those of a flaky server do on any side."""
+        """Overlooks that a few launches did less, as those of a flaky server do on any side."""
         return self.changed or (self.less_work and not self.is_hopeless)
 
     @cached_property
@@ -136,7 +136,7 @@ class Contrast:
 
     @property
     def suspicious(self) -> bool:
-        """It looks worse, so that more rounds are likely to pay."""
+        """Whether the new side looks worse, so that more rounds are likely to pay."""
         if not self.open:
             return False
         if self._stalls_more:
@@ -296,7 +296,7 @@ class Contrast:
 
     @cached_property
     def _outlying(self) -> NDArray[np.bool]:
-        """It goes by sizes alone, so without a change each outlier's sign is a fair coin."""
+        """Outliers go by size alone, so without a change each one's sign is a fair coin."""
         sizes = np.abs(self.differences - self._gain)
         least = max(_STALL_MARGINS * self.scale.margin, self.resolution)
         if len(sizes) and not self._is_rate:
@@ -339,6 +339,6 @@ class Contrast:
 
 
 def _last_digit(value: float) -> float:
-    """What it is worth: 0.01 for 2.25, and 1 for every whole number."""
+    """What the last digit is worth: 0.01 for 2.25, and 1 for every whole number."""
     exponent = Decimal(repr(value)).normalize().as_tuple().exponent
     return 10.0 ** min(0, int(exponent))

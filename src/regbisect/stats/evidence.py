@@ -108,7 +108,7 @@ def rounds_to_decide(differences: Floats, alpha: float, margin: float) -> int | 
 def _lower_bound(
     differences: Floats, estimate: float, alpha: float, margin: float, spread: float | None
 ) -> float:
-    """It starts from the points that `verdict` tests, so that the two always agree."""
+    """The search starts from the points that `verdict` tests, so that the two always agree."""
     width = float(np.ptp(differences)) + math.sqrt(spread or 0) + TINY
     far = min(estimate, -margin) - 100 * width
     kept = estimate

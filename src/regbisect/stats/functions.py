@@ -13,9 +13,9 @@ from regbisect.domain.result import Function
 from regbisect.stats.evidence import Floats, evidence
 
 _MOST = 5
-_WORTH_TESTING = 0.03  # of all processor time, on both sides together
-_WORTH_NAMING = 0.08  # of the slowdown
-_MOST_OF_IT = 0.6  # of a function's rise, with which one that it calls takes its place
+_WORTH_TESTING = 0.03  # A function is tested if it has this share of both sides' processor time.
+_WORTH_NAMING = 0.08  # A function is named if it explains this share of the slowdown.
+_MOST_OF_IT = 0.6  # A callee with this share of a function's rise takes that function's place.
 _SPINS = re.compile(
     r"(?i)ggml_barrier|gomp_\w*barrier|kmp_\w*(barrier|wait)|poll_for_work|sched_yield|spin_?wait"
 )
@@ -29,11 +29,11 @@ class Profiles:
         seen = dict.fromkeys(stack for profile in (*before, *after) for stack in profile)
         self.stacks = [stack for stack in seen if not _SPINS.search(stack)]
         self._times = np.array([self._table(before), self._table(after)], float)
-        self.means: Floats = self._times.mean(1)  # side, stack
+        self.means: Floats = self._times.mean(1)  # The axes are the side and the stack.
 
     @property
     def rise(self) -> float:
-        """Of the program's own work. A collector's threads run beside it, and delay nothing."""
+        """The rise in the program's own work. A collector's threads delay nothing."""
         own = sorted({at for stacks in self._holding.values() for at in stacks}) or slice(None)
         return float(self.means[1, own].sum() - self.means[0, own].sum())
 

@@ -10,7 +10,7 @@ from regbisect.domain.launch import Stacks, Trace
 from regbisect.domain.result import Kernel, KernelCause
 from regbisect.stats.functions import Profiles
 
-HOST = "(host)"  # It stands for the time in which the device had no work.
+HOST = "(host)"  # The name stands for the time in which the device had no work.
 _AS_MANY = 0.02  # Counts of calls that differ by less than this share are equal.
 Group = tuple[str, ...]
 
@@ -26,7 +26,7 @@ class Traces:
 
     @cached_property
     def kernels(self) -> list[Kernel]:
-        """All of them, the largest rise first."""
+        """All the kernels, the largest rise first."""
         found = map(self._kernel, _groups(*self._calls))
         return sorted(found, key=lambda kernel: kernel.before_ms - kernel.after_ms)
 
@@ -38,7 +38,7 @@ class Traces:
         return {function.name: rise for function, rise in risen}
 
     def left_the_device(self) -> list[Kernel]:
-        """The same graphs ran fewer of these, and no other kernel took their place."""
+        """The kernels that the same graphs ran less often, with no other in their place."""
         old, new = (side[0] for side in self._sides)
         if not old.graphs or new.graphs < old.graphs or not _are_as_many(old.tokens, new.tokens):
             return []

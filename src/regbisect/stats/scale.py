@@ -38,7 +38,7 @@ class Scale:
     margin: float
     direction: int = 1  # With -1, an improvement is a rise.
     batch: int = 1  # The worst of this many launches is one sample.
-    is_rough: bool = False  # It cannot be measured well here, and another metric can.
+    is_rough: bool = False  # The metric cannot be measured well here, and another metric can.
     is_void: bool = False  # The launches did not measure what the metric stands for.
 
     @classmethod
@@ -83,7 +83,7 @@ class Scale:
         return outcome.by_request.get(self.metric.name, {}).get(self.request)
 
     def level(self, outcome: Outcome) -> float:
-        """It is infinite after a timeout, and NaN where there is no sample."""
+        """A level is infinite after a timeout, and NaN where there is no sample."""
         if outcome.timed_out in self.metric.timeouts:
             return self.direction * math.inf
         if outcome.failure and self.metric.name != LOST:

@@ -22,8 +22,8 @@ Subset = frozenset[int]
 Masks = NDArray[np.bool]
 NONE: Subset = frozenset()
 _TOGETHER, _ADDING, _ANY = range(3)
-_WAYS = (0.6, 0.3, 0.1)  # These are the prior chances of the three ways to act.
-_ONE_MORE = 0.35  # These are the odds of a set against one that is a member smaller.
+_WAYS = (0.6, 0.3, 0.1)  # The three ways to act have these prior chances.
+_ONE_MORE = 0.35  # A set has these odds against one that is a member smaller.
 _BEAM = 24  # So many single changes grow into pairs, and a third as many larger sets grow on.
 _FAR_BEHIND = 2  # Sets stop growing once they trail the smaller ones by this log likelihood.
 _DRAWN = (0.5, 0.7, 0.85) * 4  # Each random proposal holds about one of these shares.
@@ -65,7 +65,7 @@ class SetBelief:
             self.noise = max(size / CLEAREST, deviation_of(self._rises - size * best))
 
     def answers(self) -> dict[Subset, float]:
-        """The likeliest comes first."""
+        """The chance of each set to be the answer. The likeliest comes first."""
         masses: dict[Subset, float] = {}
         for index in _ranked(self.mass)[: 2 * _BEAM]:
             answer = _answer(self._members[index], self._ways[index])

@@ -12,7 +12,7 @@ _BY_CHANCE = 0.5  # So many innocent commits are taken to fit a clue, beside tho
 
 class Fit(NamedTuple):
     share: float  # This share of the culprits would fit the clue.
-    strengths: Floats  # It says from 0 to 1 how well each commit fits.
+    strengths: Floats  # Each commit fits the clue so well, from 0 to 1.
 
     @property
     def odds(self) -> Floats:

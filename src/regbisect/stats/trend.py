@@ -18,13 +18,13 @@ _SUSPECT = 2.7  # So many standard errors are worth fresh launches.
 _SUSPECT_GAIN = 4  # A gain can wait for more nights, since it alerts nobody.
 _POOLED = (1, 3, 7)  # So many earlier nights are pooled with tonight, in turn.
 _REMEMBERED = 8  # A build's level is held against that of so many nights.
-_MOVED, _MOVED_WITH_CAUSE = 4.5, 3  # These are in deviations between nights.
-_FEWEST_NIGHTS = 7  # It takes so many to know how much the machine wanders.
-_LEAST_MOVE = 2  # This is in margins.
+_MOVED, _MOVED_WITH_CAUSE = 4.5, 3  # The unit is the deviation between nights.
+_FEWEST_NIGHTS = 7  # So many nights show how much the machine wanders.
+_LEAST_MOVE = 2  # A machine has not changed unless it moved by so many margins.
 
 
 def error_of(contrast: Contrast) -> float:
-    """The standard error of its estimate. Outliers are drawn in, as the estimate ignores them."""
+    """The estimate's standard error. Outliers are drawn in, as the estimate ignores them."""
     differences = contrast.differences
     if len(differences) < 2:
         return 0

@@ -64,7 +64,7 @@ def reach(work: OtherWork, metric: str, *, is_streamed: bool) -> float:
 
 
 def widest_reach(work: OtherWork) -> float:
-    """As `reach`, for a command's number, which may depend on the work in any way."""
+    """Like `reach`, but for a command's number, which may depend on the work in any way."""
     if work.kind == "result_lines":  # Nothing says which of the lines belong together.
         return math.inf
     return 2 * abs(math.log(work.after / work.before))

@@ -13,7 +13,7 @@ from regbisect.domain.target import Gpu
 from regbisect.execute.probes.probe import Counters, Memory, Pids, Probe, Unavailable
 
 _QUICK = 0.004  # Polls may take 2% of a core, so slower calls lie over 200 ms apart.
-_USAGE_WORDS, _FOOTPRINT_WORD = 12, 9  # This is `ri_phys_footprint` in `rusage_info_v0`.
+_USAGE_WORDS, _FOOTPRINT_WORD = 12, 9  # The word is `ri_phys_footprint` in `rusage_info_v0`.
 
 
 @cache

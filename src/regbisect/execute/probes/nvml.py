@@ -13,10 +13,10 @@ import pynvml
 from regbisect.domain.target import Gpu
 from regbisect.execute.probes.probe import Memory, MemoryOnly, Pids, Probe, Unavailable, Window
 
-WINDOW = Window(1 / 6, 1.0)  # as NVIDIA documents it
+WINDOW = Window(1 / 6, 1.0)  # NVIDIA documents these limits.
 # Slowdown, thermal twice, power brake. The power cap (0x04) is ordinary under load.
 _THROTTLING = 0x08 | 0x20 | 0x40 | 0x80
-_SMALLEST_SERVER = 100e6  # bytes; a desktop's own use drifts by less
+_SMALLEST_SERVER = 100e6  # A desktop's own use drifts by fewer bytes than this.
 _RECORD_DELAY = 0.1  # A record may appear so many seconds after its stamp.
 
 
@@ -25,20 +25,20 @@ class _Device:
     handle: Any
     listed: dict[int, int] = field(default_factory=dict)  # process → bytes, or 0 if not given
     unclaimed_before: int | None = None
-    ids_are_ours: bool = False  # inside a container they can be the host's
+    ids_are_ours: bool = False  # Inside a container the driver may give the host's ids.
     gives_sizes: bool = False
     is_shared: bool = False
-    by_process: bool = False  # the last reading
+    by_process: bool = False  # The last reading was that of the server's own processes.
     rate: int = 0
-    rates: dict[int, int] = field(default_factory=dict)  # by process, in the newest period
-    stamp: int = 0  # of that period, in microseconds since 1970
+    rates: dict[int, int] = field(default_factory=dict)  # The newest period gave these, by process.
+    stamp: int = 0  # The newest period has this stamp, in microseconds since 1970.
     read_at: float = 0
 
     def busy(self, pids: Pids) -> int:
-        """In percent. A server that is alone has the device's figure, whose window is known."""
+        """Returns percent. A lone server gets the device's figure, whose window is known."""
         before, self.rate = self.rate, pynvml.nvmlDeviceGetUtilizationRates(self.handle).gpu
         if not self.read_rates() and before and not self.rate:
-            self.rates = {}  # an idle period has no records
+            self.rates = {}  # An idle period has no records.
         working = {pid for pid, rate in self.rates.items() if rate and pid not in pids}
         # An id that is not listed may be the server's own, as the host knows it.
         attributable = bool(pids) and self.ids_are_ours and working <= self.listed.keys()
@@ -77,7 +77,7 @@ class _Device:
         return used - sum(size for pid, size in self.listed.items() if psutil.pid_exists(pid))
 
     def gained(self, total: Any) -> int:
-        """Since the launch began, if it is enough to be a server."""
+        """The bytes gained since the launch began, if they are enough to be a server."""
         if self.gives_sizes or not total or self.unclaimed_before is None:
             return 0
         gain = self.unclaimed(total.used) - self.unclaimed_before
@@ -119,7 +119,7 @@ class Nvml(Probe):
             device.unclaimed_before = device.unclaimed(total.used) if total else None
 
     def busy(self, pids: Pids) -> float:
-        """With several GPUs, those where the server was last seen."""
+        """Of several GPUs, only those count where the server was last seen."""
         rates, errors = [], []
         devices = self._in_use or self._devices
         for device in devices:
@@ -189,7 +189,7 @@ def cuda_version() -> tuple[int, int] | None:
 def _or_none(query: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return query(*arguments)
-    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):  # the latter on older drivers
+    except (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError):  # Old drivers raise the latter.
         return None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from regbisect.execute.probes.probe import Window
 
-_DESKTOP_NOISE = 0.05  # a whole device is seldom quite idle
+_DESKTOP_NOISE = 0.05  # A whole device is seldom quite idle.
 NOT_IDLE = (
     "the GPU was never idle before a request: another program uses it, or the driver holds it"
     " at 100%, as ROCm can (try --env GPU_MAX_HW_QUEUES=1)"

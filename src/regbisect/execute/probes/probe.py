@@ -31,7 +31,7 @@ class Memory:
     free_mb: float | None = None
     throttled: bool = False
     why_absent: str = "the driver does not report it"
-    shared_mb: float = 0  # the part of `used_mb` that lies in the system's memory
+    shared_mb: float = 0  # So much of `used_mb` lies in the system's memory.
     estimated: bool = False  # `used_mb` is what the whole device gained
 
 
@@ -40,9 +40,9 @@ class Probe(Protocol):
     vendor: Gpu | None
     gpus: tuple[str, ...]
     interval: float  # seconds between polls
-    window: Window | None = None  # counters have none
-    is_coarse: bool = False  # It can be polled so seldom that its onsets are not worth their wait.
-    basis: int = 0  # changes whenever `busy` turns to another of the driver's figures
+    window: Window | None = None  # A probe that reads counters has no window.
+    is_coarse: bool = False  # The probe is polled so seldom that its onsets are not worth the wait.
+    basis: int = 0  # The basis changes whenever `busy` turns to another of the driver's figures.
 
     def begin(self) -> None:
         """A server is about to start."""

@@ -25,13 +25,13 @@ SOURCE = Path(__file__).with_name("vulkan_layer.c")
 _LAYER = "VK_LAYER_REGBISECT_submissions"
 _LIBRARY = "layer.dll" if sys.platform == "win32" else "layer.so"
 _DRIVER_FOLDERS = ("/etc", "/usr/share", "/usr/local/share", "/run/opengl-driver/share")
-_SOFTWARE = 4  # This is Vulkan's number for a device that runs on the processor.
-_SHORTEST_QUIET, _LONGEST_QUIET = 0.05, 2  # These are seconds without new work.
+_SOFTWARE = 4  # Vulkan gives this number to a device that runs on the processor.
+_SHORTEST_QUIET, _LONGEST_QUIET = 0.05, 2  # Quiet means so many seconds without new work.
 _BUILD_SECONDS = 600  # Zig first builds a C library of its own.
 
 
 def has_driver(env: Mapping[str, str]) -> bool:
-    """It goes by files, since to load a driver would wake the GPU."""
+    """Looks only at files, since to load a driver would wake the GPU."""
     if named := env.get("VK_DRIVER_FILES") or env.get("VK_ICD_FILENAMES"):
         return any(Path(file).exists() for file in named.split(os.pathsep))
     if sys.platform == "win32":
@@ -97,7 +97,7 @@ def _compile(compiler: list[str], library: Path) -> str:
 
 @dataclass(frozen=True)
 class Layer:
-    """It has the folder of a built layer, or else the reason why there is none."""
+    """The folder of a built layer, or else the reason why there is none."""
 
     folder: Path | None = None
     why_absent: str = ""
@@ -147,7 +147,7 @@ class Submissions:
         return min(_LONGEST_QUIET, max(_SHORTEST_QUIET, 2 * max(gaps, default=0)))
 
     def first_within(self, sent: float, finished: float) -> float | None:
-        """It is in seconds after `sent`."""
+        """Returns the first submission during a request, in seconds after `sent`."""
         self._catch_up()
         place = bisect_left(self._times, sent)
         is_within = place < len(self._times) and self._times[place] <= finished

@@ -14,7 +14,7 @@ from regbisect.execute.probes.probe import Counters, Memory, Pids, Probe, Unavai
 _MORE_DATA = 0x800007D2
 RUNNING_TIME = r"\GPU Engine(*)\Running Time"
 DEDICATED_USAGE = r"\GPU Process Memory(*)\Dedicated Usage"
-SHARED_USAGE = r"\GPU Process Memory(*)\Shared Usage"  # all that an integrated GPU may have
+SHARED_USAGE = r"\GPU Process Memory(*)\Shared Usage"  # An integrated GPU may have no other.
 _TICK = 100e-9
 _VENDORS: dict[str, Gpu] = {"nvidia": "nvidia", "amd|radeon": "amd", "intel": "intel"}
 _DISPLAY_CLASS = "{4d36e968-e325-11ce-bfc1-08002be10318}"
@@ -44,7 +44,7 @@ def _library() -> Any:
 
 
 class Query:
-    """Call it for the raw value of every instance of one counter."""
+    """A call of the query returns the raw value of every instance of one counter."""
 
     def __init__(self, path: str) -> None:
         self._pdh = _library()

@@ -25,13 +25,13 @@ _PERF_HERTZ, _SPY_HERTZ = 997, 200
 _SPY = f"record --subprocesses --nonblocking --nolineno --full-filenames -f raw -r {_SPY_HERTZ}"
 _PERF = (
     f"record -e cpu-clock -F {_PERF_HERTZ} -g -k CLOCK_MONOTONIC --no-buildid --no-buildid-cache"
-    " --no-bpf-event"  # listening for those delays perf's exit by a second
+    " --no-bpf-event"  # Listening for those events delays perf's exit by a second.
 )
 Spans = Sequence[tuple[float, float]]
 
 
 class Profiler:
-    """Its files are in `folder`."""
+    """A profiler keeps its files in `folder`."""
 
     def __init__(self, folder: Path, *, is_python: bool) -> None:
         self._is_python, self._data, self._log = is_python, folder / "samples", folder / "log"
@@ -71,7 +71,7 @@ class Profiler:
                 tree.root.wait(60)
 
     def read(self, log: Path | None = None, in_flight: Spans | None = None) -> Stacks | None:
-        """None if it came too late. py-spy has no times, but leaves out idle threads."""
+        """Returns None if py-spy came too late. It has no times, but skips idle threads."""
         if not (self._data.exists() and self._data.stat().st_size):
             said = logs.trim(log or self._log)
             if self._is_python and "No python processes" in said:

@@ -13,13 +13,13 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 _HEADER = re.compile(rb"[\xf0\xf1]\xff\xff\xff\x00\x00[\x01\x04]\x08")  # Go 1.18 on, 64 bits
-_RELATIVE = (8, 1027)  # the relocation that adds the load address, on x86-64 and arm64
+_RELATIVE = (8, 1027)  # A relocation of this type adds the load address, on x86-64 and arm64.
 _TEXT_IN_HEADER, _TEXT_IN_MODULE = 24, 176  # The start of the code is noted at these offsets.
 
 
 @cache
 def go_names(program: Path) -> Callable[[int], str | None] | None:
-    """From an offset in the file to the function there."""
+    """Returns a look-up from an offset in the file to the function there."""
     with (
         suppress(OSError, ValueError, ELFError, struct.error),
         program.open("rb") as file,
@@ -59,7 +59,7 @@ def _function_at(
 
 
 def _text_start(elf: ELFFile, data: mmap.mmap, header: int, names: int) -> int:
-    """A relocation fills it in. From Go 1.26 only the module's own record has it."""
+    """A relocation fills in the code's start. From Go 1.26 only the module's record has it."""
     section = elf.get_section_by_name(".rela.dyn") or elf.get_section_by_name(".rela")
     rows = struct.iter_unpack("<QQq", section.data() if section else b"")
     values = {at: value for at, info, value in rows if info & 0xFFFFFFFF in _RELATIVE}

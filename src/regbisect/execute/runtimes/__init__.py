@@ -27,17 +27,17 @@ class Command:
 
 
 class Running(Protocol):
-    port: int  # on loopback
-    started: float  # by time.perf_counter
+    port: int  # The port is on loopback.
+    started: float  # The time is by `time.perf_counter`.
 
     def ending(self) -> str | None:
         """How it ended, if it has."""
 
     def listens(self) -> bool:
-        """Whether it, and not some other program, is what answers on the port."""
+        """Whether the server, and not some other program, is what answers on the port."""
 
     def processes(self) -> list[psutil.Process]:
-        """Its whole tree, or nothing if that is out of our sight."""
+        """The server's whole tree, or nothing if that is out of our sight."""
 
     def kill(self) -> None: ...
 

@@ -52,7 +52,7 @@ class ContainedServer:
         return f"exited with status {state['ExitCode']}"
 
     def listens(self) -> bool:
-        return True  # the engine chose the port and holds it
+        return True  # The engine chose the port, and holds it.
 
     def processes(self) -> list[psutil.Process]:
         # Within a container orphans go to its first process, so none is lost.

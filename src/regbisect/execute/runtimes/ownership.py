@@ -51,7 +51,7 @@ def _tell(verb: str, kind: str, name: object) -> None:
         _watchdog.cache_clear()
     pipe = _watchdog().stdin
     assert pipe is not None
-    with suppress(OSError):  # it has just died: EPIPE, or EINVAL on Windows
+    with suppress(OSError):  # A watchdog that has just died gives EPIPE, or EINVAL on Windows.
         pipe.write(json.dumps([verb, kind, str(name)]).encode() + b"\n")
 
 

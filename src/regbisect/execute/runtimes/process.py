@@ -28,7 +28,7 @@ _BASICS = {
 }
 _PRIVATE = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA", "TMPDIR", "TEMP", "TMP")
 _BAD_EXE = (191, 193, 216)  # Windows' codes for a damaged or foreign program, which name no file
-_TCP: Final = ("tcp4", "tcp6")  # the system's tables are slow to read, so the likely one is first
+_TCP: Final = ("tcp4", "tcp6")  # The system's tables are slow to read, so the likely one is first.
 
 
 class Server:

@@ -46,7 +46,7 @@ def remove_containers(owner: str, address: str) -> None:
     import docker
 
     client = connect(address)
-    for _ in range(3):  # one that was being created appears a little later
+    for _ in range(3):  # A container that was being created appears a little later.
         with suppress(docker.errors.DockerException, OSError):
             for container in client.containers.list(
                 all=True, filters={"label": f"{LABEL}={owner}"}, ignore_removed=True

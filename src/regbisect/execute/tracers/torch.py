@@ -55,7 +55,7 @@ def _post(client: httpx.Client, path: str) -> None:
 
 
 def read(file: Path) -> Trace:
-    """It has the kernels, or the operators where a CPU build ran none."""
+    """Returns the kernels, or the operators where a CPU build ran none."""
     if file.stat().st_size > _LARGEST:
         cause = f"the torch profile is larger than {file_size(_LARGEST)}"
         raise NoProfiler(cause, "Explain a run of fewer or shorter requests.")

@@ -27,7 +27,7 @@ class Tracer(Protocol):
 
 
 class Call(NamedTuple):
-    """Its times are in milliseconds, on any one clock."""
+    """One call of a kernel or an operator. The times are in milliseconds, on any one clock."""
 
     name: str
     start: float
@@ -37,7 +37,7 @@ class Call(NamedTuple):
 def with_switches(
     server: Server, *, before: Sequence[str] = (), after: Sequence[str] = (), env: Mapping[str, str]
 ) -> Server:
-    """They join the profile, so that they may hold its placeholders."""
+    """The switches join the profile, so that they may hold its placeholders."""
     profile = server.profile
     changes = {"start": [*before, *profile.start, *after], "env": profile.env | dict(env)}
     return replace(server, profile=profile.model_copy(update=changes))
