@@ -1,6 +1,8 @@
 """What differs between Windows and the rest. Each test runs on both."""
 
+import errno
 import json
+import os
 import subprocess
 import sys
 import time
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from regbisect.execute import page_cache
 from regbisect.execute.runtimes import ownership
 from regbisect.report.text.words import shell
 from tests.support.repos import BENCH, Repo
@@ -16,6 +19,7 @@ from tests.support.world import (
     SERVER,
     eventually,
     interrupt,
+    linux,
     processes,
     python,
     regbisect,
@@ -123,3 +127,13 @@ def test_a_watchdog_that_has_just_died_stops_nothing(monkeypatch):
             assert folder.is_dir()
     with ownership.scratch_folder():
         assert ownership._watchdog().poll() is None
+
+
+@linux
+def test_a_model_on_a_file_system_that_cannot_sync_is_evicted_all_the_same(monkeypatch):
+    def refuse(descriptor):
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    Path("model").write_bytes(bytes(1 << 20))
+    monkeypatch.setattr(os, "fdatasync", refuse)
+    assert 0 <= page_cache.evict([Path("model")]) <= 1

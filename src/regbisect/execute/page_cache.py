@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 _PLACES = 32  # A file is checked at so many places.
@@ -27,7 +28,8 @@ def _evict_file(file: Path, size: int) -> float:
 
         with file.open("rb") as opened:
             descriptor = opened.fileno()
-            os.fdatasync(descriptor)  # Pages that are not yet written would stay.
+            with suppress(OSError):  # A read-only file system such as SquashFS cannot sync.
+                os.fdatasync(descriptor)  # Pages that are not yet written would stay.
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # Nothing is read ahead.
             offsets = range(0, size, max(_LEAST_GAP, size // _PLACES))
