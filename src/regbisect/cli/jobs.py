@@ -34,11 +34,9 @@ def _path(name: str | None) -> Path | None:
 
 def _begin(spec: Spec, out: str | None, *, as_json: bool) -> None:
     from regbisect.cli.results import see_through
-    from regbisect.jobs.runner import Runner
+    from regbisect.jobs.beginning import begin
 
-    see_through(
-        lambda progress: Runner(spec, progress, is_new=True).begin(_path(out)), as_json=as_json
-    )
+    see_through(lambda progress: begin(spec, progress, _path(out)), as_json=as_json)
 
 
 def _ends(chosen: dict[str, Any]) -> list[str]:
@@ -159,6 +157,7 @@ def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
         return
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
+    from regbisect.jobs.beginning import begin
     from regbisect.jobs.planning import inherit
     from regbisect.jobs.planning.trust import runnable
     from regbisect.jobs.runner import Runner
@@ -169,7 +168,7 @@ def bisect(out: str | None, as_json: bool, trust: bool, **chosen: Any) -> None:
         stored, given = Stored(folders.newest("run")), options.given(chosen)
         runnable(stored, given, trusted=trust)
         spec, earlier = inherit.step_of(stored, given, progress)
-        return Runner(spec, progress).begin(_path(out), earlier)
+        return begin(spec, progress, _path(out), earlier)
 
     see_through(prepare, as_json=as_json)
 
@@ -189,8 +188,9 @@ def resume(folder: str | None, trust: bool, as_json: bool, **chosen: Any) -> Non
     """
     from regbisect.cli.results import conclude, see_through
     from regbisect.domain.journal import End, Extended
+    from regbisect.jobs import runner
+    from regbisect.jobs.kit import Kit
     from regbisect.jobs.planning.trust import runnable
-    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage import folders
     from regbisect.jobs.storage.journals import Stored
 
@@ -214,7 +214,8 @@ def resume(folder: str | None, trust: bool, as_json: bool, **chosen: Any) -> Non
     stored.adopt()
     spec = Spec.of(journal.start.spec.kind, **journal.start.spec.options | given)
     see_through(
-        lambda progress: Runner(spec, progress).resume(path, journal, extension), as_json=as_json
+        lambda progress: runner.resume(Kit(spec, progress), path, journal, extension),
+        as_json=as_json,
     )
 
 
@@ -275,9 +276,9 @@ def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **c
     """
 
     from regbisect.cli.results import see_through
+    from regbisect.jobs.beginning import begin_from
     from regbisect.jobs.planning.inherit import finding_of
     from regbisect.jobs.planning.trust import runnable
-    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage import folders
     from regbisect.jobs.storage.journals import Stored
 
@@ -289,9 +290,7 @@ def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **c
     found = finding_of(runnable(stored, own, trusted=trust), "explain")
     inherited = found.spec.options | {"prompts": stored.privacy != "strict"}
     found = replace(found, spec=Spec.of("explain", **inherited | own))
-    see_through(
-        lambda progress: Runner(found.spec, progress).begin_from(_path(out), found), as_json=as_json
-    )
+    see_through(lambda progress: begin_from(found, progress, _path(out)), as_json=as_json)
 
 
 @click.command()
@@ -314,6 +313,7 @@ def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: 
 
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
+    from regbisect.jobs.beginning import begin_from
     from regbisect.jobs.planning import verify as verifying
     from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.journals import Stored
@@ -322,7 +322,7 @@ def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: 
         theirs = verifying.prepare(
             Stored(Path(results)), options.given(chosen), progress, trusted=trust
         )
-        return Runner(theirs.spec, progress).begin_from(_path(out), theirs)
+        return begin_from(theirs, progress, _path(out))
 
     see_through(prepare, as_json=as_json)
 

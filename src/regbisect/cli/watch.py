@@ -45,7 +45,6 @@ def watch(
     from regbisect.cli.results import exit_code, time_left
     from regbisect.domain.history import USUAL_FOLDER
     from regbisect.jobs.planning import nights
-    from regbisect.jobs.runner import Runner
     from regbisect.jobs.storage.histories import HistoryFolder
     from regbisect.jobs.tools import watch as watching
     from regbisect.report.render import exports
@@ -65,14 +64,11 @@ def watch(
             results |= _step(history, partial(watching.unfinished, history, pending), as_json)
         if results and folder and (folder / "result.json").exists():
             folder = None  # The unfinished step had that folder.
-
-        def begin(progress: "Progress") -> Runner | None:
-            return watching.begin(history, Runner(spec, progress), folder, is_changed=is_changed)
-
         if not results or time_left() > 0:
             # A step that fails a gate stays pending until the JSON and the exit code tell it.
             quiet = [step for step, result in results.items() if not _fails_a_gate(result)]
             history.drop_pending(quiet)
+            begin = partial(watching.begin, history, spec, folder, is_changed=is_changed)
             results |= _step(history, begin, as_json, can_wait=len(quiet) < len(results))
         if not results:
             _idle(spec, as_json)
@@ -121,14 +117,15 @@ def _idle(spec: Spec, as_json: bool) -> None:
     from regbisect import findings
     from regbisect.domain.events import Progress
     from regbisect.execute.runtimes.ownership import scratch_folder
-    from regbisect.jobs.runner import Runner
+    from regbisect.jobs.beginning import begin_idle
+    from regbisect.jobs.kit import Kit
     from regbisect.jobs.storage.journals import Stored
     from regbisect.report.render import exports
 
     click.echo("Nothing is new, so nothing was measured.", err=as_json)
     if as_json:
         with scratch_folder() as folder:
-            Runner(spec, Progress()).begin_idle(folder).work()
+            begin_idle(Kit(spec, Progress()), folder).work()
             click.echo(exports.as_json(findings.of(Stored(folder).journal).result), nl=False)
 
 

@@ -28,7 +28,7 @@ from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.jobs.cluster import parcels, variables
 from regbisect.jobs.lab import supply
 from regbisect.jobs.lab.bench import LocalBench, Order
-from regbisect.jobs.lab.launcher import CommandLauncher, Launcher, ModelKey, ServerLauncher
+from regbisect.jobs.lab.launcher import CommandLauncher, Launcher, ModelKey, launcher_for
 from regbisect.jobs.lab.turns import Turns
 from regbisect.servers.profile import Profile
 
@@ -162,8 +162,8 @@ def _session(brief: Brief) -> _Session:
             close(job)
     with _LOCK:
         if brief.job not in _SESSIONS:
-            kind: type[Launcher] = CommandLauncher if brief.spec.launch.command else ServerLauncher
-            _SESSIONS[brief.job] = _Session(kind(brief.spec, brief.profile, Cache(), Progress()))
+            launcher = launcher_for(brief.spec, brief.profile, Cache(), Progress())
+            _SESSIONS[brief.job] = _Session(launcher)
         _SESSIONS[brief.job].used = time.time()
         return _SESSIONS[brief.job]
 

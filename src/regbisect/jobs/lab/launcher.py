@@ -52,6 +52,7 @@ class Launcher(ExitStack, ABC):
         super().__init__()
         self.name, self.profile = profile.name, profile
         self.probes = [] if spec.launch.command else probes.detect()
+        self.gpu = self.probes[0].vendor if self.probes else None
         self.has_gpu = bool(self.probes)  # On a cluster, this says whether the workers have one.
         self.models: dict[ModelKey, ModelFiles] = {}
         self.compiled: set[Path] = set()
@@ -403,3 +404,8 @@ class CommandLauncher(Launcher):
             raise InputError("--command cannot run in an image.", "Leave out --from docker.")
         run = command.profile if terms.profiled else command.run
         return [Served(run(self._spec, artifact, self.inherited, terms))]
+
+
+def launcher_for(spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> Launcher:
+    kind = CommandLauncher if spec.launch.command else ServerLauncher
+    return kind(spec, profile, cache, progress)

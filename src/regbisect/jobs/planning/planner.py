@@ -1,42 +1,31 @@
 """What a new job compares first."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from regbisect import axes
 from regbisect.artifacts.sources import versions
-from regbisect.artifacts.sources.source import Source
 from regbisect.domain import settings
-from regbisect.domain.events import Planned, Progress
+from regbisect.domain.events import Planned
 from regbisect.domain.journal import Journal, Line, Plan
 from regbisect.domain.launch import Stage
 from regbisect.domain.messages import Message
-from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
 from regbisect.domain.text import listing
-from regbisect.domain.workload import Workload
 from regbisect.errors import InputError
+from regbisect.jobs.kit import Kit
 from regbisect.jobs.planning import workloads
 from regbisect.servers import profile as profiles
 
-OwnSources = dict[str | None, tuple[Source, versions.Wanted]]  # They go by configuration.
 
-
-@dataclass(frozen=True)
 class Planner:
-    spec: Spec
-    source: Source
-    journal: Journal
-    drafts: Sequence[Workload]
-    check: Callable[..., None]  # It takes revisions, and the configuration that chose them.
-    progress: Progress
-    oldest: tuple[str, str] | None  # This model loads only from this release on.
-    own_sources: OwnSources
+    def __init__(self, kit: Kit, journal: Journal) -> None:
+        self.kit, self.journal = kit, journal
+        self.spec, self.source = kit.spec, kit.source
 
     def plan(self, setups: Sequence[Configuration]) -> list[Message]:
-        if self.own_sources:
+        if self.kit.own_sources:
             return self._programs(setups)
         wanted = versions.wanted(self.spec.sources)
         if self.spec.kind == "investigate":
@@ -54,13 +43,13 @@ class Planner:
         revisions = self.source.revisions(versions.wanted(self.spec.sources))
         if len(revisions) != 2:
             raise InputError("A finding has two sides.", "Write --versions OLD,NEW.")
-        self.check(revisions)
+        self.kit.check(revisions)
         old, new = zip(revisions, setups, strict=True)
         ends = self._target(*old), self._target(*new, copy=int(old == new))
         self.journal.append(Plan(Stage("ends", "ends", ends), (ends,)))
 
     def plan_night(self, revisions: Sequence[Revision], setup: Configuration) -> None:
-        self.check(revisions)
+        self.kit.check(revisions)
         group = tuple(self._target(revision, setup) for revision in revisions)
         self.journal.append(Plan(Stage("versions", "run"), (group,)))
 
@@ -90,13 +79,13 @@ class Planner:
 
     def _target(self, revision: Revision, setup: Configuration, copy: int = 0) -> TargetId:
         server = profiles.load(setup.server) if setup.server else self.journal.start.server
-        workload = workloads.numbered(self.drafts)[setup.name]
+        workload = workloads.numbered(self.kit.drafts)[setup.name]
         target = Target(TargetId(0), revision, setup, {}, copy, server.name, workload)
         return self.journal.identify(target)
 
     def _versions(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Message]:
         revisions = self.source.revisions(wanted)
-        self.check(revisions)
+        self.kit.check(revisions)
         self._table(setups, [revisions] * len(setups))
         return self._doubts(wanted)
 
@@ -116,17 +105,21 @@ class Planner:
         if len(revisions) > 1:
             hint = "Name one. `regbisect investigate` compares several, and diagnoses the last."
             raise InputError("`diagnose` examines one version.", hint)
-        self.check(revisions)
+        self.kit.check(revisions)
         groups = tuple((self._target(revisions[0], setup),) for setup in setups)
         self.journal.append(Plan(Stage("versions", "run"), groups))
+        if self.kit.fresh:
+            theirs = groups[0][0]
+            sides = self.journal.at(self.kit.fresh, theirs), theirs
+            self.journal.append(Plan(Stage("install", "ends", sides), (sides,)))
         return []
 
     def _programs(self, setups: Sequence[Configuration]) -> list[Message]:
         revisions = []
         for setup in setups:
-            source, wanted = self.own_sources[setup.name]
+            source, wanted = self.kit.own_sources[setup.name]
             revisions.append(source.revisions(wanted))
-            self.check(revisions[-1], setup)
+            self.kit.check(revisions[-1], setup)
         self._table(setups, revisions)
         return []
 
@@ -152,7 +145,7 @@ class Planner:
             raise InputError("A bisection follows one configuration.", hint)
         axis = axes.of(self.source.name)
         revisions, names, caveats = axis.extent(self.source, wanted, self.spec.search)
-        self.check([revisions[0], revisions[-1]])
+        self.kit.check([revisions[0], revisions[-1]])
         self._check_search(names)
         old, *_, new = (self._target(revision, setups[0]) for revision in revisions)
         self.journal.append(Line("search", tuple(names)))
@@ -165,7 +158,7 @@ class Planner:
                 "The two configurations must differ, and in their settings alone.",
                 "Check both --config. `regbisect run` compares models and scenarios.",
             )
-        self.check(revisions := self.source.revisions(wanted)[:1])
+        self.kit.check(revisions := self.source.revisions(wanted)[:1])
         ends = tuple(self._target(revisions[0], setup) for setup in setups)
         self.journal.append(Plan(Stage("ends", "ends", ends), (ends,)))
         return []
@@ -195,7 +188,7 @@ class Planner:
         if first.source == "git" and not self.spec.search.builds:
             cause = "--no-build needs ready-made releases, and these would come from --repo."
             raise InputError(cause, "Name releases that --from has, or leave out --no-build.")
-        self.check([first, last])
+        self.kit.check([first, last])
         copy = int(first.name == last.name)
         groups = tuple(
             (self._target(first, setup), self._target(last, setup, copy)) for setup in setups
@@ -209,15 +202,16 @@ class Planner:
         between = groups[0] if len(groups) == 1 else ()
         self.journal.append(Plan(Stage("ends", "ends", between), groups))
         self._check_search(names)
-        self.progress.tell(Planned(first, last, self.journal.start.installation, len(setups)))
+        self.kit.teller.tell(Planned(first, last, self.journal.start.installation, len(setups)))
         return [*caveats, *self._doubts(wanted)]
 
     def _able_to_load(
         self, releases: Sequence[Revision]
     ) -> tuple[Sequence[Revision], list[Message]]:
-        if not (self.oldest and all(versions.is_stable(release.name) for release in releases)):
+        oldest = self.kit.launcher.oldest_release(self.kit.drafts)
+        if not (oldest and all(versions.is_stable(release.name) for release in releases)):
             return releases, []
-        model, needed = self.oldest
+        model, needed = oldest
         least = versions.order(needed)
         able = [release for release in releases if versions.order(release.name) >= least]
         if len(able) == len(releases):

@@ -11,8 +11,8 @@ from regbisect.domain.result import Result
 from regbisect.domain.spec import Spec
 from regbisect.errors import InputError, RegbisectError
 from regbisect.execute.runtimes.ownership import scratch_folder
+from regbisect.jobs.beginning import begin
 from regbisect.jobs.lab.bench import LocalBench
-from regbisect.jobs.runner import Runner
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report.result import worded
 
@@ -37,7 +37,7 @@ def measure(
     current = try_git(repo, "rev-parse", "--verify", "--quiet", "BISECT_HEAD") or "HEAD"
     spec = Spec.of("judge", versions=f"{good},{current},{bad}", repo=str(repo), **given)
     with scratch_folder() as folder:
-        Runner(spec, progress).begin(folder).work(bench)
+        begin(spec, progress, folder).work(bench)
         journal = Stored(folder).journal
     _, head, end = (journal.targets[target].revision.name for target in journal.plan.groups[0])
     return worded(findings.of(journal), journal), head, end

@@ -38,10 +38,11 @@ def obtain(
     spec: Spec, launcher: ServerLauncher, draft: Workload, folder: Path, progress: Progress
 ) -> tuple[Artifact, Target, Workload]:
     wanted = versions.wanted(spec.sources)
-    vendor = launcher.probes[0].vendor if launcher.probes else None
     needs = launcher.features([draft])
     repository = Repository(spec.sources.repo, Cache()) if spec.sources.repo else None
-    context = Context(launcher.profile, Cache(), progress, vendor, spec.sources, repository, needs)
+    context = Context(
+        launcher.profile, Cache(), progress, launcher.gpu, spec.sources, repository, needs
+    )
     source = choice.choose(context)
     (revision,) = source.revisions(source.spelt_out(wanted))
     if revision.source != source.name:

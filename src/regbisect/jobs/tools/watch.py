@@ -11,12 +11,14 @@ from regbisect.domain.events import Progress
 from regbisect.domain.history import HISTORY_FORMAT, Night, open_alerts
 from regbisect.domain.journal import Journal, Watched
 from regbisect.domain.messages import Message
-from regbisect.domain.spec import Privacy
+from regbisect.domain.spec import Privacy, Spec
 from regbisect.errors import InputError
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.files import write_atomically
+from regbisect.jobs.beginning import begin_night
+from regbisect.jobs.kit import Kit
 from regbisect.jobs.planning.nights import Past
-from regbisect.jobs.runner import Runner
+from regbisect.jobs.runner import Runner, resume
 from regbisect.jobs.storage.histories import HistoryFolder
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import publish as reports
@@ -29,16 +31,17 @@ def unfinished(history: HistoryFolder, folder: Path, progress: Progress) -> Runn
     with suppress(InputError, OSError, ValueError):
         stored = Stored(folder)
         if stored.is_own:
-            return Runner(stored.journal.start.spec, progress).resume(folder, stored.journal, None)
+            return resume(Kit(stored.journal.start.spec, progress), folder, stored.journal)
     progress.tell(Message("step_lost"))
     history.drop_pending([folder])
     return None
 
 
 def begin(
-    history: HistoryFolder, job: Runner, out: Path | None, *, is_changed: bool
+    history: HistoryFolder, spec: Spec, out: Path | None, progress: Progress, *, is_changed: bool
 ) -> Runner | None:
-    if not job.begin_night(out, Past(history.nights(), history.last_alert, is_changed)):
+    past = Past(history.nights(), history.last_alert, is_changed)
+    if not (job := begin_night(Kit(spec, progress), out, past)):
         return None
     start = Stored(job.folder).journal.start
     scrubber = Scrubber(Journal([start]), "private")
