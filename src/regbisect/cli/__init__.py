@@ -3,15 +3,15 @@
 import click
 
 from regbisect import __version__
-from regbisect.cli import jobs, serve, tools, traffic, watch
+from regbisect.cli import jobs, serve, stored, tools, traffic, watch
 from regbisect.cli.failures import Guarded, require_address_space
 from regbisect.domain.text import printable
 
 _SECTIONS = {
     "Start here": (jobs.investigate, jobs.diagnose, serve.serve, tools.versions, traffic.record),
-    "Step by step": (jobs.run, jobs.bisect, jobs.explain, jobs.judge),
+    "Step by step": (jobs.run, jobs.bisect, stored.explain, jobs.judge),
     "Keep it fast": (watch.watch,),
-    "Results": (jobs.resume, jobs.report, jobs.verify),
+    "Results": (stored.resume, stored.report, stored.verify),
     "Tools": (traffic.scenarios, tools.doctor, tools.cache, tools.synthetic),
 }
 

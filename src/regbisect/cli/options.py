@@ -55,7 +55,7 @@ _ONE_VERSION = replace(
 _BY_FLAG: dict[str, Callable[[Any], Any]] = {
     **{option.flag: _for_click(option) for option in OPTIONS.values()},
     "version": _for_click(_ONE_VERSION),
-    # These hold for one call, and are no part of a job.
+    # The options below hold for one call, and are no part of a job.
     "deadline": click.option(
         "--deadline",
         type=typed_in.seconds,
@@ -98,6 +98,10 @@ one_server: Callable[[Any], Any] = named(
 )
 
 
+def path(name: str | None) -> Path | None:
+    return Path(name).expanduser() if name else None
+
+
 def privacy(options: dict[str, Any]) -> Privacy | None:
     if options.get("with_prompts") and options.get("no_prompts"):
         raise click.UsageError("Give --with-prompts or --no-prompts, and not both.")
@@ -107,17 +111,13 @@ def privacy(options: dict[str, Any]) -> Privacy | None:
 
 
 def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[str, Any]:
-    """What the user chose, under the names that a `Spec` has."""
-
-    from regbisect import scenario
-    from regbisect.servers import profile
-
+    """Returns what the user chose, under the names that a `Spec` has."""
     chosen = {
         name: value
         for name, value in options.items()
         if not (value is None or value is False or value == ())
     }
-    privacy(chosen)
+    privacy(chosen)  # This call refuses the two switches together.
     for name in ("prompts", "revert_proof", "builds"):
         if chosen.pop(f"no_{name}", False):
             chosen[name] = False
@@ -135,34 +135,46 @@ def given(options: dict[str, Any], *, repo_beside_source: bool = False) -> dict[
         chosen["metrics"] = tuple(
             name.strip() for listed in chosen["metrics"] for name in listed.split(",")
         )
+    for name, value in chosen.items():
+        if name in OPTIONS and OPTIONS[name].is_path:
+            chosen[name] = _absolute(name, value)
+    builds = "repo" in chosen and not repo_beside_source
+    if "package" in chosen and not builds:
+        chosen.setdefault("source", "pypi")
+    _refuse_conflicts(chosen, builds=builds)
+    return {"seed": random.getrandbits(16)} | chosen
+
+
+def _absolute(option: str, value: str) -> str:
+    """A value stays as it is if it names something built in, or nothing on this disk."""
+    from regbisect import scenario
+    from regbisect.servers import profile
+
     built_in = {
         "scenario": scenario.built_in(),
         "server": profile.built_in(),
         "model": ["synthetic"],
     }
-    for name in [name for name in chosen if name in OPTIONS and OPTIONS[name].is_path]:
-        path = Path(chosen[name]).expanduser()
-        if chosen[name] not in built_in.get(name, ()) and (
-            path.is_file() if name == "model" else path.exists()
-        ):
-            chosen[name] = str(path.resolve() if name == "repo" else path.absolute())
+    file = Path(value).expanduser()
+    exists = file.is_file() if option == "model" else file.exists()
+    if value in built_in.get(option, ()) or not exists:
+        return value
+    return str(file.resolve() if option == "repo" else file.absolute())
+
+
+def _refuse_conflicts(chosen: dict[str, Any], *, builds: bool) -> None:
+    source = chosen.get("source", "auto")
     if "since" in chosen and ("good" in chosen or re.search(r",|\.\.", chosen.get("versions", ""))):
         raise click.UsageError(
             "--since is the old end, so name at most one version, as the new end."
         )
-    builds = "repo" in chosen and not repo_beside_source
-    if builds and chosen.get("source", "git") not in ("auto", "git", "docker"):
-        raise click.UsageError(
-            f"--repo builds from source, so leave out --from {chosen['source']}."
-        )
-    if "package" in chosen and (
-        builds or chosen.setdefault("source", "pypi") not in ("auto", "pypi")
-    ):
+    if builds and source not in ("auto", "git", "docker"):
+        raise click.UsageError(f"--repo builds from source, so leave out --from {source}.")
+    if "package" in chosen and (builds or source not in ("auto", "pypi")):
         raise click.UsageError("--package goes with --from pypi.")
     if "build_args" in chosen and "build" in chosen:
         raise click.UsageError("--build replaces the recipe, so put --build-args into it.")
-    if "image" in chosen and chosen.get("source", "auto") not in ("auto", "docker"):
+    if "image" in chosen and source not in ("auto", "docker"):
         raise click.UsageError("--image goes with --from docker.")
     if "survey" in chosen and "scenario" in chosen:
         raise click.UsageError("--survey brings its own scenarios, so leave out --scenario.")
-    return {"seed": random.getrandbits(16)} | chosen
