@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,12 +29,10 @@ from regbisect.execute.probes import vulkan
 from regbisect.execute.probes.vulkan import Layer
 from regbisect.execute.runtimes import Runtime
 from regbisect.execute.runtimes.ownership import scratch_folder
-from regbisect.execute.runtimes.process import ProcessRuntime
 from regbisect.execute.serving import Server
 from regbisect.files import logs
 from regbisect.jobs.lab import layer as layers
-from regbisect.jobs.lab import stores
-from regbisect.jobs.lab.homes import Home
+from regbisect.jobs.lab.homes import Home, Homes
 from regbisect.jobs.planning import workloads
 from regbisect.scenario import DEEP
 from regbisect.servers import profile as profiles
@@ -82,7 +79,7 @@ class Launcher(ExitStack, ABC):
         return LIBRARIES[profile.model_store](profile, self._cache, self._progress)
 
     def features(self, drafts: Sequence[Workload]) -> tuple[str, ...]:
-        """What these models need of the server."""
+        """Returns what these models need of the server."""
         needs = (library.needs(model) for library, model in self._named_models(drafts))
         return tuple(sorted(set(filter(None, needs))))
 
@@ -104,7 +101,7 @@ class Launcher(ExitStack, ABC):
         ]
 
     def why_unsuited(self, draft: Workload) -> str | None:
-        """Why a survey leaves out this kind of work."""
+        """Says why a survey leaves out this kind of work, if it does."""
         assert draft.scenario and draft.model
         has_tools = any(request.body.get("tools") for request in draft.scenario.requests)
         library = self._library(draft.configuration)
@@ -114,7 +111,7 @@ class Launcher(ExitStack, ABC):
         return library.profile.not_surveyed.get(draft.scenario.name)
 
     def oldest_release(self, drafts: Sequence[Workload]) -> tuple[str, str] | None:
-        """A model that older releases cannot load, and the first that can."""
+        """Returns a model that older releases cannot load, and the first release that can."""
         models = self._named_models(drafts)
         needs = [(name, library.oldest_release(name)) for library, name in models]
         known = [(name, release) for name, release in needs if release]
@@ -124,10 +121,8 @@ class Launcher(ExitStack, ABC):
 class ServerLauncher(Launcher):
     def __init__(self, spec: Spec, profile: Profile, cache: Cache, progress: Progress) -> None:
         super().__init__(spec, profile, cache, progress)
-        self.port = 0  # By default, each launch takes any free one.
-        self._settings: set[str] = set()  # the variables and flags that any configuration has
-        self._stocks: dict[tuple[Path, ...], Path] = {}
-        self._homes: dict[str, tuple[Home, Runtime]] = {}
+        self.homes = Homes(self, cache, progress)
+        self._settings: set[str] = set()  # Some configuration has each such variable or flag.
         self._launched: set[tuple[Path, ModelKey]] = set()  # Each home is noted with its work.
         self._refused_tracers: Counter[object] = Counter()  # The keys are artifacts.
 
@@ -135,15 +130,13 @@ class ServerLauncher(Launcher):
         spec, lacking = self._spec, self.lacking_metrics(configurations)
         drafts = [*workloads.draft(spec, configurations, self._library, recorded, lacking)]
         keep_alive = (self.profile.pinned_over() | spec.launch.env).get(KEEP_ALIVE)
-        drafts = [replace(one, keep_alive=keep_alive) for one in drafts]
+        drafts = [replace(draft, keep_alive=keep_alive) for draft in drafts]
         if self.probes and self.probes[0].is_coarse and not spec.verdicts.metrics:
             drafts = [*map(workloads.without_onset, drafts)]
-        flags = [*spec.launch.server_args, *(flag for one in configurations for flag in one.flags)]
-        variables = [
-            *(name for one in configurations for name in self.profile_for(one).tuning()),
-            *spec.launch.env,
-            *(name for one in configurations for name in one.env),
-        ]
+        flags, variables = [*spec.launch.server_args], [*spec.launch.env]
+        for setup in configurations:
+            flags += setup.flags
+            variables += [*setup.env, *self.profile_for(setup).tuning()]
         self._settings = {*variables, *(flag.partition("=")[0] for flag in flags)}
         for workload in drafts:
             workloads.check_fit(
@@ -163,13 +156,12 @@ class ServerLauncher(Launcher):
         return set(GPU_METRICS)
 
     def equip(self, draft: Workload, helper: Callable[[], Artifact], log: Path) -> Workload:
-        """Fetch the model. Where the server does its own pulls and imports, `helper` gives one."""
+        """Fetches the model. Where a server does its own pulls and imports, `helper` gives one."""
         profile, library = self.profile_for(draft.configuration), self._library(draft.configuration)
 
         @contextmanager
         def serve(store: Path) -> Iterator[httpx.Client]:
-            artifact = helper()
-            runtime = self._runtime(artifact, self._home(store, artifact, profile), writable=True)
+            runtime = self.homes.for_fetching(store, helper(), profile)
             with Server(profile, runtime, 3600, profile.for_downloads()).running(log) as live:
                 yield live.client
 
@@ -178,7 +170,7 @@ class ServerLauncher(Launcher):
         others = [library.obtain(other.name, serve) for other in draft.others]
         model = library.together(model, dict(zip(draft.scenario.other_models, others, strict=True)))
         if folder := draft.configuration.model_dir:
-            model = self._copied(model, folder)
+            model = self.homes.copied(model, Path(folder))
         self.models[model_key(draft)] = model
         workload = replace(draft, model=model.model, others=tuple(one.model for one in others))
         return workloads.settle(workload, profile, model.options, self._settings)
@@ -254,7 +246,7 @@ class ServerLauncher(Launcher):
         return Server(profile, runtime, spec.timeout, env, self._stocked(workload), flags, startup)
 
     def help(self, artifact: Artifact, target: Target, workload: Workload, log: Path) -> str:
-        """The longest help that it prints. One that starts to serve instead is soon ended."""
+        """Returns the server's longest help. A server that starts instead is soon ended."""
         server = replace(self.server(artifact, target, workload, {}), timeout=60, startup=0)
         texts = []
         for flag in server.profile.help:
@@ -286,16 +278,9 @@ class ServerLauncher(Launcher):
     def _home_of(
         self, artifact: Artifact, target: Target, workload: Workload
     ) -> tuple[Home, Runtime]:
-        """Targets that differ only in their requests share one, so kernels are compiled once."""
-        key = self._home_key(target, workload)
-        if key not in self._homes:
-            model = self._stocked(workload) if isinstance(artifact, Program) else None
-            profile = self.profile_for(workload.configuration)
-            home = self._home(self._store(model), artifact, profile)
-            earlier_homes = [earlier for earlier, _ in self._homes.values()]
-            stores.require_room_to_convert(home.store, earlier_homes)
-            self._homes[key] = home, self._runtime(artifact, home)
-        return self._homes[key]
+        """Targets that differ only in their requests share a home, so kernels are compiled once."""
+        key, profile = self._home_key(target, workload), self.profile_for(workload.configuration)
+        return self.homes.get(key, artifact, profile, self._stocked(workload))
 
     def _home_key(self, target: Target, workload: Workload) -> str:
         own, model = workload.configuration, self._stocked(workload)
@@ -315,41 +300,6 @@ class ServerLauncher(Launcher):
                 files |= other.files
         return replace(model, files=files)
 
-    def _store(self, model: ModelFiles | None) -> Path:
-        """Where links cannot be made, the model is copied once, and linked from there."""
-        files = model.files if model else {}
-        if (key := (*files.values(),)) not in self._stocks:
-            place = stores.place_for(key, self._cache.root)
-            self._stocks[key] = self.enter_context(scratch_folder(place))
-            stores.fill(self._stocks[key], files, self._progress)
-        stock = self._stocks[key]
-        store = self.enter_context(scratch_folder(stock.parent))
-        stores.fill(store, {name: stock / name for name in files}, self._progress)
-        return store
-
-    def _home(self, store: Path, artifact: Artifact, profile: Profile) -> Home:
-        """A container writes its downloads as root, which would lock a process out of them."""
-        writer = "by-servers" if isinstance(artifact, Program) else "by-containers"
-        downloads = self._cache.workspace("downloads", writer)
-        home = Home(self.enter_context(scratch_folder()), store, downloads, profile.not_caches)
-        return replace(home, stocked=home.store_size())
-
-    def _runtime(self, artifact: Artifact, home: Home, *, writable: bool = False) -> Runtime:
-        if isinstance(artifact, Program):
-            return ProcessRuntime(artifact, home.store, home.downloads, home.home, self.port)
-        from regbisect.execute.runtimes.container import ContainerRuntime
-
-        store = home.store if writable else None
-        return self.enter_context(ContainerRuntime(artifact, home.downloads, store, self.port))
-
-    def _copied(self, model: ModelFiles, folder: str) -> ModelFiles:
-        stores.announce_copy(model.files.values(), Path(folder), self._progress)
-        copy = self.enter_context(scratch_folder(Path(folder)))
-        files = {name: copy / str(number) for number, name in enumerate(model.files)}
-        for name, source in model.files.items():
-            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, files[name])
-        return replace(model, files=files)
-
 
 def model_key(workload: Workload) -> ModelKey:
     """The key's first element is the scenario."""
@@ -357,7 +307,7 @@ def model_key(workload: Workload) -> ModelKey:
 
 
 def _changes(profile: Profile, revision: Revision) -> list[Change]:
-    """Those that hold for it. A commit or a local binary has no version to go by."""
+    """Returns the changes that hold for a release. A commit or a binary has no version to go by."""
     name = revision.name
     if not name[:1].isdigit() or name == revision.commit:
         return []

@@ -10,11 +10,13 @@ from regbisect.domain.text import file_size
 from regbisect.errors import InputError
 from regbisect.execute.probes import nvml
 from regbisect.jobs.lab.launcher import Launcher
+from regbisect.jobs.lab.stores import size_of
 from regbisect.servers.own.api import Model
 from regbisect.servers.own.server import OwnServer
 from regbisect.servers.profile import Profile
 
-_BESIDE_THE_WEIGHTS = 1.2, 500e6  # A loaded model takes so many times its files, and then more.
+# A loaded model takes this multiple of its files' size, and these bytes more.
+_BESIDE_THE_WEIGHTS = 1.2, 500e6
 _SHARE_FLAGS = ("--gpu-memory-utilization", "--gpu_memory_utilization")
 _DEVICES = "CUDA_VISIBLE_DEVICES"
 
@@ -62,13 +64,12 @@ def refusal_of_the_gpu(profile: Profile, launch: LaunchSpec) -> InputError | Non
 
 
 def _largest_model(launcher: Launcher) -> int:
-    """It is 0 until the job has fetched its models."""
-    sizes = [0]
-    for model in launcher.models.values():
-        paths = {*model.files.values()}
-        files = [file for path in paths for file in (path, *path.glob("*")) if file.is_file()]
-        sizes.append(sum(file.stat().st_size for file in files))
-    return max(sizes)
+    """Returns 0 until the models are fetched. A subfolder may hold copies, and does not count."""
+    sizes = [
+        sum(size_of(path, "*") for path in set(model.files.values()))
+        for model in launcher.models.values()
+    ]
+    return max(sizes, default=0)
 
 
 def _resident(holders: Sequence[psutil.Process]) -> float:

@@ -12,12 +12,11 @@ from regbisect.domain.text import code, file_size
 from regbisect.errors import MachineError
 from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.files import is_small, link, stock
-from regbisect.jobs.lab.homes import Home
 
 
 def place_for(files: Iterable[Path], usual: Path) -> Path:
     """Where `usual` cannot link to the weights, a folder above them may, on their own drive."""
-    weights = max(files, key=_size, default=None)
+    weights = max(files, key=size_of, default=None)
     if not weights or _can_link(weights, usual):
         return usual
     theirs = [store.resolve() for store in user_stores()]
@@ -38,8 +37,8 @@ def fill(store: Path, files: Mapping[str, Path], progress: Progress) -> None:
 
 
 def announce_copy(sources: Iterable[Path], folder: Path, progress: Progress) -> None:
-    """Raises if they do not fit."""
-    size, free = sum(map(_size, sources)), shutil.disk_usage(folder).free
+    """Raises if the files do not fit into the folder."""
+    size, free = sum(map(size_of, sources)), shutil.disk_usage(folder).free
     if size > free:
         raise MachineError(
             f"{file_size(size)} of models must be copied to {folder}, which has only"
@@ -49,22 +48,12 @@ def announce_copy(sources: Iterable[Path], folder: Path, progress: Progress) -> 
     progress.tell(Message("copying", terms=(file_size(size), code(folder))))
 
 
-def require_room_to_convert(store: Path, homes: Iterable[Home]) -> None:
-    """A server that has converted the model in one store will do so in the next one too."""
-    size = 1e6 * max((home.store_growth() for home in homes), default=0)
-    if size > (free := shutil.disk_usage(store).free):
-        raise MachineError(
-            f"Each version converts the model, which takes {file_size(size)}, and only"
-            f" {file_size(free)} are free.",
-            "Free some space, or load the model once in your own Ollama, which keeps it converted.",
-        )
+def size_of(path: Path, within: str = "**/*") -> int:
+    """Returns the size of a file, or of the files that match `within` in a folder."""
+    return sum(file.stat().st_size for file in (path, *path.glob(within)) if file.is_file())
 
 
 def _can_link(source: Path, folder: Path) -> bool:
     with suppress(OSError), scratch_folder(folder) as trial:
         return link(source, trial / "link")
     return False
-
-
-def _size(path: Path) -> int:
-    return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())

@@ -61,7 +61,7 @@ def serving(spec: Spec, progress: Progress, port: int = 0) -> Iterator[tuple[str
     with launcher_for(spec, progress) as launcher, scratch_folder() as folder:
         draft = _with_all_models(launcher, spec)
         artifact, target, workload = obtain(spec, launcher, draft, folder, progress)
-        launcher.port = port
+        launcher.homes.port = port
         variables = launcher.profile.for_use() | spec.launch.env
         server = launcher.server(artifact, target, workload, variables)
         server = replace(server, profile=launcher.profile.without_pins(), env=_set(server.env))
