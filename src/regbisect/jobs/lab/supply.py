@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from regbisect.artifacts.sources import upstream
 from pathlib import Path
 from threading import Thread
 
@@ -40,6 +41,11 @@ class Supply:
     _artifacts: dict[object, Artifact] = field(default_factory=dict)
     _wanted: set[object] = field(default_factory=set)  # The present question needs these.
     _downloads: Thread | None = None
+
+    @cached_property
+    def history(self) -> upstream.Upstream:
+        """The project's commits are opened only once, since opening them may fetch."""
+        return upstream.of(self.context)
 
     def source(self, name: str, server: str | None = None) -> Source:
         """`server` is that of a configuration which names its own."""

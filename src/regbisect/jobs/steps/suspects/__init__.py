@@ -40,7 +40,7 @@ def rank(job: Job, change: Contrast) -> None:
         return
     try:
         with job.lab.supply.turns.take():
-            history = upstream.of(context)
+            history = job.lab.supply.history
             line = history.line(old.commit or old.name, new.commit or new.name)
             has_branched = history.describe(old.commit or old.name).commit != line[0].commit
             patches = history.patches(line)
