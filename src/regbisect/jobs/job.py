@@ -1,6 +1,5 @@
 """A job under way: what its steps measure with, and how they tell the user."""
 
-import math
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -64,7 +63,7 @@ class Job:
     lab: JournalledLab
     profile: Profile
     tell: Callable[[Event], None]
-    time_left: Callable[[], float] = lambda: math.inf  # It gives the seconds until the deadline.
+    time_left: Callable[[], float]  # The function gives the seconds until the deadline.
     _asked: StepBegan | None = None
 
     @property
@@ -108,7 +107,7 @@ class Job:
         seconds = None
         questions = _FRUGAL_QUESTIONS if self.journal.is_frugal else _QUESTIONS
         if launches_like and (usual := questions[question]):
-            each = sum(launch.seconds for launch in launches_like) / processes(launches_like)
+            each = seconds_a_launch(launches_like)
             seconds = usual[0] * each, usual[1] * each
         number = list(questions).index(question) + 1
         self._asked = StepBegan(number, len(questions), question, seconds)
@@ -139,6 +138,11 @@ class Job:
             self.tell(Forecast(standing.seconds_a_round))
 
 
+def seconds_a_launch(launches: Sequence[Launch]) -> float:
+    """The launches that share a process count as one."""
+    return sum(launch.seconds for launch in launches) / max(1, processes(launches))
+
+
 def _news_value(contrast: Contrast) -> tuple[bool, float]:
     return contrast.changed, abs(contrast.estimate) / contrast.scale.margin
 
@@ -161,10 +165,9 @@ class Teller(Progress):
         with self._lock:
             if isinstance(event, Message) and event.is_journalled:
                 is_new = self._journal.append_once(Note(event))
-            else:
-                is_new = True
-            if is_new:
-                self._terminal.tell(event)
+                if not is_new:
+                    return
+            self._terminal.tell(event)
 
     def transfer(self, activity: Activity) -> AbstractContextManager[Advance]:
         return self._terminal.transfer(activity)

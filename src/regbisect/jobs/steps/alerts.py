@@ -34,6 +34,8 @@ class Alerts:
         self._steps: list[Step] = []
 
     def check_machine(self, scale: Scale, reading: Reading, alike: Sequence[Reading]) -> None:
+        if isinstance(scale, AnswerScale) or any(alert.kind == "machine" for alert in self.new):
+            return
         measured = [night.machine for night in self._past.recent if night.readings]
         before, now = measured[-1] if measured else {}, self._past.machine
         changes = {
@@ -41,8 +43,6 @@ class Alerts:
             for name in before | now
             if before.get(name) != now.get(name)
         }
-        if isinstance(scale, AnswerScale) or any(alert.kind == "machine" for alert in self.new):
-            return
         if trend.has_moved(reading, alike, scale.margin, has_cause=bool(changes)):
             ratio = round(scale.natural(reading.shift or 0), 3) if scale.relative else None
             self._add(Alert(0, "machine", scale.metric.name, None, ratio, changes=changes))

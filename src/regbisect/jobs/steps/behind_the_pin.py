@@ -24,6 +24,7 @@ from regbisect.search.trial import Trial
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import PinSpec
 from regbisect.stats import bars
+from regbisect.stats.belief import Gap
 from regbisect.stats.contrast import Contrast
 
 
@@ -77,13 +78,18 @@ def follow(job: Job, trial: Trial, step: Contrast, move: Move) -> Inside | None:
         is_cleared = is_alike and _is_ruled_out(search, step)
         job.tell(Message("not_behind_the_pin" if is_cleared else "unsure_of_the_pin", tuple(move)))
         return None
-    found = search.locate(*rise)
-    first, last = (axis.names[position] for position in (found.gap if found else rise[0]))
-    if not found:
-        return Inside(server, None, first, last, is_stock=True)
-    row = verdicts.row(job.journal, found.proof)
-    inside = Inside(server, last if found.is_single else None, first, last, row, is_stock=True)
-    return _with_commit(inside, context)
+    inside = replace(located(job, server, search, rise), is_stock=True)
+    return _with_commit(inside, context) if inside.comparison else inside
+
+
+def located(job: Job, name: str, search: LineSearch, rise: tuple[Gap, float]) -> Inside:
+    """Narrows a rise within a dependency down. Without a confirmed step, only a range is known."""
+    step = search.locate(*rise)
+    first, last = (search.axis.names[position] for position in (step.gap if step else rise[0]))
+    if not step:
+        return Inside(name, None, first, last)
+    row = verdicts.row(job.journal, step.proof)
+    return Inside(name, last if step.is_single else None, first, last, row)
 
 
 def _stock_builds(job: Job, step: Contrast, context: Context, builds: Span) -> Pinned:

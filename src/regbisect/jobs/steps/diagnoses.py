@@ -125,9 +125,11 @@ def examine(job: Job) -> None:
         for symptom in _symptoms(job, target):
             diagnosis, stands = _tried(job, trial, target, symptom)
             diagnosis = replace(diagnosis, variant=variant)
-            (found if stands else ruled_out).append(diagnosis)
             if stands:
+                found.append(diagnosis)
                 job.tell(diagnosis)
+            else:
+                ruled_out.append(diagnosis)
             # A job that stops early keeps these. Any further launch takes back a phase's result.
             job.record(Diagnosed("diagnoses so far", tuple(found), tuple(ruled_out)))
     job.record(Diagnosed(trial.phase, tuple(found), tuple(ruled_out)))
@@ -164,23 +166,28 @@ def _tried(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Dia
     if suspicion.code == "cache_lost":
         diagnosis = replace(diagnosis, seen=diagnosis.seen | _tokens_read(contrast))
     if symptom.changes:
-        words = tuple(word for change in symptom.changes for word in change.words)
-        remedy = Remedy.measured(
-            job, Advice("set", journal.targets[own].name, words), own, contrast.swapped()
-        )
-        advised = remedy.advice
-        if ruling.answer == "above" and suspicion.code != "prompt_truncated":
-            changed = replace(remedy, target=journal.varied(own, symptom.changes))
-            advised = check(job, trial, changed, on=()) or advised
-        # The diagnosis itself tells what becomes of its metric.
-        costs = tuple(row for row in advised.costs if row.metric != metric.name or symptom.judged)
-        diagnosis = replace(diagnosis, remedy=replace(advised, comparison=None, costs=costs))
+        diagnosis = replace(diagnosis, remedy=_advice(job, trial, own, symptom, ruling))
     if suspicion.code == "prompt_truncated":
         gained = _tokens_gained(contrast)
         return replace(diagnosis, seen=diagnosis.seen | gained), bool(gained)
     if ruling.answer == "unsure":
         return replace(diagnosis, measured=False, ratio=None), True
     return diagnosis, ruling.answer == "above" or suspicion.code in _CERTAIN
+
+
+def _advice(job: Job, trial: Trial, own: TargetId, symptom: Symptom, ruling: Ruling) -> Advice:
+    journal = job.journal
+    words = tuple(word for change in symptom.changes for word in change.words)
+    untold = Advice("set", journal.targets[own].name, words)
+    remedy = Remedy.measured(job, untold, own, ruling.contrast.swapped())
+    advised = remedy.advice
+    if ruling.answer == "above" and symptom.suspicion.code != "prompt_truncated":
+        changed = replace(remedy, target=journal.varied(own, symptom.changes))
+        advised = check(job, trial, changed, on=()) or advised
+    # The diagnosis itself tells what becomes of its metric.
+    metric = ruling.contrast.scale.metric.name
+    costs = tuple(row for row in advised.costs if row.metric != metric or symptom.judged)
+    return replace(advised, comparison=None, costs=costs)
 
 
 def _measured(job: Job, suspicion: Diagnosis, ruling: Ruling) -> Diagnosis:

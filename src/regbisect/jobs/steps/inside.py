@@ -160,15 +160,7 @@ class _Descent:
         """Returns None unless the pin alone makes most of the step."""
         search = LineSearch(self.trial, axis, self.step.scale)
         rise = search.most_of(self.step.estimate)
-        if not rise:
-            return None
-        step = search.locate(*rise)
-        if not step:
-            first, last = (axis.names[position] for position in rise[0])
-            return Inside(name, None, first, last)
-        first, last = (axis.names[position] for position in step.gap)
-        row = verdicts.row(self.job.journal, step.proof)
-        return Inside(name, last if step.is_single else None, first, last, row)
+        return behind_the_pin.located(self.job, name, search, rise) if rise else None
 
     def _pinned(self, outer: Target, pins: Mapping[str, str], name: str, version: str) -> TargetId:
         return self.job.journal.derive(outer.id, "pins", pins={**pins, name: version})

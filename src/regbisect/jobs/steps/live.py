@@ -45,16 +45,16 @@ class Examination:
         state = self._api.required_state()
         from_log = self._from_log()
         model = self._model(state)
-        counters = [None if state.is_asleep else self._api.counters()]
+        before = None if state.is_asleep else self._api.counters()
         probed = self._probe(model) if model else Probed()
         if self._api.is_silent and not probed.short:
             probed.silence = PATIENCE
-        counters.append(counters[0] and self._api.counters())
+        after = self._api.counters() if before else None
         sighting = live.Sighting(
             state,
             model,
             probed,
-            [*filter(None, counters)],
+            [counters for counters in (before, after) if counters],
             typed_in.duration_or_none(self.server.setting([KEEP_ALIVE])),
             has_gpu=self.gpu in _ALWAYS_USED and not self.server.is_remote,
         )

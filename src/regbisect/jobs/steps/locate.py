@@ -221,9 +221,8 @@ class Bisection:
         journal, names = self.job.journal, tuple(step.axis.names)
         if all(line.revisions != names for line in journal.of(Line)):
             journal.append(Line(self.trial.phase, names))
-        return _blame(
-            step.stage, tuple(map(step.axis.target, step.suspects)), step.proof, self.plan
-        )
+        suspects = tuple(map(step.axis.target, step.suspects))
+        return _blame(step.stage, suspects, step.proof, self.plan)
 
     def _announce(self, step: Step) -> None:
         journal, blame = self.job.journal, self.blame(step)

@@ -111,9 +111,8 @@ class Tonight:
         for name, reading in self._readings.items():
             start = self._trend(name)
             head = self._moves.get(name, reading.head)
-            readings[name] = replace(
-                reading, head=head, base_trend=start, next_trend=start + head * has_moved
-            )
+            trend = start + head if has_moved else start
+            readings[name] = replace(reading, head=head, base_trend=start, next_trend=trend)
         return replace(
             self._night(),
             held_against=watch.names[watch.base],
@@ -146,10 +145,10 @@ class Tonight:
         """Where no build to compare with runs any more, the history goes on from the head."""
         watch = self._watch
         working = [one for one in (watch.base, watch.last) if one in watch.table.targets]
-        if watch.table.targets and watch.names[(working or [watch.head])[0]] != self._past.base:
+        first = working[0] if working else watch.head
+        if watch.table.targets and watch.names[first] != self._past.base:
             self._notes.append("base_lost")
-        if self._job.lab.testable(self._head) and working[:1] != [watch.base]:
-            first = (working or [watch.head])[0]
+        if self._job.lab.testable(self._head) and watch.base not in working:
             self._watch = replace(watch, base=first, last=first)
 
     def _printed(self, target: TargetId) -> set[str]:
@@ -174,14 +173,14 @@ class Tonight:
     def _alike(self, metric: str) -> list[Reading]:
         """The nights since the machine or the benchmark last changed."""
         readings: list[Reading] = []
-        for earlier in filter(lambda earlier: earlier.readings, self._past.recent):
+        measured = [earlier for earlier in self._past.recent if earlier.readings]
+        for earlier in measured:
             has_new_machine = any(alert.kind == "machine" for alert in earlier.alerts)
             if earlier.work != self._work or has_new_machine:
                 readings.clear()
             if earlier.work == self._work and metric in earlier.readings:
                 reading = earlier.readings[metric]
                 readings.append(replace(reading, shift=None) if has_new_machine else reading)
-        measured = [earlier for earlier in self._past.recent if earlier.readings]
         if measured and measured[-1].work != self._work:
             self._notes.append("new_benchmark")
         return readings

@@ -11,12 +11,12 @@ from functools import partial
 from regbisect.axes.releases import Releases
 from regbisect.domain.events import Narrowed
 from regbisect.domain.journal import Plan
-from regbisect.domain.launch import Launch, Stage, processes
+from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.messages import Message
 from regbisect.domain.target import TargetId
 from regbisect.domain.text import duration
 from regbisect.findings import verdicts
-from regbisect.jobs.job import Job
+from regbisect.jobs.job import Job, seconds_a_launch
 from regbisect.jobs.steps import compare, depth, locate
 from regbisect.jobs.steps.remedies import releases
 from regbisect.search import scouting, survey
@@ -42,7 +42,7 @@ def narrow(job: Job) -> None:
     parties = [others] if others and job.spec.shares_launches else [[group] for group in others]
     for party in [first, *parties]:
         launches = _play(job, plan.stage, [target for group in party for target in group])
-        seconds = sum(launch.seconds for launch in launches) / max(1, processes(launches))
+        seconds = seconds_a_launch(launches)
         _weigh(job, seconds)
         rules = verdicts.rules(journal, plan)
         hint = scouting.hint([Assessment(group, launches, rules[group]) for group in party])
@@ -69,11 +69,12 @@ def confirm(job: Job) -> list[Assessment]:
 
 
 def tell_what_was_passed(job: Job) -> None:
+    if not _has_moved(job):
+        return
     journal = job.journal
-    (old, _), (good, _) = _wider(job).groups[0], journal.plan.groups[0]
+    old, good = _wider(job).groups[0][0], journal.plan.groups[0][0]
     names = journal.targets[old].revision.label, journal.targets[good].revision.label
-    if _has_moved(job):
-        job.tell(Message("narrowed", (*names, journal.kind_of_work(good))))
+    job.tell(Message("narrowed", (*names, journal.kind_of_work(good))))
 
 
 def widen(job: Job) -> None:
@@ -148,7 +149,7 @@ def _scout(job: Job, hint: Hint, party: Sequence[Group], axis: Releases) -> Gap:
         outcomes = [launch.outcome for launch in launches if launch.target == suspect]
         return hint.shows_in(outcomes[0]) if outcomes else None
 
-    if not axis.names[2:]:
+    if len(axis.names) <= 2:
         return 0, 1
     job.tell(Message("hint", (journal.kind_of_work(hint.contrast.new),)))
     for good, slow in scouting.narrowing(len(axis.names), is_slow):

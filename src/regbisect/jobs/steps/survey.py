@@ -106,7 +106,7 @@ def _start_later(job: Job, trial: Trial) -> bool:
         outcomes = [launch.outcome for launch in trial.sample(stage, 0, [target])]
         return any(not outcome.failure or outcome.timed_out for outcome in outcomes)
 
-    if not (journal.workload(old).scenario and names[2:]) or runs(old) or not runs(new):
+    if not journal.workload(old).scenario or len(names) <= 2 or runs(old) or not runs(new):
         return False
     axis = locate.releases_along(job, names, old)
     between = range(1, len(names) - 1)
@@ -169,9 +169,8 @@ def _worse_aside(group: Assessment) -> list[Contrast]:
 
 def _is_clear(job: Job, groups: Sequence[Assessment]) -> bool:
     """Work that neither side can do is left out. Work that only one can do was not compared."""
-    for group in groups:
-        if len(group.targets) == 1 or _worse_aside(group):
-            return False
+    if any(len(group.targets) == 1 or _worse_aside(group) for group in groups):
+        return False
     if any(job.lab.testable(old) != job.lab.testable(new) for old, new in job.journal.plan.groups):
         return False
     measured = [group for group in groups if survey.is_measured(group)]

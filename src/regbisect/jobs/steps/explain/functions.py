@@ -127,7 +127,8 @@ def _pruned(profiles: Profiles) -> tuple[tuple[str, float, float], ...]:
     for stack, before, after in zip(frames, *profiles.means, strict=True):
         depth = sum(weights[stack[: at + 1]] >= least for at in range(len(stack)))
         both = kept[";".join(stack[:depth]) or "[other]"]
-        both[:] = both[0] + before, both[1] + after
+        both[0] += before
+        both[1] += after
     return tuple(
         (stack, round(float(before), 2), round(float(after), 2))
         for stack, (before, after) in sorted(kept.items())

@@ -43,15 +43,16 @@ class Piece:
     @property
     def hunk(self) -> Hunk:
         lines = (self.body or self.header).encode("latin-1").decode(errors="replace").splitlines()
-        rest = [f"… and {len(lines) - _LONGEST} more lines"] * (len(lines) > _LONGEST)
-        return Hunk(self.file, self.line, "\n".join([*lines[:_LONGEST], *rest]))
+        if len(lines) > _LONGEST:
+            lines[_LONGEST:] = [f"… and {len(lines) - _LONGEST} more lines"]
+        return Hunk(self.file, self.line, "\n".join(lines))
 
 
 def pieces_of(diff: bytes) -> list[Piece]:
     found = []
     for text in re.split(r"(?m)^(?=diff --git )", diff.decode("latin-1"))[1:]:
         header, *bodies = re.split(r"(?m)^(?=@@ )", text)
-        (file, *_) = PatchSet(text.partition("GIT binary patch")[0])
+        file = PatchSet(text.partition("GIT binary patch")[0])[0]
         name = file.path.encode("latin-1").decode(errors="replace")
         if not bodies:  # a binary file, an empty one or a mode
             found.append(Piece(text, "", name, 1))
@@ -92,9 +93,8 @@ def explain(job: Job, step: Contrast) -> Explained:
         commit = source.tree.patched(previous, patch_of(chosen(subset)))
         if not commit:
             return None
-        return _patched(
-            job, step.old, commit, f"{short(previous)}+{len(subset)}-hunks-{commit[:4]}"
-        )
+        label = f"{short(previous)}+{len(subset)}-hunks-{commit[:4]}"
+        return _patched(job, step.old, commit, label)
 
     weights, cost = [piece.weight for piece in pieces], job.lab.build_cost
     found = Minimiser(

@@ -50,15 +50,17 @@ def _try_newer(job: Job, ends: Contrast, names: Sequence[str]) -> list[Remedy]:
         newest = recovery.ask_briefly(axis.target(position))
         if len(newest.contrast.differences):
             break
-    fixes = []
-    if newest.answer == "below":
+    is_good = newest.answer == "below"
+    if is_good:
         # The user need not wait for the first good release, and keeps this if the job stops.
         upgrade = _remedy("upgrade", job, ends, newest.contrast).advice
         job.record(Mended("newest so far", "yes", upgrade.comparison, (upgrade,)))
         job.answer("advice")
-        fixes = [newest] if job.journal.is_frugal else _fixes(recovery, axis, position)
-    if not (fixes or job.journal.is_frugal):
-        fixes = _passing_fixes(recovery, axis, position)
+    if job.journal.is_frugal:
+        fixes = [newest] if is_good else []
+    else:
+        fixes = _fixes(recovery, axis, position) if is_good else []
+        fixes = fixes or _passing_fixes(recovery, axis, position)
     newest = recovery.ask_briefly(axis.target(position))  # It may have had more rounds since.
     answer = _IS_FIXED[newest.answer]
     if answer == "no" and position < last:
@@ -80,10 +82,9 @@ def _fixes(recovery: Recovery, axis: Axis, good: int) -> list[Ruling]:
 def _passing_fixes(recovery: Recovery, axis: Axis, newest: int) -> list[Ruling]:
     """A release before the newest may be good."""
     for position in recovery.promising(axis):
-        is_good = (
-            position != newest and recovery.ask_briefly(axis.target(position)).answer == "below"
-        )
-        if is_good and (fixes := _fixes(recovery, axis, position)):
+        if position == newest or recovery.ask_briefly(axis.target(position)).answer != "below":
+            continue
+        if fixes := _fixes(recovery, axis, position):
             return fixes
     return []
 
@@ -97,14 +98,10 @@ def _remedy(action: Literal["upgrade", "pin"], job: Job, ends: Contrast, fix: Co
 def look_for_much_faster(job: Job) -> None:
     """Where nothing got slower, the newest release may still be much faster on this traffic."""
     journal, own = job.journal, job.journal.plan.groups[0][-1]
-    if not journal.result(Cleared):
+    if not (journal.result(Cleared) and (names := later(job, "faster", own))):
         return
-    if not (names := later(job, "faster", own)):
-        return
-    newest, trial = (
-        releases_along(job, names, own).target(len(names) - 1),
-        job.trial("faster", BRIEF),
-    )
+    newest = releases_along(job, names, own).target(len(names) - 1)
+    trial = job.trial("faster", BRIEF)
     launches = trial.sample(trial.stage("probe", newest, own), 0, [newest, own])
     glances = Assessment((newest, own), launches, job.rules(own)).overall
     relative = [glance for glance in glances if glance.scale.relative]
@@ -123,13 +120,11 @@ def later(job: Job, phase: str, slow: TargetId) -> tuple[str, ...]:
     """The new end and the releases after it, as they were when the job first looked."""
     if line := job.journal.lines.get(phase):
         return line.revisions
-    if job.source_of(slow).name == "local":
-        return ()
     revision = job.journal.targets[slow].revision
     offered = versions.stable(job.source_of(slow).dates())
     alike = [name for name in offered if versions.comparable(name, revision.name)]
     after = [name for name in alike if versions.order(name) > versions.order(revision.name)]
-    if not after or revision.commit == revision.name:
+    if not after or revision.is_bare_commit:
         return ()
     job.journal.append(Line(phase, (revision.name, *after)))
     return revision.name, *after

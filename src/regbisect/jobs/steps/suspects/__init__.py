@@ -8,7 +8,7 @@ from regbisect.axes.releases import Releases
 from regbisect.domain.journal import Explained, Journal, Ranked, Tuned
 from regbisect.domain.launch import Launch, completed
 from regbisect.domain.messages import Message
-from regbisect.domain.result import Ranking, Suspect
+from regbisect.domain.result import Ranking
 from regbisect.domain.settings import Change, changes_in
 from regbisect.errors import InputError, MachineError
 from regbisect.findings import advice, differences
@@ -52,7 +52,7 @@ def rank(job: Job, change: Contrast) -> None:
     profile = journal.result(Explained, "functions") or Explained.absent("functions", "")
     suspects = ranked(commits, patches, list(_clues(job, change, profile)))
     if has_branched:
-        suspects = [_discounted(suspect) for suspect in suspects]
+        suspects = [replace(one, chance=round(_ON_THE_LINE * one.chance, 6)) for one in suspects]
     named = [suspect for suspect in suspects if suspect.reasons or suspect.chance == 1]
     first = sorted(named, key=lambda suspect: -suspect.chance)[:_MOST_NAMED]
     unread = len(commits) - len(patches)
@@ -69,11 +69,6 @@ def rank_if_builds_are_slow(job: Job, ends: Contrast, axis: Releases) -> None:
     if are_slow and is_slowdown and len(axis.names) > _WORTH_A_PROFILE and not has_begun:
         job.record(explain(job, ends, BRIEF))
         rank(job, ends)
-
-
-def _discounted(suspect: Suspect) -> Suspect:
-    chance = _ON_THE_LINE * suspect.chance
-    return replace(suspect, chance=round(chance, 6))
 
 
 def _clues(job: Job, change: Contrast, profile: Explained) -> Iterator[clues.Clue]:
