@@ -73,7 +73,6 @@ class Guarded(click.Group):
 
 
 def explain(error: BaseException) -> int:
-
     if isinstance(error, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)
         return INTERRUPTED

@@ -121,8 +121,9 @@ def run(out: str | None, as_json: bool, **chosen: Any) -> None:
           --config b='server=llama.cpp version=9222'
     """
     words = [word for _, own in chosen["configs"] for word in own]
-    has_own = "version" in dict(chosen["vary"]) or any(word[:8] == "version=" for word in words)
-    if not (chosen["versions"] or chosen["since"] or has_own):
+    is_in_a_config = any(word.startswith("version=") for word in words)
+    is_varied = "version" in dict(chosen["vary"])
+    if not (chosen["versions"] or chosen["since"] or is_in_a_config or is_varied):
         raise click.UsageError(
             "Name the versions, such as --versions 0.9.1..0.9.5, or give --since."
         )

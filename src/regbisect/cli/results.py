@@ -67,9 +67,10 @@ def see_through(
             job.work(bench(), time_left)
     except (Exception, KeyboardInterrupt) as error:
         is_late = isinstance(error, KeyboardInterrupt) and time_left() <= _EARLY
-        if job is None and is_late:
-            raise MachineError("The deadline passed before the job began.", "Allow more.") from None
         if job is None:
+            if is_late:
+                cause = "The deadline passed before the job began."
+                raise MachineError(cause, "Allow more.") from None
             raise
         if ending and ending.is_due(job.folder):
             if not is_late:

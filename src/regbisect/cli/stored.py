@@ -111,7 +111,6 @@ def explain(folder: str | None, out: str | None, as_json: bool, trust: bool, **c
     slowdown, and the hunks of a culprit commit that make it. A folder that you did not make goes
     through the checks of `verify`.
     """
-
     from regbisect.cli.results import see_through
     from regbisect.jobs.beginning import begin_from
     from regbisect.jobs.planning.inherit import finding_of
@@ -147,7 +146,6 @@ def verify(results: str, trust: bool, out: str | None, as_json: bool, **chosen: 
       regbisect verify report.zip
       regbisect verify report.zip --repo ./ollama --model synthetic
     """
-
     from regbisect.cli.results import see_through
     from regbisect.domain.events import Progress
     from regbisect.jobs.beginning import begin_from

@@ -34,9 +34,8 @@ _TONES = {r"(?<=  )((at times )?worse|differ)$": "bold red", r"(?<=  )better$": 
 
 
 def styled(text: str, style: str = "") -> Text:
-    return Text.assemble(
-        *((piece, "cyan" * verbatim) for piece, verbatim in spans(text)), style=style
-    )
+    pieces = [(piece, "cyan" if is_verbatim else "") for piece, is_verbatim in spans(text)]
+    return Text.assemble(*pieces, style=style)
 
 
 def show(blocks: Sequence[Block], *, stderr: bool = False) -> None:
@@ -102,10 +101,11 @@ class Lines(Progress):
             self._remind(still, self._patience, self._patience)
         if isinstance(event, Activity) and event.verb == "wait":
             self._remind("The other job still has the machine", _PATIENCE, _PATIENCE)
-        text = "Warning: " * is_warning(event) + message(event)
+        text = f"Warning: {message(event)}" if is_warning(event) else message(event)
         if isinstance(event, Narrowed):
-            before, self._narrowed = self._narrowed, event.ends
-            text *= before != event.ends
+            if event.ends == self._narrowed:
+                return
+            self._narrowed = event.ends
         elif isinstance(event, Activity):
             text = f"{text}." if event.verb in ("build", "install", "wait") else ""
         if text:
@@ -187,8 +187,9 @@ class Display(Progress):
             cells += [ProgressBar(transfer[1], transfer[0], width=24), _amount(*transfer)]
         if (elapsed := int(time.monotonic() - self._since)) > 0:
             cells.append(Text(duration(elapsed), "dim"))
-        (row := Grid.grid(padding=(0, 2))).add_row(*cells)
-        return Group(*([styled(self._status, "bold")] if self._status else []), row)
+        row = Grid.grid(padding=(0, 2))
+        row.add_row(*cells)
+        return Group(styled(self._status, "bold"), row) if self._status else row
 
 
 def _amount(done: float, total: float | None) -> str:

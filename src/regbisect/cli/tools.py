@@ -18,7 +18,6 @@ from regbisect.domain.text import code, file_size
 @click.option("--json", "as_json", is_flag=True, help="Print them as JSON.")
 def versions(as_json: bool, **chosen: Any) -> None:
     """List the releases on offer, with their dates, and which are installed or cached."""
-
     from regbisect.cli import terminal
     from regbisect.jobs.tools.offers import listed
     from regbisect.report.render.document import Table
@@ -26,7 +25,8 @@ def versions(as_json: bool, **chosen: Any) -> None:
     with terminal.progress() as progress:
         offers = listed(Spec.of("run", versions="latest", **options.given(chosen)), progress)
     if as_json:
-        return click.echo(json.dumps([*map(vars, offers)], indent=1))
+        click.echo(json.dumps([vars(offer) for offer in offers], indent=1))
+        return
     rows = []
     for offer in offers:
         states = {
@@ -36,7 +36,7 @@ def versions(as_json: bool, **chosen: Any) -> None:
         }
         here = ", ".join(state for state, holds in states.items() if holds)
         rows.append([code(offer.version), offer.date or "", here])
-    return terminal.show([Table(["Version", "Date", "Here"], rows)])
+    terminal.show([Table(["Version", "Date", "Here"], rows)])
 
 
 @click.command()
@@ -44,7 +44,6 @@ def versions(as_json: bool, **chosen: Any) -> None:
 @click.option("--model", default="synthetic", help="synthetic, -large or -embedding.")
 def synthetic(folder: str, model: str) -> None:
     """Write a synthetic model to a new FOLDER, as an Ollama store and as model.gguf."""
-
     from regbisect.artifacts.models.library import export_synthetic
 
     export_synthetic(model, Path(folder))
@@ -70,7 +69,8 @@ def doctor(save: str | None, time: float, calibrate: bool, **chosen: Any) -> Non
     if calibrate and save:
         raise click.UsageError("--save and --calibrate are separate checks. Give one.")
     if calibrate:
-        return _calibrate(**chosen)
+        _calibrate(**chosen)
+        return
     if any(chosen.values()):
         raise click.UsageError("The options for a server, and --repeat, go with --calibrate.")
 
@@ -81,7 +81,6 @@ def doctor(save: str | None, time: float, calibrate: bool, **chosen: Any) -> Non
     if save:
         click.echo("Reading the probes. Send your server a request now.", err=True)
         click.echo(f"Saved {save_readings(Path(save), time)} readings to {save}.")
-    return None
 
 
 def _calibrate(repeat: int | None, **chosen: Any) -> None:
@@ -111,7 +110,6 @@ def cache(context: click.Context) -> None:
 @cache.command("list")
 def list_entries() -> None:
     """List the entries, the least recently used first."""
-
     from regbisect.artifacts.cache import Cache
     from regbisect.cli.terminal import show
     from regbisect.report.render.document import Paragraph, Table
@@ -135,8 +133,9 @@ def prune(keep: str | None, days: float | None) -> None:
     from regbisect.artifacts.cache import Cache, parse_size
 
     store = Cache()
-    limit = parse_size(keep) if keep else 0 if days is None else store.limit
+    limit = 0 if days is None else store.limit
+    if keep:
+        limit = parse_size(keep)
     removed = store.prune(limit, None if days is None else days * 86400)
-    click.echo(
-        f"Removed {len(removed)}, which freed {file_size(sum(entry.size for entry in removed))}."
-    )
+    freed = file_size(sum(entry.size for entry in removed))
+    click.echo(f"Removed {len(removed)}, which freed {freed}.")

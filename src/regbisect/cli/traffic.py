@@ -45,7 +45,6 @@ def record(
       regbisect record chat.jsonl -- python app.py
       regbisect record chat.jsonl --versions 0.12.3 -- ollama run gemma3 "Name a river."
     """
-
     from regbisect.cli import terminal
     from regbisect.scenario import recorder as recorders
 
@@ -62,7 +61,8 @@ def record(
                 spec = Spec.of("run", **options.given(chosen))
                 _, live = stack.enter_context(serving(spec, progress))
                 upstream = str(live.client.base_url)
-        port = (0 if client else 11435) if port is None else port
+        if port is None:
+            port = 0 if client else 11435
         recorder = stack.enter_context(
             recorders.recording(path, upstream, port, lambda line: click.echo(line, err=True))
         )
@@ -74,8 +74,8 @@ def record(
                 f"Point your app at {recorder.address}; it goes on to {onward}. Ctrl-C ends.",
                 err=True,
             )
-        while not client:
-            time.sleep(0.2)
+            while True:
+                time.sleep(0.2)
     _sum_up(recorder, str(path), status)
     if recorder.loss:
         cause = f"{path} is incomplete: {recorder.loss.strerror}."
@@ -89,7 +89,6 @@ def record(
 
 
 def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
-
     from regbisect import scenario
     from regbisect.cli.terminal import show
     from regbisect.report.render.document import Bullets
@@ -98,7 +97,8 @@ def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
     from regbisect.scenario import habits
 
     told = remarks.worded(recorder.remarks.all())
-    told += [f"The command exited with status {status}, so some may be missing."] * bool(status)
+    if status:
+        told.append(f"The command exited with status {status}, so some may be missing.")
     click.echo(f"Recorded {count(len(recorder.ends), 'request')}.")
     show([Bullets(told)])
     if recorder.ends:
@@ -121,34 +121,43 @@ def scenarios(
     names: tuple[str, ...], schema: bool, as_json: bool, server: str | None, model: str | None
 ) -> None:
     """List the built-in scenarios, or show the requests of the ones named as they will be sent."""
+    if schema:
+        from regbisect.scenario.schema import json_schema
+
+        click.echo(json_schema(), nl=False)
+    elif names:
+        for name in names:
+            _show_requests(name, server, model, as_json=as_json)
+    else:
+        _list_built_in()
+
+
+def _show_requests(name: str, server: str | None, model: str | None, *, as_json: bool) -> None:
+    from regbisect.cli.terminal import show
+    from regbisect.jobs.planning.workloads import preview
+    from regbisect.report.sections import requests
+    from regbisect.report.text import diagnoses
+    from regbisect.scenario import habits
+    from regbisect.servers import profile as profiles
+    from regbisect.servers.protocols import PROTOCOLS
+
+    profile = profiles.load(server or profiles.DEFAULT)
+    workload, protocol = preview(name, model, profile), PROTOCOLS[profile.protocol]
+    if as_json:
+        click.echo(requests.as_json(workload, protocol), nl=False)
+    found = habits.of(workload.requests, can_reload=protocol.can_unload)
+    warnings = diagnoses.without_a_launch([habit.suspicion for habit in found], name)
+    show([*requests.listing(workload, protocol, bodies=not as_json), *warnings], stderr=as_json)
+
+
+def _list_built_in() -> None:
     from regbisect import scenario
     from regbisect.cli.terminal import show
     from regbisect.report.render.document import Table
-    from regbisect.scenario.schema import json_schema
 
-    if schema:
-        return click.echo(json_schema(), nl=False)
-    for name in names:
-        from regbisect.jobs.planning.workloads import preview
-        from regbisect.report.sections import requests
-        from regbisect.report.text import diagnoses
-        from regbisect.scenario import habits
-        from regbisect.servers import profile as profiles
-        from regbisect.servers.protocols import PROTOCOLS
-
-        profile = profiles.load(server or profiles.DEFAULT)
-        workload, protocol = preview(name, model, profile), PROTOCOLS[profile.protocol]
-        if as_json:
-            click.echo(requests.as_json(workload, protocol), nl=False)
-        found = habits.of(workload.requests, can_reload=protocol.can_unload)
-        warnings = diagnoses.without_a_launch([habit.suspicion for habit in found], name)
-        show([*requests.listing(workload, protocol, bodies=not as_json), *warnings], stderr=as_json)
-    if not names:
-        library = map(scenario.load, scenario.built_in())
-        surveyed = scenario.SURVEY.keys() - set(scenario.DEEP)
-        rows = [
-            [known.name, "yes" if known.name in surveyed else "", known.description]
-            for known in library
-        ]
-        show([Table(["Scenario", "In --survey", "What it sends"], rows)])
-    return None
+    surveyed = scenario.SURVEY.keys() - set(scenario.DEEP)
+    rows = [
+        [known.name, "yes" if known.name in surveyed else "", known.description]
+        for known in map(scenario.load, scenario.built_in())
+    ]
+    show([Table(["Scenario", "In --survey", "What it sends"], rows)])

@@ -40,7 +40,6 @@ def watch(
       regbisect watch --history ~/ollama-history --model gemma3
       regbisect watch --accept 3
     """
-
     from regbisect.cli import terminal
     from regbisect.cli.results import exit_code, time_left
     from regbisect.domain.history import USUAL_FOLDER

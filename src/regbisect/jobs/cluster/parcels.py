@@ -45,18 +45,15 @@ def platform() -> str:
 
 def pack(program: Program, *, whole: bool = True) -> Packed | None:
     """Nothing for one that is too large, or that depends on where it lies or was built."""
-    files = (
-        [path for path in program.folder.rglob("*") if path.is_symlink() or not path.is_dir()]
-        if whole
-        else [*filter(None, [program.binary])]
-    )
+    if whole:
+        files = [
+            path for path in program.folder.rglob("*") if path.is_symlink() or not path.is_dir()
+        ]
+    else:
+        files = [program.binary] if program.binary else []
     if sum(file.lstat().st_size for file in files) > _LARGEST:
         return None
-    links = (file for file in files if whole and file.is_symlink())
-    if any(
-        one.readlink().is_absolute() or not one.resolve().is_relative_to(program.folder.resolve())
-        for one in links
-    ):
+    if whole and any(_links_outside(file, program.folder) for file in files):
         return None
     needed: set[str] = set()
     for file in files if program.built_at else ():
@@ -64,8 +61,9 @@ def pack(program: Program, *, whole: bool = True) -> Packed | None:
         needed |= libraries
         if str(program.built_at) in paths:
             return None
+    buffer = io.BytesIO()
     with tarfile.open(
-        fileobj=(buffer := io.BytesIO()), mode="w:gz", compresslevel=1, dereference=not whole
+        fileobj=buffer, mode="w:gz", compresslevel=1, dereference=not whole
     ) as archive:
         for file in files:
             archive.add(file, file.relative_to(program.folder).as_posix(), recursive=False)
@@ -74,9 +72,14 @@ def pack(program: Program, *, whole: bool = True) -> Packed | None:
         for name, own in program.search_paths.items()
     }
     binary = str(program.binary.relative_to(program.folder)) if program.binary else None
-    return Packed(
-        buffer.getvalue(), binary, paths_within, tuple(needed - {file.name for file in files})
-    )
+    from_system = tuple(needed - {file.name for file in files})
+    return Packed(buffer.getvalue(), binary, paths_within, from_system)
+
+
+def _links_outside(file: Path, folder: Path) -> bool:
+    if not file.is_symlink():
+        return False
+    return file.readlink().is_absolute() or not file.resolve().is_relative_to(folder.resolve())
 
 
 def unpack(packed: Packed, label: str) -> Program | None:
@@ -88,7 +91,8 @@ def unpack(packed: Packed, label: str) -> Program | None:
             return None
 
     def fill(folder: Path) -> None:
-        (file := folder.with_suffix(".tgz")).write_bytes(packed.archive)
+        file = folder.with_suffix(".tgz")
+        file.write_bytes(packed.archive)
         try:
             archives.unpack(file, file.name, folder)
         finally:
@@ -122,7 +126,8 @@ def lacking_objects(name: str | None, objects: Sequence[str]) -> list[str]:
 
 
 def receive_objects(name: str | None, commit: str, pack: bytes, sparse: str) -> None:
-    with Cache().lock(folder := repository(name)):
+    folder = repository(name)
+    with Cache().lock(folder):
         if pack:
             binary_git(folder, "index-pack", "--stdin", stdin=pack)
         with (folder / "shallow").open("a") as shallow:
@@ -138,7 +143,8 @@ def lacking_files(digests: Sequence[str]) -> list[str]:
 
 def receive_part(digest: str, offset: int, data: bytes) -> None:
     """An empty part is the last."""
-    with (partial := _file(digest).with_suffix(".part")).open("r+b" if offset else "w+b") as file:
+    partial = _file(digest).with_suffix(".part")
+    with partial.open("r+b" if offset else "w+b") as file:
         file.seek(offset)
         file.write(data)
         file.seek(0)

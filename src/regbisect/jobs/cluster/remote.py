@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -43,7 +43,7 @@ class Remote:
         self._fetches: dict[object, Future[Obtained]] = {}
         self._ahead: dict[object, Future[tuple[Worker, list[Launch]]]] = {}
         self._holders: dict[object, list[Worker]] = defaultdict(list)
-        self._building: Counter[Worker] = Counter()
+        self._building: set[Worker] = set()
         self._models: dict[tuple[Worker, object], ModelFiles] = {}
         self._locks: dict[object, threading.Lock] = defaultdict(threading.Lock)
         self._idle = threading.Condition()
@@ -127,15 +127,16 @@ class Remote:
             while True:
                 home = self._measurers()[0]
                 able = self._workers.builders(home) if target.revision.commit else [home]
-                if idle := [one for one in able if not self._building[one]]:
+                if idle := [one for one in able if one not in self._building]:
                     break
                 self._idle.wait(1)
-            self._building[worker := min(idle, key=lambda one: one == home)] += 1
+            worker = min(idle, key=lambda one: one == home)
+            self._building.add(worker)
         try:
             return self._obtain_on(worker, target, None)
         finally:
             with self._idle:
-                self._building[worker] -= 1
+                self._building.remove(worker)
                 self._idle.notify_all()
 
     def _obtain_on(self, worker: Worker, target: Target, pinned: str | None) -> Obtained:
@@ -144,14 +145,16 @@ class Remote:
         log = self._journal.log_name("build", target)
         obtained, logs = self._workers.call(worker, tasks.obtain, self._brief, target, pinned, log)
         self._keep(logs)
-        self._holders[target.artifact_key] += [] if obtained.failure else [worker]
+        if not obtained.failure:
+            self._holders[target.artifact_key].append(worker)
         return obtained
 
     def _at_bench(
         self, turn: int, method: str, orders: Sequence[Order], *more: object
     ) -> tuple[Worker, list[Any]]:
         alike = self._measurers()
-        with self._locks[worker := alike[turn % len(alike)]]:
+        worker = alike[turn % len(alike)]
+        with self._locks[worker]:
             for order in orders:
                 self._bring(worker, order.target)
             keys = {model_key(order.workload) for order in orders} & self._launcher.models.keys()
@@ -163,40 +166,48 @@ class Remote:
         return worker, results
 
     def _bring(self, worker: Worker, target: Target) -> None:
-        """From the worker that built it, if it can travel. Otherwise this one obtains its own."""
-        workers, holders = self._workers, self._holders[target.artifact_key]
+        holders = self._holders[target.artifact_key]
         if worker in holders:
-            return None
+            return
         if target.revision.source == "local":
-            program = self._local.artifact(target)
-            assert isinstance(program, Program)
-            packed = workers.client.scatter(
-                [parcels.pack(program, whole=Path(target.revision.name).is_dir())], hash=False
-            )[0]
-            if not workers.call(worker, tasks.unpack, self._brief, target, packed):
-                raise MachineError(
-                    f"{target.label} is too large to send, or links to files outside itself.",
-                    "Name a smaller folder that holds all it needs.",
-                )
-            return holders.append(worker)
+            self._send_program(worker, target)
+            holders.append(worker)
+        elif self._pass_on_build(worker, target):
+            holders.append(worker)
+        else:
+            self._obtain_again(worker, target)
+
+    def _send_program(self, worker: Worker, target: Target) -> None:
+        program = self._local.artifact(target)
+        assert isinstance(program, Program)
+        packed = parcels.pack(program, whole=Path(target.revision.name).is_dir())
+        (sent,) = self._workers.client.scatter([packed], hash=False)
+        if not self._workers.call(worker, tasks.unpack, self._brief, target, sent):
+            raise MachineError(
+                f"{target.label} is too large to send, or links to files outside itself.",
+                "Name a smaller folder that holds all it needs.",
+            )
+
+    def _pass_on_build(self, worker: Worker, target: Target) -> bool:
+        """Returns whether the build could travel here from the worker that made it."""
+        workers, holders = self._workers, self._holders[target.artifact_key]
         builders = [one for one in holders if one.about.platform == worker.about.platform]
         if builders and target.revision.commit:
             with suppress(WorkerLost):
                 packed = workers.submit(builders[0], tasks.pack, self._brief, target)
                 unpacked = workers.submit(worker, tasks.unpack, self._brief, target, packed)
-                if workers.wait(worker, unpacked, builders[0]).result():
-                    return holders.append(worker)
+                return bool(workers.wait(worker, unpacked, builders[0]).result())
+        return False
+
+    def _obtain_again(self, worker: Worker, target: Target) -> None:
         recorded = self._local.recorded(target)
         assert recorded
-        digest = recorded.digest
-        if (again := self._obtain_on(worker, target, digest)).failure:
-            raise MachineError(
-                f"{worker.name} cannot get {target.label}: {again.failure}",
-                "Fix that, then resume.",
-            )
-        if again.digest != digest:
+        again = self._obtain_on(worker, target, recorded.digest)
+        if again.failure:
+            cause = f"{worker.name} cannot get {target.label}: {again.failure}"
+            raise MachineError(cause, "Fix that, then resume.")
+        if again.digest != recorded.digest:
             raise Changed(target.revision.label)
-        return None
 
     def _send_commit(self, worker: Worker, commit: str) -> None:
         """Its tree alone, and of that only what the worker lacks."""
@@ -239,10 +250,9 @@ class Remote:
         return self._models[worker, key]
 
     def _digest(self, file: Path) -> str:
-        named = re.fullmatch(r"sha256-([\da-f]{64})", file.name)
-        return (
-            named[1] if named else fetch.known_sha256(file, self._local.context.cache, Progress())
-        )
+        if named := re.fullmatch(r"sha256-([\da-f]{64})", file.name):
+            return named[1]
+        return fetch.known_sha256(file, self._local.context.cache, Progress())
 
     def _keep(self, logs: Logs) -> None:
         for name, content in logs.items():

@@ -82,13 +82,14 @@ class Workers(ExitStack):
                 or [one for one in serving if "builder" not in one.marks]
                 or serving
             )
-            if alike := [
+            alike = [
                 one for one in chosen if one.about.machine == (machine or chosen[0].about.machine)
-            ]:
+            ]
+            if alike:
                 return alike
             if (not machine and self._known) or self.closing.wait(0.5):
                 break
-        like = " like the machine that this job began on" * bool(machine)
+        like = " like the machine that this job began on" if machine else ""
         raise MachineError(
             f"The cluster has no worker{like} that can measure.",
             "Start one with `dask worker`, then resume.",

@@ -61,7 +61,7 @@ class LocalBench:
     folder: Path
     turns: Turns
     tell: Callable[[Event], None]
-    is_abandoned: Callable[[], bool] = bool
+    is_abandoned: Callable[[], bool] = lambda: False
 
     def look_for_other_load(self, workload: Workload) -> None:
         """Threads that wait for each other on a busy machine can be a hundred times slower."""
@@ -134,9 +134,10 @@ class LocalBench:
         self, orders: Sequence[Order], artifact: Artifact, deadline: float, round: Round
     ) -> list[Launch]:
         first, workloads = orders[0], [order.workload for order in orders]
-        is_one_of_many = (
-            orders[1:] or first.target.variant == f"scenario={first.target.configuration.scenario}"
+        is_named_for_work = (
+            first.target.variant == f"scenario={first.target.configuration.scenario}"
         )
+        is_one_of_many = len(orders) > 1 or is_named_for_work
         label = first.target.artifact_label if is_one_of_many else first.target.label
         terms = replace(self._terms(first, deadline), passes=[order.passes for order in orders])
         self.tell(Activity("launch", label))

@@ -50,7 +50,8 @@ class Home:
     def wait_for_store(self, limit: float) -> None:
         """A server may convert a model in the background, and would start again if cut short."""
         deadline, before = time.monotonic() + limit, self.stocked
-        while before != (before := self.store_size()) and time.monotonic() < deadline:
+        while (size := self.store_size()) != before and time.monotonic() < deadline:
+            before = size
             time.sleep(_QUIET_SECONDS)
 
     def _is_trivial(self, path: Path) -> bool:

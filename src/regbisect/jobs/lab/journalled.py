@@ -112,9 +112,8 @@ class JournalledLab:
 
     def help(self, side: TargetId) -> str:
         if side not in self._helps:
-            (self._helps[side],) = self.bench.help(
-                [self._order(self.journal.targets[side], "help")]
-            )
+            order = self._order(self.journal.targets[side], "help")
+            (self._helps[side],) = self.bench.help([order])
         return self._helps[side]
 
     def variables(self, target: Target) -> dict[str, str]:

@@ -85,7 +85,9 @@ class Launcher(ExitStack, ABC):
 
     def check(self, drafts: Sequence[Workload], revisions: Sequence[Revision]) -> None:
         for library, model in self._named_models(drafts):
-            for revision in revisions if library.is_gguf(model) else ():
+            if not library.is_gguf(model):
+                continue
+            for revision in revisions:
                 if not all(change.gguf for change in _changes(library.profile, revision)):
                     raise InputError(
                         f"{library.profile.name} {revision.label} cannot load {model}, which is a"
@@ -217,7 +219,7 @@ class ServerLauncher(Launcher):
                     return tracers.trace(server, work, ways[refused], terms)
                 except LaunchFailed as error:
                     is_refusal = re.search(logs.REFUSAL, error.cause, re.IGNORECASE)
-                    if not (is_refusal and ways[refused + 1 :]):
+                    if not is_refusal or refused == len(ways) - 1:
                         raise
                 self._refused_tracers[target.artifact_key] += 1
 
@@ -309,7 +311,7 @@ def model_key(workload: Workload) -> ModelKey:
 def _changes(profile: Profile, revision: Revision) -> list[Change]:
     """Returns the changes that hold for a release. A commit or a binary has no version to go by."""
     name = revision.name
-    if not name[:1].isdigit() or name == revision.commit:
+    if not name[:1].isdigit() or revision.is_bare_commit:
         return []
     known = [change for change in profile.changes if comparable(name, change.since)]
     return [change for change in known if order(name) >= order(change.since)]

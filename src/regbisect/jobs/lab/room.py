@@ -60,10 +60,10 @@ class Room(ExitStack):
             holders = self._holders()
         if self._may_unload and not self._launch.beside_server:
             self._require_room(holders)
-        for holder in holders[:1]:
+        if holders:
+            code: Code = "other_server" if self._launch.beside_server else "room_beside"
             with suppress(psutil.Error):
-                code: Code = "other_server" if self._launch.beside_server else "room_beside"
-                self._progress.tell(Message(code, (holder.name(),), figures=(holder.pid,)))
+                self._progress.tell(Message(code, (holders[0].name(),), figures=(holders[0].pid,)))
 
     def _require_room(self, holders: list[psutil.Process]) -> None:
         """On a terminal, it asks whether it may unload what is in the way."""

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from regbisect.artifacts.sources import upstream
 from pathlib import Path
 from threading import Thread
 
 from regbisect.artifacts import sources
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.models import fetch
+from regbisect.artifacts.sources import upstream
 from regbisect.artifacts.sources.catalogue import Catalogue
 from regbisect.artifacts.sources.source import Context, Source
 from regbisect.domain.journal import Obtained

@@ -36,9 +36,10 @@ def expand(sweep: SweepSpec, directory: Path) -> list[Configuration]:
     crossed = []
     for config, words in sweep.configs.items():
         settings, flags = _split(words)
-        crossed.append(Configuration(config, config, flags=flags))
+        setup = Configuration(config, config, flags=flags)
         for name, value in settings:
-            crossed[-1] = _with(crossed[-1], name, value, directory)
+            setup = _with(setup, name, value, directory)
+        crossed.append(setup)
     crossed = crossed or [Configuration()]
     for name, values in _varied(sweep).items():
         crossed = [
@@ -54,14 +55,16 @@ def expand(sweep: SweepSpec, directory: Path) -> list[Configuration]:
 
 
 def check(sweep: SweepSpec, profile: Profile) -> None:
-    varied = _varied(sweep)
     own = [setting for words in sweep.configs.values() for setting in _split(words)[0]]
     fixed = {name.split(".")[-1] for name, _ in own} | ({"scenario"} if sweep.survey else set())
     for name in sweep.vary:
         if name.split(".")[-1] in fixed:
             raise InputError(f"--vary sets {name} a second time.", "Set it in one place.")
-    for setting in own + [(name, value) for name in varied for value in varied[name]]:
-        _check_setting(*setting, profile)
+    for name, value in own:
+        _check_setting(name, value, profile)
+    for name, values in _varied(sweep).items():
+        for value in values:
+            _check_setting(name, value, profile)
 
 
 def first_server(sweep: SweepSpec) -> str | None:

@@ -107,12 +107,13 @@ def is_bare(spec: Spec) -> bool:
 def remarks(spec: Spec, profile: Profile, server: OwnServer) -> Iterator[Message]:
     """A setting that only the shell has is itself a common cause of slowness."""
     shell = os.environ
-    if not (spec.launch.live or server.is_remote):
+    launches_a_copy = not (spec.launch.live or server.is_remote)
+    if launches_a_copy:
         yield Message("running", terms=(profile.title or profile.name,))
     if others := own.find_all(profile)[1:]:
         yield Message("several_servers", terms=(str(server.url), str(others[0].url)))
     if server.variables is None:
-        if not (spec.launch.live or server.is_remote):
+        if launches_a_copy:
             yield Message("variables_hidden")
         return
     exported = [name for name in profile.without_pins().passed(shell) if profile.is_setting(name)]

@@ -11,21 +11,17 @@ from regbisect.servers import profile as profiles
 from regbisect.servers import user_logs
 from regbisect.servers.profile import Profile
 
-_OF_SCENARIOS = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".har")  # They may quote a log.
+_OF_SCENARIOS = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".har")
 
 
 def sorted_out(names: Sequence[str], chosen: dict[str, Any]) -> dict[str, Any]:
     """The options that these files stand for."""
-    candidates = _candidates(chosen["server"])
+    candidates = [profiles.load(chosen["server"])] if chosen["server"] else profiles.all_built_in()
     logs = [Path(name).expanduser() for name in chosen["logs"]]
     scenarios = [chosen["scenario"]] if chosen["scenario"] else []
     for name in names:
         path = Path(name).expanduser()
-        may_be_log = path.is_file() and path.suffix.lower() not in _OF_SCENARIOS
-        is_named_so = ".log" in path.name.lower() and path.suffix.lower() not in _OF_SCENARIOS
-        if name not in scenario.built_in() and (
-            is_named_so or (may_be_log and user_logs.server_of(path, candidates))
-        ):
+        if name not in scenario.built_in() and _is_log(path, candidates):
             logs.append(path)
         else:
             scenarios.append(name)
@@ -46,8 +42,12 @@ def sorted_out(names: Sequence[str], chosen: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _candidates(named: str | None) -> list[Profile]:
-    return [profiles.load(named)] if named else profiles.all_built_in()
+def _is_log(path: Path, candidates: Sequence[Profile]) -> bool:
+    if path.suffix.lower() in _OF_SCENARIOS:  # A scenario may quote a log.
+        return False
+    if ".log" in path.name.lower():
+        return True
+    return path.is_file() and user_logs.server_of(path, candidates) is not None
 
 
 def _server(log: Path, candidates: Sequence[Profile]) -> str:

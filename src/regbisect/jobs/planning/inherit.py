@@ -20,8 +20,8 @@ from regbisect.report.result import worded
 from regbisect.servers import profile
 
 # These options undo the choice of a source.
-_NO_RELEASES: dict[str, Any] = {"source": "auto", "image": None, "package": None}
-_NO_BUILDS: dict[str, Any] = {"repo": None, "build": None, "build_args": ()}
+NO_RELEASES: dict[str, Any] = {"source": "auto", "image": None, "package": None}
+NO_BUILDS: dict[str, Any] = {"repo": None, "build": None, "build_args": ()}
 
 
 @dataclass(frozen=True)
@@ -165,10 +165,10 @@ def _outdated(run: SourceSpec, given: dict[str, Any]) -> dict[str, Any]:
     """A newly named source wins over whatever led to the run's."""
     source = given.get("source", "auto")
     if "repo" in given:
-        return {} if run.repo else _NO_RELEASES
+        return {} if run.repo else NO_RELEASES
     if {"image", "package"} & given.keys() or source not in ("auto", "docker", "git"):
         package = run.package if source == run.source else None
-        return _NO_RELEASES | _NO_BUILDS | {"package": package}
+        return NO_RELEASES | NO_BUILDS | {"package": package}
     if source == "auto":
         return {}
     return {"package": None, "image": run.image if source == "docker" else None}

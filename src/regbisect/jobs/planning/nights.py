@@ -45,12 +45,13 @@ def spec_for(history: HistoryFolder, given: dict[str, Any], *, trusted: bool) ->
         trust.require_harmless(history.folder, doubts, remembered, given, trusted=trusted)
     chosen |= given | {"env": chosen.get("env", {}) | given.get("env", {})}
     for name, value in chosen["env"].items():
-        if has_mask(value) and name not in os.environ:
+        if not has_mask(value):
+            continue
+        if name not in os.environ:
             raise InputError(f"A history does not keep {name}.", "Export it, or give it to --env.")
-        if has_mask(value):
-            chosen["env"][name] = os.environ[name]
-    for name in filter(lambda name: has_mask(chosen[name]), chosen):
-        flag = f"--{OPTIONS[name].flag}"
+        chosen["env"][name] = os.environ[name]
+    if masked := [name for name, value in chosen.items() if has_mask(value)]:
+        flag = f"--{OPTIONS[masked[0]].flag}"
         cause = f"A history keeps nothing that could be a secret, so it lacks a part of {flag}."
         raise InputError(cause, f"Give {flag} again, in every step.")
     if chosen.get("branch") and not chosen.get("repo"):

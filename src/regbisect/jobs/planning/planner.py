@@ -45,8 +45,7 @@ class Planner:
             raise InputError("A finding has two sides.", "Write --versions OLD,NEW.")
         self.kit.check(revisions)
         old, new = zip(revisions, setups, strict=True)
-        ends = self._target(*old), self._target(*new, copy=int(old == new))
-        self.journal.append(Plan(Stage("ends", "ends", ends), (ends,)))
+        self._pair("ends", self._target(*old), self._target(*new, copy=int(old == new)))
 
     def plan_night(self, revisions: Sequence[Revision], setup: Configuration) -> None:
         self.kit.check(revisions)
@@ -83,6 +82,9 @@ class Planner:
         target = Target(TargetId(0), revision, setup, {}, copy, server.name, workload)
         return self.journal.identify(target)
 
+    def _pair(self, phase: str, *ends: TargetId) -> None:
+        self.journal.append(Plan(Stage(phase, "ends", ends), (ends,)))
+
     def _versions(self, wanted: versions.Wanted, setups: Sequence[Configuration]) -> list[Message]:
         revisions = self.source.revisions(wanted)
         self.kit.check(revisions)
@@ -110,8 +112,7 @@ class Planner:
         self.journal.append(Plan(Stage("versions", "run"), groups))
         if self.kit.fresh:
             theirs = groups[0][0]
-            sides = self.journal.at(self.kit.fresh, theirs), theirs
-            self.journal.append(Plan(Stage("install", "ends", sides), (sides,)))
+            self._pair("install", self.journal.at(self.kit.fresh, theirs), theirs)
         return []
 
     def _programs(self, setups: Sequence[Configuration]) -> list[Message]:
@@ -131,7 +132,8 @@ class Planner:
         for setup, own in zip(setups, revisions, strict=True):
             names = [revision.name for revision in own]
             copies = [names[:place].count(name) for place, name in enumerate(names)]
-            groups.append(tuple(map(self._target, own, [setup] * len(own), copies)))
+            pairs = zip(own, copies, strict=True)
+            groups.append(tuple(self._target(revision, setup, copy) for revision, copy in pairs))
         if all(len(group) == 1 for group in groups) and not self.spec.sweep.survey:
             groups = [tuple(target for (target,) in groups)]
         if any(len(group) == 1 for group in groups):
@@ -149,7 +151,7 @@ class Planner:
         self._check_search(names)
         old, *_, new = (self._target(revision, setups[0]) for revision in revisions)
         self.journal.append(Line("search", tuple(names)))
-        self.journal.append(Plan(Stage("ends", "ends", (old, new)), ((old, new),)))
+        self._pair("ends", old, new)
         return caveats
 
     def _configurations(self, wanted: versions.Wanted, *setups: Configuration) -> list[Message]:
@@ -158,9 +160,9 @@ class Planner:
                 "The two configurations must differ, and in their settings alone.",
                 "Check both --config. `regbisect run` compares models and scenarios.",
             )
-        self.kit.check(revisions := self.source.revisions(wanted)[:1])
-        ends = tuple(self._target(revisions[0], setup) for setup in setups)
-        self.journal.append(Plan(Stage("ends", "ends", ends), (ends,)))
+        revision = self.source.revisions(wanted)[0]
+        self.kit.check([revision])
+        self._pair("ends", *(self._target(revision, setup) for setup in setups))
         return []
 
     def _releases(self, wanted: versions.Wanted) -> Sequence[Revision]:

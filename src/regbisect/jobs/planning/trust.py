@@ -192,10 +192,13 @@ def _settings(
     flag = ""
     for word in flags:
         is_flag = re.match(r"-[^\d]", word)
-        flag, _, value = word.partition("=") if is_flag else (flag, "", word)
+        value = word
+        if is_flag:
+            flag, _, value = word.partition("=")
         if not (flag in profile.settings and is_harmless(flag, value, known=True)):
             yield "the server flag", word if is_flag else f"{flag} {word}".strip()
-        flag *= bool(is_flag)
+        if not is_flag:  # A flag takes only one value.
+            flag = ""
 
 
 def _requests(profile: Profile, workload: Workload) -> Iterator[tuple[str, str]]:

@@ -25,7 +25,7 @@ from regbisect.execute import probes
 from regbisect.execute.probes import vulkan
 from regbisect.files import write_atomically
 from regbisect.jobs.planning import trust
-from regbisect.jobs.planning.inherit import Inherited, finding_of
+from regbisect.jobs.planning.inherit import NO_BUILDS, NO_RELEASES, Inherited, finding_of
 from regbisect.jobs.storage.journals import Stored
 from regbisect.scenario import limits
 from regbisect.servers import profile as profiles
@@ -89,7 +89,9 @@ def _flaws(job: Inherited) -> Iterator[str]:
     for name, number in numbers.items():
         if not 0 < number < MOST_SECONDS:
             yield f"a {name} of {number:g}"
-    for workload in job.workloads if not spec.launch.command else ():
+    if spec.launch.command:
+        return
+    for workload in job.workloads:
         if not (workload.scenario and workload.model):
             yield "neither its requests and model nor a command"
         elif len(workload.scenario.other_models) != len(workload.others):
@@ -110,9 +112,8 @@ def _unmasked(job: Inherited) -> Inherited:
     } | job.spec.launch.env
     masked = tuple(name for name, value in variables.items() if has_mask((name, value)))
     kept = {name: str(value) for name, value in variables.items() if name not in masked}
-    return replace(
-        _with(job, env=kept), environment={}, caveats=(Message("masked", masked),) * bool(masked)
-    )
+    caveats = (Message("masked", masked),) if masked else ()
+    return replace(_with(job, env=kept), environment={}, caveats=caveats)
 
 
 def _has_masked_text(workload: Workload) -> bool:
@@ -128,7 +129,7 @@ def _look_alike_shows_it(journal: Journal) -> bool:
 def _overridden(job: Inherited, given: dict[str, Any]) -> Inherited:
     anew: dict[str, Any] = {}
     if "repo" in given:
-        anew = {"source": "auto", "image": None, "package": None}
+        anew |= NO_RELEASES
     elif {"source", "versions"} & given.keys():
         is_commit = job.sides[0].revision.source == "git" and "versions" not in given
         if is_commit and given["source"] not in ("git", "docker"):
@@ -136,8 +137,9 @@ def _overridden(job: Inherited, given: dict[str, Any]) -> Inherited:
                 "The finding is about commits, which only a clone has.", "Give --repo."
             )
         if not is_commit:
-            anew = {"source": "auto", "image": None, "repo": None, "build": None, "build_args": ()}
-        anew |= {"package": None} if given.get("source", "pypi") != "pypi" else {}
+            anew = {"source": "auto", "image": None, **NO_BUILDS}
+        if given.get("source", "pypi") != "pypi":
+            anew["package"] = None
     env = job.spec.launch.env | given.get("env", {})
     return _with(job, **{"cluster": None} | anew | given | {"env": env})
 
@@ -200,7 +202,7 @@ def _at_hand(
 def _found(model: Model, results: Path, progress: Progress, kind: str) -> Model:
     if model.name in synthetic.NAMES or not model.digest:
         return model
-    for name in _with_digest(model, results, progress):
+    if name := next(_with_digest(model, results, progress), None):
         return replace(model, name=name)
     is_file = model.name.startswith(("/", ".", "~")) or model.name.endswith(".gguf")
     how = "Ask"
@@ -223,7 +225,9 @@ def _with_digest(model: Model, results: Path, progress: Progress) -> Iterator[st
     ]
     yield from sorted((one.name for one in owned), key=lambda name: name != model.name)
     name = PureWindowsPath(model.name).name
-    folders = (Path.cwd(), results.absolute().parent) * name.endswith(".gguf")
+    if not name.endswith(".gguf"):
+        return
+    folders = Path.cwd(), results.absolute().parent
     files = (file for folder in folders for file in folder.glob("*.gguf") if file.is_file())
     for file in sorted(files, key=lambda file: file.name != name):
         if fetch.known_sha256(file, Cache(), progress) == model.digest:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,7 +64,7 @@ def draft(
             models[needs] = library.choose(None if for_chats else named, scenario)
         primary = _primary(spec.timed_metrics, scenario, lacking)
         # A changed default is a common cause, and our pins would hide it.
-        unpinned = ("num_ctx", "temperature") * (spec.kind in ("investigate", "diagnose"))
+        unpinned = ("num_ctx", "temperature") if spec.kind in ("investigate", "diagnose") else ()
         others = tuple(Model(library.choose(name, scenario), "") for name in scenario.other_models)
         yield Workload(
             configuration,
@@ -166,14 +165,16 @@ def label_of(named: str, scenario: Scenario) -> str:
 def preview(name: str, model: str | None, profile: Profile) -> Workload:
     """As far as it is known without a download. Its models need not be at hand."""
     library = LIBRARIES[profile.model_store](profile, Cache(), Progress())
-    scenario, options = _scenario(name, model), tuple[str, ...]()
+    scenario = _scenario(name, model)
     model = model or scenario.model or library.choose(None, scenario)
     others = tuple(Model(other, "") for other in scenario.other_models)
     workload = Workload(Configuration(), (), scenario, _model(model, scenario), others=others)
     workload = replace(workload, keep_alive=profile.pinned_over().get(KEEP_ALIVE))
     check_fit(workload, profile, None)
-    with suppress(InputError):
+    try:
         options = library.options(model)
+    except InputError:
+        options = ()
     return settle(workload, profile, options, profile.tuning())
 
 
@@ -184,9 +185,7 @@ def settle(
 
     What the server's protocol then does to the requests is told.
     """
-    set_elsewhere = (
-        name for name, same in profile.same_as.items() if any(map(settings.__contains__, same))
-    )
+    set_elsewhere = [name for name, same in profile.same_as.items() if set(same) & set(settings)]
     chosen = dict.fromkeys([*workload.chosen, *own_options, *set_elsewhere])
     workload = replace(workload, chosen=tuple(chosen))
     remarks = Remarks()
@@ -240,14 +239,7 @@ def _primary(named: Sequence[str], scenario: Scenario, lacking: Collection[str])
                 f"{name} needs at least {FEWEST_FOR_A_SLOPE} requests; there are {scenario.size}.",
                 "Use --scenario soak, or `repeat` in your own.",
             )
-    timed = [request.generates for request in scenario.requests if request.is_timed]
-    default = DEFAULT_PRIMARY * any(timed) + ("latency",) * (not (timed and all(timed)))
-    # A server that stops overlapping whole replies makes one earlier and one later, which cancels.
-    default += ("throughput",) * any(
-        request.is_buffered and (request.overlap or request.concurrency > 1)
-        for request in scenario.requests
-    )
-    wanted = tuple(dict.fromkeys(named or scenario.metrics or default))
+    wanted = tuple(dict.fromkeys(named or scenario.metrics or _usual_metrics(scenario)))
     if GOODPUT in wanted and not scenario.slo:
         hint = "Add a line such as `slo: {ttft: 500ms, itl: 50ms}` to a YAML scenario."
         raise InputError(f"{GOODPUT} needs limits, and {scenario.name} sets none.", hint)
@@ -257,3 +249,15 @@ def _primary(named: Sequence[str], scenario: Scenario, lacking: Collection[str])
         f"{listing(wanted)} cannot be measured: no GPU was found on this machine.",
         "`regbisect doctor` says why. --metric ttft needs none.",
     )
+
+
+def _usual_metrics(scenario: Scenario) -> list[str]:
+    generates = [request.generates for request in scenario.requests if request.is_timed]
+    metrics = list(DEFAULT_PRIMARY) if any(generates) else []
+    if not (generates and all(generates)):
+        metrics.append("latency")
+    # A server that stops overlapping whole replies makes one earlier and one later, which cancels.
+    buffered = [request for request in scenario.requests if request.is_buffered]
+    if any(request.overlap or request.concurrency > 1 for request in buffered):
+        metrics.append("throughput")
+    return metrics

@@ -68,7 +68,8 @@ class Calibration:
             timing.gpu_onset_ms and timing.gpu_onset_ms[1] < _DELAYS[timing.request]
             for timing in self.outcome.timings
         )
-        if reason := self.outcome.absent.get(GPU_ONSET) or _EARLY * early:
+        reason = self.outcome.absent.get(GPU_ONSET) or (_EARLY if early else None)
+        if reason:
             raise MachineError(
                 f"The {self.probe} probe did not pass: {reason}.",
                 "Check that the server uses the GPU and that nothing else does. If so, judge by"
