@@ -18,12 +18,12 @@ from regbisect.domain.text import printable
 from regbisect.errors import MachineError, RegbisectError
 
 BUG, INTERRUPTED = 70, 130
-ABORT = 128  # `git bisect run` would take any smaller code for a verdict
+ABORT = 128  # `git bisect run` would take any smaller code for a verdict.
 _LEAST_ADDRESS_SPACE = 1_500_000_000
 
 
 class _Forgiving(io.FileIO):
-    """It drops what it cannot write, since a job must not end for want of a reader."""
+    """Drops what it cannot write, since a job must not end for want of a reader."""
 
     forgiven: type[OSError] = OSError
 
@@ -47,7 +47,7 @@ def _prepare_streams() -> None:
 
 def _prepared(stream: Any, original: Any, kind: type[_Forgiving]) -> Any:
     if stream is None:
-        # This takes the closed descriptor's number, which a journal would otherwise get.
+        # The null device takes the closed descriptor's number, which a journal would otherwise get.
         return io.TextIOWrapper(kind(os.devnull, "w"), "utf-8", "replace")
     # Windows gives a file or a pipe a legacy code page, which lacks most of our signs.
     is_legacy = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
@@ -96,7 +96,8 @@ def interrupt_after(seconds: float) -> Timer:
         if sys.platform == "win32":
             signal.raise_signal(signal.SIGTERM)
         else:
-            os.kill(os.getpid(), signal.SIGTERM)  # This also ends a wait in the main thread.
+            # A real signal also ends a wait in the main thread.
+            os.kill(os.getpid(), signal.SIGTERM)
 
     timer = Timer(seconds, interrupt)
     timer.daemon = True
@@ -112,7 +113,7 @@ def _prepare_process() -> None:
             loop = asyncio.get_running_loop()
         except RuntimeError:
             raise KeyboardInterrupt from None
-        # Raised in the midst of a callback, it could leave a task that nothing ever wakes.
+        # An interrupt in the midst of a callback could leave a task that nothing ever wakes.
         loop.call_soon_threadsafe(signal.default_int_handler, number, frame)
 
     def raise_again(lost: "sys.UnraisableHookArgs") -> None:
@@ -129,13 +130,13 @@ def _prepare_process() -> None:
     atexit.register(gc.freeze)
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         number = getattr(signal, name, None)
-        if number and signal.getsignal(number) != signal.SIG_IGN:  # nohup stays in force
+        if number and signal.getsignal(number) != signal.SIG_IGN:  # `nohup` stays in force.
             signal.signal(number, interrupt)
     _prepare_streams()
 
 
 def require_address_space() -> None:
-    """Short of it, the arithmetic library ends the process with 1, which would read as "worse"."""
+    """Without enough, the arithmetic library exits with 1, which would read as "worse" here."""
     if sys.platform == "linux":
         import resource
 

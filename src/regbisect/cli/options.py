@@ -1,4 +1,4 @@
-"""Puts options on commands. One that is not given is None, False or empty."""
+"""Puts options on commands. An option that is not given is None, False or empty."""
 
 import random
 import re

@@ -40,7 +40,7 @@ _UNDER_CHECK = {
     "better": DONE,
     "same": DONE,
 }
-_EARLY = 0.05  # A timer may fire so many seconds before the clock agrees.
+_EARLY = 0.05  # A timer may fire this many seconds before the clock agrees.
 
 
 class Ending(NamedTuple):
@@ -103,7 +103,7 @@ def bench() -> type[LocalBench]:
 
 
 def time_left() -> float:
-    """The seconds until the command's `--deadline`, which counts from its first job."""
+    """Returns the seconds until the command's `--deadline`, which counts from its first job."""
     meta = click.get_current_context().meta
     began: float = meta.setdefault("began", time.monotonic())
     return began + float(meta.get("deadline") or math.inf) - time.monotonic()

@@ -29,7 +29,7 @@ from regbisect.report.render.document import (
     spans,
 )
 
-_PATIENCE = 4.0  # seconds
+_PATIENCE = 4.0  # A launch or a wait is first mentioned after this many seconds.
 _TONES = {r"(?<=  )((at times )?worse|differ)$": "bold red", r"(?<=  )better$": "bold green"}
 
 
@@ -116,7 +116,7 @@ class Lines(Progress):
             self._reminder.cancel()
 
     def _remind(self, still: str, wait: float, elapsed: float) -> None:
-        """What takes longer than all before it is mentioned, ever more seldom."""
+        """A launch that takes longer than all before it is mentioned, ever more seldom."""
 
         def remind() -> None:
             click.echo(styled(f"{still} after {duration(elapsed)}.").plain, err=True)
@@ -144,7 +144,7 @@ class Lines(Progress):
 class Display(Progress):
     def __init__(self, console: Console) -> None:
         self._console = console
-        self.live: Live | None = None  # It draws this display.
+        self.live: Live | None = None  # Rich draws this display with it.
         self._status = ""
         self._transfer: tuple[float, float | None] | None = None
         self.tell(Activity("start"))
@@ -207,7 +207,7 @@ def progress() -> Iterator[Progress]:
             lines.fall_silent()
         return
     display = Display(console)
-    # Seldom, since drawing shares a core with the client's clock.
+    # The display is drawn seldom, since drawing shares a core with the client's clock.
     with Live(
         display, console=console, refresh_per_second=2, transient=True, redirect_stdout=False
     ) as display.live:

@@ -36,7 +36,7 @@ from regbisect.servers.profile import Profile
 from regbisect.stats.assess import Rules
 from regbisect.stats.contrast import Contrast
 
-# An investigation asks these in turn. Most take between so many launches.
+# An investigation asks these questions in turn, each with its usual range of launches.
 _QUESTIONS: dict[Question, tuple[int, int] | None] = {
     "work": None,
     "release": (12, 40),
@@ -45,7 +45,7 @@ _QUESTIONS: dict[Question, tuple[int, int] | None] = {
     "advice": (8, 30),
     "commit": None,
 }
-# Where launches are dear, the rounds of the ends mostly answer the next three.
+# Where launches are dear, the rounds of the ends mostly answer the next three questions too.
 _FRUGAL_QUESTIONS: dict[Question, tuple[int, int] | None] = {
     "work": None,
     "release": None,
@@ -89,7 +89,7 @@ class Job:
         return Trial(self.lab, phase, budget, self.spec.verdicts.seed, tell, self._watch)
 
     def sharing(self, trial: Trial) -> Trial:
-        """The same trial for several kinds of work, which may share their launches."""
+        """Returns the same trial for several kinds of work, which may share their launches."""
         return replace(trial, side=self.lab.side) if self.spec.shares_launches else trial
 
     def reusing(self, trial: Trial) -> Trial:

@@ -23,17 +23,17 @@ from regbisect.domain.target import Program
 from regbisect.domain.workload import ModelFiles
 from regbisect.errors import MachineError
 
-_LARGEST = 2_000_000_000  # a program travels in memory
+_LARGEST = 2_000_000_000  # A program travels in memory.
 
 
 @dataclass(frozen=True)
 class Packed:
-    """Its paths are within its folder."""
+    """The paths are relative to the program's folder."""
 
     archive: bytes
     binary: str | None
     search_paths: dict[str, list[str]]
-    libraries: tuple[str, ...]  # that it needs from the system
+    libraries: tuple[str, ...]  # The program needs these from the system.
 
 
 def platform() -> str:
@@ -44,7 +44,7 @@ def platform() -> str:
 
 
 def pack(program: Program, *, whole: bool = True) -> Packed | None:
-    """Nothing for one that is too large, or that depends on where it lies or was built."""
+    """Returns None if the program is too large, or depends on where it lies or was built."""
     if whole:
         files = [
             path for path in program.folder.rglob("*") if path.is_symlink() or not path.is_dir()
@@ -104,7 +104,7 @@ def unpack(packed: Packed, label: str) -> Program | None:
 
 
 def repository(name: str | None) -> Path:
-    """The worker's own, which holds the trees of single commits and no history."""
+    """Returns the worker's own repository, which holds single commits' trees and no history."""
     folder = Cache().workspace("work", key_of("received", name)) / "received"
     with Cache().lock(folder):
         if not folder.exists():
@@ -164,7 +164,7 @@ def _file(digest: str) -> Path:
 
 
 def _references(file: Path) -> tuple[str, set[str]]:
-    """The paths by which it finds other files, and the libraries that it needs."""
+    """Returns the paths by which the file finds other files, and the libraries that it needs."""
     if file.is_symlink():
         return str(file.readlink()), set()
     with file.open("rb") as stream:

@@ -29,7 +29,7 @@ from regbisect.search.order import TURN, balanced
 
 T = TypeVar("T")
 _PART = 32_000_000
-_MOST_LOSSES = 5  # of workers, over one build or one round
+_MOST_LOSSES = 5  # One build or one round may lose this many workers.
 
 
 class Remote:
@@ -70,7 +70,7 @@ class Remote:
             worker, launches = self._despite_losses(self._at_bench, 0, "play", orders, round)
         name, host = worker.name, worker.about.host
         if any(one.name == name and one.host != host for one in self._journal.of(Joined)):
-            name = f"{name}-{host}"  # after a resume, another machine may go by an old name
+            name = f"{name}-{host}"  # After a resume, another machine may go by an old name.
         self._journal.append_once(Joined(name, worker.about.machine, host))
         return (replace(launch, machine=name) for launch in launches)
 
@@ -210,12 +210,12 @@ class Remote:
             raise Changed(target.revision.label)
 
     def _send_commit(self, worker: Worker, commit: str) -> None:
-        """Its tree alone, and of that only what the worker lacks."""
+        """Sends the commit's tree alone, and of that only what the worker lacks."""
         repository, name = self._local.context.repository, self._brief.spec.sources.repo
         assert repository
         if repository.is_partial:
             with self._locks["tree"], WorkTree(repository).at(commit):
-                pass  # which fetches its files
+                pass  # Checking the commit out fetches its files.
         only_its_tree = ("--objects", "--no-object-names", "--no-walk", "--missing=allow-any")
         listed = git(repository.ours, "rev-list", *only_its_tree, commit)
         lacking = self._workers.call(worker, parcels.lacking_objects, name, listed.split())
@@ -261,7 +261,7 @@ class Remote:
     def _close(self) -> None:
         self._workers.closing.set()
         self._threads.shutdown(wait=False, cancel_futures=True)
-        with suppress(Exception):  # the scheduler may be gone, and the workers then clear up later
+        with suppress(Exception):  # The scheduler may be gone, and the workers then clear up later.
             self._workers.client.run(
                 tasks.close, self._brief.job, on_error="ignore", callback_timeout=2
             )

@@ -41,10 +41,11 @@ class Description:
     version: str
     machine: Machine
     gpu: Gpu | None
-    platform: str  # equal where one's builds run on the other
+    platform: str  # Workers of one platform can run each other's builds.
     toolchain: str
     host: str
-    variables: dict[str, str] = field(default_factory=dict, compare=False)  # They are digests.
+    # The values are digests.
+    variables: dict[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Brief:
     job: str
     spec: Spec
     profile: Profile
-    gpu: Gpu | None  # of the machines that measure
+    gpu: Gpu | None  # The machines that measure have this GPU.
     features: tuple[str, ...]
 
 
@@ -65,7 +66,7 @@ class _Session:
 
 _SESSIONS: dict[str, _Session] = {}
 _LOCK = threading.Lock()
-_TURNS = Turns(lambda event: None)  # All that works the processor waits for a round to end.
+_TURNS = Turns(lambda event: None)  # Any work for the processor waits for a round to end.
 
 
 def describe() -> Description:
@@ -117,7 +118,7 @@ def pack(brief: Brief, target: Target) -> parcels.Packed | None:
 
 
 def unpack(brief: Brief, target: Target, packed: parcels.Packed | None) -> bool:
-    """Whether it can run here."""
+    """Returns whether the program can run here."""
     with _TURNS.take():
         program = packed and parcels.unpack(packed, target.label)
     if program:
@@ -170,7 +171,7 @@ def _session(brief: Brief) -> _Session:
 
 @contextmanager
 def _logs() -> Iterator[tuple[Path, Logs]]:
-    """A results folder for one task. What it holds goes back to the user."""
+    """Yields a results folder for one task, whose logs go back to the user."""
     with scratch_folder() as folder:
         (folder / "logs").mkdir()
         written: Logs = {}

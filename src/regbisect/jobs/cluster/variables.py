@@ -7,7 +7,7 @@ from regbisect.artifacts.cache import key_of
 from regbisect.servers.profile import matches
 
 _DEVICES = ("*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
-# These differ between any two shells.
+# These variables differ between any two shells.
 _OF_A_SHELL = (
     *("_", "*PWD", "SHLVL", "SHELL", "HOME", "USER", "LOGNAME", "HOSTNAME", "MAIL", "PATH", "PS1"),
     *("*TERM*", "*COLOR*", "LANG*", "LC_*", "LESS*", "*DISPLAY", "EDITOR", "PAGER", "T*MP*"),
@@ -38,7 +38,7 @@ def digests() -> dict[str, str]:
 
 
 def differing(workers: Mapping[str, str], passed: Collection[str]) -> tuple[str, ...]:
-    """The variables of this shell that a command on that worker does not get."""
+    """Returns the variables of this shell that a command on that worker does not get."""
     others = [name for name, digest in digests().items() if workers.get(name) != digest]
     kept = (name for name in others if not matches(name, (*_OF_A_SHELL, *_DEVICES)))
     return tuple(sorted(name for name in kept if name not in passed))

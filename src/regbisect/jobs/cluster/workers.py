@@ -17,7 +17,7 @@ from regbisect.jobs.cluster import tasks
 from regbisect.jobs.cluster.tasks import Description
 
 T = TypeVar("T")
-_PATIENCE = 30  # seconds without a scheduler, or without a worker
+_PATIENCE = 30  # The job waits this many seconds for a scheduler, or for a worker.
 
 
 class WorkerLost(Exception):
@@ -29,7 +29,7 @@ class Worker:
     address: str
     folder: str  # A worker that restarts may keep its address, but gets a new folder.
     name: str
-    marks: frozenset[str]  # its Dask resources
+    marks: frozenset[str]  # The marks are the worker's Dask resources.
     about: Description
 
 
@@ -42,7 +42,7 @@ class Workers(ExitStack):
             raise InputError(
                 "--cluster needs Dask.", "Install it: pip install 'regbisect[cluster]'"
             ) from None
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # We tell the errors.
         if _is_open_to_others(address):
             tell(Message("unencrypted"))
         try:
@@ -60,7 +60,7 @@ class Workers(ExitStack):
         self._lock = threading.Lock()
 
     def builders(self, home: Worker) -> list[Worker]:
-        """Those whose builds run on `home`. They have one toolchain: another would make a step."""
+        """Returns the workers whose builds run on `home`. A second toolchain would make a step."""
         serving = self._serving()
         marked = [one for one in serving if "builder" in one.marks] or serving
         fitting = [one for one in marked if one.about.platform == home.about.platform]
@@ -74,7 +74,7 @@ class Workers(ExitStack):
         )
 
     def measurers(self, machine: Machine | None = None) -> list[Worker]:
-        """Those that are like this machine, or like the first of them."""
+        """Returns the workers that are like this machine, or else like the first worker."""
         for _ in range(2 * _PATIENCE):
             serving = self._serving()
             chosen = (

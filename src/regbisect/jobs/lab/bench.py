@@ -29,12 +29,12 @@ class Order:
     workload: Workload
     env: dict[str, str]
     passes: int
-    log: str  # within the results folder
+    log: str  # The path lies within the results folder.
 
 
 @dataclass(frozen=True)
 class Round:
-    """It is cut short after `limit` seconds, but each launch gets at least `grace`."""
+    """A round is cut short after `limit` seconds, but each launch gets at least `grace`."""
 
     stage: Stage
     number: int
@@ -47,7 +47,7 @@ class Bench(Protocol):
     def play(self, orders: Sequence[Order], round: Round) -> Iterator[Launch]: ...
 
     def profile(self, orders: Sequence[Order]) -> list[tuple[Stacks, float] | None]:
-        """For each, its stacks and how long its requests took."""
+        """Returns each order's stacks, and how long its requests took."""
 
     def trace(self, orders: Sequence[Order], tracer: TracerName) -> list[Trace]: ...
 

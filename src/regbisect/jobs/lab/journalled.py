@@ -25,8 +25,9 @@ from regbisect.jobs.storage.journals import OpenJournal
 from regbisect.search.lab import Strikes, passes
 from regbisect.search.order import TURN
 
-_GRACE = 5  # A launch gets at least so many seconds, however late it is.
-_LOOK_AGAIN = 10  # seconds. The user's model returns with their next request, also within a stage.
+_GRACE = 5  # A launch gets at least this many seconds, however late it is.
+# The user's model returns with their next request, so look again after these seconds.
+_LOOK_AGAIN = 10
 CHEAPEST_BUILD = 10  # The unit is a launch. A build also costs disk, and may not be cached.
 
 
@@ -37,11 +38,12 @@ class JournalledLab:
     bench: Bench
     tell: Callable[[Event], None]
     make_room: Callable[[], None] = lambda: None
-    _looked: float = 0  # That was last done at this time.
-    _stage: Stage | None = None  # The latest launch belonged to this one.
+    _looked: float = 0  # Room was last made at this time.
+    _stage: Stage | None = None  # The latest launch belonged to this stage.
     strikes: Strikes = field(default_factory=Strikes)
-    failures: dict[TargetId, str] = field(default_factory=dict)  # Each is the latest handed out.
-    _passes: dict[str | None, int] = field(default_factory=dict)  # They go by scenario.
+    # Each target has the latest failure that was handed out.
+    failures: dict[TargetId, str] = field(default_factory=dict)
+    _passes: dict[str | None, int] = field(default_factory=dict)  # The keys are scenarios.
     _helps: dict[TargetId, str] = field(default_factory=dict)
     _handed: dict[tuple[Stage, int, TargetId], float] = field(default_factory=dict)
 
@@ -91,7 +93,7 @@ class JournalledLab:
         return launches
 
     def profile(self, sides: Sequence[TargetId], number: int) -> list[tuple[Stacks, float] | None]:
-        """A round that counts in no verdict: each side's stacks, and how long its requests took."""
+        """Returns each side's stacks and its requests' time. The round counts in no verdict."""
         file = self.journal.folder / f"logs/profiles-{'-'.join(map(str, sides))}-{number}.json"
         if not file.exists():
             self.make_room()
@@ -101,7 +103,7 @@ class JournalledLab:
         return [(side[0], side[1]) if side else None for side in json.loads(file.read_bytes())]
 
     def trace(self, sides: Sequence[TargetId], number: int, tracer: TracerName) -> list[Trace]:
-        """This round counts in no verdict either."""
+        """Returns each side's trace. The round counts in no verdict."""
         file = self.journal.folder / f"logs/traces-{'-'.join(map(str, sides))}-{number}.json"
         if not file.exists():
             self.make_room()
@@ -142,7 +144,7 @@ class JournalledLab:
             self.journal.append(self._without_spare_replies(launch))
 
     def _follows_a_hint(self, stage: Stage) -> bool:
-        """Such launches look only for large changes, which need no further passes."""
+        """A hint's launches look only for large changes, which need no further passes."""
         kinds = ("search", "probe"), ("ends", "confirm")
         return self.journal.is_frugal and (stage.phase, stage.kind) in kinds
 

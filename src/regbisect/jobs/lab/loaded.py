@@ -17,9 +17,10 @@ from regbisect.servers.own.server import OwnServer
 class AsLoaded:
     api: Api
     model: Model
-    options: Body  # They leave out the threads, which the log also names where Ollama chose them.
+    options: Body  # The threads are apart, since the log also names them where Ollama chose them.
     threads: str | None
-    seconds: float | None  # It had so long left, if that is more than the server's usual time.
+    # The model had this long left, if that is more than the server's usual time.
+    seconds: float | None
 
     @classmethod
     def of(cls, server: OwnServer, api: Api, model: Model) -> "AsLoaded":

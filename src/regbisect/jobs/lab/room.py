@@ -25,11 +25,11 @@ from regbisect.servers import profile as profiles
 from regbisect.servers.own import ollama, processes
 from regbisect.servers.own.api import Api, Model
 
-_EXIT_SECONDS = 10  # A runner may outlast its model's unloading so long.
+_EXIT_SECONDS = 10  # Ollama's runner may live on this long after its model is unloaded.
 
 
 class Room(ExitStack):
-    """What it unloads, it loads again when it closes."""
+    """A model that the room unloads is loaded again when the room closes."""
 
     def __init__(
         self, launch: LaunchSpec, launcher: Launcher, progress: Progress, work: Sequence[Workload]
@@ -66,7 +66,7 @@ class Room(ExitStack):
                 self._progress.tell(Message(code, (holders[0].name(),), figures=(holders[0].pid,)))
 
     def _require_room(self, holders: list[psutil.Process]) -> None:
-        """On a terminal, it asks whether it may unload what is in the way."""
+        """On a terminal, the user is asked whether the model in the way may be unloaded."""
         loaded = self._loaded(holders)
         shortage = None
         if holders or loaded:
@@ -90,7 +90,7 @@ class Room(ExitStack):
             )
 
     def _holders(self) -> list[psutil.Process]:
-        """While we have the turn, no such process is another job's."""
+        """Finds the processes that hold a model. During our turn, none is another job's."""
         patterns = (profile.holds_a_model for profile in profiles.all_built_in())
         holds_a_model = re.compile("|".join(filter(None, patterns)))
         found = []

@@ -37,9 +37,9 @@ class Supply:
     context: Context
     turns: Turns
     opened: dict[tuple[str, str | None], Source]
-    asked: dict[object, Obtained] = field(default_factory=dict)  # so far, in this pass of the job
+    asked: dict[object, Obtained] = field(default_factory=dict)  # Only this pass of the job counts.
     _artifacts: dict[object, Artifact] = field(default_factory=dict)
-    _wanted: set[object] = field(default_factory=set)  # The present question needs these.
+    _wanted: set[object] = field(default_factory=set)  # The present question needs these artifacts.
     _downloads: Thread | None = None
 
     @cached_property
@@ -62,7 +62,7 @@ class Supply:
         return self.source(target.revision.source, target.configuration.server)
 
     def expect(self, targets: Sequence[Target]) -> None:
-        """These may be wanted. One machine builds nothing ahead: it would disturb a round."""
+        """Only notes the targets, since building ahead on one machine would disturb a round."""
         self._wanted = {target.artifact_key for target in targets}
 
     def fetch_ahead(self, targets: Sequence[Target]) -> None:
@@ -151,7 +151,7 @@ class Supply:
         return delivery
 
     def _let_go_of_passed(self) -> None:
-        """The cache may need their space. One that is wanted again is delivered again."""
+        """Frees the artifacts that a search has passed. One that is wanted again comes again."""
         planned = {target.artifact_key for target in self.journal.planned}
         for key in self._artifacts.keys() - self._wanted - planned:
             artifact = self._artifacts[key]
@@ -160,7 +160,7 @@ class Supply:
 
 
 def _started(work: Callable[[], None]) -> Thread:
-    """Ctrl-C does not wait for it. The cache counts no entry that is unfinished."""
+    """Ctrl-C does not wait for the thread, as the cache counts no unfinished entry."""
     thread = Thread(target=work, daemon=True)
     thread.start()
     return thread
@@ -206,7 +206,7 @@ def fingerprint(
 
 
 def named_files(artifact: Artifact, command: str | None) -> tuple[str, ...]:
-    """The words of the command that are files or folders of this artifact."""
+    """Returns the words of the command that are files or folders of this artifact."""
     if not isinstance(artifact, Program):
         return ()
     relative = [word for word in command_words(command or "") if not Path(word).is_absolute()]
@@ -214,7 +214,7 @@ def named_files(artifact: Artifact, command: str | None) -> tuple[str, ...]:
 
 
 def _scripts(command: str, folder: Path | None) -> Iterator[Path]:
-    """Other files that a command names may be its output."""
+    """Only scripts count, since any other file that a command names may be its output."""
     for word in command_words(command):
         path = Path(word).expanduser() if word.startswith("~/") else Path(word)
         if not path.is_absolute():
@@ -234,7 +234,7 @@ def _is_script(file: Path) -> bool:
 
 
 def _libraries(program: Program) -> list[Path]:
-    """They lie beside the binary, below it, or in a folder of its name, as /usr/lib/ollama."""
+    """Libraries lie beside the binary, below it, or in a folder such as /usr/lib/ollama."""
     beside = program.binary.parent if program.binary else program.folder
     found = [*beside.glob("*"), *beside.glob("lib/**/*")]
     if program.binary:

@@ -20,7 +20,7 @@ class Turns:
 
     @contextmanager
     def take(self) -> Iterator[None]:
-        """Who waits holds the queue, so that the job before it cannot take the next turn too."""
+        """A waiting job holds the queue, so that the job before it cannot take the next turn."""
         queue, lock = (
             FileLock(Path(tempfile.gettempdir(), f"regbisect.{name}"), mode=0o666)
             for name in ("queue", "lock")

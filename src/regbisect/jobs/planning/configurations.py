@@ -68,7 +68,7 @@ def check(sweep: SweepSpec, profile: Profile) -> None:
 
 
 def first_server(sweep: SweepSpec) -> str | None:
-    """It is the job's own where every configuration names one."""
+    """Where every configuration names a server, the first becomes the job's own."""
     servers = [setup.server for setup in expand(sweep, Path.cwd())]
     return servers[0] if all(servers) else None
 
@@ -100,7 +100,7 @@ def _varied(sweep: SweepSpec) -> dict[str, list[str]]:
 
 
 def _split(words: Sequence[str]) -> tuple[list[tuple[str, str]], tuple[str, ...]]:
-    """The leading settings, and the flags."""
+    """Returns the leading settings, and the flags after them."""
     settings = [word.partition("=") for word in takewhile(lambda word: word[:1] != "-", words)]
     for name, equals, _ in settings:
         if not (name and equals):

@@ -61,7 +61,7 @@ def with_kind(spec: Spec, name: str) -> Spec:
 
 
 def server(spec: Spec, profile: Profile) -> OwnServer | None:
-    """Returns the user's own, which must be there if they asked for it."""
+    """Returns the user's own server, which must be there if they asked for it."""
     found, launch = own.find(profile), spec.launch
     if launch.url and not found:
         cause = f"No {profile.title or profile.name} answers at {launch.url}."
@@ -80,7 +80,7 @@ def server(spec: Spec, profile: Profile) -> OwnServer | None:
 
 
 def with_own(spec: Spec, profile: Profile, server: OwnServer) -> Spec:
-    """Their flags come first, and give way to those of the same name in `--server-args`."""
+    """The running server's flags give way to those of the same name in `--server-args`."""
     names_work = spec.launch.scenario or spec.launch.logs or spec.sweep != SweepSpec()
     if server.is_remote and spec.kind == "diagnose" and is_bare(spec) and not names_work:
         return replace(spec, launch=replace(spec.launch, live=True))  # No copy can be launched.
@@ -98,7 +98,7 @@ def with_own(spec: Spec, profile: Profile, server: OwnServer) -> Spec:
 
 
 def is_bare(spec: Spec) -> bool:
-    """Such a job is about the user's own server, so it begins with a look at that."""
+    """A bare job is about the user's own server, so the job begins with a look at it."""
     if spec.kind == "diagnose":
         return spec.sources.versions == versions.AS_INSTALLED
     return spec.kind == "investigate" and spec.sources.since == versions.RECENT

@@ -15,7 +15,7 @@ _OF_SCENARIOS = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".har")
 
 
 def sorted_out(names: Sequence[str], chosen: dict[str, Any]) -> dict[str, Any]:
-    """The options that these files stand for."""
+    """Returns the options that these files stand for."""
     candidates = [profiles.load(chosen["server"])] if chosen["server"] else profiles.all_built_in()
     logs = [Path(name).expanduser() for name in chosen["logs"]]
     scenarios = [chosen["scenario"]] if chosen["scenario"] else []

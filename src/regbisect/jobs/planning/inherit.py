@@ -65,7 +65,7 @@ def finding_of(journal: Journal, kind: Kind) -> Inherited:
 
 
 def _on_the_jobs_program(side: Target) -> Target:
-    """The new job's options name it, where they are checked."""
+    """The new job's options name the program instead, and are checked there."""
     configuration = replace(side.configuration, server=None, version=None, source=None)
     return replace(side, configuration=configuration)
 
@@ -78,7 +78,7 @@ def _lead(result: Result, kind: Kind) -> Comparison:
         )
     if lead := result.lead:
         return lead
-    if kind == "explain" and result.deciding:  # Where nothing changed, it says just that.
+    if kind == "explain" and result.deciding:  # Where nothing changed, `explain` says just that.
         return result.deciding[0]
     if result.conclusion.outcome != "same":
         raise InputError(
@@ -117,7 +117,7 @@ def _claim(result: Result, lead: Comparison, workload: Workload, end: str | None
 
 
 def step_of(stored: Stored, given: dict[str, Any], progress: Progress) -> tuple[Spec, Start]:
-    """The spec of the bisection that follows a run, and the run's start with its result."""
+    """Returns the spec of the bisection that follows a run, and the run's start and result."""
     journal, folder = stored.journal, stored.path
     run, result = journal.start.spec, worded(findings.of(journal), journal)
     step = _step(result, folder, "better" if given.get("find_fix") else "worse")
@@ -150,7 +150,7 @@ def _step(result: Result, folder: Path, sought: str) -> Comparison:
 
 
 def _work(run: Spec, workload: Workload) -> dict[str, Any]:
-    """The options that give the one configuration of the run in which the step was found."""
+    """Returns the options for the run's one configuration in which the step was found."""
     own = workload.configuration
     return {
         "scenario": own.scenario or run.launch.scenario,

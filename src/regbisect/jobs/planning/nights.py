@@ -19,18 +19,18 @@ from regbisect.errors import InputError
 from regbisect.jobs.planning import trust
 from regbisect.jobs.storage.histories import HistoryFolder
 
-_RECENT = 30  # So many nights are enough to judge the next.
+_RECENT = 30  # This many nights are enough to judge the next.
 _FOR_ONE_STEP = ("versions", "since", "seed", "check", "max_rounds", "max_time", "history")
 
 
 class Tonight(NamedTuple):
-    revisions: list[Revision]  # They end with the head.
+    revisions: list[Revision]  # The last revision is the head.
     watching: Watching
 
 
 class Past(NamedTuple):
     nights: Sequence[Night]
-    last_alert: int  # This is the highest number that any alert has had.
+    last_alert: int  # No alert has had a higher number.
     had_other_options: bool
 
 

@@ -53,7 +53,7 @@ class Planner:
         self.journal.append(Plan(Stage("versions", "run"), (group,)))
 
     def ignored(self) -> Iterator[Message]:
-        """These are no errors, since scripts may pass them."""
+        """An option that has no effect is no error, since scripts may pass it."""
         sources, launch, is_local = self.spec.sources, self.spec.launch, self.source.name == "local"
         files = [Path(target.revision.name) for target in self.journal.planned if is_local]
         unused: dict[str, dict[str, object]] = {
@@ -166,7 +166,7 @@ class Planner:
         return []
 
     def _releases(self, wanted: versions.Wanted) -> Sequence[Revision]:
-        """Of an investigation. Two that are named stand for all between them."""
+        """In an investigation, two named releases stand for all the releases between them."""
         revisions, named = self.source.revisions(wanted), self.spec.sources
         old, new = revisions[0].name, revisions[-1].name
         if len(revisions) == 1 and not (named.good or ".." in (named.versions or "")):

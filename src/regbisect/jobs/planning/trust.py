@@ -25,7 +25,7 @@ from regbisect.jobs.storage.journals import Stored
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Profile
 
-Doubt = tuple[str, object]  # It names the kind of a choice, and then the choice.
+Doubt = tuple[str, object]  # A doubt names the kind of a choice, and then the choice.
 _MOST_SHOWN = 40
 _VERSION = r"[\da-f]{40,64}|\d+(\.\d+)*([.-]?(rc|post)\d+)?"
 _TIMED = (
@@ -37,7 +37,7 @@ _TIMED = (
     "/tokenize",
     "/detokenize",
 )
-# A server may fetch or run what these hold, even if that is only numbers or a word.
+# A server may fetch or run what these keys hold, even if that is only numbers or a word.
 _RISKY_KEYS = (
     "chat_template",
     "server_url",
@@ -46,7 +46,7 @@ _RISKY_KEYS = (
     "prompt_embeds",
     "kv_transfer_params",
 )
-# These only become text of the prompt, or shape the reply. Any other text may name a file or a URL.
+# These keys only give prompt text or shape the reply. Any other may name a file or a URL.
 _FOR_THE_MODEL = ("arguments", "properties", "$defs", "format", "schema", "json_schema")
 _PROSE = (
     *routes.TEXTS,
@@ -79,7 +79,7 @@ def require_harmless(
 
 
 def runnable(stored: Stored, given: dict[str, Any], *, trusted: bool) -> Journal:
-    """The one door for a job that goes on from a folder. Any but the user's own is checked."""
+    """Every job that goes on from a folder comes here. A stranger's folder is checked."""
     journal = stored.journal
     if not stored.is_own:
         doubts = _of_a_journal(journal, given)
@@ -121,9 +121,9 @@ def _profile(spec: Spec, start: Start) -> Profile:
 
 
 def _of_a_journal(journal: Journal, given: dict[str, Any]) -> Iterator[Doubt]:
-    """The records of its targets and requests are what a job replays, so they are checked too."""
+    """A job replays the recorded targets and requests, so those are checked too."""
     start, targets = journal.start, list(journal.targets.values())
-    recorded = dict.fromkeys(("configs", "vary"))  # The targets hold what these chose.
+    recorded = dict.fromkeys(("configs", "vary"))  # The targets hold what these options chose.
     if journal.workloads or start.inherited:
         recorded |= dict.fromkeys(("scenario", "model"))
     yield from of_the_options(start.spec, start, start.environment, given | recorded)
@@ -232,6 +232,6 @@ def _references(value: Any, key: str = "") -> Iterator[str]:
 
 def _is_inert(value: str, key: str) -> bool:
     """A word, a media type and data that is given in full name nothing that could be fetched."""
-    if key in ("images", "data"):  # These take only base64.
+    if key in ("images", "data"):  # These keys take only base64.
         return re.fullmatch(r"[\w+/=\s]*", value) is not None
     return re.fullmatch(r"(?s)data:.*|[\w-]*|(?:image|audio|text)/\w+", value) is not None

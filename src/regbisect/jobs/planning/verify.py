@@ -216,7 +216,7 @@ def _found(model: Model, results: Path, progress: Progress, kind: str) -> Model:
 
 
 def _with_digest(model: Model, results: Path, progress: Progress) -> Iterator[str]:
-    """The one with the same name first: it is likely to have the same template too."""
+    """A model of the same name comes first, as it is likely to have the same template too."""
     owned = [
         one
         for place in store.user_stores()

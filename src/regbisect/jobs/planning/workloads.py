@@ -37,7 +37,7 @@ def draft(
     recorded: Mapping[str | None, Workload],
     lacking: Collection[str],
 ) -> Iterator[Workload]:
-    """Their models are named, and not yet fetched. A resumed job has `recorded` ones."""
+    """A draft's models are named, and not yet fetched. A resumed job has `recorded` drafts."""
     models: dict[object, str] = {}
     for configuration in configurations:
         earlier = recorded.get(configuration.name)
@@ -79,7 +79,7 @@ def draft(
 
 
 def _usual(spec: Spec, model: str | None, library: Library) -> str:
-    """The scenario for a job that names none."""
+    """Returns the scenario for a job that names none."""
     if ANSWERS in spec.timed_metrics:
         return scenarios.for_answers(embeds=library.embeds(model)).name
     return "embeddings" if library.embeds(model) else scenarios.DEFAULT
@@ -92,7 +92,7 @@ def without_onset(workload: Workload) -> Workload:
 
 
 def numbered(drafts: Sequence[Workload]) -> dict[str | None, int]:
-    """The id of each configuration's workload. Those that do the same work share theirs."""
+    """Numbers each configuration's workload. Those that do the same work share a number."""
     ids: dict[object, int] = {}
     return {
         draft.configuration.name: ids.setdefault(draft.configuration.work, len(ids))
@@ -101,7 +101,7 @@ def numbered(drafts: Sequence[Workload]) -> dict[str | None, int]:
 
 
 def record(journal: Journal, workloads: Sequence[Workload]) -> None:
-    """Each is stored once, with the remarks of all its configurations."""
+    """Each workload is stored once, with the remarks of all its configurations."""
     ids = {target.variant: target.workload for target in journal.planned}
     alike = defaultdict(list)
     for workload in workloads:
@@ -163,7 +163,7 @@ def label_of(named: str, scenario: Scenario) -> str:
 
 
 def preview(name: str, model: str | None, profile: Profile) -> Workload:
-    """As far as it is known without a download. Its models need not be at hand."""
+    """Returns the workload as far as it is known without a download, or any model at hand."""
     library = LIBRARIES[profile.model_store](profile, Cache(), Progress())
     scenario = _scenario(name, model)
     model = model or scenario.model or library.choose(None, scenario)

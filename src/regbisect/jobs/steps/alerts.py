@@ -78,7 +78,7 @@ class Alerts:
         return False
 
     def _before(self, alert: Alert, like: TargetId) -> TargetId | None:
-        """The target from before the alert's change, unless its source has lost it."""
+        """Returns the target from before the alert's change, unless its source has lost it."""
         assert alert.comparison
         name = alert.comparison.baseline
         try:

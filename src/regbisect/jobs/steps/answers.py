@@ -17,11 +17,11 @@ from regbisect.search.trial import Trial
 from regbisect.stats.answers import plain_difference
 from regbisect.stats.assess import Assessment
 
-_FEWEST_EQUAL = 10  # So many equal replies spare a test of the answers its launches.
+_FEWEST_EQUAL = 10  # This many equal replies make a test of the answers needless.
 
 
 def asking(journal: Journal, target: TargetId) -> TargetId:
-    """The same target, with the workload that asks for its answers."""
+    """Returns the same target, with the workload that asks for its answers."""
     own, launch = journal.targets[target], journal.start.spec.launch
     stored = journal.workloads[own.workload]
     scenario = stored.scenario
@@ -60,7 +60,7 @@ def look_different(job: Job) -> bool:
 
 
 def plainly_differing(journal: Journal, plan: Plan, old: TargetId, new: TargetId) -> str | None:
-    """The request in which the timed replies of one model plainly differ, if there is one."""
+    """Returns the request in which the timed replies of one model plainly differ, if any."""
     models = {journal.targets[side].configuration.model for side in (old, new)}
     first, again, *_ = [*_replies(journal, plan, old), (), ()]
     replies = _replies(journal, plan, new)
@@ -72,7 +72,7 @@ def plainly_differing(journal: Journal, plan: Plan, old: TargetId, new: TargetId
 def were_equal(journal: Journal, old: TargetId, new: TargetId) -> bool:
     """Whether two releases gave the very same replies in the timed launches, in all the work."""
     revisions = journal.targets[old].revision, journal.targets[new].revision
-    if revisions[0] == revisions[1]:  # Those launches tried no setting and no pin.
+    if revisions[0] == revisions[1]:  # The timed launches tried no setting or pin.
         return False
     before, after = (_first_texts(journal, revision) for revision in revisions)
     return len(before) >= _FEWEST_EQUAL and before == after

@@ -35,7 +35,7 @@ class Move(NamedTuple):
 
 
 def moved(job: Job, step: Contrast) -> Move | None:
-    """The pinned builds before and after the step, if they differ and the job may try them."""
+    """Returns the pinned builds around the step, if they differ and the job may try them."""
     pin, context, spec = job.profile.pin, job.lab.supply.context, job.spec
     launches_here = not (spec.launch.cluster or spec.launch.command)
     if not (pin and spec.search.builds and launches_here and upstream.is_known(context)):
@@ -110,7 +110,7 @@ def _stock_builds(job: Job, step: Contrast, context: Context, builds: Span) -> P
 
 
 def _as_launched(job: Job, step: Contrast, pinned: profiles.Profile) -> Configuration:
-    """It has what both sides' logs agree on. What differs may be the pinned server's own doing."""
+    """Takes what both sides' logs agree on. What differs may be the pinned server's own doing."""
     own = job.journal.targets[step.new]
     before, after = (
         setups.setup(own, completed(side.values())).facts for side in (step.before, step.after)

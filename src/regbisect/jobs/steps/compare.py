@@ -43,7 +43,7 @@ def table(
 def check_ends(
     job: Job, trial: Trial, plan: Plan, following: Contrast | None = None
 ) -> Contrast | None:
-    """The change to search for, if the ends show one. It may be `following` a coarser finding."""
+    """Returns the change to search for, if any. The job may be `following` a coarser finding."""
     journal, sought = job.journal, job.spec.search.sought
     old, _ = plan.stage.between
     rules = job.rules(old)
@@ -71,7 +71,7 @@ def decide_by(job: Job, workload: Workload, *primary: str) -> None:
 
 
 def _expected(job: Job, primary: tuple[str, ...], following: Contrast | None) -> float:
-    """The size that an earlier finding gave this change. Stalls have none to go by."""
+    """Returns the size that an earlier finding gave this change. Stalls give no size."""
     start = job.journal.start
     if following and primary == (following.scale.metric.name,) and not following.intermittent:
         return abs(following.estimate)
@@ -153,7 +153,7 @@ def finding(job: Job) -> Contrast | None:
 
 
 def check_look_alike(job: Job) -> None:
-    """This asks what `verify` will ask, on the very requests that the zip holds."""
+    """Asks what `verify` will ask, on the very requests that the zip holds."""
     journal = job.journal
     is_private = privacy_of(journal.folder, job.spec) == "private"
     if not is_private or journal.start.has_look_alikes or job.spec.launch.command:

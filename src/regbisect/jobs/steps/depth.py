@@ -13,22 +13,22 @@ from regbisect.jobs.job import Job
 from regbisect.scenario import prefixes
 from regbisect.search.trial import Group
 
-_FULL = 8000  # The opening has so many words, and so at least as many tokens.
-_BESIDE = 250  # The tools, the turns and the reply need the room of so many words.
-_FILLED = 0.9  # Together they may fill this share of the context.
+_FULL = 8000  # The whole opening has this many words, and at least as many tokens.
+_BESIDE = 250  # The tools, the turns and the reply need room for this many words.
+_FILLED = 0.9  # A request and its reply may fill this share of the context.
 _SHORTEST = 200
-_SECONDS, _LOADS = 3, 2  # The opening may take so long to read, or as long as so many loads.
+_SECONDS, _LOADS = 3, 2  # Reading the opening may take these seconds, or as long as these loads.
 
 
 def first_groups(job: Job) -> list[Group]:
-    """The work of the first launches. Beside the chat, it shows what the deep work may ask."""
+    """Returns the work of the first launches: the chat, and what shows how deep to go."""
     first = job.journal.plan.groups[0]
     gauges = [_group_of(job, kind) for kind in ("long-prompt", "tools") if job.spec.shares_launches]
     return list(dict.fromkeys([first, *filter(None, gauges)]))
 
 
 def fit(job: Job) -> None:
-    """It goes by the first launch of each end, and comes before any launch of that work."""
+    """The fit goes by each end's first launch, and comes before any launch of the deep work."""
     journal = job.journal
     launched = {launch.target for launch in journal.planned_launches}
     if not (deep := [target for target in _deep(journal) if target not in launched]):
@@ -61,13 +61,13 @@ def tell_what_was_reached(job: Job) -> None:
 
 
 def _deep(journal: Journal) -> list[TargetId]:
-    """The new end in each kind of deep work."""
+    """Returns the new end in each kind of deep work."""
     ends = [group[-1] for group in journal.plan.groups if journal.start.spec.shares_launches]
     return [end for end in ends if journal.targets[end].configuration.scenario in scenarios.DEEP]
 
 
 def _group_of(job: Job, kind: str) -> Group:
-    """It is empty if the job leaves that work out."""
+    """Returns an empty group if the job leaves that work out."""
     groups = job.journal.plan.groups
     return next((group for group in groups if job.journal.kind_of_work(group[0]) == kind), ())
 
@@ -96,7 +96,7 @@ def _tokens_a_second(outcome: Outcome) -> float:
 
 
 def _fitted(request: Request, words: int, *, has_tools: bool) -> Request:
-    """It keeps the server's own context, since another one would load the model again."""
+    """The request keeps the server's own context, since another would load the model again."""
     system, *turns = request.body["messages"]
     lines = system["content"].splitlines()
     opening = "\n".join(lines[: len(lines) * words // _FULL])

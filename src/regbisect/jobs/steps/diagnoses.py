@@ -29,10 +29,10 @@ from regbisect.stats import bars, work
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.scale import Scale
 
-_FIRST_LAUNCHES = 2  # The second is for a first that failed.
+_FIRST_LAUNCHES = 2  # A second launch is made only if the first failed.
 _ROUNDS_FOR_A_COST = 4
 _MOST_DOUBLINGS = 3
-# They are told even where a remedy is slower.
+# These diagnoses are told even where their remedy is slower.
 _CERTAIN = ("prompt_truncated", "layers_on_cpu", "cache_lost")
 _BUILD_FACTS = ("backend", "CPU library", "layers on the GPU", "engine")
 
@@ -130,13 +130,13 @@ def examine(job: Job) -> None:
                 job.tell(diagnosis)
             else:
                 ruled_out.append(diagnosis)
-            # A job that stops early keeps these. Any further launch takes back a phase's result.
+            # A job that stops early keeps these under a phase of their own, which no launch resets.
             job.record(Diagnosed("diagnoses so far", tuple(found), tuple(ruled_out)))
     job.record(Diagnosed(trial.phase, tuple(found), tuple(ruled_out)))
 
 
 def _tried(job: Job, trial: Trial, own: TargetId, symptom: Symptom) -> tuple[Diagnosis, bool]:
-    """The diagnosis, and whether it stands. Where the trial cannot tell, it stays a suspicion."""
+    """Returns the diagnosis and whether it stands. One that is undecided stays a suspicion."""
     journal, suspicion = job.journal, symptom.suspicion
     if suspicion.code == "prompt_truncated" and symptom.changes:
         symptom = _with_enough_context(job, trial, own, symptom)
@@ -210,7 +210,7 @@ def _tokens_gained(contrast: Contrast) -> dict[str, int]:
 
 
 def _tokens_read(contrast: Contrast) -> dict[str, int]:
-    """Of the judged prompt, with and without the remedy. Returns nothing unless both count them."""
+    """Counts the judged prompt's uncached tokens on both sides, if both report them."""
     read = {}
     for name, side in {"read": contrast.after, "read_with_remedy": contrast.before}.items():
         timings = completed(side.values())[0].timings

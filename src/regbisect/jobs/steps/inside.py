@@ -31,7 +31,7 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.subsets import Subset
 
 _MOST_PINS = 4
-_OWN_WEIGHT = 3  # A package is so many times as suspect as one that it depends on.
+_OWN_WEIGHT = 3  # A package is this many times as suspect as one that it depends on.
 
 Needs = dict[tuple[str, str], list[Requirement]]  # The keys are a package and its version.
 

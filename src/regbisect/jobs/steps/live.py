@@ -25,7 +25,7 @@ from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import PROTOCOLS
 
 _ALWAYS_USED = ("nvidia", "apple")  # Servers pass over many integrated GPUs of the others.
-_RELOAD_MS = 100  # A first probe that loads for so much longer than the others has reloaded.
+_RELOAD_MS = 100  # A first probe whose load takes this much longer than the others' has reloaded.
 
 
 @dataclass
@@ -114,7 +114,7 @@ class Examination:
         return self._send(Door(client, protocol, model.name, path="/completion"), model)
 
     def _probe_through_ollama(self, model: Model) -> Probed:
-        """A hidden option can make the first probe reload the model. That is then put right."""
+        """A hidden option can make the first probe reload the model, which is then restored."""
         loaded = AsLoaded.of(self.server, self._api, model)
         if "num_ctx" not in loaded.options:
             self._unseen[SPEED] = "it hides its context length, so a probe might reload it"

@@ -46,7 +46,7 @@ class Search:
     ends: Contrast
     axis: Releases
     steps: Sequence[Step]
-    finding: Contrast | None = None  # This is the proof of the step that the job goes on with.
+    finding: Contrast | None = None  # Later phases explain the step that this proves.
 
     @property
     def narrowest(self) -> Contrast:
@@ -59,7 +59,7 @@ def axis_along(job: Job, names: Sequence[str], like: TargetId) -> Releases:
 
 
 def releases_along(job: Job, names: Sequence[str], like: TargetId) -> Releases:
-    """They are releases even where a repository's tags are built for them."""
+    """The names count as releases even where a repository's tags are built for them."""
     return Releases(names, job.source_of(like), like, job.spec.search, job.journal, job.tell)
 
 
@@ -91,7 +91,7 @@ def revisions(job: Job, plan: Plan, ends: Contrast, axis: Releases, phase: str) 
 
 
 def release(job: Job, ends: Contrast) -> Search:
-    """The earliest of the large steps is the one to follow."""
+    """Finds the releases that made the change. Later phases explain the earliest large step."""
     job.ask("release", ends.launches)
     journal = job.journal
     if any(target.revision.is_bare_commit for target in journal.planned):

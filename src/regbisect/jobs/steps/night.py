@@ -43,9 +43,9 @@ class Tonight:
         )
         self._notes = list(self._past.notes)
         self._readings: dict[str, Reading] = {}
-        self._moves: dict[str, float] = {}  # The anchor moves by so much, in each metric.
+        self._moves: dict[str, float] = {}  # The anchor moves by this much in each metric.
         self._confirmed: list[Contrast] = []
-        self._unsure: list[Contrast] = []  # The answers of these were neither the same nor other.
+        self._unsure: list[Contrast] = []  # These comparisons of the answers stayed undecided.
         self._fixed: list[int] = []
 
     def head_works(self) -> bool:
@@ -82,7 +82,7 @@ class Tonight:
             self._fixed += self._alerts.fixed(scale, self._head)
 
     def follow_answers(self) -> None:
-        """Tells other answers, unless they are those from before an alert, which that closes."""
+        """Tells of changed answers. A return to those from before an alert closes that alert."""
         base, head, journal = self._watch.base, self._head, self._journal
         look_different = answers.plainly_differing(journal, journal.plan, base, head)
         if not (self._job.spec.adds_answers or look_different) or base == head:
@@ -152,7 +152,7 @@ class Tonight:
             self._watch = replace(watch, base=first, last=first)
 
     def _printed(self, target: TargetId) -> set[str]:
-        """The deciding keys for which a command gave more than zero."""
+        """Returns the deciding keys for which a command gave more than zero."""
         table = self._watch.table
         keys = {scale.metric.name for scale in table.primary if scale.metric.is_printed}
         outcomes = completed(table.rounds[target].values())
@@ -165,13 +165,13 @@ class Tonight:
 
     @property
     def _is_doubtful(self) -> bool:
-        """One head that loses a key may be broken. Two in a row mean it."""
+        """One head that loses a key may be broken. If two in a row do, the key is gone for good."""
         name = self._watch.names[self._head]
         earlier = [night for night in self._past.recent if night.head.name != name]
         return self._has_lost_a_key and not (earlier and "lost_key" in earlier[-1].notes)
 
     def _alike(self, metric: str) -> list[Reading]:
-        """The nights since the machine or the benchmark last changed."""
+        """Returns the readings since the machine or the benchmark last changed."""
         readings: list[Reading] = []
         measured = [earlier for earlier in self._past.recent if earlier.readings]
         for earlier in measured:

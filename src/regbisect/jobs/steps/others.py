@@ -65,7 +65,7 @@ def _search_for(job: Job, slow: Contrast, axis: Axis, phase: str) -> bool:
 def _across(
     job: Job, trial: Trial, step: Step, left: Sequence[Contrast]
 ) -> dict[Contrast, Contrast]:
-    """Each slowdown's change across the step. The step's own launches serve where they tell."""
+    """Returns each slowdown's change across the step, from its own launches if they tell."""
     journal = job.journal
     found: dict[Contrast, Contrast] = {}
     asked: dict[Group, list[Contrast]] = defaultdict(list)

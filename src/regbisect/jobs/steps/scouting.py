@@ -27,15 +27,16 @@ from regbisect.search.trial import Group
 from regbisect.stats.assess import Assessment
 from regbisect.stats.belief import Gap
 
-_DEAR = 5  # A launch is dear from so many seconds on.
-_THOROUGH = 60  # A thorough job takes about so many launches, which a deadline may not allow.
-_TO_ANSWER = (10, 22)  # A frugal one has its first answer after so many.
+_DEAR = 5  # A launch is dear if it takes this many seconds or more.
+_THOROUGH = 60  # A thorough job takes about this many launches, which a deadline may not allow.
+_TO_ANSWER = (10, 22)  # A frugal job has its first answer within this range of launches.
 
 
 def narrow(job: Job) -> None:
     """Plays the first round, and plans the fresh trial if that shows a large slowdown."""
     journal, plan = job.journal, job.journal.plan
-    if any(launch.round for launch in journal.planned_launches):  # A resumed job is past this.
+    # A resumed job has had this round.
+    if any(launch.round for launch in journal.planned_launches):
         return
     first = depth.first_groups(job)
     others = [group for group in plan.groups if group not in first]
@@ -56,7 +57,7 @@ def is_narrowed(job: Job) -> bool:
 
 
 def confirm(job: Job) -> list[Assessment]:
-    """A model is read from disk if that looked slower, or if these rounds may clear the ends."""
+    """Loads from disk are repeated only if they looked slower, or if the ends may be cleared."""
     journal, plan = job.journal, job.journal.plan
     revisions = [journal.targets[guest].revision for guest in plan.guests]
     guests = {
@@ -97,7 +98,7 @@ def _play(job: Job, stage: Stage, targets: Sequence[TargetId]) -> list[Launch]:
 
 
 def _weigh(job: Job, seconds: float) -> None:
-    """Whoever sets limits of their own wants the closer look."""
+    """Makes the job frugal if launches are dear, unless the user has set limits of their own."""
     journal = job.journal
     is_dear = seconds >= _DEAR or _THOROUGH * seconds > job.time_left()
     if is_dear and not any(journal.limits):
@@ -115,13 +116,13 @@ def _pays_to_share(job: Job, launches: Sequence[Launch]) -> bool:
 
 
 def _follow(job: Job, hint: Hint, party: Sequence[Group], affordable: float) -> None:
-    """So many launches are `affordable` before the deadline."""
+    """`affordable` is the number of launches that fit before the deadline."""
     journal, old, new = job.journal, hint.contrast.old, hint.contrast.new
     if any(target.revision.is_bare_commit or target.copy for target in journal.planned):
         return
     axis = locate.releases_along(job, locate.releases_from(job, old), old)
     spare = affordable - math.log2(len(axis.names) - 1) - 3 * FEWEST_TO_CHECK
-    # With time for neither, a suspect says more than an undecided comparison.
+    # If even the ends cannot be confirmed in time, a suspect says more, so the scouting goes on.
     if spare < 0 and affordable >= 2 * (FEWEST_TO_CHECK - 1):
         job.tell(Message("no_time_to_search"))
         return

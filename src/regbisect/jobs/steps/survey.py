@@ -137,7 +137,7 @@ def _to_follow(job: Job) -> Contrast | None:
 
 
 def _leads(job: Job, groups: Sequence[Assessment]) -> list[Contrast]:
-    """Sort times before lost replies, and by harm. Work that is cheap to follow counts more."""
+    """Lost replies come last, and the rest go by harm. Work that is cheap to follow counts more."""
 
     def rank(lead: Contrast) -> tuple[bool, float]:
         weight = 1 / 2 if job.journal.kind_of_work(lead.old) in DEEP else 1

@@ -73,7 +73,7 @@ def _keep_out_of_git(folder: Path) -> None:
 
 
 def newest(kind: str | None = None) -> Path:
-    """Of the jobs that were started from the current folder."""
+    """Returns the newest results of the jobs that were started from the current folder."""
     memo = Cache().memo("results", Path.cwd())
     elsewhere = os.fsdecode(memo.read_bytes()).splitlines() if memo.exists() else []
     started = {}

@@ -30,7 +30,8 @@ class Format1:
         self._stages: dict[str, Stage] = {}
         self._focus: Old = {}
         self._workloads: dict[str | None, int] = {}  # Each configuration had its own.
-        self._variants: dict[str | None, Old] = {}  # targets were planned before these were written
+        # Targets were planned before their variants were written, so those are read first.
+        self._variants: dict[str | None, Old] = {}
         for line in lines:
             with suppress(ValueError, LookupError, TypeError):
                 variant = json.loads(line)["variant"] if b'"choices"' in line else {}
@@ -60,7 +61,7 @@ class Format1:
                 self._append(old | self._changes(old))
 
     def keep_verdicts(self, stored: bytes) -> None:
-        """Unless the job went on after they were written."""
+        """Keeps the stored verdicts, unless the job went on after they were written."""
         with suppress(ValueError, LookupError, TypeError):
             result, journal = json.loads(stored), self._journal
             launches, complete = len(journal.of(Launch)), bool(journal.of(End))
@@ -139,7 +140,7 @@ class Format1:
         return _CONFIGURATION.validate_python(vars(base) | self._variants.get(base.name, {}))
 
     def _stage(self, text: str) -> Stage:
-        """Its text was `KIND OLD NEW`, where a name may hold spaces."""
+        """A stage's text was `KIND OLD NEW`, where a name may hold spaces."""
         if text not in self._stages:
             kind, _, names = text.partition(" ")
             splits = ((old, names.removeprefix(f"{old} ")) for old in self._revisions)

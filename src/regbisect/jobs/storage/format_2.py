@@ -20,7 +20,7 @@ _OWN_REQUESTS = r" ?requests-[0-9a-f]{6}$"
 class Format2:
     def __init__(self, journal: Journal, lines: list[bytes]) -> None:
         self._journal = journal
-        self._workloads: dict[str | None, int] = {}  # They go by the configuration's name.
+        self._workloads: dict[str | None, int] = {}  # The keys are configurations' names.
         self._planned: list[str | None] = []
         # A blame's candidates were not all recorded, so those that we add must take unused ids.
         self._last_id = 0
@@ -32,7 +32,7 @@ class Format2:
     def add(self, old: Old) -> None:
         match old["type"]:
             case "explained":
-                self._append(old | {"advises_patch": False})  # Its advice had no patches.
+                self._append(old | {"advises_patch": False})  # This format's advice had no patches.
             case "workload":
                 self._add_workload(old)
             case "target":

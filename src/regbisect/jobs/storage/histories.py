@@ -21,7 +21,7 @@ from regbisect.jobs.storage import origins
 
 T = TypeVar("T")
 _NIGHT, _START = TypeAdapter(Night), TypeAdapter(Start)
-_IGNORED = ".*\n!.gitignore\n"  # These are the lock, the pending steps and files half written.
+_IGNORED = ".*\n!.gitignore\n"  # Git ignores the lock, the pending steps and half-written files.
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class HistoryFolder:
         write_atomically(self.folder / f"nights/{night.number:06}.json", _text(rounded))
 
     def start(self) -> Start | None:
-        """That of the latest step, which holds its options."""
+        """Returns the start of the latest step, which holds its options."""
         file = self.folder / "options.json"
         return self._read(file, _START) if file.exists() else None
 
@@ -103,7 +103,7 @@ class HistoryFolder:
 
     @property
     def pending(self) -> list[Path]:
-        """The results folders of the steps that were begun, and have not been told."""
+        """Returns the results folders of the steps that were begun, and have not been told."""
         file = self.folder / ".pending"
         names = file.read_bytes().split(b"\0") if file.exists() else []
         return [Path(os.fsdecode(name)) for name in names]

@@ -115,7 +115,7 @@ class Stored:
             )
 
     def check_as_a_strangers(self) -> None:
-        """By its table of contents alone. No report of ours comes near these limits."""
+        """Checks a zip by its table of contents. No report of ours comes near these limits."""
         if not self.path.is_file():
             return
         hint = "regbisect wrote no such zip. Ask for the report.zip of the results folder."
@@ -183,7 +183,7 @@ class OpenJournal(Journal):
 
 
 def privacy_of(folder: Path, spec: Spec) -> Privacy:
-    """The latest choice for this folder, or else that of its job."""
+    """Returns the latest choice for this folder, or else that of its job."""
     file = folder / _PRIVACY
     chosen = file.read_text("utf-8", "replace") if file.is_file() else ""
     return next((level for level in PRIVACIES if level == chosen), spec.report.privacy)

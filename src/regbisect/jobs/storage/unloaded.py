@@ -21,7 +21,7 @@ def note(models: Sequence[str]) -> None:
 
 
 def left_behind() -> list[str]:
-    """Returns those of jobs that are gone, and forgets them."""
+    """Returns the models that dead jobs left unloaded, and forgets them."""
     models: list[str] = []
     for file in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         import psutil  # Every command comes here, and the import is slow.

@@ -25,8 +25,9 @@ from regbisect.jobs.tools import single
 from regbisect.report.render.document import Block, Heading, Paragraph, Table
 from regbisect.report.sections import tables
 
-_DELAYS = {f"{delay} ms": delay for delay in (0, 200, 400, 800)}  # by the request's label
-_TOKENS = 128  # so that even a small model's work fills a good part of a window
+# The keys are the requests' labels.
+_DELAYS = {f"{delay} ms": delay for delay in (0, 200, 400, 800)}
+_TOKENS = 128  # With this many, even a small model's work fills a good part of a window.
 _EARLY = "the probe saw GPU activity before the request was sent, so it counts other work"
 
 
@@ -119,7 +120,7 @@ def measure(spec: Spec, repeat: int, progress: Progress) -> Calibration:
 
 
 def _repeated(draft: Workload, repeat: int) -> Workload:
-    """One request under each delay. A warm-up keeps one-off costs out of the first."""
+    """Repeats one request under each delay. A warm-up keeps one-off costs out of the first."""
     assert draft.scenario
     request = replace(draft.scenario.requests[-1], repeat=repeat, defeat_cache=True)
     requests = tuple(

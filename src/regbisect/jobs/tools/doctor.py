@@ -59,7 +59,7 @@ def examine() -> list[Block]:
 
 
 def save_readings(file: Path, seconds: float) -> int:
-    """Raw readings of every probe that works, as JSON Lines. Returns how many."""
+    """Saves the raw readings of every probe that works as JSON Lines, and returns their count."""
     working, written = probes.detect(), 0
     if not working:
         raise MachineError(

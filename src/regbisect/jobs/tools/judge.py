@@ -26,7 +26,7 @@ def measure(
     progress: Progress,
     bench: type[LocalBench],
 ) -> tuple[Result, str, str]:
-    """The checked-out commit between git's current ends; and its name and the bad end's."""
+    """Measures the commit between git's ends. Returns the result, its name and the bad end's."""
     repo = Path.cwd()
     marked = ("for-each-ref", "--sort=-committerdate", "--count=1", "--format=%(objectname)")
     good = good or try_git(repo, *marked, "refs/bisect/good-*", "refs/bisect/old-*")

@@ -17,7 +17,7 @@ from regbisect.servers import profile as profiles
 class Offer:
     version: str
     date: str | None
-    source: str | None  # none for an installed version that is not on offer
+    source: str | None  # An installed version that is not on offer has no source.
     installed: bool
     cached: bool
 

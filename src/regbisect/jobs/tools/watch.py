@@ -27,7 +27,7 @@ from regbisect.report.sharing.privacy import Scrubber
 
 
 def unfinished(history: HistoryFolder, folder: Path, progress: Progress) -> Runner | None:
-    """The step that was cut short, unless its folder is gone or can no longer go on."""
+    """Returns the step that was cut short, unless its folder is gone or can no longer go on."""
     with suppress(InputError, OSError, ValueError):
         stored = Stored(folder)
         if stored.is_own:

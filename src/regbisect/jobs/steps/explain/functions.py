@@ -22,7 +22,7 @@ from regbisect.stats.evidence import Floats, exceeds
 from regbisect.stats.functions import Profiles
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 16
-_ENOUGH, _NEXT_TO_NONE = 0.6, 0.15  # These are shares of the slowdown.
+_ENOUGH, _NEXT_TO_NONE = 0.6, 0.15  # Both are shares of the slowdown.
 _LEAST_DELAY = 0.02  # The profiled requests must take longer by this share.
 _VISIBLE = 0.002  # A frame with less than this share of all time is merged into its caller.
 # A round holds the stacks and the milliseconds of the fast side, and then those of the slow side.
@@ -61,7 +61,7 @@ def _with_callers(part: Explanation, profiles: Profiles, package: str) -> tuple[
 
 
 def _profile(job: Job, trial: Trial, step: Contrast) -> tuple[list[Round], str]:
-    """The profiled rounds, and the reason to give if there are none."""
+    """Returns the profiled rounds, and the reason to give if there are none."""
     slow, fast = (step.new, step.old) if step.scale.direction > 0 else (step.old, step.new)
     rounds: list[Round] = []
     why_none = "no profiled launch finished."
@@ -98,7 +98,7 @@ def _is_slower(rounds: list[Round]) -> bool:
 
 
 def _delays(rounds: list[Round]) -> Floats:
-    """Each is the logarithm of the slow side's time over the fast side's."""
+    """Returns, for each round, the logarithm of the slow side's time over the fast side's."""
     return np.log([after / before for (_, before), (_, after) in rounds])
 
 

@@ -23,13 +23,13 @@ from regbisect.stats import bars
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.subsets import Subset
 
-_LONGEST = 60  # lines that are shown
+_LONGEST = 60  # A report shows this many lines of a hunk.
 _MOST_HUNKS, _MOST_BUILDS = 400, 48
 
 
 @dataclass(frozen=True)
 class Piece:
-    """Its texts hold one character for each byte, so that any file survives."""
+    """A piece's texts hold one character for each byte, so that any file survives."""
 
     header: str
     body: str
@@ -54,7 +54,7 @@ def pieces_of(diff: bytes) -> list[Piece]:
         header, *bodies = re.split(r"(?m)^(?=@@ )", text)
         file = PatchSet(text.partition("GIT binary patch")[0])[0]
         name = file.path.encode("latin-1").decode(errors="replace")
-        if not bodies:  # a binary file, an empty one or a mode
+        if not bodies:  # A binary file, an empty file and a change of mode have no hunks.
             found.append(Piece(text, "", name, 1))
         for hunk, body in zip(file, bodies, strict=False):
             context = next(at for at, line in enumerate(hunk) if not line.is_context)

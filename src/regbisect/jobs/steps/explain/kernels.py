@@ -18,7 +18,7 @@ from regbisect.stats.contrast import Contrast
 from regbisect.stats.kernels import HOST, Traces
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 12
-_ENOUGH = 0.6  # This is a share of the slowdown.
+_ENOUGH = 0.6  # Tracing ends once the kernels explain this share of the slowdown.
 _MOST_DRAWN = 10
 _BY_BACKEND: dict[str, TracerName] = {"vulkan": "vulkan", "cuda": "nsys"}
 

@@ -26,7 +26,7 @@ from regbisect.stats.scale import Scale
 from regbisect.stats.subsets import Subset
 
 _CLEAR = math.log(3)  # A slowdown of this size is clear, whatever it was before the cuts.
-_KEPT = 0.7  # Of a smaller one, a cut must keep this share.
+_KEPT = 0.7  # A cut must keep this share of a smaller slowdown.
 _MOST_EARLIER = 200
 _MOST_CONFIRMATIONS = 3
 
@@ -80,7 +80,7 @@ class _Shrinker:
 
     @property
     def least(self) -> float:
-        """This much must remain of the slowdown."""
+        """Returns how much of the slowdown a cut must keep."""
         kept = _KEPT * self.size
         return min(kept, _CLEAR) if self.scale.relative else kept
 

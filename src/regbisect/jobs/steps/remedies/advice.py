@@ -24,8 +24,8 @@ from regbisect.stats.contrast import Contrast
 @dataclass(frozen=True)
 class Remedy:
     advice: Advice
-    slow: TargetId  # This is what the user runs.
-    target: TargetId  # This is the same with the remedy.
+    slow: TargetId  # The user runs this target.
+    target: TargetId  # This target is the slow one with the remedy.
     to_undo: Contrast | None = None  # The remedy has yet to be shown to undo this slowdown.
 
     @classmethod
@@ -67,7 +67,7 @@ def check(job: Job, trial: Trial, remedy: Remedy, on: Sequence[Group]) -> Advice
 
 
 def _played(journal: Journal) -> list[Group]:
-    """The kinds of work that the ends did. A frugal job may have left out the load from disk."""
+    """Returns the work that the ends did. A frugal job may have left out the load from disk."""
     return [group for group in journal.plan.groups if journal.rounds(journal.plan.stage, group[-1])]
 
 
@@ -85,7 +85,7 @@ def _helps(gain: Contrast) -> bool:
 
 
 def _pairs(journal: Journal, remedy: Remedy, on: Sequence[Group]) -> dict[Group, TargetId]:
-    """What to compare, each with the new end of its kind of work.
+    """Returns the pairs to compare, each with the new end of its kind of work.
 
     The remedy is held against the new end, and against the old one where that did better.
     """
@@ -103,7 +103,7 @@ def _pairs(journal: Journal, remedy: Remedy, on: Sequence[Group]) -> dict[Group,
 
 
 def _on_this_work(journal: Journal, remedy: TargetId, slow: TargetId, like: TargetId) -> TargetId:
-    """What the remedy is to the slow target, the result is to `like`."""
+    """Returns `like` with the same change that the remedy makes to the slow target."""
     own = journal.targets[remedy]
     changes = settings.differences(journal.targets[slow].configuration, own.configuration)
     if changes:
@@ -201,7 +201,7 @@ def _drawbacks(advice: Advice) -> tuple[bool, ...]:
 
 
 def _ways_back(job: Job, trial: Trial, search: Search) -> list[Advice]:
-    """The release before the step, and the old end too if that leaves any of the work slower."""
+    """Tries the release before the step, and the old end too if any work stays slower."""
     journal, ends = job.journal, search.ends
     ways, oldest = [], journal.targets[ends.old].name
     for release in dict.fromkeys([search.narrowest.old, ends.old]):

@@ -22,7 +22,7 @@ from regbisect.stats.assess import Assessment
 from regbisect.stats.bars import Bar, Height
 from regbisect.stats.contrast import Contrast
 
-_MOST_BROKEN = 3  # So many of the newest releases are tried, if they do not run.
+_MOST_BROKEN = 3  # Up to this many of the newest releases are tried, until one runs.
 _MUCH = math.log(1.5)
 _IS_FIXED: dict[Height, Fixed] = {"below": "yes", "above": "no", "unsure": "unsure"}
 
@@ -61,7 +61,7 @@ def _try_newer(job: Job, ends: Contrast, names: Sequence[str]) -> list[Remedy]:
     else:
         fixes = _fixes(recovery, axis, position) if is_good else []
         fixes = fixes or _passing_fixes(recovery, axis, position)
-    newest = recovery.ask_briefly(axis.target(position))  # It may have had more rounds since.
+    newest = recovery.ask_briefly(axis.target(position))  # The newest may have had more rounds.
     answer = _IS_FIXED[newest.answer]
     if answer == "no" and position < last:
         answer = "unsure"  # The very newest did not run, so it may have a fix.
@@ -72,7 +72,7 @@ def _try_newer(job: Job, ends: Contrast, names: Sequence[str]) -> list[Remedy]:
 
 
 def _fixes(recovery: Recovery, axis: Axis, good: int) -> list[Ruling]:
-    """The first good release, and the later one that led to it. The first must not stall."""
+    """Returns the first good release, which must not stall, and the later one that led to it."""
     if first := recovery.first_good(axis, good):
         return [first, recovery.ask_briefly(axis.target(good))]
     ruling = recovery.ask(axis.target(good))
@@ -117,7 +117,7 @@ def look_for_much_faster(job: Job) -> None:
 
 
 def later(job: Job, phase: str, slow: TargetId) -> tuple[str, ...]:
-    """The new end and the releases after it, as they were when the job first looked."""
+    """Returns the new end and the releases after it, as they were when the job first looked."""
     if line := job.journal.lines.get(phase):
         return line.revisions
     revision = job.journal.targets[slow].revision

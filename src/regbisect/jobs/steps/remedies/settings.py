@@ -145,7 +145,7 @@ def _took_effect(
 
 
 def _does_less(contrast: Contrast) -> set[str]:
-    """The kinds of tokens of which the contrast's new side handled fewer."""
+    """Returns the kinds of tokens of which the contrast's new side handled fewer."""
     differences = work.other_work(paired(contrast.before, contrast.after))
     return {other.kind for other in differences if other.after < other.before}
 

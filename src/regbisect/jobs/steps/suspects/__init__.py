@@ -23,7 +23,8 @@ from regbisect.servers import tuning
 from regbisect.stats.contrast import Contrast
 
 _MOST_NAMED = 4
-_ON_THE_LINE = 0.8  # Otherwise the cause is the loss of a commit that only the old side has.
+# The rest of the chance is that the cause is the loss of a commit of the old side.
+_ON_THE_LINE = 0.8
 _WORTH_A_PROFILE = 16  # Among fewer commits, a ranking saves hardly a build.
 
 
@@ -88,7 +89,7 @@ def _clues(job: Job, change: Contrast, profile: Explained) -> Iterator[clues.Clu
 
 
 def _remedies(journal: Journal) -> dict[str, bool]:
-    """It says of each setting that was tried whether it brought the speed back."""
+    """Says of each setting that was tried whether it brought the speed back."""
     tuned = journal.result(Tuned) or Tuned("", ())
     helping = [change.name for remedy in tuned.advice for change in changes_in(remedy.settings)]
     return {Change.of(words).name: False for words in tuned.tried} | dict.fromkeys(helping, True)

@@ -17,12 +17,12 @@ from regbisect.jobs.steps.suspects.functions import Name, in_frame, lies_in
 _ITSELF, _CALLER, _NEIGHBOUR = 0.25, 0.3, 0.1
 _DEFAULT, _NEW_SETTING, _LOG_LINE, _TOPIC, _PIN = 0.1, 0.04, 0.08, 0.08, 0.4
 _REMEDY = 0.7
-_NO_REMEDY = 0.2  # This much of its share is left to a setting that was tried in vain.
+_NO_REMEDY = 0.2  # A setting that was tried in vain keeps this much of its share.
 _ROSE = 0.1  # A function rose if this share of the slowdown passes through it.
 _STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _PLACEHOLDER = re.compile(r"%[-+#\d.*]*[a-zA-Z]+|\{[^{}]*\}|\\.")
 _SHORTEST_PHRASE = 10
-# A commit that changed one of these counts is likely to speak of this.
+# A commit that changed one of these counts is likely to use these words.
 _TOPICS = {
     "reused_tokens": ("the reused prompt tokens", "cach|prefix|checkpoint|reuse"),
     "accepted_drafts": ("the accepted drafts", "draft|speculat"),
@@ -32,7 +32,7 @@ _TOPICS = {
     "model loads": ("the loads of the model", "sched|reload|unload"),
 }
 
-Stacks = Iterable[tuple[str, float, float]]  # Each has its milliseconds before and after.
+Stacks = Iterable[tuple[str, float, float]]  # A stack has its milliseconds before and after.
 
 
 class Clue(NamedTuple):
@@ -42,11 +42,11 @@ class Clue(NamedTuple):
 
 @dataclass
 class _Function:
-    """It goes by its name alone, so that one which moved to another package did not rise."""
+    """A function goes by its name alone, so that a move to another package is no rise."""
 
     name: Name
     places: set[str] = field(default_factory=set)
-    rise: float = 0  # This includes what it calls.
+    rise: float = 0  # The rise includes what the function calls.
     own_rise: float = 0
 
     def is_changed_by(self, edits: Edits) -> bool:
@@ -161,7 +161,7 @@ def _about_setting(name: str, share: float, news: str) -> Clue:
 
 
 def in_counts(changed: Iterable[str]) -> Iterator[Clue]:
-    """They are the names of the counts and of the logged facts in which the sides differ."""
+    """`changed` names the counts and the logged facts in which the sides differ."""
     for name in changed:
         what, topic = _TOPICS.get(name, (code(name), ".?".join(re.findall("[A-Za-z]+", name))))
         reason = f"Its subject or its files bear on {what}, in which the two sides differ."

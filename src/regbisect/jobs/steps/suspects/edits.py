@@ -31,7 +31,7 @@ class Line:
 @dataclass(frozen=True)
 class Edits:
     subject: str
-    patches: Patches | None  # It is None for a commit whose patches could not be had.
+    patches: Patches | None  # None means that the commit's patches could not be had.
 
     @cached_property
     def files(self) -> list[str]:
@@ -43,7 +43,7 @@ class Edits:
 
     @cached_property
     def lines(self) -> list[Line]:
-        """It leaves out the functions that were only moved."""
+        """Leaves out the functions that were only moved."""
         bodies = defaultdict(list)
         for line in self._all_lines:
             bodies[line.file, line.function, line.is_added].append(line)
@@ -56,7 +56,7 @@ class Edits:
 
     @cached_property
     def functions(self) -> set[tuple[Name, str]]:
-        """Each that it changes comes with its file."""
+        """Returns each function that the commit changes, with its file."""
         return {(line.function, line.file) for line in self.lines if line.function}
 
     @cached_property
@@ -65,7 +65,7 @@ class Edits:
 
     @cached_property
     def strength(self) -> float:
-        """It says from 0 to 1 how much it means that a clue fits this commit."""
+        """Says from 0 to 1 how much it means that a clue fits this commit."""
         is_sync = _SYNC.search(self.subject) or any(map(_VENDORED.search, self.files))
         by_size = math.sqrt(_SMALL / max(_SMALL, len(self._all_lines)))
         return by_size * (_OF_A_SYNC if is_sync else 1)

@@ -13,7 +13,7 @@ _DEFINED = re.compile(r"(?:(\w+)::)?\b(?!(?:func|pub)\b)(\w+)\(")
 
 
 class Name(NamedTuple):
-    owner: str  # This is the type or the namespace, if any is known.
+    owner: str  # The owner is the type or the namespace, if any is known.
     own: str
 
     def __str__(self) -> str:
@@ -25,7 +25,7 @@ class Name(NamedTuple):
 
 
 def in_frame(frame: str) -> tuple[Name, str]:
-    """Returns its name, and its Python file or Go package if it has one."""
+    """Returns the function's name, and its Python file or Go package if it has one."""
     if python := _PYTHON.fullmatch(frame):
         return Name("", python[1]), python[2]
     frame = _without_arguments(_CLONES.sub("", frame))
@@ -58,7 +58,7 @@ def lies_in(file: str, place: str) -> bool:
 
 
 def _without_arguments(text: str) -> str:
-    """Those of a template or of a generic type may be nested."""
+    """The arguments of a template or of a generic type may be nested."""
     while _ARGUMENTS.search(text):
         text = _ARGUMENTS.sub("", text)
     return text
