@@ -333,3 +333,9 @@ def test_a_key_that_stays_away_stops_being_missed():
     for status in (3, 3, 0):
         assert told(step(status=status)) == []
         repo.idle(1)
+
+
+def test_out_may_name_the_home_folder_where_no_shell_expands_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "own"))
+    step("--repo", Repo().path, "--command", BENCH, "--out=~/night")
+    assert (tmp_path / "own/night/result.json").exists() and not Path("~").exists()

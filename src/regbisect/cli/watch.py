@@ -50,7 +50,7 @@ def watch(
     from regbisect.report.sections import history as pages
 
     history = HistoryFolder(Path(chosen["history"] or USUAL_FOLDER).expanduser())
-    given, folder = options.given(chosen), Path(out) if out else None
+    given, folder = options.given(chosen), options.path(out)
     with history.locked(terminal.Lines()):
         if accept:
             night = watching.accept(history, accept)
