@@ -19,13 +19,12 @@ from regbisect.report.render.document import (
     Paragraph,
     Picture,
     Table,
+    titled,
 )
-from regbisect.report.sections import answers as replies
-from regbisect.report.sections import explanation, maintainers, suspects, tables
+from regbisect.report.sections import answers, explanation, maintainers, suspects, tables
 from regbisect.report.sharing import known_lines
 from regbisect.report.sharing.privacy import own_scenarios
-from regbisect.report.text import diagnoses, remedies, words
-from regbisect.report.text.advice import answers, not_offered, what_to_do
+from regbisect.report.text import advice, diagnoses, remedies, words
 from regbisect.report.text.finding import finding
 
 _TERMINAL_ROWS, _ISSUE_ROWS, _PAGE_ROWS = 60, 12, 1000
@@ -73,9 +72,9 @@ def for_terminal(result: Result) -> list[Block]:
         *tables.machines(result),
         *explanation.blocks(result),
         *suspects.blocks(result),
-        *replies.blocks(result),
+        *answers.blocks(result),
         *finding(result),
-        *replies.before_an_upgrade(result),
+        *answers.before_an_upgrade(result),
     ]
     return blocks
 
@@ -131,11 +130,11 @@ class Shared:
         headline, lines = finding(result)
         return [
             headline,
-            Bullets([*lines.items, *not_offered(result), *explanation.in_brief(result)]),
-            *(replies.blocks(result) if self._is_about_answers else _proof(result)),
+            Bullets([*lines.items, *advice.not_offered(result), *explanation.in_brief(result)]),
+            *(answers.blocks(result) if self._is_about_answers else _proof(result)),
             *self.pictures[:1],
-            *replies.before_an_upgrade(result),
-            *what_to_do(result),
+            *answers.before_an_upgrade(result),
+            *advice.what_to_do(result),
             *suspects.blocks(result),
             *([] if result.advice else _diagnoses(result)),
         ]
@@ -147,7 +146,7 @@ class Shared:
                 "The requests are private. The zip holds a look-alike of generated text, with the"
                 " same routes, roles, lengths, shared openings and options."
             )
-            blocks.append(Paragraph(f"{text} {explanation.look_alike(self.result)}".strip()))
+            blocks.append(Paragraph(words.joined(text, explanation.look_alike(self.result))))
         if not self._can_be_verified:
             return [*blocks, *_command(self.result)]
         lacks_prompts = any(scenario.is_stripped for scenario in own_scenarios(self.journal))
@@ -162,17 +161,17 @@ class Shared:
         return [
             *explanation.blocks(result),
             *(picture for picture in self.pictures[1:] if picture.name.endswith(_EXPLAINING)),
-            *_titled("The smallest requests", explanation.smallest(result, self.journal)),
-            *_titled("The whole job", _command(result) if is_own_job else []),
-            *_titled("The commands of the advice", remedies.commands(result)),
-            *answers(result),
+            *titled("The smallest requests", explanation.smallest(result, self.journal)),
+            *titled("The whole job", _command(result) if is_own_job else []),
+            *titled("The commands of the advice", remedies.commands(result)),
+            *advice.investigation(result),
             *tables.machines(result),
             *tables.culprits(result, min(most, 20)),
             *tables.warnings(others, most, "Notes"),
             *tables.untestable(result, most),
             *(_diagnoses(result) if result.advice else []),
             *diagnoses.logs(result),
-            *([] if self._is_about_answers else replies.blocks(result)),
+            *([] if self._is_about_answers else answers.blocks(result)),
             *tables.requests(result, 12),
             *tables.breakdown(result),
             *maintainers.section(result, self.logs),
@@ -187,18 +186,18 @@ class Shared:
         others = [row for row in result.comparisons if not row.primary and words.is_telling(row)]
         did = tables.setups(result, most) + tables.facts(result, most)
         return [
-            *_titled("Method", [Bullets([*_METHOD, _cost(result)])] if result.launches else []),
-            *_titled("Other metrics", tables.comparisons(result, others, most)),
-            *_titled("What each version did", did),
-            *_titled("Search trail", _trail(result, self.journal, most)),
-            *_titled("Log excerpts", _excerpts(self.logs, most)),
+            *titled("Method", [Bullets([*_METHOD, _cost(result)])] if result.launches else []),
+            *titled("Other metrics", tables.comparisons(result, others, most)),
+            *titled("What each version did", did),
+            *titled("Search trail", _trail(result, self.journal, most)),
+            *titled("Log excerpts", _excerpts(self.logs, most)),
         ]
 
     def _other_pictures(self) -> list[Block]:
         others = [
             picture for picture in self.pictures[1:] if not picture.name.endswith(_EXPLAINING)
         ]
-        return _titled("More pictures", others)
+        return titled("More pictures", others)
 
     @property
     def _is_about_answers(self) -> bool:
@@ -210,10 +209,6 @@ class Shared:
             return False
         old, new = (self.journal.targets[side] for side in lead.sides)
         return old.shares_source(new)
-
-
-def _titled(title: str, blocks: Sequence[Block]) -> list[Block]:
-    return [Heading(title), *blocks] if blocks else []
 
 
 def _folded(blocks: Sequence[Block]) -> list[Fold]:
@@ -251,7 +246,7 @@ def _command(result: Result) -> list[Block]:
 
 
 def _diagnoses(result: Result) -> list[Block]:
-    return _titled("What else is amiss", diagnoses.blocks(result))
+    return titled("What else is amiss", diagnoses.blocks(result))
 
 
 def is_sweep(result: Result) -> bool:
@@ -269,7 +264,7 @@ def _versions(result: Result, most: int) -> list[Block]:
     if is_sweep(result):
         blocks += tables.setups(result, most)
     title = "Versions" if result.kind == "run" else "The ends"
-    return [*_titled(title, blocks), *tables.configs(result, most), *tables.sides(result)]
+    return [*titled(title, blocks), *tables.configs(result, most), *tables.sides(result)]
 
 
 def _earlier(run: Result | None, most: int) -> list[Block]:

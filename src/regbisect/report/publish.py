@@ -24,6 +24,7 @@ from regbisect.report.sections import explanation
 from regbisect.report.sections.typical import typical_sides
 from regbisect.report.sharing import attachments, reproducer
 from regbisect.report.sharing.privacy import Scrubber, own_scenarios
+from regbisect.report.text import words
 from regbisect.report.text.commands import command
 
 MOST_BYTES = 24_000_000  # GitHub allows attachments of 25 MB.
@@ -159,8 +160,9 @@ def _withheld(own: Result, shared: Result, journal: Journal) -> list[str]:
         things.append("your source")
     if not things:
         return []
-    sentences = [f"The shared files leave out {listing(things)}.", explanation.look_alike(own)]
-    return [" ".join([*filter(None, sentences), "`regbisect report --with-prompts` adds them."])]
+    left_out = f"The shared files leave out {listing(things)}."
+    hint = "`regbisect report --with-prompts` adds them."
+    return [words.joined(left_out, explanation.look_alike(own), hint)]
 
 
 def _masked(scrubber: Scrubber, privacy: Privacy) -> list[str]:

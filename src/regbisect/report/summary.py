@@ -46,14 +46,13 @@ def _found(result: Result) -> list[Part]:
     parts: list[Part] = [(_NEEDED, [heading]), _line(_NEEDED, _since(result, lead))]
     parts += [_line(_NEEDED, line) for line in answers.aside(result)]
     if not result.complete:
-        parts.append(
-            _line(_NEEDED, " ".join(["The job is unfinished.", *finding.suspects(result)]))
-        )
-    if result.culprits[0].target and result.targets[result.culprits[0].target].subject:
-        parts.append(_line(_USEFUL, words.described(result, result.culprits[0].target)))
-    inside = result.culprits[0].inside
-    if inside and not result.guilty_package(result.culprits[0]):  # The headline names a package.
-        parts.append(_line(_USEFUL, finding.inside(inside)))
+        unfinished = words.joined("The job is unfinished.", *finding.suspects(result))
+        parts.append(_line(_NEEDED, unfinished))
+    culprit = result.culprits[0]
+    if culprit.target and result.targets[culprit.target].subject:
+        parts.append(_line(_USEFUL, words.described(result, culprit.target)))
+    if culprit.inside and not result.guilty_package(culprit):  # The headline names such a package.
+        parts.append(_line(_USEFUL, finding.inside(culprit.inside)))
     parts += [_line(_USEFUL, line) for line in suspects.in_brief(result)]
     parts += [_line(_USEFUL, line) for line in finding.what_else(result)]
     if any(work.synthetic and work.variant == lead.variant for work in result.workloads):
@@ -69,12 +68,12 @@ def _weight(result: Result, line: str | Link) -> int:
 
 def _since(result: Result, lead: Comparison) -> str:
     old, new = words.sides(result, lead)
+    if lead.intermittent:
+        return f"From {old} to {new}: {words.movement(lead)}."
     before = words.amount(lead.baseline_value, lead.unit)
     after = words.amount(lead.target_value, lead.unit)
     day = result.targets[lead.target].date if lead.target in result.targets else None
     dated = f", which dates from {words.unquoted(day)}" if day else ""
-    if lead.intermittent:
-        return f"From {old} to {new}: {words.movement(lead)}."
     return f"It went from {before} on {old} to {after} on {new}{dated}."
 
 
@@ -96,29 +95,29 @@ def _to_do(result: Result) -> list[Part]:
     if not result.advice:
         return []
     best, *others = result.advice
-    parts = [heading, _line(_NEEDED, remedies.in_words(result, best, 3))]
-    parts.append((_NEEDED, remedies.to_try(best)))
-    parts.append((_NEEDED, remedies.to_keep(result, best)))
-    parts.append((_USEFUL, remedies.to_undo(best)))
+    parts = [
+        heading,
+        _line(_NEEDED, remedies.in_words(result, best, 3)),
+        (_NEEDED, [*remedies.to_try(best), *remedies.to_keep(result, best)]),
+        (_USEFUL, remedies.to_undo(best)),
+    ]
     for other in others:
-        sentences = [remedies.instruction(result, other), remedies.costs(result, other, 2)]
-        text = " ".join(
-            filter(None, [*sentences, remedies.doubt(other), remedies.risks(result, other)])
-        )
-        parts.append(_line(_USEFUL if other is others[0] else _NICE, text))
+        weight = _USEFUL if other is others[0] else _NICE
+        parts.append(_line(weight, remedies.in_brief(result, other)))
     return parts
 
 
 def _diagnosed(result: Result) -> list[Part]:
-    """The first is needed where there is no other advice."""
+    """The first diagnosis is needed where there is no other advice."""
     parts: list[Part] = []
     for diagnosis in result.diagnoses:
         blocks = diagnoses.blocks(replace(result, diagnoses=(diagnosis,)), briefly=True)
-        weight = _USEFUL if parts or result.advice else _NEEDED
-        heading = (
-            [] if parts else [Heading("What else is amiss" if result.advice else "What to do")]
-        )
-        parts.append((weight, [*heading, *blocks]))
+        if parts:
+            parts.append((_USEFUL, blocks))
+        elif result.advice:
+            parts.append((_USEFUL, [Heading("What else is amiss"), *blocks]))
+        else:
+            parts.append((_NEEDED, [Heading("What to do"), *blocks]))
     return parts
 
 

@@ -192,8 +192,7 @@ def sweep(result: Result, journal: Journal) -> Figure | None:
     configurations = [known[variant] for variant in variants]
     ticks = []
     for configuration in configurations:
-        parts = [configuration.config, *configuration.varied.values()]
-        ticks.append(plain(" ".join(part for part in parts if part)))
+        ticks.append(plain(words.joined(configuration.config, *configuration.varied.values())))
     varied = configurations[0].varied
     x_label = plain(", ".join(varied)) if varied else ""
     rows = math.ceil(len(titles) / 3)

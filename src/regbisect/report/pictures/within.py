@@ -57,7 +57,7 @@ def _start(outcomes: Sequence[Outcome]) -> float:
     """A long load would leave the requests no room, so it gets at most as much as they do."""
     timings = [timing for outcome in outcomes for timing in outcome.timings]
     first = min((timing.sent for timing in timings), default=0)
-    last = max((timing.sent + timing.values["latency"] / 1000 for timing in timings), default=0)
+    last = max(map(_end, timings), default=0)
     return max(0, first - (last - first))
 
 

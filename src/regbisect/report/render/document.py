@@ -85,6 +85,15 @@ class Chart:
 Block = Chart | Heading | Paragraph | Bullets | Table | Code | Picture | Fold
 
 
+def titled(title: str, blocks: Sequence[Block]) -> list[Block]:
+    """Returns nothing if the heading would stand alone."""
+    return [Heading(title), *blocks] if blocks else []
+
+
+def titled_list(title: str, items: Sequence[str | Link]) -> list[Block]:
+    return [Heading(title), Bullets(items)] if items else []
+
+
 def spans(text: str) -> Iterator[tuple[str, bool]]:
     """Joins the text into one line, and yields each piece with whether it is verbatim."""
     line = " ".join(printable(text).split())

@@ -8,7 +8,15 @@ from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import Comparison, DeviceTime, Explanation, Function, Kernel, Result
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.domain.workload import Workload
-from regbisect.report.render.document import Block, Bullets, Code, Heading, Paragraph, Table
+from regbisect.report.render.document import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Paragraph,
+    Table,
+    titled_list,
+)
 from regbisect.report.sections.typical import subject
 from regbisect.report.sharing import reproducer
 from regbisect.report.sharing.attachments import as_file
@@ -32,8 +40,8 @@ def blocks(result: Result) -> list[Block]:
         for part, why in found.absent.items()
         if result.kind == "explain" or part == "functions"
     ]
-    shown = [*_functions(result, found), *_kernels(result), *_hunks(result, found)]
-    return [*shown, Heading("Not explained"), Bullets(absent)] if absent else shown
+    shown = [*_functions(result, found), *_kernels(result, found), *_hunks(result, found)]
+    return [*shown, *titled_list("Not explained", absent)]
 
 
 def in_brief(result: Result) -> list[str]:
@@ -57,8 +65,7 @@ def smallest(result: Result, journal: Journal) -> list[Block]:
     old, new = words.sides(result, result.lead or found.smallest)
     summary = Paragraph(
         f"From {old} to {new}, {code(found.scenario)} shows the change with"
-        f" {count(found.requests or 0, 'request')}. {words.measured(found.smallest)}:"
-        f" {words.movement(found.smallest)}."
+        f" {count(found.requests or 0, 'request')}. {words.figures(found.smallest)}"
     )
     if found.scenario != "smallest.jsonl" or workload.scenario.is_stripped:
         return [summary]
@@ -157,9 +164,9 @@ def _functions(result: Result, found: Explanation) -> list[Block]:
     return [*shown, Paragraph(text)]
 
 
-def _kernels(result: Result) -> list[Block]:
-    found, names = result.explanation, fast_and_slow(result)
-    if not (found and found.device and names):
+def _kernels(result: Result, found: Explanation) -> list[Block]:
+    names = fast_and_slow(result)
+    if not (found.device and names):
         return []
     device = found.device
     noun = "operator" if device.is_on_cpu else "kernel"

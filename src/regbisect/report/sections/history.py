@@ -8,7 +8,7 @@ from statistics import fmean
 from xml.etree import ElementTree
 
 from regbisect.domain.history import Night, Reading, latest_alerts, open_alerts
-from regbisect.domain.metrics import LOST, server_metric
+from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Alert
 from regbisect.domain.text import code, count, figure, listing, printable
 from regbisect.report.render import html, markdown
@@ -68,7 +68,7 @@ def _summary(night: Night) -> str:
     if night.accepted:
         return f"Accepted: {listing([f'alert {number}' for number in night.accepted])}."
     if night.failure:
-        return f"{head} could not be measured: {code(night.failure.partition(chr(10))[0], 300)}"
+        return f"{head} could not be measured: {words.first_line(night.failure)}"
     if night.held_against == night.head.name:
         return f"{head} was measured, and later heads are held against it."
     unseen = [
@@ -81,8 +81,7 @@ def _summary(night: Night) -> str:
 
 
 def _title(metric: str, reading: Reading) -> str:
-    known = server_metric(metric) if reading.unit else None
-    return known.title if known else code(metric)
+    return words.metric_title(metric, is_ours=bool(reading.unit))
 
 
 def _page(nights: Sequence[Night]) -> list[Block]:

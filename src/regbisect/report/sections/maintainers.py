@@ -6,7 +6,6 @@ from regbisect.domain.result import Comparison, Result
 from regbisect.domain.text import code, figure, listing
 from regbisect.report.render.document import Block, Bullets, Heading, Paragraph, Table
 from regbisect.report.text import words
-from regbisect.servers import profile
 from regbisect.servers.profile import Benchmark
 
 
@@ -16,10 +15,10 @@ def section(result: Result, logs: Mapping[str, str]) -> list[Block]:
         return []
     lines = []
     table: list[Block] = []
-    is_built_in = result.server in profile.built_in()
-    if benchmark := profile.load(result.server).benchmark if is_built_in else None:
-        table = _figures(result, lead, benchmark)
-        if benchmark.names_builds:
+    profile = words.built_in_profile(result.server)
+    if profile and profile.benchmark:
+        table = _figures(result, lead, profile.benchmark)
+        if profile.benchmark.names_builds:
             lines.append(_bad_build(result, lead))
     if len(logs) > 1:
         names = [code(name) for name in logs]

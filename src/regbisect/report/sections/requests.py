@@ -8,7 +8,7 @@ from typing import Any
 from regbisect.domain.routes import Body
 from regbisect.domain.text import code, count, duration
 from regbisect.domain.workload import Request, Workload
-from regbisect.report.render.document import Block, Bullets, Code, Heading, Paragraph
+from regbisect.report.render.document import Block, Code, Heading, Paragraph, titled_list
 from regbisect.report.text import remarks, words
 from regbisect.servers.protocols import ServerProtocol, as_sent
 
@@ -24,10 +24,7 @@ def listing(workload: Workload, protocol: ServerProtocol, *, bodies: bool) -> li
     ]
     if bodies:
         blocks += _requests(workload, protocol)
-    changes = remarks.worded(remarks.of(workload))
-    if changes:
-        blocks += [Heading("Changed or passed over"), Bullets(changes)]
-    return blocks
+    return [*blocks, *titled_list("Changed or passed over", remarks.worded(remarks.of(workload)))]
 
 
 def _requests(workload: Workload, protocol: ServerProtocol) -> list[Block]:

@@ -65,13 +65,13 @@ def _limits(result: Result, ranking: Ranking) -> list[str]:
 
 def _described(suspect: Suspect) -> str | Link:
     commit = code(short(suspect.target))
-    about = [_chance(suspect), code(suspect.subject, 100) if suspect.subject else ""]
-    rest = " ".join([" ".join(filter(None, about)) + ".", *suspect.reasons])
+    subject = code(suspect.subject, 100) if suspect.subject else ""
+    rest = " ".join([words.joined(_chance(suspect), subject) + ".", *suspect.reasons])
     return Link(commit, suspect.url, rest) if suspect.url else f"{commit} {rest}"
 
 
 def _with_chance(suspect: Suspect) -> str:
-    return f"{code(short(suspect.target))} {_chance(suspect)}".strip()
+    return words.joined(code(short(suspect.target)), _chance(suspect))
 
 
 def _chance(suspect: Suspect) -> str:

@@ -19,7 +19,17 @@ from regbisect.domain.result import (
     WorkloadInfo,
 )
 from regbisect.domain.text import code, count, figure, listing
-from regbisect.report.render.document import Block, Bullets, Code, Heading, Lines, Paragraph, Table
+from regbisect.report.render.document import (
+    Block,
+    Bullets,
+    Code,
+    Heading,
+    Lines,
+    Paragraph,
+    Table,
+    titled,
+    titled_list,
+)
 from regbisect.report.text import words
 from regbisect.stats import work
 
@@ -52,7 +62,7 @@ def culprits(result: Result, most: int) -> list[Block]:
         return []
     if len(result.culprits) == 1 and result.culprits[0].target:
         details = _details(result, result.culprits[0])
-        return [Heading("The culprit"), Bullets(details)] if details else []
+        return titled_list("The culprit", details)
     blocks: list[Block] = []
     for culprit in result.culprits[:most]:
         last = words.name(result, culprit.candidates[-1])
@@ -259,7 +269,7 @@ def packages(result: Result, most: int) -> list[Block]:
         if len(rows) > 1:  # A single row would be the server itself.
             headers = ["Package", words.name(result, old), words.name(result, new)]
             blocks += [Table(headers, rows[:most]), *left_out(rows, most)]
-    return [Heading("Packages that differ"), *blocks] if blocks else []
+    return titled("Packages that differ", blocks)
 
 
 def _pairs_to_compare(result: Result) -> list[tuple[str, str]]:
@@ -288,12 +298,12 @@ def _changed_packages(result: Result, old: str, new: str) -> list[list[str]]:
 def warnings(told: Sequence[WarningInfo], most: int, title: str = "Warnings") -> list[Block]:
     gravest_first = sorted(told, key=lambda warning: not warning.is_grave)
     messages = [warning.message[:600] for warning in gravest_first]
-    return [Heading(title), Bullets(messages[:most]), *left_out(messages, most)] if told else []
+    return [*titled_list(title, messages[:most]), *left_out(messages, most)]
 
 
 def changes(result: Result, most: int) -> list[Block]:
     lines = [change[:600] for change in result.changes[:most]]
-    return [Heading("Changed or passed over in the requests"), Bullets(lines)] if lines else []
+    return titled_list("Changed or passed over in the requests", lines)
 
 
 def untestable(result: Result, most: int) -> list[Block]:
@@ -447,7 +457,7 @@ def other_work(result: Result) -> list[str]:
         return [" ".join(["The sides replay different requests.", *counts])]
     if not counts:
         return []
-    judged = listing(list(dict.fromkeys(map(words.title, result.deciding))))
+    judged = words.distinct(map(words.title, result.deciding))
     verdict = f"The verdict is on {judged} alone." if judged else ""
     return [" ".join(["The sides did different work for the same requests.", *counts, verdict])]
 

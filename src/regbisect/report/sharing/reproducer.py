@@ -10,7 +10,7 @@ from typing import NamedTuple
 from regbisect.domain.journal import ServerInfo
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import Model, Request, Store, Workload, loaded_for
-from regbisect.servers import profile as profiles
+from regbisect.report.text.words import built_in_profile
 from regbisect.servers.protocols import PROTOCOLS, ServerProtocol, as_sent
 
 _SCRIPT = """\
@@ -52,13 +52,13 @@ def memory_command(server: ServerInfo, metric: str) -> str:
         return "nvidia-smi --query-gpu=memory.used --format=csv,noheader"
     if not metric.startswith("rss"):
         return ""
-    built_in = profiles.load(server.name).binary if server.name in profiles.built_in() else None
-    program = built_in or "NAME_OF_THE_SERVER"
+    profile = built_in_profile(server.name)
+    program = profile.binary if profile and profile.binary else "NAME_OF_THE_SERVER"
     total = f'/{program}/ {{ kb += $1 }} END {{ print kb / 1000, "MB" }}'
     return f"ps -A -o rss= -o comm= | awk '{total}'"
 
 
-def files(server: ServerInfo, workload: Workload, metric: str = "") -> dict[str, str]:
+def files(server: ServerInfo, workload: Workload, metric: str) -> dict[str, str]:
     model = workload.model
     if not (workload.scenario and model and server.protocol in PROTOCOLS):
         return {}

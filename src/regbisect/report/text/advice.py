@@ -7,7 +7,7 @@ from regbisect.domain.events import Question
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Advice, Comparison, Investigation, Result
 from regbisect.domain.text import code, count, listing
-from regbisect.report.render.document import Block, Bullets, Heading
+from regbisect.report.render.document import Block, titled_list
 from regbisect.report.sections import suspects
 from regbisect.report.text import remedies, words
 
@@ -27,14 +27,14 @@ _TOLD_ELSEWHERE = ("advice", "suspects", "commit")  # A report has these in its 
 def what_to_do(result: Result) -> list[Block]:
     if result.advice:
         first, *others = (remedies.in_words(result, advice, 4) for advice in result.advice)
-        return [Heading("What to do"), Bullets([first + _to_try(result.advice[0]), *others])]
+        return titled_list("What to do", [first + _to_try(result.advice[0]), *others])
     is_clear = result.conclusion.reason == "cleared"
     lines = [nothing_to_do(result)] if is_clear and not result.diagnoses else []
     lead = result.lead
     are_releases = result.kind in ("run", "bisect") and result.source not in ("git", "local")
     if are_releases and lead and lead.verdict == "worse" and lead.baseline_variant == lead.variant:
         lines += [_going_back(result, lead), *_may_be_fixed(result, lead)]
-    return [Heading("What to do"), Bullets(lines)] if lines else []
+    return titled_list("What to do", lines)
 
 
 def _to_try(advice: Advice) -> str:
@@ -56,8 +56,7 @@ def _going_back(result: Result, lead: Comparison) -> str:
     old, new = words.sides(result, lead)
     if lead.answers:
         return f"If the answers of {old} are the right ones, going back from {new} helps."
-    is_speed = lead.metric != LOST and not words.is_memory(lead)
-    does_better = "is faster" if is_speed else "does better"
+    does_better = "is faster" if words.is_speed(lead) else "does better"
     advice = f"{old} {does_better} than {new}, so going back helps."
     if lead.request:
         advice = f"In that request, {advice}"
@@ -84,11 +83,11 @@ def _may_be_fixed(result: Result, lead: Comparison) -> list[str]:
     return [f"{text}: {words.movement(last)}."]
 
 
-def answers(result: Result) -> list[Block]:
+def investigation(result: Result) -> list[Block]:
     texts = [answer(result, question) for question in _QUESTIONS if question not in _TOLD_ELSEWHERE]
     lines = [text for text in texts if text]
     is_told = result.advice and result.conclusion.reason != "cleared"
-    return [Heading("The investigation"), Bullets(lines)] if lines and is_told else []
+    return titled_list("The investigation", lines) if is_told else []
 
 
 def answer(result: Result, question: Question) -> str:
@@ -117,7 +116,7 @@ def answer(result: Result, question: Question) -> str:
 
 def _change(result: Result, row: Comparison) -> str:
     old, new = words.sides(result, row)
-    return f"From {old} to {new}, {words.measured(row)}: {words.movement(row)}."
+    return f"From {old} to {new}, {words.figures(row)}"
 
 
 def _which_work(result: Result, found: Investigation) -> str:

@@ -14,11 +14,10 @@ from regbisect.domain.options import DEFAULTS, OPTIONS
 from regbisect.domain.result import Advice, Installation, Result
 from regbisect.domain.secrets import REMOVED, is_secret_name, mask_words, without_secrets
 from regbisect.domain.target import short
-from regbisect.report.text.words import as_typed, shell
+from regbisect.report.text.words import built_in_profile, shell
 from regbisect.servers import installs
-from regbisect.servers import profile as profiles
 from regbisect.servers.container_installs import Steps
-from regbisect.servers.profile import Cuda12, Install, Profile
+from regbisect.servers.profile import Cuda12, Install
 
 SERVE = "regbisect serve"
 _SERVED = ("source", "image", "package", "server", "server_args", "model", "env")
@@ -38,7 +37,7 @@ def with_commands(advice: Advice, result: Result, journal: Journal) -> Advice:
 
 def _with_risks(advice: Advice, result: Result) -> Advice:
     """Going back costs more than what was measured on one model."""
-    profile, own = _built_in(result), result.installation or Installation()
+    profile, own = built_in_profile(result.server), result.installation or Installation()
     present = own.version or (result.lead.target if result.lead else "")
     if advice.action != "stay" or not all(map(versions.is_stable, (advice.target, present))):
         return advice
@@ -52,25 +51,20 @@ def _with_risks(advice: Advice, result: Result) -> Advice:
 
 
 def security_fix(result: Result, release: str) -> str:
-    profile = _built_in(result)
+    profile = built_in_profile(result.server)
     return profile.security_fixes.get(release, "") if profile else ""
 
 
 def way_of(result: Result) -> Install | None:
-    profile, own = _built_in(result), result.installation
+    profile, own = built_in_profile(result.server), result.installation
     is_told = own and own.container and (own.container.compose or own.container.is_replaceable)
     return installs.ways(profile).get(own.way or "") if profile and own and not is_told else None
-
-
-def _built_in(result: Result) -> Profile | None:
-    """No other profile's commands are offered, since the results may be a stranger's."""
-    return profiles.load(result.server) if result.server in profiles.built_in() else None
 
 
 def _serve(advice: Advice, result: Result, journal: Journal) -> list[str]:
     start = journal.start
     changes = settings.changes_in(advice.settings)
-    profile = _built_in(result)
+    profile = built_in_profile(result.server)
     as_flags = profile.options if profile else {}
     if start.spec.launch.command or advice.packages:
         return []
@@ -102,7 +96,7 @@ def _serve(advice: Advice, result: Result, journal: Journal) -> list[str]:
 
 
 def _lasting(advice: Advice, result: Result, journal: Journal) -> Steps:
-    profile, own, start = _built_in(result), result.installation, journal.start
+    profile, own, start = built_in_profile(result.server), result.installation, journal.start
     if advice.action == "set":
         changes = settings.changes_in(advice.settings)
         variables = [change for change in changes if change.part in ("env", "unset")]
@@ -133,7 +127,7 @@ def _lasting(advice: Advice, result: Result, journal: Journal) -> Steps:
 
 def _older(result: Result, release: str) -> Cuda12 | None:
     """The advice must install the build that was measured, which depends on the driver."""
-    profile, own = _built_in(result), result.installation
+    profile, own = built_in_profile(result.server), result.installation
     builds = profile.cuda_12 if profile and own and own.has_cuda_12 else None
     return builds if builds and versions.order(release) >= versions.order(builds.since) else None
 
@@ -219,3 +213,9 @@ def _values(name: str, value: Any) -> list[str]:
 
 def _quoted(words: tuple[str, ...]) -> str:
     return shlex.join(mask_words(words))
+
+
+def as_typed(path: str, directory: str) -> str:
+    """Shortens a path inside the job's working directory to a relative one."""
+    here = directory + ("/" if "/" in directory else "\\")
+    return f"./{path.removeprefix(here)}" if path.startswith(here) else path

@@ -1,7 +1,6 @@
 """Words each diagnosis: what is amiss, what to do about it, and what that was measured to gain."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Sequence
 
 from regbisect.artifacts.sources.versions import AS_INSTALLED
@@ -35,10 +34,9 @@ _SYMPTOMS: dict[DiagnosisCode, str] = {
     "prompt_cache_missed": "The prompt cache is missed, because {cause} changes between requests",
     "cache_lost": "The server reads a steady opening of the prompts again",
     "prompt_truncated": "Prompts are longer than the context, and are cut",
-    "queueing": "Requests wait in a queue, because {at_once} come at once and the server takes"
-    " {slots} at a time",
+    "queueing": observed.SENTENCES["overlaps"],
     "thinking": "The model thinks before it answers, although the requests do not ask for that",
-    "layers_on_cpu": "{on_cpu} of the model's {layers} layers run on the CPU",
+    "layers_on_cpu": observed.SENTENCES["layers"],
     "gpu_unused": "The GPU is not used",
     "threads": "The server runs {threads} threads, and may use only {cores} of the cores",
     "swapping": "The machine is short of memory, and read {megabytes} MB back from swap",
@@ -89,9 +87,7 @@ def symptom(diagnosis: Diagnosis) -> str:
     if diagnosis.code == "reloads":
         reason = "changes" if diagnosis.values else "unloads it"
         return _RELOADS.get(diagnosis.cause, f"Requests reload the model, because {cause} {reason}")
-    counts = {name: f"{number:,}" for name, number in diagnosis.seen.items()}
-    seen = defaultdict(lambda: "?", counts, cause=cause)
-    return _SYMPTOMS[diagnosis.code].format_map(seen)
+    return _SYMPTOMS[diagnosis.code].format_map(observed.counts(diagnosis) | {"cause": cause})
 
 
 def trying(suspicion: Diagnosis) -> str:
@@ -105,11 +101,11 @@ def message(diagnosis: Diagnosis, own: Installation | None = None) -> str:
     if diagnosis.sign:
         has_price = diagnosis.remedy and diagnosis.sign != "full_cache"
         price = observed.PRICES.get(diagnosis.code, "") if has_price else ""
-        return f"{symptom(diagnosis)}. {_instruction(diagnosis, own)} {price}".strip()
+        return words.joined(f"{symptom(diagnosis)}.", _instruction(diagnosis, own), price)
     is_suspicion = not diagnosis.measured and diagnosis.code != "setup_changed"
     opening = "A suspicion: " if is_suspicion else ""
-    sentences = [f"{opening}{symptom(diagnosis)}{words.in_variant(diagnosis.variant)}."]
-    return " ".join(filter(None, [*sentences, _evidence(diagnosis), *_remedy(diagnosis, own)]))
+    sentence = f"{opening}{symptom(diagnosis)}{words.in_variant(diagnosis.variant)}."
+    return words.joined(sentence, _evidence(diagnosis), _remedy(diagnosis, own))
 
 
 def _evidence(diagnosis: Diagnosis) -> str:
@@ -126,12 +122,13 @@ def _evidence(diagnosis: Diagnosis) -> str:
         ]
         return f"What follows is the same, and is read again: {listing(places, 4)}."
     if diagnosis.code == "cache_lost":
-        sign = (
-            "The server reused few tokens" if "cached" in seen else "They took as long as a new one"
-        )
         if "read" in seen:
             sign = f"Of the last one the server read {seen['read']:,} tokens, and"
             sign += f" {seen['read_with_remedy']:,} with the remedy"
+        elif "cached" in seen:
+            sign = "The server reused few tokens"
+        else:
+            sign = "They took as long as a new one"
         return f"{count(seen['requests'], 'request')} began as the one before. {sign}."
     if "words" in seen:
         return f"The {seen['words']:,} words after that are the same, and cannot be reused."
@@ -149,15 +146,16 @@ def _evidence(diagnosis: Diagnosis) -> str:
     return ""
 
 
-def _remedy(diagnosis: Diagnosis, own: Installation | None) -> list[str]:
+def _remedy(diagnosis: Diagnosis, own: Installation | None) -> str:
     remedy = diagnosis.remedy
     if diagnosis.code == "setup_changed":
-        hint = f"{code(shlex.join(remedy.settings))} should set it back" if remedy else ""
-        return [hint and f"{hint}, which is untested."]
+        if not remedy:
+            return ""
+        return f"{code(shlex.join(remedy.settings))} should set it back, which is untested."
     if diagnosis.measured and not diagnosis.slows and diagnosis.code != "prompt_truncated":
         tried = code(shlex.join(remedy.settings)) if remedy else "its remedy"
-        return [f"That was not shown to slow it. With {tried}, {_figures(diagnosis)}."]
-    return [_instruction(diagnosis, own), _gain(diagnosis)]
+        return f"That was not shown to slow it. With {tried}, {_figures(diagnosis)}."
+    return words.joined(_instruction(diagnosis, own), _gain(diagnosis))
 
 
 def _instruction(diagnosis: Diagnosis, own: Installation | None) -> str:
@@ -210,8 +208,8 @@ def blocks(result: Result, *, briefly: bool = False) -> list[Block]:
         remedy = diagnosis.remedy
         is_advised = diagnosis.slows or diagnosis.code == "prompt_truncated" or diagnosis.sign
         costs = remedies.costs(result, remedy, 3) if remedy and remedy.target and is_advised else ""
-        shown.append(Paragraph(f"{message(diagnosis, result.installation)} {costs}".strip()))
-        if not briefly and all(diagnosis.excerpts or [""]):
+        shown.append(Paragraph(words.joined(message(diagnosis, result.installation), costs)))
+        if not briefly and diagnosis.excerpts and all(diagnosis.excerpts):
             first, second = (code(excerpt, 120) for excerpt in diagnosis.excerpts)
             shown.append(Bullets([f"One prompt has {first}", f"The next one has {second}"]))
         if remedy and is_advised:
@@ -225,7 +223,7 @@ def blocks(result: Result, *, briefly: bool = False) -> list[Block]:
 
 def finding(result: Result) -> list[Block]:
     """The whole answer of `diagnose`."""
-    lines = [] if result.complete else ["This job is unfinished; these are its findings so far."]
+    lines = [] if result.complete else [words.UNFINISHED]
     if result.live:
         lines.append(observed.speed(result.live, result.installation, words.server(result).strip()))
     lines += [*observed.unseen(result), _scope(result), _ruled_out(result.ruled_out)]
@@ -236,17 +234,17 @@ def _title(result: Result) -> str:
     match result.conclusion.reason:
         case "diagnosis":
             causes = (_NAMES[diagnosis.code] for diagnosis in result.diagnoses if diagnosis.slows)
-            return f"It is slow because of {listing([*dict.fromkeys(causes)])}"
+            return f"It is slow because of {words.distinct(causes)}"
         case "nothing_compared":
             return "The server did not run these requests"
         case "suspicion":
             return _suspicion(result)
         case "undecidable" if result.live:
             return "Too little could be seen of your running server"
+        case "undecidable" if len(result.logs) > 1:
+            return "The logs do not say enough"
         case "undecidable":
-            return (
-                "The logs do not say enough" if result.logs[1:] else "The log does not say enough"
-            )
+            return "The log does not say enough"
         case "unfinished" if not (result.setups or result.logs):
             return "Nothing is known yet"
     if result.setups:
@@ -274,7 +272,7 @@ def _suspicion(result: Result) -> str:
 def _scope(result: Result) -> str:
     if not result.setups:
         if result.live:
-            untried = "No remedy was tried. " * bool(result.diagnoses)
+            untried = "No remedy was tried. " if result.diagnoses else ""
             return f"{untried}`regbisect investigate` tells whether an earlier release was faster."
         is_read = result.logs and not result.untestable
         unmeasured = (
@@ -323,7 +321,7 @@ def logs(result: Result) -> list[Block]:
 def without_a_launch(suspicions: Sequence[Diagnosis], scenario: str) -> list[Block]:
     if not suspicions:
         return []
-    lines = [f"{symptom(one)}. {_evidence(one)}".strip() for one in suspicions]
+    lines = [words.joined(f"{symptom(one)}.", _evidence(one)) for one in suspicions]
     command = words.shell(["regbisect", "diagnose", scenario])
     ending = Paragraph(f"To measure what that costs: {code(command, 500)}")
     return [Heading("This may slow them"), Bullets(lines), ending]

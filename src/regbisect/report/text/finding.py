@@ -3,7 +3,7 @@
 import shlex
 from collections import defaultdict
 
-from regbisect.domain.metrics import LOST, server_metric
+from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Claim, Comparison, Culprit, Inside, Result, UntestableTarget
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, listing
@@ -45,7 +45,7 @@ def finding(result: Result) -> tuple[Heading, Bullets]:
     lines += _directions(result)
     lines[:0] = answers.aside(result)
     if not result.complete:
-        lines[:0] = ["This job is unfinished; these are its findings so far.", *suspects(result)]
+        lines[:0] = [words.UNFINISHED, *suspects(result)]
     return Heading(title, 1), Bullets(lines)
 
 
@@ -69,8 +69,8 @@ def what_else(result: Result) -> list[str]:
         lines.append(f"{words.name(result, culprit)} also worsened {_listed(slowdowns)}.")
     left = []
     for item in result.unexplained if result.culprits else ():
-        known = server_metric(item.metric) if result.workloads or item.metric == LOST else None
-        left.append((known.title if known else code(item.metric), item.variant))
+        is_ours = bool(result.workloads) or item.metric == LOST
+        left.append((words.metric_title(item.metric, is_ours=is_ours), item.variant))
     if left:
         found = "was found" if result.complete else "has been looked for yet"
         lines.append(f"No cause {found} for the worse {_listed(left)}.")
@@ -116,7 +116,7 @@ def _failure(result: Result, broken: UntestableTarget) -> tuple[str, Lines]:
     working = [setup for setup in result.setups if setup.target != broken.target]
     if working := [setup for setup in working if broken.variant in (None, setup.variant)]:
         title += f", where {words.name(result, working[0].target)} works"
-    lines: Lines = [f"It could not be measured: {code(broken.reason.partition(chr(10))[0], 300)}"]
+    lines: Lines = [f"It could not be measured: {words.first_line(broken.reason)}"]
     if result.deciding:
         lines.append("Nothing that could be compared was shown to be slower.")
     return title, [*lines, *_set_aside(result)]
@@ -140,8 +140,7 @@ def _directions(result: Result) -> list[str]:
         if not row.unit:
             keys["higher" if row.higher_is_better else "lower"].append(code(row.metric))
     phrases = [
-        f"{direction} is better for {listing(list(dict.fromkeys(names)))}"
-        for direction, names in keys.items()
+        f"{direction} is better for {words.distinct(names)}" for direction, names in keys.items()
     ]
     if not phrases:
         return []
@@ -151,8 +150,8 @@ def _directions(result: Result) -> list[str]:
 def _aside(result: Result, lead: Comparison) -> tuple[str, Lines]:
     """What is shown to be worse leads, even where the metrics that decide show nothing."""
     rows = sorted(result.worse_aside, key=lambda row: row.harm, reverse=True)[:_MOST_STEPS]
-    lines: Lines = [f"{words.measured(row)}: {words.movement(row)}." for row in rows]
-    deciding = listing(list(dict.fromkeys(code(row.metric) for row in result.deciding)))
+    lines: Lines = [words.figures(row) for row in rows]
+    deciding = words.distinct(code(row.metric) for row in result.deciding)
     lines.append(
         f"This job is decided by {deciding}, where no slowdown was shown."
         f" `--metric {words.unquoted(lead.metric)}` follows this one."
@@ -234,9 +233,11 @@ def _blame_title(result: Result, culprit: Culprit) -> str:
         noun = "commits" if result.targets[row.target].commit else "releases"
         previous = words.name(result, culprit.previous)
         who = f"one of the {len(culprit.candidates)} {server}{noun} after {previous}"
-    effect = f"made {words.title(row)} {words.how_much(row)}{words.in_work(row)}"
-    if row.answers:
-        effect = "changed the answers" + ("" if row.verdict == "worse" else " to the newer ones")
+    effect = words.effect(row)
+    if not row.answers:
+        effect += words.in_work(row)
+    elif row.verdict != "worse":
+        effect += " to the newer ones"
     package = result.guilty_package(culprit)
     if row.metric == LOST:
         how_many = "more" if row.verdict == "worse" else "fewer"
@@ -307,7 +308,7 @@ def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:
     else:
         where = (" in one request" if lead.request else "") + words.in_work(lead)
         title = f"{words.server(result)}{words.has_changed(result, lead)}{where}{_how_often(lead)}"
-    figures = f"{words.measured(lead)}: {words.movement(lead)}."
+    figures = words.figures(lead)
     if lead not in result.steps:
         figures += " No single step was confirmed."
     lines: Lines = [
@@ -367,7 +368,7 @@ def _verification(result: Result, claim: Claim) -> tuple[str, Lines]:
         title = f"Not reproduced: {new} against {old}, on this machine"
     else:
         title = f"Not sure yet whether {new} against {old} is reproduced here"
-    lines: Lines = [f"Reported, {words.measured(theirs)}: {words.movement(theirs)}."]
+    lines: Lines = [f"Reported, {words.figures(theirs)}"]
     if not ours:
         return title, [*lines, why_nothing_was_compared(result)]
     lines.append(f"Here, in {count(ours.rounds, 'interleaved round')}: {words.movement(ours)}.")

@@ -9,9 +9,8 @@ from regbisect.domain.result import Result
 from regbisect.domain.spec import MOST_ROUNDS, Privacy
 from regbisect.report.render.document import Block, Code, Paragraph
 from regbisect.report.text import words
-from regbisect.report.text.commands import command
+from regbisect.report.text.commands import as_typed, command
 from regbisect.search.budget import COMPARING, SEARCHING
-from regbisect.servers import profile
 
 
 def next_steps(result: Result, journal: Journal, folder: Path, privacy: Privacy) -> list[Block]:
@@ -54,7 +53,7 @@ def _going_on(result: Result, journal: Journal, folder: Path) -> tuple[str, list
 def _bisection(result: Result, journal: Journal) -> list[str]:
     start, sources = journal.start, journal.start.spec.sources
     placeholder = "PATH" if result.server == "command" else f"./{result.server}"
-    repo = words.as_typed(sources.repo or _upstream(result) or placeholder, start.directory)
+    repo = as_typed(sources.repo or _upstream(result) or placeholder, start.directory)
     steps = [step for step in result.steps if step.baseline != step.target and result.lead]
     are_releases = sources.source != "auto" and not (sources.repo and start.spec.search.builds)
     if result.kind == "run" and steps and (sources.repo or are_releases) and not result.sides:
@@ -88,9 +87,8 @@ def _bisection(result: Result, journal: Journal) -> list[str]:
 
 def _upstream(result: Result) -> str | None:
     """With an address, the user needs no clone of their own."""
-    is_built_in = result.server in profile.built_in()
-    project = profile.load(result.server).upstream if is_built_in else None
-    return project and github.page_of(project)
+    profile = words.built_in_profile(result.server)
+    return github.page_of(profile.upstream) if profile and profile.upstream else None
 
 
 def _closer_look(result: Result, journal: Journal, folder: Path) -> list[str]:

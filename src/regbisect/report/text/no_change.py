@@ -103,7 +103,7 @@ def no_change(result: Result) -> tuple[str, Lines]:
             return _without_a_side(result, broken)
         case "quiet_night":
             return _quiet_night(result)
-        case "cleared" | "within_margin" if not any(map(_is_speed, result.deciding)):
+        case "cleared" | "within_margin" if not any(map(words.is_speed, result.deciding)):
             return _other_than_speed(result)
         case "cleared":
             return _clearance(result)
@@ -180,7 +180,7 @@ def _without_a_side(result: Result, broken: UntestableTarget) -> tuple[str, Line
         )
         return "The benchmark is new", [why]
     work = f" with {code(broken.variant)}" if broken.variant else ""
-    lines: Lines = [f"It could not be measured: {code(broken.reason.partition(chr(10))[0], 300)}"]
+    lines: Lines = [f"It could not be measured: {words.first_line(broken.reason)}"]
     return f"Not sure: {name} fails{work}, so nothing was compared with it", lines
 
 
@@ -190,10 +190,6 @@ def _unsure_answers(result: Result, row: Comparison) -> tuple[str, Lines]:
     if row.answers and row.answers.verdict == "unsure":
         lines.append("A `--scenario` with more requests can tell.")
     return f"Not sure: the answers of {new} were not shown to be those of {old}", lines
-
-
-def _is_speed(row: Comparison) -> bool:
-    return row.metric not in (LOST, ANSWERS) and not words.is_memory(row)
 
 
 def _other_than_speed(result: Result) -> tuple[str, Lines]:
@@ -218,9 +214,8 @@ def _other_than_speed(result: Result) -> tuple[str, Lines]:
 
 
 def why_nothing_was_compared(result: Result) -> str:
-    names = dict.fromkeys(words.name(result, broken.target) for broken in result.untestable)
-    if names:
-        return f"{listing(list(names))} could not be tested."
+    if names := words.distinct(words.name(result, broken.target) for broken in result.untestable):
+        return f"{names} could not be tested."
     return "No primary metric has values for both sides of a comparison."
 
 
@@ -241,8 +236,8 @@ def _ruled_out(result: Result) -> str:
 
 def _scope(result: Result) -> str:
     old, _ = words.sides(result, result.deciding[0])
-    others = dict.fromkeys(words.sides(result, row)[1] for row in result.deciding)
-    return f"from {old} to {listing(list(others), 3)}"
+    others = [words.sides(result, row)[1] for row in result.deciding]
+    return f"from {old} to {words.distinct(others, 3)}"
 
 
 def _rounds(result: Result) -> str:

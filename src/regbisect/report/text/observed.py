@@ -6,7 +6,7 @@ from regbisect.domain.result import Diagnosis, DiagnosisCode, Installation, Live
 from regbisect.domain.text import code, count, duration, figure, listing
 from regbisect.report.text import words
 
-_SENTENCES: dict[Sign, str] = {
+SENTENCES: dict[Sign, str] = {
     "layers": "{on_cpu} of the model's {layers} layers run on the CPU",
     "experts": "The experts of {on_cpu} of the model's {layers} layers are in the system's memory",
     "overrides": "Some of the model's tensors are kept on the CPU, although every layer counts as"
@@ -69,21 +69,27 @@ _TIMES = ("keep_alive", "load", "wait")
 _SPEEDS = {
     "ttft": "takes {} ms to its first token",
     "decode_tps": "generates {} tokens a second",
-    "prefill_tps": "reads {}",
+    "prefill_tps": "reads {} prompt tokens a second",
 }
+
+
+def counts(diagnosis: Diagnosis) -> dict[str, str]:
+    """Returns the values for a sentence. A count that a stored diagnosis lacks reads as "?"."""
+    known = {name: f"{number:,}" for name, number in diagnosis.seen.items()}
+    return defaultdict(lambda: "?", known)
 
 
 def sentence(diagnosis: Diagnosis) -> str:
     """It has the symptom with its evidence."""
     assert diagnosis.sign
     seen = diagnosis.seen
-    values = defaultdict(lambda: "?", {name: f"{number:,}" for name, number in seen.items()})
+    values = counts(diagnosis)
     values |= {name: duration(seen[f"{name}_ms"] / 1000) for name in _TIMES if f"{name}_ms" in seen}
     replies = seen.get("replies", 1)
     values["overruns"] = "One reply" if replies == 1 else f"{replies:,} replies"
     values["times"] = count(seen.get("shifts", 0), "time")
     values["cuts"] = count(seen.get("requests", 0), "cut")
-    text = _SENTENCES[diagnosis.sign].format_map(values)
+    text = SENTENCES[diagnosis.sign].format_map(values)
     if diagnosis.sign == "idle_loads" and "load" in values:
         text += f", for {values['load']} each"
     if diagnosis.sign == "idle_loads" and "keep_alive" in values:
@@ -104,8 +110,7 @@ def speed(live: Live, own: Installation | None, title: str) -> str:
     text = f"Your {server}{where} has {code(live.model, 80)} loaded{_placed(live.gpu_share)}."
     known = [name for name in _SPEEDS if name in live.values]
     if speeds := [_SPEEDS[name].format(figure(live.values[name])) for name in known]:
-        unit = " prompt tokens a second" * ("prefill_tps" in known)
-        text += f" In {count(live.probes, 'small request')}, it {listing(speeds)}{unit}."
+        text += f" In {count(live.probes, 'small request')}, it {listing(speeds)}."
     if live.cached_tokens:
         text += f" It reuses a cached prompt of {live.cached_tokens:,} tokens."
     return text

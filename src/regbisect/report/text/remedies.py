@@ -24,12 +24,22 @@ _PLACES = {
 }
 
 
-def in_words(result: Result, advice: Advice, most_costs: int = 12) -> str:
-    sentences = [instruction(result, advice)]
-    if advice.action != "report":
-        sentences += [gain(result, advice), costs(result, advice, most_costs), scope(advice)]
-        sentences.append(risks(result, advice))
-    return " ".join(filter(None, sentences))
+def in_words(result: Result, advice: Advice, most_costs: int) -> str:
+    if advice.action == "report":
+        return instruction(result, advice)
+    return words.joined(
+        instruction(result, advice),
+        _gain(result, advice),
+        costs(result, advice, most_costs),
+        _scope(advice),
+        _risks(result, advice),
+    )
+
+
+def in_brief(result: Result, advice: Advice) -> str:
+    """Words an alternative by its drawbacks alone."""
+    drawbacks = costs(result, advice, 2), _doubt(advice), _risks(result, advice)
+    return words.joined(instruction(result, advice), *drawbacks)
 
 
 def commands(result: Result) -> list[Block]:
@@ -81,7 +91,7 @@ def where_to_set(changes: Sequence[Change], installation: Installation | None) -
     return ", and ".join(_PLACES[part].format(listing(own)) for part, own in by_place.items())
 
 
-def gain(result: Result, advice: Advice) -> str:
+def _gain(result: Result, advice: Advice) -> str:
     row = advice.comparison
     if not row:
         return ""
@@ -92,22 +102,23 @@ def gain(result: Result, advice: Advice) -> str:
     )
     before = words.amount(row.baseline_value, row.unit)
     old = words.name(result, row.baseline)
-    if advice.action not in ("upgrade", "pin"):
+    if advice.action in ("upgrade", "pin"):
+        text = f"{words.capital(figures)}, against {before} on {old}."
+    else:
         text = f"{words.capital(figures)}, in place of {before} on {old}."
         if advice.recovered is not None:
             text += f" That brings back {advice.recovered:.0%} of the loss."
-        return f"{text} {doubt(advice)}".strip()
-    return f"{words.capital(figures)}, against {before} on {old}. {doubt(advice)}".strip()
+    return words.joined(text, _doubt(advice))
 
 
-def doubt(advice: Advice) -> str:
+def _doubt(advice: Advice) -> str:
     row = advice.comparison
     if not (row and advice.action in ("upgrade", "pin", "set") and row.rounds < QUIET_ROUNDS):
         return ""
     return f"Rare stalls were not ruled out in {count(row.rounds, 'round')}."
 
 
-def costs(result: Result, advice: Advice, most: int = 12) -> str:
+def costs(result: Result, advice: Advice, most: int) -> str:
     named = [f"it fails in {words.kind_title(kind)}" for kind in advice.fails]
     named += [
         f"{words.unquoted(fact)} falls from {words.unquoted(old)} to {words.unquoted(new)}"
@@ -128,7 +139,7 @@ def costs(result: Result, advice: Advice, most: int = 12) -> str:
     return text.strip()
 
 
-def risks(result: Result, advice: Advice) -> str:
+def _risks(result: Result, advice: Advice) -> str:
     """Says what going back gives up, beyond what was measured."""
     sentences = []
     if models := [f"{code(name)} (from {release})" for name, release in advice.cannot_load.items()]:
@@ -152,7 +163,7 @@ def _cost(result: Result, row: Comparison) -> str:
     return f"{what} is {words.how_much(row)}{than} ({words.before_and_after(row)})"
 
 
-def scope(advice: Advice) -> str:
+def _scope(advice: Advice) -> str:
     """Says on which work the advice was measured, where there are several kinds."""
     checked = [words.kind_title(kind) for kind in advice.checked]
     unchecked = [words.kind_title(kind) for kind in advice.unchecked]
@@ -200,10 +211,10 @@ def _report_it(result: Result) -> str:
     newest = result.investigation.newest if result.investigation else None
     state = "does less work" if newest and newest.verdict != "worse" else "is no better"
     name = f", {words.name(result, newest.target)}," if newest else ""
+    opening = f"The newest release{name} {state}"
     if not package:
-        return f"The newest release{name} {state}, so report it to the maintainers."
+        return f"{opening}, so report it to the maintainers."
     pins = [advice.packages.get(package.name) for advice in result.advice if advice.action == "pin"]
     if pins and pins[0] != package.previous:
-        return f"The newest release{name} {state}, so ask for the newer {code(package.name)} in it."
-    whose = f"the maintainers of {code(package.name)}"
-    return f"The newest release{name} {state}, so report it to {whose}."
+        return f"{opening}, so ask for the newer {code(package.name)} in it."
+    return f"{opening}, so report it to the maintainers of {code(package.name)}."

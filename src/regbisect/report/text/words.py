@@ -5,16 +5,17 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from regbisect.domain.metrics import GPU_ONSET, LOST, SLOWEST, server_metric
+from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST, SLOWEST, server_metric
 from regbisect.domain.result import Comparison, Result
 from regbisect.domain.target import short
-from regbisect.domain.text import code, count, figure
+from regbisect.domain.text import code, count, figure, listing
 from regbisect.report.render.document import Link
 from regbisect.scenario import SURVEY
 from regbisect.servers import profile
 
+UNFINISHED = "This job is unfinished; these are its findings so far."
 _WIDEST = 100  # An interval that spans more than this factor is not shown.
 _TOO_FEW, _TOO_SHORT = "too few rounds", "replies too short"
 _OF_ANSWERS = {
@@ -54,6 +55,21 @@ def unquoted(text: object, longest: int = 200) -> str:
     return code(text, longest)[1:-1]
 
 
+def joined(*parts: str | None) -> str:
+    """Puts a space between the parts, and leaves out the empty ones."""
+    return " ".join(part for part in parts if part)
+
+
+def distinct(items: Iterable[str], most: int = 6) -> str:
+    """Lists each item once."""
+    return listing(list(dict.fromkeys(items)), most)
+
+
+def first_line(failure: str) -> str:
+    """Quotes a failure without the log that follows it."""
+    return code(failure.partition("\n")[0], 300)
+
+
 def readable_json(value: object, indent: int | None = None) -> str:
     """Keeps non-ASCII text readable, and escapes only what UTF-8 cannot encode."""
     text = json.dumps(value, indent=indent, ensure_ascii=False)
@@ -61,9 +77,14 @@ def readable_json(value: object, indent: int | None = None) -> str:
 
 
 def title(row: Comparison) -> str:
-    """A metric without a unit comes from the user's command, so it keeps the user's name."""
-    known = server_metric(row.metric) if row.unit else None
-    return known.title if known else code(row.metric)
+    """A metric without a unit comes from the user's command."""
+    return metric_title(row.metric, is_ours=bool(row.unit))
+
+
+def metric_title(metric: str, *, is_ours: bool) -> str:
+    """A number that a command prints keeps its name, even if one of our metrics has it too."""
+    known = server_metric(metric) if is_ours else None
+    return known.title if known else code(metric)
 
 
 def is_alike(row: Comparison, other: Comparison) -> bool:
@@ -72,6 +93,10 @@ def is_alike(row: Comparison, other: Comparison) -> bool:
 
 def is_memory(row: Comparison) -> bool:
     return row.unit.startswith("MB")
+
+
+def is_speed(row: Comparison) -> bool:
+    return row.metric not in (LOST, ANSWERS) and not is_memory(row)
 
 
 def described(result: Result, revision: str) -> str | Link:
@@ -180,6 +205,11 @@ def movement(row: Comparison) -> str:
     return text
 
 
+def figures(row: Comparison) -> str:
+    """Returns a sentence such as "`ttft`: 19.5 ms → 470 ms, 24.1× (interval 19.8–29.3)"."""
+    return f"{measured(row)}: {movement(row)}."
+
+
 def how_much(row: Comparison) -> str:
     """Returns text such as "24.1× worse", "1.12× better" or "30 ms worse"."""
     if row.answers:
@@ -192,6 +222,11 @@ def how_much(row: Comparison) -> str:
         return f"{size} {row.verdict}".strip()
     direction = "worse" if row.harm > 0 else "better"
     return f"{size} {direction}".strip()
+
+
+def effect(row: Comparison) -> str:
+    """Says what a culprit did, such as "made time to first token 24.1× worse"."""
+    return "changed the answers" if row.answers else f"made {title(row)} {how_much(row)}"
 
 
 def has_changed(result: Result, row: Comparison) -> str:
@@ -272,12 +307,6 @@ def _for_cmd(word: str) -> str:
     return quoted(word)
 
 
-def as_typed(path: str, directory: str) -> str:
-    """Shortens a path inside the job's working directory to a relative one."""
-    here = directory + ("/" if "/" in directory else "\\")
-    return f"./{path.removeprefix(here)}" if path.startswith(here) else path
-
-
 def _is_wide(row: Comparison) -> bool:
     """Tells whether the interval is so wide that its ends would mean nothing to a reader."""
     low, high = row.interval or (0, math.inf)
@@ -298,6 +327,10 @@ def _signed(value: float) -> str:
 
 def server(result: Result) -> str:
     """Returns a built-in server's name and a space, to go before a version."""
-    if result.sides:
-        return ""
-    return f"{profile.load(result.server).title} " if result.server in profile.built_in() else ""
+    known = built_in_profile(result.server)
+    return f"{known.title} " if known and not result.sides else ""
+
+
+def built_in_profile(name: str) -> profile.Profile | None:
+    """A report reads no other profile, since the results may be a stranger's."""
+    return profile.load(name) if name in profile.built_in() else None
