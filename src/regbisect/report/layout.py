@@ -21,7 +21,7 @@ from regbisect.report.render.document import (
     Table,
     titled,
 )
-from regbisect.report.sections import answers, explanation, maintainers, suspects, tables
+from regbisect.report.sections import answers, explanation, maintainers, setups, suspects, tables
 from regbisect.report.sharing import known_lines
 from regbisect.report.sharing.privacy import own_scenarios
 from regbisect.report.text import advice, diagnoses, remedies, words
@@ -54,22 +54,25 @@ def for_terminal(result: Result) -> list[Block]:
         logged = [] if result.live else diagnoses.logs(result)
         return [*logged, *around, *diagnoses.finding(result)]
     rows = _terminal_rows(result)
-    absent = tables.not_measured(result.not_measured, [GPU_ONSET] if rows else None)
+    reasons = result.not_measured
+    if rows:  # Beside a table of results, only the missing GPU onset is worth a line.
+        reasons = {metric: why for metric, why in reasons.items() if metric == GPU_ONSET}
+    notes = [*tables.onset_source(*result.onset_sources), *setups.not_measured(reasons)]
     blocks = tables.comparisons(result, rows, most)
-    blocks += [Paragraph(text) for text in (*tables.onset_source(*result.onset_sources), *absent)]
-    if is_sweep(result):
-        blocks += tables.setups(result, most)
+    blocks += [Paragraph(note) for note in notes]
+    if setups.is_sweep(result):
+        blocks += setups.speed_and_memory(result, most)
     blocks += [
-        *tables.configs(result, most),
-        *tables.sides(result),
+        *setups.configs(result, most),
+        *setups.sides(result),
         *tables.requests(result, 12),
         *tables.breakdown(result)[:2],  # This leaves out the note below the table.
-        *tables.packages(result, 20),
+        *setups.packages(result, 20),
         *tables.untestable(result, most),
         *tables.changes(result, 20),
         *tables.warnings(result.warnings, 20),
         *tables.culprits(result, 10),
-        *tables.machines(result),
+        *setups.machines(result),
         *explanation.blocks(result),
         *suspects.blocks(result),
         *answers.blocks(result),
@@ -122,7 +125,7 @@ class Shared:
         untold = [warning for warning in grave if warning.message not in told]
         blocks += tables.warnings(untold, _PROOF_ROWS)
         if journal.plan.groups:
-            blocks += tables.machine(result, journal.start.spec.launch.server_args)
+            blocks += setups.machine(result, journal.start.spec.launch.server_args)
         return [*blocks, *self._to_reproduce()]
 
     def _answer(self) -> list[Block]:
@@ -165,7 +168,7 @@ class Shared:
             *titled("The whole job", _command(result) if is_own_job else []),
             *titled("The commands of the advice", remedies.commands(result)),
             *advice.investigation(result),
-            *tables.machines(result),
+            *setups.machines(result),
             *tables.culprits(result, min(most, 20)),
             *tables.warnings(others, most, "Notes"),
             *tables.untestable(result, most),
@@ -177,14 +180,14 @@ class Shared:
             *maintainers.section(result, self.logs),
             *_earlier(result.earlier, most),
             *_versions(result, most),
-            *tables.packages(result, min(most, 60)),
+            *setups.packages(result, min(most, 60)),
             *tables.changes(result, most),
         ]
 
     def _appendix(self, most: int) -> list[Block]:
         result = self.result
         others = [row for row in result.comparisons if not row.primary and words.is_telling(row)]
-        did = tables.setups(result, most) + tables.facts(result, most)
+        did = setups.speed_and_memory(result, most) + setups.facts(result, most)
         return [
             *titled("Method", [Bullets([*_METHOD, _cost(result)])] if result.launches else []),
             *titled("Other metrics", tables.comparisons(result, others, most)),
@@ -226,7 +229,7 @@ def _proof(result: Result) -> list[Block]:
     """One small table: the leading change, and the deciding rows of its metric and its work."""
     lead, rows = result.lead, [row for row in result.deciding if words.is_telling(row)]
     if lead:
-        rows = [row for row in rows if row.variant == lead.variant or is_sweep(result)]
+        rows = [row for row in rows if row.variant == lead.variant or setups.is_sweep(result)]
         rows = [row for row in rows if row.metric == lead.metric or row.changed]
         twins = [row for row in rows if _subject(row) == _subject(lead)]
         if result.culprits or lead.request or not lead.primary:
@@ -249,22 +252,15 @@ def _diagnoses(result: Result) -> list[Block]:
     return titled("What else is amiss", diagnoses.blocks(result))
 
 
-def is_sweep(result: Result) -> bool:
-    """Tells whether the job ran one scenario under several settings."""
-    variants = {setup.variant for setup in result.setups}
-    scenarios = {workload.scenario for workload in result.workloads}
-    return len(variants) > 1 and len(scenarios) < 2
-
-
 def _versions(result: Result, most: int) -> list[Block]:
     primary = [row for row in result.comparisons if row.primary and words.is_telling(row)]
     blocks = tables.comparisons(result, primary, most)
     if blocks == _proof(result):
         blocks = []
-    if is_sweep(result):
-        blocks += tables.setups(result, most)
+    if setups.is_sweep(result):
+        blocks += setups.speed_and_memory(result, most)
     title = "Versions" if result.kind == "run" else "The ends"
-    return [*titled(title, blocks), *tables.configs(result, most), *tables.sides(result)]
+    return [*titled(title, blocks), *setups.configs(result, most), *setups.sides(result)]
 
 
 def _earlier(run: Result | None, most: int) -> list[Block]:
@@ -286,10 +282,10 @@ def _trail(result: Result, journal: Journal, most: int) -> list[Block]:
         return []
     tried = dict.fromkeys(journal.targets[launch.target].name for launch in journal.of(Launch))
     positions = {name: index for index, name in enumerate(journal.releases)}
-    setups = {setup.target: setup for setup in result.setups if lead.metric in setup.values}
+    measured = {setup.target: setup for setup in result.setups if lead.metric in setup.values}
     rows = []
-    for name in [name for name in tried if name in setups and name in result.targets]:
-        setup, subject = setups[name], result.targets[name].subject
+    for name in [name for name in tried if name in measured and name in result.targets]:
+        setup, subject = measured[name], result.targets[name].subject
         figures = str(setup.launches), figure(setup.values[lead.metric])
         place = str(positions.get(name, "aside"))
         rows.append(

@@ -13,7 +13,6 @@ from regbisect.domain.journal import Journal, Line
 from regbisect.domain.launch import Launch, Outcome, completed
 from regbisect.domain.metrics import METRICS
 from regbisect.domain.result import Comparison, Result
-from regbisect.report.layout import is_sweep
 from regbisect.report.pictures.axes import (
     BLUE,
     GREY,
@@ -23,7 +22,7 @@ from regbisect.report.pictures.axes import (
     plain,
     value_axis,
 )
-from regbisect.report.sections import tables
+from regbisect.report.sections.setups import is_sweep, sweep_figures
 from regbisect.report.sections.typical import value_of
 from regbisect.report.text import words
 
@@ -225,5 +224,5 @@ def _figures_by_setup(result: Result) -> dict[tuple[str, str | None], dict[str, 
         times = {
             title: setup.values[name] for name, title in titles.items() if name in setup.values
         }
-        figures[setup.target, setup.variant] = times | tables.sweep_figures(setup)
+        figures[setup.target, setup.variant] = times | sweep_figures(setup)
     return figures

@@ -6,9 +6,9 @@ A text is private unless the type of its field says otherwise, so a new field sh
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import is_dataclass, replace
 from functools import cache
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any
 
 from regbisect import scenario as scenarios
 from regbisect.domain.journal import Explained, Journal, Start
@@ -21,13 +21,12 @@ from regbisect.domain.spec import LaunchSpec, Privacy, Spec
 from regbisect.domain.text import printable
 from regbisect.domain.workload import Remark, Request, Scenario, Workload
 from regbisect.report.sharing import known_lines, vocabulary
+from regbisect.report.sharing.marks import UNMARKED, Marks, marks_of
 from regbisect.report.sharing.masks import Masks
 from regbisect.report.sharing.patterns import IMPERSONAL, Patterns
 from regbisect.scenario import look_alike
 from regbisect.servers import profile as profiles
 
-PRIVATE = ""
-_RECORD = "record"  # Its own fields have their marks.
 # These keys of a request body hold API terms or encoded data, which are not scrubbed as text.
 _BODY_TERMS = ("role", "type", "images")
 
@@ -39,15 +38,6 @@ def own_scenarios(journal: Journal) -> list[Scenario]:
     workloads = (*journal.of(Workload), *journal.start.inherited)
     replayed = [workload.scenario for workload in workloads]
     return [scenario for scenario in replayed if scenario and not _is_public(scenario)]
-
-
-@dataclass(frozen=True)
-class Marks:
-    text: str
-    keys: str = PRIVATE
-
-
-_UNMARKED = Marks(PRIVATE)
 
 
 class Scrubber:
@@ -91,7 +81,7 @@ class Scrubber:
     def journal(self, journal: Journal) -> Journal:
         return Journal(self.shared(record) for record in journal.records)
 
-    def shared(self, value: Any, mark: Marks = _UNMARKED) -> Any:
+    def shared(self, value: Any, mark: Marks = UNMARKED) -> Any:
         """Returns the copy of a record, of findings, or of any part of them."""
         if isinstance(value, str):
             return self._string(value, mark.text)
@@ -153,7 +143,7 @@ class Scrubber:
     def _shared_fields(self, record: Any) -> Any:
         kind: type = type(record)
         fields = {
-            name: self.shared(getattr(record, name), mark) for name, mark in _marks_of(kind).items()
+            name: self.shared(getattr(record, name), mark) for name, mark in marks_of(kind).items()
         }
         return replace(record, **fields)
 
@@ -358,42 +348,3 @@ def _phrases(text: str) -> Iterator[tuple[str, ...]]:
             yield tuple(words)
         for start in range(len(words) - 2):
             yield tuple(words[start : start + 3])
-
-
-@cache
-def _marks_of(kind: type) -> dict[str, Marks]:
-    """It leaves out the fields that hold only numbers and our own words."""
-    marks = {}
-    for name, hint in get_type_hints(kind, include_extras=True).items():
-        texts, keys = _texts(hint), _keys(hint)
-        if (texts | keys) - {"ours"}:
-            marks[name] = Marks(_only(texts), _only(keys))
-    return marks
-
-
-def _only(marks: set[str]) -> str:
-    """A field that may hold two kinds of text is private."""
-    kinds = marks - {_RECORD}
-    return kinds.pop() if len(kinds) == 1 else PRIVATE
-
-
-def _texts(hint: Any) -> set[str]:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Literal:
-        return {"ours"}
-    if origin is Annotated:
-        return {arguments[1]}
-    if origin is dict:
-        return _texts(arguments[1])
-    if arguments:
-        return set().union(*map(_texts, arguments))
-    if is_dataclass(hint):
-        return {_RECORD}
-    is_textless = getattr(hint, "__supertype__", hint) in (int, float, bool, type(None), ...)
-    return set() if is_textless else {PRIVATE}
-
-
-def _keys(hint: Any) -> set[str]:
-    if get_origin(hint) is dict:
-        return _texts(get_args(hint)[0])
-    return set().union(*map(_keys, get_args(hint)))

@@ -4,17 +4,30 @@ import shlex
 from collections import defaultdict
 
 from regbisect.domain.metrics import LOST
-from regbisect.domain.result import Claim, Comparison, Culprit, Inside, Result, UntestableTarget
+from regbisect.domain.result import (
+    Claim,
+    Comparison,
+    Culprit,
+    Inside,
+    Result,
+    Tokens,
+    UntestableTarget,
+)
 from regbisect.domain.target import short
 from regbisect.domain.text import code, count, listing
 from regbisect.report.render.document import Bullets, Heading, Lines, Link
-from regbisect.report.sections import answers, tables
+from regbisect.report.sections import answers
 from regbisect.report.text import alerts, words
 from regbisect.report.text.no_change import no_change, why_nothing_was_compared
+from regbisect.stats import work
 from regbisect.stats.assess import ALPHA
 
 _SURE = f"The chance that noise alone gives such a finding is at most {ALPHA:.0%}."
 _MOST_STEPS = 4
+_TOKENS: dict[Tokens, str] = {
+    "prompt_tokens": "The prompts have",
+    "output_tokens": "The replies have",
+}
 _WORTH_NAMING = 0.1  # A suspect needs so much of the belief.
 
 
@@ -39,7 +52,7 @@ def finding(result: Result) -> tuple[Heading, Bullets]:
     if result.kind == "explain" and result.complete and not lead:
         lines = [f"{title}."]
         title = "Nothing to explain"
-    lines[:0] = tables.other_work(result)
+    lines[:0] = _other_work(result)
     lines += what_else(result)
     lines += [alerts.details(one) for one in result.alerts if one.kind == "machine"]
     lines += _directions(result)
@@ -88,6 +101,22 @@ def _listed(slowdowns: list[tuple[str, str | None]]) -> str:
             title + listing([first, *(place.removeprefix(" in ").strip() for place in others)], 4)
         )
     return "; ".join(phrases[:_MOST_STEPS]) + ("; and more" if phrases[_MOST_STEPS:] else "")
+
+
+def _other_work(result: Result) -> list[str]:
+    """Says how the sides' work differs, and what that leaves to compare."""
+    sentences = []
+    for kind, opening in _TOKENS.items():
+        counts = [getattr(side, kind) for side in result.sides]
+        if counts and work.differs(kind, min(counts), max(counts)):
+            sentences.append(f"{opening} {listing([f'{number:,}' for number in counts])} tokens.")
+    if len({side.scenario for side in result.sides}) > 1:
+        return [words.joined("The sides replay different requests.", *sentences)]
+    if not sentences:
+        return []
+    if judged := words.distinct(map(words.title, result.deciding)):
+        sentences.append(f"The verdict is on {judged} alone.")
+    return [words.joined("The sides did different work for the same requests.", *sentences)]
 
 
 def _headline(result: Result) -> tuple[str, Lines]:
@@ -166,7 +195,7 @@ def _backend_cause(result: Result, lead: Comparison) -> str:
 
 
 def _synthetic_note(result: Result) -> str:
-    places = [words.in_variant(work.variant) for work in result.workloads if work.synthetic]
+    places = [words.in_variant(info.variant) for info in result.workloads if info.synthetic]
     if not places:
         return ""
     are_all = len(places) == len(result.workloads)
