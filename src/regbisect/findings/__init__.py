@@ -15,6 +15,7 @@ from regbisect.domain.journal import (
     LookedAlike,
     Note,
     Obtained,
+    Plan,
     Proved,
     Ranked,
     Searched,
@@ -46,9 +47,7 @@ class Findings:
 def of(journal: Journal) -> Findings:
     """A phase's recorded result stands. Only an unfinished one is judged here."""
     start, launches, obtained = journal.start, journal.of(Launch), journal.of(Obtained)
-    versions = journal.result(Compared, journal.plan.stage.phase) or verdicts.compared(
-        journal, journal.plan
-    )
+    versions = _compared(journal, journal.plan)
     if "answers" in journal.plans:
         versions = _with_answers(journal, versions)
     first = _searched(journal, "search", "ends", "answers")
@@ -57,9 +56,6 @@ def of(journal: Journal) -> Findings:
     search = finer if finer.culprits else first
     culprits = [*search.culprits, *_of_other_slowdowns(journal)]
     proof = journal.result(Proved) or verdicts.proved(journal, "proof")
-    ends = {target.id for target in journal.planned}  # Guests play no further rounds.
-    planned = [launch for launch in journal.planned_launches if launch.target in ends]
-    rounds = len({launch.round for launch in planned})
     seen, diagnosed = setups.setups(journal), _diagnosed(journal)
     others = slowdowns.attributed(journal, versions, [*first.culprits, *finer.culprits])
     watched = journal.result(Watched)
@@ -97,9 +93,7 @@ def of(journal: Journal) -> Findings:
         version=start.version,
         command=(),
         earlier=start.earlier,
-        seconds_a_round=round(sum(launch.seconds for launch in planned) / rounds, 3)
-        if rounds
-        else None,
+        seconds_a_round=_seconds_a_round(journal),
         sought=start.spec.search.sought,
         configs={name: mask_words(words) for name, words in _configs(journal).items()},
         claim=start.claim,
@@ -138,6 +132,17 @@ def of(journal: Journal) -> Findings:
     return Findings(replace(result, conclusion=conclusion), messages)
 
 
+def _compared(journal: Journal, plan: Plan) -> Compared:
+    return journal.result(Compared, plan.stage.phase) or verdicts.compared(journal, plan)
+
+
+def _seconds_a_round(journal: Journal) -> float | None:
+    ends = {target.id for target in journal.planned}  # Guests play no further rounds.
+    launches = [launch for launch in journal.planned_launches if launch.target in ends]
+    rounds = len({launch.round for launch in launches})
+    return round(sum(launch.seconds for launch in launches) / rounds, 3) if rounds else None
+
+
 def _noted(journal: Journal, versions: Compared) -> list[Message]:
     """A note gives way to what the job has found out since, also after a resume."""
     is_stock = any(inside.is_stock for inside in advice.insides(journal).values())
@@ -153,9 +158,7 @@ def _noted(journal: Journal, versions: Compared) -> list[Message]:
 
 def _with_answers(journal: Journal, timed: Compared) -> Compared:
     """Other answers lead a gain. They lead a slowdown too, where the user asked for them."""
-    own = journal.result(Compared, "answers") or verdicts.compared(
-        journal, journal.plans["answers"]
-    )
+    own = _compared(journal, journal.plans["answers"])
     rows = [row for row in own.comparisons if row.metric == ANSWERS]
     steps = [row for row in own.steps if row.metric == ANSWERS]
     slower = [row for row in timed.steps if row.verdict == "worse"]
@@ -190,12 +193,8 @@ def _diagnosed(journal: Journal) -> Diagnosed:
         parts = [part for part in parts if part.phase != "diagnoses so far"]
     found = [diagnosis for part in parts for diagnosis in part.diagnoses]
     tried = {diagnosis.code for diagnosis in found if diagnosis.measured}
-    # A measured diagnosis takes the place of what a log or a look showed of the same trouble.
-    found = [
-        diagnosis
-        for diagnosis in found
-        if diagnosis.found_in == "launch" or diagnosis.code not in tried
-    ]
+    # A measured diagnosis replaces what a log or the running server showed of the same trouble.
+    found = [one for one in found if one.found_in == "launch" or one.code not in tried]
     found.sort(key=lambda one: (not one.slows, not one.measured, -(one.ratio or 0)))
     ruled_out = tuple(diagnosis for part in parts for diagnosis in part.ruled_out)
     logs = tuple(log for part in parts for log in part.logs)
@@ -217,8 +216,10 @@ def _ranked(journal: Journal, releases: Searched) -> Ranked | None:
 
 def _believed(journal: Journal) -> tuple[Suspect, ...]:
     """Those of a search that was interrupted before it confirmed one."""
-    latest = journal.of(Suspected)[-1] if journal.of(Suspected) else None
-    if not latest or journal.of(End) or latest.phase not in _MAIN_SEARCHES:
+    if not journal.of(Suspected) or journal.of(End):
+        return ()
+    latest = journal.of(Suspected)[-1]
+    if latest.phase not in _MAIN_SEARCHES:
         return ()
     is_blamed = any(blame.stage.phase == latest.phase for blame in journal.of(Blame))
     return () if is_blamed or journal.result(Searched, latest.phase) else latest.suspects

@@ -15,14 +15,14 @@ from regbisect.domain.journal import (
     Searched,
     Tuned,
 )
-from regbisect.domain.launch import Launch, completed
+from regbisect.domain.launch import completed
 from regbisect.domain.result import Advice, Comparison, Culprit, Inside, Investigation
 from regbisect.domain.settings import WITHOUT
 from regbisect.domain.target import TargetId
 from regbisect.findings import setups, verdicts
 from regbisect.stats.assess import Assessment
 
-LARGE = 0.25  # of the largest step, for one that is worth staying before
+LARGE = 0.25  # A step is worth staying before if it has this share of the largest one's size.
 _CAPACITIES = ("context size", "parallel slots")
 _COSTS = ("rss", "vram", "load", "ttft", "decode_tps")
 
@@ -38,7 +38,7 @@ def shrunk(journal: Journal, before: TargetId, after: TargetId) -> dict[str, tup
     """The capacities of which the second target has less. That is a cost, whatever its speed."""
     facts = []
     for side in (before, after):
-        outcomes = completed(launch for launch in journal.of(Launch) if launch.target == side)
+        outcomes = completed(setups.launches_of(journal, side))
         facts.append(setups.setup(journal.targets[side], outcomes).facts)
     lost = {}
     for name in _CAPACITIES:
@@ -66,12 +66,14 @@ def investigation(journal: Journal, releases: tuple[Culprit, ...] | None) -> Inv
     mended = _mended(journal)
     tuned = journal.result(Tuned)
     first = first_large(journal, releases or ())
+    is_listed = (journal.start.spec.sources.versions or "").count(",") >= 2
+    skipped = []
+    if first and first.target and not is_listed:  # The gaps in a list are the user's choice.
+        skipped = _skipped(first.comparison.baseline, first.comparison.target)
     return Investigation(
         is_clear=journal.result(Cleared) is not None,
         releases=releases,
-        not_offered=tuple(_skipped(first.comparison.baseline, first.comparison.target))
-        if first and first.target and (journal.start.spec.sources.versions or "").count(",") < 2
-        else (),
+        not_offered=tuple(skipped),
         newest=mended.newest if mended else None,
         mended=mended.answer if mended else None,
         tried=tuned.tried if tuned else None,
@@ -172,8 +174,12 @@ def _skipped(old: str, new: str) -> list[str]:
     at = next(place for place in range(len(after)) if before[place] != after[place])
     spans = []
     for place in range(at, len(after)):
-        head, rest = "".join(f"{part}." for part in after[:place]), ".x" * (place < len(after) - 1)
-        first, last = before[place] + 1 if place == at else 0, after[place] - 1
-        if first <= last:
-            spans.append(" to ".join(dict.fromkeys(f"{head}{end}{rest}" for end in (first, last))))
+        head = "".join(f"{part}." for part in after[:place])
+        rest = ".x" if place < len(after) - 1 else ""
+        first = before[place] + 1 if place == at else 0
+        last = after[place] - 1
+        if first < last:
+            spans.append(f"{head}{first}{rest} to {head}{last}{rest}")
+        elif first == last:
+            spans.append(f"{head}{first}{rest}")
     return spans

@@ -11,7 +11,7 @@ from scipy.special import stdtr
 
 from regbisect.domain import routes
 from regbisect.domain.journal import Joined, Journal
-from regbisect.domain.launch import Launch, completed
+from regbisect.domain.launch import Launch
 from regbisect.domain.messages import Code, Difference, Message
 from regbisect.domain.metrics import (
     ANSWERS,
@@ -29,6 +29,7 @@ from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
 from regbisect.domain.text import code, figure, listing
 from regbisect.findings import differences, verdicts
+from regbisect.findings.setups import outcomes_in
 from regbisect.stats.assess import ALPHA
 from regbisect.stats.carry_over import carry_over
 from regbisect.stats.contrast import Contrast
@@ -40,17 +41,13 @@ _SOFTWARE_DEVICE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
 _NO_LAYERS = re.compile(r"(-ngl|-gpu-layers)[ =]0\b|--device[ =](none|cpu)\b")
 _SHAPING = {"format", "response_format", "tools"}
 Seen = Mapping[TargetId, Setup]
+Setups = list[tuple[Target, Setup]]
 
 
 def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | Difference]:
     setups = [(journal.targets[target], setup) for target, setup in seen.items()]
     yield from _source_builds(journal, result)
-    for culprit in result.culprits:
-        undone = "worse" if culprit.comparison.verdict == "better" else "better"
-        revert = culprit.revert.comparison if culprit.revert else None
-        if revert and revert.verdict != undone and not revert.less_work:
-            label = result.targets[str(culprit.target)].label
-            yield Message("revert_ineffective", (label,), about=culprit.target)
+    yield from _ineffective_reverts(result)
     yield from differences.of(journal, result)
     yield from _one_sided(journal, seen)
     if result.machine.gpus:
@@ -58,17 +55,7 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | 
         yield from _unused_gpu(journal, setups)
     yield from _disqualified(journal)
     yield from _vulkan(journal, result)
-    troubles: dict[Code, tuple[str, Callable[[float], bool]]] = {
-        "throttling": ("throttled", bool),
-        "other_load": ("other_cpu_cores", lambda cores: is_busy(cores, result.machine.cores)),
-        "store_changed": ("store_growth_mb", bool),
-        "page_cache": ("still_cached", lambda share: share > STILL_CACHED),
-    }
-    for trouble, (gauge, is_trouble) in troubles.items():
-        targets = tuple(target for target, own in setups if is_trouble(own.gauges.get(gauge, 0)))
-        if targets:
-            terms = (_threads(setups),) if trouble == "other_load" else ()
-            yield Message(trouble, targets=targets, terms=terms)
+    yield from _disturbances(result, setups)
     timed = (workload for workload in journal.workloads.values() if not workload.asks_for_answers)
     scenarios = filter(None, (workload.scenario for workload in timed))
     if any(request.is_buffered for scenario in scenarios for request in scenario.requests):
@@ -89,11 +76,29 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | 
     yield from _lost_launches(journal, {broken.target for broken in result.untestable})
 
 
-def _threads(setups: list[tuple[Target, Setup]]) -> str:
-    """Whether the server could be given fewer."""
-    return (
-        "no threads" if all(setup.facts.get("threads") == "1" for _, setup in setups) else "threads"
-    )
+def _ineffective_reverts(result: Result) -> Iterator[Message]:
+    for culprit in result.culprits:
+        undone = "worse" if culprit.comparison.verdict == "better" else "better"
+        revert = culprit.revert.comparison if culprit.revert else None
+        if revert and revert.verdict != undone and not revert.less_work:
+            label = result.targets[str(culprit.target)].label
+            yield Message("revert_ineffective", (label,), about=culprit.target)
+
+
+def _disturbances(result: Result, setups: Setups) -> Iterator[Message]:
+    troubles: dict[Code, tuple[str, Callable[[float], bool]]] = {
+        "throttling": ("throttled", bool),
+        "other_load": ("other_cpu_cores", lambda cores: is_busy(cores, result.machine.cores)),
+        "store_changed": ("store_growth_mb", bool),
+        "page_cache": ("still_cached", lambda share: share > STILL_CACHED),
+    }
+    has_one_thread = all(setup.facts.get("threads") == "1" for _, setup in setups)
+    threads = "no threads" if has_one_thread else "threads"  # This chooses the advice.
+    for trouble, (gauge, is_trouble) in troubles.items():
+        targets = tuple(target for target, own in setups if is_trouble(own.gauges.get(gauge, 0)))
+        if targets:
+            terms = (threads,) if trouble == "other_load" else ()
+            yield Message(trouble, targets=targets, terms=terms)
 
 
 def _source_builds(journal: Journal, result: Result) -> Iterator[Message]:
@@ -161,7 +166,7 @@ def _missing(
     return Message(kind, (), (target,), terms=(metric, why), about=target.revision.name)
 
 
-def _printed(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[Message]:
+def _printed(journal: Journal, setups: Setups) -> Iterator[Message]:
     """What a command's numbers were taken for."""
     printed = dict.fromkeys(name for _, setup in setups for name in setup.values)
     if LLAMA_BENCH_SPEED in printed and not journal.start.spec.verdicts.metrics:
@@ -187,7 +192,7 @@ def leaves_gpu_unused(
     return not values.get("vram") and (gauges.get("claimed_vram_mb") == 0 or is_on_cpu)
 
 
-def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Message]:
+def _gpu(setups: Setups) -> Iterator[Message]:
     for target, setup in setups:
         size, claimed = setup.gauges.get("claimed_mb"), setup.gauges.get("claimed_vram_mb")
         measured = setup.values.get("vram")
@@ -200,7 +205,13 @@ def _gpu(setups: list[tuple[Target, Setup]]) -> Iterator[Message]:
             )
 
 
-def _unused_gpu(journal: Journal, setups: list[tuple[Target, Setup]]) -> Iterator[Message]:
+def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -> bool:
+    """Shared memory holds the model on an integrated GPU, and the CPU's layers on another."""
+    dedicated, slack = measured - gauges.get("shared_vram_mb", 0), max(200, 0.25 * claimed)
+    return not (gauges.get("vram_estimated") or dedicated - slack <= claimed <= measured + slack)
+
+
+def _unused_gpu(journal: Journal, setups: Setups) -> Iterator[Message]:
     by_code: dict[Code, list[Target]] = defaultdict(list)
     for target, setup in setups:
         if leaves_gpu_unused(setup.values, setup.facts, setup.gauges):
@@ -246,7 +257,7 @@ def _vulkan(journal: Journal, result: Result) -> Iterator[Message]:
 
 def only_thinks(journal: Journal, target: TargetId) -> bool:
     """A schema or a tool parser does its work only after the thinking."""
-    outcomes = completed(journal.rounds(journal.plan.stage, target).values())
+    outcomes = outcomes_in(journal, journal.plan.stage, target)
     requests = journal.workload(target).requests if outcomes else []
     shaped = {request.label for request in requests if request.body.keys() & _SHAPING}
     timings = [timing for outcome in outcomes for timing in outcome.timings]
@@ -269,12 +280,6 @@ def _late(journal: Journal) -> Iterator[Message]:
         yield Message("client_behind", (), targets, (len(late),), (worst,))
 
 
-def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -> bool:
-    """Shared memory holds the model on an integrated GPU, and the CPU's layers on another."""
-    dedicated, slack = measured - gauges.get("shared_vram_mb", 0), max(200, 0.25 * claimed)
-    return not (gauges.get("vram_estimated") or dedicated - slack <= claimed <= measured + slack)
-
-
 def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Message]:
     failed: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for launch in journal.of(Launch):
@@ -291,25 +296,24 @@ def _lost_launches(journal: Journal, given_up: set[str]) -> Iterator[Message]:
 
 def _of_the_machines(journal: Journal, pairs: Sequence[Contrast]) -> Iterator[Message]:
     for pair in pairs:
-        seen = {joined.name: _on(pair, joined.name) for joined in journal.of(Joined)}
+        seen = {joined.name: _differences_on(pair, joined.name) for joined in journal.of(Joined)}
         tests = [*combinations((name for name in seen if len(seen[name]) > 1), 2)]
         for names in tests:
             first, second = (seen[name] for name in names)
             if _differ(first, second, 2 * pair.scale.margin, ALPHA / len(tests) / len(pairs)):
-                changes = (
-                    figure(pair.scale.natural(one.mean())) + "×" * pair.scale.relative
-                    for one in (first, second)
-                )
+                sign = "×" if pair.scale.relative else ""
+                changes = (figure(pair.scale.natural(one.mean())) + sign for one in (first, second))
                 yield Message("machines_disagree", names, terms=(pair.scale.metric.name, *changes))
                 return
 
 
-def _on(pair: Contrast, machine: str) -> Floats:
+def _differences_on(pair: Contrast, machine: str) -> Floats:
     own = {number: one for number, one in pair.after.items() if one.machine == machine}
     return pair.scale.pairs(pair.before, own).differences
 
 
 def _differ(first: Floats, second: Floats, least: float, alpha: float) -> bool:
+    """This is Student's t-test, for a gap of more than `least`."""
     gap, freedom = abs(float(first.mean() - second.mean())), len(first) + len(second) - 2
     variance = (first.var() * len(first) + second.var() * len(second)) / freedom
     error = np.sqrt(variance * (1 / len(first) + 1 / len(second))) + 1e-12

@@ -77,7 +77,7 @@ class _Job:
             return _of_a_change(alerts[0], "alert")
         lead = self._lead
         if lead and (lead.verdict == "worse" or lead.answers):
-            return _of_a_change(lead, self._found(lead))
+            return self._found(lead)
         differing = [row for row in self.result.deciding if row.answers and row.changed]
         return _of_a_change(differing[0], "change") if differing else None
 
@@ -144,7 +144,7 @@ class _Job:
         is_open = self._most_doubtful or not self.result.complete
         if not self._gain or (self._is_gate and is_open and self.result.sought == "worse"):
             return None
-        return _of_a_change(self._gain, self._found(self._gain))
+        return self._found(self._gain)
 
     def clearance(self) -> Conclusion | None:
         """An investigation rules out a large slowdown, and a gate one beyond its margin."""
@@ -193,9 +193,9 @@ class _Job:
         rows = [row for row in self.result.deciding if row.verdict == "inconclusive"]
         return max((row for row in rows if not row.below_resolution), key=_doubt, default=None)
 
-    def _found(self, row: Comparison) -> Reason:
+    def _found(self, row: Comparison) -> Conclusion:
         is_blamed = any(culprit.comparison == row for culprit in self.result.culprits)
-        return "culprit" if is_blamed else "change"
+        return _of_a_change(row, "culprit" if is_blamed else "change")
 
     def _untestable(self, target: Target) -> UntestableTarget | None:
         for broken in self.result.untestable:

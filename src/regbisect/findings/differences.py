@@ -7,11 +7,11 @@ from itertools import pairwise
 from statistics import median, mode
 
 from regbisect.domain.journal import Blame, Journal
-from regbisect.domain.launch import Outcome, Timing, completed
+from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.messages import Difference, Message, Observation
 from regbisect.domain.result import Result
 from regbisect.domain.target import Target
-from regbisect.findings.setups import setup
+from regbisect.findings.setups import outcomes_in, setup
 from regbisect.stats import work
 from regbisect.stats.counts import COUNTS
 
@@ -29,6 +29,10 @@ class Sides:
     new: Target
     before: list[Outcome]
     after: list[Outcome]
+
+    @property
+    def facts(self) -> tuple[dict[str, str], dict[str, str]]:
+        return setup(self.old, self.before).facts, setup(self.new, self.after).facts
 
 
 def of(journal: Journal, result: Result) -> Iterator[Difference | Message]:
@@ -82,8 +86,8 @@ def _may_be_the_cause(
 def _hints(journal: Journal, pair: Sides, fact: str) -> tuple[str | None, tuple[str, ...]]:
     """What pins it, and what sets it back. One that only follows another fact has neither."""
     server = journal.start.server
-    sides = setup(pair.old, pair.before).facts, setup(pair.new, pair.after).facts
-    if not ((setter := server.setters.get(fact)) and all(fact in facts for facts in sides)):
+    setter, sides = server.setters.get(fact), pair.facts
+    if not (setter and all(fact in facts for facts in sides)):
         return server.pins.get(fact), ()
     old, new = (setter.restoring(fact, facts) for facts in sides)
     return (None, ()) if old and old == new else (server.pins.get(fact), old)
@@ -93,12 +97,13 @@ def _pairs(journal: Journal, result: Result) -> Iterator[Sides]:
     """Each culprit with its predecessor, then each target with the one before it."""
     blamed = {blame.between: blame.stage for blame in journal.of(Blame)}
     sides = (culprit.comparison.sides for culprit in result.culprits)
-    stages, planned = {pair: blamed[pair] for pair in sides if pair in blamed}, journal.plan.stage
+    stages = {pair: blamed[pair] for pair in sides if pair in blamed}
+    planned = journal.plan.stage
     for group in journal.plan.groups:
-        worked = (target for target in group if completed(journal.rounds(planned, target).values()))
+        worked = (target for target in group if outcomes_in(journal, planned, target))
         stages |= dict.fromkeys(pairwise(worked), planned)
     for (old, new), stage in stages.items():
-        before, after = (completed(journal.rounds(stage, side).values()) for side in (old, new))
+        before, after = (outcomes_in(journal, stage, side) for side in (old, new))
         if before and after:
             yield Sides(journal.targets[old], journal.targets[new], before, after)
 
@@ -122,12 +127,12 @@ def observations(pair: Sides) -> Iterator[tuple[str, Observation, Observation]]:
         first, second = (mode(map(read, side)) for side in (pair.before, pair.after))
         if first is not None and second is not None and first != second:
             yield name, first, second
-    old, new = setup(pair.old, pair.before).facts, setup(pair.new, pair.after).facts
+    old, new = pair.facts
     if "backend" in old | new:
         old, new = {"backend": _NO_BACKEND} | old, {"backend": _NO_BACKEND} | new
-    yield from (
-        (fact, old[fact], new[fact]) for fact in old if new.get(fact, old[fact]) != old[fact]
-    )
+    for fact in old:
+        if fact in new and new[fact] != old[fact]:
+            yield fact, old[fact], new[fact]
 
 
 def _totals(outcomes: Sequence[Outcome], read: Callable[[Timing], float | None]) -> list[float]:
@@ -140,9 +145,8 @@ def _apart(before: list[float], after: list[float]) -> bool:
 
 
 def _finishes(outcome: Outcome) -> tuple[tuple[str, int], ...]:
-    return tuple(
-        sorted(Counter(timing.finish for timing in outcome.timings if timing.finish).items())
-    )
+    reasons = Counter(timing.finish for timing in outcome.timings if timing.finish)
+    return tuple(sorted(reasons.items()))
 
 
 def _thinking(outcome: Outcome) -> float | None:

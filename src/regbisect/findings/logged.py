@@ -47,14 +47,13 @@ def of_files(logs: Sequence[Log], profile: Profile) -> Diagnosed:
     """Of two logs, the first is the old one."""
     log = logs[-1]
     start = log.worked or log.last
-    setups = [LoggedSetup(log.name, start.setup(profile))]
     had_gpu = log.had_gpu
+    old = log.earlier
     if len(logs) > 1:
         old = logs[0].worked or logs[0].last
-        setups.insert(0, LoggedSetup(logs[0].name, old.setup(profile)))
         had_gpu |= _has_gpu(old)
-    elif log.earlier:
-        setups.insert(0, LoggedSetup(log.name, log.earlier.setup(profile)))
+    setups = [LoggedSetup(logs[0].name, old.setup(profile))] if old else []
+    setups.append(LoggedSetup(log.name, start.setup(profile)))
     amiss = _amiss(start, log.last, profile, had_gpu=had_gpu)
     changes = _changes(setups[0].facts, setups[-1].facts, profile)
     unseen = dict(_unseen(start, profile))
@@ -65,11 +64,10 @@ def of_files(logs: Sequence[Log], profile: Profile) -> Diagnosed:
 
 def of_the_present_start(log: Log, profile: Profile) -> Diagnosed:
     """Of a running server. What it did before its last restart may have been mended since."""
-    setups = [log.last.setup(profile)]
-    if log.earlier:
-        setups.insert(0, log.earlier.setup(profile))
     amiss = _amiss(log.last, log.last, profile, had_gpu=log.had_gpu)
-    logs = tuple(LoggedSetup(log.name, facts) for facts in setups)
+    logs = tuple(
+        LoggedSetup(log.name, one.setup(profile)) for one in (log.earlier, log.last) if one
+    )
     return Diagnosed("logs", tuple(amiss), logs=logs, unseen=dict(_unseen(log.last, profile)))
 
 

@@ -1,7 +1,6 @@
 """What is amiss in the requests that a server logged since one start."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 from statistics import fmean, median
 
@@ -21,7 +20,8 @@ _FULL_CACHE = 90  # percent
 class LoggedTraffic:
     def __init__(self, start: Start, observer: Observer) -> None:
         self._start, self._observer = start, observer
-        self._facts = observer.facts
+        self._context = observer.profile.context_in(observer.facts)
+        self._keep_alive = typed_in.duration_or_none(observer.facts.get("keep-alive"))
         self._requests = self._named("request")
 
     def amiss(self) -> list[Diagnosis]:
@@ -50,7 +50,7 @@ class LoggedTraffic:
             if event.name in ("load", "loaded", "request", "embedding", "idle", "ours"):
                 latest = event
         requests = len(self._requests) + len(self._named("embedding"))
-        if len(after_idling) >= _FEWEST and len(after_idling) >= _OFTEN * requests:
+        if _is_often(len(after_idling), requests):
             yield self._unloads(after_idling, requests)
         loads = len(others) + len(seen_models)
         if len(others) >= _FEWEST and 2 * loads > requests > 0:
@@ -76,10 +76,6 @@ class LoggedTraffic:
             return False
         return load.second - before.second >= self._keep_alive
 
-    @cached_property
-    def _keep_alive(self) -> float | None:
-        return typed_in.duration_or_none(self._facts.get("keep-alive"))
-
     def _lost_cache(self) -> Iterator[Diagnosis]:
         """A server that says how much it had to drop leaves no doubt. Others only give sizes."""
         sign: Sign
@@ -90,7 +86,7 @@ class LoggedTraffic:
         else:
             sign, lost = "nothing_reused", [*filter(_goes_on_uncached, self._named("cache"))]
         requests = max(len(self._requests), len(lost))
-        if len(lost) >= _FEWEST and len(lost) >= _OFTEN * requests:
+        if _is_often(len(lost), requests):
             tokens = round(fmean(event.number("tokens") for event in lost))
             seen = {"rereads": len(lost), "requests": requests, "tokens": tokens}
             yield self._observer.diagnosis("cache_lost", sign, seen, when=lost[-1].when)
@@ -130,12 +126,12 @@ class LoggedTraffic:
     def _queue(self) -> Iterator[Diagnosis]:
         readings, deferred = self._named("waiting"), self._named("deferred")
         queues = [reading for reading in readings if reading.number("waiting") >= _FEWEST]
-        if len(queues) >= max(_FEWEST, _OFTEN * len(readings)):
+        if _is_often(len(queues), len(readings)):
             longest = max(queues, key=lambda reading: reading.number("waiting"))
             seen = {"waiting": longest.number("waiting"), "percent": longest.number("cache")}
             sign: Sign = "full_cache" if seen["percent"] >= _FULL_CACHE else "waiting"
             yield self._observer.diagnosis("queueing", sign, seen, when=longest.when)
-        elif len(deferred) >= max(_FEWEST, _OFTEN * len(self._requests)):
+        elif _is_often(len(deferred), len(self._requests)):
             seen, slots = {"deferred": len(deferred)}, 2 * self._observer.slots
             yield self._observer.diagnosis("queueing", "deferred", seen, value=slots)
         else:
@@ -157,19 +153,19 @@ class LoggedTraffic:
             count for count, (_, change) in zip(at_once, changes, strict=True) if change > 0
         ]
         waited = sum(count > slots for count in arrivals)
-        if slots and waited >= max(_FEWEST, _OFTEN * len(self._requests)):
+        if slots and _is_often(waited, len(self._requests)):
             seen = {"at_once": max(at_once), "slots": slots}
             sign: Sign = "one_slot" if self._start.named("one_slot") else "overlaps"
             wanted = min(max(at_once), MOST_SLOTS)
             more_slots = wanted if wanted > slots else 0
             yield self._observer.diagnosis("queueing", sign, seen, value=more_slots)
 
-    @property
-    def _context(self) -> int:
-        return self._observer.profile.context_in(self._facts)
-
     def _named(self, *names: EventName) -> list[Event]:
         return [event for event in self._start.traffic if event.name in names]
+
+
+def _is_often(times: int, among: int) -> bool:
+    return times >= max(_FEWEST, _OFTEN * among)
 
 
 def _goes_on_uncached(use: Event) -> bool:

@@ -7,7 +7,7 @@ from statistics import median, mode
 from typing import TypeVar
 
 from regbisect.domain.journal import Blame, Dropped, Journal, Obtained
-from regbisect.domain.launch import Launch, OnsetSource, Outcome, Timing, completed
+from regbisect.domain.launch import Launch, OnsetSource, Outcome, Stage, Timing, completed
 from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST
 from regbisect.domain.result import (
     Breakdown,
@@ -24,7 +24,7 @@ from regbisect.domain.target import Target, TargetId, short
 T = TypeVar("T")
 
 
-def summarised(tables: Iterable[Mapping[str, T]], reduce: Callable[[list[T]], T]) -> dict[str, T]:
+def _summarised(tables: Iterable[Mapping[str, T]], reduce: Callable[[list[T]], T]) -> dict[str, T]:
     columns = defaultdict(list)
     for table in tables:
         for name, value in table.items():
@@ -32,30 +32,39 @@ def summarised(tables: Iterable[Mapping[str, T]], reduce: Callable[[list[T]], T]
     return {name: reduce(values) for name, values in columns.items()}
 
 
-def names(target: Target) -> tuple[str, str | None]:
-    """How `result.json` names it."""
+def launches_of(journal: Journal, target: TargetId) -> list[Launch]:
+    return [launch for launch in journal.of(Launch) if launch.target == target]
+
+
+def outcomes_in(journal: Journal, stage: Stage, target: TargetId) -> list[Outcome]:
+    """Leaves out the launches that failed."""
+    return completed(journal.rounds(stage, target).values())
+
+
+def _names(target: Target) -> tuple[str, str | None]:
+    """Returns the two names by which `result.json` knows a target."""
     return target.name, target.variant
 
 
 def setup(target: Target, outcomes: Sequence[Outcome]) -> Setup:
     return Setup(
-        *names(target),
+        *_names(target),
         launches=len(outcomes),
-        values=summarised((outcome.values for outcome in outcomes), median),
-        facts=summarised((outcome.facts for outcome in outcomes), mode),
-        gauges=summarised((outcome.gauges for outcome in outcomes), median),
+        values=_summarised((outcome.values for outcome in outcomes), median),
+        facts=_summarised((outcome.facts for outcome in outcomes), mode),
+        gauges=_summarised((outcome.gauges for outcome in outcomes), median),
     )
 
 
 def setups(journal: Journal) -> dict[TargetId, Setup]:
     """A target that was named twice is one."""
-    first = {names(target): target.id for target in reversed(journal.targets.values())}
+    first = {_names(target): target.id for target in reversed(journal.targets.values())}
     outcomes: dict[TargetId, list[Outcome]] = {
         target: [] for group in journal.plan.groups for target in group
     }
     timed_first = sorted(journal.of(Launch), key=lambda launch: not launch.outcome.timings)
     for launch in timed_first:
-        own = outcomes.setdefault(first[names(journal.targets[launch.target])], [])
+        own = outcomes.setdefault(first[_names(journal.targets[launch.target])], [])
         if not (own and journal.workload(launch.target).asks_for_answers):
             own += completed([launch])
     blamed = {side for blame in journal.of(Blame) for side in blame.between}
@@ -110,9 +119,11 @@ def sides(journal: Journal) -> tuple[Side, ...]:
 
 
 def _side(journal: Journal, target: Target) -> Side | None:
-    outcomes = completed(journal.rounds(journal.plan.stage, target.id).values())
-    workload = journal.workload(target.id) if outcomes else None
-    if not (workload and workload.scenario and workload.model):
+    outcomes = outcomes_in(journal, journal.plan.stage, target.id)
+    if not outcomes:
+        return None
+    workload = journal.workload(target.id)
+    if not (workload.scenario and workload.model):
         return None
     prompts, replies = zip(*(outcome.tokens for outcome in outcomes), strict=True)
     return Side(
@@ -147,7 +158,7 @@ def untestable(journal: Journal) -> tuple[UntestableTarget, ...]:
     }
     for target, reason in reasons.items():
         if not targets[target].derived:
-            failing[names(targets[target])] = reason
+            failing[_names(targets[target])] = reason
     return tuple(UntestableTarget(name, why, variant) for (name, variant), why in failing.items())
 
 
@@ -156,7 +167,7 @@ def not_measured(journal: Journal) -> dict[str, str]:
     measured = {name for outcome in outcomes for name in outcome.values}
     unprinted = f"the command prints only {', '.join(sorted(measured))}"
     reasons = dict.fromkeys(journal.start.spec.verdicts.metrics if outcomes else (), unprinted)
-    reasons |= summarised((outcome.absent for outcome in outcomes), mode)
+    reasons |= _summarised((outcome.absent for outcome in outcomes), mode)
     return {
         name: reason for name, reason in reasons.items() if name not in (*measured, LOST, ANSWERS)
     }
@@ -169,7 +180,7 @@ def onset_sources(journal: Journal) -> tuple[OnsetSource, ...]:
 
 def breakdown(journal: Journal, step: Comparison) -> Breakdown | None:
     """For the request whose time changed most across a step."""
-    sides = (completed(journal.rounds(journal.plan.stage, side).values()) for side in step.sides)
+    sides = (outcomes_in(journal, journal.plan.stage, side) for side in step.sides)
     before, after = map(_phases_by_request, sides)
     changes = {
         request: abs(sum(after[request].values()) - sum(before[request].values()))
@@ -188,7 +199,7 @@ def _phases_by_request(outcomes: Sequence[Outcome]) -> dict[str, dict[str, float
         for timing in outcome.timings:
             if {"ttft", "latency"} <= timing.values.keys():
                 phases[timing.request].append(_phases_of(timing))
-    return {request: summarised(splits, median) for request, splits in phases.items()}
+    return {request: _summarised(splits, median) for request, splits in phases.items()}
 
 
 def _phases_of(timing: Timing) -> dict[str, float]:

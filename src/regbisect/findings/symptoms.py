@@ -71,7 +71,7 @@ class Examination:
         if found or not loads:
             return
         limits = self._own_variables("*_KEEP_ALIVE", "*_MAX_LOADED_MODELS")
-        cause = ", ".join(change.name for change in limits) or ("model" if models > 1 else "")
+        cause = _named(limits) or ("model" if models > 1 else "")
         yield Symptom(Diagnosis("reloads", cause, seen=seen), self._delay, limits)
 
     def _missed_cache(self) -> Iterator[Symptom]:
@@ -164,14 +164,14 @@ class Examination:
             yield Symptom(Diagnosis("layers_on_cpu", "", seen=spill, sign="bytes"), self._speed)
 
     def _threads(self) -> Iterator[Symptom]:
-        threads, cores = self._number("threads"), int(self.outcome.gauges.get("usable_cores", 0))
+        threads, cores = self._number("threads"), int(self._gauge("usable_cores"))
         if 0 < cores < threads:
             changes = self._setting("threads", cores)
             seen = {"threads": threads, "cores": cores}
             yield Symptom(Diagnosis("threads", _named(changes), seen=seen), self._speed, changes)
 
     def _swapping(self) -> Iterator[Symptom]:
-        swapped = int(self.outcome.gauges.get("swapped_in_mb", 0))
+        swapped = int(self._gauge("swapped_in_mb"))
         if swapped < _SWAPPED_MB:
             return
         used = [(one.prompt_tokens or 0) + (one.output_tokens or 0) for one in self.outcome.timings]

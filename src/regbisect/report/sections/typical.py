@@ -4,6 +4,7 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Outcome
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison, Result
+from regbisect.findings.setups import launches_of
 
 
 def typical_sides(result: Result, journal: Journal) -> list[Launch]:
@@ -13,7 +14,7 @@ def typical_sides(result: Result, journal: Journal) -> list[Launch]:
         return []
     sides = []
     for side in row.sides:
-        launches = [launch for launch in journal.of(Launch) if launch.target == side]
+        launches = launches_of(journal, side)
         if not launches:
             continue
         finished = [launch for launch in launches if not launch.outcome.failure]
@@ -26,10 +27,8 @@ def typical_sides(result: Result, journal: Journal) -> list[Launch]:
 
 
 def subject(result: Result) -> Comparison | None:
-    last = next(
-        (row for row in reversed(result.comparisons) if row.primary and not row.answers), None
-    )
-    return result.conclusion.comparison or last
+    timed = [row for row in result.comparisons if row.primary and not row.answers]
+    return result.conclusion.comparison or (timed[-1] if timed else None)
 
 
 def value_of(outcome: Outcome, row: Comparison) -> float | None:
