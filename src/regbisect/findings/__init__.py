@@ -32,13 +32,13 @@ from regbisect.domain.target import Configuration
 from regbisect.findings import advice, caveats, setups, slowdowns, verdicts
 from regbisect.findings.conclusion import conclude
 
-RESULT_FORMAT = 1  # result.json only gains keys
+RESULT_FORMAT = 1  # The number stays, since result.json only ever gains keys.
 _MAIN_SEARCHES = ("search", "among binaries", "commits")
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`report.result` adds the words: the result's warnings and its command."""
+    """The result still lacks its warnings and its command, which `report.result` words."""
 
     result: Result
     messages: tuple[Message | Difference, ...]
@@ -157,7 +157,7 @@ def _noted(journal: Journal, versions: Compared) -> list[Message]:
 
 
 def _with_answers(journal: Journal, timed: Compared) -> Compared:
-    """Other answers lead a gain. They lead a slowdown too, where the user asked for them."""
+    """Steps in the answers go before gains, and before slowdowns too if the user asked for them."""
     own = _compared(journal, journal.plans["answers"])
     rows = [row for row in own.comparisons if row.metric == ANSWERS]
     steps = [row for row in own.steps if row.metric == ANSWERS]
@@ -168,7 +168,7 @@ def _with_answers(journal: Journal, timed: Compared) -> Compared:
 
 
 def _searched(journal: Journal, phase: str, *ends: str) -> Searched:
-    """An unfinished search has the culprits that it confirmed, but for those that did not last."""
+    """An unfinished search gives the culprits confirmed so far, except the temporary ones."""
     if recorded := journal.result(Searched, phase):
         return recorded
     passing = {message.about for message in journal.messages("temporary")}
@@ -187,7 +187,7 @@ def _of_other_slowdowns(journal: Journal) -> list[Culprit]:
 
 
 def _diagnosed(journal: Journal) -> Diagnosed:
-    """What was shown to slow the traffic comes first, and the largest gain before the others."""
+    """Joins all phases' diagnoses. Confirmed causes come first, in the order of their size."""
     parts = [result for result in journal.results.values() if isinstance(result, Diagnosed)]
     if journal.result(Diagnosed, "diagnoses"):
         parts = [part for part in parts if part.phase != "diagnoses so far"]
@@ -204,7 +204,7 @@ def _diagnosed(journal: Journal) -> Diagnosed:
 
 
 def _ranked(journal: Journal, releases: Searched) -> Ranked | None:
-    """A ranking gives way to all that was measured among its commits, or behind their pin."""
+    """A ranking is dropped once its commits, or the dependency that they pin, were measured."""
     insides = (advice.with_inside(journal, culprit).inside for culprit in releases.culprits)
     is_behind_the_pin = any(inside and inside.is_stock for inside in insides)
     phases = {launch.stage.phase for launch in journal.of(Launch)}
@@ -215,7 +215,7 @@ def _ranked(journal: Journal, releases: Searched) -> Ranked | None:
 
 
 def _believed(journal: Journal) -> tuple[Suspect, ...]:
-    """Those of a search that was interrupted before it confirmed one."""
+    """Returns the suspects of a search that was interrupted before it confirmed one."""
     if not journal.of(Suspected) or journal.of(End):
         return ()
     latest = journal.of(Suspected)[-1]
@@ -232,7 +232,7 @@ def _verified(journal: Journal) -> Verification | None:
 
 
 def _configs(journal: Journal) -> dict[str, tuple[str, ...]]:
-    """A job that follows another's finding has that one's set-ups, and no `--config`."""
+    """A job that follows another's finding has no `--config`, so its targets give the settings."""
     if not journal.start.claim:
         return journal.start.spec.sweep.configs
     setups = (journal.targets[side].configuration for side in journal.plan.groups[0])

@@ -28,14 +28,14 @@ _COSTS = ("rss", "vram", "load", "ttft", "decode_tps")
 
 
 def costs_in(journal: Journal, group: Assessment) -> tuple[Comparison, ...]:
-    """What is worse in the second target than in the first: a deciding metric, or memory."""
+    """Returns the rows in which the second target is worse, by a metric that counts as a cost."""
     others = [pair for pair in group.secondary if pair.scale.metric.name in _COSTS]
     worse = [pair for pair in (*group.overall, *others) if pair.verdict == "worse"]
     return tuple(verdicts.row(journal, pair, primary=False) for pair in worse)
 
 
 def shrunk(journal: Journal, before: TargetId, after: TargetId) -> dict[str, tuple[str, str]]:
-    """The capacities of which the second target has less. That is a cost, whatever its speed."""
+    """Returns the capacities that the second target has less of, which is a cost at any speed."""
     facts = []
     for side in (before, after):
         outcomes = completed(setups.launches_of(journal, side))
@@ -49,7 +49,7 @@ def shrunk(journal: Journal, before: TargetId, after: TargetId) -> dict[str, tup
 
 
 def left_out(journal: Journal) -> list[str]:
-    """The kinds of work that the model or the server cannot do."""
+    """Returns the kinds of work that the model or the server cannot do."""
     return [name for message in journal.messages("left_out") for name in message.names]
 
 
@@ -100,7 +100,7 @@ def advice(
             advised[place] = replace(remedy, packages={inside.name: inside.previous})
     advised = [_with_earlier_steps(journal, remedy, releases) for remedy in advised]
     if patch := _patch(journal, step):
-        # Whoever compares builds of their own clone would rather apply it than go back.
+        # Whoever compares builds of their own clone would rather apply a patch than go back.
         stays = [place for place, remedy in enumerate(advised) if remedy.action == "stay"]
         advised.insert(stays[0] if stays and journal.start.source == "git" else len(advised), patch)
     mended = _mended(journal)
@@ -132,7 +132,7 @@ def _mended(journal: Journal) -> Mended | None:
 
 
 def _on_one_kind(journal: Journal, step: Comparison | None) -> list[Advice]:
-    """What was measured before the job got to check it on the other kinds of work."""
+    """Returns the remedies of a job that has not yet checked them on the other kinds of work."""
     if not step:
         return []
     results = _mended(journal), journal.result(HeldBack), journal.result(Tuned)
@@ -165,7 +165,7 @@ def first_large(journal: Journal, releases: Sequence[Culprit]) -> Culprit | None
 
 
 def _skipped(old: str, new: str) -> list[str]:
-    """The releases between two that their numbers imply."""
+    """Names the releases that the numbers imply between two, such as 0.10.x to 0.11.x."""
     if not all(re.fullmatch(r"\d{1,6}(\.\d+)*", end) for end in (old, new)):
         return []
     before, after = ([*map(int, end.split("."))] for end in (old, new))

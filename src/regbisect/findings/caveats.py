@@ -102,7 +102,7 @@ def _disturbances(result: Result, setups: Setups) -> Iterator[Message]:
 
 
 def _source_builds(journal: Journal, result: Result) -> Iterator[Message]:
-    """When the releases differed and source builds of the same tags do not."""
+    """Says what it means if the releases differed and source builds of the same tags do not."""
     earlier, rows = result.earlier, result.deciding
     if not (earlier and result.complete and rows):
         return
@@ -137,7 +137,7 @@ def _backend(setup: Setup) -> str:
 
 
 def _one_sided(journal: Journal, seen: Seen) -> Iterator[Message]:
-    """A deciding metric that only some targets have, or a whole group without one."""
+    """Tells of a deciding metric that some targets lack, or that a whole group lacks."""
     absent = {
         launch.target: launch.outcome.absent
         for launch in journal.of(Launch)
@@ -167,7 +167,7 @@ def _missing(
 
 
 def _printed(journal: Journal, setups: Setups) -> Iterator[Message]:
-    """What a command's numbers were taken for."""
+    """Tells how a command's numbers were read, and which of them were zero."""
     printed = dict.fromkeys(name for _, setup in setups for name in setup.values)
     if LLAMA_BENCH_SPEED in printed and not journal.start.spec.verdicts.metrics:
         yield Message("chosen_key", terms=(LLAMA_BENCH_SPEED,))
@@ -267,7 +267,7 @@ def only_thinks(journal: Journal, target: TargetId) -> bool:
 
 
 def _late(journal: Journal) -> Iterator[Message]:
-    """Lateness counts in the times, so it matters once it is a part of them."""
+    """A request that our client sends late counts as slow, so much lateness skews the times."""
     late = []
     for launch in journal.of(Launch):
         values = launch.outcome.values
@@ -340,7 +340,7 @@ def _coarse(result: Result, contrasts: Sequence[Contrast]) -> Iterator[Message]:
 
 
 def _carry_over(journal: Journal, contrasts: Sequence[Contrast]) -> Iterator[Message]:
-    """Each variant has the same versions in the same places, and any of them may come before."""
+    """Tells whether one version slows the next launch. Its launches in all variants count."""
     plan = journal.plan
     launches = [launch for launch in journal.launches_in(plan.stage) if not launch.is_shared]
     places = {target: place for group in plan.groups for place, target in enumerate(group)}

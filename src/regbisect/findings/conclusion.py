@@ -69,7 +69,7 @@ class _Job:
         return self.void("bars_all_clear") or Conclusion("unsure", "noise", row)
 
     def harm(self) -> Conclusion | None:
-        """A search for a fix is about its gain, unless the answers differ."""
+        """Finds a slowdown or other answers. In a search for a fix, a gain beats a slowdown."""
         alerts = [alert.comparison for alert in self.result.alerts if alert.comparison]
         if self.result.kind == "watch" and not alerts:
             return None  # What an earlier night has told is not told again.
@@ -99,7 +99,7 @@ class _Job:
         return Conclusion("other_work", "amount" if rows[0].other_work else "lost_work", rows[0])
 
     def new_benchmark(self) -> Conclusion | None:
-        """The baseline fails because it lacks a file that the command names."""
+        """A baseline that fails for lack of a file that the command names means a new benchmark."""
         files = {record.target: set(record.named_files) for record in self.journal.of(Obtained)}
         for baseline, *others in self._groups:
             broken = self._untestable(baseline)
@@ -120,7 +120,7 @@ class _Job:
         return Conclusion("unsure", "nothing_compared")
 
     def aside(self) -> Conclusion | None:
-        """A gain may have its price in another metric. To a gate, a large one comes first."""
+        """Finds harm in another metric. Beside a gain, only a gate minds it, if it is large."""
         rows = self.result.worse_aside
         if self._gain:
             rows = [row for row in rows if self._is_gate and _is_surely_large(row)]
@@ -244,7 +244,7 @@ def _of_a_diagnosis(result: Result) -> Conclusion:
 
 
 def _counterpart(result: Result, theirs: Comparison) -> Comparison | None:
-    """Our row for a reported one. Lost replies are the last choice where that was about speed."""
+    """Finds our row for a reported one: lost replies for lost replies, and speed for speed."""
     alike = [row for row in result.deciding if (row.metric == LOST) == (theirs.metric == LOST)]
     return next(iter(alike or result.deciding), None)
 

@@ -15,7 +15,7 @@ from regbisect.findings.setups import outcomes_in, setup
 from regbisect.stats import work
 from regbisect.stats.counts import COUNTS
 
-_TIMERS = {"prompt": "ttft", "generation": "latency"}  # → the client's figure
+_TIMERS = {"prompt": "ttft", "generation": "latency"}  # Each timer matches a metric of ours.
 _TOKENS = ("prompt_tokens", "output_tokens")
 _SHARES = ("reused_tokens", "accepted_drafts")
 _NO_BACKEND = "none in the log"
@@ -72,7 +72,7 @@ def _may_be_the_cause(
     pairs: Sequence[Sides],
     change: tuple[str, Observation, Observation],
 ) -> bool:
-    """It is not if the slowdown came at another step, or if the same change did no harm there."""
+    """A change is cleared if the slowdown came at another step, or if it did no harm elsewhere."""
     steps = [culprit.comparison for culprit in result.culprits] or list(result.steps)
     slower = {(step.baseline, step.target) for step in steps if step.verdict == result.sought}
     equal = {(row.baseline, row.target) for row in result.deciding if row.verdict == "same"}
@@ -84,7 +84,7 @@ def _may_be_the_cause(
 
 
 def _hints(journal: Journal, pair: Sides, fact: str) -> tuple[str | None, tuple[str, ...]]:
-    """What pins it, and what sets it back. One that only follows another fact has neither."""
+    """Returns what pins the fact and what sets it back, unless it only follows another fact."""
     server = journal.start.server
     setter, sides = server.setters.get(fact), pair.facts
     if not (setter and all(fact in facts for facts in sides)):
@@ -94,7 +94,7 @@ def _hints(journal: Journal, pair: Sides, fact: str) -> tuple[str | None, tuple[
 
 
 def _pairs(journal: Journal, result: Result) -> Iterator[Sides]:
-    """Each culprit with its predecessor, then each target with the one before it."""
+    """Pairs each culprit with its predecessor, then each target with the one before it."""
     blamed = {blame.between: blame.stage for blame in journal.of(Blame)}
     sides = (culprit.comparison.sides for culprit in result.culprits)
     stages = {pair: blamed[pair] for pair in sides if pair in blamed}
@@ -113,7 +113,7 @@ def _settings(target: Target) -> object:
 
 
 def observations(pair: Sides) -> Iterator[tuple[str, Observation, Observation]]:
-    """What differs, and its two values."""
+    """Yields the name of each thing that differs, with its two values."""
     for other in work.other_work(zip(pair.before, pair.after, strict=False)):
         yield other.kind, other.before, other.after
     endings = [dict(mode(map(_finishes, side))) for side in (pair.before, pair.after)]

@@ -15,7 +15,7 @@ from regbisect.servers.own.api import Model, State
 
 _SHORT_KEEP_ALIVE = 60  # seconds
 _LONG_WAIT = 500  # ms
-_FEWEST = 2
+_FEWEST = 2  # What happened once may be an accident.
 _OFTEN_PREEMPTED = 0.01
 
 
@@ -131,7 +131,7 @@ def _queue(sighting: Sighting, observer: Observer) -> Iterator[Diagnosis]:
 
 
 def _wait(timing: Timing, alike: Sequence[Timing]) -> float:
-    """A wait is what the server's timers do not cover, or what the fastest like it did without."""
+    """A wait is the time beyond the server's own timers, or beyond the fastest similar probe."""
     work, timers = min(map(reuse.first_ms, alike)), timing.server_ms
     if timers.get("prompt"):
         work = min(work, timers["prompt"] + timers.get("load", 0))

@@ -18,12 +18,12 @@ _IN_USE = 24 * 3600  # seconds
 
 @dataclass
 class Log:
-    """As much of one log as matters now."""
+    """The few starts of the server, out of a whole log, that a diagnosis needs."""
 
     name: str
     last: Start = field(default_factory=Start)
     worked: Start | None = None  # This is the latest start that loaded a model or served.
-    earlier: Start | None = None  # It is the same, before the last change of version or driver.
+    earlier: Start | None = None  # This one worked before the version or the driver changed.
     had_gpu: bool = False  # A start before the last one used a GPU.
 
 
@@ -63,7 +63,7 @@ def of_files(logs: Sequence[Log], profile: Profile) -> Diagnosed:
 
 
 def of_the_present_start(log: Log, profile: Profile) -> Diagnosed:
-    """Of a running server. What it did before its last restart may have been mended since."""
+    """Diagnoses a running server. A trouble from before its last restart may be mended by now."""
     amiss = _amiss(log.last, log.last, profile, had_gpu=log.had_gpu)
     logs = tuple(
         LoggedSetup(log.name, one.setup(profile)) for one in (log.earlier, log.last) if one
@@ -78,14 +78,14 @@ def _changes(old: dict[str, str], new: dict[str, str], profile: Profile) -> Iter
         remedy = None
         if setter := profile.setters.get(name):
             before, after = (setter.restoring(name, side) for side in (old, new))
-            if before and before == after:  # It only follows another fact.
+            if before and before == after:  # This fact only follows another one.
                 continue
             remedy = Advice("set", new.get("version", ""), before) if before else None
         yield Diagnosis("setup_changed", name, values=(old[name], new[name]), remedy=remedy)
 
 
 def _amiss(start: Start, last: Start, profile: Profile, *, had_gpu: bool) -> list[Diagnosis]:
-    """A restart can lose the GPU before it has loaded anything, so the last one counts for that."""
+    """A restart can lose the GPU before it loads anything, so the last start is checked too."""
     observer = Observer(profile, "log", start.setup(profile))
     placement = [*_unused_gpu(last, observer, had_gpu=had_gpu)]
     if not placement and last is not start and not _has_gpu(last):
@@ -128,7 +128,7 @@ def _unused_gpu(start: Start, observer: Observer, *, had_gpu: bool) -> Iterator[
 
 
 def _spill_in_use(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
-    """Front ends load a small model soon after the large one. One from long before is given up."""
+    """An earlier model counts for a day, since front ends load a small one after the large one."""
     last = start.chat_loads[-1]
     ends = (event.second for event in reversed(start.traffic))
     end = next(filter(None, ends), None)

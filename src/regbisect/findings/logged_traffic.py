@@ -12,7 +12,7 @@ from regbisect.servers.starts import Event, Start
 
 _FEWEST = 2  # What happened once may be an accident.
 _OFTEN = 0.1  # What strikes a smaller share of the requests does not explain a slow server.
-_LONG_PROMPT = 500  # It is in tokens, and longer than our own probes.
+_LONG_PROMPT = 500  # So many tokens are more than our own probes have.
 _SAME_CHAT = (0.9, 1.5)  # A chat's next prompt is about so many times as long as the cached one.
 _FULL_CACHE = 90  # percent
 
@@ -36,7 +36,7 @@ class LoggedTraffic:
         ]
 
     def _repeated_loads(self) -> Iterator[Diagnosis]:
-        """A model's first load is needed, as is one of ours. Others follow a pause, or do not."""
+        """Each model's first load, and our own, are needed. Any other is an unload or a reload."""
         seen_models: set[str | None] = set()
         after_idling: list[Event] = []
         others: list[Event] = []

@@ -11,7 +11,7 @@ from regbisect.servers.profile import Profile
 
 MOST_SLOTS = 8
 _FEWEST_DRAFTED = 40
-_POOR_ACCEPTANCE = 0.2  # Below it, checking a draft costs more than its accepted tokens save.
+_POOR_ACCEPTANCE = 0.2  # Below this, checking a draft costs more than its tokens save.
 _USUAL_CONTEXT = 4096
 _OF_THE_CONTEXT = ("layers_on_cpu", "context_shift", "prompt_truncated")
 _SPILT = 0.02  # A smaller share of a model costs little in the system's memory.
@@ -21,7 +21,7 @@ _SPILT = 0.02  # A smaller share of a model costs little in the system's memory.
 class Observer:
     profile: Profile
     found_in: Literal["log", "live"]
-    facts: Mapping[str, str] = field(default_factory=dict)  # The log gives these of the load.
+    facts: Mapping[str, str] = field(default_factory=dict)  # These come from the log.
 
     def diagnosis(
         self,
@@ -64,7 +64,7 @@ class Observer:
 
 
 def smaller_context(context: int) -> int:
-    """It is 0 where the context is too small to be what keeps a model off the GPU."""
+    """Returns 0 where the context is too small to be what keeps a model off the GPU."""
     return context // 2 if context > _USUAL_CONTEXT else 0
 
 

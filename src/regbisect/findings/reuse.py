@@ -12,9 +12,9 @@ _SHORTEST_TIMER, _SHORTEST_WAIT = 10, 50  # An opening must take so many ms to b
 
 
 def of(pairs: Sequence[tuple[Timing, Timing]], short: Sequence[Timing] = ()) -> Reuse | None:
-    """Each pair has a new prompt and one that goes on from it. `short` ones show what any takes.
+    """Each pair has a new prompt and its continuation. `short` prompts give the fixed cost.
 
-    It returns None if neither the counts nor the times can tell.
+    Returns None if neither the counts nor the times can tell.
     """
     if not pairs:
         return None

@@ -57,7 +57,7 @@ def setup(target: Target, outcomes: Sequence[Outcome]) -> Setup:
 
 
 def setups(journal: Journal) -> dict[TargetId, Setup]:
-    """A target that was named twice is one."""
+    """A target that was named twice gets one set-up, from the launches of both copies."""
     first = {_names(target): target.id for target in reversed(journal.targets.values())}
     outcomes: dict[TargetId, list[Outcome]] = {
         target: [] for group in journal.plan.groups for target in group
@@ -107,7 +107,7 @@ def workloads(journal: Journal) -> tuple[WorkloadInfo, ...]:
 
 
 def sides(journal: Journal) -> tuple[Side, ...]:
-    """It is empty where all that is compared is one program's versions, or its settings."""
+    """Returns nothing if the job compares only the versions or the settings of one program."""
     found = []
     for group in journal.plan.groups:
         targets = [journal.targets[target] for target in group]
@@ -179,7 +179,7 @@ def onset_sources(journal: Journal) -> tuple[OnsetSource, ...]:
 
 
 def breakdown(journal: Journal, step: Comparison) -> Breakdown | None:
-    """For the request whose time changed most across a step."""
+    """Splits into phases the time of the request that changed most across a step."""
     sides = (outcomes_in(journal, journal.plan.stage, side) for side in step.sides)
     before, after = map(_phases_by_request, sides)
     changes = {

@@ -27,7 +27,7 @@ def shown(journal: Journal) -> list[Contrast]:
 
 
 def broken(journal: Journal) -> list[TargetId]:
-    """The new end, in each kind of work that only the old end can do."""
+    """Returns the new end's target for each kind of work that only the old end can do."""
     targets = []
     for old, *_, new in journal.plan.groups:
         before, after = (journal.rounds(journal.plan.stage, end).values() for end in (old, new))

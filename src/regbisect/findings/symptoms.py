@@ -18,14 +18,14 @@ from regbisect.scenario import habits, prefixes
 from regbisect.servers.profile import Profile, matches
 from regbisect.servers.protocols import PROTOCOLS
 
-_CHARACTERS_A_TOKEN = 3  # Most text has more, so a prompt that fits by this measure does fit.
+_CHARACTERS_A_TOKEN = 3  # Most text has more, so the count of tokens errs on the high side.
 _SWAPPED_MB = 50
 _ALL_LAYERS = 999
 
 
 @dataclass(frozen=True)
 class Symptom:
-    """Its remedy is other settings, other requests, or both. With neither it cannot be tried."""
+    """A suspicion, with the settings or requests that should end it. Some have neither to try."""
 
     suspicion: Diagnosis
     metric: str
@@ -194,7 +194,7 @@ class Examination:
 
     @property
     def _longest_prompt(self) -> int:
-        """It is an estimate, in tokens."""
+        """Estimates its length in tokens."""
         bodies = (request.body for request in self.requests if request.generates)
         sizes = (sum(len(text) for _, text in prefixes.texts(body)) for body in bodies)
         return max(sizes, default=0) // _CHARACTERS_A_TOKEN
@@ -211,7 +211,7 @@ class Examination:
         return tuple(Change.of([WITHOUT, name]) for name in names)
 
     def _setting(self, fact: str, value: int) -> tuple[Change, ...]:
-        """What gives the fact this value for all of these requests, if anything does."""
+        """Returns the changes that give the fact this value in all of these requests, if any do."""
         setter = self.profile.setters.get(fact)
         setting = setter.restoring(fact, {fact: str(value)}) if setter else ()
         if not setting:
@@ -252,7 +252,7 @@ def _most_at_once(outcome: Outcome) -> int:
 
 
 def of_a_history(nights: Sequence[Night]) -> tuple[Diagnosis, ...]:
-    """What the latest change of the machine did, if it was for the worse."""
+    """Diagnoses the latest change of the machine, if it was for the worse."""
     changes = [(night, one) for night in nights for one in night.alerts if one.kind == "machine"]
     if not changes:
         return ()

@@ -23,7 +23,7 @@ _MOST_REQUESTS = 12
 
 
 def rules(journal: Journal, plan: Plan) -> dict[tuple[TargetId, ...], Rules]:
-    """For each group whose workload is known."""
+    """Leaves out the groups whose workload is not known yet."""
     return {
         group: Rules.of(journal.start.spec.verdicts, journal.workload(group[0]), len(plan.groups))
         for group in plan.groups
@@ -49,7 +49,7 @@ def compared(journal: Journal, plan: Plan) -> Compared:
 
 
 def searched(journal: Journal, phase: str, blames: Sequence[Blame]) -> Searched:
-    """The largest culprit first."""
+    """The largest culprit comes first."""
     proofs = [
         (blame, _followed(journal, blame, blame.stage, blame.between, blame.alpha))
         for blame in blames
@@ -91,7 +91,7 @@ def proved(journal: Journal, phase: str) -> Proved:
         if len(gain.differences) and whole.changed_where_it_ran and whole.estimate:
             natural = gain.scale.natural
             part, all_of_it = (natural(pair.estimate) - natural(0) for pair in (gain, whole))
-            if trial.blame.batch > 1:  # the stalls that went
+            if trial.blame.batch > 1:  # An intermittent change is counted in stalls.
                 part, all_of_it = (pair.stalls[0] - pair.stalls[1] for pair in (gain, whole))
             revert = Revert(round(part / (all_of_it or 1), 3), row(journal, gain))
             reverts[trial.blame.stage.between[1]] = revert
@@ -111,7 +111,7 @@ def assessments(journal: Journal, plan: Plan) -> list[Assessment]:
 
 
 def _plan_of(journal: Journal, blame: Blame) -> tuple[Plan, tuple[TargetId, ...]]:
-    """The ends whose change it explains."""
+    """Finds the two ends whose change the blame explains, and their plan."""
     plan, name = journal.plans[blame.ends], journal.targets[blame.between[0]].configuration.name
     own = (group for group in plan.groups if journal.targets[group[0]].configuration.name == name)
     return plan, next(own, plan.groups[0])
@@ -120,7 +120,7 @@ def _plan_of(journal: Journal, blame: Blame) -> tuple[Plan, tuple[TargetId, ...]
 def _followed(
     journal: Journal, blame: Blame, stage: Stage, sides: Sequence[TargetId], alpha: float
 ) -> Contrast:
-    """Two of a stage's targets, on the scale that the search followed."""
+    """Contrasts two of a stage's targets, on the scale that the search followed."""
     (plan, group), (old, new) = _plan_of(journal, blame), sides
     launches = journal.launches_in(plan.stage)
     scale = Assessment(group, launches, rules(journal, plan)[group]).scale(
@@ -133,7 +133,7 @@ def _followed(
 
 
 def _singles(group: Assessment) -> Iterable[Contrast]:
-    """Single requests, against the baseline and across each step."""
+    """Contrasts single requests, against the baseline and across each step."""
     wholes = {(whole.old, whole.new, whole.scale): whole for whole in group.overall + group.steps}
     found = {}
     for whole in wholes.values():
@@ -143,14 +143,14 @@ def _singles(group: Assessment) -> Iterable[Contrast]:
 
 
 def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Comparison:
-    if contrast.scale.direction < 0:  # A search for a gain counts it as a rise, and no reader does.
+    if contrast.scale.direction < 0:  # A search for a gain has turned the scale round.
         contrast = contrast.reversed()
     scale, judgement = contrast.scale, contrast.judgement
     baseline, target = journal.targets[contrast.old], journal.targets[contrast.new]
     old, new = contrast.before.values(), contrast.after.values()
     before, after = _typical_value(scale, old), _typical_value(scale, new)
     change = interval = None
-    if before is not None and after is not None:  # else one side always timed out
+    if before is not None and after is not None:  # Otherwise one side always timed out.
         change = scale.natural(judgement.estimate)
         if math.isfinite(judgement.high - judgement.low):
             low, high = sorted(map(scale.natural, (judgement.low, judgement.high)))
@@ -200,7 +200,7 @@ def row(journal: Journal, contrast: Contrast, *, primary: bool = True) -> Compar
 
 
 def _more_rounds(contrast: Contrast) -> int | None:
-    """About how many more an undecided comparison needs."""
+    """Estimates how many more rounds an undecided comparison needs."""
     if not contrast.open or contrast.verdict != "inconclusive" or contrast.below_resolution:
         return None
     played = len(contrast.differences)

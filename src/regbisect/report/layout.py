@@ -108,7 +108,7 @@ class Shared:
         return html.render([*blocks, *_folded(self._appendix(_PAGE_ROWS))])
 
     def as_issue(self) -> str:
-        """The details are folded, and those that would make it too long are left to the page."""
+        """The details are folded. Those that would make an issue too long are left to the page."""
         blocks = self._first_page()
         last = Paragraph("The whole report is `report.html`, in `report.zip`.")
         for fold in _folded([*self._details(_ISSUE_ROWS), *self._appendix(_ISSUE_ROWS)]):
@@ -157,7 +157,7 @@ class Shared:
         return [*blocks, Code(f"regbisect verify report.zip{option}")]
 
     def _details(self, most: int) -> list[Block]:
-        """Each begins with its heading, and what a maintainer wants most comes first."""
+        """Each section begins with its heading, and what a maintainer wants most comes first."""
         result = self.result
         is_own_job = self._can_be_verified and not self.journal.start.claim
         others = [warning for warning in result.warnings if not warning.is_grave]

@@ -213,7 +213,7 @@ def _without_bulk(journal: Journal) -> Iterator[Record]:
 
 
 def _zipped_if_small(files: Files) -> bytes | None:
-    """It must fit on GitHub, and be no larger than what `verify` unpacks."""
+    """The zip must fit on GitHub, and be no larger than what `verify` unpacks."""
     sizes = (len(_as_bytes(content)) for content in files.values())
     if sum(sizes) > LARGEST_UNPACKED:
         return None

@@ -150,7 +150,7 @@ def search(result: Result, journal: Journal, lead: Comparison) -> Figure | None:
 
 
 def _apart(places: Sequence[int], length: int) -> list[int]:
-    """The places whose names have room, with those first that come first."""
+    """Keeps the places whose labels have room. Of two that are close, the earlier one stays."""
     kept: list[int] = []
     for place in places:
         if all(abs(place - other) > length / 25 for other in kept):

@@ -20,7 +20,7 @@ from regbisect.report.sections.explanation import fast_and_slow
 
 _DEEPEST = 28
 _LETTERS = 128  # This many letters fit across the whole picture.
-_HEIGHT = 0.4  # of one bar, in rows
+_HEIGHT = 0.4  # One bar takes this share of a row.
 Path = tuple[str, ...]  # A path lists the frames from the outermost caller to a function.
 
 

@@ -90,7 +90,7 @@ def aside(result: Result) -> list[str]:
 
 
 def before_an_upgrade(result: Result) -> list[Block]:
-    """One line each for speed, memory, errors and answers, of the last target."""
+    """Gives one line each for speed, memory, errors and answers, of the last target."""
     compared = rows(result)
     if not (result.kind == "run" and compared and "--answers" in result.command):
         return []

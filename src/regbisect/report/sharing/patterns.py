@@ -69,7 +69,7 @@ _NO_VALUES = ("none", "null", "true", "false", "bearer", "basic", "token")
 class Patterns:
     def __init__(self, directory: str, masks: Masks) -> None:
         self.found: Counter[str] = Counter()
-        self.is_learning = True  # What it finds meanwhile is also masked where it stands alone.
+        self.is_learning = True  # While this holds, a value that is found is masked in all text.
         self._masks = masks
         self._homes: dict[str, int] = {}
         places = {directory: ".", str(Path.home()): "~"}
@@ -148,7 +148,7 @@ def _is_credential(name: str, value: str) -> bool:
         return False
     if value.lower() in _NO_VALUES or value.startswith("--") or is_mask(value):
         return False
-    if re.fullmatch(r"[\[({]+(-?\d{1,7})?\)?", value):  # It opens a list.
+    if re.fullmatch(r"[\[({]+(-?\d{1,7})?\)?", value):  # The value only opens a list.
         return False
     if is_number(value) and not re.search("(?i)pass.|pwd|secret", name):
         return False

@@ -213,7 +213,7 @@ class Scrubber:
         return self.text(value) if isinstance(value, str) else value
 
     def _shared_scenario(self, scenario: Scenario) -> Scenario:
-        """Even a public one is scrubbed but for its bodies, since it may name the user's models."""
+        """Even a public scenario may name the user's models, so all but its bodies is scrubbed."""
         shown: Scenario = self._shared_fields(replace(scenario, requests=()))
         bodies = self._bodies(scenario)
         requests = [
@@ -270,7 +270,7 @@ class Scrubber:
             case Result() if not self._keeps_names:
                 return replace(value, command=(), warnings=(), changes=())
             case Result():
-                return replace(value, command=())  # It is rebuilt from the shared journal.
+                return replace(value, command=())  # The command is rebuilt from the shared journal.
             case WarningInfo(code="launch_failed" | "finish_reasons") if not self.keeps_logs:
                 return replace(value, message=value.message.partition(": ")[0] + ".")
         return value
@@ -306,7 +306,7 @@ class Scrubber:
 
 
 def _is_public(scenario: Scenario) -> bool:
-    """It is built in, or generated text has replaced all that the user sent."""
+    """A scenario is public if it is built in, or if generated text replaced all the user's."""
     if not scenario.builtin:
         return False
     is_generated = all(holds_only_texts(request.body) for request in scenario.requests)

@@ -47,7 +47,7 @@ class _Call(NamedTuple):
 
 
 def memory_command(server: ServerInfo, metric: str) -> str:
-    """It prints the memory that this metric is about, and is empty for any other metric."""
+    """Returns a command that prints the metric's memory, or "" if it is no metric of memory."""
     if metric.startswith("vram"):
         return "nvidia-smi --query-gpu=memory.used --format=csv,noheader"
     if not metric.startswith("rss"):

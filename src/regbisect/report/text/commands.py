@@ -103,7 +103,7 @@ def _lasting(advice: Advice, result: Result, journal: Journal) -> Steps:
         if not (profile and own):
             return Steps()
         return installs.to_variables(profile, own, variables, start.environment)
-    if advice.action == "reinstall":  # A package manager would find it installed, and do nothing.
+    if advice.action == "reinstall":  # A package manager would skip an installed release.
         return Steps()
     is_installed = own is not None and own.version == advice.target
     if start.source in ("git", "local") or (is_installed and not advice.packages):
@@ -133,7 +133,7 @@ def _older(result: Result, release: str) -> Cuda12 | None:
 
 
 def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
-    """What repeats a job, with all that was chosen for the user spelt out."""
+    """Returns the command that repeats a job, with all that was chosen for the user spelt out."""
     start, spec = journal.start, journal.start.spec
     if spec.kind in ("verify", "explain"):
         return "regbisect", "verify", "report.zip"
@@ -143,7 +143,7 @@ def command(journal: Journal, **changes: Any) -> tuple[str, ...]:
     chosen["env"] = without_secrets(start.environment | spec.launch.env)
     chosen["model"] = _only_model(journal) or chosen["model"]
     if spec.kind == "investigate":
-        chosen["survey"] = False  # It surveys by itself, unless it has a scenario.
+        chosen["survey"] = False  # An investigation without a scenario surveys by itself.
     if "wider" in journal.lines:
         chosen["versions"] = f"{journal.releases[0]}..{journal.releases[-1]}"
     for name in ("versions", "good", "bad"):
@@ -179,7 +179,7 @@ def _options(chosen: dict[str, Any], names: Iterable[str], directory: str) -> li
 
 
 def _only_model(journal: Journal) -> str | None:
-    """A `--model` would send all requests to it, so it is named only if they all went there."""
+    """`--model` takes all requests, so a model is named only if all of them went to it."""
     models = set()
     for workload in journal.variants.values():
         if workload.sends_to_several or workload.configuration.model:
@@ -191,7 +191,7 @@ def _only_model(journal: Journal) -> str | None:
 
 
 def _values(name: str, value: Any) -> list[str]:
-    """The option is given once for each."""
+    """Returns one text for each time that the option must be given."""
     match name, value:
         case "env" | "better", _:
             return [f"{variable}={text}" for variable, text in value.items()]

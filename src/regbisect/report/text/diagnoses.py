@@ -97,7 +97,7 @@ def trying(suspicion: Diagnosis) -> str:
 
 
 def message(diagnosis: Diagnosis, own: Installation | None = None) -> str:
-    """It holds nothing of a prompt."""
+    """The message quotes nothing of a prompt, so it may be shared."""
     if diagnosis.sign:
         has_price = diagnosis.remedy and diagnosis.sign != "full_cache"
         price = observed.PRICES.get(diagnosis.code, "") if has_price else ""
@@ -200,7 +200,7 @@ def _figures(diagnosis: Diagnosis) -> str:
 
 
 def blocks(result: Result, *, briefly: bool = False) -> list[Block]:
-    """Each diagnosis with its commands. What changed in the logs stands together."""
+    """Shows each diagnosis with its commands. The changes of the set-up share one list."""
     shown: list[Block] = []
     for diagnosis in result.diagnoses:
         if diagnosis.code == "setup_changed":
@@ -222,7 +222,7 @@ def blocks(result: Result, *, briefly: bool = False) -> list[Block]:
 
 
 def finding(result: Result) -> list[Block]:
-    """The whole answer of `diagnose`."""
+    """Returns the whole answer of `diagnose`."""
     lines = [] if result.complete else [words.UNFINISHED]
     if result.live:
         lines.append(observed.speed(result.live, result.installation, words.server(result).strip()))

@@ -152,7 +152,7 @@ def _failure(result: Result, broken: UntestableTarget) -> tuple[str, Lines]:
 
 
 def _set_aside(result: Result) -> Lines:
-    """The changes that were measured, where the conclusion does not rest on them."""
+    """Lists the changes that were measured, where the conclusion does not rest on them."""
     if result.conclusion.outcome == "same":
         return []
     lines: Lines = []

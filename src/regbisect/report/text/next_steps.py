@@ -104,7 +104,7 @@ def _closer_look(result: Result, journal: Journal, folder: Path) -> list[str]:
 
 
 def _rounds_to_go_on(result: Result, journal: Journal) -> int | None:
-    """The limit under which an undecided job is likely to decide. `resume` takes no lower one."""
+    """Returns a limit under which an undecided job should decide, and that `resume` accepts."""
     played, _ = journal.longest_comparison
     doubt = result.conclusion.comparison if result.conclusion.reason == "noise" else None
     is_answered = result.culprits or (result.kind == "run" and result.lead)

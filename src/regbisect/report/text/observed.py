@@ -80,7 +80,7 @@ def counts(diagnosis: Diagnosis) -> dict[str, str]:
 
 
 def sentence(diagnosis: Diagnosis) -> str:
-    """It has the symptom with its evidence."""
+    """Words the symptom together with its evidence."""
     assert diagnosis.sign
     seen = diagnosis.seen
     values = counts(diagnosis)
