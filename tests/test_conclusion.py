@@ -315,6 +315,12 @@ def test_a_direction_for_a_key_that_is_not_printed_is_told():
     assert "`typo` has no effect" in ran.warnings["ignored"]
 
 
+@pytest.mark.parametrize("key", ["noise", "threads"])
+def test_a_key_keeps_its_name_in_a_warning(key):
+    ran = regbisect(*benchmarks({"a": 100.1, key: 5.1}, {"a": 100.1}), "--metric", key, status=4)
+    assert f"was not compared on `{key}`" in ran.warnings["metric_missing"]
+
+
 def test_one_more_line_of_results_is_no_slowdown():
     job = benchmarks({"ms": 10.1}, {})
     Path("new/out").write_text('{"ms": 10.1}\n{"ms": 900.1}')

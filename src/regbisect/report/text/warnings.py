@@ -280,11 +280,12 @@ _WORDING: dict[Code, str] = {
     " use --build.",
     "not_reproduced": _BUILDS + " {terms[0]}.",
 }
-_TERMS = {
-    "threads": ", or give the server fewer threads (`num_thread`)",
-    "no threads": "",
-    "noise": "were too noisy to tell. Raise --max-rounds",
-    "no backend": "do not. Their logs name no backend to compare",
+# In these messages, a term chooses how the sentence ends.
+_CHOICES: dict[tuple[Code, str], str] = {
+    ("other_load", "threads"): ", or give the server fewer threads (`num_thread`)",
+    ("other_load", "no threads"): "",
+    ("not_reproduced", "noise"): "were too noisy to tell. Raise --max-rounds",
+    ("not_reproduced", "no backend"): "do not. Their logs name no backend to compare",
 }
 _ENDINGS = {"length": "reached the length limit", "stop": "finished normally"}
 # Each entry says what differs, and gives advice.
@@ -319,7 +320,7 @@ def _sentence(message: Message) -> str:
     names = [code(text) for text in message.names]
     targets = [name(target) for target in message.targets]
     figures = [figure(value) for value in message.figures]
-    terms = [_TERMS.get(term, term) for term in message.terms]
+    terms = [_CHOICES.get((message.code, term), term) for term in message.terms]
     number = round(sum(message.figures))
     # Someone else's journal may hold fewer values than the sentence needs.
     padding = ["?"] * 4
