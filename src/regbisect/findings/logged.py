@@ -161,7 +161,6 @@ def _spill(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
 
 def _unseen(start: Start, profile: Profile) -> Iterator[tuple[str, str]]:
     load = start.chat_loads[-1] if start.loads else None
-    text = start.text_with(load)
     if not load:
         yield SETUP, "the log holds no load of a model by this version"
     elif "layers" in profile.log_events and not _layers(load):
@@ -171,6 +170,7 @@ def _unseen(start: Start, profile: Profile) -> Iterator[tuple[str, str]]:
     if not any(event.name in ("request", "embedding", "waiting") for event in start.traffic):
         yield REQUESTS, "the log holds none"
         return
+    text = start.text_with(load)
     for lack in profile.log_lacks:
         if not (lack.unless and re.search(lack.unless, text)):
             yield lack.what, lack.why

@@ -122,14 +122,11 @@ def _followed(
 ) -> Contrast:
     """Contrasts two of a stage's targets, on the scale that the search followed."""
     (plan, group), (old, new) = _plan_of(journal, blame), sides
-    launches = journal.launches_in(plan.stage)
-    scale = Assessment(group, launches, rules(journal, plan)[group]).scale(
-        blame.metric, blame.request
-    )
+    ends = Assessment(group, journal.launches_in(plan.stage), rules(journal, plan)[group])
+    scale = ends.scale(blame.metric, blame.request)
     scale = replace(scale, batch=blame.batch if stage == blame.stage else 1)
-    return contrast_of(
-        old, new, scale, alpha, journal.rounds(stage, old), journal.rounds(stage, new)
-    )
+    before, after = journal.rounds(stage, old), journal.rounds(stage, new)
+    return contrast_of(old, new, scale, alpha, before, after)
 
 
 def _singles(group: Assessment) -> Iterable[Contrast]:
@@ -204,10 +201,8 @@ def _more_rounds(contrast: Contrast) -> int | None:
     if not contrast.open or contrast.verdict != "inconclusive" or contrast.below_resolution:
         return None
     played = len(contrast.differences)
-    estimates = [
-        2,
-        rounds_to_decide(contrast.differences, contrast.alpha, contrast.scale.margin) or 0,
-    ]
+    needed = rounds_to_decide(contrast.differences, contrast.alpha, contrast.scale.margin)
+    estimates = [2, needed or 0]
     if not contrast.suspicious:
         estimates.append(FEWEST_FOR_SAME - played)
     if contrast.stalls[1] > contrast.stalls[0]:
@@ -226,6 +221,7 @@ def _backends(*sides: Iterable[Launch]) -> tuple[str, str] | None:
 def _typical_value(scale: Scale, launches: Iterable[Launch]) -> float | None:
     levels = np.array([scale.level(launch.outcome) for launch in launches])
     finite = levels[np.isfinite(levels)]
+    # Adding zero turns -0.0 into 0.0.
     return scale.natural(centre_of(finite)) + 0.0 if len(finite) else None
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
@@ -62,7 +61,8 @@ def for_terminal(result: Result) -> list[Block]:
     blocks += [Paragraph(note) for note in notes]
     if setups.is_sweep(result):
         blocks += setups.speed_and_memory(result, most)
-    blocks += [
+    return [
+        *blocks,
         *setups.configs(result, most),
         *setups.sides(result),
         *tables.requests(result, 12),
@@ -79,7 +79,6 @@ def for_terminal(result: Result) -> list[Block]:
         *finding(result),
         *answers.before_an_upgrade(result),
     ]
-    return blocks
 
 
 def _terminal_rows(result: Result) -> list[Comparison]:
@@ -104,7 +103,8 @@ class Shared:
     logs: Mapping[str, str]
 
     def as_page(self) -> str:
-        blocks = [*self._first_page(), *self._details(_PAGE_ROWS), *self._other_pictures()]
+        others = [one for one in self.pictures[1:] if not one.name.endswith(_EXPLAINING)]
+        blocks = [*self._first_page(), *self._details(_PAGE_ROWS), *titled("More pictures", others)]
         return html.render([*blocks, *_folded(self._appendix(_PAGE_ROWS))])
 
     def as_issue(self) -> str:
@@ -196,12 +196,6 @@ class Shared:
             *titled("Log excerpts", _excerpts(self.logs, most)),
         ]
 
-    def _other_pictures(self) -> list[Block]:
-        others = [
-            picture for picture in self.pictures[1:] if not picture.name.endswith(_EXPLAINING)
-        ]
-        return titled("More pictures", others)
-
     @property
     def _is_about_answers(self) -> bool:
         return bool(self.result.lead and self.result.lead.answers)
@@ -216,12 +210,12 @@ class Shared:
 
 def _folded(blocks: Sequence[Block]) -> list[Fold]:
     """Each heading becomes a fold around what follows it."""
-    starts = [place for place, block in enumerate(blocks) if isinstance(block, Heading)]
-    folds = []
-    for start, end in pairwise([*starts, len(blocks)]):
-        heading = blocks[start]
-        assert isinstance(heading, Heading)
-        folds.append(Fold(heading.text, blocks[start + 1 : end]))
+    folds: list[Fold] = []
+    for block in blocks:
+        if isinstance(block, Heading):
+            folds.append(Fold(block.text, []))
+        elif folds:
+            folds[-1] = Fold(folds[-1].summary, [*folds[-1].blocks, block])
     return folds
 
 

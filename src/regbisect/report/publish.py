@@ -66,11 +66,13 @@ def publish(
     files = {**essentials, **explanation.files(journal), **inputs, **replay}
     files[FILE_NAME] = encode(journal.records)
     notes = [_contents(list(files), journal, has_whole_logs=scrubber.keeps_logs)]
-    if not (archive := _zipped_if_small(files)):
+    archive = _zipped_if_small(files)
+    if not archive:
         lean = Journal(_without_bulk(journal))
         files = {**essentials, **explanation.files(lean), FILE_NAME: encode(lean.records)}
+        archive = _zipped_if_small(files)
         notes = ["To stay under 25 MB, report.zip leaves out the requests and the timelines."]
-    if not (archive := archive or _zipped_if_small(files)):
+    if not archive:
         archive = _zipped(essentials)
         notes = ["To stay under 25 MB, report.zip leaves out the requests and the journal."]
     write_atomically(folder / "report.zip", archive)

@@ -6,10 +6,11 @@ from regbisect.domain.text import code, count, listing
 from regbisect.report.render.document import Block, Bullets, Heading, Paragraph, Table
 from regbisect.report.text import words
 
+# Each method has a format for its figures, and a sentence.
 _DRIFTS = {
-    "logprobs": "In {requests}, log-probabilities moved by {size:.3f} a token",
-    "text": "In {requests} without log-probabilities, replies parted at {size:.1%} of the tokens",
-    "direction": "In {requests}, embeddings turned by up to {size:.4f} (one minus the cosine)",
+    "logprobs": (".3f", "In {}, log-probabilities moved by {} a token"),
+    "text": (".1%", "In {} without log-probabilities, replies parted at {} of the tokens"),
+    "direction": (".4f", "In {}, embeddings turned by up to {} (one minus the cosine)"),
 }
 _METHOD = (
     "Up to 32 distinct requests were sent at a temperature of zero, for a short reply, in launches"
@@ -17,13 +18,13 @@ _METHOD = (
 )
 
 
-def rows(result: Result) -> list[Comparison]:
+def _rows(result: Result) -> list[Comparison]:
     culprits = [culprit.comparison for culprit in result.culprits]
     return [row for row in (*culprits, *result.comparisons) if row.answers]
 
 
 def blocks(result: Result) -> list[Block]:
-    known = rows(result) or [row for one in result.advice for row in one.costs if row.answers]
+    known = _rows(result) or [row for one in result.advice for row in one.costs if row.answers]
     row = next((row for row in known if row.changed), known[-1] if known else None)
     if not (row and row.answers):
         return []
@@ -69,29 +70,27 @@ def _side(parting: Parting, text: str) -> str:
 
 
 def _drift(drift: Drift) -> str:
-    form = ".1%" if drift.method == "text" else ".4f" if drift.method == "direction" else ".3f"
-    moved = _DRIFTS[drift.method].format(size=drift.size, requests=count(drift.requests, "request"))
-    return (
-        f"{moved}. Harmless changes to the baseline gave"
-        f" {drift.harmless:{form}}, and the limit is {drift.limit:{form}}."
-    )
+    form, sentence = _DRIFTS[drift.method]
+    size, harmless, limit = (format(one, form) for one in (drift.size, drift.harmless, drift.limit))
+    moved = sentence.format(count(drift.requests, "request"), size)
+    return f"{moved}. Harmless changes to the baseline gave {harmless}, and the limit is {limit}."
 
 
 def aside(result: Result) -> list[str]:
     """Says that answers differ where the finding is about something else."""
     if result.conclusion.outcome == "other_answers":
         return []
-    return [
-        f"{new} answers differently from {old}: {words.movement(row)}."
-        for row in rows(result)[:3]
-        if row.verdict == "worse"
-        for old, new in [words.sides(result, row)]
-    ]
+    lines = []
+    for row in _rows(result)[:3]:
+        if row.verdict == "worse":
+            old, new = words.sides(result, row)
+            lines.append(f"{new} answers differently from {old}: {words.movement(row)}.")
+    return lines
 
 
 def before_an_upgrade(result: Result) -> list[Block]:
     """Gives one line each for speed, memory, errors and answers, of the last target."""
-    compared = rows(result)
+    compared = _rows(result)
     if not (result.kind == "run" and compared and "--answers" in result.command):
         return []
     last = compared[-1]

@@ -36,8 +36,7 @@ def _requests(workload: Workload, protocol: ServerProtocol) -> list[Block]:
         if request.method != "GET":
             short = _shortened(body)
             blocks.append(Code(words.readable_json(short)))
-            if short != body:
-                is_whole = False
+            is_whole = is_whole and short == body
     if not is_whole:
         blocks.append(Paragraph("`--json` prints every request whole."))
     return blocks

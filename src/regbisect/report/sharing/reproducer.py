@@ -67,12 +67,13 @@ def files(server: ServerInfo, workload: Workload, metric: str) -> dict[str, str]
     comments = []
     for needed in (model, *workload.others):
         comments += [f"# {line}" for line in _how_to_get(needed, server.store)]
+    memory = memory_command(server, metric)
     commands = []
     bodies = {}
     for call in _calls(PROTOCOLS[server.protocol], workload.requests, alias):
         path = shlex.quote("/" + call.path.lstrip("/"))
         commands.append(f"send {call.times:d} {call.name} {path}")
-        if memory := memory_command(server, metric):
+        if memory:
             commands.append(memory)
         bodies[f"requests/{call.name}.json"] = json.dumps(call.body)
     script = _SCRIPT.format(model="\n".join(comments), port=server.port, calls="\n".join(commands))

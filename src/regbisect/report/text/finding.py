@@ -97,9 +97,8 @@ def _listed(slowdowns: list[tuple[str, str | None]]) -> str:
         places[title].append(words.in_variant(variant))
     phrases = []
     for title, (first, *others) in places.items():
-        phrases.append(
-            title + listing([first, *(place.removeprefix(" in ").strip() for place in others)], 4)
-        )
+        further = [place.removeprefix(" in ").strip() for place in others]
+        phrases.append(title + listing([first, *further], 4))
     return "; ".join(phrases[:_MOST_STEPS]) + ("; and more" if phrases[_MOST_STEPS:] else "")
 
 
@@ -142,8 +141,8 @@ def _failure(result: Result, broken: UntestableTarget) -> tuple[str, Lines]:
     title = f"{words.server(result)}{words.name(result, broken.target)} fails"
     if broken.variant:
         title += f" with {code(broken.variant)}"
-    working = [setup for setup in result.setups if setup.target != broken.target]
-    if working := [setup for setup in working if broken.variant in (None, setup.variant)]:
+    others = [setup for setup in result.setups if setup.target != broken.target]
+    if working := [setup for setup in others if broken.variant in (None, setup.variant)]:
         title += f", where {words.name(result, working[0].target)} works"
     lines: Lines = [f"It could not be measured: {words.first_line(broken.reason)}"]
     if result.deciding:
@@ -329,14 +328,12 @@ def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:
     if lead.metric == LOST:
         before = words.amount(lead.baseline_value, "%")
         after = words.amount(lead.target_value, "%")
-        title = (
-            f"{words.server(result)}{new} lost {after} of its replies, while {old} lost {before}"
-        )
+        title = f"{new} lost {after} of its replies, while {old} lost {before}"
     elif lead.answers:
-        title = f"{words.server(result)}{new} answers differently from {old}{words.in_work(lead)}"
+        title = f"{new} answers differently from {old}{words.in_work(lead)}"
     else:
         where = (" in one request" if lead.request else "") + words.in_work(lead)
-        title = f"{words.server(result)}{words.has_changed(result, lead)}{where}{_how_often(lead)}"
+        title = f"{words.has_changed(result, lead)}{where}{_how_often(lead)}"
     figures = words.figures(lead)
     if lead not in result.steps:
         figures += " No single step was confirmed."
@@ -350,7 +347,7 @@ def _change(result: Result, lead: Comparison) -> tuple[str, Lines]:
         lines += [_also(result, step) for step in _other_steps(result, lead)[:_MOST_STEPS]]
     if lead.verdict == "better":
         lines += [_price(result, row) for row in result.worse_aside[:_MOST_STEPS]]
-    return title, lines
+    return words.server(result) + title, lines
 
 
 def _price(result: Result, row: Comparison) -> str:

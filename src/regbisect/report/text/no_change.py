@@ -10,7 +10,7 @@ from regbisect.report.render.document import Lines
 from regbisect.report.text import alerts, words
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 
-_MOST_GAINS = 4
+_MOST_LISTED = 4
 _VOID = {
     "copies_differ": "a version differed from itself, which is a false alarm",
     "metric_missing": "a deciding metric has no value on one side",
@@ -53,13 +53,14 @@ def _clearance(result: Result) -> tuple[str, Lines]:
         lines.append(text)
     if unbounded:
         lines.append(_not_judged([words.subject(row) for row in unbounded]))
-    better = [row for row in rows if row.verdict == "better"][:_MOST_GAINS]
+    better = [row for row in rows if row.verdict == "better"][:_MOST_LISTED]
     lines += [f"Better in {words.subject(row)}: {words.movement(row)}." for row in better]
     old, new = words.sides(result, result.deciding[0])
     lines += _not_covered(result)
     lines += [warning.message for warning in result.warnings if warning.code in ("frugal", "depth")]
     is_brief = _is_frugal(result)
-    title = f"Nothing got {'steadily ' * is_brief}slower from {old} to {new}"
+    slower = "steadily slower" if is_brief else "slower"
+    title = f"Nothing got {slower} from {old} to {new}"
     undecided = [row for row in worst if is_brief or row.verdict == "inconclusive"]
     if undecided:
         title += f" by more than {words.bound(_widest(undecided))}"
@@ -128,17 +129,17 @@ def _quiet_night(result: Result) -> tuple[str, Lines]:
     """The report of a creep that has grown says so, though it raises no alert."""
     if result.grown:
         alert = result.grown[0]
-        return f"No new alert, but alert {alert.number} has grown", [
-            f"{alerts.title(alert)}.",
-            alerts.details(alert),
-        ]
+        lines: Lines = [f"{alerts.title(alert)}.", alerts.details(alert)]
+        return f"No new alert, but alert {alert.number} has grown", lines
     return "No new slowdown showed", _not_covered(result)
 
 
 def _void(result: Result) -> tuple[str, Lines]:
     kind = result.conclusion.warning
     lines: Lines = [warning.message for warning in result.warnings if warning.code == kind]
-    return f"Not sure: {_VOID.get(kind or '', 'the comparison does not hold')}", lines[:_MOST_GAINS]
+    return f"Not sure: {_VOID.get(kind or '', 'the comparison does not hold')}", lines[
+        :_MOST_LISTED
+    ]
 
 
 def _other_work(result: Result, row: Comparison) -> tuple[str, Lines]:
@@ -150,9 +151,8 @@ def _other_work(result: Result, row: Comparison) -> tuple[str, Lines]:
     if work.kind == "result_lines":
         how = "did less work than" if row.less_work else "did other work than"
         title = f"{new} {how} {old}: it prints {count(work.after, 'result')}, and not {work.before}"
-        return title, [
-            "Lines cannot be matched. Print one JSON object, with a key for each result."
-        ]
+        hint = "Lines cannot be matched. Print one JSON object, with a key for each result."
+        return title, [hint]
     is_prompt = work.kind == "prompt_tokens"
     verb, tokens = ("reads", "prompt tokens") if is_prompt else ("writes", "tokens")
     if work.after > work.before:
@@ -175,10 +175,8 @@ def _other_work(result: Result, row: Comparison) -> tuple[str, Lines]:
 def _without_a_side(result: Result, broken: UntestableTarget) -> tuple[str, Lines]:
     name = words.name(result, broken.target)
     if result.conclusion.reason == "new":
-        why = (
-            f"{name} lacks a file that the command names, so there is nothing to compare with yet."
-        )
-        return "The benchmark is new", [why]
+        why = f"{name} lacks a file that the command names"
+        return "The benchmark is new", [f"{why}, so there is nothing to compare with yet."]
     work = f" with {code(broken.variant)}" if broken.variant else ""
     lines: Lines = [f"It could not be measured: {words.first_line(broken.reason)}"]
     return f"Not sure: {name} fails{work}, so nothing was compared with it", lines

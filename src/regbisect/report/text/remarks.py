@@ -81,10 +81,8 @@ def of(workload: Workload) -> list[Remark]:
             continue
         if remark.kind != "pinned":
             kept.append(remark)
-            continue
         # Our fixed values do not apply to the options that the user chose.
-        names = tuple(name for name in remark.names if name not in given)
-        if names:
+        elif names := tuple(name for name in remark.names if name not in given):
             kept.append(Remark(remark.kind, remark.lines, names))
     return [*kept, *workload.remarks]
 

@@ -18,12 +18,7 @@ from regbisect.servers import profile
 UNFINISHED = "This job is unfinished; these are its findings so far."
 _WIDEST = 100  # An interval that spans more than this factor is not shown.
 _TOO_FEW, _TOO_SHORT = "too few rounds", "replies too short"
-_OF_ANSWERS = {
-    "worse": "differ",
-    "better": "differ",
-    "same": "same",
-    "inconclusive": "unclear",
-}
+_OF_ANSWERS = {"worse": "differ", "better": "differ", "same": "same", "inconclusive": "unclear"}
 
 
 def label(result: Result, target: str) -> str:
@@ -188,10 +183,9 @@ def movement(row: Comparison) -> str:
     """Returns text such as "19.5 ms → 470 ms, 24.1× (interval 19.8–29.3)"."""
     text = before_and_after(row)
     if row.answers:
-        is_torn = (
-            row.verdict == "inconclusive" and row.rounds > 1 and row.answers.verdict != "unsure"
-        )
-        return f"{text}, but a second launch said otherwise" if is_torn else text
+        if row.verdict == "inconclusive" and row.rounds > 1 and row.answers.verdict != "unsure":
+            text += ", but a second launch said otherwise"
+        return text
     has_stalls = row.intermittent and row.metric != LOST
     if has_stalls:
         launches = count(row.rounds, "launch")
@@ -219,9 +213,8 @@ def how_much(row: Comparison) -> str:
     else:
         size = f"{figure(max(row.ratio, 1 / row.ratio))}×"
     if row.changed:
-        return f"{size} {row.verdict}".strip()
-    direction = "worse" if row.harm > 0 else "better"
-    return f"{size} {direction}".strip()
+        return joined(size, row.verdict)
+    return joined(size, "worse" if row.harm > 0 else "better")
 
 
 def effect(row: Comparison) -> str:
