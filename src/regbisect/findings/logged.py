@@ -23,7 +23,7 @@ class Log:
     name: str
     last: Start = field(default_factory=Start)
     worked: Start | None = None  # This is the latest start that loaded a model or served.
-    earlier: Start | None = None  # This one worked before the version or the driver changed.
+    earlier: Start | None = None  # This start worked before the version or the driver changed.
     had_gpu: bool = False  # A start before the last one used a GPU.
 
 

@@ -8,7 +8,7 @@ from regbisect.domain.target import TargetId
 from regbisect.findings import verdicts
 from regbisect.stats.contrast import Contrast
 
-# These follow from the times that decide, so they are no finding beside one of those.
+# These metrics follow from the deciding times, so beside a worse one they are no finding.
 _COMPOUND = ("latency", "time_to_answer", "itl", "throughput", "ttft", "decode_tps")
 
 

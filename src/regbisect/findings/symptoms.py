@@ -39,7 +39,7 @@ class Examination:
     outcome: Outcome
     requests: Sequence[Request]
     profile: Profile
-    variables: Mapping[str, str]  # These are the user's.
+    variables: Mapping[str, str]  # The user set these variables.
     has_gpu: bool
 
     def of_the_traffic(self) -> list[Symptom]:
@@ -219,7 +219,7 @@ class Examination:
         change = Change.of(setting)
         if change.part != "options":
             return (change,)
-        if flag := self.profile.options.get(change.name):  # It must follow the user's own flags.
+        if flag := self.profile.options.get(change.name):  # Our flag goes after the user's own.
             return (Change.of([flag, str(value)]),)
         takes_it = any(request.takes_options for request in self.requests)
         return (*([change] if takes_it else []), *self._for_requests_without_options(setting))

@@ -25,7 +25,7 @@ class Paragraph:
 class Link:
     text: str
     url: str
-    after: str = ""  # These words follow it, and are no part of the link.
+    after: str = ""  # These words follow the link, and are no part of it.
 
     @property
     def spelt_out(self) -> str:
