@@ -66,7 +66,7 @@ def ends_of(lab, seed, rules):
         *_, (good, slow) = scouting.narrowing(ends[1] + 1, is_slow)
         narrowed, guests = (good, ends[1]), (slow,) * (slow != ends[1])
         fresh = trial.stage("confirm", *narrowed)
-        (group,) = survey.confirm(trial, {narrowed: guests}, fresh, {narrowed: rules})
+        (group,) = survey.settle(trial, fresh, {narrowed: rules}, {narrowed: guests})
         if group.lead("worse"):
             return group, [guest - good for guest in guests]
     series = trial.series(stage)

@@ -12,11 +12,13 @@ import pytest
 
 from regbisect.artifacts.sources import installation
 from regbisect.domain.metrics import METRICS
+from regbisect.domain.spec import Spec
+from regbisect.jobs.tools import single
 from regbisect.report.summary import MOST_LINES
 from regbisect.servers import profile, tuning
 from tests.support import github as github_support
 from tests.support.github import release
-from tests.support.repos import fingerprint
+from tests.support.repos import Repo, fingerprint
 from tests.support.world import (
     PAST_HICCUPS,
     eventually,
@@ -307,3 +309,9 @@ def test_serve_never_takes_the_port_of_a_running_server():
         port = running.getsockname()[1]
         said = regbisect("serve", "0.1.0", "--from", "release", "--port", port, status=2).stderr
     assert f"already running on port {port}" in said
+
+
+def test_serve_knows_the_server_from_its_repository():
+    repo = Repo(files={"CMakeLists.txt": 'project("llama.cpp" C CXX)\n'})
+    spec = Spec.of("run", versions="main", repo=str(repo.path))
+    assert single.profile_for(spec).name == "llama.cpp"

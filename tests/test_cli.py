@@ -2,21 +2,16 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
-from pathlib import Path
 
-import click
 import pytest
 
 from regbisect import __version__
-from regbisect.cli import main
 from regbisect.domain import typed_in
 from tests.conftest import ROOT
+from tests.support import manual
 from tests.support.world import REGBISECT, posix, regbisect, server_options, servers
-
-DOCS = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("bisect/*.*")]
 
 
 def test_help_imports_nothing_heavy_and_gives_examples():
@@ -65,15 +60,11 @@ def test_a_bug_is_exit_70(monkeypatch):
     assert "This is a bug" in regbisect("scenarios", status=70).stderr
 
 
-@pytest.mark.parametrize("doc", DOCS, ids=lambda doc: doc.name)
+@pytest.mark.parametrize("doc", manual.pages(ROOT), ids=lambda doc: doc.name)
 def test_documented_commands_parse_and_links_lead_somewhere(doc):
-    text = doc.read_text("utf-8").replace("\\\n", " ")
-    text = re.sub(r'"\$(@|\{\w+\[@\]\})"', "", text)
-    Path("DIR").mkdir()
-    Path("report.zip").touch()
-    for line in re.findall(r"(?m)^ *(?:\$ |- run: |git bisect run )?regbisect (\w[^|#>\n]*)", text):
-        name, *arguments = shlex.split(line)
-        main.commands[name].make_context(name, arguments, click.Context(main))
+    for command in manual.commands_in(doc):
+        manual.parse(command)
+    text = doc.read_text("utf-8")
     for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         page = doc.parent / link if link else doc
         assert page.exists()

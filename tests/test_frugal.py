@@ -104,7 +104,7 @@ def test_an_all_clear_sets_no_limit_for_a_metric_without_an_interval(github):
 
 @pytest.fixture
 def warm(monkeypatch):
-    monkeypatch.setattr("regbisect.execute.launch._evict_from_page_cache", lambda paths: 1.0)
+    monkeypatch.setattr("regbisect.execute.page_cache.evict", lambda paths: 1.0)
 
 
 @pytest.mark.parametrize("load", [20, 0.1], ids=["dear", "cheap"])

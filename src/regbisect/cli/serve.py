@@ -32,11 +32,10 @@ def serve(port: int | None, **chosen: Any) -> None:
     from regbisect.artifacts.sources import installation
     from regbisect.cli import terminal
     from regbisect.jobs.tools import single
-    from regbisect.servers import profile as profiles
 
     spec = Spec.of("run", **options.given(chosen))
     if port is None:
-        port = installation.port(profiles.load(spec.launch.server or profiles.DEFAULT))
+        port = installation.port(single.profile_for(spec))
     if port:
         single.require_free(port)
     with ExitStack() as stack:

@@ -441,9 +441,16 @@ class Journal:
     def launches_in(self, stage: Stage) -> list[Launch]:
         return [launch for launch in self.of(Launch) if launch.stage == stage]
 
+    def launches_of(self, target: TargetId) -> list[Launch]:
+        return [launch for launch in self.of(Launch) if launch.target == target]
+
+    def outcomes(self, stage: Stage, target: TargetId) -> list[Outcome]:
+        """Leaves out the launches that failed."""
+        return completed(self.rounds(stage, target).values())
+
     def first_outcome(self, target: TargetId) -> Outcome | None:
         """The outcome of the first planned launch that did not fail."""
-        return next(iter(completed(self.rounds(self.plan.stage, target).values())), None)
+        return next(iter(self.outcomes(self.plan.stage, target)), None)
 
     @property
     def variants(self) -> dict[str | None, Workload]:
@@ -492,6 +499,9 @@ class Journal:
             if phase in (None, name) and isinstance(result, kind):
                 return result
         return None
+
+    def results_of(self, kind: type[R]) -> list[R]:
+        return [result for result in self.results.values() if isinstance(result, kind)]
 
     def rounds(self, stage: Stage, target: TargetId) -> dict[int, Launch]:
         return self._rounds[stage, target]

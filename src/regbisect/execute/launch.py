@@ -23,10 +23,9 @@ from regbisect.domain.metrics import (
 )
 from regbisect.domain.workload import ModelFiles, Workload
 from regbisect.errors import LaunchFailed, TimedOut
-from regbisect.execute import answers, figures, profilers
+from regbisect.execute import answers, figures, page_cache, profilers
 from regbisect.execute.gpu import NO_GPU, GpuWatch
 from regbisect.execute.guard import Slept
-from regbisect.execute.page_cache import evict as _evict_from_page_cache
 from regbisect.execute.probes import vulkan
 from regbisect.execute.probes.probe import Probe
 from regbisect.execute.probes.vulkan import Layer, Submissions
@@ -108,7 +107,7 @@ class _Launch:
     def run(self) -> list[Served]:
         for part in self.parts:
             if part.is_cold:
-                part.gauges["still_cached"] = _evict_from_page_cache(part.model.files.values())
+                part.gauges["still_cached"] = page_cache.evict(part.model.files.values())
         live = None
         try:
             with self.server.running(self.terms.log, self.terms) as live:

@@ -181,14 +181,14 @@ def _searched(journal: Journal, phase: str, *ends: str) -> Searched:
 
 
 def _of_other_slowdowns(journal: Journal) -> list[Culprit]:
-    searches = (result for result in journal.results.values() if isinstance(result, Searched))
+    searches = journal.results_of(Searched)
     further = [search for search in searches if search.phase not in _MAIN_SEARCHES]
     return [culprit for search in further for culprit in search.culprits]
 
 
 def _diagnosed(journal: Journal) -> Diagnosed:
     """Joins all phases' diagnoses. Confirmed causes come first, in the order of their size."""
-    parts = [result for result in journal.results.values() if isinstance(result, Diagnosed)]
+    parts = journal.results_of(Diagnosed)
     if journal.result(Diagnosed, "diagnoses"):
         parts = [part for part in parts if part.phase != "diagnoses so far"]
     found = [diagnosis for part in parts for diagnosis in part.diagnoses]
@@ -245,7 +245,7 @@ def _configs(journal: Journal) -> dict[str, tuple[str, ...]]:
 
 
 def _explanation(journal: Journal) -> Explanation | None:
-    parts = [result.part for result in journal.results.values() if isinstance(result, Explained)]
+    parts = [result.part for result in journal.results_of(Explained)]
     if not parts and journal.start.spec.kind != "explain":
         return None
     known: dict[str, Any] = {

@@ -38,7 +38,7 @@ def shrunk(journal: Journal, before: TargetId, after: TargetId) -> dict[str, tup
     """Returns the capacities that the second target has less of, which is a cost at any speed."""
     facts = []
     for side in (before, after):
-        outcomes = completed(setups.launches_of(journal, side))
+        outcomes = completed(journal.launches_of(side))
         facts.append(setups.setup(journal.targets[side], outcomes).facts)
     lost = {}
     for name in _CAPACITIES:
@@ -54,7 +54,7 @@ def left_out(journal: Journal) -> list[str]:
 
 
 def insides(journal: Journal) -> dict[TargetId, Inside]:
-    found = (one for one in journal.results.values() if isinstance(one, Descended))
+    found = journal.results_of(Descended)
     return {target: inside for one in found for target, inside in one.insides.items()}
 
 
@@ -83,7 +83,7 @@ def investigation(journal: Journal, releases: tuple[Culprit, ...] | None) -> Inv
 def advice(
     journal: Journal, releases: Sequence[Culprit], steps: Sequence[Comparison]
 ) -> tuple[Advice, ...]:
-    recorded = [result for result in journal.results.values() if isinstance(result, Advised)]
+    recorded = journal.results_of(Advised)
     first = first_large(journal, releases)
     step = first.comparison if first else None
     if not step and journal.result(Searched, "search"):

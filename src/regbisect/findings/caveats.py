@@ -29,7 +29,6 @@ from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
 from regbisect.domain.text import code, figure, listing
 from regbisect.findings import differences, verdicts
-from regbisect.findings.setups import outcomes_in
 from regbisect.stats.assess import ALPHA
 from regbisect.stats.carry_over import carry_over
 from regbisect.stats.contrast import Contrast
@@ -257,7 +256,7 @@ def _vulkan(journal: Journal, result: Result) -> Iterator[Message]:
 
 def only_thinks(journal: Journal, target: TargetId) -> bool:
     """A schema or a tool parser does its work only after the thinking."""
-    outcomes = outcomes_in(journal, journal.plan.stage, target)
+    outcomes = journal.outcomes(journal.plan.stage, target)
     requests = journal.workload(target).requests if outcomes else []
     shaped = {request.label for request in requests if request.body.keys() & _SHAPING}
     timings = [timing for outcome in outcomes for timing in outcome.timings]

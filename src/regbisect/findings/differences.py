@@ -11,7 +11,7 @@ from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.messages import Difference, Message, Observation
 from regbisect.domain.result import Result
 from regbisect.domain.target import Target
-from regbisect.findings.setups import outcomes_in, setup
+from regbisect.findings.setups import setup
 from regbisect.stats import work
 from regbisect.stats.counts import COUNTS
 
@@ -100,10 +100,10 @@ def _pairs(journal: Journal, result: Result) -> Iterator[Sides]:
     stages = {pair: blamed[pair] for pair in sides if pair in blamed}
     planned = journal.plan.stage
     for group in journal.plan.groups:
-        worked = (target for target in group if outcomes_in(journal, planned, target))
+        worked = (target for target in group if journal.outcomes(planned, target))
         stages |= dict.fromkeys(pairwise(worked), planned)
     for (old, new), stage in stages.items():
-        before, after = (outcomes_in(journal, stage, side) for side in (old, new))
+        before, after = (journal.outcomes(stage, side) for side in (old, new))
         if before and after:
             yield Sides(journal.targets[old], journal.targets[new], before, after)
 

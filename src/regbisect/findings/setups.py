@@ -7,7 +7,7 @@ from statistics import median, mode
 from typing import TypeVar
 
 from regbisect.domain.journal import Blame, Dropped, Journal, Obtained
-from regbisect.domain.launch import Launch, OnsetSource, Outcome, Stage, Timing, completed
+from regbisect.domain.launch import Launch, OnsetSource, Outcome, Timing, completed
 from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST
 from regbisect.domain.result import (
     Breakdown,
@@ -30,15 +30,6 @@ def _summarised(tables: Iterable[Mapping[str, T]], reduce: Callable[[list[T]], T
         for name, value in table.items():
             columns[name].append(value)
     return {name: reduce(values) for name, values in columns.items()}
-
-
-def launches_of(journal: Journal, target: TargetId) -> list[Launch]:
-    return [launch for launch in journal.of(Launch) if launch.target == target]
-
-
-def outcomes_in(journal: Journal, stage: Stage, target: TargetId) -> list[Outcome]:
-    """Leaves out the launches that failed."""
-    return completed(journal.rounds(stage, target).values())
 
 
 def _names(target: Target) -> tuple[str, str | None]:
@@ -119,7 +110,7 @@ def sides(journal: Journal) -> tuple[Side, ...]:
 
 
 def _side(journal: Journal, target: Target) -> Side | None:
-    outcomes = outcomes_in(journal, journal.plan.stage, target.id)
+    outcomes = journal.outcomes(journal.plan.stage, target.id)
     if not outcomes:
         return None
     workload = journal.workload(target.id)
@@ -180,7 +171,7 @@ def onset_sources(journal: Journal) -> tuple[OnsetSource, ...]:
 
 def breakdown(journal: Journal, step: Comparison) -> Breakdown | None:
     """Splits into phases the time of the request that changed most across a step."""
-    sides = (outcomes_in(journal, journal.plan.stage, side) for side in step.sides)
+    sides = (journal.outcomes(journal.plan.stage, side) for side in step.sides)
     before, after = map(_phases_by_request, sides)
     changes = {
         request: abs(sum(after[request].values()) - sum(before[request].values()))

@@ -56,7 +56,7 @@ def for_terminal(result: Result) -> list[Block]:
     reasons = result.not_measured
     if rows:  # Beside a table of results, only the missing GPU onset is worth a line.
         reasons = {metric: why for metric, why in reasons.items() if metric == GPU_ONSET}
-    notes = [*tables.onset_source(*result.onset_sources), *setups.not_measured(reasons)]
+    notes = [*setups.onset_source(*result.onset_sources), *setups.not_measured(reasons)]
     blocks = tables.comparisons(result, rows, most)
     blocks += [Paragraph(note) for note in notes]
     if setups.is_sweep(result):

@@ -16,27 +16,24 @@ FEWEST_TO_CHECK = 4
 _STILL_SUSPECT = 2  # A hint is given up once fresh rounds put it below so many margins.
 
 
-def settle(trial: Trial, stage: Stage, kinds: Mapping[Group, Rules]) -> list[Assessment]:
-    def until(group: Assessment) -> bool:
-        return _is_decided(group, [table.reading for table in tables], trial.budget)
-
-    tables = [Table(trial.series(stage, ends), kinds[ends], until) for ends in kinds]
-    trial.play(tables)
-    return [table.reading for table in tables]
-
-
-def confirm(
-    trial: Trial, guests: Mapping[Group, Group], stage: Stage, kinds: Mapping[Group, Rules]
+def settle(
+    trial: Trial,
+    stage: Stage,
+    kinds: Mapping[Group, Rules],
+    guests: Mapping[Group, Group] | None = None,
 ) -> list[Assessment]:
-    """Settles the kinds of work that `guests` lists, while the first of them looks slower."""
+    """With `guests`, only the kinds listed there are played, and while the first looks slower."""
 
     def until(group: Assessment) -> bool:
         groups = [table.reading for table in tables]
-        return _is_refuted(groups[0]) or _is_decided(group, groups, trial.budget)
+        if guests and _is_refuted(groups[0]):
+            return True
+        return _is_decided(group, groups, trial.budget)
 
+    played = guests or dict.fromkeys(kinds, ())
     tables = [
         Table(trial.series(stage, (*ends, *others)), kinds[ends], until, others)
-        for ends, others in guests.items()
+        for ends, others in played.items()
     ]
     trial.play(tables)
     return [table.reading for table in tables]

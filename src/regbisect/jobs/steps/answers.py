@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from regbisect import scenario as scenarios
 from regbisect.domain.journal import Compared, Journal, Plan
-from regbisect.domain.launch import Answer, Stage, completed
+from regbisect.domain.launch import Answer, Stage
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.target import Revision, TargetId
@@ -87,7 +87,7 @@ def _first_texts(journal: Journal, revision: Revision) -> list[str]:
 
 
 def _replies(journal: Journal, plan: Plan, target: TargetId) -> list[tuple[Answer, ...]]:
-    outcomes = completed(journal.rounds(plan.stage, target).values())
+    outcomes = journal.outcomes(plan.stage, target)
     return [outcome.answers for outcome in outcomes if outcome.answers]
 
 

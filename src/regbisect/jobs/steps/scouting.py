@@ -66,7 +66,7 @@ def confirm(job: Job) -> list[Assessment]:
         if group == plan.groups[0] or not (_has_moved(job) and _is_cold(job, group[0]))
     }
     trial = job.sharing(job.trial("ends", COMPARING))
-    return compare.table(job, partial(survey.confirm, trial, guests))
+    return compare.table(job, partial(survey.settle, trial, guests=guests))
 
 
 def tell_what_was_passed(job: Job) -> None:

@@ -23,7 +23,7 @@ from regbisect.jobs.lab.room import Room
 from regbisect.jobs.lab.turns import Turns
 from regbisect.jobs.tools import single
 from regbisect.report.render.document import Block, Heading, Paragraph, Table
-from regbisect.report.sections import tables
+from regbisect.report.sections import setups
 
 # The keys are the requests' labels.
 _DELAYS = {f"{delay} ms": delay for delay in (0, 200, 400, 800)}
@@ -60,7 +60,7 @@ class Calibration:
                 f"{scatter}. The probe's resolution is {resolution:.0f} ms. The error includes"
                 " the server's own time before it uses the GPU, which ends by the first token."
             ),
-            *map(Paragraph, tables.onset_source(self.outcome.onset_source)),
+            *map(Paragraph, setups.onset_source(self.outcome.onset_source)),
         ]
 
     def verdict(self) -> Paragraph:

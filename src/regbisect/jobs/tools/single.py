@@ -26,12 +26,16 @@ from regbisect.jobs.lab.turns import Turns
 from regbisect.servers import profile as profiles
 
 
+def profile_for(spec: Spec) -> profiles.Profile:
+    read_file = Repository(spec.sources.repo, Cache()).read_head if spec.sources.repo else None
+    return profiles.load(spec.launch.server or profiles.detect(read_file) or profiles.DEFAULT)
+
+
 def launcher_for(spec: Spec, progress: Progress) -> ServerLauncher:
     wanted = versions.wanted(spec.sources)
     if len(wanted) > 1 or wanted[0].first != wanted[0].last:
         raise InputError("This starts one version.", "Name only one in --versions.")
-    profile = profiles.load(spec.launch.server or profiles.DEFAULT)
-    return ServerLauncher(spec, profile, Cache(), progress)
+    return ServerLauncher(spec, profile_for(spec), Cache(), progress)
 
 
 def obtain(

@@ -13,7 +13,6 @@ from regbisect.domain.journal import Journal, Line
 from regbisect.domain.launch import Launch, Outcome, completed
 from regbisect.domain.metrics import METRICS
 from regbisect.domain.result import Comparison, Result
-from regbisect.findings.setups import launches_of
 from regbisect.report.pictures.axes import (
     BLUE,
     GREY,
@@ -71,7 +70,7 @@ def _column_of_dots(axes: Axes, position: int, values: Sequence[float]) -> None:
 
 def distributions(result: Result, journal: Journal, lead: Comparison) -> Figure | None:
     """Plots the share of requests that took longer than each time, which makes a tail visible."""
-    sides = [completed(launches_of(journal, side)) for side in lead.sides]
+    sides = [completed(journal.launches_of(side)) for side in lead.sides]
     if not all(side and len(side[0].timings) >= _FEWEST_FOR_A_CURVE for side in sides):
         return None
     metrics = [

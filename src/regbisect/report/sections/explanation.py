@@ -110,9 +110,7 @@ def _curl_script(server: ServerInfo, workload: Workload, finding: Comparison) ->
 
 def files(journal: Journal) -> dict[str, str]:
     texts = {}
-    for record in journal.results.values():
-        if not isinstance(record, Explained):
-            continue
+    for record in journal.results_of(Explained):
         if record.stacks:
             texts["before.folded"] = _folded([(stack, ms) for stack, ms, _ in record.stacks])
             texts["after.folded"] = _folded([(stack, ms) for stack, _, ms in record.stacks])

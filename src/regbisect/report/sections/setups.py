@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from regbisect.domain.launch import OnsetSource
+from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import (
     Machine,
     Result,
@@ -20,7 +22,7 @@ from regbisect.report.render.document import (
     Table,
     titled,
 )
-from regbisect.report.sections.tables import left_out, onset_source
+from regbisect.report.sections.tables import left_out
 from regbisect.report.text import words
 
 _SWEPT = {
@@ -242,3 +244,17 @@ def sides(result: Result) -> list[Block]:
 
 def _digest(digest: str) -> str:
     return code(digest.removeprefix("sha256:")[:12])
+
+
+def onset_source(*sources: OnsetSource | None) -> list[str]:
+    """Says how the time to first GPU activity was measured."""
+    sentences = []
+    for source in filter(None, sources):
+        if source.device:
+            kind = "the software device " if source.is_software else ""
+            how = f"is when the server first submitted work to {kind}{code(source.device)}"
+            sentences.append(f"{code(GPU_ONSET)} {how}, as a Vulkan layer saw it.")
+        else:
+            how = f"comes from polling the driver with the {words.unquoted(source.probe)} probe"
+            sentences.append(f"{code(GPU_ONSET)} {how}.")
+    return sentences

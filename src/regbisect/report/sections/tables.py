@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from regbisect.domain.launch import OnsetSource
-from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.result import (
     Comparison,
     Culprit,
@@ -206,17 +204,3 @@ def untestable(result: Result, most: int) -> list[Block]:
         if logs[cause]:
             blocks.append(Code(logs[cause][:1000]))
     return blocks
-
-
-def onset_source(*sources: OnsetSource | None) -> list[str]:
-    """Says how the time to first GPU activity was measured."""
-    sentences = []
-    for source in filter(None, sources):
-        if source.device:
-            kind = "the software device " if source.is_software else ""
-            how = f"is when the server first submitted work to {kind}{code(source.device)}"
-            sentences.append(f"{code(GPU_ONSET)} {how}, as a Vulkan layer saw it.")
-        else:
-            how = f"comes from polling the driver with the {words.unquoted(source.probe)} probe"
-            sentences.append(f"{code(GPU_ONSET)} {how}.")
-    return sentences

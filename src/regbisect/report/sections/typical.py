@@ -4,7 +4,6 @@ from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Outcome
 from regbisect.domain.metrics import LOST
 from regbisect.domain.result import Comparison, Result
-from regbisect.findings.setups import launches_of
 
 
 def typical_sides(result: Result, journal: Journal) -> list[Launch]:
@@ -14,7 +13,7 @@ def typical_sides(result: Result, journal: Journal) -> list[Launch]:
         return []
     sides = []
     for side in row.sides:
-        launches = launches_of(journal, side)
+        launches = journal.launches_of(side)
         if not launches:
             continue
         finished = [launch for launch in launches if not launch.outcome.failure]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from regbisect.domain.journal import Candidates, Tuned
-from regbisect.domain.launch import Launch, completed
+from regbisect.domain.launch import completed
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Advice
 from regbisect.domain.settings import Change, by_flag
@@ -152,8 +152,7 @@ def _does_less(contrast: Contrast) -> set[str]:
 
 def described(job: Job, side: TargetId, help: str = "") -> tuning.SelfDescription:
     journal = job.journal
-    own = [launch for launch in journal.of(Launch) if launch.target == side]
-    finished = [launch for launch in own if not launch.outcome.failure]
+    finished = [launch for launch in journal.launches_of(side) if not launch.outcome.failure]
     log = logs.trim(journal.folder / str(finished[-1].log)) if finished else ""
     facts = setups.setup(journal.targets[side], completed(finished)).facts
     return tuning.SelfDescription(facts, log, help)
