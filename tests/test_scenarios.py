@@ -213,3 +213,15 @@ steps:
     first, second = (request.body for request in load(text, "a.yaml").requests)
     assert [body["messages"][0]["content"] for body in (first, second)] == ["2026-01-01", "="]
     assert {"top_k": 2, "top_p": 0.5, "7": ".inf"}.items() <= second["options"].items()
+
+
+@pytest.mark.parametrize("comment", ["", "# mine\n"])
+def test_prompts_may_be_json_strings_as_a_refusal_advises(comment):
+    prompts = ['Mend {"model": "m", "prompt": 1}', "What does curl -d @a h/api/chat do?"]
+    found = load(comment + "\n".join(map(json.dumps, prompts)))
+    assert [each.body["messages"][0]["content"] for each in found.requests] == prompts
+
+
+def test_a_plain_prompt_keeps_its_opening_quotation():
+    (request,) = load('"To be" means what?', "prompts.txt").requests
+    assert request.body["messages"][0]["content"] == '"To be" means what?'

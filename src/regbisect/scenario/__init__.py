@@ -78,7 +78,7 @@ def load(name: str, *, brief: bool = False) -> Scenario:
         _read_folder(traffic)
     elif runner := _RUNNERS.get(path.suffix.lower()):
         raise traffic.script(1, "this is a program", f"{runner} {path}")
-    elif values.is_json(text := read_text(path, limits.MOST_BYTES)):
+    elif values.is_json(path, text := read_text(path, limits.MOST_BYTES)):
         _read_json(traffic, text)
     elif re.search(r"^steps:", text, re.MULTILINE):
         raise InputError(f"{path} looks like a YAML scenario.", "End its name in .yaml.")
@@ -104,8 +104,8 @@ def _read_prompts(traffic: Traffic, text: str) -> None:
         raise traffic.script(line, "this is a script, or a command that cannot be read")
     if re.search(r"(?m)^FROM \S+$", text) and re.search(r"(?m)^(PARAMETER|SYSTEM|TEMPLATE) ", text):
         raise InputError(f"{traffic.path} is a Modelfile.", "Give it to --model.")
-    if traffic.path.suffix.lower() in (".json", ".jsonl", ".ndjson", ".har"):
-        _read_json(traffic, text)
+    if traffic.path.suffix.lower() in values.SUFFIXES:
+        _read_json(traffic, text)  # The parser names the mistake.
     if found := _BODY.search(text):
         line = text.count("\n", 0, found.start()) + 1
         hint = (

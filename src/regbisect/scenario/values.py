@@ -10,12 +10,15 @@ from regbisect.errors import InputError
 from regbisect.files.yaml import DEEPEST
 
 EXAMPLE = 'A request is {"path": "/api/generate", "body": {"prompt": "…"}}, or its body alone.'
+SUFFIXES = (".json", ".jsonl", ".ndjson", ".har")
 _BLANK = re.compile(r"(?:[\s\ufeff]|#.*|//.*|```(?!.*\w.*`).*)*+")
 
 
-def is_json(text: str) -> bool:
+def is_json(path: Path, text: str) -> bool:
     """Judged by its opening, so that a mistake further on is named as one."""
     at = _skip(text, 0)
+    if text.startswith('"', at):  # A plain prompt may open with a quotation too.
+        return path.suffix.lower() in SUFFIXES
     if text.startswith("[", at):
         return text[_skip(text, at + 1) :][:1] in '{["]'
     return text[at : at + 1] in ("{", "")
