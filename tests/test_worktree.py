@@ -4,6 +4,10 @@ import subprocess
 
 import pytest
 
+from regbisect.artifacts.cache import Cache
+from regbisect.artifacts.sources.git import pins
+from regbisect.artifacts.sources.git.repository import Repository
+from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.files import remove_tree
 from tests.support.repos import BENCH, Repo, fingerprint
 from tests.support.world import regbisect
@@ -93,3 +97,14 @@ def test_a_branch_of_that_name_and_a_bare_clone_are_refused(repo):
     assert "has no checkout" in run("bare", status=2).stderr
     repo.git("branch", "worktree")
     assert "Write refs/heads/worktree" in run(repo.path, status=2).stderr
+
+
+def test_a_submodule_with_a_space_in_its_name_is_checked_out():
+    inner, repo = Repo("inner"), Repo()
+    repo.git("-c", "protocol.file.allow=always", "submodule", "add", inner.path, "my lib")
+    commit = repo.commit("Add it", {})
+    repository = Repository(str(repo.path), Cache())
+    with (tree := WorkTree(repository)).at(commit):
+        tree.check_out_submodules()
+        assert (tree.path / "my lib/costs/base").exists()
+    assert pins.of(repository, commit)["my lib"].revision == inner.first

@@ -66,8 +66,8 @@ def try_git(folder: Path, *arguments: str) -> str:
 
 def settings(folder: Path, pattern: str, *source: str) -> list[tuple[str, str]]:
     """Returns the name and the value of each git setting whose name matches."""
-    lines = try_git(folder, "config", *source, "--get-regexp", pattern).splitlines()
-    return [(name, value) for name, _, value in (line.partition(" ") for line in lines)]
+    entries = try_git(folder, "config", *source, "-z", "--get-regexp", pattern).split("\0")[:-1]
+    return [(name, value) for name, _, value in (entry.partition("\n") for entry in entries)]
 
 
 def is_url(repo: str) -> bool:
