@@ -84,3 +84,13 @@ def test_nothing_is_taken_unasked_and_the_user_is_asked_once(installed, monkeypa
     for _ in range(2):
         equipped(files, monkeypatch, progress=user)
     assert len(user.questions) == 1 and "conda-forge" in user.questions[0] and installed
+
+
+@pytest.mark.parametrize(
+    ("variable", "shapes"), [("CCACHE_DIR", False), ("CCACHE_COMPILER", True), ("CXXFLAGS", True)]
+)
+def test_where_ccache_keeps_its_files_shapes_no_build(variable, shapes, monkeypatch):
+    before = recipes.conditions("", recipes.VARIABLES), recipes.toolchain()
+    monkeypatch.setenv(variable, "other")
+    after = recipes.conditions("", recipes.VARIABLES), recipes.toolchain()
+    assert (after != before) == shapes

@@ -35,6 +35,8 @@ _TOOLCHAIN_VARIABLES = (
     *("CPPFLAGS", "GOAMD64", "GOARM", "GOEXPERIMENT", "GOTOOLCHAIN", "RUSTUP_TOOLCHAIN"),
     *("CARGO_BUILD_", "CARGO_PROFILE_", "CUDAARCHS", "CUDACXX", "CUDAFLAGS", "NVCC_"),
 )
+# The prefix CC also matches ccache's settings, of which only these four choose a compiler.
+_OF_CCACHE = re.compile(r"CCACHE_(?!(CC|COMPILER|PATH|PREFIX)$)")
 TOOLCHAIN = "build's toolchain"
 _COMPILERS = ("go", "cc", "c++", "cl", "cmake", "cargo", "nvcc", "hipcc")
 _SCRIPT = re.compile(r"""(?:[A-Z]:|~)?[/\\][^\s"';&|<>]+\.(?:sh|py|ps1|bat|cmd|cmake|mk)\b""")
@@ -91,7 +93,11 @@ def toolchain() -> list[object]:
 
 
 def _set(prefixes: tuple[str, ...]) -> list[tuple[str, str]]:
-    return sorted(variable for variable in os.environ.items() if variable[0].startswith(prefixes))
+    return [
+        (name, value)
+        for name, value in sorted(os.environ.items())
+        if name.startswith(prefixes) and not _OF_CCACHE.match(name)
+    ]
 
 
 @cache
