@@ -20,7 +20,8 @@ from regbisect.domain.workload import Store, Workload
 from regbisect.errors import InputError, did_you_mean
 from regbisect.files import yaml
 from regbisect.files.yaml import Document, Text
-from regbisect.servers import installed, own
+from regbisect.servers import hugging_face, own
+from regbisect.servers.own import ollama_settings
 from regbisect.servers.protocols import PROTOCOLS
 
 DEFAULT = "ollama"
@@ -309,7 +310,7 @@ class Profile(Document):
     def for_downloads(self) -> dict[str, str]:
         """These are never recorded."""
         names = (name for name in os.environ if matches(name.upper(), _FOR_DOWNLOADS))
-        token = installed.hugging_face_token() if self.downloads_models else None
+        token = hugging_face.token() if self.downloads_models else None
         saved = {"HF_TOKEN": token} if token else {}
         return saved | {name: os.environ[name] for name in names}
 
@@ -318,7 +319,7 @@ class Profile(Document):
         running = own.find(self)
         if running and running.variables is not None:
             return running.variables
-        return installed.ollama_environment() if self.store == "ollama" else os.environ
+        return ollama_settings.environment() if self.store == "ollama" else os.environ
 
     def tuning(self) -> dict[str, str]:
         """The user's variables that the server gets."""

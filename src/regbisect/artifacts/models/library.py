@@ -1,10 +1,9 @@
 """From what the user named, or left unsaid, to files that a server can load."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +18,7 @@ from regbisect.domain.messages import Message
 from regbisect.domain.workload import Model, ModelFiles, Scenario, Store
 from regbisect.errors import InputError, MachineError, did_you_mean
 from regbisect.files import link_or_copy
-from regbisect.servers import installed
+from regbisect.servers import hugging_face
 from regbisect.servers.profile import Profile
 
 Helper = Callable[[Path], AbstractContextManager[httpx.Client]]  # the server, with this store
@@ -173,12 +172,8 @@ class FileLibrary(Library):
 
     def _remote(self, name: str, helper: Helper) -> ModelFiles:
         """From the user's Hugging Face cache if it is there; otherwise the server fetches it."""
-        hub = installed.hugging_face_home() / "hub"
-        cached = Path(os.environ.get("HF_HUB_CACHE", hub), f"models--{name.replace('/', '--')}")
-        with suppress(OSError):
-            snapshot = cached / "snapshots" / (cached / "refs/main").read_text().strip()
-            if _is_whole(snapshot):
-                return ModelFiles(Model(name, ""), _ALIAS, {"model": snapshot}, "model")
+        if snapshot := hugging_face.cached(name):
+            return ModelFiles(Model(name, ""), _ALIAS, {"model": snapshot}, "model")
         return ModelFiles(Model(name, ""), _ALIAS)
 
     def _stored(self, stored: store.StoredModel, model: Model) -> ModelFiles:
@@ -291,16 +286,6 @@ def _is_file(name: str) -> bool:
 
 def _blobs(model: ModelFiles) -> dict[str, Path]:
     return {name: file for name, file in model.files.items() if name.startswith("blobs/")}
-
-
-def _is_whole(snapshot: Path) -> bool:
-    """A cache may hold a model's tokenizer alone, or some of its shards."""
-    index = snapshot / "model.safetensors.index.json"
-    shards = ["model.safetensors"]
-    if index.exists():
-        shards = json.loads(index.read_bytes())["weight_map"].values()
-    needed = ("config.json", "tokenizer_config.json", *shards)
-    return all((snapshot / name).exists() for name in needed)
 
 
 def export_synthetic(name: str, folder: Path) -> None:

@@ -23,8 +23,8 @@ from regbisect.artifacts.sources import versions
 from regbisect.domain.result import Installation
 from regbisect.domain.target import Artifact, Gpu, Image, Program
 from regbisect.errors import InputError, MachineError
-from regbisect.servers import installed, installs, own, user_logs
-from regbisect.servers.own import containers
+from regbisect.servers import installs, own, user_logs
+from regbisect.servers.own import containers, ollama_settings
 from regbisect.servers.own.api import State
 from regbisect.servers.own.server import OwnServer
 from regbisect.servers.own.service import Service
@@ -53,7 +53,7 @@ def of(profile: Profile) -> Installation:
     if not (of_the_shell and of_the_shell.resolve() == path):
         found = replace(found, prefix=str(path.parent.parent))
     way = _way(profile, path)
-    by_app = tuple(installed.app_settings()) if way and way.endswith("-app") else ()
+    by_app = tuple(ollama_settings.of_the_app()) if way and way.endswith("-app") else ()
     found = replace(found, way=way, unit=unit, set_by_app=by_app)
     earlier = [name for name in _history(profile, path, way) if name != found.version]
     if found.version and earlier and versions.order(earlier[-1]) < versions.order(found.version):

@@ -1,4 +1,4 @@
-"""What the user's own installation has where no server runs: in its service, its app or at home."""
+"""The settings that the user's Ollama keeps in its service or its app, even while it is stopped."""
 
 import os
 import plistlib
@@ -10,25 +10,12 @@ from xml.parsers.expat import ExpatError
 from regbisect.servers.own.service import Service
 
 
-def ollama_environment() -> dict[str, str]:
+def environment() -> dict[str, str]:
     """Returns the variables that the user's Ollama would get if it started now."""
-    return dict(os.environ) | Service.named("ollama").variables | _launchd() | app_settings()
+    return dict(os.environ) | Service.named("ollama").variables | _launchd() | of_the_app()
 
 
-def hugging_face_home() -> Path:
-    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("HF_HOME") or caches / "huggingface").expanduser()
-
-
-def hugging_face_token() -> str | None:
-    """Logging in saves it in that home, which we replace for the server."""
-    file = Path(os.environ.get("HF_TOKEN_PATH") or hugging_face_home() / "token")
-    with suppress(OSError, ValueError):
-        return file.read_text("utf-8").strip()
-    return None
-
-
-def app_settings() -> dict[str, str]:
+def of_the_app() -> dict[str, str]:
     """The desktop app gives its server these variables, whatever the user has exported."""
     windows = Path(os.environ.get("LOCALAPPDATA", Path.home()))
     for folder in (windows, Path.home() / "Library/Application Support"):
