@@ -75,7 +75,7 @@ class Cache:
         """
         folder = self.root / kind / key
         with self.lock(folder):
-            _claim(folder)
+            _own_mark(folder).touch()
             if _is_intact(folder):
                 _remove_additions(folder)
                 _inventory_of(folder).touch()
@@ -99,7 +99,7 @@ class Cache:
         """A folder whose contents change, such as a work tree or a partial download."""
         folder = self.root / kind / key
         with self.lock(folder):
-            _claim(folder)
+            _own_mark(folder).touch()
             folder.mkdir(exist_ok=True)
             os.utime(folder)
         return folder
@@ -152,7 +152,7 @@ class Cache:
 
     def _remove(self, folder: Path) -> bool:
         with suppress(Timeout), self.lock(folder).acquire(timeout=0):
-            if _in_use(folder):
+            if _users(folder):
                 return False
             _discard(folder)
             if not folder.exists():  # a container may have written there as root
@@ -167,22 +167,18 @@ def _discard(folder: Path) -> None:
     remove_tree(folder)
 
 
-def _claim(folder: Path) -> None:
-    _own_mark(folder).touch()
-
-
 def _own_mark(folder: Path) -> Path:
     return Path(f"{folder}.used-by.{os.getpid()}")
 
 
-def _in_use(folder: Path) -> bool:
-    return any(psutil.pid_exists(int(mark.suffix[1:])) for mark in _marks(folder))
+def _users(folder: Path) -> set[int]:
+    """Returns the ids of the running jobs that have marked this entry."""
+    return set(filter(psutil.pid_exists, (int(mark.suffix[1:]) for mark in _marks(folder))))
 
 
 def _remove_additions(folder: Path) -> None:
     """What an earlier job's command left behind must not shape this job's measurements."""
-    others = {int(mark.suffix[1:]) for mark in _marks(folder)} - {os.getpid()}
-    if not any(map(psutil.pid_exists, others)):
+    if _users(folder) == {os.getpid()}:
         listed = json.loads(_inventory_of(folder).read_bytes())["files"]
         for name in _file_sizes(folder).keys() - listed.keys():
             (folder / name).unlink(missing_ok=True)

@@ -90,7 +90,8 @@ class Commits(Releases):
         history, commits = self.source.history, self.commits
         previous, step, *later = commits[position - 1 :]
         reverts = history.reverts_of(step, commits[-1]) or history.restoring(previous, step, later)
-        for revert in reverts:
+        if reverts:
+            revert = reverts[0]
             self.warn(Message("reverted", (self.label(position), short(revert))))
             return bisect_left(commits, True, key=lambda later: history.is_ancestor(revert, later))
         # The commit after which it no longer reverts rewrote its lines, and may have fixed it.

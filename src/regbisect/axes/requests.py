@@ -40,19 +40,8 @@ def smaller(requests: Requests) -> Iterator[tuple[object, Requests]]:
 
 def _smaller(request: Request) -> Iterator[tuple[object, Request]]:
     body, half = request.body, (request.repeat + 1) // 2
-    yield (
-        "once",
-        replace(
-            request,
-            repeat=1,
-            warmup=0,
-            concurrency=1,
-            rate=None,
-            pause=0,
-            overlap=False,
-            defeat_cache=False,
-        ),
-    )
+    single = replace(request, repeat=1, warmup=0, concurrency=1, rate=None)
+    yield "once", replace(single, pause=0, overlap=False, defeat_cache=False)
     yield "fewer", replace(request, repeat=max(half, request.concurrency))
     extras = [key for key in (*body, *routes.options(body)) if key not in _NEEDED]
     for dropped in [extras, *([key] for key in extras)] if extras else ():

@@ -112,7 +112,8 @@ def _check_size(path: Path, root: Node) -> None:
     """With its aliases expanded. Keys are marked as text on the way, as JSON needs them."""
     pending, values, characters = [(root, 0)], 0, 0
     while pending:
-        (node, depth), values = pending.pop(), values + 1
+        node, depth = pending.pop()
+        values += 1
         where = f"{path}, line {node.start_mark.line + 1}"
         if depth > DEEPEST:
             raise InputError(f"{where}: nested deeper than {DEEPEST} levels.", "Flatten it.")
@@ -122,11 +123,13 @@ def _check_size(path: Path, root: Node) -> None:
             characters += len(node.value)
         elif isinstance(node, SequenceNode):
             pending += [(item, depth + 1) for item in node.value]
-        for key, child in node.value if isinstance(node, MappingNode) else ():
-            if not isinstance(key, ScalarNode):
-                raise InputError(f"{where}: a key must be text.", "Quote text that has braces.")
-            key.tag = key.tag if key.value == "<<" else "tag:yaml.org,2002:str"
-            pending.append((child, depth + 1))
+        else:
+            for key, child in node.value:
+                if not isinstance(key, ScalarNode):
+                    raise InputError(f"{where}: a key must be text.", "Quote text that has braces.")
+                if key.value != "<<":
+                    key.tag = "tag:yaml.org,2002:str"
+                pending.append((child, depth + 1))
 
 
 def locate(node: Node, location: Sequence[str | int]) -> tuple[int, str]:
@@ -146,14 +149,12 @@ def locate(node: Node, location: Sequence[str | int]) -> tuple[int, str]:
 
 def cut_by_comments(path: Path, root: Node) -> Iterator[int]:
     """The lines on which a # that touches the next word ends an unquoted text."""
-    lines, pending = read_text(path, MOST_BYTES).split("\n"), [root]
+    text, pending = read_text(path, MOST_BYTES), [root]
     while pending:
         if not isinstance(node := pending.pop(), ScalarNode):
             pending += [item[1] if isinstance(item, tuple) else item for item in node.value]
         elif not node.style and str(node.tag).endswith(":str"):
-            rest = "".join(lines[node.end_mark.line : node.end_mark.line + 1])[
-                node.end_mark.column :
-            ]
+            rest = text[node.end_mark.index : node.end_mark.index + 3]
             if re.match(r" #\S", rest) or (" " in node.value and re.match(r" # ", rest)):
                 yield node.end_mark.line + 1
 

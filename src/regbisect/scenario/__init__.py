@@ -94,25 +94,28 @@ def _read_json(traffic: Traffic, text: str) -> None:
 
 def _read_prompts(traffic: Traffic, text: str) -> None:
     """Only what cannot be anything else is taken for prompts."""
+
+    def line_at(place: int) -> int:
+        return text.count("\n", 0, place) + 1
+
     if found := re.search(r'(?m)^\s*\{.*"avg_ts"', text):
-        raise records.llama_bench(traffic, text.count("\n", 0, found.end()) + 1)
+        raise records.llama_bench(traffic, line_at(found.end()))
     if found := _LOG.search(text):
-        line = text.count("\n", 0, found.end()) + 1
-        raise traffic.script(line, "this is a server's log, which holds no request bodies")
+        cause = "this is a server's log, which holds no request bodies"
+        raise traffic.script(line_at(found.end()), cause)
     if found := _ADDRESS.search(text):
-        line = text.count("\n", 0, found.end()) + 1
-        raise traffic.script(line, "this is a script, or a command that cannot be read")
+        cause = "this is a script, or a command that cannot be read"
+        raise traffic.script(line_at(found.end()), cause)
     if re.search(r"(?m)^FROM \S+$", text) and re.search(r"(?m)^(PARAMETER|SYSTEM|TEMPLATE) ", text):
         raise InputError(f"{traffic.path} is a Modelfile.", "Give it to --model.")
     if traffic.path.suffix.lower() in values.SUFFIXES:
         _read_json(traffic, text)  # The parser names the mistake.
     if found := _BODY.search(text):
-        line = text.count("\n", 0, found.start()) + 1
         hint = (
             "If it is a request, keep only the JSON, without the words and backticks around it."
             " If it is part of a prompt, write each prompt as a JSON string in a .jsonl file."
         )
-        raise traffic.refusal(line, "JSON stands among other text", hint)
+        raise traffic.refusal(line_at(found.start()), "JSON stands among other text", hint)
     if traffic.path.suffix.lower() not in (".txt", ""):
         hint = "Plain prompts go into a .txt file, one to a line. docs/scenarios.md has the forms."
         raise InputError(f"{traffic.path} holds no request.", hint)
@@ -127,10 +130,10 @@ def _read_folder(traffic: Traffic) -> None:
     """As OLLAMA_DEBUG_LOG_REQUESTS writes it. The route is part of each file's name."""
     folder, files = traffic.path, sorted(traffic.path.glob("*_body.json"))
     limits.check_bytes(folder, sum(file.stat().st_size for file in files))
-    for traffic.path in files:
-        name = traffic.path.stem
-        routes = [route for route in ROUTES if name.endswith(f"{route.replace('/', '_')}_body")]
-        for line, body in values.values(traffic.path, read_text(traffic.path, limits.MOST_BYTES)):
-            route = max(routes, key=len, default=None)
+    for file in files:
+        traffic.path = file  # A refusal names the file, and not the folder.
+        fitting = [one for one in ROUTES if file.stem.endswith(f"{one.replace('/', '_')}_body")]
+        route = max(fitting, key=len, default=None)
+        for line, body in values.values(file, read_text(file, limits.MOST_BYTES)):
             traffic.add(Sent(line, route, records.as_object(traffic, line, body)))
     traffic.path = folder

@@ -70,7 +70,8 @@ def _filled(value: Any, fill: Fill, path: tuple[str, ...] = ()) -> Any:
 def _string(text: str, fill: Fill, path: tuple[str, ...]) -> str:
     key = path[-1]
     if key in ("images", "data") or text.startswith("data:image/"):
-        return _PICTURE * text.startswith("data:") + _grey_picture(text.rpartition(",")[2])
+        picture = _grey_picture(text.rpartition(",")[2])
+        return _PICTURE + picture if text.startswith("data:") else picture
     if key == "media_type":
         return "image/png"
     if key == "$ref":

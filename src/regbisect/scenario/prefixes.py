@@ -170,8 +170,8 @@ def _ends_of_a_short_change(old: list[str], new: list[str], start: int) -> tuple
 
 
 def _shared(first: Sequence[str], second: Sequence[str]) -> int:
-    differing = (at for at, pair in enumerate(zip(first, second, strict=False)) if len({*pair}) > 1)
-    return next(differing, min(len(first), len(second)))
+    length = min(len(first), len(second))
+    return next((at for at in range(length) if first[at] != second[at]), length)
 
 
 def _place(keys: Keys) -> str:

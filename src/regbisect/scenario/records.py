@@ -29,14 +29,8 @@ _KEYS = (
     "idle",
     "overlap",
 )
-_ROLES = {
-    "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bard": "assistant",
-    "bing": "assistant",
-    "model": "assistant",
-}
+_ASSISTANTS = ("gpt", "chatgpt", "bard", "bing", "model")
+_ROLES = {"human": "user"} | dict.fromkeys(_ASSISTANTS, "assistant")
 
 
 def read(traffic: Traffic, line: int, value: Any, text: str) -> None:
@@ -62,15 +56,7 @@ def read(traffic: Traffic, line: int, value: Any, text: str) -> None:
             hint = 'Put the messages of a chat into {"messages": […]}.'
             raise traffic.refusal(line, "this is one message, not a request", hint)
         elif _is_alpaca(row):
-            traffic.remarks.add("data_set", 0, "Alpaca")
-            if "instruction" not in row and row.keys() - {"id", "input", "output", "response"}:
-                raise KeyError("instruction")
-            asked = "\n\n".join(filter(None, map(row.get, ("instruction", "input", "context"))))
-            messages = [{"role": "system", "content": row["system"]}] if row.get("system") else []
-            for question, answer in row.get("history") or ():
-                messages.append({"role": "user", "content": question})
-                messages.append({"role": "assistant", "content": answer})
-            _chat(traffic, line, [*messages, {"role": "user", "content": asked}])
+            _alpaca(traffic, line, row)
         else:
             traffic.add(Sent(line, None, row))
     except (TypeError, ValueError, LookupError, AttributeError) as error:
@@ -118,6 +104,18 @@ def _is_alpaca(row: Body) -> bool:
     if {"output", "response"} & row.keys():
         return bool({"instruction", "input"} & row.keys())
     return "instruction" in row and not {"prompt", "messages", "documents"} & row.keys()
+
+
+def _alpaca(traffic: Traffic, line: int, row: Body) -> None:
+    traffic.remarks.add("data_set", 0, "Alpaca")
+    if "instruction" not in row and row.keys() - {"id", "input", "output", "response"}:
+        raise KeyError("instruction")
+    asked = "\n\n".join(filter(None, map(row.get, ("instruction", "input", "context"))))
+    messages = [{"role": "system", "content": row["system"]}] if row.get("system") else []
+    for question, answer in row.get("history") or ():
+        messages.append({"role": "user", "content": question})
+        messages.append({"role": "assistant", "content": answer})
+    _chat(traffic, line, [*messages, {"role": "user", "content": asked}])
 
 
 def _request(traffic: Traffic, line: int, row: Body) -> None:
@@ -184,4 +182,5 @@ def _conversation(traffic: Traffic, line: int, row: Body, turns: list[Body]) -> 
 
 
 def _chat(traffic: Traffic, line: int, messages: list[Body]) -> None:
-    traffic.add(Sent(line, "/api/chat", {"messages": messages, "options": {"num_predict": TOKENS}}))
+    body = {"messages": messages, "options": {"num_predict": TOKENS}}
+    traffic.add(Sent(line, "/api/chat", body))

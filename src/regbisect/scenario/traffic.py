@@ -89,8 +89,9 @@ class Traffic:
                 pause, overlap = carried.pause + request.pause, carried.overlap and request.overlap
                 idle = carried.idle + request.idle
                 request = replace(request, pause=pause, overlap=overlap, idle=idle)
-            if carried := request if reason else None:
-                self.remarks.add(reason or "status", request.line, request.path)
+            carried = request if reason else None
+            if reason:
+                self.remarks.add(reason, request.line, request.path)
             else:
                 kept.append((request, sent))
         requests = [
@@ -119,9 +120,8 @@ class Traffic:
             cause = "only some requests have a start"
             raise self.refusal(untimed.line, cause, "Give it to all or none.")
         began = busy_until = min(starts)
-        for start, (request, sent) in sorted(
-            zip(starts, kept, strict=True), key=lambda one: one[0]
-        ):
+        in_order = sorted(zip(starts, kept, strict=True), key=lambda pair: pair[0])
+        for start, (request, sent) in in_order:
             overlap = start < busy_until
             pause = start - (began if overlap else busy_until)
             if idle := _if_long(pause, overlap=overlap):
@@ -146,9 +146,10 @@ class Traffic:
         )
 
     def _guessed_route(self, line: int, body: Body) -> str:
-        if not (routes.has_work(body) and ("query" in body) <= ("documents" in body)):
+        if not routes.has_work(body) or ("query" in body and "documents" not in body):
             self._check_work(line, body)
-        self.remarks.add("guessed_route", line, route := _likely_route(body))
+        route = _likely_route(body)
+        self.remarks.add("guessed_route", line, route)
         return route
 
     def _check_work(self, line: int, body: Body) -> None:
@@ -191,8 +192,9 @@ class Traffic:
         given, messages = body.get("options") or {}, body.get("messages") or []
         if not isinstance(given, dict):
             raise self.refusal(line, "options must be a JSON object", "Correct that line.")
-        for cause in filter(None, map(routes.wrong_type, given, given.values())):
-            raise self.refusal(line, cause, "Correct that line.")
+        for name, value in given.items():
+            if cause := routes.wrong_type(name, value):
+                raise self.refusal(line, cause, "Correct that line.")
         if not (isinstance(messages, list) and all(isinstance(one, dict) for one in messages)):
             example = 'Write [{"role": "user", "content": "…"}].'
             raise self.refusal(line, "messages must be a list of objects", example)
@@ -247,9 +249,8 @@ def _likely_route(body: Body) -> str:
     if {"input_prefix", "input_suffix"} & keys:
         return "/infill"
     if "input" in keys:
-        has_turns = isinstance(body["input"], list) and any(
-            isinstance(one, dict) for one in body["input"]
-        )
+        given = body["input"]
+        has_turns = isinstance(given, list) and any(isinstance(one, dict) for one in given)
         if has_turns or body.get("stream") or _RESPONSES_ONLY & keys:
             return "/v1/responses"
         return "/v1/embeddings" if "encoding_format" in keys else "/api/embed"

@@ -98,16 +98,17 @@ class _Call(asyncio.Protocol):
             self._end("the reply was still streaming after 64 MB")
         self._http.receive_data(data)
         try:
-            while (
-                not self.over.is_set() and (event := self._http.next_event()) is not h11.NEED_DATA
-            ):
+            while not self.over.is_set():
+                if (event := self._http.next_event()) is h11.NEED_DATA:
+                    return
                 if type(event) is h11.Data:
                     self.response.chunks.append((self.heard, bytes(event.data)))
                 elif type(event) is h11.Response:
                     kind = dict(event.headers).get(b"content-type", b"").decode("latin-1")
                     self.response.status, self.response.content_type = event.status_code, kind
                 elif type(event) is h11.EndOfMessage:
-                    self.response.chunks += [] if self.response.chunks else [(self.heard, b"")]
+                    if not self.response.chunks:  # Even an empty reply has a time.
+                        self.response.chunks.append((self.heard, b""))
                     self._end("")
                 elif type(event) is not h11.InformationalResponse:
                     self._end("the connection broke before the reply")

@@ -40,9 +40,8 @@ def ways(profile: Profile) -> dict[str, Install]:
     if profile.image:
         before = "pull this image, and start your container from it as you did before"
         general["docker"] = Install(release=["docker pull {image}"], before=before)
-    return profile.installs | {
-        name: general[name] for name in general if name not in profile.installs
-    }
+    others = {name: way for name, way in general.items() if name not in profile.installs}
+    return profile.installs | others
 
 
 def _homebrew(package: str, *, has_service: bool) -> Install:

@@ -33,6 +33,9 @@ _TRANSLATED = (
     "raw",
     "stream",
     "think",
+    "options",
+    "dimensions",
+    *_SAME_KEYS,
 )
 
 
@@ -57,16 +60,14 @@ class OpenAI:
             return []
         options = routes.options(body)
         lost = [name for name in options if name in _NOT_IN_REQUESTS or path in routes.EMBEDDING]
-        return lost + [
-            key for key in body if key not in (*_TRANSLATED, *_SAME_KEYS, "options", "dimensions")
-        ]
+        return lost + [key for key in body if key not in _TRANSLATED]
 
     def read(self, reply: Reply, message: Body, arrived: float) -> None:
         """llama.cpp's own routes have no `choices`, and it adds `timings` to all."""
         if reply.path in routes.RESPONSES:
-            return read_response(reply, message, arrived)
+            return _read_response(reply, message, arrived)
         if reply.path in routes.MESSAGES:
-            return read_message(reply, message, arrived)
+            return _read_message(reply, message, arrived)
         vectors = ("data", "embedding", "results")
         reply.note_shape(message, ("choices", "content") if reply.path in routes.TEXT else vectors)
         reply.embedded |= any(map(message.get, vectors)) and reply.path in routes.ROUTES
@@ -154,7 +155,7 @@ def _data_url(image: str) -> str:
     return f"data:image/{kind};base64,{image}"
 
 
-def read_response(reply: Reply, message: Body, arrived: float) -> None:
+def _read_response(reply: Reply, message: Body, arrived: float) -> None:
     kind, whole = str(message.get("type")), message.get("response") or message
     reply.note_shape(whole, ("output", "delta"))
     if kind in ("error", "response.failed") or whole.get("status") == "failed":
@@ -175,7 +176,7 @@ def read_response(reply: Reply, message: Body, arrived: float) -> None:
     _read_usage(reply, whole)
 
 
-def read_message(reply: Reply, message: Body, arrived: float) -> None:
+def _read_message(reply: Reply, message: Body, arrived: float) -> None:
     whole, delta = message.get("message") or message, message.get("delta") or {}
     reply.note_shape(whole, ("content", "delta"))
     for part in (delta, message.get("content_block") or {}, *(whole.get("content") or ())):

@@ -364,11 +364,13 @@ class Profile(Document):
     def flags(self, workload: Workload) -> list[str]:
         """The request options that this server takes when it starts."""
         assert workload.scenario
-        requests, ranks = workload.requests, any(one.path in RANKING for one in workload.requests)
+        requests = workload.requests
         options = routes.options(requests[0].body) | workload.configuration.options
         if workload.scenario.embeds_only:
+            ranks = any(one.path in RANKING for one in requests)
             options["reranking" if ranks else "embeddings"] = True
-        options |= {"tools": True} if any(one.body.get("tools") for one in requests) else {}
+        if any(one.body.get("tools") for one in requests):
+            options["tools"] = True
         flags = []
         for name, flag in self.options.items():
             if name in options and options[name] is not False:
@@ -381,7 +383,8 @@ class Profile(Document):
     def context_in(self, facts: Mapping[str, str]) -> int:
         """Returns the context as this server's setting counts it, or 0 if it is not known."""
         fact = self.facts.get("context size")
-        context, slots = facts.get("context size", ""), facts.get((fact and fact.per) or "", "")
+        context = facts.get("context size", "")
+        slots = facts.get(fact.per, "") if fact and fact.per else ""
         if not context.isdigit():
             return 0
         return int(context) // max(1, int(slots)) if slots.isdigit() else int(context)
@@ -424,9 +427,10 @@ def _read(path: Path) -> Profile:
 
 def detect(read_file: Callable[[str], str] | None) -> str | None:
     """The built-in profile that a repository's files point to."""
+    if not read_file:
+        return None
     for name in built_in():
-        clues = load(name).detect.items() if read_file else ()
-        if read_file and any(re.search(pattern, read_file(file)) for file, pattern in clues):
+        if any(re.search(pattern, read_file(file)) for file, pattern in load(name).detect.items()):
             return name
     return None
 

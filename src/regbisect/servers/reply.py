@@ -152,8 +152,7 @@ def _lines(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
             yield arrived, b"".join([*pending, end])
             pending = []
         pending.append(rest)
-    if chunks:
-        yield chunks[-1][0], b"".join(pending)
+    yield chunks[-1][0], b"".join(pending)
 
 
 def _parse(payload: bytes) -> Body:

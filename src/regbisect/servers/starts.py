@@ -86,7 +86,7 @@ class Start(Part):
     def facts(self, profile: Profile, load: Load | None) -> dict[str, str]:
         """Counts are left out, since they grow with the log. So are defaults, without a load."""
         text = self.text_with(load)
-        version = re.search(profile.logs_version or "(?!)", text)
+        version = profile.logs_version and re.search(profile.logs_version, text)
         wanted = {
             name: fact if load else fact.model_copy(update={"otherwise": None})
             for name, fact in (profile.log_facts | profile.facts).items()

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from regbisect.artifacts.cache import Cache
-from regbisect.domain.events import Activity, Advance, Progress, in_parts
+from regbisect.domain.events import Activity, Progress, in_parts
 from regbisect.errors import InputError, MachineError
 from regbisect.servers.reply import error_text
 
@@ -46,19 +46,12 @@ def known_sha256(file: Path, cache: Cache, progress: Progress) -> str:
     if not cache.recall(memo, "[0-9a-f]{64}"):
         digest = hashlib.sha256()
         shown = Progress() if status.st_size < _BLOCK else progress
-        with shown.transfer(Activity("read", file.name)) as advance:
-            for block in _blocks(file, advance):
+        with shown.transfer(Activity("read", file.name)) as advance, file.open("rb") as stream:
+            while block := stream.read(_BLOCK):
+                advance(stream.tell(), status.st_size)
                 digest.update(block)
         memo.write_text(digest.hexdigest())
     return memo.read_text()
-
-
-def _blocks(file: Path, advance: Advance) -> Iterator[bytes]:
-    size = file.stat().st_size
-    with file.open("rb") as stream:
-        while block := stream.read(_BLOCK):
-            advance(stream.tell(), size)
-            yield block
 
 
 def _call(

@@ -111,8 +111,8 @@ class FileLibrary(Library):
         return own is not None and own.embeds
 
     def _check_modelfile(self, path: Path) -> None:
-        hint = "Only Ollama reads a Modelfile. " * modelfile.is_one(path) + "Name a .gguf file."
-        raise InputError(f"{path} is not a GGUF file.", hint)
+        why = "Only Ollama reads a Modelfile. " if modelfile.is_one(path) else ""
+        raise InputError(f"{path} is not a GGUF file.", f"{why}Name a .gguf file.")
 
     def _own(self, name: str) -> store.StoredModel | None:
         return None if Path(name).is_absolute() else store.find(name, store.user_stores())
@@ -187,9 +187,8 @@ class OllamaLibrary(FileLibrary):
     """For a server with a store of manifests and blobs, into which it pulls and imports."""
 
     def obtain(self, name: str, helper: Helper) -> ModelFiles:
-        if not (_is_file(name) and modelfile.is_one(Path(name))):
+        if not (wanted := _modelfile(name)):
             return super().obtain(name, helper)
-        wanted = modelfile.read(Path(name))
         base = super().obtain(wanted.base, helper)
         parameters = store.parameters(base.alias, base.files) | wanted.parameters
         layers = wanted.layers | {"params": json.dumps(parameters)}
@@ -215,13 +214,12 @@ class OllamaLibrary(FileLibrary):
             raise InputError(f"{path} is not a GGUF file or a Modelfile.", "Name one of those.")
         base = Path(name := modelfile.read(path).base)
         if base.is_dir() or modelfile.is_one(base):
-            hint = f"Run `ollama create NAME -f {path}`, and give that name to --model."
-            raise InputError(f"{path} starts from neither a model nor a GGUF file.", hint)
+            cause = f"{path} starts from neither a model nor a GGUF file."
+            raise modelfile.beyond_us(path, cause)
         self.choose(name, Scenario("", ()))
 
     def options(self, name: str) -> tuple[str, ...]:
-        if _is_file(name) and modelfile.is_one(Path(name)):
-            wanted = modelfile.read(Path(name))
+        if wanted := _modelfile(name):
             return (*self.options(wanted.base), *wanted.parameters)
         return tuple(store.parameters(own.name, own.files)) if (own := self._own(name)) else ()
 
@@ -255,8 +253,7 @@ class OllamaLibrary(FileLibrary):
 
         imported = self._cached(f"{digest[:16]}-settings", _ALIAS, str(file), create)
         assert imported.weights
-        files = imported.files | {imported.weights: file}
-        return replace(imported, files=files)
+        return replace(imported, files=imported.files | {imported.weights: file})
 
     def _remote(self, name: str, helper: Helper) -> ModelFiles:
         def pull(folder: Path) -> None:
@@ -282,6 +279,10 @@ LIBRARIES: dict[Store, type[Library]] = {
 def _is_file(name: str) -> bool:
     """`choose` gives a file its whole path, so a name stays a name beside a file called so."""
     return Path(name).is_absolute() and Path(name).is_file()
+
+
+def _modelfile(name: str) -> modelfile.Modelfile | None:
+    return modelfile.read(Path(name)) if _is_file(name) and modelfile.is_one(Path(name)) else None
 
 
 def _blobs(model: ModelFiles) -> dict[str, Path]:

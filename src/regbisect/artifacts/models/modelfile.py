@@ -28,10 +28,8 @@ class Modelfile:
 
 
 def is_one(path: Path) -> bool:
-    if not path.is_file() or path.stat().st_size > _LARGEST:
-        return False
-    with suppress(InputError):
-        return bool(re.search(r"(?im)^\s*FROM[ \t]", read_text(path, _LARGEST)))
+    with suppress(InputError):  # Weights are too large, or are no text.
+        return path.is_file() and bool(re.search(r"(?im)^\s*FROM[ \t]", read_text(path, _LARGEST)))
     return False
 
 
@@ -54,11 +52,14 @@ def read(path: Path) -> Modelfile:
         elif word in ("template", "system", "license"):
             layers[word] = value
         else:
-            hint = f"Run `ollama create NAME -f {path}`, and give that name to --model."
-            raise InputError(f"{where}: cannot follow this {word.upper()} line.", hint)
+            raise beyond_us(path, f"{where}: cannot follow this {word.upper()} line.")
     if messages:
         layers["messages"] = json.dumps(messages)
     return Modelfile(base, parameters, layers)
+
+
+def beyond_us(path: Path, cause: str) -> InputError:
+    return InputError(cause, f"Run `ollama create NAME -f {path}`, and give that name to --model.")
 
 
 def _instructions(path: Path) -> Iterator[tuple[str, str, str, str]]:

@@ -193,16 +193,14 @@ def _read(store: Path, path: Path) -> StoredModel:
     # A list has a child for each runner, of which only some were pulled. Old versions know `ggml`.
     children = sorted(top.get("manifests", ()), key=lambda child: child.get("runner") != "ggml")
     present = [store / blob_of(child) for child in children if (store / blob_of(child)).exists()]
-    manifests = (
-        {file: json.loads(file.read_bytes()) for file in present} if children else {path: top}
-    )
+    manifests = {file: json.loads(file.read_bytes()) for file in (present if children else [path])}
     layers = [layer for one in manifests.values() for layer in (one["config"], *one["layers"])]
     files |= {blob: store / blob for blob in map(blob_of, layers)}
     files |= {file.relative_to(store).as_posix(): file for file in present}
     if layout == "manifests-v2":  # where a manifest is a blob too
         files[f"blobs/sha256-{hashlib.sha256(path.read_bytes()).hexdigest()}"] = path
     for file in files.values():
-        file.open("rb").close()
+        file.open("rb").close()  # This raises for a model that is incomplete or closed to us.
     kinds = {layer["mediaType"]: blob_of(layer) for layer in reversed(layers)}
     main = max(
         manifests,

@@ -92,7 +92,8 @@ def _generator(path: Path, size: int, width: int) -> GGUFWriter:
     return writer
 
 
-def _embedder(path: Path, width: int = 64, context: int = 2048) -> GGUFWriter:
+def _embedder(path: Path) -> GGUFWriter:
+    width, context = 64, 2048
     control = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     ordinary = list(islice(_pieces(), 4091))
     writer = _writer(path, "bert", width, context, blocks=2)

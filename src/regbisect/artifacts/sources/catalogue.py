@@ -59,6 +59,10 @@ class Catalogue(Source):
     @abstractmethod
     def uses_gpu(self, version: str) -> bool: ...
 
+    def download_size(self, missing: Sequence[str]) -> int:
+        """In bytes, or 0 if the source does not say."""
+        return 0
+
     def dates(self) -> dict[str, str | None]:
         self._refresh([], whole=True)
         released = filter(self._is_out, self._offers)

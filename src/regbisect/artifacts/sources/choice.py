@@ -30,11 +30,8 @@ def choose_releases(context: Context) -> Source:
     are_releases = all(
         re.fullmatch(r"\d+\.[\w.-]+|\d{4,6}|latest|(as-)?installed|@[\w-]+", end) for end in ends
     )
-    if (
-        not spec.repo
-        or spec.source == "git"
-        or (spec.source == "auto" and not (are_releases and context.profile.start))
-    ):
+    may_be_offered = are_releases and context.profile.start
+    if not spec.repo or spec.source == "git" or (spec.source == "auto" and not may_be_offered):
         return choose(context)
     try:
         return choose(replace(context, spec=replace(spec, repo=None, build=None, build_args=())))
@@ -59,7 +56,8 @@ def _automatic(context: Context) -> Catalogue:
     opened, wanted = [], versions.wanted(context.spec)
     for kind in map(named, _preferred(context)):
         try:
-            opened += [kind(context)] if issubclass(kind, Catalogue) else []
+            if issubclass(kind, Catalogue):
+                opened.append(kind(context))
         except RegbisectError as error:
             refusals[kind.name] = error
     cpu_only, without_own = [], []

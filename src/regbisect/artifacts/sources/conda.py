@@ -105,30 +105,27 @@ class Conda(Catalogue):
             records = [record for part in asyncio.run(query) for record in part]
         except Exception as error:  # rattler's errors share no base class
             raise _unreachable(error) from None
-        preferred = [*_GPU_BUILDS[self._context.gpu], "cpu"]
+        by_version = defaultdict(list)
+        for record in records:
+            by_version[str(record.version)].append(record)
+        return {version: self._offer_of(builds) for version, builds in by_version.items()}
 
-        def flavour(record: Any) -> str:
-            return next(
-                (prefix for prefix in preferred if str(record.build).startswith(prefix)), ""
-            )
-
-        records.sort(key=lambda record: -[*preferred, ""].index(flavour(record)))
-        dated = sorted(
-            (str(one.timestamp)[:10], str(one.version)) for one in records if one.timestamp
+    def _offer_of(self, builds: Sequence[rattler.RepoDataRecord]) -> dict[str, Any]:
+        """Describes one version, by the build that suits this machine best."""
+        gpu = self._context.gpu
+        flavour, best = next(
+            (prefix, record)
+            for prefix in (*_GPU_BUILDS[gpu], "cpu", "")
+            for record in reversed(builds)
+            if str(record.build).startswith(prefix)
         )
-        first_built = {version: day for day, version in reversed(dated)}
-        cuda = defaultdict(set)
-        for record in records if self._context.gpu == "nvidia" else ():
-            cuda[str(record.version)].add(_cuda_build(str(record.build)))
+        cuda = {_cuda_build(str(record.build)) for record in builds}
+        days = [str(record.timestamp)[:10] for record in builds if record.timestamp]
         return {
-            version: {
-                "cuda": sorted(filter(None, cuda[version])),
-                "flavour": flavour(record),
-                "size": record.size or 0,
-                "date": first_built.get(version),
-            }
-            for record in records
-            for version in [str(record.version)]
+            "cuda": sorted(filter(None, cuda)) if gpu == "nvidia" else [],
+            "flavour": flavour,
+            "size": best.size or 0,
+            "date": min(days, default=None),
         }
 
 

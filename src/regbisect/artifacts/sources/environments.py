@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,7 +59,7 @@ def files_of(package: str, index: str) -> list["DistributionPackage"]:
         ) from None
 
 
-def key(requirements: Sequence[str], until: str | None, python: str = sys.executable) -> str:
+def key(requirements: Sequence[str], until: str | None, python: str) -> str:
     choices = [os.environ.get(name) for name in ("UV_PYTHON", "UV_TORCH_BACKEND", "UV_INDEX")]
     return key_of(requirements, until, index(), python, choices)
 
@@ -105,25 +105,27 @@ def install(
     entry = key(requirements, until, python)
     folder = context.cache.entry("environments", entry, label, fill, _PACKAGES)
     binary = context.binary_in(folder)
-    places = [*map(str, site_packages(folder))]
-    packages: dict[str, str] = {
-        canonicalize_name(one.name): one.version for one in distributions(path=places)
-    }
-    paths = {"PATH": (folder / "bin", folder / "Scripts")}
-    program = Program(folder, binary, dict(paths), is_uncompiled=True)
+    packages = {name: package.version for name, package in _installed(folder).items()}
+    scripts = folder / "bin", folder / "Scripts"
+    program = Program(folder, binary, {"PATH": scripts}, is_uncompiled=True)
     return Delivery(program, key_of(sorted(packages.items())), packages=packages)
 
 
 def ranges(folder: Path) -> dict[str, list[Requirement]]:
     """What each package asks of the others. An exact pin is left out, since it may be the cause."""
     found = {}
-    for package in distributions(path=[*map(str, site_packages(folder))]):
+    for name, package in _installed(folder).items():
         needs = []
         for text in package.requires or ():
             with suppress(InvalidRequirement):
                 needs.append(Requirement(text))
-        found[str(canonicalize_name(package.name))] = [*filter(_is_range, needs)]
+        found[name] = [*filter(_is_range, needs)]
     return found
+
+
+def _installed(folder: Path) -> dict[str, Distribution]:
+    packages = distributions(path=[str(place) for place in site_packages(folder)])
+    return {canonicalize_name(package.name): package for package in packages}
 
 
 def _is_range(need: Requirement) -> bool:

@@ -13,7 +13,7 @@ from regbisect.artifacts.sources import versions, web
 from regbisect.errors import MachineError
 from regbisect.files import write_atomically
 
-TOKEN_ADVICE = "Set GITHUB_TOKEN, which raises the limit, or wait."
+_TOKEN_ADVICE = "Set GITHUB_TOKEN, which raises the limit, or wait."
 _MOST_PAGES = 30
 
 
@@ -40,7 +40,7 @@ class Project:
         headers = {"Accept": "application/vnd.github+json"}
         if token and httpx.URL(url).netloc == httpx.URL(self.api).netloc:
             headers["Authorization"] = f"Bearer {token}"
-        response = web.get(self.web, url, headers, TOKEN_ADVICE)
+        response = web.get(self.web, url, headers, _TOKEN_ADVICE)
         self.calls_left = float(response.headers.get("x-ratelimit-remaining", math.inf))
         if response.status_code == 404:
             return None
@@ -48,6 +48,14 @@ class Project:
             hint = "Check GITHUB_TOKEN, or unset it." if token else "Choose another --from."
             raise MachineError(f"GitHub answered HTTP {response.status_code} without a list.", hint)
         return response
+
+    def release(self, tag: str) -> Any:
+        response = self.ask(f"{self.api}/releases/tags/{tag}")
+        return response.json() if response else None
+
+    def asset(self, url: str) -> httpx.Response:
+        """Fetches a small file of a release, without the token."""
+        return web.get(self.web, url, {}, _TOKEN_ADVICE)
 
     def tags(self, prefix: str) -> dict[str, str]:
         """It maps each version to the object that its tag names."""

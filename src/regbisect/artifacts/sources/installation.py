@@ -71,9 +71,9 @@ def logged(profile: Profile) -> Iterator[str]:
         return
     path = binary(profile)
     way = installs.ways(profile).get(_way(profile, path.resolve()) or "") if path else None
-    files = [server.log] if server.log else _log_files(way) if way else []
+    files = [server.log] if server.log else _log_files(way)
     if files and not server.log and files[-1].stat().st_mtime < server.started:
-        return  # They are those of an earlier server, such as the app's beside one in a terminal.
+        return  # An earlier server wrote these, such as the app's beside one in a terminal.
     for file in files:
         with suppress(InputError):
             yield from user_logs.blocks_of(file)
@@ -126,9 +126,7 @@ def version(profile: Profile) -> str | None:
 
 def _version_of(profile: Profile, path: Path) -> str | None:
     """A conda package of llama.cpp knows its build, although the program in it does not."""
-    if records := _conda_records(path.resolve(), f"{profile.conda}-[0-9]*.json"):
-        return records[0].name.removeprefix(f"{profile.conda}-").partition("-")[0]
-    return _version_in(_said(profile, path, profile.version))
+    return _conda_version(profile, path) or _version_in(_said(profile, path, profile.version))
 
 
 def port(profile: Profile) -> int:
@@ -136,9 +134,10 @@ def port(profile: Profile) -> int:
     server = own.find(profile)
     if server and server.url and not server.is_remote:
         return urlsplit(server.url).port or profile.usual_port
-    path = binary(profile) if profile.running.port_in_help else None
-    usage = _said(profile, path, profile.help[:1]) if path else ""
-    stated = re.search(profile.running.port_in_help or "(?!)", usage)
+    pattern = profile.running.port_in_help
+    if not (pattern and (path := binary(profile))):
+        return profile.usual_port
+    stated = re.search(pattern, _said(profile, path, profile.help[:1]))
     return int(stated[1]) if stated else profile.usual_port
 
 
@@ -220,13 +219,18 @@ def _version_in(said: str) -> str | None:
 
 
 def _way(profile: Profile, binary: Path) -> str | None:
-    if profile.conda and _conda_records(binary, f"{profile.conda}-[0-9]*.json"):
+    if _conda_version(profile, binary):
         return next(filter(shutil.which, installs.CONDAS), installs.CONDAS[0])
     is_by_hand = own.find(profile) is not None and not _unit(profile)
     for name, way in installs.ways(profile).items():
         if way.where and re.search(way.where, binary.as_posix()):
             return None if way.journal and is_by_hand else name
     return "systemd" if _unit(profile) else None
+
+
+def _conda_version(profile: Profile, binary: Path) -> str | None:
+    records = _conda_records(binary.resolve(), f"{profile.conda}-[0-9]*.json")
+    return records[0].name.removeprefix(f"{profile.conda}-").partition("-")[0] if records else None
 
 
 def _conda_records(binary: Path, pattern: str) -> list[Path]:
@@ -243,8 +247,7 @@ def _history(profile: Profile, binary: Path, name: str | None) -> list[str]:
         return versions.stable(keg.name.partition("_")[0] for keg in cellar.iterdir())
     if not profile.logs_version:
         return []
-    way = profile.installs.get(name or "")
-    texts = [*map(_head, _log_files(way))] if way else []
+    texts = [_head(file) for file in _log_files(profile.installs.get(name or ""))]
     if unit := _unit(profile):
         texts.append(_output(_journalctl(unit, "--grep", profile.logs_version), {}, seconds=5))
     return re.findall(profile.logs_version, "\n".join(texts))
@@ -254,8 +257,10 @@ def _journalctl(unit: str, *options: str) -> list[str]:
     return ["journalctl", "--unit", unit, "--output", "cat", *options]
 
 
-def _log_files(way: Install) -> list[Path]:
+def _log_files(way: Install | None) -> list[Path]:
     """The oldest comes first."""
+    if not way:
+        return []
     patterns = [os.path.expanduser(os.path.expandvars(pattern)) for pattern in way.logs]  # noqa: PTH111
     files = [Path(file) for pattern in patterns for file in glob.glob(pattern)]  # noqa: PTH207
     return sorted(files, key=lambda file: file.stat().st_mtime)

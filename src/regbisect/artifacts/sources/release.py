@@ -22,6 +22,7 @@ _UNCHECKED = "regbisect.unchecked"  # This file marks a release that has no publ
 _MOST_PAGES = 10  # GitHub lists no more than 1,000 releases
 _MACHINES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64"}
 _CHECKSUMS = re.compile(r"(?i)(sha256sums?|checksums)(\.txt)?")
+_JETPACKS = {"R35": "jetpack5", "R36": "jetpack6"}
 JETSON_RELEASE = Path("/etc/nv_tegra_release")
 
 
@@ -29,9 +30,7 @@ def _jetpack() -> list[str]:
     """NVIDIA's Jetson boards need an add-on for their system's release."""
     with suppress(OSError):
         said = JETSON_RELEASE.read_text()
-        return [
-            name for line, name in {"R35": "jetpack5", "R36": "jetpack6"}.items() if line in said
-        ]
+        return [name for release, name in _JETPACKS.items() if release in said]
     return []
 
 
@@ -62,7 +61,7 @@ class Releases(Catalogue):
         self._looked_up: set[str] = set()
         self._ends = aliases.named_ends(context.spec)
         self._project = github.Project(spec.repo, context.cache)
-        self._api, self._web = self._project.api, self._project.web
+        self._api = self._project.api
         self.title = f"the GitHub releases of {spec.repo}"
         super().__init__(context, self._api, self._patterns)
 
@@ -130,9 +129,8 @@ class Releases(Catalogue):
     def _look_up(self, version: str) -> Any:
         """A release beyond the listing takes a call of its own, once."""
         if not self._offers.get(version) and version not in self._looked_up:
-            tag = self._spec.tag.format(version=version)
-            response = self._project.ask(f"{self._api}/releases/tags/{tag}")
-            self._offers |= self._read(response.json()) if response else {}
+            if release := self._project.release(self._spec.tag.format(version=version)):
+                self._offers |= self._read(release)
             self._looked_up.add(version)
             self._remember()
         return self._offers.get(version)
@@ -157,11 +155,11 @@ class Releases(Catalogue):
             return version
         memo = self._context.cache.memo(self._api, "build of", version)
         if not self._context.cache.recall(memo, r"\d{4,}"):
-            response = self._project.ask(f"{self._api}/releases/tags/v{version}")
-            assets = {one["name"]: one for one in (response.json()["assets"] if response else ())}
+            release = self._project.release(f"v{version}")
+            assets = {one["name"]: one for one in release["assets"]} if release else {}
             if not (pointer := assets.get(self._spec.pointer)):
                 raise NotOffered(self.title, version, dict.fromkeys(self._project.tags("v")))
-            said = web.get(self._web, pointer["browser_download_url"], {}, github.TOKEN_ADVICE).text
+            said = self._project.asset(pointer["browser_download_url"]).text
             if not versions.is_build(build := versions.plain(said.strip())):
                 raise MachineError(f"The release {version} names no build.", "Try again later.")
             write_atomically(memo, build)
@@ -238,7 +236,7 @@ class Releases(Catalogue):
         expected = asset["sha256"] or self._published_checksum(release, name)
         file = context.cache.workspace("downloads", "archives") / key_of(asset)
         with context.progress.transfer(Activity("download", name)) as advance:
-            digest = web.download(self._web, asset["url"], file, asset["size"], advance)
+            digest = web.download(self._project.web, asset["url"], file, asset["size"], advance)
         if expected and digest != expected:
             file.unlink()
             raise MachineError(
@@ -258,7 +256,7 @@ class Releases(Catalogue):
     def _published_checksum(self, release: Any, name: str) -> str | None:
         if not release["checksums"]:
             return None
-        response = web.get(self._web, release["checksums"], {}, github.TOKEN_ADVICE)
+        response = self._project.asset(release["checksums"])
         if not response.is_success:
             raise MachineError(f"Cannot fetch the checksum of {name}.", "Try again later.")
         line = re.search(rf"(?m)^([0-9a-f]{{64}}) +\*?(?:\./)?{re.escape(name)}\s*$", response.text)

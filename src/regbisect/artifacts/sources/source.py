@@ -106,9 +106,6 @@ class Source(ABC):
         """Whether it is on this machine already."""
         return False
 
-    def download_size(self, missing: Sequence[str]) -> int:
-        return 0
-
     def check(self, revisions: Sequence[Revision]) -> None:
         """Raise if this machine lacks the disk or the tools for these."""
         return

@@ -80,9 +80,13 @@ def is_path(item: str) -> bool:
     )
 
 
+def typed_ends(wanted: Wanted) -> list[str]:
+    return list(dict.fromkeys(end for span in wanted for end in (span.first, span.last)))
+
+
 def ends_of(wanted: Wanted, *, offered: bool = False) -> list[str]:
     """With `offered`, it has only those that a source must deliver."""
-    ends = dict.fromkeys(plain(end) for span in wanted for end in (span.first, span.last))
+    ends = dict.fromkeys(map(plain, typed_ends(wanted)))
     return [end for end in ends if not (offered and end == AS_INSTALLED)]
 
 

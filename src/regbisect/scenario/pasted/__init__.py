@@ -81,7 +81,8 @@ class _Reader:
             self._failures += 1
             if CLIENT.search(line) or lines.STOPS.search(line) or self._failures > _MOST_FAILURES:
                 raise self.session.unreadable(number, line)
-            self._block = (number, indent) if lines.OPENS.match(line) else self._block
+            if lines.OPENS.match(line):
+                self._block = number, indent
         return 1
 
     def _is_to_parse(self, number: int, line: str, indent: int) -> bool:
@@ -109,7 +110,7 @@ class _Reader:
         """Without the marks of a quotation or of a terminal, as long as every line has them."""
         yield first
         is_marked |= first.rstrip().endswith(("\\", "`", "^", "{"))
-        for row in map(self.rows.__getitem__, range(number, len(self.rows))):
+        for row in map(self.rows.__getitem__, range(number, len(self.rows))):  # A slice would copy.
             mark = lines.GOES_ON.match(row) if is_marked else None
             is_marked = mark is not None
             yield row[mark.end() :] if mark else row
@@ -132,5 +133,7 @@ def _shells(named: str, line: str) -> list[Shell]:
         return [windows.cmd]
     if not shell and "curl.exe" in line:
         shell = windows.powershell if re.search(r"(?<!\w)'", line) else windows.cmd
+    if not shell:
+        return [bash.statement]
     is_plain_curl = line.startswith("curl") and not line.rstrip().endswith("`")
-    return [shell, *[bash.statement] * is_plain_curl] if shell else [bash.statement]
+    return [shell, bash.statement] if is_plain_curl else [shell]

@@ -40,7 +40,8 @@ def _commands(node: Node) -> list[Command]:
     previous: list[Command] = []
     for child in node.children:
         if child.type.endswith("_redirect"):
-            found += _redirect(previous[-1], child) if previous else []
+            if previous:
+                found += _redirect(previous[-1], child)
         elif child.type == "&":
             for command in previous:
                 command.background = True
@@ -61,7 +62,8 @@ def _simple(node: Node) -> list[Command]:
     command = Command(node.start_point.row, _words(parts), brace_row(node))
     inner = [one for child in node.children for one in _commands(child)]
     for child in node.children:
-        inner += _redirect(command, child) if child.type.endswith("_redirect") else []
+        if child.type.endswith("_redirect"):
+            inner += _redirect(command, child)
     return [*inner, command]
 
 

@@ -99,15 +99,20 @@ def cmdlet(arguments: Sequence[str]) -> Call:
     for word in rest:
         if not word.startswith("-"):
             # Any other word is the value of a parameter that we do not need.
-            call.urls += [word] * (_is_url(word) or (word == UNKNOWN and not call.urls))
+            if _is_url(word) or (word == UNKNOWN and not call.urls):
+                call.urls.append(word)
             continue
         name = next((known for known in _PARAMETERS if known.startswith(word[1:].lower())), None)
         value = next(rest, "") if name else ""
-        call.urls += [value] * (name == "uri")
-        call.data += [("--data-raw", value)] * (name == "body") + [
-            ("--data-binary", f"@{value}")
-        ] * (name == "infile")
-        call.method = value.upper() if name == "method" else call.method
-        call.has_headers |= name == "headers"
+        if name == "uri":
+            call.urls.append(value)
+        elif name == "body":
+            call.data.append(("--data-raw", value))
+        elif name == "infile":
+            call.data.append(("--data-binary", f"@{value}"))
+        elif name == "method":
+            call.method = value.upper()
+        elif name == "headers":
+            call.has_headers = True
     call.strange = UNKNOWN if UNKNOWN in call.urls else None
     return call

@@ -56,16 +56,17 @@ def first_statement(grammar: str, lines: Iterator[str]) -> tuple[Node, int] | No
     """
     parser, window = _parser(grammar), list[str]()
     while True:
-        more = [*islice(lines, wanted := len(window) + 2)]
+        wanted = len(window) + 2
+        more = list(islice(lines, wanted))
         window += more
         size = _extent(parser.parse(_encoded(window)).root_node)
         if size < len(window) or len(more) < wanted:
             # After a mistake the parser may have cut the statement short.
             for end in range(size, min(len(window), size + 30) + 1):
-                goes_on = window[end - 1].endswith(("\\", "`"))
-                if not (
-                    goes_on or (root := parser.parse(_encoded(window[:end])).root_node).has_error
-                ):
+                if window[end - 1].endswith(("\\", "`")):
+                    continue
+                root = parser.parse(_encoded(window[:end])).root_node
+                if not root.has_error:
                     return root, end
         if len(more) < wanted:
             return None

@@ -150,11 +150,10 @@ def _run_options(seen: Inspection, of_image: Inspection) -> Iterator[str]:
         ids, number = ",".join(request.get("DeviceIDs") or ()), request.get("Count", -1)
         if request.get("Driver") == "cdi":
             yield from (f"--device={device}" for device in request["DeviceIDs"])
+        elif ids:
+            yield from ("--gpus", f'"device={ids}"')
         else:
-            yield from (
-                "--gpus",
-                f'"device={ids}"' if ids else "all" if number < 0 else str(number),
-            )
+            yield from ("--gpus", "all" if number < 0 else str(number))
     for device in host.get("Devices") or ():
         yield from ("--device", device["PathOnHost"])
     for key, flag in _OPTIONS.items():

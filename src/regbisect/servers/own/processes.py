@@ -105,8 +105,7 @@ def _binary(
     if not place:
         found = _if_allowed(process.exe)
         return Path(found) if found else None
-    paths = (server.outside(argv[place]), server.outside(argv[0]))
-    script, interpreter = paths
+    script, interpreter = server.outside(argv[place]), server.outside(argv[0])
     command = interpreter and interpreter.with_name(str(profile.binary))
     return next((path for path in (script, command) if path and os.path.isfile(path)), None)  # noqa: PTH113
 

@@ -84,9 +84,9 @@ def split(argv: Sequence[str], profile: "Profile") -> tuple[int, tuple[str, ...]
     first = 0
     if names and _INTERPRETER.fullmatch(names[0]):
         first = next((at for at in range(1, len(names)) if not argv[at].startswith("-")), 0)
-    pattern = profile.running.command or re.escape(profile.binary or "") or "(?!)"
+    pattern = profile.running.command or re.escape(profile.binary or "")
     for end in (first + 1, first + 2):
-        if re.fullmatch(pattern, " ".join(names[first:end])):
+        if pattern and re.fullmatch(pattern, " ".join(names[first:end])):
             return first, tuple(argv[end:])
     return None
 

@@ -19,12 +19,12 @@ from regbisect.artifacts.sources.binaries import find_binary, own_libraries
 from regbisect.artifacts.sources.git import pins, recipes, snapshot
 from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.git.pins import Dependencies, Moved
-from regbisect.artifacts.sources.git.recipes import Instructions
+from regbisect.artifacts.sources.git.recipes import Command, Instructions
 from regbisect.artifacts.sources.git.repository import try_git
 from regbisect.artifacts.sources.git.toolchains import Toolchains
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.artifacts.sources.source import Context, Source
-from regbisect.artifacts.sources.versions import AS_INSTALLED, Wanted
+from regbisect.artifacts.sources.versions import AS_INSTALLED, Wanted, typed_ends
 from regbisect.domain.events import Activity
 from regbisect.domain.messages import Message
 from regbisect.domain.secrets import mask_words
@@ -92,42 +92,44 @@ class Builds(Source):
     def spelt_out(self, wanted: Wanted) -> Wanted:
         """A branch or a tag of such a name keeps its meaning."""
         theirs = self._repository.theirs
-        ends = [end for span in wanted for end in (span.first, span.last)]
         if aliases.may_have(wanted) and all(
             try_git(theirs, "rev-parse", "--verify", "--quiet", "--end-of-options", end)
-            for end in ends
+            for end in typed_ends(wanted)
         ):
             return wanted
         return super().spelt_out(wanted)
 
     def doubts(self, wanted: Wanted) -> list[Message]:
         names = defaultdict(list)
-        ends = dict.fromkeys(end for span in wanted for end in (span.first, span.last))
-        for name in ends:
+        for name in typed_ends(wanted):
             if name != AS_INSTALLED:
                 names[self.history.revision(name).commit].append(name)
         return [Message("same_commit", tuple(same)) for same in names.values() if same[1:]]
 
     def check(self, revisions: Sequence[Revision]) -> None:
-        if self._wheels and any(revision.label == snapshot.NAME for revision in revisions):
-            cause = (
-                "This server's commits come as ready-made wheels, and uncommitted work has none."
+        if not self._wheels:
+            for commit in {str(revision.commit) for revision in revisions}:
+                self._check_buildable(commit)
+        elif any(revision.label == snapshot.NAME for revision in revisions):
+            raise InputError(
+                "This server's commits come as ready-made wheels, and uncommitted work has none.",
+                "Say how to build both sides with --build.",
             )
-            raise InputError(cause, "Say how to build both sides with --build.")
-        for commit in {str(revision.commit) for revision in revisions if not self._wheels}:
-            files = self._repository.files(commit)
-            instructions = self._instructions(commit, files)
-            if self._wants_image(files, instructions):
-                connect()
-                continue
-            self._equipped(instructions, commit, files)
-            tracked = any(Path(file).name == Path(self._binary or "").name for file in files)
-            if self._binary and not (instructions.commands or tracked):
-                raise InputError(
-                    "This repository has no go.mod, CMakeLists.txt, Cargo.toml, pyproject.toml"
-                    f" or Dockerfile to build {self._binary} from.",
-                    "Say how with --build, or name the server with --server.",
-                )
+
+    def _check_buildable(self, commit: str) -> None:
+        files = self._repository.files(commit)
+        instructions = self._instructions(commit, files)
+        if self._wants_image(files, instructions):
+            connect()
+            return
+        self._equipped(instructions, commit, files)
+        tracked = any(Path(file).name == Path(self._binary or "").name for file in files)
+        if self._binary and not (instructions.commands or tracked):
+            raise InputError(
+                "This repository has no go.mod, CMakeLists.txt, Cargo.toml, pyproject.toml"
+                f" or Dockerfile to build {self._binary} from.",
+                "Say how with --build, or name the server with --server.",
+            )
 
     @property
     def builds_here(self) -> bool:
@@ -168,7 +170,9 @@ class Builds(Source):
         def build(folder: Path) -> None:
             nonlocal built
             with self._in_tree(revision, log):
-                self._build(self._swapped(instructions, commit, versions), folder, log)
+                swapped = self._swapped(instructions, commit, versions)
+                self._run_all(swapped.commands, swapped.env, log)
+                self.tree.copy_to(folder)
             built = True
 
         label = f"{self._repository.theirs.name} {revision.label}"
@@ -228,7 +232,10 @@ class Builds(Source):
             remove_tree(folder)
             with own.at(wanted):
                 own.check_out_submodules()
-                shutil.copytree(own.path, folder, True, shutil.ignore_patterns(".git"), shutil.copy)
+                no_git = shutil.ignore_patterns(".git")
+                shutil.copytree(
+                    own.path, folder, symlinks=True, ignore=no_git, copy_function=shutil.copy
+                )
             if command := pin.redirect(self.tree.path):
                 flags = f"{os.environ.get('GOFLAGS', '')} -mod=mod".strip()
                 instructions = replace(
@@ -238,19 +245,16 @@ class Builds(Source):
                 )
         return instructions
 
-    def _build(self, instructions: Instructions, folder: Path, log: Path) -> None:
+    def _run_all(self, commands: Sequence[Command], env: Mapping[str, str], log: Path) -> None:
         deadline = time.monotonic() + self._spec.build_timeout
-        for command in instructions.commands:
-            self._run(command, instructions.env, deadline, log)
-        self.tree.copy_to(folder)
+        for command in commands:
+            self._run(command, env, deadline, log)
 
-    def _run(
-        self, command: Sequence[str] | str, env: Mapping[str, str], deadline: float, log: Path
-    ) -> None:
+    def _run(self, command: Command, env: Mapping[str, str], deadline: float, log: Path) -> None:
         if not isinstance(command, str) and "/" in command[0]:
-            command = [str(self.tree.path / command[0]), *command[1:]]
+            command = (str(self.tree.path / command[0]), *command[1:])
         elif not isinstance(command, str):  # Windows would look in our own PATH.
-            command = [shutil.which(command[0], path=env.get("PATH")) or command[0], *command[1:]]
+            command = (shutil.which(command[0], path=env.get("PATH")) or command[0], *command[1:])
         with spawn(command, self.tree.path, {**os.environ, **env}, log) as tree:
             while (
                 tree.ending() is None
@@ -309,8 +313,8 @@ class Builds(Source):
                 with self._in_tree(revision, log):
                     if not engine.is_podman and shutil.which("docker"):
                         # Only the command line has BuildKit, which most Dockerfiles now need.
-                        command = ["docker", "build", "--tag", tag, "--file", dockerfile, "."]
-                        self._run(command, {}, time.monotonic() + self._spec.build_timeout, log)
+                        command = ("docker", "build", "--tag", tag, "--file", dockerfile, ".")
+                        self._run_all([command], {}, log)
                     else:
                         interruptibly(build_by_api)
             image_id = str(engine.client.images.get(tag).id)

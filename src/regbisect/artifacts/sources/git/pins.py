@@ -12,7 +12,7 @@ from typing import Literal
 
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.sources.git.history import History
-from regbisect.artifacts.sources.git.repository import Repository, is_url, settings, try_git
+from regbisect.artifacts.sources.git.repository import Repository, is_url, settings
 from regbisect.errors import RegbisectError, Untestable
 
 _ELSEWHERE = "_regbisect_dependency"  # Go's patterns pass over a leading underscore
@@ -47,11 +47,10 @@ class Pin:
 
 def of(repository: Repository, commit: str) -> dict[str, Pin]:
     """By the last part of its path or URL, or by the whole where two share that."""
-    read = partial(repository.read, commit)
     found = (
         *_submodules(repository, commit),
-        *_modules(read("go.mod")),
-        *_fetched(repository, commit, read),
+        *_modules(repository.read(commit, "go.mod")),
+        *_fetched(repository, commit),
     )
     shared = Counter(name for name, _ in {(pin.name, pin.key or pin.place) for pin in found})
     named = (
@@ -85,7 +84,8 @@ def _modules(text: str) -> Iterator[Pin]:
         yield Pin("go", posixpath.basename(path), module, revision, origin)
 
 
-def _fetched(repository: Repository, commit: str, read: Callable[[str], str]) -> Iterator[Pin]:
+def _fetched(repository: Repository, commit: str) -> Iterator[Pin]:
+    read = partial(repository.read, commit)
     is_cmake = re.compile(r"(.*/)?(CMakeLists\.txt|[^/]+\.cmake)")
     cmake_files = filter(is_cmake.fullmatch, repository.files(commit))
     files = sorted(cmake_files, key=lambda file: file.count("/"))[:60]
@@ -148,7 +148,7 @@ class Dependencies:
 
     def clone_with(self, pin: Pin, commit: str) -> Repository:
         for clone in self._clones(pin):
-            if try_git(clone.ours, "cat-file", "-t", commit):
+            if History(clone).has(commit):
                 return clone
         raise Untestable(f"no clone of {pin.name} has {commit}")
 

@@ -40,7 +40,9 @@ _OF_CCACHE = re.compile(r"CCACHE_(?!(CC|COMPILER|PATH|PREFIX)$)")
 TOOLCHAIN = "build's toolchain"
 _COMPILERS = ("go", "cc", "c++", "cl", "cmake", "cargo", "nvcc", "hipcc")
 _SCRIPT = re.compile(r"""(?:[A-Z]:|~)?[/\\][^\s"';&|<>]+\.(?:sh|py|ps1|bat|cmd|cmake|mk)\b""")
+_VENV_PYTHON = ".venv/Scripts/python" if sys.platform == "win32" else ".venv/bin/python"
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
+Command = tuple[str, ...] | str  # A string runs in the shell.
 
 
 def only_builds_read(variable: str) -> bool:
@@ -63,10 +65,8 @@ class Recipe(Document):
 
 @dataclass(frozen=True)
 class Instructions:
-    """A command that is a string runs in the shell."""
-
     name: str
-    commands: tuple[tuple[str, ...] | str, ...] = ()
+    commands: tuple[Command, ...] = ()
     tools: tuple[str, ...] = ()
     path: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
@@ -110,7 +110,7 @@ def _version(program: str) -> str:
         return ""
 
 
-def missing_tools(tools: tuple[str, ...] | list[str]) -> list[str]:
+def missing_tools(tools: Iterable[str]) -> list[str]:
     absent = [tool for tool in tools if not any(map(shutil.which, tool.split("|")))]
     return [tool.replace("|", " or ") for tool in absent]
 
@@ -142,9 +142,7 @@ def choose(
     values = {
         "{options}": [*options],
         "{python}": [sys.executable],
-        "{venv_python}": [
-            ".venv/Scripts/python" if sys.platform == "win32" else ".venv/bin/python"
-        ],
+        "{venv_python}": [_VENV_PYTHON],
         "{jobs}": [str(os.cpu_count())],
         "{cmake_target}": ["--target", profile.cmake_target] if profile.cmake_target else [],
         "{go_main}": _go_main(files, read, profile.binary) if "go.mod" in recipe.files else [],

@@ -63,18 +63,14 @@ class Toolchains:
         """The answer is kept, since a later commit or a resumed job may want another version."""
         agreed = self.context.cache.memo("toolchains")
         question = f"{cause} Take that from conda-forge, into regbisect's cache?"
-        if (
-            agreed.exists()
-            or self.context.spec.toolchain
-            or self.context.progress.confirm(question)
-        ):
-            agreed.touch()
-            return
-        raise MachineError(
-            cause,
-            "--toolchain takes that from conda-forge, without root. Or install it, or give your own"
-            " command with --build.",
-        )
+        is_allowed = agreed.exists() or self.context.spec.toolchain
+        if not (is_allowed or self.context.progress.confirm(question)):
+            raise MachineError(
+                cause,
+                "--toolchain takes that from conda-forge, without root. Or install it, or give your"
+                " own command with --build.",
+            )
+        agreed.touch()
 
     def _install(self, need: Need) -> Installed:
         from regbisect.artifacts.sources import conda  # The import is slow.

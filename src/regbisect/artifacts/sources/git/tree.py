@@ -21,6 +21,7 @@ class WorkTree:
         self.path = repository.workspace / "tree"
         self._repository = repository
         self._unfinished = repository.workspace / "unfinished"
+        self._patch = repository.workspace / "patch"  # The tree's lock guards this file too.
 
     @contextmanager
     def at(self, commit: str) -> Iterator[Path]:
@@ -58,36 +59,37 @@ class WorkTree:
                     return None
             finally:
                 try_git(self.path, "revert", "--quit")
-            tree = git(self.path, "write-tree", "--missing-ok")
-            return git(self.path, "commit-tree", "-p", on, "-m", f"Revert {culprit}", tree)
+            return self._commit(on, f"Revert {culprit}")
 
     def patched(self, on: str, patch: bytes, *, reverse: bool = False) -> str | None:
         """A commit that is `on` with the patch, if that applies."""
-        file = self._repository.workspace / "hunks.patch_of"
-        direction = ["--reverse"] if reverse else []
+        options = ["--whitespace=nowarn", *(["--reverse"] if reverse else [])]
         with self.at(on):
-            file.write_bytes(patch)
+            self._patch.write_bytes(patch)
             try:
-                git(self.path, "apply", "--cached", "--whitespace=nowarn", *direction, str(file))
+                git(self.path, "apply", "--cached", *options, str(self._patch))
             except GitFailed:
                 return None
-            tree = git(self.path, "write-tree", "--missing-ok")
+            commit = self._commit(on, "Some hunks")
             git(self.path, "reset", "--quiet", on)
-            return git(self.path, "commit-tree", "-p", on, "-m", "Some hunks", tree)
+            return commit
 
     def diff(self, old: str, new: str, *options: str) -> bytes:
-        file = self._repository.workspace / "hunks.patch_of"
         as_patch = ("-p", "--binary", "--no-renames")
         with self.at(old):
-            git(self.path, "diff-tree", *as_patch, *options, f"--output={file}", old, new)
-            return file.read_bytes()
+            git(self.path, "diff-tree", *as_patch, *options, f"--output={self._patch}", old, new)
+            return self._patch.read_bytes()
+
+    def _commit(self, parent: str, subject: str) -> str:
+        """Commits the index, and moves no branch."""
+        tree = git(self.path, "write-tree", "--missing-ok")
+        return git(self.path, "commit-tree", "-p", parent, "-m", subject, tree)
 
     def _apply(self, old: str, new: str, on: str) -> bool:
-        patch = self._repository.workspace / "revert.patch"
         self._check_out(on)
         try:
-            git(self.path, "diff-tree", "--binary", f"--output={patch}", old, new)
-            git(self.path, "apply", "--index", "--3way", str(patch))
+            git(self.path, "diff-tree", "--binary", f"--output={self._patch}", old, new)
+            git(self.path, "apply", "--index", "--3way", str(self._patch))
         except GitFailed:
             return False
         return True
