@@ -189,7 +189,7 @@ def _marks(folder: Path) -> list[Path]:
 
 
 def _describe(folder: Path) -> Iterator[Entry]:
-    """Nothing, if another job removes the entry meanwhile, or if the folder is the user's own."""
+    """Yields nothing if another job removes the entry meanwhile, or if the folder is the user's."""
     try:
         contents = json.loads(_inventory_of(folder).read_bytes())
         used = _inventory_of(folder).stat().st_mtime

@@ -19,8 +19,8 @@ from regbisect.stats.evidence import Floats
 
 
 class Extent(NamedTuple):
-    revisions: list[Revision]  # These are recorded, from the old end to the new.
-    names: list[str]  # These lie along the axis.
+    revisions: list[Revision]  # The journal records these, from the old end to the new.
+    names: list[str]  # every name along the axis
     caveats: list[Message]
 
 
@@ -30,7 +30,7 @@ class Releases(Axis):
 
     names: Sequence[str]
     source: Source
-    like: TargetId  # All its targets differ from this one in their revision alone.
+    like: TargetId  # The axis's targets differ from this one in their revision alone.
     spec: SearchSpec
     journal: Journal
     warn: Callable[[Message], None]
@@ -55,7 +55,7 @@ class Releases(Axis):
         return self.revisions[name].label if name in self.revisions else short(name)
 
     def prior(self) -> Floats:
-        """A ranking of all these commits gives it, with a mean of one."""
+        """Takes the prior from a ranking of all these commits, scaled to a mean of one."""
         for ranked in self.journal.of(Ranked):
             if all(commit in ranked.chances for commit in self.commits[1:]):
                 chances = np.array([ranked.chances[commit] for commit in self.commits[1:]])

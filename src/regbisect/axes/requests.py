@@ -19,7 +19,7 @@ _SHORTEST = 40
 
 
 def replaying(journal: Journal, base: TargetId, requests: Requests) -> TargetId:
-    """The same target, on other requests."""
+    """Derives a target that replays other requests."""
     stored = journal.workloads[journal.targets[base].workload]
     assert stored.scenario
     scenario = replace(stored.scenario, requests=requests, remarks=())
@@ -62,7 +62,7 @@ def _without(values: dict[str, Any], dropped: list[str]) -> dict[str, Any]:
 
 
 def _part_of(kept: tuple[float, float], text: str) -> str:
-    """It cuts between words, where there are any."""
+    """Cuts between words, where there are any."""
     if len(text) < _SHORTEST:
         return text
     start, end = (round(share * len(text)) for share in kept)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from regbisect.domain.text import printable
 
-LIMIT = 256_000_000  # whatever writes more is stopped
+LIMIT = 256_000_000  # A process that logs more bytes is stopped.
 _KEPT_AT_EACH_END = 500_000
 REFUSAL = (
     r"\b(unknown|unrecognized|invalid|unexpected) (flag|option|argument)|flag provided but not"

@@ -17,8 +17,8 @@ from regbisect.errors import InputError, did_you_mean
 from regbisect.files import read_text
 
 MOST_BYTES = 2_000_000
-MOST_VALUES = 200_000  # with aliases expanded
-MOST_CHARACTERS = 64_000_000  # likewise
+MOST_VALUES = 200_000  # Values and characters are counted with the aliases expanded.
+MOST_CHARACTERS = 64_000_000
 DEEPEST = 64
 
 
@@ -109,7 +109,7 @@ def _parse(path: Path, text: str) -> tuple[Node, Any]:
 
 
 def _check_size(path: Path, root: Node) -> None:
-    """With its aliases expanded. Keys are marked as text on the way, as JSON needs them."""
+    """Counts with the aliases expanded, and marks each key as text, as JSON needs it."""
     pending, values, characters = [(root, 0)], 0, 0
     while pending:
         node, depth = pending.pop()

@@ -127,7 +127,7 @@ def _read_prompts(traffic: Traffic, text: str) -> None:
 
 
 def _read_folder(traffic: Traffic) -> None:
-    """As OLLAMA_DEBUG_LOG_REQUESTS writes it. The route is part of each file's name."""
+    """Reads what OLLAMA_DEBUG_LOG_REQUESTS writes. The route is part of each file's name."""
     folder, files = traffic.path, sorted(traffic.path.glob("*_body.json"))
     limits.check_bytes(folder, sum(file.stat().st_size for file in files))
     for file in files:

@@ -23,7 +23,7 @@ class Habit(NamedTuple):
 
 
 def of(requests: Sequence[Request], *, can_reload: bool) -> list[Habit]:
-    """All that shows without a launch."""
+    """Returns the habits that show without a launch."""
     return [*(reloading(requests) if can_reload else ()), *missing_the_cache(requests)]
 
 
@@ -121,7 +121,7 @@ def _without_keep_alive(request: Request) -> Request:
 
 
 def _steady_options(requests: Sequence[Request]) -> dict[str | None, Body]:
-    """For each model, one value for each option that changes. The largest context fits all."""
+    """Picks one value for each option that changes for a model. The largest context fits all."""
     values: dict[tuple[str | None, str], list[Any]] = defaultdict(list)
     for request in requests:
         for name in RELOADING:

@@ -11,7 +11,7 @@ MOST_REQUESTS = 100_000
 MOST_WORDS = 5_000_000
 MOST_AT_ONCE = 256
 LONGEST_PAUSE = 3600  # seconds
-LEAST_RATE, MOST_RATE = 0.001, 100_000  # These are arrivals a second.
+LEAST_RATE, MOST_RATE = 0.001, 100_000  # arrivals a second
 
 
 def check_requests(name: object, requests: Sequence[Request]) -> None:

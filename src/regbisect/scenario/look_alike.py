@@ -99,7 +99,7 @@ def _is_name(text: str) -> bool:
 
 
 def _names(names: Sequence[str]) -> dict[str, str]:
-    """Each is one run of letters, so that it can stand for a key or a function."""
+    """Each filler is one run of letters, so that it can stand for a key or a function."""
     fillers: dict[str, str] = {}
     taken: set[str] = set()
     for number, name in enumerate(names):
@@ -122,7 +122,7 @@ def _texts(texts: Sequence[str]) -> dict[str, str]:
 
 
 def _filler(text: str, number: int) -> str:
-    """It has the length and the line breaks of the text, and depends on nothing else of it."""
+    """The filler has the text's length and line breaks, and depends on nothing else of it."""
     letters = list(prose(len(text) // 4 + 1, 1, f"text {number}")[: len(text)])
     for line_break in re.finditer("\n", text):
         letters[line_break.start()] = "\n"
@@ -130,7 +130,7 @@ def _filler(text: str, number: int) -> str:
 
 
 def _grey_picture(encoded: str) -> str:
-    """It has the size of the user's picture, which decides how many tokens that takes."""
+    """Keeps the picture's size, which decides how many tokens it takes."""
     from PIL import Image  # Few scenarios have pictures, and the import takes a while.
 
     size = 1, 1

@@ -15,13 +15,13 @@ from typing import Any, Literal, NamedTuple
 from regbisect.domain.routes import TEXTS, Body
 from regbisect.domain.workload import Request
 
-_FIRST = ("system", "instructions")  # These open a prompt, wherever they stand in its body.
-_LONGEST_CHANGE = 64  # These three are in words.
+_FIRST = ("system", "instructions")  # These keys open a prompt, wherever they stand in its body.
+_LONGEST_CHANGE = 64  # This length and the next three are in words.
 _ANCHOR = 12
 _LEAST_LOST = 100
 _EXCERPT = 4
 _BYTES_A_TOKEN = 4
-_STEADY_WORDS, _STEADY_SHARE = 300, 0.7  # A steady opening is so long, and so much of its prompt.
+_STEADY_WORDS, _STEADY_SHARE = 300, 0.7  # the least length and share of a steady opening
 SWITCH = "cache_prompt"
 
 Keys = tuple[str | int, ...]
@@ -29,12 +29,12 @@ Keys = tuple[str | int, ...]
 
 class Word(NamedTuple):
     text: str
-    keys: Keys  # They lead to the text within the body.
+    keys: Keys  # the path to the word's text within the body
     start: int
     end: int
 
 
-Prompt = tuple[int, list[Word]]  # It comes with its request's position.
+Prompt = tuple[int, list[Word]]  # a request's position, and its words
 
 
 class Parting(NamedTuple):
@@ -42,19 +42,19 @@ class Parting(NamedTuple):
     kind: Literal["words", "tools", "switch", "history"]
     place: str
     excerpts: tuple[str, ...]
-    lost: list[str]  # These words follow, and the earlier prompt had them too.
-    changes: dict[int, list[Word]]  # These few words changed. They go by the requests' positions.
+    lost: list[str]  # the later words that the earlier prompt had too
+    changes: dict[int, list[Word]]  # a request's position → the few words that changed
 
     @property
     def tokens(self) -> int:
-        """It is an estimate."""
+        """Estimates the tokens of the lost words."""
         return round(
             sum(len(word.encode(errors="replace")) + 1 for word in self.lost) / _BYTES_A_TOKEN
         )
 
 
 def texts(body: Body) -> Iterator[tuple[Keys, str]]:
-    """In the order in which the model gets them."""
+    """Yields the texts in the order in which the model gets them."""
     for key in sorted(body, key=lambda key: key not in _FIRST):
         if key in TEXTS:
             yield from _texts_within(body[key], (key,))

@@ -51,7 +51,7 @@ class Recorder(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Relay)
         self.upstream, self.is_named = upstream, True
         self.tell, self.remarks = tell, Remarks()
-        self.ends: list[float] = []  # of each request that was written
+        self.ends: list[float] = []  # when each written request ended
         self.loss: OSError | None = None
         self._written = 0
         self._path, self._lock, self._zero = path, threading.Lock(), time.perf_counter()
@@ -64,7 +64,7 @@ class Recorder(ThreadingHTTPServer):
         return round(time.perf_counter() - self._zero, 4)
 
     def destination(self, asked: httpx.URL) -> tuple[httpx.URL, bool] | None:
-        """Where a request goes, and whether that is the inference server. None refuses it."""
+        """Returns the address to relay to, and whether it is the inference server's, or None."""
         is_ours = asked.host in _LOOPBACK and asked.port == self.server_port
         if not (is_ours or asked.host in _LOOPBACK or asked.netloc == self.upstream.netloc):
             return None
@@ -77,7 +77,7 @@ class Recorder(ThreadingHTTPServer):
     def record(
         self, method: str, route: str, content: bytes, status: int, start: float
     ) -> int | None:
-        """Its position in the file, unless it is passed over."""
+        """Returns the request's position in the file, unless it is passed over."""
         body = None
         with suppress(ValueError, RecursionError):
             body = json.loads(content)
@@ -202,7 +202,7 @@ class _Relay(BaseHTTPRequestHandler):
         self.send_header("Connection", "close")
         self.end_headers()
         for data in response.iter_raw():
-            if position is not None:  # before the client can answer it with its next request
+            if position is not None:  # Note the end before the client can send its next request.
                 self.server.ends[position] = self.server.now()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data) if chunked else data)
         with suppress(OSError):  # a client may leave once it has the last message
@@ -242,7 +242,7 @@ def recording(
 
 
 def run_client(command: Sequence[str], address: str) -> int:
-    """With the variables of the usual clients pointing at us. Returns its exit status."""
+    """Runs the command with the usual clients pointed at the recorder, and returns its status."""
     at_root = (
         "OLLAMA_HOST",
         "OLLAMA_BASE_URL",
@@ -268,7 +268,7 @@ def run_client(command: Sequence[str], address: str) -> int:
 
 
 def _address(text: str) -> httpx.URL:
-    """As Ollama reads OLLAMA_HOST. Clients bring their own /v1."""
+    """Reads an address as Ollama reads OLLAMA_HOST. Clients bring their own /v1."""
     try:
         url = httpx.URL(text if "://" in text else f"http://{text}")
     except httpx.InvalidURL as error:

@@ -13,7 +13,7 @@ from regbisect.scenario.prose import prose
 from regbisect.scenario.traffic import Sent, Traffic, routes_within
 from regbisect.scenario.values import EXAMPLE, values
 
-TOKENS = 32  # of each reply to a data set or a plain prompt, which set no limit of their own
+TOKENS = 32  # A data set or a plain prompt sets no limit of its own on a reply.
 _WORDS_A_TOKEN = 0.75
 _BLOCK_WORDS = round(512 * _WORDS_A_TOKEN)  # A trace names each 512 tokens of a prompt.
 _KEYS = (
@@ -119,7 +119,7 @@ def _alpaca(traffic: Traffic, line: int, row: Body) -> None:
 
 
 def _request(traffic: Traffic, line: int, row: Body) -> None:
-    """Ours, or a line of an OpenAI batch file."""
+    """Reads a row in our own form, or a line of an OpenAI batch file."""
     if unknown := sorted(row.keys() - _KEYS):
         raise traffic.refusal(line, f"unknown key {unknown[0]}", did_you_mean(unknown[0], _KEYS))
     method, url = row.get("method", "POST").upper(), row.get("path") or row.get("url")

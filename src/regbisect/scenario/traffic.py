@@ -14,7 +14,7 @@ from regbisect.errors import InputError, did_you_mean
 from regbisect.scenario import limits
 from regbisect.scenario.values import EXAMPLE
 
-LONGEST_PAUSE = 10  # seconds, of those that were recorded
+LONGEST_PAUSE = 10  # A recorded pause is shortened to this many seconds.
 _OPENAI_ONLY = {
     *("max_tokens", "max_completion_tokens", "response_format", "stream_options", "tool_choice"),
     *("temperature", "seed", "stop", "top_p", "frequency_penalty", "presence_penalty", "n"),
@@ -50,7 +50,7 @@ class Traffic:
         return InputError(f"{self.path}, line {line}: {cause}.", next_step)
 
     def script(self, line: int, cause: str, command: str = "COMMAND") -> InputError:
-        """For whatever depends on running code."""
+        """Refuses what depends on running code, and says how to record it."""
         hint = (
             "Nothing in a scenario is run. Capture it: regbisect record recorded.jsonl --"
             f" {command}"
@@ -178,7 +178,7 @@ class Traffic:
             if meant := similar or routes_within(route):
                 hint = f"Did you mean {meant[0]}? Only a raw step in YAML sends it as it stands."
                 raise self.refusal(line, f"cannot replay {route}", hint)
-        elif sent.method == "OPTIONS":  # a browser's, before its request
+        elif sent.method == "OPTIONS":  # A browser sends this before its request.
             return
         elif sent.method != "POST":
             cause = f"this is a {sent.method} request, and {route} takes a POST with a body"
@@ -206,7 +206,7 @@ def routes_within(path: str) -> list[str]:
 
 
 def note_options(request: Request, remarks: Remarks) -> None:
-    """What is sent as the user wrote it, though the server is likely to ignore it."""
+    """Notes what is sent as the user wrote it, though the server is likely to ignore it."""
     if request.path not in routes.ROUTES:
         remarks.add("timed_call", request.line, request.path)
     elif request.path.startswith("/api/"):

@@ -15,7 +15,7 @@ _BLANK = re.compile(r"(?:[\s\ufeff]|#.*|//.*|```(?!.*\w.*`).*)*+")
 
 
 def is_json(path: Path, text: str) -> bool:
-    """Judged by its opening, so that a mistake further on is named as one."""
+    """Goes by the text's opening, so that a mistake further on is named as one."""
     at = _skip(text, 0)
     if text.startswith('"', at):  # A plain prompt may open with a quotation too.
         return path.suffix.lower() in SUFFIXES

@@ -22,7 +22,7 @@ def encode_body(body: Body) -> bytes:
 
 
 def connect(port: int, timeout: float) -> httpx.Client:
-    """For all that is not timed."""
+    """Returns the client for all calls that are not timed."""
     # No proxy may capture loopback. There is no TLS, so don't spend time on loading certificates.
     return httpx.Client(
         base_url=f"http://127.0.0.1:{port}",
@@ -55,7 +55,7 @@ class Response:
 
 
 async def fetch(port: int, method: str, path: str, content: bytes, timeout: float) -> Response:
-    """On a new connection: llama.cpp closes one after a stream without saying so."""
+    """Opens a new connection, since llama.cpp closes one after a stream without saying so."""
     loop, transport = asyncio.get_running_loop(), None
     headers = [("Host", f"127.0.0.1:{port}"), ("Accept-Encoding", "identity")]
     if content or method == "POST":

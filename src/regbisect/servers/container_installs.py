@@ -95,7 +95,7 @@ def pinned(profile: Profile, own: Installation) -> str:
 
 
 def image_of(profile: Profile, own: Installation, version: str, older: Cuda12 | None) -> str:
-    """It is of the same repository and flavour as their own, where that names its release."""
+    """Keeps the repository and flavour of the user's image, if its tag names its release."""
     if not (image := profile.image):
         return ""
     repository, tag = parts_of(own.container.image) if own.container else ("", "")

@@ -51,7 +51,7 @@ class Ollama:
         if "prompt_eval_cached_count" in message:
             reply.cached_tokens = int(message["prompt_eval_cached_count"])
         timers = {name: message[key] for name, key in _TIMERS.items() if key in message}
-        if all(time >= 0 for time in timers.values()):  # they overflow when a reply has no text
+        if all(time >= 0 for time in timers.values()):  # Timers overflow if a reply has no text.
             reply.server_ms |= {name: round(time / 1e6, 3) for name, time in timers.items()}
         return None
 

@@ -102,7 +102,7 @@ class ReleaseSpec(Document):
     # "system-machine" or "system-machine-gpu" → patterns of the assets, unpacked in this order.
     # "system-machine-gpu-fallback" serves older releases, and "system-machine-mlx" is an add-on.
     assets: dict[str, list[Pattern]]
-    gpus: list[Gpu] | None = None  # that the plain archives can use; by default, all
+    gpus: list[Gpu] | None = None  # the GPUs that the plain archives can use; by default, all
     pointer: Text | None = None  # the asset in which a release without binaries names its build
     tags_commits: bool = False  # Most commits get a release, which is numbered as a build.
 
@@ -111,7 +111,7 @@ class PypiSpec(Document):
     package: Text
     needs: list[Text] = Field(default=[])  # what serving needs, and the package does not declare
     commits: Text | None = None  # an index with the wheels of {commit}
-    gpu: Gpu | None = None  # without which its wheels do not run
+    gpu: Gpu | None = None  # the kind of GPU that its wheels need
 
 
 class PinSpec(Document):
@@ -151,9 +151,9 @@ class Fact(Document):
     names: dict[Text, Text] = Field(default={})  # one name for what versions spell differently
     unless_alone: Text | None = None  # with `all`: left out beside any other match
     otherwise: Text | None = None
-    pin: Text | None = None  # This hint says how to hold it still, where no `set` does.
+    pin: Text | None = None  # a hint on how to hold the fact still, where no `set` does
     set: Text | None = None  # the words of `--config` that give it the value {}
-    spelt: dict[Text, Text] = Field(default={})  # as `set` wants it
+    spelt: dict[Text, Text] = Field(default={})  # the fact's value → its spelling in `set`
     per: Text | None = None
 
     def value_in(self, log: str) -> str | None:
@@ -180,8 +180,8 @@ class Benchmark(Document):
     """The tool by whose terms a project's maintainers know its speed."""
 
     tool: Text
-    rows: dict[str, Text]  # It maps our metrics to that tool's names for them.
-    figures: Text  # This sentence says where our figures come from.
+    rows: dict[str, Text]  # our metric → the tool's name for it
+    figures: Text  # a sentence that says where our figures come from
     names_builds: bool = False  # The maintainers ask for the good build and the bad one.
 
 
@@ -195,33 +195,33 @@ class TorchSwitch(Document):
 class Install(Document):
     """One way to install the server. Its commands take {version}, {name}, {value} and {unit}."""
 
-    where: Pattern | None = None  # It matches the real path of a binary that was installed so.
-    logs: list[Text] = Field(default=[])  # These patterns name the server's logs.
-    journal: Text | None = None  # It makes a service of systemd with this name.
+    where: Pattern | None = None  # matches the real path of a binary that was installed this way
+    logs: list[Text] = Field(default=[])  # patterns for the server's log files
+    journal: Text | None = None  # the systemd unit that this way makes
     release: list[Text] = Field(default=[])
     release_back: list[Text] = Field(default=[])  # By default, the earlier release is installed.
     set: list[Text] = Field(default=[])
     unset: list[Text] = Field(default=[])
-    reset: list[Text] = Field(default=[])  # This undoes a new variable, as `unset` would.
+    reset: list[Text] = Field(default=[])  # undoes a new variable; by default, `unset`
     restart: list[Text] = Field(default=[])
-    before: Text = ""  # This completes "To keep it".
-    updates: Text = ""  # This warns that it updates itself.
+    before: Text = ""  # completes "To keep it"
+    updates: Text = ""  # a warning that the server updates itself
 
 
 class Running(Document):
     """How to know the user's own server. Each list has the flags and variables that say it."""
 
-    command: Pattern | None = None  # It matches the program and its verb, by default `binary`.
-    about: Text | None = None  # Only this kind of server gives its version at this route.
-    named_by: Text | None = None  # This variable of the shell names one, as `--url` does.
+    command: Pattern | None = None  # matches the program and its verb; by default, `binary`
+    about: Text | None = None  # a route at which only this kind of server gives its version
+    named_by: Text | None = None  # a variable that names a server, as `--url` does
     host: list[Text] = Field(default=["--host"])
     port: list[Text] = Field(default=["--port"])
     model: list[Text] = Field(default=["--model"])
     key: list[Text] = Field(default=["--api-key"])
-    port_in_help: Pattern | None = None  # It finds the default port in the binary's help.
+    port_in_help: Pattern | None = None  # finds the default port in the binary's help
     log: list[Text] = Field(default=[])
-    left_out: list[Text] = Field(default=[])  # A copy must not have these either.
-    counters: dict[Text, Text] = Field(default={})  # It maps Prometheus's names to ours.
+    left_out: list[Text] = Field(default=[])  # further flags and variables that a copy lacks
+    counters: dict[Text, Text] = Field(default={})  # Prometheus's name → ours
 
     @property
     def of_its_place(self) -> list[str]:
@@ -236,7 +236,7 @@ class Profile(Document):
     port: int | None = None  # where its users usually run it
     model: Text | None = None  # the default, where the user's Ollama models will not do
     loads_on_request: bool = False
-    downloads_models: bool = False  # so that it gets the user's proxy and Hugging Face token
+    downloads_models: bool = False  # Such a server gets the user's proxy and Hugging Face token.
     startup: float = 0  # seconds that it may take to get ready, if more than the default timeout
     not_caches: list[Text] = Field(default=[])  # files that it writes into any new home
     crashed: Pattern | None = None  # the last line of its log, if it hangs after a crash
@@ -245,30 +245,30 @@ class Profile(Document):
     ready: Annotated[Text, Field(pattern=r"^/")]
     binary: Text | None = None
     version: Argv = Field(default=["--version"])  # makes the installed binary print its version
-    help: list[Text] = Field(default=["--help"])  # One of these makes it list all its flags.
-    not_surveyed: dict[str, Text] = Field(default={})  # It maps a built-in scenario to the reason.
+    help: list[Text] = Field(default=["--help"])  # flags, of which one lists all its options
+    not_surveyed: dict[str, Text] = Field(default={})  # built-in scenario → why not
     cuda_12: Cuda12 | None = None
     env: dict[str, Template] = Field(default={})
     pass_env: list[Text] = Field(default=[])
     options: dict[str, Text] = Field(default={})  # request option → its start-up flag
     same_as: dict[str, list[Text]] = Field(default={})  # option → variables and flags that set it
-    harmless: dict[str, int] = Field(default={})  # These options change only an answer's rounding.
+    harmless: dict[str, int] = Field(default={})  # options that change only an answer's rounding
     settings: list[Text] = Field(default=[])  # variables and flags that only tune it
     personal: list[Text] = Field(default=[])  # `verify` leaves out these variables of a reporter.
-    holds_a_model: Pattern | None = None  # A command line that starts so has a model loaded.
-    takes_gpu: float = 0  # It does not start unless this share of the GPU's memory is free.
-    gpu_limits: list[Text] = Field(default=[])  # These settings keep layers off the GPU.
+    holds_a_model: Pattern | None = None  # matches the command line of a process with a model
+    takes_gpu: float = 0  # the share of the GPU's memory that must be free for it to start
+    gpu_limits: list[Text] = Field(default=[])  # settings that keep layers off the GPU
     running: Running = Running()
-    security_fixes: dict[Text, Text] = Field(default={})  # Older releases have what each says.
+    security_fixes: dict[Text, Text] = Field(default={})  # release → the hole that it closed
     benchmark: Benchmark | None = None
-    torch_profiler: list[TorchSwitch] = Field(default=[])  # The first that it accepts is used.
+    torch_profiler: list[TorchSwitch] = Field(default=[])  # tried in turn
     installs: dict[str, Install] = Field(default={})
-    logs_version: Pattern | None = None  # Its log names its version so, each time it starts.
-    logs_like: Pattern | None = None  # It tells a user's log of this server from other files.
-    log_facts: dict[str, Fact] = Field(default={})  # They are read from users' logs alone.
+    logs_version: Pattern | None = None  # matches the version that it logs at each start
+    logs_like: Pattern | None = None  # tells a user's log of this server from other files
+    log_facts: dict[str, Fact] = Field(default={})  # facts that are read from users' logs alone
     log_events: dict[EventName, list[Pattern]] = Field(default={})
     log_lacks: list[Lack] = Field(default=[])
-    remedies: dict[str, Text] = Field(default={})  # They go by a diagnosis's sign, or its code.
+    remedies: dict[str, Text] = Field(default={})  # a diagnosis's sign or code → a setting
     detect: dict[str, Pattern] = Field(default={})
     build: Text | None = None
     cmake_target: Text | None = None
@@ -277,7 +277,7 @@ class Profile(Document):
     conda: Text | None = None
     image: ImageSpec | None = None
     release: ReleaseSpec | None = None
-    repo: Text | None = None  # Its history is this project on GitHub, by default the releases' own.
+    repo: Text | None = None  # the project on GitHub; by default, that of its releases
     pin: PinSpec | None = None
     facts: dict[str, Fact] = Field(default={})
 
@@ -308,7 +308,7 @@ class Profile(Document):
         return self.store or PROTOCOLS[self.protocol].store or ("file" if takes_file else "own")
 
     def for_downloads(self) -> dict[str, str]:
-        """These are never recorded."""
+        """Returns the user's variables for downloads, which are never recorded."""
         names = (name for name in os.environ if matches(name.upper(), _FOR_DOWNLOADS))
         token = hugging_face.token() if self.downloads_models else None
         saved = {"HF_TOKEN": token} if token else {}
@@ -347,7 +347,7 @@ class Profile(Document):
         return self.without_pins().passed(environment) | allowed
 
     def without_pins(self) -> "Profile":
-        """Of its variables it keeps those that say where it listens and where its models are."""
+        """Keeps only the variables that say where the server listens and where its models are."""
         placed = {name: value for name, value in self.env.items() if _PLACEHOLDER.search(value)}
         return self.model_copy(update={"env": placed})
 

@@ -15,7 +15,7 @@ class ServerProtocol(Protocol):
     can_unload: bool
     port: int  # the usual one
     store: Store | None  # if it implies one
-    no_thinking: Body  # This turns thinking off in a request to OpenAI's route for chats.
+    no_thinking: Body  # what turns thinking off in a request to OpenAI's route for chats
 
     def request(self, path: str, body: Body, model: str) -> tuple[str, Body]:
         """A scenario's request in this server's terms."""
@@ -27,13 +27,13 @@ class ServerProtocol(Protocol):
         """Take in one message of a reply."""
 
     def load_request(self, first: Request, model: str) -> tuple[str, Body] | None:
-        """What loads the model for the first request, unless the server does so at start-up."""
+        """Returns the request that loads the model, unless the server does so at start-up."""
 
     def unload(self, client: httpx.Client, model: str, *, ask: bool = True) -> None:
         """Returns once the model is gone. Without `ask`, a request has asked for that."""
 
     def claims(self, client: httpx.Client) -> dict[str, float]:
-        """What the server says about its own use of memory."""
+        """Returns what the server says about its own use of memory."""
 
 
 PROTOCOLS: dict[str, ServerProtocol] = {"ollama": Ollama(), "openai": OpenAI()}

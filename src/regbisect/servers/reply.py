@@ -15,7 +15,7 @@ _MOST_VECTORS, _MOST_DIMENSIONS = 4, 384
 
 @dataclass(slots=True)
 class Reply:
-    """Its times are by `time.perf_counter`. The server's protocol fills in what it said."""
+    """Times are by `time.perf_counter`. The server's protocol fills in what was said."""
 
     path: str
     sent: float
@@ -25,36 +25,36 @@ class Reply:
     first_answer: float | None = None  # text that is not thinking
     gaps: "array[float]" = field(default_factory=lambda: array("f"))  # between its chunks of text
     prompt_tokens: int | None = None
-    processed_tokens: int | None = None  # of the prompt, as the server's timer counts them
-    counts_cached: bool = False  # in `processed_tokens`, though its timer does not
-    cached_tokens: int | None = None  # So many of the prompt's tokens were reused.
-    drafts: tuple[int, int] | None = None  # So many tokens were accepted, of so many drafted.
+    processed_tokens: int | None = None  # the prompt's tokens, as the server's timer counts them
+    counts_cached: bool = False  # `processed_tokens` includes cached ones, which the timer omits.
+    cached_tokens: int | None = None  # the prompt's tokens that were reused
+    drafts: tuple[int, int] | None = None  # tokens accepted, and tokens drafted
     output_tokens: int | None = None
     finish: str | None = None
     thinking: bool = False
-    pieces: list[str] = field(default_factory=list)  # These are its chunks of text.
-    sizes: list[int] = field(default_factory=list)  # Each message with output has so much text.
-    first_messages: int = 0  # So many of those messages arrived at `first_text`.
-    first_pieces: int = 0  # Those first messages hold so many of the pieces.
-    thoughts: int = 0  # So many of the pieces were thinking.
+    pieces: list[str] = field(default_factory=list)  # the chunks of text
+    sizes: list[int] = field(default_factory=list)  # the length of each message with output
+    first_messages: int = 0  # how many of those messages arrived at `first_text`
+    first_pieces: int = 0  # how many pieces those first messages hold
+    thoughts: int = 0  # how many pieces were thinking
     logprobs: dict[int, dict[str, float]] = field(default_factory=dict)  # by offset and token
-    calls: dict[object, list[str]] = field(default_factory=dict)  # Each has a name and arguments.
+    calls: dict[object, list[str]] = field(default_factory=dict)  # names and arguments
     vectors: list["array[float]"] = field(default_factory=list)
     server_ms: dict[str, float] = field(default_factory=dict)
     ended: bool = False
-    shaped: bool = False  # some message had the shape that its route promises
-    embedded: bool = False  # it holds vectors or ranks
-    misshapen: str | None = None  # what it said, if none had
+    shaped: bool = False  # Some message had the shape that its route promises.
+    embedded: bool = False  # The reply holds vectors or ranks.
+    misshapen: str | None = None  # the reply's start, if no message had that shape
 
     def note_shape(self, message: Body, promised: Sequence[str]) -> None:
-        """Of a route that we don't know, anything but a bare complaint will do."""
+        """On a route that we do not know, anything but a bare complaint will do."""
         if self.path in ROUTES:
             self.shaped |= any(key in message for key in promised)
         else:
             self.shaped |= not (message and message.keys() <= {"detail", "message"})
 
     def note_logprobs(self, tokens: Any) -> None:
-        """It comes before the text that these tokens make."""
+        """Call this before `note_text` for the same tokens, since offsets count from the text."""
         offset = sum(map(len, self.pieces)) if tokens else 0
         for token in tokens or ():
             likeliest = reversed(token.get("top_logprobs") or ())
@@ -119,7 +119,7 @@ def reply_to(path: str, body: Body, response: Response, read: Reader) -> Reply:
             try:
                 read(reply, _parse(payload), arrived)
             except (AttributeError, TypeError, ValueError, LookupError, RecursionError):
-                if path not in ROUTES:  # nothing is promised
+                if path not in ROUTES:  # An unknown route promises no shape.
                     return reply
                 excerpt = payload[:120].decode(errors="replace")
                 raise LaunchFailed(f"the server sent garbage: {excerpt!r}") from None

@@ -11,18 +11,18 @@ from regbisect.servers.profile import EventName, Profile, facts_in
 
 _MOST_EVENTS = 2000  # Only the latest traffic says how the server does now.
 _MOST_MODELS = 20
-_MOST_TEXT = 200_000  # A start or a load tells its facts within so many characters.
+_MOST_TEXT = 200_000  # A start or a load tells its facts within this many characters.
 _LONGEST_LINE = 4000
-_OPENING = 200  # A line has its time within so many characters.
+_OPENING = 200  # A line has its time within this many characters.
 _TIME = re.compile(r"(?:(\d{4})[-/])?(\d\d)[-/](\d\d)(?:T| - | )(\d\d):(\d\d):(\d\d)")
-_LEAP_YEAR = "2000"  # It stands in where a log gives no year.
+_LEAP_YEAR = "2000"  # Where a log gives no year, 29 February must still be valid.
 _OF_A_START = ("gpu_found", "gpu_absent", "gpu_failed", "gpu_dropped", "one_slot")
 _OF_A_LOAD = ("layers", "experts")
 
 
 class Event(NamedTuple):
     name: EventName
-    values: dict[str, str | None]  # These are the named groups of its pattern.
+    values: dict[str, str | None]  # the named groups of its pattern
     opening: str
 
     def number(self, group: str) -> int:
@@ -64,18 +64,18 @@ class Part:
 @dataclass
 class Load(Part):
     began: Event = field(kw_only=True)
-    first_work: EventName | None = None  # The request that caused it ends first.
+    first_work: EventName | None = None  # the request that caused the load, which ends first
 
 
 @dataclass
 class Start(Part):
-    loads: dict[str, Load] = field(default_factory=dict)  # Each is its model's latest.
+    loads: dict[str, Load] = field(default_factory=dict)  # each model's latest load
     traffic: deque[Event] = field(default_factory=lambda: deque(maxlen=_MOST_EVENTS))
     when: str = ""
 
     @property
     def chat_loads(self) -> list[Load]:
-        """The latest comes last. An embedder counts only where nothing else was loaded."""
+        """Lists the latest load last. An embedder counts only where nothing else was loaded."""
         loads = list(self.loads.values())
         return [load for load in loads if load.first_work != "embedding"] or loads
 
@@ -135,9 +135,9 @@ def _patterns(profile: Profile) -> list[tuple[EventName, re.Pattern[str]]]:
 class _Reader:
     def __init__(self) -> None:
         self.start = Start()
-        self.part: Part | None = self.start  # The next lines belong to it.
+        self.part: Part | None = self.start  # where the next lines belong
         self._load: Load | None = None
-        self._signs: set[int] = set()  # These patterns have shown the present start.
+        self._signs: set[int] = set()  # the patterns that have shown the present start
 
     def take(self, event: Event, pattern: int) -> Start | None:
         """Returns the start that this event ends, if any."""

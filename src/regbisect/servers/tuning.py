@@ -11,7 +11,7 @@ from regbisect.servers.profile import Profile, matches
 
 Words = tuple[str, ...]
 _MOST = 16
-_IN_THE_LOGS, _CHANGED_DEFAULT = 20, 4  # These are weights, beside 1 for a new setting.
+_IN_THE_LOGS, _CHANGED_DEFAULT = 20, 4  # A new setting weighs 1, beside these.
 _MEMORY = re.compile(r"(?i)cache|\bram\b|mem|ctx|context|slot|\bkv|checkpoint|parallel")
 _LOADING = re.compile(r"(?i)mmap|mlock|warm|repack|load|\bfit|direct|ctx|context")
 _SPEED = re.compile(
@@ -45,7 +45,7 @@ class SelfDescription:
 def candidates(
     profile: Profile, old: SelfDescription, new: SelfDescription, metric: Metric
 ) -> dict[Words, float]:
-    """With their weights: differences in the logs, then changed defaults, then new settings."""
+    """Weighs differences in the logs highest, then changed defaults, then new settings."""
     found: dict[str, tuple[Words, float]] = {}
     for words, weight in _all(profile, old, new, metric):
         name, _, value = words[0].partition("=")
@@ -58,7 +58,7 @@ def candidates(
 def own_suspects(
     profile: Profile, old: SelfDescription, new: SelfDescription, names: Sequence[str]
 ) -> dict[Words, float]:
-    """Each takes away a setting of the user's. One that only the new version reads comes first."""
+    """Takes away each setting of the user's. One that only the new version reads weighs most."""
     read = newly_read(profile, old, new, names)
     logged = logged_settings(profile, new.log)
     return {
@@ -71,7 +71,7 @@ def own_suspects(
 def newly_read(
     profile: Profile, old: SelfDescription, new: SelfDescription, names: Sequence[str]
 ) -> list[str]:
-    """It goes by the settings that each version lists when it starts."""
+    """Goes by the settings that each version lists when it starts."""
     before, after = (logged_settings(profile, side.log) for side in (old, new))
     return [name for name in names if before and name in after and name not in before]
 
@@ -79,7 +79,7 @@ def newly_read(
 def changed_defaults(
     profile: Profile, old: SelfDescription, new: SelfDescription
 ) -> dict[str, tuple[str | None, str]]:
-    """It has both defaults of each tuning setting. One that is new had none before."""
+    """Returns the old and the new default of each setting. A new setting has no old one."""
     before, after = _known(profile, old), _known(profile, new)
     changed: dict[str, tuple[str | None, str]] = {}
     for name in filter(_is_tuning, after if before else ()):
@@ -132,7 +132,7 @@ def _known(profile: Profile, side: SelfDescription) -> dict[str, "_Entry"]:
 
 
 def _other_value(entry: "_Entry") -> str | None:
-    """What turns a new setting off, or a new switch the other way. A number is no switch."""
+    """Returns what turns a new setting off, or flips a new switch. A number is no switch."""
     if entry.default == "auto":
         return None if entry.is_number else "off"
     if entry.default.lstrip("-").isdigit():
@@ -179,7 +179,7 @@ class _Entry:
 
 
 def _entries(help: str) -> dict[str, _Entry]:
-    """As argparse, cobra and llama.cpp print them: names, a placeholder, and a description."""
+    """Reads names, a placeholder and a description, as argparse, cobra and llama.cpp print them."""
     entries = {}
     for text in _ENTRY.split(help)[1:]:
         head, *rest = re.split(r"(?<!,) {2,}|\n|\t", re.sub(r", +", ", ", text), maxsplit=1)

@@ -13,7 +13,7 @@ from typing import IO
 from regbisect.errors import InputError
 from regbisect.servers.profile import Profile
 
-_BLOCK = 1_000_000  # So many characters are held at once.
+_BLOCK = 1_000_000  # This many characters are held at once.
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 # With debugging on, a server logs prompts, and those may quote another log.
 _PROMPTS = (re.compile(r"""prompt(?:="|": ?"|: ['"]).*"""), re.compile(r'"content": ?".*'))
@@ -21,7 +21,7 @@ _ESCAPES = (r"\u001b", "#033")  # Docker's files and syslog spell the start of a
 
 
 def server_of(file: Path, candidates: Iterable[Profile]) -> Profile | None:
-    """The first whose log the file's start looks like."""
+    """Returns the first candidate whose log the file's start looks like."""
     head = next(blocks_of(file), "")
     for profile in candidates:
         if profile.logs_like and re.search(profile.logs_like, head):
@@ -38,7 +38,7 @@ def blocks_of(file: Path) -> Iterator[str]:
 
 
 def blocks(stream: IO[bytes], encoding: str = "utf-8") -> Iterator[str]:
-    """Each ends with a line."""
+    """Each block ends with a whole line."""
     with io.TextIOWrapper(stream, encoding, errors="replace") as text:
         while block := text.read(_BLOCK):
             yield _plain(block + text.readline(_BLOCK))

@@ -34,7 +34,7 @@ def import_gguf(client: httpx.Client, name: str, content: bytes, file: Path) -> 
     except httpx.HTTPError as error:
         raise MachineError(f"Importing {file} failed: {error}", "Check the disk.") from None
     request = {"model": name, "files": {"model.gguf": f"sha256:{digest}"}}
-    legacy = {"modelfile": f"FROM @sha256:{digest}"}  # before 0.5.5
+    legacy = {"modelfile": f"FROM @sha256:{digest}"}  # Ollama needed this before 0.5.5.
     for _ in _call(client, "/api/create", request | legacy, str(file)):
         pass
 

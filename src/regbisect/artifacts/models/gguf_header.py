@@ -14,7 +14,7 @@ from gguf import GGUFReader, GGUFValueType
 
 from regbisect.errors import InputError
 
-_HEAD = struct.Struct("<4sIQQ")  # These are the magic, the version, the tensors and the settings.
+_HEAD = struct.Struct("<4sIQQ")  # magic, version, and the counts of tensors and settings
 _MOST_BYTES = 1 << 27
 
 

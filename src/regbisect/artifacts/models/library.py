@@ -21,14 +21,14 @@ from regbisect.files import link_or_copy
 from regbisect.servers import hugging_face
 from regbisect.servers.profile import Profile
 
-Helper = Callable[[Path], AbstractContextManager[httpx.Client]]  # the server, with this store
+Helper = Callable[[Path], AbstractContextManager[httpx.Client]]  # Starts a server on this store.
 _ALIAS = "regbisect"
-_GGUF_SETTINGS = 20_000  # They stand in so many bytes, before the vocabulary.
+_GGUF_SETTINGS = 20_000  # The settings fit in this many bytes, and the vocabulary follows.
 
 
 @dataclass(frozen=True)
 class Library:
-    """For a server that brings its own model, which is then only a name in the requests."""
+    """A server that brings its own model needs only a name for the requests."""
 
     profile: Profile
     cache: Cache
@@ -42,11 +42,11 @@ class Library:
         return ModelFiles(Model(name, ""), name)
 
     def together(self, main: ModelFiles, others: Mapping[str, ModelFiles]) -> ModelFiles:
-        """As one store, in which requests tell them apart."""
+        """Joins the models into one store, in which requests tell them apart by name."""
         return replace(main, aliases={name: other.alias for name, other in others.items()})
 
     def options(self, name: str) -> tuple[str, ...]:
-        """Those that the model sets for itself, as far as we know without fetching it."""
+        """Returns the options that the model sets for itself, if known without a download."""
         return ()
 
     def is_gguf(self, name: str) -> bool:
@@ -69,7 +69,7 @@ class Library:
 
 
 class FileLibrary(Library):
-    """For a server that is given a file, a folder, or a name that it fetches itself."""
+    """Serves a server that takes a file, a folder, or a name that it fetches itself."""
 
     def choose(self, named: str | None, scenario: Scenario) -> str:
         name = named or scenario.model or self._in_use(scenario) or self._default(scenario)
@@ -171,7 +171,7 @@ class FileLibrary(Library):
         return ModelFiles(Model(str(file), digest), _ALIAS, files, next(iter(files)))
 
     def _remote(self, name: str, helper: Helper) -> ModelFiles:
-        """From the user's Hugging Face cache if it is there; otherwise the server fetches it."""
+        """The server fetches the model, unless the user's Hugging Face cache has it."""
         if snapshot := hugging_face.cached(name):
             return ModelFiles(Model(name, ""), _ALIAS, {"model": snapshot}, "model")
         return ModelFiles(Model(name, ""), _ALIAS)
@@ -184,7 +184,7 @@ class FileLibrary(Library):
 
 
 class OllamaLibrary(FileLibrary):
-    """For a server with a store of manifests and blobs, into which it pulls and imports."""
+    """Serves a server that pulls and imports models into a store of manifests and blobs."""
 
     def obtain(self, name: str, helper: Helper) -> ModelFiles:
         if not (wanted := _modelfile(name)):

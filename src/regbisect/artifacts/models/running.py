@@ -23,7 +23,7 @@ from regbisect.servers.profile import Profile
 
 
 def models(profile: Profile) -> list[str]:
-    """What it holds, the largest first. Where its store is closed, its other models follow."""
+    """Lists the loaded models, largest first, and then the others if their store is closed."""
     server = own.find(profile)
     if not server or server.is_remote:
         return []
@@ -64,7 +64,7 @@ def _started_with(server: OwnServer, profile: Profile, stated: str | None) -> li
 
 @dataclass(frozen=True)
 class Copy:
-    """One model, which only the engine can hand us."""
+    """A model in a container's volume, which only the engine can hand us."""
 
     server: OwnServer
     name: str

@@ -41,7 +41,7 @@ class StoredModel:
     digest: str
     embeds: bool
     changed: float
-    requires: str | None  # This is the oldest release that loads it.
+    requires: str | None  # the oldest release that loads the model
     lacks_tools: bool
 
 
@@ -144,7 +144,7 @@ def write(store: Path, name: str, weights: Path, layers: Mapping[str, str], fami
 def write_manifest(
     store: Path, name: str, base: Mapping[str, Any], layers: Mapping[str, str]
 ) -> None:
-    """That of `base`, with these layers in place of its own."""
+    """Writes a copy of the manifest `base`, in which `layers` replace those of their kinds."""
     added = [_write_blob(store, _LAYER + kind, text.encode()) for kind, text in layers.items()]
     kept = [one for one in base["layers"] if one["mediaType"].removeprefix(_LAYER) not in layers]
     path = store / manifest_path(name)
@@ -185,7 +185,7 @@ def _write_blob(store: Path, media_type: str, data: bytes) -> dict[str, object]:
 
 
 def _read(store: Path, path: Path) -> StoredModel:
-    """With a manifest in the old layout in any case, so that every version finds the model."""
+    """The model always gets a manifest in the old layout, so that every version finds it."""
     layout, host, namespace, model, tag = path.parts[-5:]
     host = _DEFAULT_PLACE[0] if host == "ollama.com" else unquote(host)
     name = f"{host}/{namespace}/{model}:{tag}".removeprefix(f"{_DEFAULT_PLACE[0]}/")
@@ -197,10 +197,10 @@ def _read(store: Path, path: Path) -> StoredModel:
     layers = [layer for one in manifests.values() for layer in (one["config"], *one["layers"])]
     files |= {blob: store / blob for blob in map(blob_of, layers)}
     files |= {file.relative_to(store).as_posix(): file for file in present}
-    if layout == "manifests-v2":  # where a manifest is a blob too
+    if layout == "manifests-v2":  # In this layout a manifest is a blob too.
         files[f"blobs/sha256-{hashlib.sha256(path.read_bytes()).hexdigest()}"] = path
     for file in files.values():
-        file.open("rb").close()  # This raises for a model that is incomplete or closed to us.
+        file.open("rb").close()  # An incomplete or unreadable model raises here.
     kinds = {layer["mediaType"]: blob_of(layer) for layer in reversed(layers)}
     main = max(
         manifests,

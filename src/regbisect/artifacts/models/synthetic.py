@@ -11,10 +11,10 @@ from gguf import GGUFWriter, PoolingType, TokenType
 
 from regbisect.artifacts.models import store
 
-EDITION = 2  # raise it with any change here, so that cached copies are made again
+EDITION = 2  # Raise this with any change here, so that cached copies are made again.
 NAMES = ("synthetic", "synthetic-large", "synthetic-embedding")
 
-_BLOCKS = 6  # fewer leave Gemma 3 without a global-attention layer, and llama.cpp aborts
+_BLOCKS = 6  # Fewer blocks leave Gemma 3 without a global-attention layer, and llama.cpp aborts.
 _USER_DEFINED = 6200  # about as many added tokens as Gemma 3 has
 _OLLAMA_TEMPLATE = (
     "{{ if .Tools }}<start_of_turn>user\n{{ range .Tools }}{{ .Function }}\n{{ end }}"
@@ -48,7 +48,7 @@ def write_store(name: str, folder: Path) -> None:
 
 def _generator(path: Path, size: int, width: int) -> GGUFWriter:
     control = ["<pad>", "<eos>", "<bos>", "<unk>", *(f"<reserved{n}>" for n in range(101))]
-    control += ["<start_of_turn>", "<end_of_turn>"]  # ids 105 and 106, which servers assume
+    control += ["<start_of_turn>", "<end_of_turn>"]  # Servers assume ids 105 and 106 for these.
     added = ["\n", *(f"<unused{n}>" for n in range(_USER_DEFINED - 1))]
     raw = [f"<0x{byte:02X}>" for byte in range(256)]
     special = len(control) + len(added) + len(raw)
@@ -78,7 +78,7 @@ def _generator(path: Path, size: int, width: int) -> GGUFWriter:
 
     chance = np.random.RandomState(0)
     output = chance.normal(0, 0.1, (size, width)).astype(np.float32)
-    output[:special] = 0  # only ordinary pieces get sampled, so replies run to their full length
+    output[:special] = 0  # Only ordinary pieces get sampled, so replies run to their full length.
     writer.add_tensor("output.weight", output)
     matrices = {"token_embd": (size, width)}
     norms = {"output_norm": width}

@@ -12,7 +12,7 @@ from regbisect.domain.spec import SourceSpec
 from regbisect.errors import InputError
 from regbisect.servers.profile import Profile
 
-Dates = Mapping[str, str | None]  # of the releases on offer
+Dates = Mapping[str, str | None]  # release → its day, if known
 _RECENT = timedelta(days=183)
 _NEARBY = 3  # Some tags have no release, so that their neighbours are tried.
 LookUp = Callable[[str], str | None]
@@ -30,7 +30,7 @@ class _Calendar:
         return replace(self, releases=kept)
 
     def newest_on(self, day: str) -> str:
-        """Failing that, it is the oldest. A listing may end early, so older ones are looked up."""
+        """Falls back to the oldest release. Those beyond the listing's end are looked up."""
         dated = [release for release in self.releases if self.dates[release]]
         if by_then := [release for release in dated if str(self.dates[release]) <= day]:
             return by_then[-1]
@@ -53,7 +53,7 @@ def may_have(wanted: Wanted) -> bool:
 
 
 def named_ends(spec: SourceSpec) -> list[str]:
-    """There are none until names such as `latest` have been spelt out."""
+    """Returns no ends until names such as `latest` have been spelt out."""
     if not (spec.versions or spec.good) or may_have(versions.wanted(spec)):
         return []
     return versions.ends_of(versions.wanted(spec), offered=True)

@@ -19,7 +19,7 @@ def find_binary(folder: Path, name: str) -> Path | None:
 
 
 def own_programs(folder: Path) -> dict[str, tuple[Path, ...]]:
-    """Or the `python` of a command or a start line would be the user's, for every version."""
+    """Puts the folder's programs first, or every version would run the user's own `python`."""
     return {"PATH": tuple(folder / place for place in _FOLDERS if (folder / place).is_dir())}
 
 

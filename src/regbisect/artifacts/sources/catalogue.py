@@ -20,7 +20,7 @@ from regbisect.errors import InputError, MachineError
 from regbisect.files import write_atomically
 
 Offers = dict[str, Any]  # version → what the source needs to fetch it
-_UNPACKED = 2.3  # An archive's contents are about so many times its size.
+_UNPACKED = 2.3  # An archive's contents are about this many times its size.
 _BESIDE_THE_SEARCH = 6  # The ends, the newest release and some probes are downloaded too.
 _AT_ONCE = 5  # A search needs its ends, a suspect, the one before it, and one more to try.
 
@@ -54,13 +54,13 @@ class Catalogue(Source):
 
     @abstractmethod
     def _list(self, ends: Sequence[str]) -> Offers:
-        """At least these versions and those between, if they exist."""
+        """Lists at least the ends and the versions between them, where they exist."""
 
     @abstractmethod
     def uses_gpu(self, version: str) -> bool: ...
 
     def download_size(self, missing: Sequence[str]) -> int:
-        """In bytes, or 0 if the source does not say."""
+        """Returns bytes, or 0 if the source does not say."""
         return 0
 
     def dates(self) -> dict[str, str | None]:

@@ -51,7 +51,7 @@ def _preferred(context: Context) -> list[str]:
 
 
 def _automatic(context: Context) -> Catalogue:
-    """One source for all: versions from different ones would differ in their packaging too."""
+    """Picks one source for all versions, or they would differ in their packaging too."""
     refusals: dict[str, RegbisectError] = {}
     opened, wanted = [], versions.wanted(context.spec)
     for kind in map(named, _preferred(context)):

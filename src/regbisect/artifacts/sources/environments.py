@@ -33,7 +33,7 @@ _FIND_HEADERS = "import os, sysconfig; os.stat(sysconfig.get_path('include') + '
 
 
 def index() -> str:
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # It is slow to import, and few jobs need it.
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # The import is slow, and few jobs need it.
 
     return next(filter(None, map(os.environ.get, _INDEX_VARIABLES)), PYPI_SIMPLE_ENDPOINT)
 
@@ -90,7 +90,7 @@ def _has_headers(python: str) -> bool:
 def install(
     context: Context, label: str, requirements: Sequence[str], until: str | None, log: Path
 ) -> Delivery:
-    """With the dependencies that there were at `until`."""
+    """Installs the requirements, with their dependencies as they were at `until`."""
     python = interpreter(context)
 
     def fill(folder: Path) -> None:
@@ -112,7 +112,7 @@ def install(
 
 
 def ranges(folder: Path) -> dict[str, list[Requirement]]:
-    """What each package asks of the others. An exact pin is left out, since it may be the cause."""
+    """Returns what each package asks of others, but no exact pin, since that may be the cause."""
     found = {}
     for name, package in _installed(folder).items():
         needs = []

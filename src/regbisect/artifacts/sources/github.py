@@ -58,7 +58,7 @@ class Project:
         return web.get(self.web, url, {}, _TOKEN_ADVICE)
 
     def tags(self, prefix: str) -> dict[str, str]:
-        """It maps each version to the object that its tag names."""
+        """Maps each version to the object that its tag names."""
         response = self.ask(f"{self.api}/git/matching-refs/tags/{prefix}")
         return {
             versions.plain(tag["ref"].removeprefix("refs/tags/")): tag["object"]["sha"]

@@ -159,7 +159,7 @@ class Registry:
         return tags
 
     def size(self, tag: str) -> int:
-        """Of the compressed layers, or 0 if the registry does not say."""
+        """Returns the bytes of the compressed layers, or 0 if the registry does not say."""
         with suppress(MachineError, ValueError, LookupError):
             manifest = self._ask(f"{self._base}/manifests/{tag}").json()
             if "manifests" in manifest:

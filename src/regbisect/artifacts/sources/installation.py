@@ -1,6 +1,6 @@
 """The user's own server: its version, how it was installed, and what it replaced.
 
-One that runs comes first. Otherwise it is the one on the PATH.
+A running server is preferred to the one on the PATH.
 """
 
 import glob
@@ -30,7 +30,7 @@ from regbisect.servers.own.server import OwnServer
 from regbisect.servers.own.service import Service
 from regbisect.servers.profile import Install, Profile
 
-_LOG_HEAD = 2_000_000  # So many bytes of each log are searched.
+_LOG_HEAD = 2_000_000  # Only this many bytes of each log are searched.
 _LOG_LINES = "100000"
 _LIBRARY_PATHS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 _SAID: dict[tuple[Path, int, str], str] = {}  # A Python server takes many seconds to start.
@@ -130,7 +130,7 @@ def _version_of(profile: Profile, path: Path) -> str | None:
 
 
 def port(profile: Profile) -> int:
-    """Where the user's clients call. A server's usual port has changed between its releases."""
+    """Returns the port that the user's clients call. The default has changed between releases."""
     server = own.find(profile)
     if server and server.url and not server.is_remote:
         return urlsplit(server.url).port or profile.usual_port
@@ -258,7 +258,7 @@ def _journalctl(unit: str, *options: str) -> list[str]:
 
 
 def _log_files(way: Install | None) -> list[Path]:
-    """The oldest comes first."""
+    """Returns the oldest log first."""
     if not way:
         return []
     patterns = [os.path.expanduser(os.path.expandvars(pattern)) for pattern in way.logs]  # noqa: PTH111

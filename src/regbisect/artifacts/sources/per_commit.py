@@ -12,7 +12,7 @@ from regbisect.domain.spec import SourceSpec
 from regbisect.domain.target import Delivery, Revision
 from regbisect.errors import InputError, Untestable
 
-_MOST_LACKING = 40  # So many commits at each end may have no binary.
+_MOST_LACKING = 40  # Up to this many commits at each end may have no binary.
 
 
 class PerCommit(Source):
@@ -30,7 +30,7 @@ class PerCommit(Source):
         return [self._own(self._upstream.describe(end)) for end in ends]
 
     def line(self, old: str, new: str) -> list[Revision]:
-        """It runs from the first commit that has a binary to the last."""
+        """The line runs from the first commit that has a binary to the last."""
         line = [self._own(revision) for revision in self._upstream.line(old, new)]
         first = next(filter(self._is_published, line[:_MOST_LACKING]), None)
         last = next(filter(self._is_published, line[::-1][:_MOST_LACKING]), None)

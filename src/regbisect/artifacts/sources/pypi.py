@@ -56,7 +56,7 @@ class PyPI(Catalogue):
         return sys.executable
 
     def uses_gpu(self, version: str) -> bool:
-        return self._context.gpu in ("nvidia", "apple")  # what PyTorch's own wheels there support
+        return self._context.gpu in ("nvidia", "apple")  # PyTorch's own wheels support only these.
 
     def check(self, revisions: Sequence[Revision]) -> None:
         """No size is told: the dependencies are most of it, and only resolving tells."""

@@ -113,13 +113,13 @@ class Releases(Catalogue):
 
     @property
     def _falls_back(self) -> bool:
-        """For the whole job, if an end needs it: a change of backend would pass for a step."""
+        """All versions fall back if an end must, or a change of backend would pass for a step."""
         builds = {alias: build for build, alias in self._aliases.items()}
         offers = (self._offers.get(builds.get(end, end)) for end in self._ends)
         return bool(self._fallback) and any(offer and not offer["assets"] for offer in offers)
 
     def _look_up_ends(self) -> None:
-        """Their archives decide which kind the whole job takes, also after a resume."""
+        """The ends' archives decide which kind the whole job takes, also after a resume."""
         for end in self._ends if self._fallback else ():
             self._look_up(self._build_of(end) if self._spec.pointer else end)
 
@@ -201,7 +201,7 @@ class Releases(Catalogue):
         raise Untestable(f"its GitHub release has no archive for {this_platform()}")
 
     def _read(self, release: Any) -> Offers:
-        """Nothing, if the release lacks the main archive. Older ones bundle the add-ons."""
+        """A release without the main archive is not offered. Older ones bundle the add-ons."""
         assets = {
             asset["name"]: {
                 "name": asset["name"],

@@ -28,10 +28,10 @@ class Context:
     spec: SourceSpec = field(default_factory=SourceSpec)
     repository: Repository | None = None
     features: tuple[str, ...] = ()  # what the models need of the server, such as `mlx`
-    listed: dict[Path, bool] = field(default_factory=dict)  # This job's listings, and if whole.
+    listed: dict[Path, bool] = field(default_factory=dict)  # listing → whether it is whole
 
     def binary_in(self, folder: Path, usual: str | None = None) -> Path | None:
-        """Without one, a start command would find the user's own server."""
+        """Raises if the binary is missing, or a start command would find the user's own server."""
         name = self.spec.binary or self.profile.binary or usual
         binary = find_binary(folder, name) if name else None
         if self.profile.needs_binary and not binary:
@@ -54,7 +54,7 @@ class Source(ABC):
         self._context = context
 
     def revisions(self, wanted: Wanted) -> list[Revision]:
-        """As `resolve`, but the user's own program may be among them."""
+        """Works like `resolve`, but the user's own program may be among the revisions."""
         if AS_INSTALLED not in versions.ends_of(wanted):
             return self.resolve(wanted)
         return [revision for span in wanted for revision in self._with_own(span)]
@@ -94,7 +94,7 @@ class Source(ABC):
         return aliases.spelt_out(wanted, self.dates(), self._context.profile, self.look_up_date)
 
     def look_up_date(self, version: str) -> str | None:
-        """For a release that the listing gives without its day."""
+        """Returns the day of a release that the listing gives without one."""
         return None
 
     def lacks_installed(self, wanted: Wanted) -> str | None:
@@ -103,7 +103,7 @@ class Source(ABC):
         return own if own and own not in self.dates() else None
 
     def has(self, version: str) -> bool:
-        """Whether it is on this machine already."""
+        """Whether the version is on this machine already."""
         return False
 
     def check(self, revisions: Sequence[Revision]) -> None:
@@ -115,11 +115,11 @@ class Source(ABC):
         return
 
     def doubts(self, wanted: Wanted) -> list[Message]:
-        """Where these names may not mean what the user thinks."""
+        """Warns where these names may not mean what the user thinks."""
         return []
 
     def conditions(self) -> dict[str, object]:
-        """What else shapes its artifacts, and must therefore not change within a job."""
+        """Returns what else shapes the artifacts, and so must not change within a job."""
         return {}
 
     def only_builds_read(self, variable: str) -> bool:

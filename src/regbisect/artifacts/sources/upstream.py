@@ -24,15 +24,15 @@ class Upstream(Protocol):
     """A name is a version or a commit."""
 
     def line(self, old: str, new: str) -> list[Revision]:
-        """It begins with the last commit that the two share."""
+        """The line begins with the last commit that the two share."""
 
     def patches(self, line: Sequence[Revision]) -> dict[str, Patches]:
-        """They go by commit, from the second on. Some may be missing."""
+        """Maps each commit after the first to its patches. Some commits may be missing."""
 
     def describe(self, name: str) -> Revision: ...
 
     def builds(self) -> dict[str, str]:
-        """It maps each commit that is tagged as a build to its number."""
+        """Maps each commit that is tagged as a build to its number."""
 
     def read(self, name: str, file: str) -> str: ...
 

@@ -20,9 +20,9 @@ class Span:
 
 Wanted = tuple[Span, ...]
 LATEST, INSTALLED = "latest", "installed"
-AS_INSTALLED = "as-installed"  # This is the user's own program, which no source delivers.
-SINCE = "@"  # before a date, for the release that was the newest on that day
-RECENT = "recent"  # in place of a date
+AS_INSTALLED = "as-installed"  # the user's own program, which no source delivers
+SINCE = "@"  # @DATE names the release that was the newest on that day.
+RECENT = "recent"  # @recent names the release that an investigation looks back to.
 
 
 def wanted(spec: SourceSpec) -> Wanted:
@@ -69,7 +69,7 @@ def _items(text: str) -> Iterator[str]:
 
 
 def _exists(path: str) -> bool:
-    with suppress(OSError, RuntimeError):  # It may be too long, or start with no user's home.
+    with suppress(OSError, RuntimeError):  # The path may be too long, or name no user's home.
         return Path(path).expanduser().exists()
     return False
 
@@ -85,7 +85,7 @@ def typed_ends(wanted: Wanted) -> list[str]:
 
 
 def ends_of(wanted: Wanted, *, offered: bool = False) -> list[str]:
-    """With `offered`, it has only those that a source must deliver."""
+    """With `offered`, only the ends that a source must deliver are returned."""
     ends = dict.fromkeys(map(plain, typed_ends(wanted)))
     return [end for end in ends if not (offered and end == AS_INSTALLED)]
 

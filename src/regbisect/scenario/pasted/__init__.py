@@ -10,7 +10,7 @@ from regbisect.scenario.pasted.session import IN_A_BLOCK, Session
 from regbisect.scenario.traffic import Traffic
 
 Shell = Callable[[Iterator[str]], Statement | None]
-_MOST_FAILURES = 50  # each costs a parse of the whole text
+_MOST_FAILURES = 50  # Each failure costs a parse of the whole text.
 _POWERSHELL = re.compile(
     r"(?im)\b(invoke-\w+|irm|iwr|start-\w+|measure-command) |(^|\| *)foreach|\s`\s*$|\| *% *\{"
     r"|\(\$\w+ *[=)]|^curl.* -(Uri|Body) "
@@ -50,7 +50,7 @@ class _Reader:
         self.session = Session(traffic)
         self.programs: list[tuple[int, str]] = []
         self._fence, self._failures = "", 0
-        self._block: tuple[int, int] | None = None  # the line and indent of one that did not parse
+        self._block: tuple[int, int] | None = None  # line and indent of an unparsed block
 
     def read(self, number: int) -> int:
         """Returns how many lines that took."""
@@ -107,7 +107,7 @@ class _Reader:
         )
 
     def _continued(self, first: str, number: int, *, is_marked: bool) -> Iterator[str]:
-        """Without the marks of a quotation or of a terminal, as long as every line has them."""
+        """Yields the lines without a quotation's or a terminal's marks, while each has them."""
         yield first
         is_marked |= first.rstrip().endswith(("\\", "`", "^", "{"))
         for row in map(self.rows.__getitem__, range(number, len(self.rows))):  # A slice would copy.
@@ -117,9 +117,9 @@ class _Reader:
 
 
 def _shells(named: str, line: str) -> list[Shell]:
-    """By the prompt, the code fence or the file's name, unless the spelling rules that out."""
+    """Goes by the prompt, the code fence or the file's name, unless the spelling contradicts it."""
     bare, shell = re.sub(r"(?<=\s)'[^']*'?|\\''[^']*'", "''", line), _SHELLS.get(named)
-    if re.match(r"repeat \d", line):  # zsh's, which bash takes for a program
+    if re.match(r"repeat \d", line):  # Bash would take this loop of zsh's for a program.
         return []
     if line.rstrip().endswith(" \\") or re.search(r"<<|'\\''|\$'", line):
         return [bash.statement] if shell is not windows.powershell else [bash.statement, shell]

@@ -45,7 +45,8 @@ def _commands(node: Node) -> list[Command]:
         elif child.type == "&":
             for command in previous:
                 command.background = True
-                command.repeats |= sum("curl" in one.words for one in previous) > 1  # no one queue
+                # A replay cannot keep a chain of requests in order in the background.
+                command.repeats |= sum("curl" in one.words for one in previous) > 1
         elif own := _commands(child):
             joint = child.prev_sibling.type if child.prev_sibling else ""
             if joint == "|" and previous:
@@ -57,7 +58,7 @@ def _commands(node: Node) -> list[Command]:
 
 
 def _simple(node: Node) -> list[Command]:
-    """Those that run within its words come first."""
+    """Returns the command, after those that run within its words."""
     parts = [*node.children_by_field_name("name"), *node.children_by_field_name("argument")]
     command = Command(node.start_point.row, _words(parts), brace_row(node))
     inner = [one for child in node.children for one in _commands(child)]

@@ -8,7 +8,7 @@ from itertools import islice
 
 from tree_sitter import Language, Node, Parser
 
-UNKNOWN = "\0"  # stands for whatever only running the shell would tell
+UNKNOWN = "\0"  # This stands for whatever only running the shell would tell.
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Command:
     stdin: str | None = None
     stdin_file: str | None = None
     stdout_file: str | None = None
-    repeats: bool = False  # or may not run at all: it stands in a loop, a branch or a function
+    repeats: bool = False  # In a loop, a branch or a function, it may run any number of times.
     background: bool = False
 
     @property

@@ -52,7 +52,7 @@ _APOSTROPHE = re.compile(r"[^'\"]*[A-Za-z]'(?:[stmd]|ll|re|ve)\b")
 
 
 def only_names_a_client(line: str) -> bool:
-    """As `curl --version` does, or a sentence."""
+    """Whether the line makes no request, as with `curl --version` or a sentence about curl."""
     client = CLIENT.search(line)
     return bool(client and not _ARGUMENTS.search(line, client.start()))
 
@@ -62,7 +62,7 @@ def is_prose_or_a_reply(line: str) -> bool:
 
 
 def command_in(line: str) -> str:
-    """Without the Markdown, the remark and the placeholders that a writer put around it."""
+    """Strips the Markdown, the remark and the placeholders that a writer put around a command."""
     if not CLIENT.search(line.partition("`")[0]):
         spans = re.findall(r"(?<![\w=\"'])`+([^`]+)`", line)
         if spans == [line.strip("`. ")]:

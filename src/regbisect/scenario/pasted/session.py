@@ -25,7 +25,7 @@ _WRAPPER = re.compile(
 class Session:
     def __init__(self, traffic: Traffic) -> None:
         self.has_requests = False
-        self.last_line = 0  # of a request
+        self.last_line = 0  # the line of the last request
         self._last_name = ""
         self._traffic = traffic
         self._pause = 0.0
@@ -52,7 +52,7 @@ class Session:
                 self._other(name, arguments, command, line)
 
     def overwrite(self, files: Iterable[str]) -> None:
-        """What lies beside the scenario under such a name is not what was sent."""
+        """Notes files that the paste changes, so that those beside the scenario are not used."""
         self._written |= {PureWindowsPath(file.strip("'\"")).name: UNKNOWN for file in files}
 
     def unreadable(self, line: int, text: str) -> InputError:
@@ -66,7 +66,8 @@ class Session:
     def _other(self, name: str, arguments: list[str], command: Command, line: int) -> None:
         if command.stdout_file:
             self._written[Path(command.stdout_file).name] = command.printed
-        self._has_moved |= name == "cd" and self._last_name != "dirname"  # the script's own folder
+        # `cd "$(dirname "$0")"` stays in the scenario's folder.
+        self._has_moved |= name == "cd" and self._last_name != "dirname"
         self._last_name = name
         match [name, *arguments]:
             case ["wait", *_]:
@@ -97,7 +98,7 @@ class Session:
             raise self.unreadable(line, "“")
         paths = "".join(map(of_url, call.urls))
         if not (call.data or call.method or call.strange) and UNKNOWN in paths:
-            traffic.remarks.add("unclear", line)  # a download
+            traffic.remarks.add("unclear", line)  # The command is probably a download.
             return
         texts = [self._data(flag, value, command, line) for flag, value in call.data]
         if UNKNOWN in "".join([*texts, call.strange or "", paths]):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @dataclass
 class _Look:
     url: str | None
-    found: dict[str, list[OwnServer]] = field(default_factory=dict)  # They go by profile.
+    found: dict[str, list[OwnServer]] = field(default_factory=dict)  # by profile
     apis: dict[str, Api] = field(default_factory=dict)
 
 
@@ -35,7 +35,7 @@ def settle(url: str | None) -> None:
 
 
 def find(profile: "Profile") -> OwnServer | None:
-    """Of several, it is the one that the user named, or else the oldest that holds a model."""
+    """Prefers the server that the user named, and then the oldest that holds a model."""
     return next(iter(find_all(profile)), None)
 
 
@@ -54,7 +54,7 @@ def api_of(profile: "Profile") -> Api | None:
 
 
 def kinds_among(profiles: Iterable["Profile"]) -> list["Profile"]:
-    """Returns those of which a server runs. One that holds a model comes first."""
+    """Returns the profiles whose server runs, and first one that holds a model."""
     running = [profile for profile in profiles if find(profile)]
     if len(running) > 1:
         running.sort(key=lambda profile: not _holds_a_model(api_of(profile)))

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 KEY = "REGBISECT_API_KEY"
 PATIENCE = 8  # seconds
-_BUILD = re.compile(r"b(\d{4,})\b")  # A build without its history counts from one.
+_BUILD = re.compile(r"b(\d{4,})\b")  # A build made without its history has a small, false number.
 M = TypeVar("M", bound=BaseModel)
 
 
 class Model(BaseModel):
-    """One that the server holds. Only Ollama says more than its name."""
+    """A model that the server holds. Only Ollama says more than its name."""
 
     name: str
     size: int = 0
@@ -49,7 +49,7 @@ class Shown(BaseModel):
 class State:
     version: str | None
     loaded: tuple[Model, ...]
-    offered: tuple[str, ...] = ()  # A request for one of these might load it.
+    offered: tuple[str, ...] = ()  # models that a request might load
     model_path: str | None = None
     slots: int = 0
     is_asleep: bool = False
@@ -74,7 +74,7 @@ class _Held(BaseModel):
 
 class _Offer(BaseModel):
     id: str
-    status: dict[str, Any] | None = None  # A router says so which of its models are loaded.
+    status: dict[str, Any] | None = None  # Only a router gives its models a status.
     max_model_len: int | None = None
 
     @property
@@ -93,7 +93,7 @@ class _Offers(BaseModel):
 
 def client_for(url: str, timeout: float, headers: dict[str, str]) -> httpx.Client:
     """Each call has a new connection, since llama.cpp closes one after a stream unannounced."""
-    is_secure = url.startswith("https:")  # Otherwise no proxy may capture it.
+    is_secure = url.startswith("https:")  # No proxy may capture plain HTTP.
     return httpx.Client(
         base_url=url,
         headers=headers,
@@ -110,8 +110,8 @@ class Api:
         self.url, self._profile = server.url, profile
         key = os.environ.get(KEY) or server.setting(profile.running.key)
         self._headers = {"Authorization": f"Bearer {key.partition(',')[0]}"} if key else {}
-        self.is_locked = False  # It refused a call for want of a key.
-        self.is_silent = False  # It took a call and gave no answer, so it is asked nothing more.
+        self.is_locked = False  # The server refused a call for want of a key.
+        self.is_silent = False  # The server let a call time out, so it is asked nothing more.
 
     def client(self, timeout: float = PATIENCE) -> httpx.Client:
         return client_for(self.url, timeout, self._headers)
@@ -175,7 +175,7 @@ class Api:
         return "completion" in self.shown(name).capabilities
 
     def counters(self) -> Counter[str] | None:
-        """Each is the sum over its labels, under the profile's name for it."""
+        """Sums each counter over its labels, under the profile's name for it."""
         from prometheus_client.parser import text_string_to_metric_families
 
         names = self._profile.running.counters

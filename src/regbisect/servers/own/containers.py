@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Inspection = dict[str, Any]
 _OUR_LABEL = "regbisect.owner"
 _COMPOSE = "com.docker.compose."
-_MANAGERS = ("PODMAN_SYSTEMD_UNIT", "com.docker.swarm.", "io.kubernetes.")  # They label their own.
+_MANAGERS = ("PODMAN_SYSTEMD_UNIT", "com.docker.swarm.", "io.kubernetes.")  # label prefixes
 _LOG_LINES = 100_000
 _USUAL_NETWORKS = ("bridge", "podman")
 # Each of these settings of a container is one option of `docker run`, once for each value.

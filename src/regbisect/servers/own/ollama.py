@@ -14,7 +14,7 @@ from regbisect.servers.own.api import Api, Model
 from regbisect.servers.own.server import OwnServer
 
 _LONGEST_LOAD = 900  # seconds
-_MARK = "/api/version?regbisect"  # It tells a later reader of the log that the next load is ours.
+_MARK = "/api/version?regbisect"  # A later reader of the log learns that the next load is ours.
 _FOR_EVER = 10**9  # Ollama gives a model that never expires more seconds than these.
 
 
@@ -39,7 +39,7 @@ def unload(api: Api, model: Model) -> None:
 
 
 def load(api: Api, model: Model, options: Body, seconds: float | None) -> None:
-    """It stays for so many seconds, or else for the server's usual time."""
+    """The model stays for `seconds`, or else for the server's usual time."""
     body: Body = {"model": model.name, "options": options}
     if seconds is not None:
         body["keep_alive"] = -1 if seconds > _FOR_EVER else round(seconds)

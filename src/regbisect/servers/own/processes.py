@@ -36,7 +36,7 @@ def visible() -> list[psutil.Process]:
 
 
 def servers(profile: "Profile") -> list[OwnServer]:
-    """The oldest comes first. The system may hide a service's process, so systemd is asked too."""
+    """Lists the oldest first. The system may hide a service's process, so systemd is asked too."""
     found = []
     for process in visible():
         with suppress(psutil.Error, OSError):
@@ -139,7 +139,7 @@ def _has_a_server_above(process: psutil.Process, profile: "Profile") -> bool:
 
 
 def _is_in_a_container(process: psutil.Process) -> bool:
-    """Its paths and its ports mean nothing on this machine. Anyone may read these lines."""
+    """A container's paths and ports mean nothing here. Any user may read a process's status."""
 
     def depth(pid: object) -> int:
         status = _if_allowed(Path(f"/proc/{pid}/status").read_text) or ""

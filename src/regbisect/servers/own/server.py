@@ -23,20 +23,20 @@ _PORTS = {"http": 80, "https": 443}
 
 @dataclass(frozen=True)
 class OwnServer:
-    """One that only an address names has nothing but that."""
+    """A server that is known only by its address has nothing but `url`."""
 
     url: str | None = None
     pid: int | None = None
     started: float = 0
     binary: Path | None = None
-    arguments: tuple[str, ...] = ()  # These follow the program and its verb.
-    variables: Mapping[str, str] | None = None  # They are None where we may not read them.
-    folder: Path | None = None  # Its relative paths start here.
+    arguments: tuple[str, ...] = ()  # the words after the program and its verb
+    variables: Mapping[str, str] | None = None  # None where we may not read them
+    folder: Path | None = None  # its working directory
     log: Path | None = None
     unit: str | None = None
     container: Container | None = None
-    image: str | None = None  # This is the id of the container's.
-    mounts: Mapping[str, Path] = field(default_factory=dict)  # They go by the path within it.
+    image: str | None = None  # the id of its container's image
+    mounts: Mapping[str, Path] = field(default_factory=dict)  # path inside → path here
 
     @property
     def is_remote(self) -> bool:
@@ -53,7 +53,7 @@ class OwnServer:
         return None
 
     def flags(self, profile: "Profile") -> tuple[str, ...]:
-        """Those that a copy of it should have too."""
+        """Returns the flags that a copy of this server should have too."""
         kept: list[str] = []
         for flag, words in settings.by_flag(self.arguments).items():
             if flag and not is_secret_name(flag) and flag not in profile.running.of_its_place:
@@ -79,7 +79,7 @@ class OwnServer:
 
 
 def split(argv: Sequence[str], profile: "Profile") -> tuple[int, tuple[str, ...]] | None:
-    """If this starts such a server, it returns the program's place and the arguments."""
+    """Returns the program's place and its arguments, if the command starts such a server."""
     names = [Path(word).name.lower().removesuffix(".exe") for word in argv[:6]]
     first = 0
     if names and _INTERPRETER.fullmatch(names[0]):

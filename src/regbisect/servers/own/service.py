@@ -13,7 +13,7 @@ _PROPERTIES = "ActiveState,MainPID,ExecStart,Environment,EnvironmentFiles,UnsetE
 
 @dataclass(frozen=True)
 class Service:
-    """Its properties are those after systemd has merged the drop-ins."""
+    """A unit's properties, after systemd has merged the drop-ins."""
 
     unit: str
     properties: defaultdict[str, list[str]]

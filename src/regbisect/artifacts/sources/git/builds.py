@@ -133,7 +133,7 @@ class Builds(Source):
 
     @property
     def builds_here(self) -> bool:
-        """As opposed to installing a project's own wheels, or making images."""
+        """Whether commits are compiled here, and come neither as wheels nor as images."""
         return not self._wheels and self._spec.source != "docker"
 
     def moved(self, previous: str, commit: str) -> list[Moved]:

@@ -103,6 +103,7 @@ class History:
         return [first, *map(self.revision, names), last]
 
     def describe(self, commit: str, name: str | None = None, label: str | None = None) -> Revision:
+        # The dot keeps the line of an empty subject.
         said = git(self._ours, "log", "-1", "--format=%cs%n%P%n%s.", commit)
         day, parents, subject = said.split("\n", 2)
         files = self._changed(parents.split()[0], commit) if parents else []
@@ -123,13 +124,13 @@ class History:
         return base or None
 
     def line(self, old: str, new: str) -> list[str]:
-        """From an ancestor to its descendant, by first parents wherever they lead there."""
+        """Goes from an ancestor to its descendant, by first parents wherever they lead there."""
         listed = git(self._ours, "rev-list", "--parents", f"{old}..{new}")
         parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
         return first_parents(parents, old, new)
 
     def outlines(self, commits: Sequence[str]) -> list[Revision]:
-        """As `describe`, in one call and without their files."""
+        """Describes the commits in one call, and so without their files."""
         query = ("--no-walk=unsorted", "--stdin", "--format=%H %cs %s.")
         lines = git(self._ours, "log", *query, stdin="\n".join(commits)).split("\n")
         return [

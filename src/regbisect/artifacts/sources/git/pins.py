@@ -46,7 +46,7 @@ class Pin:
 
 
 def of(repository: Repository, commit: str) -> dict[str, Pin]:
-    """By the last part of its path or URL, or by the whole where two share that."""
+    """Names each pin by the last part of its path or URL, or by more where two share that."""
     found = (
         *_submodules(repository, commit),
         *_modules(repository.read(commit, "go.mod")),
@@ -134,7 +134,7 @@ class Moved:
 @dataclass(frozen=True)
 class Dependencies:
     repository: Repository
-    named: Sequence[str]  # The user gave these clones.
+    named: Sequence[str]  # the clones that the user gave
     cache: Cache
 
     def moved(self, previous: str, commit: str) -> Iterator[Moved]:
@@ -153,7 +153,7 @@ class Dependencies:
         raise Untestable(f"no clone of {pin.name} has {commit}")
 
     def _clones(self, pin: Pin) -> Iterator[Repository]:
-        """The user's come first. One that they give as NAME=PATH serves only that dependency."""
+        """Yields the user's clones first. One given as NAME=PATH serves only that dependency."""
         given = (
             text.partition("=") if "=" in text and not Path(text).exists() else ("", "", text)
             for text in self.named

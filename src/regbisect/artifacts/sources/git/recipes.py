@@ -54,7 +54,7 @@ def only_builds_read(variable: str) -> bool:
 
 
 class Recipe(Document):
-    """One of `bisect/recipes`. Of those whose files a commit has, the highest rank is used."""
+    """A file of `bisect/recipes`. Of the recipes that fit a commit, the highest rank is used."""
 
     files: list[Text]
     rank: int
@@ -71,11 +71,11 @@ class Instructions:
     path: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     options: tuple[str, ...] = ()
-    toolchain: Mapping[str, str] = field(default_factory=dict)  # These came from conda-forge.
+    toolchain: Mapping[str, str] = field(default_factory=dict)  # the tools from conda-forge
 
 
 def conditions(command: str, variables: tuple[str, ...]) -> list[object]:
-    """What else shapes a build. A cached one from other conditions would look like a step."""
+    """Returns what shapes a build, since one from other conditions would look like a step."""
     scripts = (Path(script).expanduser() for script in _SCRIPT.findall(command))
     compilers = [Path(found).resolve() for found in map(shutil.which, _COMPILERS) if found]
     return [
@@ -104,7 +104,7 @@ def _set(prefixes: tuple[str, ...]) -> list[tuple[str, str]]:
 def _version(program: str) -> str:
     path = Path(program).absolute()
     asking = [path, "version" if path.stem == "go" else "--version"]
-    try:  # from outside any project, which could make it download another version
+    try:  # Within a project, a compiler might download another version of itself.
         return subprocess.run(asking, cwd=path.parent, input=b"", capture_output=True).stdout.hex()
     except OSError:
         return ""
@@ -181,7 +181,7 @@ def _go_environment(files: Mapping[str, str]) -> dict[str, str]:
 
 
 def _compiler_cache(files: Mapping[str, str]) -> dict[str, str]:
-    """It goes by the preprocessed source, so a changed header costs only the files that use it."""
+    """With a compiler cache, a changed header costs only the files that include it."""
     if not (tool := next(filter(shutil.which, ("ccache", "sccache")), None)):
         return {}
     env = {f"CMAKE_{language}_COMPILER_LAUNCHER": tool for language in ("C", "CXX", "CUDA", "HIP")}
@@ -221,7 +221,7 @@ def cmake_options(files: Iterable[str], read: Callable[[str], str], gpu: Gpu | N
 
 
 def _fitting(offered: list[str], compiler: str) -> list[str]:
-    """Of names such as `vulkan`, `cuda_v12` and `rocm_v7_2`, those that the compiler can build."""
+    """Keeps the backends, such as `cuda_v12` or `rocm_v7_2`, that this compiler can build."""
     said = subprocess.run([compiler, "--version"], capture_output=True, text=True).stdout
     found = re.search(r"(\d+)\.(\d+)", said)
     version = found.groups() if found else ()

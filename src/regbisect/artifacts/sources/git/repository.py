@@ -142,7 +142,7 @@ class Repository:
         mirror = self.workspace / "mirror"
         if try_git(self.workspace, "--git-dir=mirror", "rev-parse", "--verify", "HEAD"):
             refs = _BRANCHES_AND_TAGS if is_ours else ()
-            try_git(mirror, "fetch", "--quiet", "origin", *refs)  # offline, what we have may do
+            try_git(mirror, "fetch", "--quiet", "origin", *refs)  # Offline, the old mirror may do.
         else:
             shutil.rmtree(mirror, ignore_errors=True)
             kind = "--bare" if is_ours else "--mirror"

@@ -22,7 +22,7 @@ def take(repository: Repository) -> str:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "index")
         if index.exists():
-            shutil.copy2(index, copy)  # By its time, git knows which files it must read again.
+            shutil.copy2(index, copy)  # Git tells by the index's time which files to read again.
         # Git runs in their clone for its settings and ignore rules, and writes to our places.
         env = {
             "GIT_INDEX_FILE": str(copy),

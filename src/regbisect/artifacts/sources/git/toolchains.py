@@ -19,7 +19,7 @@ from regbisect.errors import MachineError, Untestable
 Read = Callable[[str], str]
 _C_COMPILER = "cc|gcc|clang|cl"
 _C_SOURCES = (".c", ".cc", ".cpp")
-_SHAPING = ("go-nocgo", "rust", "cmake", "gcc")  # Their versions shape a build.
+_SHAPING = ("go-nocgo", "rust", "cmake", "gcc")  # These packages' versions shape a build.
 _OLDEST_GO = "1.18"  # Our recipes use its -buildvcs.
 _VERSION = r"(\d+\.\d+(?:\.\d+)?)"
 
@@ -87,7 +87,7 @@ class Toolchains:
         return self._installed[need]
 
     def _homes(self, needs: Collection[Need], path: str) -> dict[str, str]:
-        """What these tools keep stays in our cache. Go is set up as its makers' build is."""
+        """Keeps the tools' own files in our cache, and sets Go up like its official build."""
         home = self.context.cache.workspace("downloads", "by-toolchains")
         env: dict[str, str] = {}
         packages = {need.package for need in needs}
@@ -118,7 +118,7 @@ def _needs(instructions: Instructions, files: Collection[str], read: Read) -> It
 
 
 def _go(module: str) -> Need:
-    """That package is Go without a C compiler of its own."""
+    """The package go-nocgo is Go without a C compiler of its own."""
     asked = re.findall(rf"(?m)^(?:go |toolchain go){_VERSION}", module)
     return _in_series("go-nocgo", max([_OLDEST_GO, *asked], key=versions.order))
 

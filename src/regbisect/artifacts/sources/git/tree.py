@@ -111,7 +111,7 @@ class WorkTree:
         git(self.path, "clean", "-ffdxq", *(f"--exclude={pattern}" for pattern in kept))
 
     def check_out_submodules(self) -> None:
-        """From the user's copies if they have the commits, and else from their remotes."""
+        """Takes each submodule from the user's copy if that has the commit, or from its remote."""
         listed = settings(self.path, r"\.path$", "-f", ".gitmodules")
         if not listed:
             return
@@ -130,8 +130,8 @@ class WorkTree:
                 continue
             try_git(self.path, "submodule", "sync", "--", path)
             if not self._update(path, tracked[path]):
-                remove_tree(self.path / path)  # it may still hold another commit's files
-                if theirs.is_dir():  # one that the user does without is left to the build
+                remove_tree(self.path / path)  # The folder may still hold another commit's files.
+                if theirs.is_dir():  # The build may not need a submodule that the user lacks.
                     raise Untestable(f"its submodule {path} cannot be had at {tracked[path]}")
 
     def _update(self, path: str, commit: str) -> bool:
