@@ -225,3 +225,17 @@ def test_prompts_may_be_json_strings_as_a_refusal_advises(comment):
 def test_a_plain_prompt_keeps_its_opening_quotation():
     (request,) = load('"To be" means what?', "prompts.txt").requests
     assert request.body["messages"][0]["content"] == '"To be" means what?'
+
+
+def dialogue(*speakers):
+    return json.dumps({"conversations": [{"from": who, "value": "x"} for who in speakers]})
+
+
+def test_a_data_sets_speakers_may_have_capitals():
+    (request,) = load(dialogue("human", "GPT", "Human ", "Assistant")).requests
+    assert [each["role"] for each in request.body["messages"]] == ["user", "assistant", "user"]
+
+
+def test_an_unknown_speaker_is_refused():
+    with pytest.raises(InputError, match="line 1: unknown speaker humen"):
+        load(dialogue("human", "gpt", "humen"))

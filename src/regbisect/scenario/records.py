@@ -31,6 +31,8 @@ _KEYS = (
 )
 _ASSISTANTS = ("gpt", "chatgpt", "bard", "bing", "model")
 _ROLES = {"human": "user"} | dict.fromkeys(_ASSISTANTS, "assistant")
+_OF_TOOLS = ("tool", "function", "function_call", "function_response", "observation")
+_SPEAKERS = ("system", "developer", "user", "assistant", *_OF_TOOLS, *_ROLES)
 
 
 def read(traffic: Traffic, line: int, value: Any, text: str) -> None:
@@ -170,7 +172,9 @@ def _conversation(traffic: Traffic, line: int, row: Body, turns: list[Body]) -> 
         traffic.remarks.add("left_out", line, key)
     messages = [{"role": "system", "content": row["system"]}] if row.get("system") else []
     for turn in turns:
-        who = turn["from" if "from" in turn else "role"]
+        who = turn["from" if "from" in turn else "role"].strip().lower()
+        if who not in _SPEAKERS:
+            raise traffic.refusal(line, f"unknown speaker {who}", did_you_mean(who, _SPEAKERS))
         role = _ROLES.get(who, who)
         messages.append({"role": role, "content": turn["value" if "from" in turn else "content"]})
     while messages and messages[-1]["role"] != "user":
