@@ -239,3 +239,8 @@ def test_a_data_sets_speakers_may_have_capitals():
 def test_an_unknown_speaker_is_refused():
     with pytest.raises(InputError, match="line 1: unknown speaker humen"):
         load(dialogue("human", "gpt", "humen"))
+
+
+def test_an_overlap_that_is_text_is_refused():
+    with pytest.raises(InputError, match="line 1: overlap must be true or false"):
+        load(json.dumps({"body": GENERATE, "overlap": "true"}))

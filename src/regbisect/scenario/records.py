@@ -132,9 +132,9 @@ def _request(traffic: Traffic, line: int, row: Body) -> None:
     times = {key: float(row[key]) for key in ("pause", "idle", "start", "end") if key in row}
     if not all(0 <= time < math.inf for time in times.values()):
         raise traffic.refusal(line, "a time is a number of seconds, from 0 up", "Correct it.")
-    traffic.add(
-        Sent(line, url and str(url), body, method, overlap=row.get("overlap") is True, **times)
-    )
+    if (overlap := row.get("overlap")) not in (True, False, None):
+        raise traffic.refusal(line, "overlap must be true or false", "Write it without quotes.")
+    traffic.add(Sent(line, url and str(url), body, method, overlap=bool(overlap), **times))
 
 
 def _archive(traffic: Traffic, entries: list[Body], text: str) -> None:
