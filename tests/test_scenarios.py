@@ -244,3 +244,9 @@ def test_an_unknown_speaker_is_refused():
 def test_an_overlap_that_is_text_is_refused():
     with pytest.raises(InputError, match="line 1: overlap must be true or false"):
         load(json.dumps({"body": GENERATE, "overlap": "true"}))
+
+
+def test_an_archives_method_may_be_in_small_letters():
+    sent = {"method": "post", "url": "http://h/api/chat", "postData": {"text": json.dumps(CHAT)}}
+    (request,) = load(json.dumps({"log": {"entries": [{"request": sent}]}}), "a.har").requests
+    assert request.body["messages"] == CHAT["messages"]

@@ -146,7 +146,7 @@ def _archive(traffic: Traffic, entries: list[Body], text: str) -> None:
         request, status = entry["request"], (entry.get("response") or {}).get("status") or 200
         path = routes.of_url(request["url"])
         known = [path] if path in routes.ROUTES else routes_within(path)
-        if request["method"] != "POST" or not known:
+        if request["method"].upper() != "POST" or not known:
             traffic.remarks.add("not_a_request", line, path)
         elif status >= 400:
             traffic.remarks.add("failed", line, path)
