@@ -6,7 +6,7 @@ import pytest
 
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.sources.git import pins
-from regbisect.artifacts.sources.git.repository import Repository
+from regbisect.artifacts.sources.git.repository import GitFailed, Repository
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.files import remove_tree
 from tests.support.repos import BENCH, Repo, fingerprint
@@ -108,3 +108,12 @@ def test_a_submodule_with_a_space_in_its_name_is_checked_out():
         tree.check_out_submodules()
         assert (tree.path / "my lib/costs/base").exists()
     assert pins.of(repository, commit)["my lib"].revision == inner.first
+
+
+def test_git_never_runs_in_the_users_folder_when_ours_is_gone(repo, monkeypatch):
+    tree = WorkTree(Repository(str(repo.path), Cache()))
+    (repo.path / "unsaved").touch()
+    monkeypatch.chdir(repo.path)
+    with pytest.raises(GitFailed):
+        tree.clean()
+    assert (repo.path / "unsaved").exists()

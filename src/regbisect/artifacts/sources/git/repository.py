@@ -36,6 +36,9 @@ def git(
         raise MachineError("--repo needs git, which is not installed.", "Install it.")
     from git import Git  # the import itself fails without a git binary
 
+    # GitPython would run the command in the current folder instead, which may be the user's clone.
+    if not os.access(folder, os.X_OK):
+        raise GitFailed(f"git cannot enter {folder}.", "Check that folder, then resume.")
     # Under a hook or `git bisect run`, these would turn our commands on the user's repository.
     for name in _POINTERS:
         os.environ.pop(name, None)
