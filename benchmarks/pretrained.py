@@ -18,6 +18,7 @@ FILES = {CHAT: COMMON, EMBEDDING: (*COMMON, "modules.json", "1_Pooling/config.js
 
 
 def convert(repository, file):
+    """The model stays unquantised, since Ollama 0.9.0's q8_0 import gives only empty replies."""
     with conda.ollama(OLLAMA) as url, httpx.Client(base_url=url, timeout=300) as client:
         digests = {}
         for name in FILES[repository]:

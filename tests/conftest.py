@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from regbisect.artifacts.models import synthetic
-from regbisect.servers import own, profile
+from regbisect.servers import environment, own, profile
 from tests.support.github import GitHub
 from tests.support.simulation import RealBench, SimulatedBench, Simulation
 from tests.support.web import serving
@@ -102,8 +102,8 @@ def untuned(request, monkeypatch):
     if request.node.get_closest_marker("real"):
         return
     # Those of OpenBLAS are only hidden, because numpy needs them in the jobs that tests start.
-    patterns = tuple(pattern for pattern in profile._TUNING if pattern != "OPENBLAS_*")
-    monkeypatch.setattr(profile, "_TUNING", patterns)
+    patterns = tuple(pattern for pattern in environment._TUNING if pattern != "OPENBLAS_*")
+    monkeypatch.setattr(environment, "_TUNING", patterns)
     for name in list(os.environ):
         if profile.matches(name, patterns) and name != "VK_DRIVER_FILES":
             monkeypatch.delenv(name)

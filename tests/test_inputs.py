@@ -24,7 +24,7 @@ from regbisect.execute.replay import Exchange
 from regbisect.execute.runtimes.watchdog import MARK
 from regbisect.report.sharing import attachments
 from regbisect.report.text import remarks
-from regbisect.servers import installs, profile
+from regbisect.servers import environment, installs, profile
 from regbisect.servers.ollama import Ollama
 from regbisect.servers.reply import Reply
 from tests.conftest import ROOT
@@ -128,7 +128,11 @@ def test_the_installed_program_is_pointed_at_a_port_of_ours(monkeypatch):
 
 
 def own_variables():
-    return {name: value for name, value in OLLAMA.tuning().items() if name.startswith("OLLAMA")}
+    return {
+        name: value
+        for name, value in environment.tuning(OLLAMA).items()
+        if name.startswith("OLLAMA")
+    }
 
 
 @pytest.fixture

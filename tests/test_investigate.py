@@ -13,9 +13,9 @@ import pytest
 from benchmarks import minimiser
 from regbisect import findings
 from regbisect.artifacts.sources import aliases, versions
-from regbisect.domain.journal import Line
 from regbisect.domain.launch import processes
 from regbisect.domain.metrics import METRICS
+from regbisect.domain.records import Line
 from regbisect.domain.result import Conclusion
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report.pictures import across

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from regbisect.domain.events import Progress
-from regbisect.domain.journal import Diagnosed
+from regbisect.domain.records import Diagnosed
 from regbisect.domain.result import Diagnosis
 from regbisect.domain.spec import Spec
 from regbisect.execute.live import Probed

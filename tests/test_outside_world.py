@@ -28,7 +28,7 @@ from regbisect.domain.events import Progress
 from regbisect.domain.spec import SourceSpec, Spec
 from regbisect.domain.target import Configuration
 from regbisect.errors import LaunchFailed
-from regbisect.execute import launch, probes
+from regbisect.execute import page_cache, probes
 from regbisect.execute.probes import nvml, windows
 from regbisect.execute.probes.apple import Apple
 from regbisect.execute.probes.fdinfo import Fdinfo
@@ -36,7 +36,7 @@ from regbisect.execute.profilers import stacks
 from regbisect.execute.serving import Server
 from regbisect.jobs.lab.launcher import ServerLauncher
 from regbisect.jobs.planning.workloads import preview
-from regbisect.servers import profile
+from regbisect.servers import environment, profile
 from regbisect.servers.engine import engine_errors
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 from tests.support.github import TGZ, packed
@@ -211,7 +211,7 @@ def test_homebrews_service_and_an_environment_file_are_the_users_settings(
     files = f"EnvironmentFiles={tmp_path}/defaults (ignore_errors=yes)"
     service(files, "Environment=OLLAMA_NUM_PARALLEL=2")
     monkeypatch.setenv("HOME", str(tmp_path))
-    tuning = profile.load("ollama").tuning()
+    tuning = environment.tuning(profile.load("ollama"))
     own = {name: value for name, value in tuning.items() if name.startswith("OLLAMA")}
     assert own == variables | {"OLLAMA_NUM_PARALLEL": "4"}
 
@@ -222,7 +222,7 @@ def test_the_apps_own_choices_override_the_environment(monkeypatch, tmp_path):
         database.execute("CREATE TABLE settings AS SELECT '' models, 8192 context_length")
     monkeypatch.setenv("LOCALAPPDATA", str(tmp_path))
     monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "2048")
-    assert profile.load("ollama").tuning()["OLLAMA_CONTEXT_LENGTH"] == "8192"
+    assert environment.tuning(profile.load("ollama"))["OLLAMA_CONTEXT_LENGTH"] == "8192"
 
 
 @posix
@@ -242,14 +242,14 @@ def test_llama_cpps_installed_version_is_its_build(said, monkeypatch):
 def test_a_model_larger_than_memory_is_evicted():
     with Path("huge").open("wb") as file:
         file.truncate(2**40)
-    assert 0 <= launch._evict_from_page_cache([Path("huge")]) <= 1
+    assert 0 <= page_cache.evict([Path("huge")]) <= 1
 
 
 @linux
 def test_a_disk_that_answers_at_once_is_not_taken_for_the_page_cache(monkeypatch):
     Path("model").write_bytes(os.urandom(8 << 20))
     monkeypatch.setattr(os, "RWF_NOWAIT", 0)
-    assert launch._evict_from_page_cache([Path("model")]) == 0
+    assert page_cache.evict([Path("model")]) == 0
 
 
 @linux
@@ -257,7 +257,7 @@ def test_pages_that_another_program_holds_are_seen_to_stay():
     Path("model").write_bytes(bytes(8 << 20))
     with Path("model").open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as held:
         held.read()
-        assert launch._evict_from_page_cache([Path("model")]) == 1
+        assert page_cache.evict([Path("model")]) == 1
 
 
 @pytest.fixture
@@ -419,8 +419,8 @@ def test_a_saved_hugging_face_token_reaches_a_server_that_downloads(monkeypatch,
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     Path("huggingface").mkdir()
     Path("huggingface/token").write_text("hf_saved\n")
-    assert profile.load("vllm").for_downloads()["HF_TOKEN"] == "hf_saved"
-    assert "HF_TOKEN" not in profile.load("ollama").for_downloads()
+    assert environment.for_downloads(profile.load("vllm"))["HF_TOKEN"] == "hf_saved"
+    assert "HF_TOKEN" not in environment.for_downloads(profile.load("ollama"))
 
 
 @posix

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from regbisect import scenario
-from regbisect.domain.journal import Explained, Joined, Journal, Note
+from regbisect.domain.journal import Journal
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Explained, Joined, Note
 from regbisect.domain.result import Explanation
 from regbisect.domain.routes import holds_only_texts
 from regbisect.domain.spec import Spec

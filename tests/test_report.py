@@ -17,9 +17,10 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
 from regbisect import scenario
-from regbisect.domain.journal import FORMAT, Note, Plan, Start
+from regbisect.domain.journal import FORMAT
 from regbisect.domain.launch import Launch
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Note, Plan, Start
 from regbisect.domain.target import Revision, Target
 from regbisect.files.journal_lines import encode
 from regbisect.jobs.storage.journals import Stored

@@ -29,7 +29,6 @@ from tests.test_advice import FAST, SLOW, chat, install
 
 pytestmark = linux
 OLLAMA, LLAMA_CPP, VLLM = map(profile.load, ("ollama", "llama.cpp", "vllm"))
-STAND_IN = Path(__file__).with_name("support") / "holding.py"
 
 
 @pytest.fixture
@@ -53,17 +52,7 @@ def run():
 
 @pytest.fixture
 def ollama():
-    """Their Ollama holds a model that is larger than any machine's memory."""
-    Path("ollama").write_text(f"#!{sys.executable}\n{STAND_IN.read_text()}")
-    Path("ollama").chmod(0o755)
-    port = theirs.free_port()
-    variables = {"OLLAMA_HOST": f"127.0.0.1:{port}"}
-    with theirs.started(["./ollama", "serve"], variables, port, "/api/version") as server:
-        server.held = lambda: server.client.get("/api/ps").json()["models"]
-        server.load = lambda: server.client.post(
-            "/api/generate", json={"options": {"num_ctx": 999}}
-        )
-        server.load()
+    with theirs.holding() as server:
         yield server
 
 

@@ -15,7 +15,7 @@ from regbisect.artifacts.models.library import LIBRARIES
 from regbisect.domain.events import Progress
 from regbisect.files import stock
 from regbisect.jobs.planning.workloads import preview
-from regbisect.servers import profile
+from regbisect.servers import environment, profile
 from regbisect.servers.ollama import Ollama
 from regbisect.servers.reply import Reply
 from tests.support.world import posix, processes, regbisect, server_options, servers
@@ -131,7 +131,7 @@ def test_the_settings_of_the_service_and_of_the_app_are_the_users_too(
     monkeypatch.setenv("LOCALAPPDATA", str(tmp_path))
     monkeypatch.setenv("OLLAMA_DEBUG", "2")
     monkeypatch.delenv("OLLAMA_MODELS")
-    tuning = profile.load("ollama").tuning()
+    tuning = environment.tuning(profile.load("ollama"))
     assert {name: value for name, value in tuning.items() if name.startswith("OLLAMA")} == {
         "OLLAMA_NUM_PARALLEL": "3",
         "OLLAMA_CONTEXT_LENGTH": "8192",
@@ -210,4 +210,5 @@ def test_a_model_in_the_users_hugging_face_cache_is_not_fetched_again(monkeypatc
         assert library.obtain(name, None).files == {}
         (snapshot / file).touch()
     assert library.obtain(name, None).files == {"model": snapshot.absolute()}
-    assert vllm.for_downloads()["HF_TOKEN"] == "hf_secret" and "HF_TOKEN" not in vllm.tuning()
+    assert environment.for_downloads(vllm)["HF_TOKEN"] == "hf_secret"
+    assert "HF_TOKEN" not in environment.tuning(vllm)

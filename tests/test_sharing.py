@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
-from regbisect.domain.journal import Explained
+from regbisect.domain.records import Explained
 from regbisect.domain.result import Explanation
 from regbisect.domain.spec import LaunchSpec
 from regbisect.domain.workload import Request, Scenario, Workload

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from regbisect.artifacts.sources import conda
-from regbisect.domain.journal import Ranked
 from regbisect.domain.launch import Launch
+from regbisect.domain.records import Ranked
 from regbisect.domain.target import Delivery, Program
 from regbisect.jobs.lab.journalled import JournalledLab
 from tests.support.github import release, release_build

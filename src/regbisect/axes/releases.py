@@ -9,8 +9,9 @@ import numpy as np
 
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import Span, Wanted
-from regbisect.domain.journal import Journal, Ranked
+from regbisect.domain.journal import Journal
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Ranked
 from regbisect.domain.spec import SearchSpec
 from regbisect.domain.target import Revision, TargetId, short
 from regbisect.errors import InputError

@@ -24,7 +24,7 @@ def resume(folder: str | None, trust: bool, as_json: bool, **chosen: Any) -> Non
     A folder that you did not make goes through the checks of `verify`.
     """
     from regbisect.cli.results import conclude, see_through
-    from regbisect.domain.journal import End, Extended
+    from regbisect.domain.records import End, Extended
     from regbisect.jobs import runner
     from regbisect.jobs.kit import Kit
     from regbisect.jobs.planning.trust import runnable

@@ -123,8 +123,8 @@ class Comparison:
     baseline: Name
     target: Name
     metric: Name
-    primary: bool
-    variant: Name | None
+    primary: bool  # This metric decides the verdict.
+    variant: Name | None  # This names the target's configuration.
     unit: Ours
     baseline_value: float | None
     target_value: float | None
@@ -133,18 +133,18 @@ class Comparison:
     verdict: Verdict
     difference: float | None
     rounds: int
-    more_rounds: int | None
-    margin: float
+    more_rounds: int | None  # About so many more would decide it.
+    margin: float  # This is a share, or in `unit` where there is no ratio.
     higher_is_better: bool
-    request: Name | None = None
+    request: Name | None = None  # The row is about this request alone.
     baseline_variant: Name | None = None
     baseline_timeouts: int = 0
     target_timeouts: int = 0
-    below_resolution: bool = False
-    baseline_id: TargetId | None = None
+    below_resolution: bool = False  # The measurement is too coarse to decide it.
+    baseline_id: TargetId | None = None  # This and the next are ids in the journal.
     target_id: TargetId | None = None
     intermittent: bool = False  # The change is that of the rounds in which one side stalled.
-    baseline_stalls: int = 0
+    baseline_stalls: int = 0  # In so many rounds it was far worse than the other side.
     target_stalls: int = 0
     less_work: bool = False  # Lost replies or fewer tokens may be all that made the change.
     backends: tuple[Fact, Fact] | None = None  # those that the two sides loaded, if they differ
@@ -216,7 +216,7 @@ class LookAlike:
 
 @dataclass(frozen=True)
 class Revert:
-    recovered: float
+    recovered: float  # The revert undoes this share of the change.
     comparison: Comparison
 
 
@@ -243,7 +243,7 @@ class Culprit:
     ratio: float | None
     confirmed: bool
     revert: Revert | None
-    share: float | None
+    share: float | None  # The culprit makes this share of the change's logarithm.
     comparison: Comparison
     settings: Words = ()  # Two configurations differ in these, if the culprit is no revision.
     inside: Inside | None = None
@@ -333,8 +333,8 @@ class Advice:
 
     action: Literal["upgrade", "set", "pin", "stay", "patch", "report", "reinstall"]
     target: Name
-    settings: Words = ()
-    recovered: float | None = None
+    settings: Words = ()  # `without NAME` takes one of the user's away.
+    recovered: float | None = None  # The advice brings back this share of the loss.
     comparison: Comparison | None = None  # an upgrade against the baseline, or else its gain
     costs: tuple[Comparison, ...] = ()  # what it was measured to make worse
     logged: bool | None = None  # whether the server's log shows that the setting took effect
@@ -502,9 +502,9 @@ class Investigation:
 
     is_clear: bool = False  # Nothing got slower, as far as the rounds can tell.
     releases: tuple[Culprit, ...] | None = None
-    not_offered: tuple[str, ...] = ()
+    not_offered: tuple[str, ...] = ()  # The source lacks these releases within the gap.
     newest: Comparison | None = None  # The newest release is held against the baseline.
-    mended: Fixed | None = None
+    mended: Fixed | None = None  # This says whether a newer release has the fix.
     tried: tuple[Words, ...] | None = None  # The job tried these settings.
 
 
@@ -562,7 +562,7 @@ class Explanation:
     undone: Comparison | None = None  # the new end without those hunks, against itself
     patch: Ours | None = None  # a file in the results folder, as is `scenario`
     scenario: Ours | None = None
-    requests: int | None = None
+    requests: int | None = None  # The smallest scenario has so many.
     smallest: Comparison | None = None
     absent: dict[Ours, Logged] = field(default_factory=dict)  # part → why it has no answer
     kernels: tuple[Kernel, ...] = ()  # the largest rise first
@@ -609,10 +609,10 @@ class Result:
     obtaining_seconds: float
     version: Ours
     command: tuple[str, ...]
-    earlier: "Result | None" = None
+    earlier: "Result | None" = None  # This is the result of the run that a bisection followed.
     seconds_a_round: float | None = None
-    sought: Literal["worse", "better"] = "worse"
-    configs: dict[Name, Words] = field(default_factory=dict)
+    sought: Literal["worse", "better"] = "worse"  # This is `better` with --find-fix.
+    configs: dict[Name, Words] = field(default_factory=dict)  # Each --config has these words.
     changes: tuple[Told, ...] = ()  # The job changed or passed over these of the user's requests.
     claim: Claim | None = None
     verified: Verification | None = None

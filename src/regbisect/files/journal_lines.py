@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from regbisect.domain.journal import RECORD, Explained, Record, Start
+from regbisect.domain.records import RECORD, Explained, Record, Start
 from regbisect.domain.workload import Workload
 
 _WITH_REQUESTS = ("start", "workload", "explained")

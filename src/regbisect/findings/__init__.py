@@ -4,14 +4,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from regbisect.domain import settings
-from regbisect.domain.journal import (
+from regbisect.domain.journal import Journal
+from regbisect.domain.launch import Launch, processes
+from regbisect.domain.messages import Code, Difference, Message
+from regbisect.domain.metrics import ANSWERS
+from regbisect.domain.records import (
     Blame,
     Compared,
     Diagnosed,
     End,
     Explained,
     Joined,
-    Journal,
     LookedAlike,
     Note,
     Obtained,
@@ -23,9 +26,6 @@ from regbisect.domain.journal import (
     Verified,
     Watched,
 )
-from regbisect.domain.launch import Launch, processes
-from regbisect.domain.messages import Code, Difference, Message
-from regbisect.domain.metrics import ANSWERS
 from regbisect.domain.result import Culprit, Explanation, Result, Suspect, Verification
 from regbisect.domain.secrets import mask_words, without_secrets
 from regbisect.domain.target import Configuration

@@ -4,18 +4,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from regbisect.domain.journal import (
+from regbisect.domain.journal import Journal
+from regbisect.domain.launch import completed
+from regbisect.domain.records import (
     Advised,
     Cleared,
     Descended,
     Explained,
     HeldBack,
-    Journal,
     Mended,
     Searched,
     Tuned,
 )
-from regbisect.domain.launch import completed
 from regbisect.domain.result import Advice, Comparison, Culprit, Inside, Investigation
 from regbisect.domain.settings import WITHOUT
 from regbisect.domain.target import TargetId

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtr
 
 from regbisect.domain import routes
-from regbisect.domain.journal import Joined, Journal
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch
 from regbisect.domain.messages import Code, Difference, Message
 from regbisect.domain.metrics import (
@@ -25,6 +25,7 @@ from regbisect.domain.metrics import (
     deciding,
     is_busy,
 )
+from regbisect.domain.records import Joined
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
 from regbisect.domain.text import code, figure, listing

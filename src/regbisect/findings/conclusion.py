@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from regbisect.domain.journal import Journal, Obtained, Watched, Watching
+from regbisect.domain.journal import Journal
 from regbisect.domain.messages import Difference, Effect, Message
 from regbisect.domain.metrics import LOST
+from regbisect.domain.records import Obtained, Watched, Watching
 from regbisect.domain.result import (
     ESSENTIALS,
     Comparison,

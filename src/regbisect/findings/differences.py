@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median, mode
 
-from regbisect.domain.journal import Blame, Journal
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Outcome, Timing
 from regbisect.domain.messages import Difference, Message, Observation
+from regbisect.domain.records import Blame
 from regbisect.domain.result import Result
 from regbisect.domain.target import Target
 from regbisect.findings.setups import setup

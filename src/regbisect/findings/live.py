@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from regbisect.domain.journal import Diagnosed
 from regbisect.domain.launch import Timing
+from regbisect.domain.records import Diagnosed
 from regbisect.domain.result import Diagnosis, Live
 from regbisect.execute.live import Probed
 from regbisect.findings import reuse

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from regbisect.domain.journal import Diagnosed
+from regbisect.domain.records import Diagnosed
 from regbisect.domain.result import LAYERS, REQUESTS, SETUP, Advice, Diagnosis, LoggedSetup, Sign
 from regbisect.findings.logged_traffic import LoggedTraffic
 from regbisect.findings.observed import Observer, smaller_context

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from regbisect.domain import settings
-from regbisect.domain.journal import Diagnosed
+from regbisect.domain.records import Diagnosed
 from regbisect.domain.result import LAYERS, REQUESTS, SETUP, Advice, Diagnosis
 from regbisect.findings import live
 from regbisect.findings.observed import Observer

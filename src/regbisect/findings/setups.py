@@ -6,9 +6,10 @@ from dataclasses import replace
 from statistics import median, mode
 from typing import TypeVar
 
-from regbisect.domain.journal import Blame, Dropped, Journal, Obtained
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, OnsetSource, Outcome, Timing, completed
 from regbisect.domain.metrics import ANSWERS, GPU_ONSET, LOST
+from regbisect.domain.records import Blame, Dropped, Obtained
 from regbisect.domain.result import (
     Breakdown,
     Comparison,

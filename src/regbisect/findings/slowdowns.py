@@ -1,8 +1,9 @@
 """All that is shown to be worse between the ends of a job."""
 
-from regbisect.domain.journal import Attributed, Compared, Journal
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import completed
 from regbisect.domain.metrics import LOST
+from regbisect.domain.records import Attributed, Compared
 from regbisect.domain.result import Comparison, Culprit, Unexplained
 from regbisect.domain.target import TargetId
 from regbisect.findings import verdicts

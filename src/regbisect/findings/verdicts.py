@@ -8,9 +8,10 @@ from typing import get_args
 
 import numpy as np
 
-from regbisect.domain.journal import Blame, Compared, Journal, Plan, Proved, RevertTrial, Searched
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.metrics import LOST, Wait
+from regbisect.domain.records import Blame, Compared, Plan, Proved, RevertTrial, Searched
 from regbisect.domain.result import Comparison, Culprit, Revert
 from regbisect.domain.target import TargetId
 from regbisect.stats.agreement import AnswerContrast, contrast_of

@@ -12,16 +12,10 @@ from regbisect.artifacts.sources.local import Local
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import AS_INSTALLED
 from regbisect.domain.events import Progress
-from regbisect.domain.journal import (
-    FORMAT,
-    Diagnosed,
-    Journal,
-    Plan,
-    ServerInfo,
-    Start,
-)
+from regbisect.domain.journal import FORMAT, Journal
 from regbisect.domain.launch import Stage
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Diagnosed, Plan, ServerInfo, Start
 from regbisect.domain.result import Installation
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration
@@ -37,7 +31,7 @@ from regbisect.jobs.runner import Runner
 from regbisect.jobs.steps import live
 from regbisect.jobs.storage import folders, journals
 from regbisect.jobs.storage.journals import locked
-from regbisect.servers import own
+from regbisect.servers import environment, own
 
 
 def begin(spec: Spec, terminal: Progress, out: Path | None, after: Start | None = None) -> Runner:
@@ -202,11 +196,11 @@ def _tuning(kit: Kit) -> dict[str, str]:
     """Returns the user's variables, which every launch gets."""
     if kit.spec.reads_only_logs:
         return {}
-    tuning = kit.profile.tuning()
+    tuning = environment.tuning(kit.profile)
     if kit.spec.kind == "diagnose":
-        tuning |= kit.profile.pinned_over()
+        tuning |= environment.pinned_over(kit.profile)
     for draft in kit.drafts:
-        tuning |= kit.launcher.profile_for(draft.configuration).tuning()
+        tuning |= environment.tuning(kit.launcher.profile_for(draft.configuration))
     if kit.workers:  # A worker has devices of its own.
         return {name: value for name, value in tuning.items() if not variables.is_device(name)}
     return tuning

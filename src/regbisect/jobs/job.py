@@ -20,9 +20,10 @@ from regbisect.domain.events import (
     RoundDone,
     StepBegan,
 )
-from regbisect.domain.journal import Journal, Note, PhaseResult, Suspected
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, processes
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Note, PhaseResult, Suspected
 from regbisect.domain.result import Suspect
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import TargetId

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from regbisect.domain.journal import Watched
+from regbisect.domain.records import Watched
 from regbisect.jobs.job import Job
 from regbisect.jobs.steps import (
     answers,

@@ -10,12 +10,9 @@ from pathlib import Path
 
 from regbisect.artifacts import sources
 from regbisect.artifacts.sources.git.recipes import TOOLCHAIN
-from regbisect.domain.journal import (
-    End,
-    Extended,
-    Journal,
-)
+from regbisect.domain.journal import Journal
 from regbisect.domain.messages import Message
+from regbisect.domain.records import End, Extended
 from regbisect.domain.target import Artifact
 from regbisect.domain.text import count, duration
 from regbisect.domain.workload import Workload

@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from regbisect.domain.journal import FILE_NAME, Explained, Journal, Obtained, Record, Start
+from regbisect.domain.journal import FILE_NAME, Journal
 from regbisect.domain.launch import Launch
+from regbisect.domain.records import Explained, Obtained, Record, Start
 from regbisect.domain.result import Result
 from regbisect.domain.spec import Privacy
 from regbisect.domain.text import code, count, listing

@@ -1,4 +1,4 @@
-"""HTTP to a server on loopback. What is timed goes through a client light enough for a load."""
+"""HTTP to a server. What is timed goes through a client light enough for a load."""
 
 import asyncio
 import json
@@ -21,17 +21,24 @@ def encode_body(body: Body) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode()
 
 
-def connect(port: int, timeout: float) -> httpx.Client:
-    """Returns the client for all calls that are not timed."""
-    # No proxy may capture loopback. There is no TLS, so don't spend time on loading certificates.
+def client_for(url: str, timeout: float, headers: dict[str, str]) -> httpx.Client:
+    """Each call has a new connection, since llama.cpp closes one after a stream unannounced."""
+    # No proxy may capture plain HTTP, and loading certificates for it would only take time.
+    is_secure = url.startswith("https:")
     return httpx.Client(
-        base_url=f"http://127.0.0.1:{port}",
+        base_url=url,
+        headers=headers,
         timeout=timeout,
-        trust_env=False,
-        verify=False,
+        trust_env=is_secure,
+        verify=is_secure,
         limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
-        headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
     )
+
+
+def connect(port: int, timeout: float) -> httpx.Client:
+    """Returns the client for all calls to our own launch that are not timed."""
+    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+    return client_for(f"http://127.0.0.1:{port}", timeout, headers)
 
 
 def is_open(port: int, timeout: float) -> bool:

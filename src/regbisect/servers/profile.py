@@ -1,6 +1,5 @@
 """How to find, start and read one kind of server."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
@@ -12,7 +11,6 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from regbisect.domain import routes
 from regbisect.domain.routes import NUMBERS, RANKING, SWITCHES
-from regbisect.domain.secrets import is_secret_name
 from regbisect.domain.settings import Setter
 from regbisect.domain.target import Gpu
 from regbisect.domain.text import words
@@ -20,8 +18,6 @@ from regbisect.domain.workload import Store, Workload
 from regbisect.errors import InputError, did_you_mean
 from regbisect.files import yaml
 from regbisect.files.yaml import Document, Text
-from regbisect.servers import hugging_face, own
-from regbisect.servers.own import ollama_settings
 from regbisect.servers.protocols import PROTOCOLS
 
 DEFAULT = "ollama"
@@ -29,28 +25,11 @@ _BUILT_IN = Path(__file__).with_name("profiles")
 _MOST_VALUES = 20
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([a-z_]+)\}")
 _NAMES = ("binary", "host", "port", "model", "models", "downloads")
-_TUNING = (
-    *("CUDA_*", "HIP_*", "ROCR_*", "HSA_*", "GPU_*", "GGML_*", "VK_*", "RADV_*", "ONEAPI_*"),
-    *("OMP_*", "MKL_*", "OPENBLAS_*", "GOMAXPROCS", "GOGC", "GOMEMLIMIT"),
-    *("MESA_*", "__GL_*", "TRITON_*", "JETSON_*"),
-)
 SETTINGS = (
     *("*_VISIBLE_DEVICES", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_*"),
     *("GOMAXPROCS", "GOGC", "GOMEMLIMIT", "HSA_OVERRIDE_GFX_VERSION", "CUDA_DEVICE_ORDER"),
     *("CUDA_MODULE_LOADING", "GGML_CUDA_FORCE_*", "GGML_CUDA_DISABLE_*", "GGML_VK_DISABLE_*"),
     *("GGML_CUDA_ENABLE_UNIFIED_MEMORY", "GGML_CUDA_NO_PINNED"),
-)
-_NEVER = (
-    *("*_HOST", "*_PORT", "*_ORIGINS", "*_MODELS", "*_MODEL", "*_PATH*", "*_HOME", "*_URL"),
-    *("*_CACHE_DIR", "*_CACHE_ROOT"),  # each target has caches of its own, in its home
-)
-_FOR_DOWNLOADS = (
-    "*_PROXY",
-    "HF_TOKEN",
-    "HF_ENDPOINT",
-    "HF_HUB_*_TIMEOUT",
-    "HF_HUB_*XET",
-    "*_CA_BUNDLE",
 )
 
 
@@ -93,7 +72,7 @@ class ImageSpec(Document):
     name: Text
     names: dict[Gpu | Literal["cpu"], Text] = Field(default={})  # where they differ from `name`
     tags: dict[Gpu | Literal["default"], Text] = Field(default={"default": "{version}"})
-    binary: Text | None = None
+    binary: Text | None = None  # The server lies at this path in the image.
 
 
 class ReleaseSpec(Document):
@@ -126,10 +105,10 @@ class Cuda12(Document):
     """The builds for an older driver, from the version on whose usual ones need CUDA 13."""
 
     since: Text
-    tag: Text
-    index: Text
-    torch: Text
-    commits: Text | None = None
+    tag: Text  # The images have this tag.
+    index: Text  # The releases' wheels lie in this index.
+    torch: Text  # PyTorch takes this backend.
+    commits: Text | None = None  # The commits' wheels lie in this index.
 
     def installer_options(self, version: str) -> list[str]:
         return ["--index", self.index.format(version=version), "--torch-backend", self.torch]
@@ -139,8 +118,8 @@ class Change(Document):
     """What holds from one version on."""
 
     since: Text
-    flags: list[Text] = Field(default=[])
-    gguf: bool = True
+    flags: list[Text] = Field(default=[])  # These join the start command.
+    gguf: bool = True  # If false, the server can no longer load GGUF files.
 
 
 class Fact(Document):
@@ -150,11 +129,11 @@ class Fact(Document):
     take: Literal["last", "all", "count"] = "last"
     names: dict[Text, Text] = Field(default={})  # one name for what versions spell differently
     unless_alone: Text | None = None  # with `all`: left out beside any other match
-    otherwise: Text | None = None
+    otherwise: Text | None = None  # This is the value where nothing matches.
     pin: Text | None = None  # a hint on how to hold the fact still, where no `set` does
     set: Text | None = None  # the words of `--config` that give it the value {}
     spelt: dict[Text, Text] = Field(default={})  # the fact's value → its spelling in `set`
-    per: Text | None = None
+    per: Text | None = None  # The log multiplies the value by this other fact.
 
     def value_in(self, log: str) -> str | None:
         matched = re.finditer(self.pattern, log)
@@ -230,26 +209,26 @@ class Running(Document):
 
 class Profile(Document):
     name: Text = ""
-    title: Text = ""
+    title: Text = ""  # Headlines call the server so.
     protocol: Literal["ollama", "openai"]
-    store: Store | None = None
+    store: Store | None = None  # By default `protocol` and {model} say how it gets its model.
     port: int | None = None  # where its users usually run it
     model: Text | None = None  # the default, where the user's Ollama models will not do
-    loads_on_request: bool = False
+    loads_on_request: bool = False  # The first request loads the model.
     downloads_models: bool = False  # Such a server gets the user's proxy and Hugging Face token.
     startup: float = 0  # seconds that it may take to get ready, if more than the default timeout
     not_caches: list[Text] = Field(default=[])  # files that it writes into any new home
     crashed: Pattern | None = None  # the last line of its log, if it hangs after a crash
     changes: list[Change] = Field(default=[])
     start: Argv
-    ready: Annotated[Text, Field(pattern=r"^/")]
-    binary: Text | None = None
+    ready: Annotated[Text, Field(pattern=r"^/")]  # This answers 200 once the server can work.
+    binary: Text | None = None  # This is the program's name, and the default of --binary.
     version: Argv = Field(default=["--version"])  # makes the installed binary print its version
     help: list[Text] = Field(default=["--help"])  # flags, of which one lists all its options
     not_surveyed: dict[str, Text] = Field(default={})  # built-in scenario → why not
     cuda_12: Cuda12 | None = None
     env: dict[str, Template] = Field(default={})
-    pass_env: list[Text] = Field(default=[])
+    pass_env: list[Text] = Field(default=[])  # The server gets the user's variables that match.
     options: dict[str, Text] = Field(default={})  # request option → its start-up flag
     same_as: dict[str, list[Text]] = Field(default={})  # option → variables and flags that set it
     harmless: dict[str, int] = Field(default={})  # options that change only an answer's rounding
@@ -262,24 +241,26 @@ class Profile(Document):
     security_fixes: dict[Text, Text] = Field(default={})  # release → the hole that it closed
     benchmark: Benchmark | None = None
     torch_profiler: list[TorchSwitch] = Field(default=[])  # tried in turn
-    installs: dict[str, Install] = Field(default={})
+    installs: dict[str, Install] = Field(default={})  # Only built-in ones are advised.
     logs_version: Pattern | None = None  # matches the version that it logs at each start
     logs_like: Pattern | None = None  # tells a user's log of this server from other files
     log_facts: dict[str, Fact] = Field(default={})  # facts that are read from users' logs alone
+    # Named groups give each event's values. A pattern should start with plain text and bound each
+    # repeat, so that it runs in linear time.
     log_events: dict[EventName, list[Pattern]] = Field(default={})
     log_lacks: list[Lack] = Field(default=[])
     remedies: dict[str, Text] = Field(default={})  # a diagnosis's sign or code → a setting
-    detect: dict[str, Pattern] = Field(default={})
-    build: Text | None = None
-    cmake_target: Text | None = None
+    detect: dict[str, Pattern] = Field(default={})  # A file that matches marks its repo.
+    build: Text | None = None  # This is the default of --build.
+    cmake_target: Text | None = None  # A CMake build makes only this target.
     build_env: list[Text] = Field(default=[])  # prefixes of variables that shape a build
     pypi: PypiSpec | None = None
-    conda: Text | None = None
+    conda: Text | None = None  # This is its package on conda-forge.
     image: ImageSpec | None = None
     release: ReleaseSpec | None = None
     repo: Text | None = None  # the project on GitHub; by default, that of its releases
     pin: PinSpec | None = None
-    facts: dict[str, Fact] = Field(default={})
+    facts: dict[str, Fact] = Field(default={})  # These read the set-up from the log.
 
     @property
     def upstream(self) -> str | None:
@@ -306,45 +287,6 @@ class Profile(Document):
     def model_store(self) -> Store:
         takes_file = any("{model}" in part for part in [*self.start, *self.env.values()])
         return self.store or PROTOCOLS[self.protocol].store or ("file" if takes_file else "own")
-
-    def for_downloads(self) -> dict[str, str]:
-        """Returns the user's variables for downloads, which are never recorded."""
-        names = (name for name in os.environ if matches(name.upper(), _FOR_DOWNLOADS))
-        token = hugging_face.token() if self.downloads_models else None
-        saved = {"HF_TOKEN": token} if token else {}
-        return saved | {name: os.environ[name] for name in names}
-
-    def environment(self) -> Mapping[str, str]:
-        """The variables of the user's own server. One that runs never sees this shell's."""
-        running = own.find(self)
-        if running and running.variables is not None:
-            return running.variables
-        return ollama_settings.environment() if self.store == "ollama" else os.environ
-
-    def tuning(self) -> dict[str, str]:
-        """The user's variables that the server gets."""
-        return self.passed(self.environment())
-
-    def passed(self, variables: Mapping[str, str]) -> dict[str, str]:
-        never = (*_NEVER, *self.running.of_its_place)
-        return {
-            name: value
-            for name, value in sorted(variables.items())
-            if matches(name, (*_TUNING, *self.pass_env))
-            and not (matches(name, never) or is_secret_name(name) or name in self.env)
-        }
-
-    def pinned_over(self) -> dict[str, str]:
-        """The user's settings that we otherwise hold still, such as how long a model stays."""
-        theirs = self.for_use()
-        return {name: theirs[name] for name in self.env if name in theirs and self.is_setting(name)}
-
-    def for_use(self) -> dict[str, str]:
-        """The user's variables for a server that they use themselves, and we do not measure."""
-        environment = self.environment()
-        passed = [name for name in environment if matches(name, self.pass_env)]
-        allowed = {name: environment[name] for name in passed if name.endswith("_ORIGINS")}
-        return self.without_pins().passed(environment) | allowed
 
     def without_pins(self) -> "Profile":
         """Keeps only the variables that say where the server listens and where its models are."""

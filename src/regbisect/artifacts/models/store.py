@@ -14,7 +14,7 @@ from urllib.parse import unquote
 
 from regbisect.errors import InputError
 from regbisect.files import remove_tree
-from regbisect.servers import own
+from regbisect.servers import environment, own
 from regbisect.servers import profile as profiles
 from regbisect.servers.own.server import OwnServer
 
@@ -52,7 +52,7 @@ def user_stores() -> list[Path]:
     if server and server.container:
         folder = server.outside(place_in(server))
         return [folder] if folder and os.access(folder / "manifests", os.R_OK) else []
-    variables = profile.environment()
+    variables = environment.of_own_server(profile)
     if chosen := variables.get("OLLAMA_MODELS"):
         start = server.folder if server and server.folder else Path.cwd()
         return [start / Path(chosen).expanduser()]

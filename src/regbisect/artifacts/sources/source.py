@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.sources import aliases, installation, versions
@@ -18,6 +19,9 @@ from regbisect.errors import Untestable
 from regbisect.execute.probes import nvml
 from regbisect.servers.profile import Cuda12, Profile
 
+if TYPE_CHECKING:
+    from regbisect.artifacts.sources.upstream import Upstream
+
 
 @dataclass(frozen=True)
 class Context:
@@ -29,6 +33,7 @@ class Context:
     repository: Repository | None = None
     features: tuple[str, ...] = ()  # what the models need of the server, such as `mlx`
     listed: dict[Path, bool] = field(default_factory=dict)  # listing → whether it is whole
+    histories: dict[str, "Upstream"] = field(default_factory=dict)  # Each is fetched only once.
 
     def binary_in(self, folder: Path, usual: str | None = None) -> Path | None:
         """Raises if the binary is missing, or a start command would find the user's own server."""

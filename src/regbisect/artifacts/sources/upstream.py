@@ -47,6 +47,12 @@ def of(context: Context) -> Upstream:
     if context.repository:
         return Clone(context.repository)
     project = str(context.profile.upstream)
+    if project not in context.histories:
+        context.histories[project] = _fetched(project, context)
+    return context.histories[project]
+
+
+def _fetched(project: str, context: Context) -> Upstream:
     context.progress.tell(Activity("read", f"the history of {project}"))
     with suppress(MachineError):  # Git may be missing, or find no way out.
         return Clone(Repository(github.page_of(project), context.cache, is_ours=True))

@@ -14,8 +14,8 @@ from regbisect.artifacts.models import fetch
 from regbisect.artifacts.sources.git.repository import git
 from regbisect.artifacts.sources.git.tree import WorkTree
 from regbisect.domain.events import Progress
-from regbisect.domain.journal import Joined, Obtained
 from regbisect.domain.launch import Launch, Stacks, Trace, TracerName
+from regbisect.domain.records import Joined, Obtained
 from regbisect.domain.target import Program, Target
 from regbisect.domain.workload import ModelFiles
 from regbisect.errors import Changed, MachineError

@@ -17,7 +17,7 @@ from regbisect.artifacts.sources.git import recipes
 from regbisect.artifacts.sources.git.repository import Repository
 from regbisect.artifacts.sources.source import Context
 from regbisect.domain.events import Progress
-from regbisect.domain.journal import Obtained
+from regbisect.domain.records import Obtained
 from regbisect.domain.result import Machine
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Artifact, Delivery, Gpu, Program, Target

@@ -14,9 +14,9 @@ from statistics import median
 from regbisect.artifacts.cache import key_of
 from regbisect.domain import settings
 from regbisect.domain.events import Event
-from regbisect.domain.journal import Dropped
 from regbisect.domain.launch import Launch, Stacks, Stage, Trace, TracerName
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Dropped
 from regbisect.domain.target import Configuration, Target, TargetId
 from regbisect.files import write_atomically
 from regbisect.jobs.lab.bench import Bench, Order, Round

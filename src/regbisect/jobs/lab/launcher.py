@@ -35,6 +35,7 @@ from regbisect.jobs.lab import layer as layers
 from regbisect.jobs.lab.homes import Home, Homes
 from regbisect.jobs.planning import workloads
 from regbisect.scenario import DEEP
+from regbisect.servers import environment
 from regbisect.servers import profile as profiles
 from regbisect.servers.profile import Change, Profile
 
@@ -131,14 +132,14 @@ class ServerLauncher(Launcher):
     def draft(self, configurations: Sequence[Configuration], recorded: Recorded) -> list[Workload]:
         spec, lacking = self._spec, self.lacking_metrics(configurations)
         drafts = [*workloads.draft(spec, configurations, self._library, recorded, lacking)]
-        keep_alive = (self.profile.pinned_over() | spec.launch.env).get(KEEP_ALIVE)
+        keep_alive = (environment.pinned_over(self.profile) | spec.launch.env).get(KEEP_ALIVE)
         drafts = [replace(draft, keep_alive=keep_alive) for draft in drafts]
         if self.probes and self.probes[0].is_coarse and not spec.verdicts.metrics:
             drafts = [*map(workloads.without_onset, drafts)]
         flags, variables = [*spec.launch.server_args], [*spec.launch.env]
         for setup in configurations:
             flags += setup.flags
-            variables += [*setup.env, *self.profile_for(setup).tuning()]
+            variables += [*setup.env, *environment.tuning(self.profile_for(setup))]
         self._settings = {*variables, *(flag.partition("=")[0] for flag in flags)}
         for workload in drafts:
             workloads.check_fit(
@@ -164,7 +165,8 @@ class ServerLauncher(Launcher):
         @contextmanager
         def serve(store: Path) -> Iterator[httpx.Client]:
             runtime = self.homes.for_fetching(store, helper(), profile)
-            with Server(profile, runtime, 3600, profile.for_downloads()).running(log) as live:
+            server = Server(profile, runtime, 3600, environment.for_downloads(profile))
+            with server.running(log) as live:
                 yield live.client
 
         assert draft.model and draft.scenario
@@ -242,7 +244,7 @@ class ServerLauncher(Launcher):
         flags += profile.flags(workload)
         flags += settings.without(spec.server_args, configuration.unset)
         flags += configuration.flags
-        env = {**(profile.for_downloads() if profile.downloads_models else {}), **env}
+        env = {**(environment.for_downloads(profile) if profile.downloads_models else {}), **env}
         _, runtime = self._home_of(artifact, target, home_like or workload)
         startup = profile.startup if spec.timeout == LaunchSpec.timeout else 0
         return Server(profile, runtime, spec.timeout, env, self._stocked(workload), flags, startup)

@@ -11,6 +11,7 @@ from regbisect.errors import InputError
 from regbisect.execute.probes import nvml
 from regbisect.jobs.lab.launcher import Launcher
 from regbisect.jobs.lab.stores import size_of
+from regbisect.servers import environment
 from regbisect.servers.own.api import Model
 from regbisect.servers.own.server import OwnServer
 from regbisect.servers.profile import Profile
@@ -46,7 +47,8 @@ def shortage(
 def refusal_of_the_gpu(profile: Profile, launch: LaunchSpec) -> InputError | None:
     """Some servers take most of a GPU whatever their model, and do not start without it."""
     shares = nvml.free_shares() if profile.takes_gpu else []
-    given = OwnServer(arguments=launch.server_args, variables=profile.tuning() | launch.env)
+    variables = environment.tuning(profile) | launch.env
+    given = OwnServer(arguments=launch.server_args, variables=variables)
     first = (given.setting([_DEVICES]) or "0").partition(",")[0]
     if not (first.isdigit() and int(first) < len(shares)):
         return None

@@ -6,18 +6,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from threading import Thread
 
 from regbisect.artifacts import sources
 from regbisect.artifacts.cache import key_of
 from regbisect.artifacts.models import fetch
-from regbisect.artifacts.sources import upstream
 from regbisect.artifacts.sources.catalogue import Catalogue
 from regbisect.artifacts.sources.source import Context, Source
-from regbisect.domain.journal import Obtained
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Obtained
 from regbisect.domain.secrets import mask_words
 from regbisect.domain.target import Artifact, Delivery, Program, Target
 from regbisect.domain.text import command_words, duration
@@ -41,11 +40,6 @@ class Supply:
     _artifacts: dict[object, Artifact] = field(default_factory=dict)
     _wanted: set[object] = field(default_factory=set)  # The present question needs these artifacts.
     _downloads: Thread | None = None
-
-    @cached_property
-    def history(self) -> upstream.Upstream:
-        """The project's commits are opened only once, since opening them may fetch."""
-        return upstream.of(self.context)
 
     def source(self, name: str, server: str | None = None) -> Source:
         """`server` is that of a configuration which names its own."""

@@ -14,7 +14,7 @@ from regbisect.domain.messages import Message
 from regbisect.domain.spec import Spec, SweepSpec
 from regbisect.errors import InputError
 from regbisect.jobs.planning import configurations
-from regbisect.servers import own
+from regbisect.servers import environment, own
 from regbisect.servers import profile as profiles
 from regbisect.servers.container_installs import is_official, parts_of
 from regbisect.servers.own.api import Api
@@ -116,7 +116,8 @@ def remarks(spec: Spec, profile: Profile, server: OwnServer) -> Iterator[Message
         if launches_a_copy:
             yield Message("variables_hidden")
         return
-    exported = [name for name in profile.without_pins().passed(shell) if profile.is_setting(name)]
+    passed = environment.passed(profile.without_pins(), shell)
+    exported = [name for name in passed if profile.is_setting(name)]
     own_kind = [name for name in exported if profiles.matches(name, profile.pass_env)]
     if unknown := [name for name in own_kind if server.variables.get(name) != shell[name]]:
         yield Message("only_in_shell", tuple(unknown))

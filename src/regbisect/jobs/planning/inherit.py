@@ -7,9 +7,10 @@ from typing import Any
 from regbisect import findings
 from regbisect.domain import options
 from regbisect.domain.events import Progress
-from regbisect.domain.journal import Journal, Start
+from regbisect.domain.journal import Journal
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import LOST
+from regbisect.domain.records import Start
 from regbisect.domain.result import Claim, Comparison, Result
 from regbisect.domain.spec import Kind, SourceSpec, Spec
 from regbisect.domain.target import Target

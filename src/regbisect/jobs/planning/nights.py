@@ -10,8 +10,8 @@ from regbisect.artifacts.models import synthetic
 from regbisect.artifacts.sources.source import Source
 from regbisect.artifacts.sources.versions import LATEST, Span, Wanted
 from regbisect.domain.history import Night, open_alerts
-from regbisect.domain.journal import Start, Watching
 from regbisect.domain.options import DEFAULTS, OPTIONS
+from regbisect.domain.records import Start, Watching
 from regbisect.domain.secrets import has_mask
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Revision

@@ -8,9 +8,10 @@ from regbisect import axes
 from regbisect.artifacts.sources import versions
 from regbisect.domain import settings
 from regbisect.domain.events import Planned
-from regbisect.domain.journal import Journal, Line, Plan
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Stage
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Line, Plan
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
 from regbisect.domain.text import listing
 from regbisect.errors import InputError

@@ -10,8 +10,9 @@ from regbisect.artifacts.cache import Cache
 from regbisect.artifacts.models import synthetic
 from regbisect.artifacts.sources.git.repository import Repository, try_git
 from regbisect.domain import routes, settings
-from regbisect.domain.journal import Candidates, Descended, Journal, Start
+from regbisect.domain.journal import Journal
 from regbisect.domain.options import DEFAULTS, OPTIONS
+from regbisect.domain.records import Candidates, Descended, Start
 from regbisect.domain.routes import ROUTES
 from regbisect.domain.secrets import is_harmless
 from regbisect.domain.settings import Change

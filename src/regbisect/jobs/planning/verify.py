@@ -12,10 +12,11 @@ from regbisect.artifacts.models import fetch, store, synthetic
 from regbisect.artifacts.sources import SOURCES
 from regbisect.artifacts.sources.git.repository import is_url
 from regbisect.domain.events import Progress
-from regbisect.domain.journal import Journal, LookedAlike
+from regbisect.domain.journal import Journal
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import GPU_ONSET
 from regbisect.domain.options import OPTIONS
+from regbisect.domain.records import LookedAlike
 from regbisect.domain.secrets import has_mask
 from regbisect.domain.spec import MOST_SECONDS, Spec
 from regbisect.domain.text import code

@@ -26,6 +26,7 @@ from regbisect.domain.text import listing
 from regbisect.domain.workload import KEEP_ALIVE, Model, Remarks, Scenario, Workload
 from regbisect.errors import Changed, InputError, MachineError, did_you_mean
 from regbisect.execute.figures import FEWEST_FOR_A_SLOPE
+from regbisect.servers import environment
 from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import PROTOCOLS, as_sent
 
@@ -169,13 +170,13 @@ def preview(name: str, model: str | None, profile: Profile) -> Workload:
     model = model or scenario.model or library.choose(None, scenario)
     others = tuple(Model(other, "") for other in scenario.other_models)
     workload = Workload(Configuration(), (), scenario, _model(model, scenario), others=others)
-    workload = replace(workload, keep_alive=profile.pinned_over().get(KEEP_ALIVE))
+    workload = replace(workload, keep_alive=environment.pinned_over(profile).get(KEEP_ALIVE))
     check_fit(workload, profile, None)
     try:
         options = library.options(model)
     except InputError:
         options = ()
-    return settle(workload, profile, options, profile.tuning())
+    return settle(workload, profile, options, environment.tuning(profile))
 
 
 def settle(

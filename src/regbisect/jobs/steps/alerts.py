@@ -7,7 +7,7 @@ from typing import Literal
 from regbisect import axes
 from regbisect.artifacts.sources.versions import Span
 from regbisect.domain.history import Reading
-from regbisect.domain.journal import Blame, Plan, Watching
+from regbisect.domain.records import Blame, Plan, Watching
 from regbisect.domain.result import Alert, TargetInfo
 from regbisect.domain.target import Revision, TargetId
 from regbisect.domain.text import command_words

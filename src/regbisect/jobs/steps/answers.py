@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from regbisect import scenario as scenarios
-from regbisect.domain.journal import Compared, Journal, Plan
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Answer, Stage
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import ANSWERS
+from regbisect.domain.records import Compared, Plan
 from regbisect.domain.target import Revision, TargetId
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job

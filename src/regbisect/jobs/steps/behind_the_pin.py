@@ -44,7 +44,7 @@ def moved(job: Job, step: Contrast) -> Move | None:
     if not all(_may_have(pin, side) for side in sides):
         return None
     try:
-        history = job.lab.supply.history
+        history = upstream.of(job.lab.supply.context)
         pinned = [history.read(side.commit or side.name, pin.file) for side in sides]
     except (InputError, MachineError) as error:
         job.tell(Message("no_history", errors=(error.cause,)))

@@ -7,10 +7,10 @@ from typing import get_args
 
 from regbisect import findings
 from regbisect.axes.requests import replaying
-from regbisect.domain.journal import LookedAlike, Plan, Verified
 from regbisect.domain.launch import Launch, Stage, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import GPU_ONSET, TEXT_SPEED
+from regbisect.domain.records import LookedAlike, Plan, Verified
 from regbisect.domain.result import LookAlike, Tokens
 from regbisect.domain.workload import Workload
 from regbisect.findings import verdicts

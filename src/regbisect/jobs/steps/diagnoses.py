@@ -9,9 +9,9 @@ from regbisect.artifacts.sources.versions import AS_INSTALLED
 from regbisect.axes.requests import replaying
 from regbisect.domain.events import Activity, Trying
 from regbisect.domain.history import USUAL_FOLDER
-from regbisect.domain.journal import Diagnosed, Plan
 from regbisect.domain.launch import Outcome, completed
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Diagnosed, Plan
 from regbisect.domain.result import Advice, Diagnosis
 from regbisect.domain.target import TargetId
 from regbisect.errors import InputError

@@ -14,8 +14,8 @@ from regbisect.artifacts.sources.git.history import History
 from regbisect.artifacts.sources.git.pins import Moved
 from regbisect.artifacts.sources.pypi import PyPI
 from regbisect.axes.releases import Pinned
-from regbisect.domain.journal import Descended
 from regbisect.domain.messages import Code, Message
+from regbisect.domain.records import Descended
 from regbisect.domain.result import Inside
 from regbisect.domain.target import Program, Target, TargetId
 from regbisect.errors import Changed, InputError, MachineError, Untestable

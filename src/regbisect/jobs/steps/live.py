@@ -7,8 +7,8 @@ from functools import cached_property
 from regbisect.artifacts.sources import installation
 from regbisect.domain import typed_in
 from regbisect.domain.events import Progress
-from regbisect.domain.journal import Diagnosed
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Diagnosed
 from regbisect.domain.result import SPEED, Installation
 from regbisect.domain.target import Gpu
 from regbisect.domain.workload import KEEP_ALIVE
@@ -18,8 +18,9 @@ from regbisect.findings import live, logged, running
 from regbisect.jobs.lab.loaded import AsLoaded
 from regbisect.report.text import observed
 from regbisect.servers import own
+from regbisect.servers.client import client_for
 from regbisect.servers.own import ollama
-from regbisect.servers.own.api import PATIENCE, Api, Model, State, client_for
+from regbisect.servers.own.api import PATIENCE, Api, Model, State
 from regbisect.servers.own.server import OwnServer
 from regbisect.servers.profile import Profile
 from regbisect.servers.protocols import PROTOCOLS

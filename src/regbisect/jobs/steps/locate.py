@@ -12,9 +12,9 @@ from regbisect.artifacts.sources.versions import Span
 from regbisect.axes.releases import Extent, Releases
 from regbisect.domain import settings
 from regbisect.domain.events import Confirmed
-from regbisect.domain.journal import Blame, Extended, Line, Plan, Ranked, RevertTrial, Searched
 from regbisect.domain.launch import Stage
 from regbisect.domain.messages import Code, Message
+from regbisect.domain.records import Blame, Extended, Line, Plan, Ranked, RevertTrial, Searched
 from regbisect.domain.target import TargetId
 from regbisect.errors import Changed, InputError, MachineError
 from regbisect.findings import advice, verdicts

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from regbisect.artifacts.cache import key_of
 from regbisect.domain.history import HISTORY_FORMAT, Night, Reading
-from regbisect.domain.journal import Compared, Watching
 from regbisect.domain.launch import Launch, completed, processes
+from regbisect.domain.records import Compared, Watching
 from regbisect.domain.target import TargetId
 from regbisect.findings import setups, verdicts
 from regbisect.jobs.job import Job

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from regbisect.domain.journal import Attributed, Plan
 from regbisect.domain.metrics import LOST
+from regbisect.domain.records import Attributed, Plan
 from regbisect.domain.result import Unexplained
 from regbisect.domain.target import TargetId
 from regbisect.findings import slowdowns, verdicts

@@ -10,9 +10,9 @@ from functools import partial
 
 from regbisect.axes.releases import Releases
 from regbisect.domain.events import Narrowed
-from regbisect.domain.journal import Plan
 from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Plan
 from regbisect.domain.target import TargetId
 from regbisect.domain.text import duration
 from regbisect.findings import verdicts

@@ -6,10 +6,10 @@ from functools import partial
 
 from regbisect.artifacts.sources.versions import Span
 from regbisect.domain.events import FirstLook
-from regbisect.domain.journal import Cleared, Line, Plan
 from regbisect.domain.launch import Stage, completed
 from regbisect.domain.messages import Message
 from regbisect.domain.metrics import LOST
+from regbisect.domain.records import Cleared, Line, Plan
 from regbisect.domain.target import Revision, TargetId
 from regbisect.findings import verdicts
 from regbisect.jobs.job import Job

@@ -8,9 +8,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from regbisect.domain.journal import Blame, End, Journal
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Stage
 from regbisect.domain.options import OPTIONS
+from regbisect.domain.records import Blame, End
 from regbisect.domain.spec import Spec
 from regbisect.domain.target import Configuration, Revision, Target, TargetId
 from regbisect.jobs.planning import configurations

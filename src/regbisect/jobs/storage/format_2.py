@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from regbisect.domain.journal import RECORD, Journal, Plan
+from regbisect.domain.journal import Journal
+from regbisect.domain.records import RECORD, Plan
 from regbisect.domain.target import Configuration, Derivation, Revision, Target, TargetId, short
 from regbisect.jobs.storage.format_3 import upgraded
 

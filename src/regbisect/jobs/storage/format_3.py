@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from regbisect.domain.journal import FORMAT, RECORD, Journal, Record
+from regbisect.domain.journal import FORMAT, Journal
+from regbisect.domain.records import RECORD, Record
 from regbisect.domain.secrets import has_mask
 from regbisect.files.journal_lines import Decoder
 

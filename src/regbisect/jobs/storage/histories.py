@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from regbisect.domain.events import Activity, Progress
 from regbisect.domain.history import HISTORY_FORMAT, Night
-from regbisect.domain.journal import Start
+from regbisect.domain.records import Start
 from regbisect.errors import InputError
 from regbisect.files import write_atomically
 from regbisect.jobs.storage import origins

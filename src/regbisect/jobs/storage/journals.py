@@ -13,16 +13,9 @@ from pathlib import Path, PureWindowsPath
 
 from filelock import FileLock, Timeout
 
-from regbisect.domain.journal import (
-    FILE_NAME,
-    FORMAT,
-    Blame,
-    Journal,
-    Plan,
-    Record,
-    Start,
-)
+from regbisect.domain.journal import FILE_NAME, FORMAT, Journal
 from regbisect.domain.launch import Launch
+from regbisect.domain.records import Blame, Plan, Record, Start
 from regbisect.domain.spec import PRIVACIES, Privacy, Spec
 from regbisect.domain.target import Target
 from regbisect.domain.text import file_size

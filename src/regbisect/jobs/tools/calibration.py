@@ -24,6 +24,7 @@ from regbisect.jobs.lab.turns import Turns
 from regbisect.jobs.tools import single
 from regbisect.report.render.document import Block, Heading, Paragraph, Table
 from regbisect.report.sections import setups
+from regbisect.servers import environment
 
 # The keys are the requests' labels.
 _DELAYS = {f"{delay} ms": delay for delay in (0, 200, 400, 800)}
@@ -102,7 +103,7 @@ def measure(spec: Spec, repeat: int, progress: Progress) -> Calibration:
         )
         launcher.enter_context(Room(spec.launch, launcher, progress, [draft])).make()
         held_back = {label: delay / 1000 for label, delay in _DELAYS.items()}
-        env = launcher.profile.tuning() | spec.launch.env
+        env = environment.tuning(launcher.profile) | spec.launch.env
         terms = Terms(env, logs / "server.log", [1], math.inf, held_back=held_back)
         with turns.take():
             progress.tell(Activity("launch", target.label))

@@ -23,6 +23,7 @@ from regbisect.execute.runtimes.ownership import scratch_folder
 from regbisect.execute.serving import Live
 from regbisect.jobs.lab.launcher import ServerLauncher
 from regbisect.jobs.lab.turns import Turns
+from regbisect.servers import environment
 from regbisect.servers import profile as profiles
 
 
@@ -66,7 +67,7 @@ def serving(spec: Spec, progress: Progress, port: int = 0) -> Iterator[tuple[str
         draft = _with_all_models(launcher, spec)
         artifact, target, workload = obtain(spec, launcher, draft, folder, progress)
         launcher.homes.port = port
-        variables = launcher.profile.for_use() | spec.launch.env
+        variables = environment.for_use(launcher.profile) | spec.launch.env
         server = launcher.server(artifact, target, workload, variables)
         server = replace(server, profile=launcher.profile.without_pins(), env=_set(server.env))
         progress.tell(Activity("start", target.label))

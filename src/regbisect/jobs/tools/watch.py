@@ -9,8 +9,9 @@ from pathlib import Path
 from regbisect import findings
 from regbisect.domain.events import Progress
 from regbisect.domain.history import HISTORY_FORMAT, Night, open_alerts
-from regbisect.domain.journal import Journal, Watched
+from regbisect.domain.journal import Journal
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Watched
 from regbisect.domain.spec import Privacy, Spec
 from regbisect.errors import InputError
 from regbisect.execute.runtimes.ownership import scratch_folder

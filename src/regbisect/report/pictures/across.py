@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
-from regbisect.domain.journal import Journal, Line
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Outcome, completed
 from regbisect.domain.metrics import METRICS
+from regbisect.domain.records import Line
 from regbisect.domain.result import Comparison, Result
 from regbisect.report.pictures.axes import (
     BLUE,

@@ -13,7 +13,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from regbisect.domain.journal import Explained, Journal
+from regbisect.domain.journal import Journal
+from regbisect.domain.records import Explained
 from regbisect.domain.result import Result
 from regbisect.report.pictures.axes import BLUE, ORANGE, plain
 from regbisect.report.sections.explanation import fast_and_slow

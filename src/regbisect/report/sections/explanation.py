@@ -3,8 +3,9 @@
 import shlex
 from collections.abc import Sequence
 
-from regbisect.domain.journal import Explained, Journal, ServerInfo
+from regbisect.domain.journal import Journal
 from regbisect.domain.metrics import GPU_ONSET
+from regbisect.domain.records import Explained, ServerInfo
 from regbisect.domain.result import Comparison, DeviceTime, Explanation, Function, Kernel, Result
 from regbisect.domain.text import code, count, figure, listing
 from regbisect.domain.workload import Workload

@@ -11,9 +11,10 @@ from functools import cache
 from typing import Any
 
 from regbisect import scenario as scenarios
-from regbisect.domain.journal import Explained, Journal, Start
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, Outcome
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Explained, Start
 from regbisect.domain.result import Diagnosis, Installation, LoggedSetup, Result, WarningInfo
 from regbisect.domain.routes import Body, holds_only_texts
 from regbisect.domain.secrets import has_mask, is_secret_name

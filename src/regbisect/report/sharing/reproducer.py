@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from regbisect.domain.journal import ServerInfo
+from regbisect.domain.records import ServerInfo
 from regbisect.domain.routes import Body
 from regbisect.domain.workload import Model, Request, Store, Workload, loaded_for
 from regbisect.report.text.words import built_in_profile

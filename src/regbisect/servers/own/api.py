@@ -13,6 +13,7 @@ import httpx
 from pydantic import AwareDatetime, BaseModel
 
 from regbisect.errors import InputError
+from regbisect.servers.client import client_for
 from regbisect.servers.own.server import OwnServer
 
 if TYPE_CHECKING:
@@ -89,19 +90,6 @@ class _Offer(BaseModel):
 
 class _Offers(BaseModel):
     data: list[_Offer]
-
-
-def client_for(url: str, timeout: float, headers: dict[str, str]) -> httpx.Client:
-    """Each call has a new connection, since llama.cpp closes one after a stream unannounced."""
-    is_secure = url.startswith("https:")  # No proxy may capture plain HTTP.
-    return httpx.Client(
-        base_url=url,
-        headers=headers,
-        timeout=timeout,
-        trust_env=is_secure,
-        verify=is_secure,
-        limits=httpx.Limits(max_keepalive_connections=0),
-    )
 
 
 class Api:

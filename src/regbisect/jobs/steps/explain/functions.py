@@ -8,8 +8,8 @@ import numpy as np
 from packaging.utils import canonicalize_name
 
 from regbisect.artifacts.sources.pypi import PyPI
-from regbisect.domain.journal import Explained
 from regbisect.domain.launch import Stacks
+from regbisect.domain.records import Explained
 from regbisect.domain.result import Explanation, Function
 from regbisect.errors import NoProfiler
 from regbisect.jobs.job import Job

@@ -10,8 +10,8 @@ from unidiff.patch import PatchSet
 
 from regbisect.artifacts.sources.git.builds import Builds
 from regbisect.domain.code import INERT_WEIGHT, is_inert
-from regbisect.domain.journal import Explained
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Explained
 from regbisect.domain.result import Explanation, Hunk
 from regbisect.domain.target import Revision, TargetId, short
 from regbisect.findings import verdicts

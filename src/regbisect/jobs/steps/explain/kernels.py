@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from regbisect.domain.journal import Explained
 from regbisect.domain.launch import Launch, Trace, TracerName, completed
+from regbisect.domain.records import Explained
 from regbisect.domain.result import DeviceTime, Explanation
 from regbisect.domain.target import TargetId
 from regbisect.errors import LaunchFailed, NoProfiler

@@ -7,7 +7,7 @@ import numpy as np
 
 from regbisect.axes import requests as cuts
 from regbisect.axes.requests import Requests
-from regbisect.domain.journal import Explained
+from regbisect.domain.records import Explained
 from regbisect.domain.result import Explanation
 from regbisect.domain.routes import holds_only_texts
 from regbisect.domain.target import TargetId

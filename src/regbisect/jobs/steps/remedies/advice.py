@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from regbisect.domain import settings
-from regbisect.domain.journal import Advised, Journal
+from regbisect.domain.journal import Journal
 from regbisect.domain.metrics import ANSWERS
+from regbisect.domain.records import Advised
 from regbisect.domain.result import Advice, Comparison
 from regbisect.domain.target import TargetId
 from regbisect.findings import advice, slowdowns, verdicts

@@ -6,7 +6,7 @@ from typing import Literal
 
 from regbisect.artifacts.sources import versions
 from regbisect.artifacts.sources.pypi import PyPI
-from regbisect.domain.journal import Advised, Cleared, HeldBack, Line, Mended
+from regbisect.domain.records import Advised, Cleared, HeldBack, Line, Mended
 from regbisect.domain.result import Advice, Fixed
 from regbisect.domain.target import TargetId
 from regbisect.findings import verdicts

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from regbisect.domain.journal import Candidates, Tuned
 from regbisect.domain.launch import completed
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Candidates, Tuned
 from regbisect.domain.result import Advice
 from regbisect.domain.settings import Change, by_flag
 from regbisect.domain.target import TargetId

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from regbisect.artifacts.sources import upstream
 from regbisect.axes.releases import Releases
-from regbisect.domain.journal import Explained, Journal, Ranked, Tuned
+from regbisect.domain.journal import Journal
 from regbisect.domain.launch import Launch, completed
 from regbisect.domain.messages import Message
+from regbisect.domain.records import Explained, Ranked, Tuned
 from regbisect.domain.result import Ranking
 from regbisect.domain.settings import Change, changes_in
 from regbisect.errors import InputError, MachineError
@@ -41,7 +42,7 @@ def rank(job: Job, change: Contrast) -> None:
         return
     try:
         with job.lab.supply.turns.take():
-            history = job.lab.supply.history
+            history = upstream.of(job.lab.supply.context)
             line = history.line(old.commit or old.name, new.commit or new.name)
             has_branched = history.describe(old.commit or old.name).commit != line[0].commit
             patches = history.patches(line)
