@@ -7,7 +7,8 @@ permissions:
 env:
   # A fork's pull request gets none of the repository's variables, so the source must stand here.
   SOURCE: "" # Pin regbisect's git+https:// URL or a wheel.
-  COMMAND: "" # Name your benchmark, such as ./bench.sh, or leave this empty to measure a server.
+  # Name a benchmark that prints its timing last, such as ./bench.sh. Without one, a server is measured.
+  COMMAND: ""
 jobs:
   compare:
     runs-on: ubuntu-latest

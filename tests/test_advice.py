@@ -271,7 +271,7 @@ def test_the_deadline_ends_a_job_with_what_it_knows():
     )
     said = job.communicate()[0]
     assert job.returncode in (0, 4) and time.time() - began < 60
-    assert "The deadline of 8 s has passed" in said and "regbisect resume" in said
+    assert "The deadline has passed" in said and "regbisect resume" in said
 
 
 def test_the_apps_logs_tell_which_version_ran_before(monkeypatch):

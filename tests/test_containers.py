@@ -206,6 +206,14 @@ def test_their_container_is_examined_and_gives_a_run_its_image_and_model(
 
 
 @pytest.mark.engine
+def test_their_container_is_advised_its_replacement_and_the_way_back(their_container, engine):
+    ends = ["--versions", "0.9.0..0.9.6", "--from", "docker", "--no-build", "--metric", "ttft"]
+    said = regbisect("investigate", *ends, "--scenario", "one.yaml", "--max-rounds", 5).stdout
+    assert "rename theirs theirs-before" in said and "rename theirs-before theirs" in said
+    assert "regbisect serve" not in said
+
+
+@pytest.mark.engine
 def test_the_advice_keeps_their_containers_name_port_network_and_models(their_container, engine):
     def settings():
         seen = engine.containers.get("theirs").attrs
@@ -294,3 +302,10 @@ def test_each_gpu_is_asked_for_in_the_way_that_its_engine_honours():
     (for_podman,) = gpu_options("nvidia", cdi=True)["device_requests"]
     assert (for_docker["Capabilities"], for_podman["Driver"]) == ([["gpu"]], "cdi")
     assert gpu_options("amd", cdi=False)["devices"] == ["/dev/kfd", "/dev/dri"]
+
+
+def test_an_unreachable_registry_is_a_failure_and_no_missing_tag(stand_in, closed_port):
+    image = f"127.0.0.1:{closed_port}/ollama"
+    stand_in.api.images.return_value = [{"RepoTags": [f"{image}:latest"]}]
+    said = regbisect("versions", "--image", image, status=4).stderr
+    assert "Cannot reach" in said and "Going on" not in said

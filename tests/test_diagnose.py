@@ -20,6 +20,7 @@ from tests.support import ailments
 from tests.support.github import release
 from tests.support.world import (
     SERVER,
+    lines_of,
     posix,
     processes,
     regbisect,
@@ -268,3 +269,12 @@ def test_a_queue_stays_a_finding_where_more_slots_cannot_help():
     log = 'msg="model architecture does not currently support parallel requests" Parallel:1'
     (queue,) = symptoms_of_ollamas(log, [{"prompt": "Hi"}] * 3)
     assert (queue.suspicion.code, queue.changes) == ("queueing", ())
+
+
+def test_a_job_that_stops_while_it_tries_a_remedy_still_names_the_suspicion():
+    file = diagnose({"load": 0.08}, sized(1, 2, 3)).folder / "journal.jsonl"
+    lines = lines_of(file)
+    launches = [at for at, line in enumerate(lines) if json.loads(line)["type"] == "launch"]
+    file.write_text("".join(lines[: launches[3]]))
+    said = regbisect("report").stdout
+    assert "A suspicion: Requests reload the model" in said and "No known cause" not in said

@@ -302,3 +302,31 @@ def test_a_count_is_trouble_in_one_direction_and_only_where_both_sides_give_it(n
 def test_the_frugal_plan_claims_nothing_false_on_recorded_noise(step):
     world = frugal.WORLDS[f"12 releases, {step}, recorded noise"]
     assert sum(world(seed)["wrong %"] for seed in range(30)) == 0
+
+
+def stopped_after(ran, is_last):
+    """Cuts the journal after its last such record, and reports it."""
+    file = ran.folder / "journal.jsonl"
+    lines = lines_of(file)
+    last = max(at for at, line in enumerate(lines) if is_last(json.loads(line)))
+    file.write_text("".join(lines[: last + 1]))
+    return regbisect("report", ran.folder).stdout
+
+
+def test_a_job_that_stops_before_its_fresh_trial_keeps_its_first_figures_and_its_suspect(github):
+    ran = investigate(github, *[FAST] * 7, *[SLOW] * 5)
+    said = stopped_after(ran, lambda record: record["type"] == "plan" and record.get("guests"))
+    assert said.startswith("Not sure yet: 0.12.0 has about") and "suspects 0.8.0" in said
+    assert "What to do" not in said
+
+
+def test_a_large_estimate_is_never_called_no_change(github):
+    result = findings.of(investigate(github, FAST, SLOW).journal).result
+    row = replace(result.lead, verdict="inconclusive", ratio=4.35, interval=(1e-9, 1e9))
+    title, _ = no_change(replace(result, conclusion=Conclusion("unsure", "noise", row), steps=()))
+    assert "has about 4.35× worse" in title
+
+
+def test_a_release_that_fails_while_scouting_is_named(github):
+    ran = investigate(github, FAST, FAST | {"fault": "crash"}, SLOW)
+    assert "0.2.0 failed to run, so a neighbour is tried" in ran.stderr

@@ -126,7 +126,7 @@ def test_a_release_that_often_crashes_is_no_cure(tmp_path):
     flaky = f"echo >> {tmp_path}/n; [ $(($(wc -l < {tmp_path}/n) % 3)) != 0 ] && echo 100"
     ran = regbisect(*tagged("echo 100", "echo 300", flaky), "--versions", "1.0.0..1.1.0")
     assert advice(ran) == [("stay", "1.0.0"), ("report", "1.1.0")]
-    assert "The newest release, 1.2.0, does less work" in ran.stdout
+    assert "The newest release on offer, 1.2.0, does less work" in ran.stdout
 
 
 @posix

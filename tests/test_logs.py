@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 import tracemalloc
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from regbisect.findings import logged
 from regbisect.servers import profile, user_logs
 from tests.conftest import ROOT
-from tests.support.world import regbisect, shared_text
+from tests.support.world import REGBISECT, processes, regbisect, shared_text
 
 LOGS = ROOT / "tests/fixtures/logs"
 OLD, NEW = ((LOGS / f"ollama-{version}.log").read_text("utf-8") for version in ("0.9.6", "0.11.4"))
@@ -245,7 +246,46 @@ def test_requests_that_follow_each_other_closely_do_not_queue():
 
 def test_unrelated_prompts_that_are_read_whole_lost_no_cache():
     log = re.sub(r"n_past = \d+", "n_past = 3", sample("llamacpp-reprocessing"))
-    assert diagnosed(log).result["diagnoses"] == []
+    ran = diagnosed(log.replace("/ 11800 tokens", "/ 9000 tokens"))
+    assert ran.result["diagnoses"] == [] and "5 of them read 500 tokens or more" in ran.stdout
+
+
+def test_a_growing_chat_that_is_read_whole_each_time_misses_the_cache():
+    log = re.sub(r"n_past = \d+", "n_past = 3", sample("llamacpp-reprocessing"))
+    (missed,) = diagnosed(log, status=3).result["diagnoses"]
+    assert missed["code"] == "prompt_cache_missed"
+    assert missed["seen"] == {"rereads": 4, "requests": 5, "tokens": 12000}
+
+
+@pytest.mark.parametrize(("reused", "told"), [(12, ["growing_reads"]), (None, [])])
+def test_the_few_tokens_that_a_template_keeps_are_no_working_cache(reused, told):
+    log = HEALTHY.replace("DEBUG:INFO", "DEBUG:DEBUG")
+    for turn, prompt in enumerate(range(2000, 2500, 100)):
+        used = reused or prompt - 90
+        log += f'msg="loading cache slot" id=0 cache={prompt - 90} prompt={prompt} used={used}'
+        log += f" remaining={prompt - used}\n{CHAT(f'1{turn}:00', '0.5s')}"
+    assert signs(diagnosed(log, status=3 if told else 0)) == told
+
+
+def test_reloads_name_a_context_that_keeps_changing():
+    load = LOADED.partition("[GIN]")[0] + CHAT("00:06", "0.2s")
+    load += 'msg=load request="{Operation:commit LoraPath:[] Parallel:1 KvSize:SIZE}"\n'
+    loads = [load.replace("SIZE", size) for size in ("4096", "8192") * 2]
+    (reloads,) = diagnosed(STARTED + "".join(loads), status=3).result["diagnoses"]
+    assert "between 4,096 and 8,192 tokens" in reloads["message"]
+
+
+def test_the_advised_context_holds_the_prompt_that_was_cut():
+    cut = 'msg="truncating input prompt" limit=4096 prompt=20000 keep=4 new=4096\n'
+    (truncated,) = diagnosed(HEALTHY + cut, status=3).result["diagnoses"]
+    assert truncated["remedy"]["settings"][0].endswith("=32768")
+
+
+@processes
+def test_a_log_can_be_piped_in():
+    command = [*REGBISECT, "diagnose", "-", "--json"]
+    printed = subprocess.check_output(command, input=sample("ollama-idle-unload").encode())
+    assert [one["code"] for one in json.loads(printed)["diagnoses"]] == ["unloads"]
 
 
 def test_a_larger_default_context_is_not_advised_for_requests_that_name_their_own():

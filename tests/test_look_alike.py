@@ -90,7 +90,10 @@ def test_a_private_report_is_checked_with_fresh_launches_and_can_be_verified():
     checking = [launch for launch in ran.launches if launch.stage.phase == "look-alike"]
     assert checking and all(shared in (ran.folder / one.log).read_text() for one in checking)
     reply = regbisect("verify", ran.folder / "report.zip", "--trust")
-    assert reply.result["verified"] == "reproduced"
+    assert reply.result["verified"] == "reproduced" and "on the zip's look-alike" in reply.stdout
+    assert "look-alike was not measured" not in (reply.folder / "report.md").read_text("utf-8")
+    shown = regbisect("report", ran.folder / "report.zip").stdout
+    assert "regbisect verify" in shown and "gh issue" not in shown
 
 
 @posix

@@ -9,7 +9,7 @@ import pytest
 
 from regbisect.domain import metrics
 from regbisect.execute import printed
-from tests.support.world import needs, posix, regbisect, servers, shared_text
+from tests.support.world import needs, posix, processes, regbisect, servers, shared_text
 
 SAMPLES = Path(__file__).parent / "fixtures/benchmarks"
 OLLAMA = "head -2 out; tail -n +3 out >&2"
@@ -254,3 +254,20 @@ def test_the_real_go_benchmark():
     command = "go test -bench . -benchmem -count 2 -benchtime 3x"
     ran = regbisect("run", *chosen, "--command", command, "--check", status=1)
     assert ran.row("BenchmarkWait[ns/op]", primary=True)["target_value"] >= 20e6
+
+
+@posix
+@processes
+@pytest.mark.parametrize(("options", "status"), [((), 3), (("--metric", "value"), 0)])
+def test_a_number_that_never_changes_does_not_clear_a_command_that_got_slower(options, status):
+    command = "sleep $(cat out); echo 4200"
+    ran = compare("0", "0.2", "--max-rounds", 8, *options, command=command, status=status)
+    assert ("--metric wall_time" in ran.stdout) == bool(status)
+
+
+@posix
+def test_a_report_says_where_the_lines_of_a_failure_are_that_it_leaves_out():
+    ran = compare("echo 100", "echo Zanzibar >&2; exit 1", command="sh out")
+    report = (ran.folder / "report.md").read_text("utf-8")
+    assert "Zanzibar" in ran.stdout and "Zanzibar" not in report
+    assert "The job's own output shows them" in report

@@ -24,7 +24,15 @@ from regbisect.servers.own.api import Model
 from regbisect.servers.own.server import OwnServer, split, url_of
 from tests.support import theirs
 from tests.support.github import release
-from tests.support.world import eventually, linux, regbisect, server_options, servers, start
+from tests.support.world import (
+    eventually,
+    linux,
+    regbisect,
+    server_options,
+    servers,
+    shared_text,
+    start,
+)
 from tests.test_advice import FAST, SLOW, chat, install
 
 pytestmark = linux
@@ -311,3 +319,42 @@ def test_a_binary_that_was_upgraded_under_its_server_is_not_taken_for_it(ollama)
         "run", "--versions", "as-installed,as-installed", "--model", "synthetic", status=2
     )
     assert "Your running server is 0.20.0, but" in ran.stderr
+
+
+def test_the_command_to_try_a_release_has_what_only_their_running_server_knows(github):
+    release(github, FAST, SLOW)
+    store = theirs.store()
+    variables = {"OLLAMA_MODELS": str(store), "OLLAMA_NUM_PARALLEL": "3"}
+    with theirs.holding(**variables) as server:
+        ends = ["--versions", "0.1.0..0.2.0", "--from", "release"]
+        ran = regbisect("investigate", *ends, *chat(), "--model", "synthetic", "--unload")
+    port = server.url.rpartition(":")[2]
+    assert ran.result["advice"][0]["commands"][0] == (
+        f"env OLLAMA_MODELS={store} regbisect serve 0.1.0 --from release --model synthetic"
+        f" --env OLLAMA_NUM_PARALLEL=3 --port {port}"
+    )
+    assert "their-store" not in shared_text(ran.folder)
+
+
+def test_a_stopped_service_still_gives_its_port(service):
+    service("ActiveState=inactive", "Environment=OLLAMA_HOST=0.0.0.0:4321")
+    assert installation.port(OLLAMA) == 4321
+
+
+def test_a_recording_goes_on_to_the_server_that_runs(ollama):
+    client = (
+        "import os, urllib.request as web;"
+        "web.urlopen(os.environ['OLLAMA_HOST'] + '/api/generate', b'{\"prompt\": \"Hi\"}')"
+    )
+    assert "Recorded 1 request" in regbisect("record", "--", sys.executable, "-c", client).stdout
+
+
+def test_a_port_that_is_hidden_is_not_to_be_waited_for(run, monkeypatch):
+    def deny(*arguments):
+        raise psutil.AccessDenied
+
+    run("ollama", "serve")
+    monkeypatch.setattr(psutil.Process, "environ", deny)
+    monkeypatch.setattr(psutil.Process, "net_connections", deny)
+    said = regbisect("diagnose", "--live", status=2).stderr
+    assert "runs as another user" in said and "--url 127.0.0.1:11434" in said

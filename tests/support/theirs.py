@@ -65,13 +65,13 @@ def ollama(version="0.12.10", **variables):
 
 
 @contextmanager
-def holding():
+def holding(**variables):
     """A stand-in for Ollama holds a model that is larger than any machine's memory."""
     stand_in = Path(__file__).with_name("holding.py")
     Path("ollama").write_text(f"#!{sys.executable}\n{stand_in.read_text()}")
     Path("ollama").chmod(0o755)
     port = free_port()
-    variables = {"OLLAMA_HOST": f"127.0.0.1:{port}"}
+    variables |= {"OLLAMA_HOST": f"127.0.0.1:{port}"}
     with started(["./ollama", "serve"], variables, port, "/api/version") as server:
         server.held = lambda: server.client.get("/api/ps").json()["models"]
         server.load = lambda: server.client.post(

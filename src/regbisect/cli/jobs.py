@@ -1,6 +1,9 @@
 """The commands that begin a job of their own."""
 
+import shutil
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import click
@@ -85,6 +88,7 @@ def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: A
       regbisect record chat.jsonl -- python app.py
       regbisect diagnose chat.jsonl
       regbisect diagnose old.log new.log
+      journalctl -u ollama | regbisect diagnose -
     """
     from regbisect.artifacts.sources.versions import AS_INSTALLED
     from regbisect.jobs.planning.files import sorted_out
@@ -95,11 +99,21 @@ def diagnose(files: tuple[str, ...], out: str | None, as_json: bool, **chosen: A
     if chosen["live"] and (files or launching):
         named = files[0] if files else f"--{OPTIONS[launching[0]].flag}"
         raise click.UsageError(f"--live examines the server as it runs, so leave out {named}.")
-    given = options.given(chosen | sorted_out(files, chosen))
+    names = [_saved_input() if name == "-" else name for name in files]
+    given = options.given(chosen | sorted_out(names, chosen))
     spec = Spec.of("diagnose", **given)
     if not (spec.reads_only_logs or spec.launch.live or given.keys() & {"versions", "since"}):
         spec = Spec.of("diagnose", versions=AS_INSTALLED, **given)
     _begin(spec, out, as_json=as_json)
+
+
+def _saved_input() -> str:
+    """A log is read more than once, which a pipe does not allow."""
+    folder = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    file = Path(folder, "input.log")
+    with file.open("ab") as saved:
+        shutil.copyfileobj(sys.stdin.buffer, saved)
+    return str(file)
 
 
 @click.command()

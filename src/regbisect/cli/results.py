@@ -17,7 +17,6 @@ from regbisect.domain.events import Progress
 from regbisect.domain.messages import Message
 from regbisect.domain.result import Conclusion, Result
 from regbisect.domain.spec import Privacy
-from regbisect.domain.text import duration
 from regbisect.errors import MachineError
 from regbisect.files import write_atomically
 from regbisect.jobs.lab.bench import LocalBench
@@ -25,7 +24,7 @@ from regbisect.jobs.runner import Runner
 from regbisect.jobs.storage.journals import Stored
 from regbisect.report import layout, summary
 from regbisect.report.render import exports
-from regbisect.report.render.document import Heading, Paragraph
+from regbisect.report.render.document import Code, Heading, Paragraph
 from regbisect.report.result import worded
 from regbisect.report.sections import explanation
 from regbisect.report.text import words
@@ -78,8 +77,7 @@ def see_through(
             ending.conclude(job.folder)
             return
         if is_late:
-            deadline = click.get_current_context().meta["deadline"]
-            click.echo(f"The deadline of {duration(deadline)} has passed.", err=True)
+            click.echo("The deadline has passed.", err=True)
         status = None if is_late else explain(error)
         onward = "run it again" if ending else _command("resume", job.folder)
         click.echo(f"To go on: {onward}", err=True)
@@ -141,20 +139,27 @@ def present(
     journal = stored.journal
     result, notes = written(stored, folder, privacy, drawing=drawing)
     told = [*map(Paragraph, notes)]
+    onward = next_steps(result, journal, folder, privacy)
+    if stored.path.is_file() and result.lead:  # The job's own commands name the reporter's files.
+        onward = [
+            Paragraph("To measure it here:"),
+            Code(_command("verify", stored.path)),
+            onward[-1],
+        ]
     if as_json:
         click.echo(exports.as_json(result), nl=False)
         terminal.show(told, stderr=True)
     elif result.investigation:
         terminal.show(told, stderr=True)
         click.echo(err=True)
-        terminal.show(summary.of(result, next_steps(result, journal, folder, privacy)))
+        terminal.show(summary.of(result, onward))
     else:
         click.echo(err=True)
         has_findings = result.complete or result.comparisons or result.diagnoses
         shown = layout.for_terminal(result) if has_findings else []
         if smallest := explanation.smallest(result, journal):
             shown += [Heading("The smallest requests"), *smallest]
-        terminal.show([*shown, *next_steps(result, journal, folder, privacy), *told])
+        terminal.show([*shown, *onward, *told])
     return result
 
 

@@ -16,7 +16,15 @@ from rich.text import Text
 from tabulate import tabulate
 
 from regbisect.cli.events import is_warning, message
-from regbisect.domain.events import Activity, Advance, Event, Narrowed, Progress, RoundDone
+from regbisect.domain.events import (
+    Activity,
+    Advance,
+    Event,
+    Narrowed,
+    Progress,
+    RoundDone,
+    StepBegan,
+)
 from regbisect.domain.text import duration, file_size, printable
 from regbisect.report.render.document import (
     Block,
@@ -30,6 +38,10 @@ from regbisect.report.render.document import (
 )
 
 _PATIENCE = 4.0  # A launch or a wait is first mentioned after this many seconds.
+_STILL = {
+    "launch": "Our launch of {} is still running",
+    "wait": "Another job still has the machine",
+}
 _TONES = {r"(?<=  )((at times )?worse|differ)$": "bold red", r"(?<=  )better$": "bold green"}
 
 
@@ -92,22 +104,23 @@ class Lines(Progress):
     def __init__(self) -> None:
         self._narrowed: object = None
         self._reminder: Timer | None = None
-        self._patience = _PATIENCE
+        self._patience = dict.fromkeys(_STILL, _PATIENCE)
 
     def tell(self, event: Event) -> None:
         self.fall_silent()
-        if isinstance(event, Activity) and event.verb == "launch":
-            still = f"Our launch of {event.subject} is still running"
-            self._remind(still, self._patience, self._patience)
-        if isinstance(event, Activity) and event.verb == "wait":
-            self._remind("The other job still has the machine", _PATIENCE, _PATIENCE)
+        if isinstance(event, Activity) and event.verb in _STILL:
+            self._remind(event, self._patience[event.verb], self._patience[event.verb])
         text = f"Warning: {message(event)}" if is_warning(event) else message(event)
         if isinstance(event, Narrowed):
             if event.ends == self._narrowed:
                 return
             self._narrowed = event.ends
+        elif isinstance(event, RoundDone) and event.largest:
+            target, row = event.largest
+            if target.derived == "requests" and not row.changed:  # Such rounds come by the hundred.
+                return
         elif isinstance(event, Activity):
-            text = f"{text}." if event.verb in ("build", "install", "wait") else ""
+            text = f"{text}." if event.verb in ("build", "install") else ""
         if text:
             click.echo(styled(text).plain, err=True)
 
@@ -115,13 +128,14 @@ class Lines(Progress):
         if self._reminder:
             self._reminder.cancel()
 
-    def _remind(self, still: str, wait: float, elapsed: float) -> None:
-        """A launch that takes longer than all before it is mentioned, ever more seldom."""
+    def _remind(self, activity: Activity, wait: float, elapsed: float) -> None:
+        """What takes longer than all of its kind before it is mentioned, ever more seldom."""
+        still = _STILL[activity.verb].format(activity.subject)
 
         def remind() -> None:
             click.echo(styled(f"{still} after {duration(elapsed)}.").plain, err=True)
-            self._patience = 3 * elapsed
-            self._remind(still, 2 * elapsed, 3 * elapsed)
+            self._patience[activity.verb] = 3 * elapsed
+            self._remind(activity, 2 * elapsed, 3 * elapsed)
 
         self._reminder = Timer(wait, remind)
         self._reminder.daemon = True
@@ -157,6 +171,7 @@ class Display(Progress):
         elif is_warning(event):
             self._console.print(styled(f"Warning: {message(event)}", "yellow"))
         else:
+            self._status = "" if isinstance(event, StepBegan) else self._status
             self._console.print(styled(message(event)))
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ class _WithClient(click.Command):
     "file", metavar="[FILE] [-- COMMAND...]", required=False, type=click.Path(dir_okay=False)
 )
 @click.option("--out", type=click.Path(dir_okay=False), metavar="FILE", help="The same as FILE.")
-@click.option("--to", "upstream", metavar="URL", help="Your server (OLLAMA_HOST, or port 11434).")
+@click.option("--to", "upstream", metavar="URL", help="Your server; by default, the one that runs.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Ours (11435; with a COMMAND, any).")
 @options.one_server
 def record(
@@ -63,9 +64,9 @@ def record(
                 upstream = str(live.client.base_url)
         if port is None:
             port = 0 if client else 11435
-        recorder = stack.enter_context(
-            recorders.recording(path, upstream, port, lambda line: click.echo(line, err=True))
-        )
+        running = None if upstream else _running_server()
+        tell = partial(click.echo, err=True)
+        recorder = stack.enter_context(recorders.recording(path, upstream, port, tell, running))
         if client:
             status = recorders.run_client(client, recorder.address)
         else:
@@ -88,6 +89,14 @@ def record(
         raise MachineError(f"{client[0]} made no request that could be recorded.", hint)
 
 
+def _running_server() -> str | None:
+    from regbisect.servers import own
+    from regbisect.servers import profile as profiles
+
+    servers = map(own.find, own.kinds_among(profiles.all_built_in()))
+    return next((server.url for server in servers if server), None)
+
+
 def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
     from regbisect import scenario
     from regbisect.cli.terminal import show
@@ -102,13 +111,13 @@ def _sum_up(recorder: "Recorder", path: str, status: int) -> None:
     click.echo(f"Recorded {count(len(recorder.ends), 'request')}.")
     show([Bullets(told)])
     if recorder.ends:
-        line = shell(["regbisect", "investigate", "--scenario", path])
-        click.echo(f"To find out whether they got slower, and why:\n  {line}")
         with suppress(InputError):  # The recording is safe, and `diagnose` tells what is wrong.
             suspicions = [
                 one.suspicion for one in habits.of(scenario.load(path).requests, can_reload=True)
             ]
             show(diagnoses.without_a_launch(suspicions, path))
+        line = shell(["regbisect", "investigate", "--scenario", path])
+        click.echo(f"To find out whether they got slower, and why:\n  {line}")
 
 
 @click.command()

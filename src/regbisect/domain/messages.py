@@ -15,7 +15,7 @@ Progressing = (
     | Literal["damaged", "began", "following", "source", "model", "downloads", "built", "probing"]
     | Literal["search_downloads", "drops_releases", "copying", "copying_model", "other_kind"]
     | Literal["running", "running_model", "several_servers", "live", "unloading", "loading_again"]
-    | Literal["price", "hint", "no_time_to_search"]
+    | Literal["price", "hint", "passed_over", "no_time_to_search"]
 )
 # An urging is a warning on the terminal. The report has the same facts from the launches.
 Urging = (
@@ -44,12 +44,12 @@ Weakening = (
     | Literal["cpu_only", "cpu_build", "mixed_cuda", "layers_on_cpu", "throttling", "page_cache"]
     | Literal["other_load", "other_server", "client_behind", "newly_read", "env_not_in_build"]
     | Literal["revert_ineffective", "ambiguous", "only_after_other_work", "worker_variables"]
-    | Literal["on_the_cpu", "integrated_gpu", "narrowed"]
+    | Literal["on_the_cpu", "integrated_gpu", "narrowed", "on_look_alike"]
 )
 # With a barring code a job can still show a slowdown, but no gain and no all-clear.
 Barring = (
     Literal["metric_missing", "gpu_metric_missing", "gpu_unused", "zero", "answers_differ"]
-    | Literal["same_commit", "machines_disagree"]
+    | Literal["same_commit", "machines_disagree", "steady_value"]
     | Literal["masked", "masked_requests", "look_alike", "other_metric", "other_model"]
 )
 # With a voiding code a job has no verdict at all.

@@ -25,9 +25,9 @@ DiagnosisCode = (
 Sign = (
     Literal["layers", "experts", "overrides", "bytes"]
     | Literal["no_layer", "integrated", "discovery", "lost", "no_bytes"]
-    | Literal["idle_loads", "short_keep_alive", "asleep", "reloads"]
+    | Literal["idle_loads", "short_keep_alive", "asleep", "reloads", "contexts"]
     | Literal["sliding_window", "hybrid", "nothing_reused", "counted_reuse", "timed_reuse"]
-    | Literal["shifts", "cuts", "drafts", "preempted"]
+    | Literal["growing_reads", "shifts", "cuts", "drafts", "preempted"]
     | Literal["waiting", "full_cache", "deferred", "overlaps", "one_slot", "waits", "silence"]
 )
 # A diagnosis that could not see one of these clears nothing.
@@ -489,6 +489,7 @@ class Installation:
     url: str | None = None
     loaded: tuple[Name, ...] = ()
     prefix: str | None = None  # The server lies in this environment, which is not the shell's.
+    store: str | None = None  # Its models lie here, and only its running process says so.
     unit: Name | None = None  # The server runs as this service of systemd.
     container: Container | None = None
     needs: dict[str, str] = field(default_factory=dict)  # Each model needs at least that release.

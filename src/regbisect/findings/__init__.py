@@ -47,7 +47,7 @@ class Findings:
 def of(journal: Journal) -> Findings:
     """A phase's recorded result stands. Only an unfinished one is judged here."""
     start, launches, obtained = journal.start, journal.of(Launch), journal.of(Obtained)
-    versions = _compared(journal, journal.plan)
+    versions = _compared(journal, _latest_played(journal))
     if "answers" in journal.plans:
         versions = _with_answers(journal, versions)
     first = _searched(journal, "search", "ends", "answers")
@@ -130,6 +130,15 @@ def of(journal: Journal) -> Findings:
     if conclusion.outcome in ("other_work", "unsure"):  # No advice rests on a verdict that fell.
         result = replace(result, advice=())
     return Findings(replace(result, conclusion=conclusion), messages)
+
+
+def _latest_played(journal: Journal) -> Plan:
+    """A job that stops just after choosing new ends still has the figures of its earlier ones."""
+    if journal.of(End):
+        return journal.plan
+    plans = [plan for plan in journal.of(Plan) if plan.stage.phase == journal.plan.stage.phase]
+    played = (plan for plan in reversed(plans) if verdicts.compared(journal, plan).comparisons)
+    return next(played, journal.plan) if len(plans) > 1 else journal.plan
 
 
 def _compared(journal: Journal, plan: Plan) -> Compared:

@@ -40,6 +40,8 @@ _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
 _SOFTWARE_DEVICE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
 _NO_LAYERS = re.compile(r"(-ngl|-gpu-layers)[ =]0\b|--device[ =](none|cpu)\b")
 _SHAPING = {"format", "response_format", "tools"}
+_FEWEST_TIMED = 6  # By chance, one side is the slower in so many rounds once in 64 times.
+_SHORTEST_TIMED = 0.1  # In fewer seconds, starting the command outweighs its work.
 Seen = Mapping[TargetId, Setup]
 Setups = list[tuple[Target, Setup]]
 
@@ -73,6 +75,7 @@ def caveats(journal: Journal, result: Result, seen: Seen) -> Iterator[Message | 
     yield from _coarse(result, contrasts)
     yield from _carry_over(journal, contrasts)
     yield from _printed(journal, setups)
+    yield from _steady_values(journal)
     yield from _lost_launches(journal, {broken.target for broken in result.untestable})
 
 
@@ -183,6 +186,24 @@ def _printed(journal: Journal, setups: Setups) -> Iterator[Message]:
         has_values = any(setup.values.get(name) for _, setup in setups)
         if is_relative and name != GOODPUT and zeros and has_values:
             yield Message("zero", targets=tuple(zeros), terms=(name,))
+
+
+def _steady_values(journal: Journal) -> Iterator[Message]:
+    """A command's last line may be its answer or a count, and no measurement of its speed."""
+    spec, stage = journal.start.spec, journal.plan.stage
+    if not spec.launch.command or spec.verdicts.metrics:
+        return
+    for baseline, *others in journal.plan.groups:
+        for target in others:
+            before, after = journal.rounds(stage, baseline), journal.rounds(stage, target)
+            pairs = [(before[number], after[number]) for number in before.keys() & after.keys()]
+            printed = [launch.outcome.values for pair in pairs for launch in pair]
+            if len(pairs) < _FEWEST_TIMED or any(values != printed[0] for values in printed):
+                continue
+            ratios = [new.seconds / max(old.seconds, _SHORTEST_TIMED) for old, new in pairs]
+            if np.quantile(ratios, 0.1) > 1 + spec.verdicts.margin:
+                factor = figure(float(np.median(ratios)))
+                yield Message("steady_value", targets=(journal.targets[target],), terms=(factor,))
 
 
 def leaves_gpu_unused(

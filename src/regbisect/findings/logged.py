@@ -162,7 +162,7 @@ def _spill(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
 def _unseen(start: Start, profile: Profile) -> Iterator[tuple[str, str]]:
     load = start.chat_loads[-1] if start.loads else None
     if not load:
-        yield SETUP, "the log holds no load of a model by this version"
+        yield SETUP, "the log holds no load of a model. Give it from the server's last start"
     elif "layers" in profile.log_events and not _layers(load):
         is_known = start.named("gpu_absent") or start.setup(profile).get("backend") == "CPU"
         if not is_known:
@@ -170,6 +170,7 @@ def _unseen(start: Start, profile: Profile) -> Iterator[tuple[str, str]]:
     if not any(event.name in ("request", "embedding", "waiting") for event in start.traffic):
         yield REQUESTS, "the log holds none"
         return
+    yield from LoggedTraffic(start, Observer(profile, "log")).unseen()
     text = start.text_with(load)
     for lack in profile.log_lacks:
         if not (lack.unless and re.search(lack.unless, text)):

@@ -1,7 +1,7 @@
 """What is amiss in the requests that a server logged since one start."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from statistics import fmean, median
 
 from regbisect.domain import typed_in
@@ -14,6 +14,7 @@ _FEWEST = 2  # What happened once may be an accident.
 _OFTEN = 0.1  # What strikes a smaller share of the requests does not explain a slow server.
 _LONG_PROMPT = 500  # So many tokens are more than our own probes have.
 _SAME_CHAT = (0.9, 1.5)  # A chat's next prompt is about so many times as long as the cached one.
+_CHAT_TURNS = 4  # Unrelated prompts seldom grow so many times in a row.
 _FULL_CACHE = 90  # percent
 
 
@@ -23,17 +24,28 @@ class LoggedTraffic:
         self._context = observer.profile.context_in(observer.facts)
         self._keep_alive = typed_in.duration_or_none(observer.facts.get("keep-alive"))
         self._requests = self._named("request")
+        reads = self._named("read")
+        self._long_reads = [read for read in reads if read.number("tokens") >= _LONG_PROMPT]
 
     def amiss(self) -> list[Diagnosis]:
         return [
             *self._repeated_loads(),
-            *self._lost_cache(),
+            *(list(self._lost_cache()) or self._missed_cache()),
             *self._shifts(),
             *self._truncation(),
             *self._rejected_drafts(),
             *self._preemption(),
             *self._queue(),
         ]
+
+    def unseen(self) -> Iterator[tuple[str, str]]:
+        """A working cache leaves little to read, but so many long reads may also be new texts."""
+        reads, requests = len(self._long_reads), len(self._requests)
+        is_explained = list(self._lost_cache()) or list(self._missed_cache())
+        if reads >= max(_FEWEST, requests / 2) and not is_explained:
+            why = f"{reads} of them read {_LONG_PROMPT} tokens or more, and the log does not show"
+            why += " what they share. `regbisect record` lets `diagnose` tell"
+            yield "whether your requests miss the prompt cache", why
 
     def _repeated_loads(self) -> Iterator[Diagnosis]:
         """Each model's first load, and our own, are needed. Any other is an unload or a reload."""
@@ -55,7 +67,16 @@ class LoggedTraffic:
         loads = len(others) + len(seen_models)
         if len(others) >= _FEWEST and 2 * loads > requests > 0:
             seen = {"loads": loads, "requests": requests}
-            yield self._observer.diagnosis("reloads", "reloads", seen, when=others[-1].when)
+            contexts = self._contexts() if len(seen_models) == 1 else {}
+            sign: Sign = "contexts" if contexts else "reloads"
+            yield self._observer.diagnosis("reloads", sign, seen | contexts, when=others[-1].when)
+
+    def _contexts(self) -> dict[str, int]:
+        """Returns nothing unless the context keeps changing. The log gives that of all slots."""
+        slots = self._observer.slots or 1
+        sizes = [event.number("tokens") // slots for event in self._named("context")]
+        changes = sum(before != after for before, after in pairwise(sizes))
+        return {"smallest": min(sizes), "largest": max(sizes)} if changes >= _FEWEST else {}
 
     def _unloads(self, reloads: Sequence[Event], requests: int) -> Diagnosis:
         models = {event.values.get("model") for event in reloads}
@@ -91,6 +112,21 @@ class LoggedTraffic:
             seen = {"rereads": len(lost), "requests": requests, "tokens": tokens}
             yield self._observer.diagnosis("cache_lost", sign, seen, when=lost[-1].when)
 
+    def _missed_cache(self) -> Iterator[Diagnosis]:
+        """With a working cache a chat's turn reads only its new part, and not ever more."""
+        grown: list[Event] = []
+        for is_growing, steps in groupby(pairwise(self._long_reads), key=_has_grown):
+            reads = [after for _, after in steps]
+            if is_growing and len(reads) >= _CHAT_TURNS:
+                grown += reads
+        requests = max(len(self._requests), len(self._long_reads))
+        if 2 * len(grown) >= len(self._long_reads) and _is_often(len(grown), requests):
+            tokens = round(fmean(read.number("tokens") for read in grown))
+            seen = {"rereads": len(grown), "requests": requests, "tokens": tokens}
+            yield self._observer.diagnosis(
+                "prompt_cache_missed", "growing_reads", seen, when=grown[-1].when
+            )
+
     def _shifts(self) -> Iterator[Diagnosis]:
         shifts = self._named("shift")
         names = ["request", *(event.name for event in self._named("shift", "request"))]
@@ -105,6 +141,9 @@ class LoggedTraffic:
     def _truncation(self) -> Iterator[Diagnosis]:
         if cuts := self._named("truncated"):
             seen, context = {"requests": len(cuts)}, 2 * self._context
+            longest = max(cut.number("tokens") for cut in cuts)
+            while 0 < context <= longest:
+                context *= 2
             yield self._observer.diagnosis(
                 "prompt_truncated", "cuts", seen, value=context, when=cuts[-1].when
             )
@@ -166,6 +205,11 @@ class LoggedTraffic:
 
 def _is_often(times: int, among: int) -> bool:
     return times >= max(_FEWEST, _OFTEN * among)
+
+
+def _has_grown(reads: tuple[Event, Event]) -> bool:
+    before, after = (read.number("tokens") for read in reads)
+    return before < after <= _SAME_CHAT[1] * before
 
 
 def _goes_on_uncached(use: Event) -> bool:

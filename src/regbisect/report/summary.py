@@ -95,11 +95,13 @@ def _to_do(result: Result) -> list[Part]:
     if not result.advice:
         return []
     best, *others = result.advice
+    own = result.installation
     parts = [
         heading,
         _line(_NEEDED, remedies.in_words(result, best, 3)),
         (_NEEDED, [*remedies.to_try(best), *remedies.to_keep(result, best)]),
-        (_USEFUL, remedies.to_undo(best)),
+        # No shared report may hold the commands for a container.
+        (_NEEDED if own and own.container else _USEFUL, remedies.to_undo(best)),
     ]
     for other in others:
         weight = _USEFUL if other is others[0] else _NICE

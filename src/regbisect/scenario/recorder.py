@@ -219,9 +219,14 @@ def check_new(path: Path) -> None:
 
 @contextmanager
 def recording(
-    path: Path, upstream: str | None, port: int, tell: Callable[[str], None]
+    path: Path,
+    upstream: str | None,
+    port: int,
+    tell: Callable[[str], None],
+    running: str | None = None,
 ) -> Iterator[Recorder]:
-    url = _address(upstream or os.environ.get("OLLAMA_HOST") or "127.0.0.1")
+    """`upstream` is the server that the user named, and `running` the one that was found."""
+    url = _address(upstream or os.environ.get("OLLAMA_HOST") or running or "127.0.0.1")
     if url.host in _LOOPBACK and url.port == port:
         raise InputError("The proxy would forward to itself.", "Name your server with --to.")
     try:

@@ -16,6 +16,7 @@ from regbisect.errors import InputError
 from regbisect.files import remove_tree
 from regbisect.servers import environment, own
 from regbisect.servers import profile as profiles
+from regbisect.servers.own import ollama_settings
 from regbisect.servers.own.server import OwnServer
 
 _LAYER = "application/vnd.ollama.image."
@@ -59,6 +60,14 @@ def user_stores() -> list[Path]:
     if server and server.variables and "HOME" in server.variables:
         return [Path(place_in(server))]
     return [Path.home() / _IN_A_HOME, *SERVICE_STORES]
+
+
+def known_only_while_running() -> str | None:
+    """Returns the running server's store, unless it would be found with that server stopped."""
+    stores = user_stores()
+    named = ollama_settings.environment().get("OLLAMA_MODELS")
+    usual = [Path(named).expanduser()] if named else [Path.home() / _IN_A_HOME, *SERVICE_STORES]
+    return str(stores[0]) if stores and stores[0] not in usual else None
 
 
 def place_in(server: OwnServer) -> str:

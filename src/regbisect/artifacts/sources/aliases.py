@@ -15,6 +15,7 @@ from regbisect.servers.profile import Profile
 Dates = Mapping[str, str | None]  # release → its day, if known
 _RECENT = timedelta(days=183)
 _NEARBY = 3  # Some tags have no release, so that their neighbours are tried.
+_WORTH_SEARCHING = 30  # A server has about so many releases in six months.
 LookUp = Callable[[str], str | None]
 
 
@@ -40,8 +41,10 @@ class _Calendar:
         for release in (*nearby, *dated):
             if self.dates[release] or self.look_up(release):
                 return release
+        recent = self.releases[-_WORTH_SEARCHING:] or ["OLD"]
         raise InputError(
-            "This source gives its releases no dates.", "Name --versions, or another --from."
+            "This source gives its releases no dates.",
+            f"Name a range, such as --versions {recent[0]}..installed, or another --from.",
         )
 
 

@@ -140,12 +140,15 @@ class Catalogue(Source):
         try:
             self._offers |= self._list(["0"] if whole else ends)  # no release is older than that
         except MachineError as error:
-            if not (self._offers and all(end in self._offers for end in ends)):
+            is_known = has_ends if ends else bool(versions.stable(self._offers))
+            if not is_known:
                 raise
-            self._context.progress.tell(Message("stale_listing", terms=(error.cause,)))
+            if self._memo not in listed:
+                self._context.progress.tell(Message("stale_listing", terms=(error.cause,)))
+            listed[self._memo] = False  # A version that is not known here may still exist.
         else:
             self._remember()
-        listed[self._memo] = whole
+            listed[self._memo] = whole
 
     def _remember(self) -> None:
         write_atomically(self._memo, json.dumps(self._offers))

@@ -23,10 +23,10 @@ from regbisect.artifacts.sources import versions
 from regbisect.domain.result import Installation
 from regbisect.domain.target import Artifact, Gpu, Image, Program
 from regbisect.errors import InputError, MachineError
-from regbisect.servers import installs, own, user_logs
+from regbisect.servers import environment, installs, own, user_logs
 from regbisect.servers.own import containers, ollama_settings
 from regbisect.servers.own.api import State
-from regbisect.servers.own.server import OwnServer
+from regbisect.servers.own.server import OwnServer, configured
 from regbisect.servers.own.service import Service
 from regbisect.servers.profile import Install, Profile
 
@@ -47,6 +47,8 @@ def of(profile: Profile) -> Installation:
     )
     if found.container:
         return replace(found, way="docker")
+    if server and not server.unit and profile.model_store == "ollama":
+        found = replace(found, store=store.known_only_while_running())
     if not (path := binary(profile)):
         return found
     path, unit, of_the_shell = path.resolve(), _unit(profile), _on_the_path(profile)
@@ -134,6 +136,9 @@ def port(profile: Profile) -> int:
     server = own.find(profile)
     if server and server.url and not server.is_remote:
         return urlsplit(server.url).port or profile.usual_port
+    stopped = OwnServer(variables=environment.of_own_server(profile))
+    if stopped.setting([*profile.running.host, *profile.running.port]):
+        return configured(stopped, profile)[1]
     pattern = profile.running.port_in_help
     if not (pattern and (path := binary(profile))):
         return profile.usual_port

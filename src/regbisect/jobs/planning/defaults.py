@@ -108,7 +108,7 @@ def remarks(spec: Spec, profile: Profile, server: OwnServer) -> Iterator[Message
     """A setting that only the shell has is itself a common cause of slowness."""
     shell = os.environ
     launches_a_copy = not (spec.launch.live or server.is_remote)
-    if launches_a_copy:
+    if launches_a_copy and server.variables is not None:
         yield Message("running", terms=(profile.title or profile.name,))
     if others := own.find_all(profile)[1:]:
         yield Message("several_servers", terms=(str(server.url), str(others[0].url)))

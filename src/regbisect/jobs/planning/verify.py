@@ -63,8 +63,9 @@ def prepare(
         )
     if "scenario" not in given:
         changed = [Message("masked_requests")] if any(map(_has_masked_text, workloads)) else []
-        if start.has_look_alikes and not _look_alike_shows_it(stored.journal):
-            changed.append(Message("look_alike"))
+        if start.has_look_alikes:
+            is_shown = _look_alike_shows_it(stored.journal)
+            changed.append(Message("on_look_alike" if is_shown else "look_alike"))
         return replace(job, workloads=workloads, caveats=(*job.caveats, *changed))
     model = workloads[-1].model
     sides = tuple(

@@ -123,6 +123,9 @@ def examine(job: Job) -> None:
     for target in targets:
         variant = job.journal.targets[target].variant
         for symptom in _symptoms(job, target):
+            # A job that stops early keeps these under a phase of their own, which no launch resets.
+            so_far = (*found, replace(symptom.suspicion, variant=variant))
+            job.record(Diagnosed("diagnoses so far", so_far, tuple(ruled_out)))
             diagnosis, stands = _tried(job, trial, target, symptom)
             diagnosis = replace(diagnosis, variant=variant)
             if stands:
@@ -130,8 +133,6 @@ def examine(job: Job) -> None:
                 job.tell(diagnosis)
             else:
                 ruled_out.append(diagnosis)
-            # A job that stops early keeps these under a phase of their own, which no launch resets.
-            job.record(Diagnosed("diagnoses so far", tuple(found), tuple(ruled_out)))
     job.record(Diagnosed(trial.phase, tuple(found), tuple(ruled_out)))
 
 

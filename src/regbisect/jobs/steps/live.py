@@ -65,8 +65,13 @@ class Examination:
     @cached_property
     def _api(self) -> Api:
         if not (api := own.api_of(self.profile)):
+            if self.server.variables is None:
+                raise InputError(
+                    f"Your {self.profile.title} runs as another user, so its port is hidden.",
+                    f"Give its address, such as --url 127.0.0.1:{self.profile.usual_port}.",
+                )
             raise InputError(
-                f"Your {self.profile.title} runs, but it is not known where it listens.",
+                f"Your {self.profile.title} runs, but it does not listen yet.",
                 "Wait until it has started, or give its address with --url.",
             )
         return api

@@ -148,7 +148,10 @@ def _scout(job: Job, hint: Hint, party: Sequence[Group], axis: Releases) -> Gap:
         revision = journal.targets[suspect].revision
         launches = _play(job, stage, [journal.at(revision, group[0]) for group in party])
         outcomes = [launch.outcome for launch in launches if launch.target == suspect]
-        return hint.shows_in(outcomes[0]) if outcomes else None
+        answer = hint.shows_in(outcomes[0]) if outcomes else None
+        if answer is None and outcomes and (failure := outcomes[0].failure):
+            job.tell(Message("passed_over", (revision.label,), errors=(failure,)))
+        return answer
 
     if len(axis.names) <= 2:
         return 0, 1

@@ -64,11 +64,13 @@ def smallest(result: Result, journal: Journal) -> list[Block]:
     if not (found and found.smallest and workload and workload.scenario):
         return []
     old, new = words.sides(result, result.lead or found.smallest)
+    is_withheld = workload.scenario.is_stripped
+    what = "a private part of the scenario" if is_withheld else code(found.scenario)
     summary = Paragraph(
-        f"From {old} to {new}, {code(found.scenario)} shows the change with"
+        f"From {old} to {new}, {what} shows the change with"
         f" {count(found.requests or 0, 'request')}. {words.figures(found.smallest)}"
     )
-    if found.scenario != "smallest.jsonl" or workload.scenario.is_stripped:
+    if found.scenario != "smallest.jsonl" or is_withheld:
         return [summary]
     script = _curl_script(journal.start.server, workload, found.smallest)
     if not script or len(script) > _LONGEST_COMMAND:
@@ -80,7 +82,8 @@ def look_alike(result: Result) -> str:
     """Says whether the look-alike of the user's requests shows their change too."""
     found = result.look_alike
     if not found:
-        return "The look-alike was not measured." if result.lead else ""
+        is_replayed = any(one.code in ("look_alike", "on_look_alike") for one in result.warnings)
+        return "The look-alike was not measured." if result.lead and not is_replayed else ""
     figures = f": {words.movement(found.comparison)}" if found.comparison else ""
     if found.answer == "reproduced":
         return f"In fresh launches the look-alike showed the change too{figures}."

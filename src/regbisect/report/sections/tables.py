@@ -19,6 +19,7 @@ from regbisect.report.render.document import (
     Table,
     titled_list,
 )
+from regbisect.report.sharing.known_lines import is_gap
 from regbisect.report.text import words
 
 _PHASES = {"wait": "wait before inference", "prompt": "prompt processing"}
@@ -91,7 +92,8 @@ def comparisons(result: Result, rows: Sequence[Comparison], most: int) -> list[B
     elif len(new_names) > 1:
         columns[what] = [new for _, new in names]
         values = [f"Before ({old_names[0]})", "After"]
-    if len({row.variant for row in shown if row.variant == row.baseline_variant}) > 1:
+    kinds = {row.variant for row in result.comparisons if row.variant == row.baseline_variant}
+    if len(kinds) > 1 and any(row.variant == row.baseline_variant for row in shown):
         columns["Work"] = [code(row.variant) for row in shown]
     labels = zip(*columns.values(), strict=True)
     cells = [[*own, *_figures(row)] for own, row in zip(labels, shown, strict=True)]
@@ -203,4 +205,7 @@ def untestable(result: Result, most: int) -> list[Block]:
         blocks.append(Paragraph(f"{listing(names[cause], 12)}: {code(cause, 400)}"))
         if logs[cause]:
             blocks.append(Code(logs[cause][:1000]))
+    if any(is_gap(line) for log in logs.values() for line in log.splitlines()):
+        text = "Lines that may be private are left out. The job's own output shows them."
+        blocks.append(Paragraph(text))
     return blocks

@@ -255,7 +255,7 @@ class Scrubber:
             case Diagnosis(code="setup_changed", cause="model") | Diagnosis(code="layers_on_cpu"):
                 return replace(value, values=tuple(map(self._name, value.values)))
             case Installation():
-                return replace(value, url=None, prefix=None, container=None, needs={})
+                return replace(value, url=None, prefix=None, store=None, container=None, needs={})
             case Start():
                 has_look_alikes = value.has_look_alikes or self._makes_look_alikes
                 profile = self._shared_profile(value.profile) if value.profile else None

@@ -62,11 +62,13 @@ def way_of(result: Result) -> Install | None:
 
 
 def _serve(advice: Advice, result: Result, journal: Journal) -> list[str]:
-    start = journal.start
+    """The user stops their server first, so the command spells out what only that one knows."""
+    start, own = journal.start, result.installation or Installation()
     changes = settings.changes_in(advice.settings)
     profile = built_in_profile(result.server)
     as_flags = profile.options if profile else {}
-    if start.spec.launch.command or advice.packages:
+    # A stopped container's volume is out of reach, and the commands that replace it keep it.
+    if start.spec.launch.command or advice.packages or own.way == "docker":
         return []
     is_in_requests = [
         change.part == "options" and change.name not in as_flags for change in changes
@@ -74,7 +76,11 @@ def _serve(advice: Advice, result: Result, journal: Journal) -> list[str]:
     if changes and all(is_in_requests):
         return []
     chosen = start.spec.options
-    chosen["env"] = without_secrets(start.spec.launch.env)
+    is_by_hand = bool(own.url and not own.unit)
+    theirs = start.environment if is_by_hand else {}
+    chosen["env"] = without_secrets(theirs | start.spec.launch.env)
+    if is_by_hand and start.server.store != "ollama":
+        chosen["model"] = _only_model(journal) or chosen["model"]
     for change in changes:
         if change.part == "options" and change.name in as_flags:
             chosen["server_args"] += (as_flags[change.name], str(change.value))
@@ -89,10 +95,10 @@ def _serve(advice: Advice, result: Result, journal: Journal) -> list[str]:
     names = [*_SERVED, *_ALSO_SERVED.get(start.source, ())]
     version = as_typed(advice.target, start.directory)
     options = _options(chosen, names, start.directory)
-    url = result.installation.url if result.installation else None
-    if (port := urlsplit(url or "").port) and port != start.server.port:
+    if (port := urlsplit(own.url or "").port) and port != start.server.port:
         options += ["--port", str(port)]
-    return [shell([*SERVE.split(), version, *options])]
+    store = ["env", f"OLLAMA_MODELS={own.store}"] if own.store else []
+    return [shell([*store, *SERVE.split(), version, *options])]
 
 
 def _lasting(advice: Advice, result: Result, journal: Journal) -> Steps:

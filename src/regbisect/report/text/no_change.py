@@ -8,6 +8,7 @@ from regbisect.domain.spec import MOST_ROUNDS
 from regbisect.domain.text import code, count, duration, figure, listing
 from regbisect.report.render.document import Lines
 from regbisect.report.text import alerts, words
+from regbisect.search.survey import WIDEST
 from regbisect.stats.contrast import FEWEST_FOR_SAME
 
 _MOST_LISTED = 4
@@ -18,6 +19,7 @@ _VOID = {
     "gpu_unused": "the GPU was not used",
     "zero": "a benchmark gave zero",
     "answers_differ": "the replies differ, and the answers were not tested",
+    "steady_value": "the command got slower, and the number that it prints never changes",
     "same_commit": "a commit was compared with itself",
     "machines_disagree": "the workers disagree",
 }
@@ -312,8 +314,8 @@ def _how_to_settle(result: Result, played: int, more: int) -> str:
 
 
 def _is_drowned(row: Comparison) -> bool:
-    """Tells whether the estimate is so small beside its interval that its sign means nothing."""
-    if not (row.ratio and row.interval and row.interval[0] > 0):
+    """Tells whether the estimate is small, and its interval so wide that its sign means nothing."""
+    if not (row.ratio and row.interval and row.interval[0] > 0) or abs(row.harm) > WIDEST:
         return False
     low, high = row.interval
     return 10 * abs(math.log(row.ratio)) < math.log(high / low)

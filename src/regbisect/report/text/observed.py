@@ -21,8 +21,11 @@ SENTENCES: dict[Sign, str] = {
     " requests",
     "short_keep_alive": "The model is unloaded after only {keep_alive} without a request",
     "asleep": "The server has gone to sleep, so the next request waits for the model to load",
-    "reloads": "Models are loaded again and again without a pause: {loads} times for {requests}"
-    " requests",
+    "reloads": "Models are loaded again and again: {loads} times for {requests} requests",
+    "contexts": "The model was loaded {loads} times for {requests} requests, and its context keeps"
+    " changing, between {smallest} and {largest} tokens",
+    "growing_reads": "{rereads} of {requests} requests each read more of a prompt than the one"
+    " before, about {tokens} tokens, as a chat does that misses the cache",
     "sliding_window": "{rereads} of {requests} requests read about {tokens} cached tokens again,"
     " because the model has a sliding window",
     "hybrid": "{rereads} of {requests} requests read about {tokens} cached tokens again, because"
@@ -48,10 +51,17 @@ SENTENCES: dict[Sign, str] = {
     "silence": "The server did not answer a small request within {wait}, so it is busy with"
     " others, or very slow",
 }
+_FIND_THE_CHANGE = (
+    "Look for something near the start of the prompt that changes, such as a time."
+    " `regbisect record` finds it."
+)
 HINTS: dict[Sign, str] = {
+    "reloads": "Send the same options in every request, send no short `keep_alive`, and use models"
+    " that fit together.",
+    "contexts": "Send the same `num_ctx` in every request.",
+    "growing_reads": _FIND_THE_CHANGE,
     "hybrid": "Keep each earlier turn exactly as it was sent, and try the newest release.",
-    "nothing_reused": "If they share their opening, that is lost. Keep each earlier turn as it was"
-    " sent, or use a model without a sliding window.",
+    "nothing_reused": f"{_FIND_THE_CHANGE} If nothing does, use a model without a sliding window.",
     "one_slot": "More slots do not help, so send fewer requests at once, or use another model.",
     "no_layer": "Take away any setting of yours that limits its layers, and free the GPU's memory.",
     "lost": "Check the driver, and then restart the server.",

@@ -179,12 +179,12 @@ def _scope(advice: Advice) -> str:
 
 
 def to_try(advice: Advice) -> list[Block]:
-    commands = [command for command in advice.commands if command.startswith(SERVE)]
+    commands = [command for command in advice.commands if SERVE in command]
     return _commands("To try it without installing anything, stop your server and run", commands)
 
 
 def to_keep(result: Result, advice: Advice) -> list[Block]:
-    commands = [command for command in advice.commands if not command.startswith(SERVE)]
+    commands = [command for command in advice.commands if SERVE not in command]
     if advice.action == "patch":
         purpose = "To do so, copy it from the results into your checkout, and before you build run"
         return _commands(purpose, commands)
@@ -211,7 +211,7 @@ def _report_it(result: Result) -> str:
     newest = result.investigation.newest if result.investigation else None
     state = "does less work" if newest and newest.verdict != "worse" else "is no better"
     name = f", {words.name(result, newest.target)}," if newest else ""
-    opening = f"The newest release{name} {state}"
+    opening = f"The newest release on offer{name} {state}"
     if not package:
         return f"{opening}, so report it to the maintainers."
     pins = [advice.packages.get(package.name) for advice in result.advice if advice.action == "pin"]

@@ -4,7 +4,7 @@ from regbisect.domain.messages import Code, Difference, Message, Observation
 from regbisect.domain.result import WarningInfo
 from regbisect.domain.target import Target
 from regbisect.domain.text import code, count, figure, listing
-from regbisect.report.text.words import kind_title
+from regbisect.report.text.words import distinct, in_variant, kind_title
 from regbisect.stats.counts import COUNTS
 
 _BUILDS = "The releases differ, but source builds of the same tags"
@@ -26,8 +26,9 @@ _WORDING: dict[Code, str] = {
     "built": "Built {all} in {terms[0]}.",
     "probing": "Without a revert proof, {terms[0]} will be launched to check that the change at"
     " {all} lasts.",
-    "stale_listing": "{terms[0]} Using the list from last time.",
-    "no_model": "You have no {terms[0]} model in Ollama: using the synthetic one.",
+    "stale_listing": "{terms[0]} Going on with the versions that this machine knows of.",
+    "no_model": "No {terms[0]} model was found in Ollama's store, so the synthetic one is used."
+    " `OLLAMA_MODELS` names another store.",
     "build_options": "Building with {terms[0]}. --build-args adds to that.",
     "warmed": "{all} filled its caches, so that launch is not counted.",
     "stands_for": "The versions are {terms[0]}.",
@@ -48,6 +49,7 @@ _WORDING: dict[Code, str] = {
     " is {terms[2]} at that pace.",
     "hint": "A large slowdown seems to show in {work}. Single launches look for where it begins,"
     " and fresh ones then confirm it.",
+    "passed_over": "{all} failed to run, so a neighbour is tried: {first_error}",
     "no_time_to_search": "The deadline leaves no time to find the release first, so the job"
     " confirms the slowdown between the ends.",
     # These are warnings on the terminal alone.
@@ -177,6 +179,8 @@ _WORDING: dict[Code, str] = {
     # These narrow or weaken the verdict.
     "narrowed": "From {names[0]} to {names[1]}, single launches showed no large slowdown in"
     " {last_work}. Nothing more was tested there.",
+    "on_look_alike": "This is measured on the zip's look-alike, which is generated text in the"
+    " shape of the reporter's private requests.",
     "cpu_only": "Only `--from {terms[0]}` has every version, and its builds cannot use your GPU.",
     "cpu_build": "No toolchain for your {terms[0]} GPU was found, or the project offers no option"
     " for it, so builds may run on the CPU.",
@@ -211,7 +215,8 @@ _WORDING: dict[Code, str] = {
     "throttling": "The GPU was throttled, by heat or power, under {all}.",
     "page_cache": "The model could not be evicted from the page cache for {all}: loads were warm,"
     " and get no verdict.",
-    "other_load": "Other programs kept the processor busy while {all} ran. Stop them{terms[0]}.",
+    "other_load": "Other programs kept the processor busy while {versions} ran. Stop them"
+    "{terms[0]}.",
     "other_server": "{all} (process {number}) has a model loaded, and may hold the GPU.",
     "revert_ineffective": "Reverting {all} on the new end did not measurably undo the change, so"
     " something else may be, or have become, the cause.",
@@ -236,6 +241,9 @@ _WORDING: dict[Code, str] = {
     "gpu_metric_missing": _MISSING,
     "gpu_unused": "THE GPU WAS NOT USED by {all}: these are CPU figures.",
     "zero": "{all} gave zero for `{terms[0]}`. Check that the benchmark did its work there.",
+    "steady_value": "The command always prints the same number, but takes {terms[0]}× as long on"
+    " {all}. If that number is no measurement, add `--metric wall_time`. If it is, name it with"
+    " `--metric`.",
     "same_commit": "{all} are one commit, which is compared with itself. Only `worktree` includes"
     " uncommitted work, and a version means its tag: write refs/heads/NAME for a branch.",
     # This one voids the verdict.
@@ -288,6 +296,7 @@ def _sentence(message: Message) -> str:
     padding = ["?"] * 4
     return _WORDING[message.code].format(
         all=listing(names + targets),
+        versions=distinct(code(target.artifact_label) for target in message.targets),
         work=listing([*map(kind_title, message.names)], 10),
         last_work="".join(map(kind_title, message.names[-1:])),
         names_only=listing(names),
@@ -304,8 +313,7 @@ def _sentence(message: Message) -> str:
 
 
 def _name(target: Target) -> str:
-    label = code(target.artifact_label)
-    return f"{label} with {code(target.variant)}" if target.variant else label
+    return code(target.artifact_label) + in_variant(target.variant)
 
 
 def _difference(found: Difference) -> WarningInfo:

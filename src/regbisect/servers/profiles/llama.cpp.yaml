@@ -72,6 +72,7 @@ log_events:
   loaded: ['loading draft model', 'new slot,? n_ctx', 'server is listening']
   idle: ['server is entering sleeping state']
   request: ['prompt eval time = ']
+  read: ['prompt eval time = [\d. ]{1,20} ms / +(?P<tokens>\d+) tokens']
   shared: ['\| n_past = (?P<tokens>\d+), .{0,100} n_swa = (?P<window>\d+)']
   reread: ['forcing full prompt re-processing']
   shift: ['slot context shift, n_keep']
