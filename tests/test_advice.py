@@ -12,6 +12,7 @@ import pytest
 
 from regbisect.artifacts.sources import installation
 from regbisect.domain.metrics import METRICS
+from regbisect.domain.result import Container, Installation
 from regbisect.domain.spec import Spec
 from regbisect.jobs.tools import single
 from regbisect.report.summary import MOST_LINES
@@ -311,7 +312,24 @@ def test_serve_never_takes_the_port_of_a_running_server():
     assert f"already running on port {port}" in said
 
 
+def test_a_date_that_is_none_does_not_break_the_advice(github, monkeypatch):
+    release(github, FAST, SLOW)
+    install("0.2.0", monkeypatch)
+    journal = investigate("0.1.0..0.2.0", *chat()).folder / "journal.jsonl"
+    journal.write_text(journal.read_text().replace('"date":null', '"date":"last spring"'))
+    assert "last spring" in journal.read_text() and "Go back to 0.1.0" in regbisect("report").stdout
+
+
 def test_serve_knows_the_server_from_its_repository():
     repo = Repo(files={"CMakeLists.txt": 'project("llama.cpp" C CXX)\n'})
     spec = Spec.of("run", versions="main", repo=str(repo.path))
     assert single.profile_for(spec).name == "llama.cpp"
+
+
+def test_a_container_is_advised_its_replacement_and_the_way_back(github, monkeypatch):
+    release(github, FAST, SLOW)
+    own = Installation("docker", "0.2.0", container=Container("docker", "mine", "ollama/ollama"))
+    monkeypatch.setattr(installation, "of", lambda profile: own)
+    said = investigate("0.1.0..0.2.0", *chat()).stdout
+    assert "rename mine mine-before" in said and "rename mine-before mine" in said
+    assert "regbisect serve" not in said

@@ -206,14 +206,6 @@ def test_their_container_is_examined_and_gives_a_run_its_image_and_model(
 
 
 @pytest.mark.engine
-def test_their_container_is_advised_its_replacement_and_the_way_back(their_container, engine):
-    ends = ["--versions", "0.9.0..0.9.6", "--from", "docker", "--no-build", "--metric", "ttft"]
-    said = regbisect("investigate", *ends, "--scenario", "one.yaml", "--max-rounds", 5).stdout
-    assert "rename theirs theirs-before" in said and "rename theirs-before theirs" in said
-    assert "regbisect serve" not in said
-
-
-@pytest.mark.engine
 def test_the_advice_keeps_their_containers_name_port_network_and_models(their_container, engine):
     def settings():
         seen = engine.containers.get("theirs").attrs

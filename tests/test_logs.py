@@ -267,17 +267,20 @@ def test_the_few_tokens_that_a_template_keeps_are_no_working_cache(reused, told)
     assert signs(diagnosed(log, status=3 if told else 0)) == told
 
 
-def test_reloads_name_a_context_that_keeps_changing():
+@pytest.mark.parametrize(("slots", "has_changed"), [(1, True), (2, False)])
+def test_reloads_name_a_context_that_keeps_changing(slots, has_changed):
     load = LOADED.partition("[GIN]")[0] + CHAT("00:06", "0.2s")
-    load += 'msg=load request="{Operation:commit LoraPath:[] Parallel:1 KvSize:SIZE}"\n'
-    loads = [load.replace("SIZE", size) for size in ("4096", "8192") * 2]
+    load += 'msg=load request="{Operation:commit LoraPath:[] SIZE}"\n'
+    sizes = "Parallel:1 KvSize:4096", f"Parallel:{slots} KvSize:8192"
+    loads = [load.replace("SIZE", size) for size in sizes * 2]
     (reloads,) = diagnosed(STARTED + "".join(loads), status=3).result["diagnoses"]
-    assert "between 4,096 and 8,192 tokens" in reloads["message"]
+    assert ("between 4,096 and 8,192 tokens" in reloads["message"]) == has_changed
 
 
 def test_the_advised_context_holds_the_prompt_that_was_cut():
     cut = 'msg="truncating input prompt" limit=4096 prompt=20000 keep=4 new=4096\n'
-    (truncated,) = diagnosed(HEALTHY + cut, status=3).result["diagnoses"]
+    log = HEALTHY + 2 * cut + cut.replace("20000", "600000")
+    (truncated,) = diagnosed(log, status=3).result["diagnoses"]
     assert truncated["remedy"]["settings"][0].endswith("=32768")
 
 
@@ -330,3 +333,12 @@ def test_the_strict_report_hides_the_name_of_an_earlier_model_that_spilt():
     ran = regbisect("diagnose", "server.log", "--no-prompts")
     assert "8bf140db34c3 was loaded before" in ran.stdout
     assert "8bf140db34c3" not in shared_text(ran.folder)
+
+
+def test_ever_longer_results_of_tools_between_short_turns_are_no_missed_cache():
+    log, cached = HEALTHY.replace("DEBUG:INFO", "DEBUG:DEBUG"), 1000
+    for turn, new in enumerate([600, 40, 700, 30, 850, 25, 1000, 51, 1200]):
+        log += f'msg="loading cache slot" id=0 cache={cached} prompt={cached + new} used={cached}'
+        log += f" remaining={new}\n{CHAT(f'1{turn}:00', '0.5s')}"
+        cached += new
+    assert signs(diagnosed(log)) == []

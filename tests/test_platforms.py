@@ -20,6 +20,7 @@ from tests.support.world import (
     eventually,
     interrupt,
     linux,
+    posix,
     processes,
     python,
     regbisect,
@@ -130,6 +131,7 @@ def test_a_watchdog_that_has_just_died_stops_nothing(monkeypatch):
 
 
 @linux
+@posix
 def test_a_model_on_a_file_system_that_cannot_sync_is_evicted_all_the_same(monkeypatch):
     def refuse(descriptor):
         raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))

@@ -258,10 +258,10 @@ def test_the_real_go_benchmark():
 
 @posix
 @processes
-@pytest.mark.parametrize(("options", "status"), [((), 3), (("--metric", "value"), 0)])
+@pytest.mark.parametrize(("options", "status"), [([8], 3), ([5], 3), ([8, "--metric", "value"], 0)])
 def test_a_number_that_never_changes_does_not_clear_a_command_that_got_slower(options, status):
     command = "sleep $(cat out); echo 4200"
-    ran = compare("0", "0.2", "--max-rounds", 8, *options, command=command, status=status)
+    ran = compare("0", "0.3", "--max-rounds", *options, command=command, status=status)
     assert ("--metric wall_time" in ran.stdout) == bool(status)
 
 
@@ -271,3 +271,10 @@ def test_a_report_says_where_the_lines_of_a_failure_are_that_it_leaves_out():
     report = (ran.folder / "report.md").read_text("utf-8")
     assert "Zanzibar" in ran.stdout and "Zanzibar" not in report
     assert "The job's own output shows them" in report
+
+
+@posix
+def test_the_strict_report_hides_even_a_short_name_of_a_metric():
+    ran = compare('{"zqx": 500, "b": 300}', '{"zqx": 0, "b": 300}', "--no-prompts", status=3)
+    assert "zero for zqx" in ran.stdout and "zqx" not in shared_text(ran.folder, logs=False)
+    assert "zqx" not in (ran.folder / "report.md").read_text("utf-8")

@@ -341,12 +341,14 @@ def test_a_stopped_service_still_gives_its_port(service):
     assert installation.port(OLLAMA) == 4321
 
 
-def test_a_recording_goes_on_to_the_server_that_runs(ollama):
+def test_a_recording_goes_on_to_the_server_that_runs(ollama, run):
+    run("llama-server")
     client = (
         "import os, urllib.request as web;"
         "web.urlopen(os.environ['OLLAMA_HOST'] + '/api/generate', b'{\"prompt\": \"Hi\"}')"
     )
-    assert "Recorded 1 request" in regbisect("record", "--", sys.executable, "-c", client).stdout
+    ran = regbisect("record", "--", sys.executable, "-c", client)
+    assert "Recorded 1 request" in ran.stdout and ollama.url.removeprefix("http://") in ran.stderr
 
 
 def test_a_port_that_is_hidden_is_not_to_be_waited_for(run, monkeypatch):

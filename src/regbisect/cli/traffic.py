@@ -67,10 +67,11 @@ def record(
         running = None if upstream else _running_server()
         tell = partial(click.echo, err=True)
         recorder = stack.enter_context(recorders.recording(path, upstream, port, tell, running))
+        onward = recorder.upstream.netloc.decode()
         if client:
+            tell(f"Requests go on to {onward}.")
             status = recorders.run_client(client, recorder.address)
         else:
-            onward = recorder.upstream.netloc.decode()
             click.echo(
                 f"Point your app at {recorder.address}; it goes on to {onward}. Ctrl-C ends.",
                 err=True,
@@ -90,10 +91,11 @@ def record(
 
 
 def _running_server() -> str | None:
+    """Ollama comes first even while it holds no model, since it loads one on request."""
     from regbisect.servers import own
     from regbisect.servers import profile as profiles
 
-    servers = map(own.find, own.kinds_among(profiles.all_built_in()))
+    servers = map(own.find, profiles.all_built_in())
     return next((server.url for server in servers if server), None)
 
 

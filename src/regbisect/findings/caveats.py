@@ -5,13 +5,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
+from statistics import median
 
 import numpy as np
 from scipy.special import stdtr
 
 from regbisect.domain import routes
 from regbisect.domain.journal import Journal
-from regbisect.domain.launch import Launch
+from regbisect.domain.launch import Launch, completed
 from regbisect.domain.messages import Code, Difference, Message
 from regbisect.domain.metrics import (
     ANSWERS,
@@ -28,9 +29,10 @@ from regbisect.domain.metrics import (
 from regbisect.domain.records import Joined
 from regbisect.domain.result import Result, Setup
 from regbisect.domain.target import Target, TargetId
-from regbisect.domain.text import code, figure, listing
+from regbisect.domain.text import code, duration, figure, listing
 from regbisect.findings import differences, verdicts
 from regbisect.stats.assess import ALPHA
+from regbisect.stats.bars import LARGE
 from regbisect.stats.carry_over import carry_over
 from regbisect.stats.contrast import Contrast
 from regbisect.stats.evidence import Floats
@@ -40,7 +42,7 @@ _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
 _SOFTWARE_DEVICE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
 _NO_LAYERS = re.compile(r"(-ngl|-gpu-layers)[ =]0\b|--device[ =](none|cpu)\b")
 _SHAPING = {"format", "response_format", "tools"}
-_FEWEST_TIMED = 6  # By chance, one side is the slower in so many rounds once in 64 times.
+_FEWEST_TIMED = 6  # In fewer rounds, only a large difference in every one counts.
 _SHORTEST_TIMED = 0.1  # In fewer seconds, starting the command outweighs its work.
 Seen = Mapping[TargetId, Setup]
 Setups = list[tuple[Target, Setup]]
@@ -197,13 +199,19 @@ def _steady_values(journal: Journal) -> Iterator[Message]:
         for target in others:
             before, after = journal.rounds(stage, baseline), journal.rounds(stage, target)
             pairs = [(before[number], after[number]) for number in before.keys() & after.keys()]
+            pairs = [pair for pair in pairs if len(completed(pair)) == 2]
             printed = [launch.outcome.values for pair in pairs for launch in pair]
-            if len(pairs) < _FEWEST_TIMED or any(values != printed[0] for values in printed):
-                continue
-            ratios = [new.seconds / max(old.seconds, _SHORTEST_TIMED) for old, new in pairs]
-            if np.quantile(ratios, 0.1) > 1 + spec.verdicts.margin:
-                factor = figure(float(np.median(ratios)))
-                yield Message("steady_value", targets=(journal.targets[target],), terms=(factor,))
+            is_steady = all(values == printed[0] for values in printed)
+            if pairs and is_steady and _takes_longer(pairs, spec.verdicts.margin):
+                longer = duration(median(new.seconds - old.seconds for old, new in pairs))
+                yield Message("steady_value", targets=(journal.targets[target],), terms=(longer,))
+
+
+def _takes_longer(pairs: Sequence[tuple[Launch, Launch]], margin: float) -> bool:
+    ratios = [new.seconds / max(old.seconds, _SHORTEST_TIMED) for old, new in pairs]
+    if len(ratios) < _FEWEST_TIMED:
+        return min(ratios) > 1 + LARGE * margin
+    return bool(np.quantile(ratios, 0.1) > 1 + margin)
 
 
 def leaves_gpu_unused(

@@ -15,6 +15,7 @@ _OFTEN = 0.1  # What strikes a smaller share of the requests does not explain a 
 _LONG_PROMPT = 500  # So many tokens are more than our own probes have.
 _SAME_CHAT = (0.9, 1.5)  # A chat's next prompt is about so many times as long as the cached one.
 _CHAT_TURNS = 4  # Unrelated prompts seldom grow so many times in a row.
+_LARGEST_GROWTH = 1.25  # One turn seldom adds more to a long chat.
 _FULL_CACHE = 90  # percent
 
 
@@ -24,8 +25,8 @@ class LoggedTraffic:
         self._context = observer.profile.context_in(observer.facts)
         self._keep_alive = typed_in.duration_or_none(observer.facts.get("keep-alive"))
         self._requests = self._named("request")
-        reads = self._named("read")
-        self._long_reads = [read for read in reads if read.number("tokens") >= _LONG_PROMPT]
+        self._reads = [event for event in start.traffic if event.values.get("read")]
+        self._long_reads = [read for read in self._reads if read.number("read") >= _LONG_PROMPT]
 
     def amiss(self) -> list[Diagnosis]:
         return [
@@ -73,8 +74,8 @@ class LoggedTraffic:
 
     def _contexts(self) -> dict[str, int]:
         """Returns nothing unless the context keeps changing. The log gives that of all slots."""
-        slots = self._observer.slots or 1
-        sizes = [event.number("tokens") // slots for event in self._named("context")]
+        loads = self._named("context")
+        sizes = [load.number("tokens") // max(1, load.number("slots")) for load in loads]
         changes = sum(before != after for before, after in pairwise(sizes))
         return {"smallest": min(sizes), "largest": max(sizes)} if changes >= _FEWEST else {}
 
@@ -115,13 +116,13 @@ class LoggedTraffic:
     def _missed_cache(self) -> Iterator[Diagnosis]:
         """With a working cache a chat's turn reads only its new part, and not ever more."""
         grown: list[Event] = []
-        for is_growing, steps in groupby(pairwise(self._long_reads), key=_has_grown):
+        for is_growing, steps in groupby(pairwise(self._reads), key=_has_grown):
             reads = [after for _, after in steps]
             if is_growing and len(reads) >= _CHAT_TURNS:
                 grown += reads
-        requests = max(len(self._requests), len(self._long_reads))
+        requests = max(len(self._requests), len(self._reads))
         if 2 * len(grown) >= len(self._long_reads) and _is_often(len(grown), requests):
-            tokens = round(fmean(read.number("tokens") for read in grown))
+            tokens = round(fmean(read.number("read") for read in grown))
             seen = {"rereads": len(grown), "requests": requests, "tokens": tokens}
             yield self._observer.diagnosis(
                 "prompt_cache_missed", "growing_reads", seen, when=grown[-1].when
@@ -141,8 +142,8 @@ class LoggedTraffic:
     def _truncation(self) -> Iterator[Diagnosis]:
         if cuts := self._named("truncated"):
             seen, context = {"requests": len(cuts)}, 2 * self._context
-            longest = max(cut.number("tokens") for cut in cuts)
-            while 0 < context <= longest:
+            usual = median(cut.number("tokens") for cut in cuts)
+            while 0 < context <= usual:
                 context *= 2
             yield self._observer.diagnosis(
                 "prompt_truncated", "cuts", seen, value=context, when=cuts[-1].when
@@ -208,8 +209,8 @@ def _is_often(times: int, among: int) -> bool:
 
 
 def _has_grown(reads: tuple[Event, Event]) -> bool:
-    before, after = (read.number("tokens") for read in reads)
-    return before < after <= _SAME_CHAT[1] * before
+    before, after = (read.number("read") for read in reads)
+    return _LONG_PROMPT <= before < after <= _LARGEST_GROWTH * before
 
 
 def _goes_on_uncached(use: Event) -> bool:

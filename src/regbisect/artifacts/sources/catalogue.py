@@ -44,6 +44,7 @@ class Catalogue(Source):
     title: str  # completes "… is not among"
     drops_passed = False  # The cache can free the space of a release during a job.
     _ends: Sequence[str] = ()  # The job's ends decide which kind of build all versions take.
+    _failure: MachineError | None = None  # A listing that failed is not tried again.
 
     def __init__(self, context: Context, *identity: object) -> None:
         super().__init__(context)
@@ -136,19 +137,26 @@ class Catalogue(Source):
         has_ends = not whole and all(end in self._offers for end in ends)
         if listed.get(self._memo) or (self._memo in listed and has_ends):
             return
+        is_first_try = not self._failure
+        if is_first_try:
+            self._failure = self._try_listing(ends, whole=whole)
+        if not self._failure:
+            listed[self._memo] = whole
+            return
+        can_go_on = has_ends if ends else bool(versions.stable(self._offers))
+        if not can_go_on:
+            raise self._failure
+        if is_first_try:
+            self._context.progress.tell(Message("stale_listing", terms=(self._failure.cause,)))
+
+    def _try_listing(self, ends: Sequence[str], *, whole: bool) -> MachineError | None:
         self._context.progress.tell(Activity("list", self.title))
         try:
-            self._offers |= self._list(["0"] if whole else ends)  # no release is older than that
+            self._offers |= self._list(["0"] if whole else ends)  # No release is older than that.
         except MachineError as error:
-            is_known = has_ends if ends else bool(versions.stable(self._offers))
-            if not is_known:
-                raise
-            if self._memo not in listed:
-                self._context.progress.tell(Message("stale_listing", terms=(error.cause,)))
-            listed[self._memo] = False  # A version that is not known here may still exist.
-        else:
-            self._remember()
-            listed[self._memo] = whole
+            return error
+        self._remember()
+        return None
 
     def _remember(self) -> None:
         write_atomically(self._memo, json.dumps(self._offers))

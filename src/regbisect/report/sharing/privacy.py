@@ -29,6 +29,8 @@ from regbisect.scenario import look_alike
 from regbisect.servers import profile as profiles
 
 # These keys of a request body hold API terms or encoded data, which are not scrubbed as text.
+# The first term of these messages is a metric, which a command may have named.
+_OF_A_METRIC = ("zero", "no_value", "metric_missing", "machines_disagree")
 _BODY_TERMS = ("role", "type", "images")
 
 
@@ -266,6 +268,8 @@ class Scrubber:
                     requests = tuple(map(Request.stripped, smallest.requests))
                     stripped = replace(workload, scenario=replace(smallest, requests=requests))
                     return replace(value, smallest=stripped)
+            case Message(code=kind, terms=(metric, *rest)) if kind in _OF_A_METRIC:
+                return replace(value, terms=(self._name(metric), *rest))
             case Message(code="worker_refused", names=(worker, *others)):
                 return replace(value, names=(self._known_words(worker), *others))
             case Result() if not self._keeps_names:

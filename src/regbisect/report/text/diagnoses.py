@@ -261,7 +261,9 @@ def _suspicion(result: Result) -> str:
     seen = [_NAMES[diagnosis.code] for diagnosis in diagnoses if diagnosis.found_in != "launch"]
     if seen:
         witness = "Your running server" if result.live else "The log"
-        return f"{witness} shows {listing(seen)}"
+        # Sizes alone do not tell a chat from unrelated prompts that happen to grow.
+        is_guessed = all(diagnosis.sign == "growing_reads" for diagnosis in diagnoses)
+        return f"{witness} {'suggests' if is_guessed else 'shows'} {listing(seen)}"
     if changed := [one.cause for one in diagnoses if one.code == "setup_changed"]:
         return f"The set-up changed: {listing([*map(words.unquoted, changed)])}"
     if any(one.code == "prompt_truncated" and one.measured for one in diagnoses):

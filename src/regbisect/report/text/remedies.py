@@ -3,6 +3,7 @@
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 
 from regbisect.artifacts.sources import versions
@@ -149,9 +150,10 @@ def _risks(result: Result, advice: Advice) -> str:
     own = result.installation.version if result.installation else None
     days = [result.targets[name].date for name in (advice.target, own) if name in result.targets]
     if advice.action == "stay" and len(days) == 2 and all(days):
-        old, new = (date.fromisoformat(str(day)[:10]) for day in days)
-        if (months := (new - old).days // 30) > 0:
-            sentences.append(f"It gives up {count(months, 'month')} of fixes.")
+        with suppress(ValueError):  # A stranger's journal may hold anything as a date.
+            old, new = (date.fromisoformat(str(day)[:10]) for day in days)
+            if (months := (new - old).days // 30) > 0:
+                sentences.append(f"It gives up {count(months, 'month')} of fixes.")
     return " ".join(sentences)
 
 

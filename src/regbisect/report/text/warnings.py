@@ -241,7 +241,7 @@ _WORDING: dict[Code, str] = {
     "gpu_metric_missing": _MISSING,
     "gpu_unused": "THE GPU WAS NOT USED by {all}: these are CPU figures.",
     "zero": "{all} gave zero for `{terms[0]}`. Check that the benchmark did its work there.",
-    "steady_value": "The command always prints the same number, but takes {terms[0]}× as long on"
+    "steady_value": "The command always prints the same number, but takes {terms[0]} longer on"
     " {all}. If that number is no measurement, add `--metric wall_time`. If it is, name it with"
     " `--metric`.",
     "same_commit": "{all} are one commit, which is compared with itself. Only `worktree` includes"

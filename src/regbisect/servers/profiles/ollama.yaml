@@ -62,12 +62,13 @@ log_events:
   idle: ['msg="timer expired, expiring to unload"']
   request: ['\| 200 \| +(?P<duration>[^ |]{1,20}) \|[^|\n]{1,50}\| +POST +"/(?:api/chat|api/generate|v1/(?!embed))']
   embedding: ['POST +"/(?:api|v1)/embed']
-  cache: ['msg="loading cache slot" id=\d+ cache=(?P<cached>\d+) prompt=(?P<tokens>\d+) used=(?P<reused>\d+)']
-  context: ['--ctx-size (?P<tokens>\d+)', 'Operation:commit .{0,200}? KvSize:(?P<tokens>\d+)']
+  cache:
+    - 'msg="loading cache slot" id=\d+ cache=(?P<cached>\d+) prompt=(?P<tokens>\d+) used=(?P<reused>\d+)(?: remaining=(?P<read>\d+))?'
+    - 'prompt eval time = [\d. ]{1,20} ms / +(?P<read>\d+) tokens'  # from 0.30
+  context:
+    - '--ctx-size (?P<tokens>\d+) .{0,300}?--parallel (?P<slots>\d+)'
+    - 'Operation:commit .{0,200}? Parallel:(?P<slots>\d+) .{0,200}?KvSize:(?P<tokens>\d+)'
   truncated: ['msg="truncating input(?: prompt" limit=\d+ prompt=(?P<tokens>\d+))?']
-  read:
-    - 'msg="loading cache slot" .{0,100}? remaining=(?P<tokens>\d+)'
-    - 'prompt eval time = [\d. ]{1,20} ms / +(?P<tokens>\d+) tokens'  # from 0.30
   shift:
     - 'msg="context limit hit - shifting" id=\d+ limit=(?P<context>\d+)'
     - 'slot context shift, n_keep'  # From 0.30, this line and those below are llama.cpp's.
