@@ -7,8 +7,11 @@ import pytest
 
 from regbisect import scenario
 from regbisect.cli.terminal import _table
+from regbisect.domain.messages import Difference
+from regbisect.domain.target import Configuration, Revision, Target
 from regbisect.errors import InputError
 from regbisect.report.render.document import Table
+from regbisect.report.text.warnings import warning
 from tests.conftest import ROOT
 from tests.support.github import release
 from tests.support.world import posix, regbisect, server_options, servers, shared_text
@@ -101,3 +104,10 @@ def test_a_text_is_cut_down_to_the_word_in_its_middle_that_matters():
     regbisect("run", *options)
     smallest = (regbisect("explain", "--only", "requests").folder / "smallest.jsonl").read_text()
     assert "zebra" in smallest and smallest.count("some") + smallest.count("more") < 20
+
+
+def test_a_warning_names_a_kind_of_work_once_and_in_words():
+    work = Configuration(name="scenario=tools")
+    old, new = (Target(0, Revision("conda", name, name), work) for name in ("1.0", "2.0"))
+    told = warning(Difference("parallel slots", old, new, "2", "1")).message
+    assert told.startswith("`2.0` in tool calls differs from `1.0` in parallel slots")

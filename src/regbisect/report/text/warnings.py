@@ -1,5 +1,7 @@
 """Puts messages into words. `_sentence` has the fields that a sentence may use."""
 
+from collections.abc import Sequence
+
 from regbisect.domain.messages import Code, Difference, Message, Observation
 from regbisect.domain.result import WarningInfo
 from regbisect.domain.target import Target
@@ -288,7 +290,7 @@ def warning(message: Message | Difference) -> WarningInfo:
 
 def _sentence(message: Message) -> str:
     names = [code(text) for text in message.names]
-    targets = [_name(target) for target in message.targets]
+    targets = _names(message.targets)
     figures = [figure(value) for value in message.figures]
     terms = [_CHOICES.get((message.code, term), term) for term in message.terms]
     number = round(sum(message.figures))
@@ -312,13 +314,17 @@ def _sentence(message: Message) -> str:
     )
 
 
-def _name(target: Target) -> str:
-    return code(target.artifact_label) + in_variant(target.variant)
+def _names(targets: Sequence[Target]) -> list[str]:
+    """A kind of work that all of them share is named only with the last."""
+    labels = [code(target.artifact_label) for target in targets]
+    places = [in_variant(target.variant) for target in targets]
+    if len(set(places)) == 1 and places[0].startswith(" in "):
+        return [*labels[:-1], labels[-1] + places[-1]]
+    return [label + place for label, place in zip(labels, places, strict=True)]
 
 
 def _difference(found: Difference) -> WarningInfo:
-    old = _name(found.old)
-    new = _name(found.new)
+    old, new = _names((found.old, found.new))
     before = _observed(found.before, found.what)
     after = _observed(found.after, found.what)
     if found.what == "finish_reasons":
