@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -96,12 +98,10 @@ def row(name, case, earlier):
 
 
 def main():
-    rows = []
-    with workbench() as folder:
+    # The test servers mostly sleep, so the cases can run side by side.
+    with workbench() as folder, ProcessPoolExecutor(len(CASES)) as pool:
         earlier = checkout(EARLIER, folder / EARLIER)
-        for name, case in CASES.items():
-            rows.append(row(name, case, earlier))
-            print(*rows[-1], sep="; ", file=sys.stderr)
+        rows = list(pool.map(partial(row, earlier=earlier), CASES, CASES.values()))
     loads = f"{WAITED} s a load", f"{BOOKED} s a load", f"{EARLIER} at {BOOKED} s"
     print(tabulate(rows, ("Case", *loads, "Time ÷ its", ""), "github", disable_numparse=True))
 
