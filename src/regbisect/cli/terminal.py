@@ -171,7 +171,8 @@ class Display(Progress):
         elif is_warning(event):
             self._console.print(styled(f"Warning: {message(event)}", "yellow"))
         else:
-            self._status = "" if isinstance(event, StepBegan) else self._status
+            if isinstance(event, StepBegan):
+                self._status = ""
             self._console.print(styled(message(event)))
 
     @contextmanager

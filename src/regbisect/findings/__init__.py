@@ -134,11 +134,11 @@ def of(journal: Journal) -> Findings:
 
 def _latest_played(journal: Journal) -> Plan:
     """A job that stops just after choosing new ends still has the figures of its earlier ones."""
-    if journal.of(End):
-        return journal.plan
     plans = [plan for plan in journal.of(Plan) if plan.stage.phase == journal.plan.stage.phase]
+    if journal.of(End) or len(plans) == 1:
+        return journal.plan
     played = (plan for plan in reversed(plans) if verdicts.compared(journal, plan).comparisons)
-    return next(played, journal.plan) if len(plans) > 1 else journal.plan
+    return next(played, journal.plan)
 
 
 def _compared(journal: Journal, plan: Plan) -> Compared:

@@ -31,7 +31,7 @@ class LoggedTraffic:
     def amiss(self) -> list[Diagnosis]:
         return [
             *self._repeated_loads(),
-            *(list(self._lost_cache()) or self._missed_cache()),
+            *self._of_the_cache(),
             *self._shifts(),
             *self._truncation(),
             *self._rejected_drafts(),
@@ -42,8 +42,7 @@ class LoggedTraffic:
     def unseen(self) -> Iterator[tuple[str, str]]:
         """A working cache leaves little to read, but so many long reads may also be new texts."""
         reads, requests = len(self._long_reads), len(self._requests)
-        is_explained = list(self._lost_cache()) or list(self._missed_cache())
-        if reads >= max(_FEWEST, requests / 2) and not is_explained:
+        if reads >= max(_FEWEST, requests / 2) and not self._of_the_cache():
             why = f"{reads} of them read {_LONG_PROMPT} tokens or more, and the log does not show"
             why += " what they share. `regbisect record` lets `diagnose` tell"
             yield "whether your requests miss the prompt cache", why
@@ -97,6 +96,9 @@ class LoggedTraffic:
         if self._keep_alive is None or not (before.second and load.second):
             return False
         return load.second - before.second >= self._keep_alive
+
+    def _of_the_cache(self) -> list[Diagnosis]:
+        return list(self._lost_cache()) or list(self._missed_cache())
 
     def _lost_cache(self) -> Iterator[Diagnosis]:
         """A server that says how much it had to drop leaves no doubt. Others only give sizes."""

@@ -59,6 +59,10 @@ def user_stores() -> list[Path]:
         return [start / Path(chosen).expanduser()]
     if server and server.variables and "HOME" in server.variables:
         return [Path(place_in(server))]
+    return _default_stores()
+
+
+def _default_stores() -> list[Path]:
     return [Path.home() / _IN_A_HOME, *SERVICE_STORES]
 
 
@@ -66,7 +70,7 @@ def known_only_while_running() -> str | None:
     """Returns the running server's store, unless it would be found with that server stopped."""
     stores = user_stores()
     named = ollama_settings.environment().get("OLLAMA_MODELS")
-    usual = [Path(named).expanduser()] if named else [Path.home() / _IN_A_HOME, *SERVICE_STORES]
+    usual = [Path(named).expanduser()] if named else _default_stores()
     return str(stores[0]) if stores and stores[0] not in usual else None
 
 
