@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from regbisect.domain.events import Progress
+from regbisect.domain.launch import Timing
 from regbisect.domain.records import Diagnosed
 from regbisect.domain.result import Diagnosis
 from regbisect.domain.spec import Spec
@@ -167,6 +168,14 @@ def test_a_model_on_the_cpu_is_a_trouble_only_beside_a_gpu(has_gpu, codes):
     sighting = live.Sighting(State(None, (model,)), model, Probed(), has_gpu=has_gpu)
     seen = live.of(sighting, Observer(profile.load("ollama"), "live"))
     assert [diagnosis.code for diagnosis in seen.diagnoses] == codes
+
+
+def test_one_probe_that_waited_for_a_compiler_does_not_give_the_speed():
+    compiling = Timing("probe", 0, {"ttft": 3630, "decode_tps": 9})
+    usual = Timing("probe", 4, {"ttft": 5.43, "decode_tps": 1250})
+    sighting = live.Sighting(State(None, ()), None, Probed([compiling, usual]))
+    seen = live.of(sighting, Observer(profile.load("ollama"), "live"))
+    assert seen.live.values == usual.values
 
 
 def test_a_recording_is_never_answered_with_a_look_at_a_remote_server_alone(monkeypatch):

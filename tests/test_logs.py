@@ -163,6 +163,19 @@ def test_a_healthy_log_gets_no_finding(name, form):
     assert "shows nothing amiss" in diagnosed(sample(f"control-{name}"), saved=FORMS[form]).stdout
 
 
+def test_layers_that_the_user_keeps_off_a_real_gpu_are_not_blamed_on_the_context():
+    log = sample("ollama-0.17.0-cuda")
+    ran = diagnosed(log, status=3)
+    (asked,) = ran.result["diagnoses"]
+    assert "7 of the model's 13 layers run on the CPU, because `num_gpu`" in asked["message"]
+    assert not asked["remedy"] and "num_ctx" not in ran.stdout
+    wanted = {"backend": "CUDA", "GPU": "NVIDIA H100 80GB HBM3", "layers on the GPU": "6/13"}
+    assert ran.result["logs"][0]["facts"].items() >= wanted.items()
+
+    (spilt,) = diagnosed(log.replace("requested=6", "requested=-1"), status=3).result["diagnoses"]
+    assert spilt["remedy"]["settings"] == ["num_ctx=16384"]
+
+
 def test_unloads_come_with_the_variable_that_ends_them():
     (unloads,) = diagnosed(sample("ollama-idle-unload"), status=3).result["diagnoses"]
     assert unloads["remedy"]["settings"] == ["OLLAMA_KEEP_ALIVE=-1"]

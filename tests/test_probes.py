@@ -376,6 +376,13 @@ def test_a_claim_may_leave_out_shared_memory(measured, gauges, warned):
     assert [found.code for found in caveats._gpu([(None, setup)])] == ["claim_mismatch"] * warned
 
 
+def test_a_claim_may_leave_out_cudas_own_memory():
+    """Ollama 0.17.0 gave these figures on an H100."""
+    gauges = {"claimed_vram_mb": 62}
+    setup = Setup("a", None, launches=1, values={"vram": 755}, facts={}, gauges=gauges)
+    assert not list(caveats._gpu([(None, setup)]))
+
+
 @pytest.mark.parametrize(
     ("found", "output", "objects"),
     [

@@ -50,6 +50,8 @@ def check(kit, repeat, readings):
         if isinstance(probe, str):
             readings.skip(name, probe)
     if readings.take("work", "A CUDA kernel", lambda: record(work.cuda_kernel(), repeat)):
+        short = work.cuda_kernel(work.SHORT)
+        readings.take("work", "A short CUDA kernel", lambda: record(short, repeat))
         readings.take("jobs", "A wait against a slow kernel", jobs.tell_a_wait_from_a_slow_kernel)
         readings.take("jobs", "Nsight Systems", jobs.name_the_kernel)
     variables = {name: os.environ[name] for name in CHOICES if name in os.environ}

@@ -21,6 +21,7 @@ from regbisect.servers.client import connect
 
 KERNEL_SERVER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("kernel_server.py"))]
 SECONDS = 0.25  # Such work shows in the longest window, and trips no display's watchdog.
+SHORT = 0.02  # A small model's whole reply takes so many seconds on a fast GPU.
 PATIENCE = 120  # A driver may take so many seconds to compile the shaders.
 
 
@@ -37,13 +38,13 @@ class CannotRun(Exception):
 
 
 @contextmanager
-def cuda_kernel():
+def cuda_kernel(seconds=SECONDS):
     """The server notes when it launches its kernel."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*KERNEL_SERVER, "0"], **pipes) as server:
 
         def request(delay):
-            body = {"prompt": "x", "timing": {"wait": delay, "kernel": SECONDS}}
+            body = {"prompt": "x", "timing": {"wait": delay, "kernel": seconds}}
             sent = time.perf_counter()
             began, ended = client.post("/api/generate", json=body).json()["kernel"]
             return {"sent": sent, "began": began, "output": ended, "finished": time.perf_counter()}

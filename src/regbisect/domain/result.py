@@ -23,7 +23,7 @@ DiagnosisCode = (
 )
 # A diagnosis that needed no trial was given away by one of these.
 Sign = (
-    Literal["layers", "experts", "overrides", "bytes"]
+    Literal["layers", "asked_layers", "experts", "overrides", "bytes"]
     | Literal["no_layer", "integrated", "discovery", "lost", "no_bytes"]
     | Literal["idle_loads", "short_keep_alive", "asleep", "reloads", "contexts"]
     | Literal["sliding_window", "hybrid", "nothing_reused", "counted_reuse", "timed_reuse"]

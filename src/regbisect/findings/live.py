@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import median, median_high, median_low
 
 from regbisect.domain.launch import Timing
 from regbisect.domain.records import Diagnosed
@@ -63,16 +63,17 @@ def _reuse(probed: Probed) -> reuse.Reuse | None:
 
 
 def _speed(sighting: Sighting, reused: reuse.Reuse | None) -> Live:
+    """Of two middle values the better counts, since a driver may compile a kernel for one probe."""
     probed, model = sighting.probed, sighting.model
-    measured_on = {
-        "ttft": probed.short,
-        "decode_tps": probed.short,
-        "prefill_tps": [new for new, _ in probed.pairs],
-    }
+    measures = [
+        ("ttft", probed.short, median_low),
+        ("decode_tps", probed.short, median_high),
+        ("prefill_tps", [new for new, _ in probed.pairs], median_high),
+    ]
     values = {}
-    for metric, timings in measured_on.items():
+    for metric, timings, middle in measures:
         if known := [timing.values[metric] for timing in timings if metric in timing.values]:
-            values[metric] = float(f"{median(known):.3g}")
+            values[metric] = float(f"{middle(known):.3g}")
     share = round(model.size_vram / model.size, 2) if model and model.size else None
     cached = (probed.longer or probed.pairs[0])[0].prompt_tokens if reused == "kept" else None
     return Live(model.name if model else None, values, len(probed.timings), share, cached)

@@ -145,9 +145,11 @@ def _spill(start: Start, load: Load, observer: Observer) -> Iterator[Diagnosis]:
         return
     experts = load.named("experts")
     overflowing = sum(event.number("layers") for event in experts)
+    is_asked = any(event.number("on_gpu") == on_gpu for event in load.named("asked_layers"))
     sign: Sign
     if on_gpu < layers:
-        sign, seen = "layers", {"on_cpu": layers - on_gpu, "layers": layers}
+        sign = "asked_layers" if is_asked else "layers"
+        seen = {"on_cpu": layers - on_gpu, "layers": layers}
     elif overflowing:
         sign, seen = "experts", {"on_cpu": overflowing, "layers": layers}
     elif any("layers" not in event.values for event in experts):

@@ -58,7 +58,7 @@ EventName = (
     Literal["start", "gpu_found", "gpu_absent", "gpu_failed", "gpu_dropped", "one_slot", "ours"]
     | Literal["load", "layers", "experts", "loaded", "idle", "request", "embedding", "cache"]
     | Literal["shared", "reread", "shift", "truncated", "draft", "waiting", "deferred", "preempted"]
-    | Literal["context"]
+    | Literal["context", "asked_layers"]
 )
 Template = Annotated[Text, AfterValidator(_known_placeholders)]
 Pattern = Annotated[Text, AfterValidator(_compiles)]

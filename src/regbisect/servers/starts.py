@@ -17,7 +17,7 @@ _OPENING = 200  # A line has its time within this many characters.
 _TIME = re.compile(r"(?:(\d{4})[-/])?(\d\d)[-/](\d\d)(?:T| - | )(\d\d):(\d\d):(\d\d)")
 _LEAP_YEAR = "2000"  # Where a log gives no year, 29 February must still be valid.
 _OF_A_START = ("gpu_found", "gpu_absent", "gpu_failed", "gpu_dropped", "one_slot")
-_OF_A_LOAD = ("layers", "experts")
+_OF_A_LOAD = ("layers", "asked_layers", "experts")
 
 
 class Event(NamedTuple):

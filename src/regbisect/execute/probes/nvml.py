@@ -29,23 +29,34 @@ class _Device:
     gives_sizes: bool = False
     is_shared: bool = False
     by_process: bool = False  # The last reading was that of the server's own processes.
+    records_rest: bool = False  # The driver has given a record of a period without work.
+    records_server: bool = False  # The driver has given a record of a server's work.
     rate: int = 0
     rates: dict[int, int] = field(default_factory=dict)  # The newest period gave these, by process.
     stamp: int = 0  # The newest period has this stamp, in microseconds since 1970.
     read_at: float = 0
 
     def busy(self, pids: Pids) -> int:
-        """Returns percent. A lone server gets the device's figure, whose window is known."""
+        """Returns percent, from the server's own records where the driver gives them all.
+
+        The device's figure misses short work: an H100's covers only half of the time.
+        """
         before, self.rate = self.rate, pynvml.nvmlDeviceGetUtilizationRates(self.handle).gpu
-        if not self.read_rates() and before and not self.rate:
-            self.rates = {}  # An idle period has no records.
+        is_fresh = self.read_rates()
+        has_stopped = before and not self.rate
+        if has_stopped and not (is_fresh or self.records_rest):
+            self.rates = {}  # This driver's last record would otherwise linger.
         working = {pid for pid, rate in self.rates.items() if rate and pid not in pids}
         # An id that is not listed may be the server's own, as the host knows it.
         attributable = bool(pids) and self.ids_are_ours and working <= self.listed.keys()
         self.is_shared |= attributable and bool(working)
-        self.by_process = attributable and self.is_shared
         own = sum(rate for pid, rate in self.rates.items() if pid in pids)
-        return min(own, self.rate) if self.by_process else self.rate
+        self.records_server |= bool(own)
+        records_all = self.records_rest and self.records_server
+        self.by_process = attributable and (self.is_shared or records_all)
+        if not self.by_process:
+            return self.rate
+        return min(own, 100 if records_all else self.rate)
 
     def read_rates(self) -> bool:
         """Whether a new period has ended. Drivers also hand out stale and impossible records."""
@@ -59,6 +70,7 @@ class _Device:
         if fresh:
             self.stamp = max(record.timeStamp for record in fresh)
             self.rates = {record.pid: record.smUtil for record in fresh if record.pid}
+            self.records_rest |= not any(record.smUtil for record in fresh)
         elif now - self.stamp / 1e6 > WINDOW.longest + _RECORD_DELAY:
             self.rates = {}
         return bool(fresh)

@@ -8,6 +8,8 @@ from regbisect.report.text import words
 
 SENTENCES: dict[Sign, str] = {
     "layers": "{on_cpu} of the model's {layers} layers run on the CPU",
+    "asked_layers": "{on_cpu} of the model's {layers} layers run on the CPU, because `num_gpu`"
+    " asks for that",
     "experts": "The experts of {on_cpu} of the model's {layers} layers are in the system's memory",
     "overrides": "Some of the model's tensors are kept on the CPU, although every layer counts as"
     " on the GPU",
@@ -63,6 +65,7 @@ HINTS: dict[Sign, str] = {
     "hybrid": "Keep each earlier turn exactly as it was sent, and try the newest release.",
     "nothing_reused": f"{_FIND_THE_CHANGE} If nothing does, use a model without a sliding window.",
     "one_slot": "More slots do not help, so send fewer requests at once, or use another model.",
+    "asked_layers": "Take it out of your client's options or the Modelfile.",
     "no_layer": "Take away any setting of yours that limits its layers, and free the GPU's memory.",
     "lost": "Check the driver, and then restart the server.",
     "discovery": "Check the driver, and then restart the server.",

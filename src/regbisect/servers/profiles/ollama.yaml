@@ -57,6 +57,7 @@ log_events:
   one_slot: ['does not currently support parallel requests']
   load: ['msg="starting (?:runner|llama.server)" cmd=.{0,600}? --model .{0,500}?sha256-(?P<model>[\da-f]{12})']
   layers: ['offloaded (?P<on_gpu>\d+)/(?P<layers>\d+) layers to GPU']
+  asked_layers: ['msg="loading model" "model layers"=\d+ requested=(?P<on_gpu>\d+)']
   loaded: [' started in (?P<seconds>\d+\.\d+) seconds"']
   ours: ['/api/version\?regbisect']
   idle: ['msg="timer expired, expiring to unload"']
@@ -91,6 +92,7 @@ remedies:
   prompt_truncated: *context
   queueing: OLLAMA_NUM_PARALLEL={}
   one_slot: ""
+  asked_layers: ""
   requested_context: num_ctx={}
 installs:
   mac-app:
