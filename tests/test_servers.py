@@ -210,5 +210,8 @@ def test_a_model_in_the_users_hugging_face_cache_is_not_fetched_again(monkeypatc
         assert library.obtain(name, None).files == {}
         (snapshot / file).touch()
     assert library.obtain(name, None).files == {"model": snapshot.absolute()}
+    for damaged in ('{"weight_map": {', "{}"):
+        (snapshot / "model.safetensors.index.json").write_text(damaged)
+        assert library.obtain(name, None).files == {}
     assert environment.for_downloads(vllm)["HF_TOKEN"] == "hf_secret"
     assert "HF_TOKEN" not in environment.tuning(vllm)

@@ -18,7 +18,7 @@ def cached(model: str) -> Path | None:
     """Returns the model's folder, if the user has downloaded all of it."""
     hub = Path(os.environ.get("HF_HUB_CACHE", _home() / "hub"))
     folder = hub / f"models--{model.replace('/', '--')}"
-    with suppress(OSError):
+    with suppress(OSError, ValueError, KeyError):  # A damaged copy counts as none.
         snapshot = folder / "snapshots" / (folder / "refs/main").read_text().strip()
         if _is_whole(snapshot):
             return snapshot
