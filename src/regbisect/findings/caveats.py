@@ -42,7 +42,7 @@ _GPU_BACKEND = re.compile(r"(?i)cuda|rocm|hip|vulkan|metal|sycl|mlx|xpu")
 _SOFTWARE_DEVICE = re.compile(r"(?i)llvmpipe|lavapipe|swiftshader")
 _NO_LAYERS = re.compile(r"(-ngl|-gpu-layers)[ =]0\b|--device[ =](none|cpu)\b")
 _SHAPING = {"format", "response_format", "tools"}
-_CONTEXT_MB = 700  # CUDA itself takes so much of an H100, and no server counts that.
+_CUDA_MB = 700  # CUDA itself takes so much of an H100, and no server counts that.
 _FEWEST_TIMED = 6  # In fewer rounds, only a large difference in every one counts.
 _SHORTEST_TIMED = 0.1  # In fewer seconds, starting the command outweighs its work.
 Seen = Mapping[TargetId, Setup]
@@ -237,9 +237,11 @@ def _gpu(setups: Setups) -> Iterator[Message]:
 
 def _contradicts(measured: float, claimed: float, gauges: Mapping[str, float]) -> bool:
     """Shared memory holds the model on an integrated GPU, and the CPU's layers on another."""
-    dedicated = measured - gauges.get("shared_vram_mb", 0) - _CONTEXT_MB
+    if gauges.get("vram_estimated"):
+        return False
+    dedicated = measured - gauges.get("shared_vram_mb", 0)
     slack = max(200, 0.25 * claimed)
-    return not (gauges.get("vram_estimated") or dedicated - slack <= claimed <= measured + slack)
+    return not dedicated - _CUDA_MB - slack <= claimed <= measured + slack
 
 
 def _unused_gpu(journal: Journal, setups: Setups) -> Iterator[Message]:

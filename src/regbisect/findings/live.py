@@ -63,8 +63,9 @@ def _reuse(probed: Probed) -> reuse.Reuse | None:
 
 
 def _speed(sighting: Sighting, reused: reuse.Reuse | None) -> Live:
-    """Of two middle values the better counts, since a driver may compile a kernel for one probe."""
     probed, model = sighting.probed, sighting.model
+    # One probe may wait for the driver to compile a kernel. A plain median of two probes would
+    # average that wait in, so each metric takes the median on its faster side.
     measures = [
         ("ttft", probed.short, median_low),
         ("decode_tps", probed.short, median_high),

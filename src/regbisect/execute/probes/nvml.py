@@ -56,7 +56,9 @@ class _Device:
         self.by_process = attributable and (self.is_shared or records_all)
         if not self.by_process:
             return self.rate
-        return min(own, 100 if records_all else self.rate)
+        if records_all:
+            return min(own, 100)
+        return min(own, self.rate)
 
     def read_rates(self) -> bool:
         """Whether a new period has ended. Drivers also hand out stale and impossible records."""
